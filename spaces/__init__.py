@@ -1,0 +1,1 @@
+"""What may be tried: settings with their defaults and ranges. Internal."""

@@ -1,0 +1,52 @@
+"""The ranges that a search draws from. Each annotates a setting, beside its default."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+Value = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Uniform:
+    low: float
+    high: float
+
+    def draw(self, trial: Trial, name: str) -> float:
+        return trial.suggest_float(name, self.low, self.high)
+
+
+@dataclass(frozen=True)
+class LogUniform:
+    low: float
+    high: float
+
+    def draw(self, trial: Trial, name: str) -> float:
+        return trial.suggest_float(name, self.low, self.high, log=True)
+
+
+@dataclass(frozen=True)
+class NearOne:
+    """A value in [low, high] whose distance from 1 is log-uniform."""
+
+    low: float
+    high: float
+
+    def draw(self, trial: Trial, name: str) -> float:
+        return 1 - trial.suggest_float(name, 1 - self.high, 1 - self.low, log=True)
+
+
+@dataclass(frozen=True)
+class Choice:
+    options: tuple[Value, ...]
+
+    def draw(self, trial: Trial, name: str) -> Value:
+        return self.options[trial.suggest_int(name, 0, len(self.options) - 1)]
+
+
+Range = Uniform | LogUniform | NearOne | Choice
+EITHER = Choice((False, True))

@@ -1,0 +1,70 @@
+"""Frozen, validated settings, and the flat form (`ldam.scale = 30`) in which they travel."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from spaces.errors import InputError
+from spaces.ranges import Range, Value
+
+Params = dict[str, Value]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def key(cls, field: str) -> str:
+        """The name under which users see and set `field`."""
+        return field
+
+    @classmethod
+    def checked(cls, **values: object) -> Self:
+        """Build from a user's values, explaining the wrong ones."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [
+                f"{cls.key(str(problem['loc'][0]))} cannot be {problem['input']!r}: "
+                f"{problem['msg'].replace('Input', 'it', 1)}."
+                for problem in error.errors()
+            ]
+            raise InputError(" ".join(problems)) from None
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Value]) -> Self:
+        """Take this class's own keys out of `params`; the others keep their defaults."""
+        keys = {field: cls.key(field) for field in cls.model_fields}
+        return cls.checked(**{field: params[key] for field, key in keys.items() if key in params})
+
+    @classmethod
+    def ranges(cls) -> dict[str, Range]:
+        return {
+            cls.key(name): mark
+            for name, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Range)
+        }
+
+    def to_params(self) -> Params:
+        return {self.key(field): value for field, value in self}
+
+
+class Technique(Settings):
+    """The settings of one imbalanced-learning technique."""
+
+    name: ClassVar[str]
+    taxonomy: ClassVar[str]
+
+    @classmethod
+    def key(cls, field: str) -> str:
+        return f"{cls.name}.{field}"
+
+    def canonical(self) -> Self:
+        """Reset settings that have no effect, so that equal trainings compare equal."""
+        return self
+
+    def in_base_session(self) -> Self | None:
+        """What remains in session 0, where there is no imbalance to correct: at most a head."""
+        return None
