@@ -1,0 +1,59 @@
+"""Run by benchmarks/gpu.sh. These need only `trainers` and `spaces`."""
+
+import pytest
+import torch
+
+from tests.trainers.jobs import METHODS, digits, joint_on_digits, train
+from trainers.hardware import Hardware
+from trainers.randomness import Stream, generator
+
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU"),
+]
+GPU = "cuda:0"
+
+
+def first_batch(training):
+    return next(training.parts.resampler.batches(0, generator(1, Stream.EPOCH)))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_gpu_computes_the_cpus_batch_and_loss(method):
+    batches, losses = [], []
+    for device in ("cpu", GPU):
+        model, training = joint_on_digits(Hardware.choose(device, "float32"), method=method).set_up(
+            2
+        )
+        batch = first_batch(training)
+        batches.append(batch.images.cpu())
+        losses.append(training.parts.step(model, training.parts.objective, batch).item())
+    torch.testing.assert_close(*batches)
+    assert losses[1] == pytest.approx(losses[0], rel=1e-2)  # convolutions use TF32
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_no_step_waits_for_the_gpu(method):
+    model, training = joint_on_digits(Hardware.choose(GPU, "mixed"), method=method).set_up(2)
+    training.run_epoch(0)
+    batches = training.parts.resampler.batches(1, generator(1, Stream.EPOCH))
+    next(batches)  # uploads the epoch's plan, which may wait
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for batch in batches:
+            loss = training.parts.step(model, training.parts.objective, batch)
+            training.optimizer.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+@pytest.mark.parametrize("precision", ["mixed", "float32"])
+def test_a_job_learns_on_the_gpu_and_records_its_precision(precision):
+    result, _ = train(digits(), GPU, method="balanced-softmax", epochs=20, precision=precision)
+    has_bfloat16 = torch.cuda.get_device_capability(GPU) >= (8, 0)
+    expected = "bfloat16" if precision == "mixed" and has_bfloat16 else "float32"
+    assert result.hardware["dtype"] == expected
+    assert result.hardware["device"] == torch.cuda.get_device_name(GPU)
+    assert result.metrics["base_acc"] > 80
+    assert result.metrics["inc_acc"] > 50

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spaces.errors import InputError
+from trainers.data.dataset import Dataset, Images
+from trainers.data.splits import default_validation, partition_for_testing, partition_for_tuning
+
+
+def numbered(task_sizes, base_images, spare, shots=5):
+    """Each image's one pixel is (class, index ÷ 256, index mod 256), so it can be traced."""
+    base, new = task_sizes[0], sum(task_sizes[1:])
+    counts = [base_images] * base + [shots + spare] * new
+    rows = np.array([(c, *divmod(i, 256)) for c, n in enumerate(counts) for i in range(n)])
+    listed = (rows[:, 0] < base) | (rows[:, 1] * 256 + rows[:, 2] < shots)
+    images = Images(rows.astype(np.uint8).reshape(-1, 1, 1, 3), rows[:, 0])
+    names = tuple(f"c{c}" for c in range(base + new))
+    return Dataset(names, task_sizes, images, listed, lambda: pytest.fail("read the test set"), {})
+
+
+def identities(images):
+    return {tuple(pixel) for pixel in images.pixels.reshape(-1, 3).tolist()}
+
+
+def counts(images):
+    return np.bincount(images.labels).tolist()
+
+
+CIFAR = numbered((60, *[5] * 8), 500, 495)
+
+
+def test_test_scored_runs_train_on_nine_tenths_and_the_shots():
+    partition = partition_for_testing(CIFAR, 1)
+    assert counts(partition.train) == [450] * 60 + [5] * 40
+    assert counts(partition.held_out) == [50] * 60
+
+
+def test_spare_validation_trains_on_the_same_images_and_adds_fifty_of_each_new_class():
+    partition = partition_for_tuning(CIFAR, "spare", 1)
+    assert identities(partition.train) == identities(partition_for_testing(CIFAR, 1).train)
+    assert counts(partition.held_out) == [50] * 100
+
+
+def test_rehearsal_mirrors_the_real_sessions_with_base_classes_alone():
+    partition = partition_for_tuning(CIFAR, "rehearsal", 1)
+    assert partition.task_sizes == (36, *[3] * 8)
+    assert counts(partition.train) == [450] * 36 + [5] * 24
+    assert counts(partition.held_out) == [50] * 60
+    assert {c for c, *_ in identities(partition.train) | identities(partition.held_out)} == set(
+        range(60)
+    )
+
+
+@given(
+    sizes=st.tuples(st.integers(3, 9), st.integers(1, 9), st.integers(1, 3)),
+    base_images=st.integers(2, 25),
+    spare=st.integers(1, 8),
+    validation=st.sampled_from(["spare", "rehearsal"]),
+    seed=st.integers(0, 99),
+)
+def test_every_class_is_trained_and_validated_on_different_images(
+    sizes, base_images, spare, validation, seed
+):
+    partition = partition_for_tuning(numbered(sizes, base_images, spare), validation, seed)
+    assert not identities(partition.train) & identities(partition.held_out)
+    sources = [
+        set(zip(images.labels, images.pixels[:, 0, 0, 0], strict=True))
+        for images in (partition.train, partition.held_out)
+    ]
+    assert sources[0] == sources[1]
+    assert sorted(label for label, _ in sources[0]) == list(range(sum(partition.task_sizes)))
+
+
+@pytest.mark.parametrize("validation", ["spare", "rehearsal"])
+def test_the_split_follows_its_seed(validation):
+    first, again, other = (partition_for_tuning(CIFAR, validation, seed) for seed in (1, 1, 2))
+    assert identities(first.held_out) == identities(again.held_out) != identities(other.held_out)
+
+
+@pytest.mark.parametrize(("spare", "expected"), [(5, "spare"), (4, "rehearsal"), (0, "rehearsal")])
+def test_spare_is_the_default_where_each_new_class_has_five(spare, expected):
+    assert default_validation(numbered((4, 2), 20, spare)) == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "validation", "message"),
+    [
+        (numbered((4, 2), 20, 0), "spare", "none of: c4, c5. Use --validation rehearsal"),
+        (numbered((2, 2), 20, 0), "rehearsal", "at least 3 base classes"),
+        (numbered((4, 2), 1, 9), "spare", "'c0' has one image"),
+    ],
+)
+def test_an_impossible_split_is_explained(data, validation, message):
+    with pytest.raises(InputError, match=message):
+        partition_for_tuning(data, validation, 1)

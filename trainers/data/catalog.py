@@ -1,0 +1,50 @@
+"""Datasets by name or path, and the experiment that a user's choices make of one."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from spaces.errors import InputError
+from spaces.experiment import Experiment
+from trainers.data.dataset import Dataset
+from trainers.data.digits import load_digits
+from trainers.data.folder import load_folder
+from trainers.data.splits import default_validation
+
+DATASETS: dict[str, Callable[[], Dataset]] = {"digits": load_digits}
+
+
+def locate(dataset: str | Path) -> str:
+    """A built-in name, or an absolute path that means the same to a worker started elsewhere."""
+    if isinstance(dataset, str) and dataset in DATASETS:
+        return dataset
+    return str(Path(dataset).expanduser().absolute())
+
+
+def load_dataset(location: str) -> Dataset:
+    if location in DATASETS:
+        return DATASETS[location]()
+    try:
+        if not Path(location).is_dir():
+            raise InputError(
+                f"There is no dataset folder {location}. "
+                f"Give an existing folder or one of: {', '.join(DATASETS)}."
+            )
+        return load_folder(Path(location))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def define_experiment(location: str, dataset: Dataset, **choices: object) -> Experiment:
+    """A choice that is None takes the dataset's default."""
+    return Experiment.checked(
+        **{
+            "dataset": location,
+            "fingerprint": dataset.fingerprint,
+            "validation": default_validation(dataset),
+            "joint_data": "nine-tenths",
+            "precision": "mixed",
+            "split_seed": 1,
+            **dataset.defaults,
+            **{name: choice for name, choice in choices.items() if choice is not None},
+        }
+    )

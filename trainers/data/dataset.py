@@ -1,0 +1,46 @@
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spaces.shared import SharedSettings
+
+Indices = NDArray[np.int64]
+Pixels = NDArray[np.uint8]  # [image, row, column, RGB]
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Pixels
+    labels: Indices
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, chosen: Indices | NDArray[np.bool_]) -> "Images":
+        return Images(self.pixels[chosen], self.labels[chosen])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Classes are numbered in order of arrival, so each task is a run of labels."""
+
+    class_names: tuple[str, ...]
+    task_sizes: tuple[int, ...]  # classes in the base session, then in each later one
+    train: Images
+    listed: NDArray[np.bool_]  # which training images the sessions use; the rest are spare
+    read_test: Callable[[], Images]  # a function, so that a trial never opens a test image
+    defaults: Mapping[str, object]  # of an Experiment
+    shared: SharedSettings = field(default_factory=SharedSettings)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        layout = [self.class_names, self.task_sizes, self.train.pixels.shape]
+        digest = hashlib.sha256(json.dumps(layout).encode())
+        for array in (self.train.pixels, self.train.labels, self.listed):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]

@@ -1,0 +1,138 @@
+"""Which training images are trained on and which validate. No test image comes near this file."""
+
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+
+from spaces.errors import InputError
+from spaces.experiment import Validation
+from trainers.data.dataset import Dataset, Images, Indices
+from trainers.randomness import Stream, generator
+
+MIN_SPARE, MAX_SPARE = 5, 50
+
+
+@dataclass(frozen=True)
+class Partition:
+    task_sizes: tuple[int, ...]
+    train: Images  # nine tenths of each base class, and the shots
+    held_out: Images  # the other tenth; for tuning, also some images of each new class
+
+
+@dataclass(frozen=True)
+class _ClassSplit:
+    train: Indices
+    held_out: Indices
+
+
+def default_validation(dataset: Dataset) -> Validation:
+    return "rehearsal" if _short_of_spares(dataset, MIN_SPARE) else "spare"
+
+
+def partition_for_testing(dataset: Dataset, seed: int) -> Partition:
+    """The real sessions. New classes give their shots and nothing else."""
+    nothing = np.empty(0, np.int64)
+    base = [_base_class(dataset, label, seed) for label in _base_labels(dataset)]
+    new = [_ClassSplit(_listed(dataset, label), nothing) for label in _new_labels(dataset)]
+    return _assemble(dataset, dataset.task_sizes, base + new)
+
+
+def partition_for_tuning(dataset: Dataset, validation: Validation, seed: int) -> Partition:
+    return {"spare": _spare, "rehearsal": _rehearsal}[validation](dataset, seed)
+
+
+def _spare(dataset: Dataset, seed: int) -> Partition:
+    """The real sessions. New classes are validated on training images that are not shots."""
+    if lacking := _short_of_spares(dataset, 1):
+        raise InputError(
+            "Spare validation needs training images beyond the shots, and there are none of: "
+            f"{', '.join(lacking)}. Use --validation rehearsal."
+        )
+    base = [_base_class(dataset, label, seed) for label in _base_labels(dataset)]
+    new = [
+        _ClassSplit(
+            _listed(dataset, label), _shuffled(_unlisted(dataset, label), label, seed)[:MAX_SPARE]
+        )
+        for label in _new_labels(dataset)
+    ]
+    return _assemble(dataset, dataset.task_sizes, base + new)
+
+
+def _rehearsal(dataset: Dataset, seed: int) -> Partition:
+    """Some base classes are cut down to the shots and play the new ones, which stay out."""
+    base_count, new_labels = dataset.task_sizes[0], _new_labels(dataset)
+    if base_count < 3:
+        raise InputError(
+            "Rehearsal validation needs at least 3 base classes. Add a base class, or add "
+            "training images to the new classes and use --validation spare."
+        )
+    share = len(new_labels) / len(dataset.class_names)
+    actor_count = min(max(1, round(share * base_count)), base_count - 2)
+    order = generator(seed, Stream.REHEARSAL).permutation(base_count).tolist()
+
+    classes = [_base_class(dataset, label, seed) for label in sorted(order[actor_count:])]
+    shot_counts = cycle(len(_listed(dataset, label)) for label in new_labels)
+    for label, shots in zip(order[:actor_count], shot_counts, strict=False):
+        images = _shuffled(_base_images(dataset, label), label, seed)
+        cut = min(shots, len(images) - 1)
+        classes.append(_ClassSplit(images[:cut], images[cut : cut + MAX_SPARE]))
+
+    # As many sessions as the real ones where possible, since gAcc's weights depend on that.
+    tasks = np.array_split(np.arange(actor_count), min(actor_count, len(dataset.task_sizes) - 1))
+    return _assemble(dataset, (base_count - actor_count, *map(len, tasks)), classes)
+
+
+def _base_class(dataset: Dataset, label: int, seed: int) -> _ClassSplit:
+    images = _shuffled(_base_images(dataset, label), label, seed)
+    tenth = max(1, len(images) // 10)
+    return _ClassSplit(images[tenth:], images[:tenth])
+
+
+def _base_images(dataset: Dataset, label: int) -> Indices:
+    images = _listed(dataset, label)
+    if len(images) < 2:
+        raise InputError(
+            f"Base class {dataset.class_names[label]!r} has one image. "
+            "It needs at least two: one to train on and one to validate."
+        )
+    return images
+
+
+def _assemble(
+    dataset: Dataset, task_sizes: tuple[int, ...], classes: list[_ClassSplit]
+) -> Partition:
+    def relabelled(groups: list[Indices]) -> Images:
+        labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+        return Images(dataset.train.pixels[np.concatenate(groups)], labels)
+
+    return Partition(
+        task_sizes,
+        relabelled([split.train for split in classes]),
+        relabelled([split.held_out for split in classes]),
+    )
+
+
+def _short_of_spares(dataset: Dataset, needed: int) -> list[str]:
+    labels = _new_labels(dataset)
+    return [dataset.class_names[c] for c in labels if len(_unlisted(dataset, c)) < needed]
+
+
+def _shuffled(images: Indices, label: int, seed: int) -> Indices:
+    return generator(seed, Stream.HOLD_OUT, label).permutation(images)
+
+
+def _base_labels(dataset: Dataset) -> range:
+    return range(dataset.task_sizes[0])
+
+
+def _new_labels(dataset: Dataset) -> range:
+    return range(dataset.task_sizes[0], len(dataset.class_names))
+
+
+def _listed(dataset: Dataset, label: int) -> Indices:
+    return np.flatnonzero((dataset.train.labels == label) & dataset.listed)
+
+
+def _unlisted(dataset: Dataset, label: int) -> Indices:
+    return np.flatnonzero((dataset.train.labels == label) & ~dataset.listed)

@@ -1,0 +1,52 @@
+"""The device that a job trains on, and the precision it trains in."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from spaces.experiment import Precision
+
+
+def count_gpus() -> int:
+    """The GPUs that this process may use, which respects CUDA_VISIBLE_DEVICES."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def occupy(device: str, threads: int) -> None:
+    """Set this process up for training on `device`."""
+    torch.set_num_threads(threads)
+    if torch.device(device).type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def choose(cls, device: str, precision: Precision) -> Self:
+        """Mixed precision is bfloat16, which needs no loss scaling, on the GPUs that have it."""
+        mixed = (
+            precision == "mixed"
+            and torch.device(device).type == "cuda"
+            and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
+        return cls(torch.device(device), torch.bfloat16 if mixed else torch.float32)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if self.dtype == torch.float32:
+            return nullcontext()
+        return torch.autocast(self.device.type, self.dtype)
+
+    def describe(self) -> dict[str, str | int]:
+        on_gpu = self.device.type == "cuda"
+        return {
+            "device": torch.cuda.get_device_name(self.device) if on_gpu else self.device.type,
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "threads": torch.get_num_threads(),
+            "torch": str(torch.__version__),
+        }

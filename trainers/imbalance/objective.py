@@ -1,0 +1,57 @@
+"""An objective is a head and a per-sample loss. Standard joint training's is cross-entropy."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a technique may know about the training that it is part of."""
+
+    counts: Tensor  # training images of each class seen so far, on the device
+    all_classes: int  # those still to come included
+    epochs: int
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Labels a. A mixed batch has labels b too, and λ is the share of each image that shows a."""
+
+    labels: Tensor
+    mixed_in: Tensor | None = None
+    lam: Tensor | float = 1.0
+
+
+class CrossEntropy:
+    """u = Wz and ℓ = CE(u, y), all classes alike. A technique overrides what it changes."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.class_weights = torch.ones_like(session.counts)
+
+    def make_head(self, width: int) -> nn.Module:
+        return nn.Linear(width, self.session.all_classes, bias=False)
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Tensors change in place here, so that the step itself is the same in every epoch."""
+
+    def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
+        """ℓ of each sample for `labels`, which is one of the label sets in `targets`."""
+        return F.cross_entropy(scores, labels, reduction="none")
+
+    def denominator(self, weights: Tensor) -> Tensor | int:
+        return weights.sum()
+
+    def __call__(self, scores: Tensor, targets: Targets) -> Tensor:
+        """Each sample's share of the batch loss: λ·w(a)·ℓ(a)/Σw(a) + (1 − λ)·w(b)·ℓ(b)/Σw(b)."""
+
+        def shares(labels: Tensor) -> Tensor:
+            weights = self.class_weights[labels]
+            return weights * self.losses(scores, labels, targets) / self.denominator(weights)
+
+        if targets.mixed_in is None:
+            return shares(targets.labels)
+        return targets.lam * shares(targets.labels) + (1 - targets.lam) * shares(targets.mixed_in)

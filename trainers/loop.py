@@ -1,0 +1,56 @@
+"""The one training loop. It never asks which technique it is running."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from spaces.shared import SharedSettings
+from trainers.data.dataset import Indices
+from trainers.imbalance.parts import Parts
+from trainers.randomness import Stream, generator
+from trainers.results import Diverged
+
+MOMENTUM = 0.9
+
+
+class Training:
+    """Nesterov SGD on a cosine schedule. An epoch depends only on the state and its own number."""
+
+    def __init__(
+        self, model: nn.Module, parts: Parts, settings: SharedSettings, epochs: int, seed: int
+    ) -> None:
+        self.model, self.parts, self.epochs, self.seed = model, parts, epochs, seed
+        self.peak_lr = settings.lr
+        self.optimizer = torch.optim.SGD(
+            model.parameters(),
+            lr=settings.lr,
+            momentum=MOMENTUM,
+            nesterov=True,
+            weight_decay=settings.weight_decay,
+            foreach=True,
+        )
+
+    def run_epoch(self, epoch: int) -> Tensor:
+        """Return the mean batch loss, still on the device: nothing here waits for it."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.peak_lr * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
+        self.model.train()
+        self.parts.objective.begin_epoch(epoch)
+
+        losses = []
+        for batch in self.parts.resampler.batches(epoch, generator(self.seed, Stream.EPOCH, epoch)):
+            self.optimizer.zero_grad()
+            losses.append(self.parts.step(self.model, self.parts.objective, batch))
+            self.optimizer.step()
+        return torch.stack(losses).mean()
+
+
+@torch.no_grad()
+def predict(model: nn.Module, batches: Iterable[Tensor]) -> Indices:
+    model.eval()
+    scores = torch.cat([model(images) for images in batches])
+    if not scores.isfinite().all():
+        raise Diverged("its scores are not finite")
+    return scores.argmax(dim=1).cpu().numpy()

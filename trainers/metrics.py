@@ -1,0 +1,76 @@
+"""Accuracies, all in percent. docs/metrics.md defines them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from trainers.data.dataset import Indices
+
+
+@dataclass(frozen=True)
+class SessionScores:
+    session: int
+    acc: float
+    base_acc: float
+    inc_acc: float | None
+    task_acc: list[float]
+
+
+def score_session(
+    predictions: Indices, labels: Indices, task_sizes: Sequence[int]
+) -> SessionScores:
+    """`task_sizes` covers the tasks seen so far. Each of their classes must occur in `labels`."""
+    hits = np.bincount(labels[predictions == labels], minlength=sum(task_sizes))
+    totals = np.bincount(labels, minlength=sum(task_sizes))
+    recalls = 100 * hits / totals
+    starts = np.cumsum([0, *task_sizes[:-1]])
+    return SessionScores(
+        session=len(task_sizes) - 1,
+        acc=float(100 * hits.sum() / totals.sum()),
+        base_acc=fmean(recalls[: task_sizes[0]]),
+        inc_acc=fmean(recalls[task_sizes[0] :]) if len(task_sizes) > 1 else None,
+        task_acc=(100 * np.add.reduceat(hits, starts) / np.add.reduceat(totals, starts)).tolist(),
+    )
+
+
+def summarise(
+    sessions: Sequence[SessionScores], task_sizes: Sequence[int]
+) -> dict[str, float | None]:
+    """The metrics of a job. Means over sessions exist only when every session was scored."""
+    last, ratio = sessions[-1], base_ratio(task_sizes)
+    metrics = {
+        "gacc_last": gacc_area(last.task_acc, ratio),
+        "acc_last": last.acc,
+        "base_acc": last.base_acc,
+        "inc_acc": last.inc_acc,
+        "harmonic": None if last.inc_acc is None else harmonic(last.base_acc, last.inc_acc),
+    }
+    if len(sessions) == len(task_sizes):
+        metrics["aacc"] = fmean(session.acc for session in sessions)
+        metrics["gacc"] = fmean(gacc_area(session.task_acc, ratio) for session in sessions)
+    return metrics | {f"acc_s{session.session}": session.acc for session in sessions}
+
+
+def harmonic(base: float, new: float) -> float:
+    return 2 * base * new / (base + new) if base + new else 0.0
+
+
+def base_ratio(task_sizes: Sequence[int]) -> int:
+    """R: how many new tasks of mean size fit into the base task."""
+    base, *new = task_sizes
+    return max(1, base * len(new) // sum(new))
+
+
+def gacc_curve(task_acc: Sequence[float], ratio: int) -> list[float]:
+    """Tang et al., ECCV 2024: accuracy when the base task counts as 0, 1, …, R tasks."""
+    base, *new = task_acc
+    return [
+        (weight * base + sum(new)) / (weight + len(new)) if weight or new else 0.0
+        for weight in range(ratio + 1)
+    ]
+
+
+def gacc_area(task_acc: Sequence[float], ratio: int) -> float:
+    return float(np.trapezoid(gacc_curve(task_acc, ratio))) / ratio

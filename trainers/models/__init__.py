@@ -1,0 +1,1 @@
+"""Networks: a backbone gives the pooled feature, a head turns it into class scores."""

@@ -1,0 +1,50 @@
+"""Residual networks (He et al., CVPR 2016), with torchvision's layer names."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from torch import nn
+from torchvision.models.resnet import BasicBlock
+
+
+class ResNet(nn.Sequential):
+    """Images to pooled features of `width` values."""
+
+    def __init__(self, widths: Sequence[int], blocks: int, large_images: bool = False) -> None:
+        kernel, stride = (7, 2) if large_images else (3, 1)
+        layers: OrderedDict[str, nn.Module] = OrderedDict(
+            conv1=nn.Conv2d(3, widths[0], kernel, stride, padding=kernel // 2, bias=False),
+            bn1=nn.BatchNorm2d(widths[0]),
+            relu=nn.ReLU(inplace=True),
+        )
+        if large_images:
+            layers["maxpool"] = nn.MaxPool2d(3, stride=2, padding=1)
+        for number, (incoming, width) in enumerate(zip([widths[0], *widths], widths, strict=False)):
+            layers[f"layer{number + 1}"] = _stage(incoming, width, blocks, halve=number > 0)
+        layers.update(avgpool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten())
+        super().__init__(layers)
+
+        self.width = widths[-1]
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+
+
+def _stage(incoming: int, width: int, blocks: int, halve: bool) -> nn.Sequential:
+    if halve:
+        shortcut = nn.Sequential(
+            nn.Conv2d(incoming, width, 1, 2, bias=False), nn.BatchNorm2d(width)
+        )
+        first = BasicBlock(incoming, width, stride=2, downsample=shortcut)
+    else:
+        first = BasicBlock(incoming, width)
+    return nn.Sequential(first, *(BasicBlock(width, width) for _ in range(blocks - 1)))
+
+
+BACKBONES: dict[str, Callable[[], ResNet]] = {
+    "resnet20": partial(ResNet, (32, 64, 128), blocks=3),
+    "resnet20-narrow": partial(ResNet, (16, 32, 64), blocks=3),
+    "resnet8": partial(ResNet, (16, 32, 64), blocks=1),
+    "resnet18": partial(ResNet, (64, 128, 256, 512), blocks=2, large_images=True),
+}

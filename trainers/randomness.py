@@ -1,0 +1,17 @@
+"""Randomness is a function of (seed, purpose, position), never of what was drawn before."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """Stored results depend on these numbers: add new ones, never renumber."""
+
+    HOLD_OUT = 1
+    REHEARSAL = 2
+    EPOCH = 3
+
+
+def generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, position])
