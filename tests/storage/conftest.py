@@ -1,0 +1,27 @@
+import pytest
+from optuna.distributions import FloatDistribution, distribution_to_json
+
+from storage.database import Database
+from storage.schema import TRIAL
+from storage.studies import NewJob, create_study
+
+
+@pytest.fixture
+def db(url):
+    """Every test that uses this runs on SQLite and on Postgres."""
+    with Database(url) as database:
+        database.set_up()
+        yield database
+
+
+@pytest.fixture
+def add_study(db):
+    def add(name="study", trials=3):
+        span = distribution_to_json(FloatDistribution(0, 100))
+        jobs = [
+            NewJob(TRIAL, n, {"x": n}, {"x": {"value": n, "distribution": span}})
+            for n in range(trials)
+        ]
+        return create_study(db, name, {"objective": "gacc_last"}, jobs)
+
+    return add

@@ -1,0 +1,65 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import inspect, text
+from sqlalchemy.exc import StatementError
+
+from storage import schema
+from storage.database import Database
+from storage.errors import StorageError
+from storage.mirror import Mirror
+from storage.studies import NewJob, create_study, jobs_in_role, list_studies
+
+
+def test_the_migrations_build_exactly_the_declared_schema(db):
+    with db.transaction() as connection:
+        context = MigrationContext.configure(
+            connection, opts={"version_table": schema.VERSION_TABLE}
+        )
+        assert context.get_current_revision() == schema.VERSION
+        assert compare_metadata(context, schema.metadata) == []
+
+
+def test_racing_first_uses_all_succeed(url):
+    def first_use(_):
+        with Database(url) as db:
+            db.set_up()
+            with Mirror(db):
+                return create_study(db, "same", {}, [NewJob(schema.TRIAL, 0, {}, {})])
+
+    with ThreadPoolExecutor(8) as pool:
+        studies = list(pool.map(first_use, range(8)))
+    assert len({study.id for study in studies}) == 1
+    with Database(url) as db:
+        assert len(jobs_in_role(db, studies[0], schema.TRIAL)) == 1
+
+
+def test_looking_at_an_empty_database_creates_nothing(url, tmp_path):
+    with Database(url) as db:
+        assert not db.has_tables()
+        assert list(tmp_path.iterdir()) == []
+        assert inspect(db.engine).get_table_names() == []
+
+
+def test_a_database_from_a_newer_release_is_refused(db):
+    with db.transaction() as connection:
+        connection.execute(text(f"UPDATE {schema.VERSION_TABLE} SET version_num = '9999'"))
+    for use in (db.has_tables, db.set_up):
+        with pytest.raises(StorageError, match=r"schema 9999.*Upgrade fscil-search"):
+            use()
+
+
+def test_a_study_whose_jobs_cannot_be_written_is_not_stored(db):
+    with pytest.raises(StatementError):
+        create_study(db, "half", {}, [NewJob(schema.TRIAL, 0, {"not json": object}, {})])
+    assert list_studies(db) == []
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_alone():
+    Path("notes.txt").write_text("my notes\n" * 50)
+    with Database("sqlite:///notes.txt") as db, pytest.raises(StorageError, match="not a database"):
+        db.set_up()
+    assert Path("notes.txt").read_text() == "my notes\n" * 50

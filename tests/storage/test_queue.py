@@ -1,0 +1,100 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from storage import queue
+from storage.database import Database
+from storage.queue import Scope, claim, has_unfinished
+from storage.schema import TRIAL
+from storage.studies import NewJob, create_study, jobs_in_role, tally
+
+ANY = Scope()
+EXPIRED = -1  # a lease that has run out as soon as it is taken
+
+
+def complete(job, value=1.0):
+    return job.complete(value, {"metrics": {}}, [0], [])
+
+
+def test_racing_workers_claim_each_job_once(db, url, add_study):
+    add_study(trials=60)
+
+    def drain(worker):
+        with Database(url) as own:
+            return [job.number for job in iter(lambda: claim(own, str(worker), ANY), None)]
+
+    with ThreadPoolExecutor(8) as pool:
+        claimed = [number for numbers in pool.map(drain, range(8)) for number in numbers]
+    assert sorted(claimed) == list(range(60))
+
+
+def test_a_replaced_worker_cannot_store_anything(db, add_study):
+    study = add_study(trials=1)
+    lost = claim(db, "lost", ANY, EXPIRED)
+    heir = claim(db, "heir", ANY, EXPIRED)
+    assert not complete(lost, 99)
+    assert not any([lost.renew(1, []), lost.fail("x", []), lost.crashed("x"), lost.release()])
+    assert complete(heir, 42)
+    (job,) = jobs_in_role(db, study, TRIAL)
+    assert (job.state, job.value, job.worker, job.attempt) == ("COMPLETE", 42, "heir", 2)
+
+
+def test_a_live_lease_is_not_taken_over(db, add_study):
+    add_study(trials=1)
+    assert claim(db, "first", ANY)
+    assert claim(db, "second", ANY, EXPIRED) is None
+
+
+def test_an_expired_lease_can_be_renewed_until_someone_takes_it(db, add_study):
+    add_study(trials=1)
+    late = claim(db, "late", ANY, EXPIRED)
+    assert queue.Claim(**vars(late) | {"lease_seconds": 60}).renew(0.5, [])
+    assert claim(db, "second", ANY, EXPIRED) is None
+
+
+def test_no_lease_is_taken_over_just_after_postgres_has_started(postgres_url):
+    with Database(postgres_url) as db:
+        db.set_up()
+        create_study(db, "study", {}, [NewJob(TRIAL, 0, {}, {})])
+        claim(db, "cut off", ANY, EXPIRED)
+        assert claim(db, "eager", ANY, lease_seconds=10**6) is None
+        assert claim(db, "later", ANY, lease_seconds=0.001)
+
+
+def test_a_finished_job_cannot_be_changed(db, add_study):
+    study = add_study(trials=1)
+    job = claim(db, "worker", ANY, EXPIRED)
+    complete(job, 1)
+    assert not complete(job, 2)
+    assert claim(db, "other", ANY, EXPIRED) is None
+    assert jobs_in_role(db, study, TRIAL)[0].value == 1
+
+
+def test_crashes_are_bounded_and_handing_back_is_free(db, add_study):
+    study = add_study(trials=1)
+    for _ in range(5):
+        claim(db, "worker", ANY).release()
+    for state in ("WAITING", "WAITING", "FAIL"):
+        claim(db, "worker", ANY).crashed("out of memory")
+        (job,) = jobs_in_role(db, study, TRIAL)
+        assert job.state == state
+    assert job.error == "Crashed 3 times: out of memory"
+
+
+def test_a_worker_keeps_to_its_scope(db, add_study):
+    first, _, third = (add_study(name, trials=1) for name in ("a", "b", "c"))
+    complete(claim(db, "worker", Scope(study="b")))
+    assert not has_unfinished(db, Scope(study="b"))
+    assert claim(db, "worker", Scope(avoided=[first.id])).study_name == "c"
+    assert has_unfinished(db, Scope(study="c"))
+    assert not has_unfinished(db, Scope(avoided=[first.id, third.id]))
+
+
+def test_the_tally_counts_states_and_partial_progress(db, add_study):
+    study = add_study(trials=4)
+    complete(claim(db, "worker", ANY))
+    claim(db, "worker", ANY).fail("diverged", [])
+    claim(db, "worker", ANY).renew(0.25, [])
+    counts = tally(db, study)
+    assert counts.trials == {"COMPLETE": 1, "FAIL": 1, "RUNNING": 1, "WAITING": 1}
+    assert (counts.jobs, counts.unfinished, counts.progress) == (4, 2, pytest.approx(2.25))
