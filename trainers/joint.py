@@ -16,9 +16,9 @@ from trainers.hardware import Hardware
 from trainers.imbalance.objective import Session
 from trainers.imbalance.parts import build_parts
 from trainers.loop import Training, predict
-from trainers.metrics import SessionScores, score_session, summarise
+from trainers.metrics import score_session, summarise
 from trainers.models.classifier import Classifier
-from trainers.results import Diverged, Monitor, Progress, Result
+from trainers.results import Diverged, Monitor, Progress, Result, SessionScores
 
 CURVE_POINTS = 20
 

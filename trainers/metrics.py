@@ -1,21 +1,12 @@
 """Accuracies, all in percent. docs/metrics.md defines them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
 from trainers.data.dataset import Indices
-
-
-@dataclass(frozen=True)
-class SessionScores:
-    session: int
-    acc: float
-    base_acc: float
-    inc_acc: float | None
-    task_acc: list[float]
+from trainers.results import SessionScores
 
 
 def score_session(

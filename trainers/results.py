@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from spaces.experiment import Split, Validation
-from trainers.metrics import SessionScores
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,15 @@ class Monitor(Protocol):
     """All that a training knows about whoever runs it."""
 
     def epoch_done(self, progress: Progress) -> None: ...
+
+
+@dataclass(frozen=True)
+class SessionScores:
+    session: int
+    acc: float
+    base_acc: float
+    inc_acc: float | None
+    task_acc: list[float]
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from trainers.data.catalog import load_dataset
 from trainers.data.splits import partition_for_testing, partition_for_tuning
 from trainers.hardware import Hardware
 from trainers.joint import JointTraining
-from trainers.metrics import SessionScores
-from trainers.results import Diverged
+from trainers.results import Diverged, SessionScores
 
 CPU = Hardware(torch.device("cpu"))
 

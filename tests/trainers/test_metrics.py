@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from tests.support import reference
 from trainers.metrics import (
-    SessionScores,
     base_ratio,
     gacc_area,
     gacc_curve,
@@ -13,6 +12,7 @@ from trainers.metrics import (
     score_session,
     summarise,
 )
+from trainers.results import SessionScores
 
 
 @reference("gacc")

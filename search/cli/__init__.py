@@ -1,0 +1,69 @@
+"""The `search` command. Commands import torch and Optuna only once they run, to start quickly."""
+
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from search.cli import look, single_run, work
+from search.cli.terminal import log_to_terminal, say
+from search.errors import WorkerError
+from spaces.errors import InputError
+from storage.errors import StorageError
+from storage.url import hide_passwords
+
+WORK_FAILED, USER_MISTAKE = 1, 2
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    work.start,
+    work.worker,
+    look.status,
+    look.trials,
+    look.best,
+    single_run.run,
+    look.dashboard,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fscil-search {version('fscil-search')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _search(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the best joint-training benchmark for few-shot class-incremental learning.
+
+    Try: search start --taxonomy reweighting
+    """
+
+
+def main() -> None:
+    log_to_terminal()
+    # A scheduler's stop or a closed terminal hands trials back, as Ctrl-C does.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    sys.exit(execute(sys.argv[1:] or ["--help"]))
+
+
+def execute(arguments: list[str]) -> int:
+    try:
+        return app(arguments, prog_name="search", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        message, code = f"{error.format_message()} (See --help.)", error.exit_code
+    except (InputError, StorageError) as error:
+        message, code = str(error), USER_MISTAKE
+    except WorkerError as error:
+        message, code = str(error), WORK_FAILED
+    say(f"Error: {hide_passwords(message)}")
+    return code

@@ -1,0 +1,43 @@
+"""Results go to stdout and all else to stderr. Text is never read as markup: users choose names."""
+
+import json
+import logging
+import sys
+
+from rich.console import Console, RenderableType
+
+stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
+def say(message: str) -> None:
+    stderr.print(message, soft_wrap=True)
+
+
+def show(*results: RenderableType) -> None:
+    # A file or pipe has no width to fit into.
+    width = None if sys.stdout.isatty() else 10_000
+    stdout = Console(markup=False, emoji=False, highlight=False, width=width)
+    for result in results:
+        stdout.print(result, soft_wrap=isinstance(result, str))
+
+
+def show_json(data: object) -> None:
+    print(json.dumps(data, indent=2, allow_nan=False))
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())  # through the console, to appear above a live display
+
+
+def log_to_terminal() -> None:
+    log = logging.getLogger("search")
+    log.setLevel(logging.INFO)
+    log.addHandler(_Handler())
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+
+
+def quieten_optuna() -> None:
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -1,0 +1,2 @@
+class WorkerError(RuntimeError):
+    """This machine cannot train. Its jobs are back in the queue for others."""

@@ -1,0 +1,166 @@
+"""One worker: claim a job, hold its lease while a child process trains, store the outcome."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import TypeVar
+
+import tenacity
+
+from search.messages import Crashed, Declined, Failed, Outcome
+from search.training_process import TrainingProcess
+from storage import queue
+from storage.errors import Unreachable
+from storage.mirror import Mirror
+from storage.queue import Claim, Scope
+from storage.schema import TRIAL
+from trainers.results import Progress, Result
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+POLL_SECONDS = 0.2
+IDLE_SECONDS = 1.0
+REPORT_SECONDS = 2.0
+RENEWALS_PER_LEASE = 6
+
+
+@dataclass
+class Attempt:
+    claim: Claim
+    progress: float = 0.0
+    curve: list[tuple[int, float]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        job = f"trial {self.claim.number}" if self.claim.role == TRIAL else self.claim.role
+        return f"{self.claim.study_name} {job} ({self.claim.spec['method']})"
+
+    def note(self, progress: Progress) -> None:
+        self.progress = progress.epochs_done / progress.epochs
+        if progress.objective is not None:
+            self.curve.append((progress.epochs_done, progress.objective))
+
+
+@dataclass
+class Worker:
+    name: str
+    device: str
+    mirror: Mirror
+    study: str | None
+    exit_when_idle: bool
+    stop: threading.Event
+    lease_seconds: float = queue.LEASE_SECONDS
+    declined: dict[uuid.UUID, str] = field(default_factory=dict)  # study → why it cannot run here
+    process: TrainingProcess | None = None
+
+    def run(self) -> None:
+        try:
+            while not self.stop.is_set():
+                if claim := self._patiently(self._claim):
+                    self._work_on(Attempt(claim))
+                elif self._patiently(self._may_exit):
+                    return
+                else:
+                    self.stop.wait(IDLE_SECONDS)
+        finally:
+            self._end_process()
+
+    def _claim(self) -> Claim | None:
+        scope = Scope(self.study, self.declined)
+        return queue.claim(self.mirror.db, self.name, scope, self.lease_seconds)
+
+    def _may_exit(self) -> bool:
+        # A job running elsewhere counts as work, since its worker may yet be lost.
+        idle = not queue.has_unfinished(self.mirror.db, Scope(self.study, self.declined))
+        self.mirror.publish_pending()  # for workers that died between a result and its copy
+        return idle and self.exit_when_idle
+
+    def _work_on(self, attempt: Attempt) -> None:
+        outcome = None
+        try:
+            outcome = self._train(attempt)
+        finally:
+            if outcome is None or isinstance(outcome, Crashed):
+                self._end_process()
+            self._store(attempt, outcome)
+
+    def _train(self, attempt: Attempt) -> Outcome | None:
+        """None if the worker was stopped or replaced first."""
+        if self.process is None or not self.process.is_alive():
+            self._end_process()
+            self.process = TrainingProcess(self.device)
+        self.process.submit(attempt.claim.spec)
+
+        reported_at, reported = -self.lease_seconds, None
+        while not self.stop.is_set():
+            waited = time.monotonic() - reported_at
+            has_news = attempt.progress != reported and waited > REPORT_SECONDS
+            if has_news or waited > self.lease_seconds / RENEWALS_PER_LEASE:
+                if not self._report(attempt):
+                    return None
+                reported_at, reported = time.monotonic(), attempt.progress
+            message = self.process.receive(POLL_SECONDS)
+            if isinstance(message, Progress):
+                attempt.note(message)
+            elif message is not None:
+                return message
+        return None
+
+    def _report(self, attempt: Attempt) -> bool:
+        """Renew the lease and show progress. False once the job has gone to another worker."""
+        try:
+            if not attempt.claim.renew(attempt.progress, attempt.curve):
+                return False
+            self.mirror.publish(attempt.claim.job_id)
+        except Unreachable as error:
+            log.warning("%s goes on without the database. %s", attempt, error)
+        return True
+
+    def _store(self, attempt: Attempt, outcome: Outcome | None) -> None:
+        claim, curve = attempt.claim, attempt.curve
+        level = logging.WARNING
+        match outcome:
+            case Result():
+                objective = claim.spec["objective"]
+                value, result = outcome.metrics[objective], asdict(outcome)
+                assert value is not None  # only session 0 lacks a metric
+                predictions = result.pop("predictions")
+                stored = self._patiently(lambda: claim.complete(value, result, predictions, curve))
+                level, news = (
+                    logging.INFO,
+                    f"{objective} {value:.1f} in {outcome.train_seconds:.1f} s",
+                )
+            case Failed(reason):
+                stored, news = self._patiently(lambda: claim.fail(reason, curve)), f"FAIL. {reason}"
+            case Crashed(reason):
+                stored, news = self._patiently(lambda: claim.crashed(reason)), f"crashed. {reason}"
+            case Declined(reason):
+                self.declined[claim.study_id] = f"{claim.study_name} cannot run here. {reason}"
+                stored, news = self._patiently(claim.release), f"left to other workers. {reason}"
+            case None:
+                stored, news = self._patiently(claim.release), "handed back"
+        if not stored:
+            level, news = logging.WARNING, "dropped, since another worker has taken it over"
+        log.log(level, "%s: %s", attempt, news)
+        self._patiently(lambda: self.mirror.publish(claim.job_id))
+
+    def _patiently(self, call: Callable[[], T]) -> T:
+        """Wait out a database outage, unless the worker is told to stop."""
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Unreachable),
+            wait=tenacity.wait_exponential(max=10),
+            stop=tenacity.stop_when_event_set(self.stop),
+            sleep=tenacity.sleep_using_event(self.stop),
+            before_sleep=lambda state: log.warning(
+                "Waiting for the database. %s", state.outcome and state.outcome.exception()
+            ),
+            reraise=True,
+        )(call)
+
+    def _end_process(self) -> None:
+        if self.process is not None:
+            self.process.close()
+            self.process = None

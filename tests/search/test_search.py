@@ -1,0 +1,136 @@
+"""Whole searches, with real training."""
+
+import csv
+import io
+import os
+import pty
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import optuna
+import pytest
+
+import search
+from tests.postgres import PASSWORD
+from tests.support import swap
+
+START = ("start", "--taxonomy", "reweighting")
+
+
+def outcomes(name, storage=None):
+    return [(t.method, t.params, t.value, t.metrics) for t in search.trials(name, storage=storage)]
+
+
+@pytest.mark.timeout(900)
+def test_the_main_job_needs_no_other_flag(launch, cli):
+    process = launch(*START)
+    assert process.wait() == 0
+    log = process.log.read_text()
+    assert "demo" in log
+    assert "ETA" in log
+    assert "\x1b" not in log
+
+    name = "digits-reweighting"
+    assert cli("status", "--json").json == [
+        {"name": name, "waiting": 0, "running": 0, "complete": 30, "failed": 0, "finished": True}
+    ]
+    trials = cli("trials", name, "--json").json
+    assert [(t["number"], t["state"], t["attempts"]) for t in trials] == [
+        (number, "COMPLETE", 1) for number in range(30)
+    ]
+    assert len({str(t["params"]) for t in trials}) == 30
+    assert {(t["split"], t["validation"]) for t in trials} == {("validation", "spare")}
+    assert all(t["value"] == t["metrics"]["gacc_last"] and t["seconds"] > 0 for t in trials)
+
+    best = cli("best", name, "--json").json
+    assert best["value"] == max(t["value"] for t in trials)
+    assert best["baseline"]["method"] == "joint"
+    assert best["value"] > best["baseline"]["value"] + 10
+    assert cli("best", name).out in log
+
+    rows = list(csv.DictReader(io.StringIO(cli("trials", name, "--csv").out)))
+    assert [float(row["inc_acc"]) for row in rows] == [t["metrics"]["inc_acc"] for t in trials]
+    assert rows[0]["ldam.scale"] == "30.0"
+
+    study = optuna.load_study(study_name=name, storage="sqlite:///fscil-search.db")
+    assert [trial.value for trial in study.trials] == [t["value"] for t in trials]
+    assert study.best_trial.number == best["number"]
+
+    # The leaderboard's last line is a command that scores the winner on the test set.
+    run = cli(*shlex.split(log.splitlines()[-1])[1:], "--sessions", "last", "--json").json
+    assert (run["method"], run["params"], run["split"]) == (best["method"], best["params"], "test")
+
+    assert cli(*START).out == cli("best", name).out
+    assert cli("trials", name, "--json").json == trials
+
+
+def test_neither_test_labels_nor_the_number_of_workers_change_a_trial(folder):
+    options = {"dataset": folder, "backbone": "resnet8", "epochs": 3, "trials": 9, "device": "cpu"}
+    options["settings"] = {"batch_size": 16}
+    assert search.start("reweighting", name="one", workers=1, **options).complete == 9
+    swap(folder / "test/zero", folder / "test/six")
+    search.start("reweighting", name="three", workers=3, **options)
+    assert outcomes("three") == outcomes("one")
+    assert len({value for _, _, value, _ in outcomes("one")}) > 4
+
+
+def test_two_worker_processes_work_off_a_queue_on_postgres(postgres_url, launch, cli, monkeypatch):
+    monkeypatch.setenv("SEARCH_STORAGE", postgres_url.replace("postgresql://", "postgres://"))
+    queued = cli(*START, "--workers", 0, "--trials", 10, "--epochs", 6, "--name", "q")
+    assert (queued.code, queued.out) == (0, "")
+    assert search.status()[0].waiting == 10
+
+    workers = [launch("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle") for _ in "ab"]
+    assert [worker.wait() for worker in workers] == [0, 0]
+    trials = search.trials("q", storage=postgres_url)
+    assert {(trial.state, trial.attempts) for trial in trials} == {("COMPLETE", 1)}
+    assert {trial.worker.split("/")[1] for trial in trials} == {f"{w.pid}.0" for w in workers}
+    assert PASSWORD[:6] not in queued.err + "".join(worker.log.read_text() for worker in workers)
+    assert not Path("fscil-search.db").exists()
+
+
+def test_a_diverged_trial_fails_with_its_reason_and_the_study_goes_on(cli):
+    options = ("--trials", 4, "--epochs", 1, "--workers", 1, "--objective", "harmonic")
+    output = cli(*START, *options, "--set", "ldam.scale=1e39", "--name", "s")
+    assert output.code == 0
+    assert "3 of 4 trials complete, 1 failed" in output.out
+    failed, *others = search.trials("s")
+    assert (failed.state, failed.value, failed.attempts) == ("FAIL", None, 1)
+    assert "diverged: the loss is nan in epoch 1" in failed.error
+    assert [trial.value for trial in others] == [trial.metrics["harmonic"] for trial in others]
+    assert failed.error in cli("trials", "s").out
+
+
+def test_a_study_in_which_every_trial_fails_is_failed_work(cli):
+    output = cli(*START, "--trials", 1, "--workers", 1, "--set", "lr=1e30")
+    assert (output.code, output.out) == (1, "")
+    assert "every trial failed" in output.err
+
+
+def test_a_terminal_gets_live_bars(launch):
+    screen, terminal = pty.openpty()
+    options = {"stderr": terminal, "env": os.environ | {"TERM": "xterm", "COLUMNS": "120"}}
+    process = launch(*START, "--trials", 1, "--workers", 1, **options)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError), os.fdopen(screen, "rb") as stream:
+        while chunk := stream.read1():
+            shown += chunk
+    assert process.wait() == 0
+    assert all(
+        part in shown.decode() for part in ("0 of 1 trials", "━", "ETA 0:00:", "trial 0 ldam")
+    )
+    assert process.log.read_text().startswith("digits-reweighting: 1 of 1 trials complete.")
+
+
+def test_run_reports_every_session_on_the_test_set(cli):
+    run = cli("run", "--method", "etf", "--epochs", 1, "--set", "etf.bn_affine=true", "--json").json
+    assert (run["method"], run["seed"], run["split"]) == ("etf", 1, "test")
+    assert run["params"]["etf.bn_affine"] is True
+    assert [(s["session"], len(s["task_acc"])) for s in run["sessions"]] == [(0, 1), (1, 2), (2, 3)]
+    assert run["sessions"][0]["inc_acc"] is None
+    assert run["metrics"]["aacc"] == pytest.approx(sum(s["acc"] for s in run["sessions"]) / 3)
+    assert run["train_seconds"] > 0
+    assert run["hardware"]["threads"] == 1
+    assert list(Path().iterdir()) == []
