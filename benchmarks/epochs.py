@@ -6,19 +6,15 @@ from statistics import median
 
 import numpy as np
 
-from spaces.experiment import Job
-from spaces.recipe import STANDARD, TECHNIQUES
+from spaces.jobs import Job
+from spaces.recipe import PAPER, STANDARD, Recipe, techniques_of
 from trainers.data.catalog import define_experiment, load_dataset, locate
 from trainers.data.dataset import Dataset, Images
-from trainers.data.splits import partition_for_testing
 from trainers.hardware import Hardware, occupy
 from trainers.joint import JointTraining
-from trainers.results import Progress
-
-
-class Unwatched:
-    def epoch_done(self, progress: Progress) -> None:
-        pass
+from trainers.loop import run_epoch
+from trainers.protocol import SessionData
+from trainers.run import LocalHost
 
 
 def noise_shaped_like_cifar100() -> Dataset:
@@ -41,7 +37,7 @@ def epoch_seconds(joint: JointTraining) -> list[float]:
     seconds = []
     for epoch in range(joint.epochs):
         started = time.perf_counter()
-        training.run_epoch(epoch).item()
+        run_epoch(training.steps(epoch), epoch)
         seconds.append(time.perf_counter() - started)
     return seconds
 
@@ -53,7 +49,8 @@ def main() -> None:
     parser.add_argument("--backbone")
     parser.add_argument("--precision", default="mixed")
     parser.add_argument("--epochs", type=int, default=3, help="timed, after one to warm up")
-    parser.add_argument("--methods", nargs="+", default=[STANDARD, *TECHNIQUES])
+    reweighting = [technique.name for technique in techniques_of("reweighting")]
+    parser.add_argument("--methods", nargs="+", default=[STANDARD, *reweighting, PAPER])
     args = parser.parse_args()
 
     occupy(args.device, threads=1)
@@ -65,21 +62,23 @@ def main() -> None:
         precision=args.precision,
         epochs=args.epochs + 1,
     )
-    partition = partition_for_testing(data, experiment.split_seed)
+    sessions = SessionData(data, experiment, "test")
+    images = len(sessions.training_images(len(data.task_sizes) - 1))
     hardware = Hardware.choose(args.device, experiment.precision)
     print(f"{experiment.dataset}, {experiment.backbone}, {hardware.describe()}")
     for method in args.methods:
-        job = Job(
+        recipe = Recipe.parse(method, data.shared.to_params())
+        job = Job.of(
+            recipe,
             experiment=experiment,
-            method=method,
-            params=data.shared.to_params(),
             sessions="last",
             seed=1,
             split="test",
             objective="gacc_last",
         )
-        seconds = median(epoch_seconds(JointTraining(job, partition, hardware, Unwatched()))[1:])
-        print(f"{method:18}{seconds:8.2f} s/epoch{len(partition.train) / seconds:9.0f} images/s")
+        joint = JointTraining(job, sessions, hardware, LocalHost(data, args.device))
+        seconds = median(epoch_seconds(joint)[1:])
+        print(f"{method:18}{seconds:8.2f} s/epoch{images / seconds:9.0f} images/s")
 
 
 if __name__ == "__main__":

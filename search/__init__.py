@@ -6,11 +6,12 @@ The names in `__all__` are the public API. Everything else, here and in the pack
 
 from search.api import baseline, best, start, status, trials
 from search.errors import WorkerError
-from search.records import StudyStatus, Trial
+from search.records import Best, StudyStatus, Trial
 from spaces.errors import InputError
 from storage.errors import StorageError
 
 __all__ = [
+    "Best",
     "InputError",
     "StorageError",
     "StudyStatus",

@@ -4,34 +4,39 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from search.records import StudyStatus, Trial
+from search.records import Best, StudyStatus, Trial
 from search.results import read_results, read_statuses
-from spaces.experiment import Backbone, Precision, Validation
+from spaces.experiment import Backbone, JointData, Precision, Validation
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS, Objective
 from storage.database import Database
 
 
 def start(
-    taxonomy: str,
+    taxonomy: str | None = None,
     *,
+    method: str | None = None,
     name: str | None = None,
     dataset: str | os.PathLike[str] = "digits",
     backbone: Backbone | None = None,
     epochs: int | None = None,
     trials: int = DEFAULT_TRIALS,
+    trials_per_method: int | None = None,
+    head: bool = True,
     seed: int = DEFAULT_SEED,
     objective: Objective = DEFAULT_OBJECTIVE,
     validation: Validation | None = None,
+    joint_data: JointData = "nine-tenths",
     precision: Precision = "mixed",
     settings: Mapping[str, bool | int | float | str] | None = None,
+    ranges: Mapping[str, Mapping[str, object]] | None = None,
     workers: int | None = None,
     device: str = "auto",
     storage: str | None = None,
 ) -> StudyStatus:
     """Create a study, or resume the same one, and return when it has finished.
 
-    The arguments are the flags of `search start`, with `settings` for `--set`.
-    With `workers=0` the study is only queued, and the call returns at once.
+    The arguments are the flags of `search start`. `settings` and `ranges` are an experiment
+    file's `[set]` and `[ranges]`. With `workers=0` the study is only queued.
 
     Raises:
         InputError: An argument or the dataset is wrong. Nothing was stored.
@@ -41,48 +46,62 @@ def start(
     # Here, so that reading results does not import Optuna.
     from search.crew import Crew
     from search.devices import assign_devices
-    from search.orchestrator import open_study, plan_study
+    from search.orchestrator import open_search, plan_search
 
     with Database(storage) as db:
-        plan = plan_study(
-            taxonomy,
+        plan = plan_search(
+            db,
             name=name,
             dataset=dataset if isinstance(dataset, str) else Path(dataset),
-            trials=trials,
-            objective=objective,
-            seed=seed,
             settings=settings or {},
-            backbone=backbone,
-            epochs=epochs,
-            validation=validation,
-            precision=precision,
+            ranges=ranges or {},
+            options={
+                "taxonomy": taxonomy,
+                "method": method,
+                "trials": trials,
+                "trials_per_method": trials_per_method,
+                "head": head,
+                "objective": objective,
+                "seed": seed,
+            },
+            experiment={
+                "backbone": backbone,
+                "epochs": epochs,
+                "validation": validation,
+                "joint_data": joint_data,
+                "precision": precision,
+            },
         )
         devices = assign_devices(device, workers=workers)
-        open_study(db, plan)
-        with Crew(db, devices, study=plan.name, exit_when_idle=True) as crew:
+        root = open_search(db, plan)
+        with Crew(db, devices, root, exit_when_idle=True) as crew:
             crew.wait()
-        return read_statuses(db, plan.name)[0]
+        return read_statuses(db, root.name)[0]
 
 
 def status(name: str | None = None, *, storage: str | None = None) -> list[StudyStatus]:
-    """Every study, oldest first, or just the named one."""
+    """Every study, oldest first, or the named one. An `all` search is followed by its stages."""
     with Database(storage) as db:
         return read_statuses(db, name)
 
 
 def trials(name: str, *, storage: str | None = None) -> list[Trial]:
-    """All of a study's trials, by number."""
+    """All of a study's trials, by number. For an `all` search, stage by stage."""
     with Database(storage) as db:
         return read_results(db, name).trials
 
 
-def best(name: str, *, storage: str | None = None) -> Trial:
-    """The complete trial with the highest value so far. Raises InputError if there is none."""
+def best(name: str, *, storage: str | None = None) -> Best:
+    """The winner of a finished `all` search, else the best trial so far.
+
+    Raises:
+        InputError: No trial is complete.
+    """
     with Database(storage) as db:
         return read_results(db, name).best()
 
 
 def baseline(name: str, *, storage: str | None = None) -> Trial:
-    """Standard joint training with the study's data, seed and budget. Not one of its trials."""
+    """Standard joint training on validation, with the study's data, seed and budget."""
     with Database(storage) as db:
         return read_results(db, name).baseline

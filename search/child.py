@@ -7,48 +7,59 @@ import os
 import sys
 import threading
 import traceback
+from dataclasses import dataclass
 from functools import lru_cache
 from multiprocessing.connection import Connection
 from typing import Any
 
 from pydantic import ValidationError
 
-from search.messages import Crashed, Declined, Failed, Outcome, Ready
+from search.messages import NEWER_RELEASE, Crashed, Declined, Failed, Need, Outcome, Ready
 from spaces.errors import InputError
-from spaces.experiment import Job
+from spaces.jobs import AnyJob, parse_job
 from trainers.data.catalog import load_dataset
 from trainers.data.dataset import Dataset
 from trainers.hardware import occupy
-from trainers.joint import run_job
-from trainers.results import Diverged, Progress
+from trainers.results import JobFailed, Progress
+from trainers.run import run_job
 
 
-class PipeMonitor:
-    def __init__(self, pipe: Connection) -> None:
-        self.pipe = pipe
+@dataclass
+class PipeHost:
+    pipe: Connection
+    job: AnyJob
+    memo: dict[str, Any]
 
     def epoch_done(self, progress: Progress) -> None:
         self.pipe.send(progress)
+
+    def artifact(self, need: AnyJob) -> bytes | None:
+        self.pipe.send(Need(self.job.needs().index(need)))
+        artifact: bytes | None = self.pipe.recv()
+        return artifact
 
 
 def serve(device: str, pipe: Connection) -> None:
     # One thread, because CPU results depend on the thread count, and workers' machines differ.
     occupy(device, threads=1)
     pipe.send(Ready())
+    memos: dict[object, dict[str, Any]] = {}
     while True:
-        pipe.send(attempt(pipe.recv(), device, PipeMonitor(pipe)))
+        search, spec = pipe.recv()
+        memos = {search: memos.get(search, {})}
+        pipe.send(attempt(spec, device, pipe, memos[search]))
 
 
-def attempt(spec: dict[str, Any], device: str, monitor: PipeMonitor) -> Outcome:
+def attempt(spec: object, device: str, pipe: Connection, memo: dict[str, Any]) -> Outcome:
     try:
-        job = Job.model_validate(spec)
+        job = parse_job(spec)
         dataset = dataset_with(job.experiment.dataset, job.experiment.fingerprint)
-        return run_job(job, dataset, device, monitor)
+        return run_job(job, dataset, device, PipeHost(pipe, job, memo))
     except ValidationError:
-        return Declined("It was started by a newer release. Upgrade fscil-search here.")
+        return Declined(NEWER_RELEASE)
     except InputError as error:  # the same input passed where the study was started
         return Declined(str(error))
-    except Diverged as error:
+    except JobFailed as error:
         return Failed(str(error))
     except ConnectionError:
         raise

@@ -12,15 +12,17 @@ from search.errors import WorkerError
 from search.worker import Worker
 from storage.database import Database
 from storage.mirror import Mirror
+from storage.studies import StudyRow
 
 
 class Crew:
     """Works from entry to exit. Leaving early hands the running jobs back to the queue."""
 
     def __init__(
-        self, db: Database, devices: Sequence[str], study: str | None, exit_when_idle: bool
+        self, db: Database, devices: Sequence[str], study: StudyRow | None, exit_when_idle: bool
     ) -> None:
-        self.db, self.devices, self.study, self.exit_when_idle = db, devices, study, exit_when_idle
+        self.db, self.devices, self.exit_when_idle = db, devices, exit_when_idle
+        self.only = study.root_id if study else None
 
     def __enter__(self) -> Self:
         self.db.set_up()
@@ -35,7 +37,7 @@ class Crew:
                     f"{process}.{slot}/{device}",
                     device,
                     mirror,
-                    self.study,
+                    self.only,
                     self.exit_when_idle,
                     stop,
                 )

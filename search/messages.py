@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from trainers.results import Progress, Result
 
+NEWER_RELEASE = "It was started by a newer release. Upgrade fscil-search here."
+
 
 @dataclass(frozen=True)
 class Failed:
@@ -27,9 +29,16 @@ class Declined:
 
 
 @dataclass(frozen=True)
+class Need:
+    """Asks for what the job's need at this position built. The answer is bytes, or None."""
+
+    position: int
+
+
+@dataclass(frozen=True)
 class Ready:
     """The process has its imports and its device."""
 
 
 Outcome = Result | Failed | Crashed | Declined
-Message = Outcome | Progress | Ready
+Message = Outcome | Progress | Need | Ready

@@ -1,31 +1,30 @@
-"""Turn a request into a stored study: its trials, sampled in advance, and its baseline."""
+"""Turn a request into a stored search, and move that search on. There is no daemon: workers do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    distribution_to_json,
-)
-
-from search.records import BASELINE
-from spaces.errors import InputError
-from spaces.experiment import Job
-from spaces.ranges import Choice, LogUniform, Range, Value
-from spaces.recipe import Recipe, check_params, techniques_of
-from spaces.sampling import sample_trials, searched_ranges
+from search import selection
+from search.history import History
+from search.results import results_of
+from search.stages import first_stages, next_stages
+from search.summary import as_markdown, summarise
+from search.verdict_builder import reach_verdict
+from spaces.errors import InputError, require_known
+from spaces.ranges import Value
+from spaces.recipe import FULL_DATA, PAPER, TAXONOMIES, TECHNIQUES, Recipe, techniques_of
 from spaces.settings import Technique
-from spaces.shared import SharedSettings
-from spaces.study import StudyDefinition, StudyOptions, check_objective
+from spaces.space import Space
+from spaces.study import MAX_TRIALS, StudyDefinition, StudyOptions, check_objective
+from storage.creation import STAGE_SEPARATOR, Stages, add_stages, conclude, create_search
 from storage.database import Database
 from storage.mirror import Mirror
+from storage.queue import has_unfinished_jobs
 from storage.schema import TRIAL
-from storage.studies import Json, NewJob, StudyRow, create_study, find_study
+from storage.studies import StudyRow, find_study, list_studies
 from trainers.data.catalog import define_experiment, load_dataset, locate
-from trainers.data.splits import partition_for_tuning
+from trainers.data.dataset import Dataset
+from trainers.protocol import SessionData
 
 MAX_NAME_LENGTH = 200
 
@@ -34,49 +33,54 @@ MAX_NAME_LENGTH = 200
 class Plan:
     name: str
     definition: StudyDefinition
-    jobs: list[NewJob]
+    dataset: Dataset
+    stages: Stages  # the first ones; what follows depends on their results
 
 
-def plan_study(
-    taxonomy: str,
+def plan_search(
+    db: Database,
     *,
     name: str | None,
     dataset: str | Path,
-    trials: int,
-    objective: str,
-    seed: int,
     settings: Mapping[str, Value],
-    **experiment_choices: object,
+    ranges: Mapping[str, object],
+    options: Mapping[str, object],
+    experiment: Mapping[str, object],
 ) -> Plan:
     """Check the whole request, the cheap parts first. Nothing is stored yet."""
-    techniques = techniques_of(taxonomy)
-    check_objective(objective)
-    fixed = check_params(settings, techniques)
-    options = StudyOptions.checked(
-        taxonomy=taxonomy, trials=trials, objective=objective, seed=seed, settings=fixed
-    )
+    check_objective(str(options["objective"]))
+    study = StudyOptions.checked(**options)
+    space = Space.parse(settings, ranges, _techniques_within(study))
     location = locate(dataset)
-    name = f"{Path(location).resolve().name}-{taxonomy}" if name is None else name
-    if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
-        raise InputError(f"A study's name needs 1 to {MAX_NAME_LENGTH} printable characters.")
-    sampled = sample_trials(techniques, options.trials, options.seed, fixed)
+    if name is None:
+        name = f"{Path(location).resolve().name}-{study.method or study.taxonomy}"
+    if (
+        not name.strip()
+        or not name.isprintable()
+        or STAGE_SEPARATOR in name
+        or len(name) > MAX_NAME_LENGTH
+    ):
+        raise InputError(
+            f"A study's name needs 1 to {MAX_NAME_LENGTH} printable characters, and no /."
+        )
 
     data = load_dataset(location)
-    experiment = define_experiment(location, data, **experiment_choices)
-    # A split that cannot be made is refused here, and not by thirty failed trials.
-    partition_for_tuning(data, experiment.validation, experiment.split_seed)
-    definition = StudyDefinition(**dict(options), experiment=experiment)
-    shared = SharedSettings.from_params(data.shared.to_params() | fixed)
+    definition = StudyDefinition(
+        **dict(study),
+        experiment=define_experiment(location, data, **experiment),
+        space=space.model_copy(update={"dataset_defaults": data.shared.to_params()}),
+    )
+    # What would fail every job, or the last stage, is refused now.
+    SessionData(data, definition.experiment, "validation")
+    if study.taxonomy == "all":
+        data.check_test()
+    builds_on_others = study.taxonomy in ("combination", "head")
+    earlier = _earlier_trials(db, definition) if builds_on_others else []
+    return Plan(name, definition, data, first_stages(definition, earlier))
 
-    jobs = [NewJob(BASELINE, 0, _spec(definition, Recipe(shared, {})), searched={})]
-    for number, technique in enumerate(sampled):
-        spec = _spec(definition, Recipe(shared, {taxonomy: technique}))
-        jobs.append(NewJob(TRIAL, number, spec, _searched(technique, techniques, fixed)))
-    return Plan(name, definition, jobs)
 
-
-def open_study(db: Database, plan: Plan) -> StudyRow:
-    """Store the planned study, or find that the same one is there already."""
+def open_search(db: Database, plan: Plan) -> StudyRow:
+    """Store the planned search, or find that the same one is there already."""
     db.set_up()
     with Mirror(db) as mirror:
         # In this order: a racing start writes its own rows before Optuna's.
@@ -84,48 +88,80 @@ def open_study(db: Database, plan: Plan) -> StudyRow:
             raise InputError(
                 f"{db} holds an Optuna study {plan.name!r} that is not ours. Give another --name."
             )
-        study = create_study(db, plan.name, plan.definition.model_dump(), plan.jobs)
-        stored = StudyDefinition.model_validate(study.definition)
+        root = create_search(db, plan.name, plan.definition.model_dump(mode="json"), plan.stages)
+        stored = StudyDefinition.model_validate(root.definition)
         if differences := stored.differences(plan.definition):
             raise InputError(
                 f"The study {plan.name!r} exists with other settings: {'; '.join(differences)}. "
                 "Repeat its settings to resume it, or give another --name."
             )
         mirror.publish_pending()
-    return study
+    return root
 
 
-def _spec(study: StudyDefinition, recipe: Recipe) -> Json:
-    return Job(
-        experiment=study.experiment,
-        method=recipe.method,
-        params=recipe.to_params(),
-        sessions="last",
-        seed=study.seed,
-        split="validation",
-        objective=study.objective,
-    ).model_dump()
+def advance(mirror: Mirror, root: StudyRow) -> None:
+    """If all of a search's jobs have finished, queue its next stage or conclude it."""
+    db = mirror.db
+    if has_unfinished_jobs(db, root):
+        return
+    history = History.read(db, root)
+    if not history.is_settled():  # a racing worker has just added a stage
+        return
+    if stages := next_stages(history):
+        add_stages(db, root, stages)
+        mirror.publish_pending()
+        return
+
+    mirror.publish_pending()
+    verdict = reach_verdict(db, history)
+    with_trials = {job.study_id for job in history.jobs if job.role == TRIAL}
+    for study in history.studies:
+        if study.id in with_trials | {root.id}:
+            results = results_of(history, study, verdict)
+            mirror.write_note(study, as_markdown(summarise(results)))
+    conclude(
+        db, root, verdict.model_dump(mode="json") if verdict else None
+    )  # last, so that a crash repeats it all
 
 
-def _searched(
-    settings: Technique, rivals: Sequence[type[Technique]], fixed: Mapping[str, Value]
-) -> Json:
-    """The parameters that vary in this study, as Optuna wants them."""
+def _techniques_within(study: StudyOptions) -> list[type[Technique]]:
+    """The techniques that the search may try, once its scope and size are checked."""
+    if (study.taxonomy is None) == (study.method is None):
+        raise InputError("Give either --taxonomy, such as reweighting or all, or --method.")
+    if study.method is not None:
+        recipe = Recipe.parse(study.method, {})
+        if recipe.part("head") or FULL_DATA in study.method or PAPER in study.method:
+            raise InputError(
+                f"{study.method} cannot be searched on its own. `search run` trains it, "
+                "and --taxonomy head searches the heads."
+            )
+        return [type(technique) for technique in recipe.techniques]
 
-    def entry(value: Value, distribution: BaseDistribution) -> Json:
-        return {"value": value, "distribution": distribution_to_json(distribution)}
+    assert study.taxonomy is not None
+    require_known("taxonomy", study.taxonomy, [*TAXONOMIES, "combination", "all"])
+    is_single = study.taxonomy in TAXONOMIES
+    techniques = techniques_of(study.taxonomy) if is_single else list(TECHNIQUES.values())
+    if not is_single and study.trials < 2:
+        raise InputError(
+            "A combination study needs at least 2 trials: the paper's recipe and the winners' join."
+        )
+    largest = max(sum(t.taxonomy == taxonomy for t in techniques) for taxonomy in TAXONOMIES)
+    if (size := largest * (study.trials_per_method or 0)) > MAX_TRIALS:
+        raise InputError(f"That makes a study of {size} trials, and the limit is {MAX_TRIALS}.")
+    return techniques
 
-    params, defaults = settings.to_params(), type(settings)().to_params()
-    methods = CategoricalDistribution([technique.name for technique in rivals])
-    return {"method": entry(settings.name, methods)} | {
-        key: entry(params[key], _distribution(span, defaults[key]))
-        for key, span in searched_ranges(type(settings), fixed).items()
-    }
 
-
-def _distribution(span: Range, default: Value) -> BaseDistribution:
-    if isinstance(span, Choice):
-        return CategoricalDistribution(span.options)
-    # Optuna refuses a value outside its distribution, and a default may be (β = 1).
-    low, high = min(span.low, float(default)), max(span.high, float(default))
-    return FloatDistribution(low, high, log=isinstance(span, LogUniform))
+def _earlier_trials(db: Database, asked: StudyDefinition) -> list[selection.Scored]:
+    """The trials of finished searches that were scored on the same images in the same way."""
+    trials = []
+    for study in list_studies(db) if db.has_tables() else []:
+        if study.stage or study.is_open:
+            continue
+        history = History.read(db, study)
+        if not history.definition.is_comparable(asked):
+            continue
+        for stage in (None, *selection.SEARCH_STAGES):
+            # Combination trials have tuned shared settings, so they cannot rank techniques.
+            if (stage or history.definition.taxonomy) not in ("head", asked.taxonomy):
+                trials += history.listed([stage])
+    return selection.ranked(trials)

@@ -1,46 +1,96 @@
-"""A stored study as users see it, and which of its trials is best."""
+"""Stored studies as users see them."""
 
 from dataclasses import dataclass
+from typing import cast
 
-from search.records import BASELINE, StudyStatus, Trial
+from search.history import History
+from search.records import Best, State, StudyStatus, Trial
+from search.selection import SEARCH_STAGES
+from search.verdict import Verdict
 from spaces.errors import InputError, require_known
 from spaces.study import StudyDefinition
 from storage.database import Database
-from storage.schema import TRIAL
-from storage.studies import StudyRow, jobs_in_role, list_studies, tally
+from storage.schema import COMPLETE, FAIL, RUNNING, TRIAL, WAITING
+from storage.studies import JobRow, Json, StudyRow, list_studies, tally
 
 
 @dataclass(frozen=True)
 class StudyResults:
     name: str
     definition: StudyDefinition
-    trials: list[Trial]
+    trials: list[Trial]  # for an `all` search, those of every stage
+    ranked: list[Trial]  # the complete ones that compete on validation, best first
     baseline: Trial
+    verdict: Verdict | None
 
-    def ranked(self) -> list[Trial]:
-        """Complete trials, best first. The earlier wins a tie, so defaults beat equal draws."""
-        scored = [(-trial.value, trial.number) for trial in self.trials if trial.value is not None]
-        return [self.trials[number] for _, number in sorted(scored)]
-
-    def best(self) -> Trial:
-        if ranked := self.ranked():
-            return ranked[0]
-        raise InputError(f"The study {self.name!r} has no complete trial. See `search trials`.")
+    def best(self) -> Best:
+        validation = self.definition.experiment.validation
+        winner = self.verdict and self.verdict.winning()
+        if self.verdict and winner and winner.metrics:
+            value = winner.metrics[self.definition.objective]
+            means = {n: e.mean for n, e in (winner.metrics | self.verdict.over_sessions).items()}
+            return Best(
+                method=winner.method,
+                params=winner.params,
+                value=value.mean,
+                metrics=dict(means),
+                split="test",
+                validation=validation,
+                number=None,
+                interval=value.interval,
+            )
+        if not self.ranked:
+            raise InputError(
+                f"The study {self.name!r} has no complete trial to rank. See `search trials`."
+            )
+        top = self.ranked[0]
+        return Best(
+            method=top.method,
+            params=top.params,
+            value=top.value or 0.0,
+            metrics=top.metrics,
+            split=top.split,
+            validation=validation,
+            number=top.number,
+            interval=None,
+        )
 
 
 def read_results(db: Database, name: str) -> StudyResults:
     study = require_study(db, name)
+    history = History.read(db, study)
+    stored = history.root.verdict
+    return results_of(history, study, Verdict.model_validate(stored) if stored else None)
+
+
+def results_of(history: History, study: StudyRow, verdict: Verdict | None) -> StudyResults:
+    names = {stage.id: stage.name for stage in history.studies}
+    definition = history.definition
+    stages = [study.stage] if study.stage else [stage.stage for stage in history.studies]
+    competing = {None, *SEARCH_STAGES} if study.stage is None else {*SEARCH_STAGES, "head"}
+    scored = [job for job in history.listed(competing & set(stages)) if job.value is not None]
+    baseline = history.find(definition.trial_job(definition.space.standard()))
+    assert baseline is not None
+
+    def trial(job: JobRow) -> Trial:
+        return _trial(job, names[job.study_id])
+
     return StudyResults(
-        name,
-        StudyDefinition.model_validate(study.definition),
-        [Trial._of(job) for job in jobs_in_role(db, study, TRIAL)],
-        Trial._of(jobs_in_role(db, study, BASELINE)[0]),
+        study.name,
+        definition,
+        trials=[trial(job) for stage in stages for job in history.listed([stage])],
+        ranked=[trial(job) for job in sorted(scored, key=lambda job: -(job.value or 0))],
+        baseline=trial(baseline),
+        verdict=verdict if study.stage is None else None,
     )
 
 
 def read_statuses(db: Database, name: str | None) -> list[StudyStatus]:
-    studies = _all_studies(db) if name is None else [require_study(db, name)]
-    return [StudyStatus._of(study, tally(db, study)) for study in studies]
+    studies = _all_studies(db)
+    if name is not None:
+        wanted = require_study(db, name).id
+        studies = [study for study in studies if wanted in (study.id, study.root_id)]
+    return [_status(db, study) for study in studies]
 
 
 def require_study(db: Database, name: str) -> StudyRow:
@@ -51,5 +101,50 @@ def require_study(db: Database, name: str) -> StudyRow:
     return studies[name]
 
 
+def job_label(role: str, number: int, spec: Json) -> str:
+    """A job's name in logs and progress bars."""
+    if role == TRIAL:
+        return f"trial {number} ({spec['method']})"
+    session = spec.get("sessions", spec.get("session"))
+    details = [spec["method"], f"seed {spec['seed']}"] + [f"session {session}"] * (
+        session != "last"
+    )
+    return f"{'training' if spec['kind'] == 'joint' else spec['kind']} ({', '.join(details)})"
+
+
 def _all_studies(db: Database) -> list[StudyRow]:
     return list_studies(db) if db.has_tables() else []
+
+
+def _status(db: Database, study: StudyRow) -> StudyStatus:
+    counts = tally(db, study)
+    return StudyStatus(
+        name=study.name,
+        waiting=counts.trials[WAITING],
+        running=counts.trials[RUNNING],
+        complete=counts.trials[COMPLETE],
+        failed=counts.trials[FAIL],
+        finished=not (counts.unfinished or study.is_open),
+    )
+
+
+def _trial(job: JobRow, study: str) -> Trial:
+    started, finished = job.started_at, job.finished_at
+    recipe, session = job.result or job.spec, job.spec.get("sessions")
+    return Trial(
+        study=study,
+        number=job.number,
+        state=cast(State, job.state),
+        method=recipe["method"],
+        params=recipe["params"],
+        value=job.value,
+        metrics=job.result["metrics"] if job.result else {},
+        split=job.spec["split"],
+        validation=job.spec["experiment"]["validation"],
+        seed=job.spec.get("seed"),
+        session=session if isinstance(session, int) else None,
+        attempts=job.attempt,
+        seconds=round(finished - started, 3) if started and finished else None,
+        worker=job.worker,
+        error=job.error,
+    )

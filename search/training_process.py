@@ -7,8 +7,7 @@ import sys
 from contextlib import suppress
 
 from search.errors import WorkerError
-from search.messages import Crashed, Message, Outcome, Ready
-from storage.studies import Json
+from search.messages import Crashed, Message, Need, Outcome, Ready
 from trainers.results import Progress
 
 STDERR = 2
@@ -32,11 +31,11 @@ class TrainingProcess:
     def is_alive(self) -> bool:
         return self.process.poll() is None
 
-    def submit(self, spec: Json) -> None:
+    def send(self, message: object) -> None:
         with suppress(ConnectionError):  # receive() reports the death
-            self.pipe.send(spec)
+            self.pipe.send(message)
 
-    def receive(self, timeout: float) -> Progress | Outcome | None:
+    def receive(self, timeout: float) -> Progress | Need | Outcome | None:
         try:
             message: Message | None = self.pipe.recv() if self.pipe.poll(timeout) else None
         except (EOFError, OSError):

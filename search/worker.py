@@ -6,17 +6,20 @@ import time
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import TypeVar
 
 import tenacity
+from pydantic import ValidationError
 
-from search.messages import Crashed, Declined, Failed, Outcome
+from search.messages import NEWER_RELEASE, Crashed, Declined, Failed, Need, Outcome
+from search.orchestrator import advance
+from search.results import job_label
 from search.training_process import TrainingProcess
 from storage import queue
 from storage.errors import Unreachable
 from storage.mirror import Mirror
 from storage.queue import Claim, Scope
-from storage.schema import TRIAL
 from trainers.results import Progress, Result
 
 log = logging.getLogger(__name__)
@@ -35,8 +38,8 @@ class Attempt:
     curve: list[tuple[int, float]] = field(default_factory=list)
 
     def __str__(self) -> str:
-        job = f"trial {self.claim.number}" if self.claim.role == TRIAL else self.claim.role
-        return f"{self.claim.study_name} {job} ({self.claim.spec['method']})"
+        claim = self.claim
+        return f"{claim.study_name} {job_label(claim.role, claim.number, claim.spec)}"
 
     def note(self, progress: Progress) -> None:
         self.progress = progress.epochs_done / progress.epochs
@@ -49,34 +52,41 @@ class Worker:
     name: str
     device: str
     mirror: Mirror
-    study: str | None
+    only: uuid.UUID | None  # the one search to work on
     exit_when_idle: bool
     stop: threading.Event
     lease_seconds: float = queue.LEASE_SECONDS
-    declined: dict[uuid.UUID, str] = field(default_factory=dict)  # study → why it cannot run here
+    declined: dict[uuid.UUID, str] = field(default_factory=dict)  # search → why it cannot run here
     process: TrainingProcess | None = None
 
     def run(self) -> None:
         try:
             while not self.stop.is_set():
+                has_open_searches = self._patiently(self._advance_searches)
                 if claim := self._patiently(self._claim):
                     self._work_on(Attempt(claim))
-                elif self._patiently(self._may_exit):
+                    continue
+                # For workers that died between a result and its copy.
+                self._patiently(self.mirror.publish_pending)
+                # A job running elsewhere keeps its search open: its worker may yet be lost.
+                if self.exit_when_idle and not has_open_searches:
                     return
-                else:
-                    self.stop.wait(IDLE_SECONDS)
+                self.stop.wait(IDLE_SECONDS)
         finally:
             self._end_process()
 
-    def _claim(self) -> Claim | None:
-        scope = Scope(self.study, self.declined)
-        return queue.claim(self.mirror.db, self.name, scope, self.lease_seconds)
+    def _advance_searches(self) -> bool:
+        """Plan what follows any finished stage, and return whether a search is still open."""
+        for root in queue.open_searches(self.mirror.db, Scope(self.only, self.declined)):
+            try:
+                advance(self.mirror, root)
+            except ValidationError:
+                self.declined[root.id] = f"{root.name} cannot run here. {NEWER_RELEASE}"
+        return bool(queue.open_searches(self.mirror.db, Scope(self.only, self.declined)))
 
-    def _may_exit(self) -> bool:
-        # A job running elsewhere counts as work, since its worker may yet be lost.
-        idle = not queue.has_unfinished(self.mirror.db, Scope(self.study, self.declined))
-        self.mirror.publish_pending()  # for workers that died between a result and its copy
-        return idle and self.exit_when_idle
+    def _claim(self) -> Claim | None:
+        scope = Scope(self.only, self.declined)
+        return queue.claim(self.mirror.db, self.name, scope, self.lease_seconds)
 
     def _work_on(self, attempt: Attempt) -> None:
         outcome = None
@@ -92,7 +102,7 @@ class Worker:
         if self.process is None or not self.process.is_alive():
             self._end_process()
             self.process = TrainingProcess(self.device)
-        self.process.submit(attempt.claim.spec)
+        self.process.send((attempt.claim.root_id, attempt.claim.spec))
 
         reported_at, reported = -self.lease_seconds, None
         while not self.stop.is_set():
@@ -105,6 +115,10 @@ class Worker:
             message = self.process.receive(POLL_SECONDS)
             if isinstance(message, Progress):
                 attempt.note(message)
+            elif isinstance(message, Need):
+                self.process.send(
+                    self._patiently(partial(attempt.claim.needed_artifact, message.position))
+                )
             elif message is not None:
                 return message
         return None
@@ -120,32 +134,36 @@ class Worker:
         return True
 
     def _store(self, attempt: Attempt, outcome: Outcome | None) -> None:
-        claim, curve = attempt.claim, attempt.curve
-        level = logging.WARNING
+        claim, level = attempt.claim, logging.WARNING
+        write: Callable[[], bool]
         match outcome:
             case Result():
-                objective = claim.spec["objective"]
-                value, result = outcome.metrics[objective], asdict(outcome)
-                assert value is not None  # only session 0 lacks a metric
-                predictions = result.pop("predictions")
-                stored = self._patiently(lambda: claim.complete(value, result, predictions, curve))
-                level, news = (
-                    logging.INFO,
-                    f"{objective} {value:.1f} in {outcome.train_seconds:.1f} s",
+                objective, result = claim.spec.get("objective"), asdict(outcome)
+                value = outcome.metrics.get(objective) if objective else None
+                per_image = {key: result.pop(key) for key in ("labels", "predictions")}
+                write = partial(
+                    claim.complete, value, result, attempt.curve, per_image, result.pop("artifact")
                 )
+                # Test scores are for the verdict; nobody should steer by them.
+                score = (
+                    "done"
+                    if value is None or outcome.split == "test"
+                    else f"{objective} {value:.1f}"
+                )
+                level, news = logging.INFO, f"{score} in {outcome.train_seconds:.1f} s"
             case Failed(reason):
-                stored, news = self._patiently(lambda: claim.fail(reason, curve)), f"FAIL. {reason}"
+                write, news = partial(claim.fail, reason, attempt.curve), f"FAIL. {reason}"
             case Crashed(reason):
-                stored, news = self._patiently(lambda: claim.crashed(reason)), f"crashed. {reason}"
+                write, news = partial(claim.crashed, reason), f"crashed. {reason}"
             case Declined(reason):
-                self.declined[claim.study_id] = f"{claim.study_name} cannot run here. {reason}"
-                stored, news = self._patiently(claim.release), f"left to other workers. {reason}"
+                self.declined[claim.root_id] = f"{claim.study_name} cannot run here. {reason}"
+                write, news = claim.release, f"left to other workers. {reason}"
             case None:
-                stored, news = self._patiently(claim.release), "handed back"
-        if not stored:
+                write, news = claim.release, "handed back"
+        if not self._patiently(write):
             level, news = logging.WARNING, "dropped, since another worker has taken it over"
         log.log(level, "%s: %s", attempt, news)
-        self._patiently(lambda: self.mirror.publish(claim.job_id))
+        self._patiently(partial(self.mirror.publish, claim.job_id))
 
     def _patiently(self, call: Callable[[], T]) -> T:
         """Wait out a database outage, unless the worker is told to stop."""

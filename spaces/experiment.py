@@ -1,10 +1,10 @@
-"""What is held equal across the trainings of a study, and the job that asks for one training."""
+"""What is held equal across the trainings of a study."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from spaces.settings import Params, Settings
+from spaces.settings import Settings
 
 Backbone = Literal["resnet20", "resnet20-narrow", "resnet8", "resnet18"]
 Validation = Literal["spare", "rehearsal"]
@@ -20,6 +20,7 @@ class Experiment(Settings):
 
     dataset: str
     fingerprint: str  # of the training images and session lists; test images have no part in it
+    task_sizes: tuple[int, ...]  # classes in the base session, then in each later one
     backbone: Backbone
     epochs: Annotated[int, Field(ge=1)]
     pad: Annotated[int, Field(ge=0)]
@@ -30,13 +31,6 @@ class Experiment(Settings):
     split_seed: Seed
 
 
-class Job(Settings):
-    """One training and its scoring. Trials, baselines and single runs are all this."""
-
-    experiment: Experiment
-    method: str
-    params: Params
-    sessions: Sessions
-    seed: Seed
-    split: Split
-    objective: str  # the metric that the learning curve follows
+def fit_epochs(published: int, epochs: int) -> int:
+    """Scale a number of epochs to a short budget. The paper's budgets, 100 and more, stay exact."""
+    return published * min(epochs, 100) // 100

@@ -30,6 +30,16 @@ class LogUniform:
 
 
 @dataclass(frozen=True)
+class Integer:
+    low: int
+    high: int
+    log: bool = False
+
+    def draw(self, trial: Trial, name: str) -> int:
+        return trial.suggest_int(name, self.low, self.high, log=self.log)
+
+
+@dataclass(frozen=True)
 class NearOne:
     """A value in [low, high] whose distance from 1 is log-uniform."""
 
@@ -48,5 +58,16 @@ class Choice:
         return self.options[trial.suggest_int(name, 0, len(self.options) - 1)]
 
 
-Range = Uniform | LogUniform | NearOne | Choice
+@dataclass(frozen=True)
+class TimesDefault:
+    """Log-uniform between multiples of a default that differs by dataset."""
+
+    low: float
+    high: float
+
+    def around(self, default: float) -> LogUniform:
+        return LogUniform(self.low * default, self.high * default)
+
+
+Range = Uniform | LogUniform | Integer | NearOne | Choice
 EITHER = Choice((False, True))

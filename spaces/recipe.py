@@ -4,39 +4,49 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+from spaces import heads, optimizer, resampling, reweighting
 from spaces.errors import InputError, require_known
 from spaces.ranges import Value
-from spaces.reweighting import (
-    BalancedSoftmaxSettings,
-    ClassBalancedSettings,
-    EtfSettings,
-    LdamSettings,
-)
 from spaces.settings import Params, Settings, Technique
 from spaces.shared import SharedSettings
 
-STANDARD = "joint"
-
+# By taxonomy, in the order in which a recipe lists them.
 TECHNIQUES: dict[str, type[Technique]] = {
     technique.name: technique
-    for technique in (LdamSettings, ClassBalancedSettings, BalancedSoftmaxSettings, EtfSettings)
+    for technique in (
+        resampling.CmoSettings,
+        resampling.DeepSmoteSettings,
+        resampling.BalancedBatchSettings,
+        reweighting.LdamSettings,
+        reweighting.ClassBalancedSettings,
+        reweighting.BalancedSoftmaxSettings,
+        reweighting.EtfSettings,
+        optimizer.ImbSamSettings,
+        optimizer.SamSettings,
+        heads.ClassMeanSettings,
+        heads.TauNormSettings,
+        heads.LogitAdjustSettings,
+    )
+}
+PAPER_TAXONOMIES = ("resampling", "reweighting", "optimizer")
+TAXONOMIES = (*PAPER_TAXONOMIES, "head")
+
+STANDARD, FULL_DATA, PAPER = "joint", "joint-full", "joint-paper"
+NAMED_RECIPES: dict[str, tuple[list[str], Params]] = {
+    STANDARD: ([], {}),
+    FULL_DATA: ([], {}),
+    PAPER: (["cmo", "balanced-softmax", "imbsam"], {"cmo.mix_prob": 0.2, "cmo.cooldown": 0}),
 }
 
 
 def techniques_of(taxonomy: str) -> list[type[Technique]]:
-    taxonomies = dict.fromkeys(technique.taxonomy for technique in TECHNIQUES.values())
-    require_known("taxonomy", taxonomy, taxonomies)
-    return [technique for technique in TECHNIQUES.values() if technique.taxonomy == taxonomy]
+    return [t for t in TECHNIQUES.values() if t.taxonomy == taxonomy and not t.opt_in]
 
 
 def check_params(params: Mapping[str, Value], techniques: Iterable[type[Technique]]) -> Params:
     """Return `params` as typed values, refusing a key that none of the techniques has."""
     groups: list[type[Settings]] = [SharedSettings, *techniques]
-    known = {
-        key: value
-        for group in groups
-        for key, value in group.from_params(params).to_params().items()
-    }
+    known = {k: v for group in groups for k, v in group.from_params(params).to_params().items()}
     for key in params:
         require_known("setting", key, known)
     return {key: known[key] for key in params}
@@ -44,40 +54,62 @@ def check_params(params: Mapping[str, Value], techniques: Iterable[type[Techniqu
 
 @dataclass(frozen=True)
 class Recipe:
-    """Shared settings, and at most one technique of each taxonomy."""
+    """Shared settings, and at most one technique of each taxonomy. Made by `of` or `parse`."""
 
     shared: SharedSettings
-    techniques: Mapping[str, Technique]
+    techniques: tuple[Technique, ...] = ()
+    full_data: bool = False  # new classes bring all their images, not just the shots
+
+    @classmethod
+    def of(cls, shared: SharedSettings, techniques: Iterable[Technique]) -> Self:
+        """In canonical form, so that recipes that train alike compare equal."""
+        parts = sorted(
+            (t.canonical() for t in techniques), key=lambda t: TAXONOMIES.index(t.taxonomy)
+        )
+        resamples = any(part.taxonomy == "resampling" for part in parts)
+        if not (resamples and any(part.uses_counts for part in parts)):
+            shared = shared.model_copy(update={"class_counts": "real"})
+        return cls(shared, tuple(parts))
 
     @classmethod
     def parse(cls, method: str, params: Mapping[str, Value]) -> Self:
-        """`method` is `joint`, or techniques joined by `+`."""
+        """`method` is names joined by `+`, each a technique or a named recipe."""
+        names = [name.strip() for name in method.split("+")]
         chosen: dict[str, type[Technique]] = {}
-        for name in method.split("+"):
-            require_known("method", name, [STANDARD, *TECHNIQUES])
-            if name == STANDARD:
-                continue
-            technique = TECHNIQUES[name]
-            if rival := chosen.get(technique.taxonomy):
-                raise InputError(
-                    f"{rival.name} and {name} are both {technique.taxonomy} techniques. "
-                    "A method takes one of each taxonomy."
-                )
-            chosen[technique.taxonomy] = technique
+        for name in names:
+            require_known("method", name, [*NAMED_RECIPES, *TECHNIQUES])
+            members, preset = NAMED_RECIPES.get(name, ([name], {}))
+            params = {**preset, **params}
+            for technique in (TECHNIQUES[member] for member in members):
+                if rival := chosen.get(technique.taxonomy):
+                    raise InputError(
+                        f"{rival.name} and {technique.name} are both {rival.taxonomy} techniques. "
+                        "A method takes one of each taxonomy."
+                    )
+                chosen[technique.taxonomy] = technique
         check_params(params, chosen.values())
-        return cls(
-            SharedSettings.from_params(params),
-            {taxonomy: technique.from_params(params) for taxonomy, technique in chosen.items()},
-        )
+        techniques = (technique.from_params(params) for technique in chosen.values())
+        recipe = cls.of(SharedSettings.from_params(params), techniques)
+        return replace(recipe, full_data=FULL_DATA in names)
 
     @property
     def method(self) -> str:
-        return "+".join(technique.name for technique in self.techniques.values()) or STANDARD
+        names = [FULL_DATA] * self.full_data + [technique.name for technique in self.techniques]
+        return "+".join(names) or STANDARD
 
     def to_params(self) -> Params:
-        groups = [*self.techniques.values(), self.shared]
+        groups = [*self.techniques, self.shared]
         return {key: value for group in groups for key, value in group.to_params().items()}
 
+    def part(self, taxonomy: str) -> Technique | None:
+        return next((part for part in self.techniques if part.taxonomy == taxonomy), None)
+
+    def keeping(self, techniques: Iterable[Technique | None]) -> Self:
+        """The same data and shared settings with these techniques."""
+        return replace(self.of(self.shared, filter(None, techniques)), full_data=self.full_data)
+
+    def without_head(self) -> Self:
+        return self.keeping(map(self.part, PAPER_TAXONOMIES))
+
     def in_base_session(self) -> Self:
-        remains = [technique.in_base_session() for technique in self.techniques.values()]
-        return replace(self, techniques={part.taxonomy: part for part in remains if part})
+        return self.keeping(technique.in_base_session() for technique in self.techniques)

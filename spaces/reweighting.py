@@ -5,14 +5,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from spaces.ranges import EITHER, LogUniform, NearOne, Uniform
-from spaces.settings import Technique
-
-Fraction = Annotated[float, Field(ge=0, le=1)]
+from spaces.settings import Fraction, Technique
 
 
 class LdamSettings(Technique):
     name = "ldam"
     taxonomy = "reweighting"
+    uses_counts = True
 
     max_margin: Annotated[float, Field(ge=0), Uniform(0.1, 1)] = 0.5
     scale: Annotated[float, Field(gt=0), LogUniform(8, 64)] = 30.0
@@ -30,6 +29,7 @@ class LdamSettings(Technique):
 class ClassBalancedSettings(Technique):
     name = "class-balanced"
     taxonomy = "reweighting"
+    uses_counts = True
 
     beta: Annotated[Fraction, NearOne(0.9, 0.9999)] = 1.0
     reduction: Literal["weighted_mean", "batch_mean"] = "weighted_mean"
@@ -38,6 +38,7 @@ class ClassBalancedSettings(Technique):
 class BalancedSoftmaxSettings(Technique):
     name = "balanced-softmax"
     taxonomy = "reweighting"
+    uses_counts = True
 
     tau: Annotated[float, Field(ge=0), Uniform(0.5, 2)] = 1.0
 

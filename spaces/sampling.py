@@ -1,62 +1,82 @@
 """Draw all the trials of a study in advance, so that they depend on the seed alone."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
 import optuna
 
-from spaces.errors import InputError
-from spaces.ranges import Range, Value
+from spaces.ranges import Choice
+from spaces.recipe import Recipe
 from spaces.settings import Technique
+from spaces.space import Space, Techniques
 
 # Counting a space is not enough, since settings that are switched off collapse. This many
 # repeats in a row overlook the last of 16 settings with a chance of 3 in a million.
 REPEATS_UNTIL_USED_UP = 200
 
+Draw = Callable[[optuna.Trial], Recipe]
 
-def sample_trials(
-    techniques: Sequence[type[Technique]], count: int, seed: int, fixed: Mapping[str, Value]
-) -> list[Technique]:
-    """`count` distinct settings, the techniques taking turns.
 
-    A technique whose space is used up (ETF has four settings in all) passes its turn,
-    because training the same settings again would give the same result.
+def sample_methods(
+    space: Space, methods: Sequence[Techniques], count: int, seed: int, each: int | None = None
+) -> list[Recipe]:
+    """`count` distinct recipes, or up to `each` a method. The methods take turns.
+
+    One whose space is used up (ETF has four settings in all) passes its turn, because training
+    the same settings again would give the same result; if all are, there are fewer recipes.
+    A method without techniques is standard joint training, which searches the shared settings.
     """
-    trials: list[Technique] = []
-    streams = [_distinct_settings(technique, seed, fixed) for technique in techniques]
-    while len(trials) < count:
-        turn = [settings for stream in streams for settings in islice(stream, 1)]
-        if not turn:
-            raise InputError(
-                f"These fixed settings leave only {len(trials)} different trials, not {count}. "
-                "Fix fewer settings or ask for fewer trials."
-            )
+    streams = [islice(_recipes_of(space, method, seed), each) for method in methods]
+    trials: list[Recipe] = []
+    while (each or len(trials) < count) and (turn := [r for s in streams for r in islice(s, 1)]):
         trials += turn
-    return trials[:count]
+    return trials if each else trials[:count]
 
 
-def searched_ranges(technique: type[Technique], fixed: Mapping[str, Value]) -> dict[str, Range]:
-    return {key: span for key, span in technique.ranges().items() if key not in fixed}
+def sample_combinations(
+    space: Space, slots: Mapping[str, Techniques], included: Sequence[Recipe], count: int, seed: int
+) -> list[Recipe]:
+    """`included`, then draws with one or none of each slot's techniques and all settings free."""
+
+    def draw(trial: optuna.Trial) -> Recipe:
+        while True:  # no technique at all is the control study's business
+            techniques: list[type[Technique]] = []
+            for options in slots.values():
+                index = int(Choice((*range(len(options) + 1),)).draw(trial.study.ask(), "slot"))
+                techniques += options[index : index + 1]
+            if techniques:
+                return _draw_settings(space, techniques, trial, with_shared=True)
+
+    return list(islice(_distinct(included, draw, f"{seed}/combination"), count))
 
 
-def _distinct_settings(
-    technique: type[Technique], seed: int, fixed: Mapping[str, Value]
-) -> Iterator[Technique]:
-    """The published defaults, then random draws. Each technique has a random stream of its own."""
-    ranges = searched_ranges(technique, fixed)
-    sampler = optuna.samplers.RandomSampler(zlib.crc32(f"{seed}/{technique.name}".encode()))
-    study = optuna.create_study(sampler=sampler)
-    settings = technique.from_params(fixed).canonical()
-    seen: set[Technique] = set()
-    repeats = 0
+def _recipes_of(space: Space, techniques: Techniques, seed: int) -> Iterator[Recipe]:
+    """The defaults, then random draws. Each method has a random stream of its own."""
+    first = space.first_trial(techniques)
+    return _distinct(
+        [first],
+        lambda trial: _draw_settings(space, techniques, trial, with_shared=not techniques),
+        f"{seed}/{first.method}",
+    )
+
+
+def _draw_settings(
+    space: Space, techniques: Techniques, trial: optuna.Trial, with_shared: bool
+) -> Recipe:
+    ranges = space.searched(techniques, with_shared)
+    return space.recipe(techniques, {key: span.draw(trial, key) for key, span in ranges.items()})
+
+
+def _distinct(first: Sequence[Recipe], draw: Draw, stream: str) -> Iterator[Recipe]:
+    yield from dict.fromkeys(first)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(zlib.crc32(stream.encode())))
+    seen, repeats = set(first), 0
     while repeats < REPEATS_UNTIL_USED_UP:
-        if settings in seen:
+        recipe = draw(study.ask())
+        if recipe in seen:
             repeats += 1
         else:
             repeats = 0
-            seen.add(settings)
-            yield settings
-        trial = study.ask()
-        drawn = {key: span.draw(trial, key) for key, span in ranges.items()}
-        settings = technique.from_params({**drawn, **fixed}).canonical()
+            seen.add(recipe)
+            yield recipe

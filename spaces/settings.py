@@ -1,14 +1,15 @@
 """Frozen, validated settings, and the flat form (`ldam.scale = 30`) in which they travel."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from spaces.errors import InputError
-from spaces.ranges import Range, Value
+from spaces.ranges import Range, TimesDefault, Value
 
 Params = dict[str, Value]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Settings(BaseModel):
@@ -22,15 +23,19 @@ class Settings(BaseModel):
     @classmethod
     def checked(cls, **values: object) -> Self:
         """Build from a user's values, explaining the wrong ones."""
+        for name, value in values.items():  # pydantic would read true as 1
+            field = cls.model_fields.get(name)
+            if isinstance(value, bool) and field and field.annotation in (int, float):
+                raise InputError(f"{cls.key(name)} cannot be {value}: it should be a number.")
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problems = [
-                f"{cls.key(str(problem['loc'][0]))} cannot be {problem['input']!r}: "
+            problems = {
+                cls.key(str(problem["loc"][0])): f"cannot be {problem['input']!r}: "
                 f"{problem['msg'].replace('Input', 'it', 1)}."
                 for problem in error.errors()
-            ]
-            raise InputError(" ".join(problems)) from None
+            }
+            raise InputError(" ".join(map(" ".join, problems.items()))) from None
 
     @classmethod
     def from_params(cls, params: Mapping[str, Value]) -> Self:
@@ -39,12 +44,12 @@ class Settings(BaseModel):
         return cls.checked(**{field: params[key] for field, key in keys.items() if key in params})
 
     @classmethod
-    def ranges(cls) -> dict[str, Range]:
+    def ranges(cls) -> dict[str, Range | TimesDefault]:
         return {
             cls.key(name): mark
             for name, field in cls.model_fields.items()
             for mark in field.metadata
-            if isinstance(mark, Range)
+            if isinstance(mark, Range | TimesDefault)
         }
 
     def to_params(self) -> Params:
@@ -56,6 +61,8 @@ class Technique(Settings):
 
     name: ClassVar[str]
     taxonomy: ClassVar[str]
+    opt_in: ClassVar[bool] = False  # left out of its taxonomy's study
+    uses_counts: ClassVar[bool] = False  # so that `class_counts` makes a difference
 
     @classmethod
     def key(cls, field: str) -> str:

@@ -1,14 +1,17 @@
 """Settings that every method has. Their defaults come with the dataset."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
+from spaces.ranges import Choice, LogUniform, TimesDefault
 from spaces.settings import Settings
 
 
 class SharedSettings(Settings):
-    lr: Annotated[float, Field(gt=0)] = 0.1
-    weight_decay: Annotated[float, Field(ge=0)] = 5e-4
+    lr: Annotated[float, Field(gt=0, le=1e30), TimesDefault(0.1, 3)] = 0.1
+    weight_decay: Annotated[float, Field(ge=0, le=1e30), LogUniform(1e-4, 2e-3)] = 5e-4
     # BatchNorm cannot train on one image.
-    batch_size: Annotated[int, Field(ge=2)] = 128
+    batch_size: Annotated[int, Field(ge=2, lt=2**31), Choice((64, 128, 256))] = 128
+    # Which counts a reweighting technique sees: those before or after resampling.
+    class_counts: Annotated[Literal["real", "effective"], Choice(("real", "effective"))] = "real"

@@ -18,11 +18,12 @@ from sqlalchemy import Row, select, update
 from storage.database import Database
 from storage.errors import StorageError
 from storage.schema import COMPLETE, TRIAL, jobs, studies
-from storage.studies import Json
+from storage.studies import Json, StudyRow
 
 Joined = Row[*tuple[Any, ...]]  # a job with its study's name and definition
 
-OWNER_ATTRIBUTE = "fscil-search:study"
+# Where the experimental Study.set_metric_names() stores the label of the dashboard's axes.
+METRIC_NAMES = "study:metric_names"
 
 
 class Mirror:
@@ -57,19 +58,24 @@ class Mirror:
     def publish(self, job_id: int) -> None:
         with self._explaining_errors():
             job = self._read(job_id)
-            study_id = self._ensure_study(job)
-            trial_id = self._ensure_trial(job, study_id) if job.role == TRIAL else None
+            trial_id = self._ensure_trial(job) if job.role == TRIAL else None
             with self.db.lock(f"job {job_id}"):
                 job = self._read(job_id)  # again, so that an older state never overwrites a newer
                 if trial_id is not None:
                     self._copy(job, trial_id)
-                elif job.state == COMPLETE:
-                    self.optuna.set_study_user_attr(study_id, job.role, _scores(job))
                 unchanged = update(jobs).where(
                     jobs.c.id == job_id, jobs.c.state == job.state, jobs.c.attempt == job.attempt
                 )
                 with self.db.transaction() as connection:
                     connection.execute(unchanged.values(published=True))
+
+    def write_note(self, study: StudyRow, markdown: str) -> None:
+        from optuna_dashboard import save_note  # slow to import, and needed once a search
+
+        with self._explaining_errors():
+            self._ensure_study(study.name, study.definition)
+            with self.db.lock("studies"):  # a note is saved in pieces
+                save_note(optuna.load_study(study_name=study.name, storage=self.optuna), markdown)
 
     def _copy(self, job: Joined, trial_id: int) -> None:
         trial, state = self.optuna.get_trial(trial_id), TrialState[job.state]
@@ -88,24 +94,24 @@ class Mirror:
             values = None if job.value is None else [job.value]
             self.optuna.set_trial_state_values(trial_id, state, values)
 
-    def _ensure_study(self, job: Joined) -> int:
-        study_id = self._study_id(job.name)
-        if study_id and OWNER_ATTRIBUTE in self.optuna.get_study_system_attrs(study_id):
+    def _ensure_study(self, name: str, definition: Json) -> int:
+        study_id = self._study_id(name)
+        if study_id and METRIC_NAMES in self.optuna.get_study_system_attrs(study_id):
             return study_id
         with self.db.lock("studies"):
-            study_id = self._study_id(job.name) or self.optuna.create_new_study(
-                [StudyDirection.MAXIMIZE], job.name
+            study_id = self._study_id(name) or self.optuna.create_new_study(
+                [StudyDirection.MAXIMIZE], name
             )
-            for key, value in job.definition.items():
-                self.optuna.set_study_user_attr(study_id, key, value)
-            # What the experimental Study.set_metric_names() stores. It labels the dashboard's axes.
-            names = [job.definition["objective"]]
-            self.optuna.set_study_system_attr(study_id, "study:metric_names", names)
-            self.optuna.set_study_system_attr(study_id, OWNER_ATTRIBUTE, str(job.study_id))
+            for key, value in definition.items():
+                if value is not None:
+                    self.optuna.set_study_user_attr(study_id, key, value)
+            # Last, so that it also marks the study as whole.
+            self.optuna.set_study_system_attr(study_id, METRIC_NAMES, [definition["objective"]])
             return study_id
 
-    def _ensure_trial(self, job: Joined, study_id: int) -> int:
+    def _ensure_trial(self, job: Joined) -> int:
         """Optuna numbers trials as they are added, so any missing earlier ones are added first."""
+        study_id = self._ensure_study(job.name, job.definition)
         while (trial_id := self._trial_id(study_id, job.number)) is None:
             with self.db.lock("studies"):
                 number = self.optuna.get_n_trials(study_id)
@@ -142,7 +148,9 @@ class Mirror:
 
     def _read(self, job_id: int) -> Joined:
         columns = [column for column in jobs.c if column is not jobs.c.predictions]
-        query = select(*columns, studies.c.name, studies.c.definition).join(studies)
+        query = select(*columns, studies.c.name, studies.c.definition).join(
+            studies, studies.c.id == jobs.c.study_id
+        )
         with self.db.transaction() as connection:
             return connection.execute(query.where(jobs.c.id == job_id)).one()
 
@@ -160,6 +168,5 @@ def _scores(job: Joined) -> Json:
     if job.state != COMPLETE:
         return {"error": job.error, "worker": job.worker}
     metrics = job.result["metrics"].items()
-    return {name: round(value, 2) for name, value in metrics if value is not None} | {
-        "worker": job.worker
-    }
+    scores = {name: round(value, 2) for name, value in metrics if value is not None}
+    return scores | {"recipe": job.result["method"], "worker": job.worker}

@@ -8,6 +8,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -22,18 +23,26 @@ VERSION_TABLE = "search_schema_version"
 WAITING, RUNNING, COMPLETE, FAIL = "WAITING", "RUNNING", "COMPLETE", "FAIL"
 UNFINISHED = (WAITING, RUNNING)
 
-# The role of the jobs that are a study's trials. Jobs in other roles stay out of Optuna.
-TRIAL = "trial"
+# A job's role in its study.
+TRIAL = "trial"  # a sampled setting; the only role that Optuna gets to see
+REPEAT = "repeat"  # a chosen recipe, run on a fresh seed or on the test set
+SUPPORT = "support"  # what others need or are compared with: a generator, the baseline
 
 metadata = MetaData()
 
+# A search is a root study and the studies that are its stages. Most searches have no stages.
 studies = Table(
     "search_studies",
     metadata,
     Column("id", Uuid, primary_key=True),
     Column("name", Text, nullable=False, unique=True),
+    Column("root_id", Uuid, nullable=False),  # its own id, for a root
+    Column("stage", Text),
+    Column("position", Integer, nullable=False),  # within the search
     Column("definition", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("is_open", Boolean, nullable=False),  # a root that is yet to be concluded
+    Column("verdict", JSON),
 )
 
 # Times are Unix seconds on the database's clock, so workers' clocks need not agree.
@@ -42,9 +51,11 @@ jobs = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("study_id", Uuid, ForeignKey(studies.c.id), nullable=False),
+    Column("root_id", Uuid, ForeignKey(studies.c.id), nullable=False),
     Column("role", Text, nullable=False),
     Column("number", Integer, nullable=False),
     Column("spec", JSON, nullable=False),
+    Column("key", Text, nullable=False),  # a hash of the spec
     Column("searched", JSON, nullable=False),
     Column("state", Text, nullable=False, default=WAITING),
     Column("attempt", Integer, nullable=False, default=0),
@@ -62,6 +73,26 @@ jobs = Table(
     Column("published", Boolean, nullable=False, default=False),
     UniqueConstraint("study_id", "role", "number"),
     Index("search_jobs_by_state", "state", "id"),
+    Index("search_jobs_by_root", "root_id", "state"),
+    Index("search_jobs_by_key", "key"),
     Index("search_jobs_by_published", "published"),
     sqlite_autoincrement=True,  # a worker's stale claim must never match a later job
+)
+
+# A job is not handed out until the jobs that it needs have finished.
+needs = Table(
+    "search_needs",
+    metadata,
+    Column("job_id", Integer, ForeignKey(jobs.c.id), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("needed_id", Integer, ForeignKey(jobs.c.id), nullable=False),
+)
+
+# What a job built, in parts small enough for any driver.
+artifacts = Table(
+    "search_artifacts",
+    metadata,
+    Column("job_id", Integer, ForeignKey(jobs.c.id), primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )

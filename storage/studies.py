@@ -1,15 +1,14 @@
-"""Create studies and read them back."""
+"""Read studies and their jobs."""
 
 import uuid
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, insert, select
+from sqlalchemy import ColumnElement, func, select
 
 from storage.database import Database
-from storage.schema import RUNNING, TRIAL, UNFINISHED, jobs, studies
+from storage.schema import RUNNING, SUPPORT, UNFINISHED, jobs, studies
 
 Json = dict[str, Any]
 
@@ -18,15 +17,11 @@ Json = dict[str, Any]
 class StudyRow:
     id: uuid.UUID
     name: str
+    root_id: uuid.UUID
+    stage: str | None
     definition: Json
-
-
-@dataclass(frozen=True)
-class NewJob:
-    role: str
-    number: int
-    spec: Json
-    searched: Json  # for Optuna: parameter name → {"value", "distribution"}
+    is_open: bool
+    verdict: Json | None
 
 
 @dataclass(frozen=True)
@@ -49,60 +44,63 @@ class JobRow:
 
 @dataclass
 class Tally:
-    trials: Counter[str]  # by state
+    trials: Counter[str]  # by state; repeats count too, and supporting jobs do not
     jobs: int = 0  # in every role
     unfinished: int = 0
     progress: float = 0.0  # in jobs: the finished ones, and fractions of those running
-
-
-def create_study(db: Database, name: str, definition: Json, new_jobs: Sequence[NewJob]) -> StudyRow:
-    """Write a study with all its jobs or nothing. If the name is taken, return that study."""
-    with db.lock("studies"):
-        if existing := find_study(db, name):
-            return existing
-        study = StudyRow(uuid.uuid4(), name, definition)
-        with db.transaction() as connection:
-            connection.execute(insert(studies).values(**asdict(study), created_at=db.backend.now))
-            rows = [asdict(job) | {"study_id": study.id} for job in new_jobs]
-            connection.execute(insert(jobs), rows)
-        return study
 
 
 def find_study(db: Database, name: str) -> StudyRow | None:
     return next(iter(list_studies(db, studies.c.name == name)), None)
 
 
+def studies_of_search(db: Database, root_id: uuid.UUID) -> list[StudyRow]:
+    """The root, then its stages in order."""
+    return list_studies(db, studies.c.root_id == root_id)
+
+
 def list_studies(db: Database, *conditions: ColumnElement[bool]) -> list[StudyRow]:
-    query = select(studies.c.id, studies.c.name, studies.c.definition).where(*conditions)
+    root = studies.alias("root")
+    query = (
+        select(*(studies.c[field.name] for field in fields(StudyRow)))
+        .join(root, root.c.id == studies.c.root_id)
+        .where(*conditions)
+        .order_by(root.c.created_at, root.c.id, studies.c.position)
+    )
     with db.transaction() as connection:
-        return [StudyRow(*row) for row in connection.execute(query.order_by(studies.c.created_at))]
+        return [StudyRow(*row) for row in connection.execute(query)]
 
 
-def jobs_in_role(db: Database, study: StudyRow, role: str) -> list[JobRow]:
-    return _list_jobs(db, jobs.c.study_id == study.id, jobs.c.role == role)
+def list_jobs(db: Database, study: StudyRow, only_running: bool = False) -> list[JobRow]:
+    query = select(*(jobs.c[field.name] for field in fields(JobRow))).where(_belongs_to(study))
+    if only_running:
+        query = query.where(jobs.c.state == RUNNING)
+    with db.transaction() as connection:
+        return [JobRow(*row) for row in connection.execute(query.order_by(jobs.c.id))]
 
 
-def running_jobs(db: Database, study: StudyRow) -> list[JobRow]:
-    return _list_jobs(db, jobs.c.study_id == study.id, jobs.c.state == RUNNING)
+def read_predictions(db: Database, job: JobRow) -> Json:
+    with db.transaction() as connection:
+        predictions: Json = connection.scalar(select(jobs.c.predictions).where(jobs.c.id == job.id))
+    return predictions
 
 
 def tally(db: Database, study: StudyRow) -> Tally:
     query = (
         select(jobs.c.role, jobs.c.state, func.count(), func.sum(jobs.c.progress))
-        .where(jobs.c.study_id == study.id)
+        .where(_belongs_to(study))
         .group_by(jobs.c.role, jobs.c.state)
     )
     total = Tally(Counter())
     with db.transaction() as connection:
         for role, state, count, progress in connection.execute(query):
-            total.trials[state] += count if role == TRIAL else 0
+            total.trials[state] += count if role != SUPPORT else 0
             total.jobs += count
             total.unfinished += count if state in UNFINISHED else 0
             total.progress += progress
     return total
 
 
-def _list_jobs(db: Database, *conditions: ColumnElement[bool]) -> list[JobRow]:
-    query = select(*(jobs.c[field.name] for field in fields(JobRow))).where(*conditions)
-    with db.transaction() as connection:
-        return [JobRow(*row) for row in connection.execute(query.order_by(jobs.c.id))]
+def _belongs_to(study: StudyRow) -> ColumnElement[bool]:
+    """A root has its stages' jobs too."""
+    return (jobs.c.study_id if study.stage else jobs.c.root_id) == study.id

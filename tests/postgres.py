@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -57,7 +58,10 @@ class Server:
 
 @contextmanager
 def throwaway_postgres():
-    with tempfile.TemporaryDirectory() as folder:
+    # Deleting some fifty databases from a disk takes longer than the tests that use them.
+    has_room = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 2**31
+    in_memory = "/dev/shm" if has_room else None
+    with tempfile.TemporaryDirectory(dir=in_memory) as folder:
         server = Server(Path(folder))
         server.start()
         try:

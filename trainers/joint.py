@@ -1,133 +1,82 @@
 """Joint training: each session trains from scratch on all the classes seen so far."""
 
 import math
-import time
 from copy import deepcopy
 
-import numpy as np
-import torch
-
-from spaces.experiment import Job
+from spaces.jobs import Job
 from spaces.recipe import Recipe
-from trainers.data.dataset import Dataset, Images, Indices
-from trainers.data.splits import Partition, partition_for_testing, partition_for_tuning
+from trainers.artifacts import require_artifact
 from trainers.data.views import EvaluationView, Standardiser, TrainingView
 from trainers.hardware import Hardware
-from trainers.imbalance.objective import Session
+from trainers.imbalance.objective import CrossEntropy
 from trainers.imbalance.parts import build_parts
-from trainers.loop import Training, predict
-from trainers.metrics import score_session, summarise
+from trainers.imbalance.resampler import TrainingSet
+from trainers.loop import Training, predict, run_epoch
+from trainers.metrics import summarise
 from trainers.models.classifier import Classifier
-from trainers.results import Diverged, Monitor, Progress, Result, SessionScores
+from trainers.protocol import SessionData
+from trainers.results import Host, Progress, SessionScores
 
 CURVE_POINTS = 20
 
 
-def run_job(job: Job, dataset: Dataset, device: str, monitor: Monitor) -> Result:
-    experiment = job.experiment
-    if job.split == "test":
-        partition = partition_for_testing(dataset, experiment.split_seed)
-        scored = dataset.read_test()
-    else:
-        partition = partition_for_tuning(dataset, experiment.validation, experiment.split_seed)
-        scored = partition.held_out
-
-    started = time.perf_counter()
-    joint = JointTraining(job, partition, Hardware.choose(device, experiment.precision), monitor)
-    scores = []
-    for session in joint.sessions:
-        model = joint.train(session)
-        predictions, session_scores = joint.score(model, joint.view(scored, session), session)
-        scores.append(session_scores)
-    return Result(
-        split=job.split,
-        validation=None if job.split == "test" else experiment.validation,
-        metrics=summarise(scores, partition.task_sizes),
-        sessions=scores,
-        predictions=predictions.tolist(),
-        train_seconds=time.perf_counter() - started,
-        hardware=joint.hardware.describe(),
-    )
-
-
 class JointTraining:
-    """Trains a job's sessions. It holds no test image, so none can steer a training."""
-
-    def __init__(
-        self, job: Job, partition: Partition, hardware: Hardware, monitor: Monitor
-    ) -> None:
-        self.job, self.partition, self.hardware, self.monitor = job, partition, hardware, monitor
-        self.recipe = Recipe.parse(job.method, job.params)
+    def __init__(self, job: Job, data: SessionData, hardware: Hardware, host: Host) -> None:
+        self.job, self.data, self.hardware, self.host = job, data, hardware, host
         self.epochs = job.experiment.epochs
-        every_session = range(len(partition.task_sizes))
-        self.sessions = every_session if job.sessions == "all" else every_session[-1:]
-        self.standardise = Standardiser.fit(self._seen(partition.train, 0).pixels, hardware.device)
+        self.sessions = data.sessions(job.sessions)
+        self.standardise = Standardiser.fit(data.training_images(0).pixels, hardware.device)
 
     def train(self, session: int) -> Classifier:
         """Session 0 keeps its best validation epoch (the later on a tie); the others their last."""
         model, training = self.set_up(session)
-        held_out = self.view(self.partition.held_out, session)
+        held_out = EvaluationView(self.data.seen(self.data.held_out, session), self.standardise)
         best_accuracy, best_state = 0.0, None
         for epoch in range(self.epochs):
-            loss = training.run_epoch(epoch).item()
-            if not math.isfinite(loss):
-                raise Diverged(f"the loss is {loss} in epoch {epoch + 1}")
+            loss = run_epoch(training.steps(epoch), epoch)
 
             objective = None
             if session == 0:
-                _, scores = self.score(model, held_out, session)
+                scores = self.validate(model, held_out, session)
                 if scores.acc >= best_accuracy:
                     best_accuracy, best_state = scores.acc, deepcopy(model.state_dict())
             elif self._is_on_curve(session, epoch):
-                _, scores = self.score(model, held_out, session)
-                objective = summarise([scores], self.partition.task_sizes)[self.job.objective]
+                scores = self.validate(model, held_out, session)
+                objective = summarise([scores], self.data.task_sizes)[self.job.objective]
 
             done = self.sessions.index(session) * self.epochs + epoch + 1
-            self.monitor.epoch_done(
-                Progress(done, len(self.sessions) * self.epochs, loss, objective)
-            )
+            self.host.epoch_done(Progress(done, len(self.sessions) * self.epochs, loss, objective))
         if best_state is not None:
             model.load_state_dict(best_state)
         return model
 
     def set_up(self, session: int) -> tuple[Classifier, Training]:
-        experiment, seed = self.job.experiment, self.job.seed
-        recipe = self.recipe if session else self.recipe.in_base_session()
-        images = self._training_images(session)
-        view = TrainingView(images, self.standardise, experiment.pad, experiment.flip)
-        counts = torch.tensor(np.bincount(images.labels), dtype=torch.float32, device=view.device)
-        parts = build_parts(
-            recipe, view, Session(counts, sum(self.partition.task_sizes), self.epochs)
+        experiment, recipe = self.job.experiment, self.recipe(session)
+        images, generator = self.data.training_images(session), self.job.generator(session)
+        training_set = TrainingSet(
+            TrainingView(images, self.standardise, experiment.pad, experiment.flip),
+            base_classes=self.data.task_sizes[0],
+            batch_size=recipe.shared.batch_size,
+            experiment=experiment,
+            seed=self.job.seed,
+            generator=require_artifact(self.host, generator) if generator else None,
         )
-        model = Classifier(
-            experiment.backbone, parts.objective.make_head, len(counts), seed, self.hardware
-        )
-        return model, Training(model, parts, recipe.shared, self.epochs, seed)
+        parts = build_parts(recipe, training_set, all_classes=sum(self.data.task_sizes))
+        model = self.new_model(parts.objective)
+        return model, Training(model, parts, recipe.shared, self.epochs, self.job.seed)
 
-    def view(self, images: Images, session: int) -> EvaluationView:
-        return EvaluationView(self._seen(images, session), self.standardise)
+    def recipe(self, session: int) -> Recipe:
+        return self.job.recipe() if session else self.job.recipe().in_base_session()
 
-    def score(
-        self, model: Classifier, view: EvaluationView, session: int
-    ) -> tuple[Indices, SessionScores]:
-        predictions = predict(model, view)
-        tasks = self.partition.task_sizes[: session + 1]
-        return predictions, score_session(predictions, view.host_labels, tasks)
+    def new_model(self, objective: CrossEntropy) -> Classifier:
+        backbone, seen = self.job.experiment.backbone, len(objective.session.counts)
+        return Classifier(backbone, objective.make_head, seen, self.job.seed, self.hardware)
 
-    def _training_images(self, session: int) -> Images:
-        train, tenth = self._seen(self.partition.train, session), self.partition.held_out
-        if session and self.job.split == "test" and self.job.experiment.joint_data == "all":
-            return Images(
-                np.concatenate([train.pixels, tenth.pixels]),
-                np.concatenate([train.labels, tenth.labels]),
-            )
-        return train
+    def validate(self, model: Classifier, view: EvaluationView, session: int) -> SessionScores:
+        return self.data.score(predict(model, view), view.host_labels, session)
 
     def _is_on_curve(self, session: int, epoch: int) -> bool:
         if self.job.split != "validation" or session != self.sessions[-1]:
             return False
         epochs_left = self.epochs - 1 - epoch
         return epochs_left % math.ceil(self.epochs / CURVE_POINTS) == 0
-
-    def _seen(self, images: Images, session: int) -> Images:
-        return images.take(images.labels < sum(self.partition.task_sizes[: session + 1]))

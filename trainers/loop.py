@@ -1,7 +1,7 @@
 """The one training loop. It never asks which technique it is running."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -32,25 +32,35 @@ class Training:
             foreach=True,
         )
 
-    def run_epoch(self, epoch: int) -> Tensor:
-        """Return the mean batch loss, still on the device: nothing here waits for it."""
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        """Train one epoch, yielding each batch's loss on the device: no step waits for it."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.peak_lr * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
         self.model.train()
         self.parts.objective.begin_epoch(epoch)
 
-        losses = []
         for batch in self.parts.resampler.batches(epoch, generator(self.seed, Stream.EPOCH, epoch)):
             self.optimizer.zero_grad()
-            losses.append(self.parts.step(self.model, self.parts.objective, batch))
+            loss = self.parts.step(self.model, self.parts.objective, batch)
             self.optimizer.step()
-        return torch.stack(losses).mean()
+            yield loss
+
+
+def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:
+    """The mean batch loss. This is an epoch's one wait for the device."""
+    loss = torch.stack(list(steps)).mean().item()
+    if not math.isfinite(loss):
+        raise Diverged(f"the loss is {loss} in epoch {epoch + 1}")
+    return loss
 
 
 @torch.no_grad()
 def predict(model: nn.Module, batches: Iterable[Tensor]) -> Indices:
     model.eval()
-    scores = torch.cat([model(images) for images in batches])
+    return top_classes(torch.cat([model(images) for images in batches]))
+
+
+def top_classes(scores: Tensor) -> Indices:
     if not scores.isfinite().all():
         raise Diverged("its scores are not finite")
     return scores.argmax(dim=1).cpu().numpy()

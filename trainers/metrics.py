@@ -14,7 +14,11 @@ def score_session(
 ) -> SessionScores:
     """`task_sizes` covers the tasks seen so far. Each of their classes must occur in `labels`."""
     hits = np.bincount(labels[predictions == labels], minlength=sum(task_sizes))
-    totals = np.bincount(labels, minlength=sum(task_sizes))
+    return score_counts(hits, np.bincount(labels, minlength=sum(task_sizes)), task_sizes)
+
+
+def score_counts(hits: Indices, totals: Indices, task_sizes: Sequence[int]) -> SessionScores:
+    """From each class's number of right answers and of images."""
     recalls = 100 * hits / totals
     starts = np.cumsum([0, *task_sizes[:-1]])
     return SessionScores(

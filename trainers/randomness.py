@@ -11,6 +11,8 @@ class Stream(IntEnum):
     HOLD_OUT = 1
     REHEARSAL = 2
     EPOCH = 3
+    GENERATOR_EPOCH = 4
+    SYNTHESIS = 5
 
 
 def generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:

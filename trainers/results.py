@@ -1,9 +1,11 @@
-"""What a job reports: progress while it runs, then a result or a divergence. No torch here."""
+"""What a job reports: progress while it runs, then a result or a failure. No torch here."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from spaces.experiment import Split, Validation
+from spaces.jobs import AnyJob
+from spaces.settings import Params
 
 
 @dataclass(frozen=True)
@@ -14,10 +16,15 @@ class Progress:
     objective: float | None  # on validation images, in the epochs that measure it
 
 
-class Monitor(Protocol):
-    """All that a training knows about whoever runs it."""
+class Host(Protocol):
+    """All that a job knows about whoever runs it."""
+
+    memo: dict[str, Any]  # lasts for the jobs of one search
 
     def epoch_done(self, progress: Progress) -> None: ...
+
+    def artifact(self, need: AnyJob) -> bytes | None:
+        """What one of the job's `needs()` built. None if that job failed."""
 
 
 @dataclass(frozen=True)
@@ -29,19 +36,26 @@ class SessionScores:
     task_acc: list[float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Result:
+    method: str  # a head trial's names the finalist too
+    params: Params
     split: Split
-    validation: Validation | None  # how new classes were validated; None on the test set
-    metrics: dict[str, float | None]
-    sessions: list[SessionScores]
-    predictions: list[int]  # of the last session, one for each scored image
+    validation: Validation | None = None  # how new classes were validated
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    sessions: list[SessionScores] = field(default_factory=list)
+    # One for each scored image of the job's last session.
+    labels: list[int] = field(default_factory=list)
+    predictions: list[int] = field(default_factory=list)
+    artifact: bytes | None = None  # safetensors
     train_seconds: float
     hardware: dict[str, str | int]
 
 
-class Diverged(Exception):
-    """These settings do not train. Running them again would end the same way."""
+class JobFailed(Exception):
+    """The job itself is at fault. Running it again would end the same way."""
 
+
+class Diverged(JobFailed):
     def __str__(self) -> str:
-        return f"Training diverged: {self.args[0]}. A lower lr may help."
+        return f"Training diverged: {self.args[0]}. A lower learning rate may help."

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from search.cli import look, single_run, work
+from search.cli import attach, look, single_run, start
 from search.cli.terminal import log_to_terminal, say
 from search.errors import WorkerError
 from spaces.errors import InputError
@@ -18,8 +18,8 @@ WORK_FAILED, USER_MISTAKE = 1, 2
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (
-    work.start,
-    work.worker,
+    start.start,
+    attach.worker,
     look.status,
     look.trials,
     look.best,

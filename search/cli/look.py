@@ -1,14 +1,18 @@
 """Commands that only read."""
 
 import os
+import shlex
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from search.cli import options, tables
-from search.cli.terminal import quieten_optuna, say, show, show_json
-from search.results import read_results, read_statuses
+from search.cli.terminal import quieten_optuna, say, show_json
+from search.experiment_file import recipe_toml
+from search.results import StudyResults, read_results, read_statuses
+from search.summary import Grid, split_note, summarise, trial_grid
 from spaces.errors import InputError
 from storage.database import Database
 
@@ -24,7 +28,11 @@ def status(
     if as_json:
         show_json([asdict(study) for study in studies])
     elif studies:
-        show(tables.status_table(studies))
+        grid = Grid(["study", "waiting", "running", "complete", "failed", ""])
+        for study in studies:
+            counts = (study.waiting, study.running, study.complete, study.failed)
+            grid.rows.append([study.name, *map(str, counts), "finished" * study.finished])
+        tables.show_blocks(grid)
     else:
         say(f"There are no studies in {db}. Try: search start --taxonomy reweighting")
 
@@ -45,19 +53,46 @@ def trials(
     elif as_csv:
         tables.write_csv(results.trials)
     else:
-        show(tables.split_note(results), "", tables.trial_table(results, results.trials))
+        tables.show_blocks(split_note(results, results.trials), trial_grid(results, results.trials))
 
 
 def best(
-    name: options.StudyName, as_json: options.AsJson = False, storage: options.Storage = None
+    name: options.StudyName,
+    recipe: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the recipe for `search run --config`.")
+    ] = None,
+    as_json: options.AsJson = False,
+    storage: options.Storage = None,
 ) -> None:
-    """Show a study's best trials beside standard joint training."""
+    """Show the winner of an all search, or a study's best trials."""
     with Database(storage) as db:
         results = read_results(db, name)
+    found = results.best()
+    if recipe is not None:
+        _write_new(recipe, recipe_toml(results))
     if as_json:
-        show_json(asdict(results.best()) | {"baseline": asdict(results.baseline)})
+        verdict = results.verdict and results.verdict.model_dump()
+        show_json(asdict(found) | {"baseline": asdict(results.baseline), "verdict": verdict})
     else:
-        show(*tables.leaderboard(results))
+        show_best(results, hint=recipe is None)
+    if recipe is not None:
+        say(f"Wrote the recipe. To train it: search run --config {shlex.quote(str(recipe))}")
+
+
+def show_best(results: StudyResults, hint: bool = True) -> None:
+    tables.show_blocks(results.name, *summarise(results))
+    if hint:
+        command = shlex.join(["search", "best", results.name, "--recipe", "recipe.toml"])
+        say(f"\nTo save this recipe for `search run --config`: {command}")
+
+
+def _write_new(file: Path, text: str) -> None:
+    try:
+        if file.exists() and file.read_bytes() != text.encode():
+            raise InputError(f"{file} exists and differs. Remove it, or give another name.")
+        file.write_bytes(text.encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
 
 
 def dashboard(

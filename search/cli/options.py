@@ -1,14 +1,64 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the experiment file that can stand in for them."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from search.experiment_file import ExperimentFile
 from spaces import experiment
 from spaces.errors import InputError
+from spaces.settings import Params
 
 _EXPERIMENT = "Experiment"
 
+
+def _load_config(context: Context, path: Path | None) -> Path | None:
+    """The file's values become defaults, so flags override them and both are checked alike."""
+    if path is not None:
+        group = context.find_root().command
+        commands = [getattr(group, "commands")[name] for name in ("start", "run")]  # noqa: B009
+        flags = dict.fromkeys(param.name for command in commands for param in command.params)
+        known = [flag for flag in flags if flag not in ("config", "settings", "as_json")]
+        context.obj = file = ExperimentFile.read(path, known)
+        context.default_map = dict(file.flags)
+        if (dataset := file.flags.get("dataset")) is not None:
+            from trainers.data.catalog import locate
+
+            context.default_map["dataset"] = locate(dataset, relative_to=path.parent)
+    return path
+
+
+def experiment_file(context: Context) -> ExperimentFile:
+    return context.obj or ExperimentFile()
+
+
+def unless_overridden(context: Context, flag: str, by: str) -> object:
+    """Of two flags that exclude each other, one that is typed displaces the other from the file."""
+
+    def is_typed(name: str) -> bool:
+        return getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"
+
+    return None if is_typed(by) and not is_typed(flag) else context.params[flag]
+
+
+Config = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="An experiment file (TOML). Flags override it.",
+        callback=_load_config,
+        is_eager=True,
+        rich_help_panel=_EXPERIMENT,
+    ),
+]
+JointData = Annotated[
+    experiment.JointData,
+    Option(
+        help="all lets test-scored runs train on the base images held out for validation.",
+        rich_help_panel=_EXPERIMENT,
+    ),
+]
 StudyName = Annotated[str, Argument(help="A study, as listed by `search status`.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Storage = Annotated[
@@ -55,8 +105,8 @@ Settings = Annotated[
 ]
 
 
-def parse_settings(assignments: list[str] | None) -> dict[str, str]:
-    settings: dict[str, str] = {}
+def parse_settings(assignments: list[str] | None) -> Params:
+    settings: Params = {}
     for assignment in assignments or []:
         key, equals, value = map(str.strip, assignment.partition("="))
         if not equals:

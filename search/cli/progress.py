@@ -48,6 +48,9 @@ class ProgressDisplay:
     def __exit__(self, *_: object) -> None:
         self.live.stop()
 
+    def restart(self) -> None:
+        self.eta = Eta()
+
     def update(self, label: str, done: float, details: Sequence[Bar] = ()) -> None:
         now = time.monotonic()
         left = self.eta.seconds_left(done, now)

@@ -3,37 +3,38 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from rich.console import RenderableType
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
-from search.cli import options, tables
+from search.cli import options
 from search.cli.progress import ProgressDisplay
-from search.cli.terminal import say, show, show_json
+from search.cli.tables import experiment_note, show_blocks
+from search.cli.terminal import say, show_json
 from search.devices import find_devices
-from spaces.experiment import Job, JointData, Sessions
-from spaces.recipe import Recipe
+from search.summary import Grid, percent
+from spaces.experiment import Sessions
+from spaces.jobs import AnyJob, Job
+from spaces.recipe import TECHNIQUES, Recipe
+from spaces.space import Space
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED
-from trainers.results import Diverged, Progress, Result
-
-
-class _EpochDisplay(ProgressDisplay):
-    def epoch_done(self, progress: Progress) -> None:
-        label = f"epoch {progress.epochs_done} of {progress.epochs}, loss {progress.loss:.3f}"
-        self.update(label, progress.epochs_done / progress.epochs)
+from trainers.results import JobFailed, Progress, Result
 
 
 def run(
+    context: Context,
     method: Annotated[
-        str, Option(help="joint (standard), ldam, class-balanced, balanced-softmax or etf.")
+        str,
+        Option(
+            help="joint (standard), joint-paper, joint-full, or techniques joined by +: "
+            f"{', '.join(TECHNIQUES)}."
+        ),
     ],
     sessions: Annotated[Sessions, Option(help="Each session is a training of its own.")] = "all",
-    joint_data: Annotated[
-        JointData, Option(help="all also trains on the base images held out for validation.")
-    ] = "nine-tenths",
     seed: Annotated[int, Option(help="Seed of training; the split stays the same.")] = DEFAULT_SEED,
+    config: options.Config = None,
     dataset: options.Dataset = "digits",
     backbone: options.Backbone = None,
     epochs: options.Epochs = None,
+    joint_data: options.JointData = "nine-tenths",
     precision: options.Precision = "mixed",
     settings: options.Settings = None,
     device: options.Device = "auto",
@@ -45,23 +46,24 @@ def run(
     """Train one method and score it on the test set."""
     from trainers.data.catalog import define_experiment, load_dataset, locate
 
-    fixed = options.parse_settings(settings)
-    Recipe.parse(method, fixed)  # refuse a typo before reading any image
+    # A file may serve many methods, so it may set techniques that this one lacks. A flag may not.
+    file, flagged = options.experiment_file(context), options.parse_settings(settings)
+    from_file = Space.parse(file.settings, file.ranges, [*TECHNIQUES.values()]).chosen_values()
+    own_keys = Recipe.parse(method, flagged).to_params()
+    fixed = {key: value for key, value in from_file.items() if key in own_keys} | flagged
+
     device = find_devices(device)[0]
     location = locate(dataset)
     data = load_dataset(location)
-    recipe = Recipe.parse(method, data.shared.to_params() | fixed)
-    job = Job.checked(
-        experiment=define_experiment(
-            location,
-            data,
-            backbone=backbone,
-            epochs=epochs,
-            precision=precision,
-            joint_data=joint_data,
-        ),
-        method=recipe.method,
-        params=recipe.to_params(),
+    choices = {
+        "backbone": backbone,
+        "epochs": epochs,
+        "precision": precision,
+        "joint_data": joint_data,
+    }
+    job = Job.of(
+        Recipe.parse(method, data.shared.to_params() | fixed),
+        experiment=define_experiment(location, data, **choices),
         sessions=sessions,
         seed=seed,
         split="test",
@@ -69,38 +71,46 @@ def run(
     )
 
     from trainers.hardware import occupy
-    from trainers.joint import run_job
+    from trainers.run import LocalHost
 
-    say(f"Training {job.method} on {device}: {tables.experiment_note(job.experiment)}")
+    say(f"Training {job.method} on {device}: {experiment_note(job.experiment)}")
     occupy(device, threads)
     try:
         with _EpochDisplay() as display:
-            result = run_job(job, data, device, display)
-    except Diverged as error:
+            result = LocalHost(data, device, display.report).run(job)
+    except JobFailed as error:
         say(f"Error: {error}")
         raise Exit(1) from None
 
     if as_json:
-        request = job.model_dump(include={"method", "params", "seed", "experiment"})
-        outcome = {
-            k: v for k, v in asdict(result).items() if k not in ("predictions", "validation")
-        }
-        show_json(request | outcome)
+        fields = ("params", "split", "metrics", "sessions", "train_seconds", "hardware")
+        request = {"method": method, "seed": seed, "experiment": job.experiment.model_dump()}
+        show_json(request | {key: value for key, value in asdict(result).items() if key in fields})
     else:
-        show(*_describe(job, result))
+        _show(job, result)
 
 
-def _describe(job: Job, result: Result) -> list[RenderableType]:
-    rows = tables.table("session", "overall", "base", "new")
-    for scores in result.sessions:
-        accuracies = (scores.acc, scores.base_acc, scores.inc_acc)
-        rows.add_row(str(scores.session), *map(tables.percent, accuracies))
-    names = [name for name in ("gacc_last", "harmonic", "aacc", "gacc") if name in result.metrics]
-    return [
-        f"{job.method}, seed {job.seed}: accuracy in % on the test set.",
-        "",
-        rows,
-        "",
-        ", ".join(f"{name} {tables.percent(result.metrics[name])}" for name in names),
-        f"Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
+class _EpochDisplay(ProgressDisplay):
+    job: AnyJob | None = None
+
+    def report(self, job: AnyJob, progress: Progress) -> None:
+        if job != self.job:
+            self.job = job
+            self.restart()
+        label = f"epoch {progress.epochs_done} of {progress.epochs}, loss {progress.loss:.3f}"
+        self.update(
+            "generator " * (job.kind == "generator") + label, progress.epochs_done / progress.epochs
+        )
+
+
+def _show(job: Job, result: Result) -> None:
+    rows = [
+        [str(s.session), *map(percent, (s.acc, s.base_acc, s.inc_acc))] for s in result.sessions
     ]
+    names = [name for name in ("gacc_last", "harmonic", "aacc", "gacc") if name in result.metrics]
+    show_blocks(
+        f"{job.method}, seed {job.seed}: accuracy in % on the test set.",
+        Grid(["session", "overall", "base", "new"], [*rows]),
+        ", ".join(f"{name} {percent(result.metrics[name])}" for name in names)
+        + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
+    )

@@ -1,7 +1,9 @@
 """The command line's promises that need no training."""
 
+import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import optuna
@@ -23,7 +25,13 @@ QUEUE = (*START.split(), "--workers", 0)
     ("command", "cause"),
     [
         ("start --taxonomy reweighing", "Unknown taxonomy 'reweighing'. Did you mean reweighting?"),
-        ("start", "Missing option '--taxonomy'"),
+        ("start", "Give either --taxonomy"),
+        (f"{START} --method etf", "Give either --taxonomy"),
+        ("start --method joint-full", "cannot be searched on its own"),
+        ("start --taxonomy all --trials 1", "at least 2 trials"),
+        ("start --taxonomy all --trials-per-method 2501", "10004 trials, and the limit is 10000"),
+        (f"{START} --name a/b", "no /"),
+        (f"{START} --config missing.toml", "Cannot read missing.toml"),
         (f"{START} --dataset missing", "There is no dataset folder"),
         (f"{START} --trials 0", "trials cannot be 0"),
         (f"{START} --trials 10001", "less than or equal to 10000"),
@@ -96,7 +104,7 @@ def test_someone_elses_optuna_study_is_left_alone(cli, sqlite_url):
 
 
 def test_users_text_stays_text(cli, url):
-    name = "[bold]ü'; DROP TABLE--:smile:[/x]"
+    name = "[bold]ü'; DROP TABLE--:smile:"
     assert name in cli(*QUEUE, "--name", name, "--trials", 1, "--storage", url).err
     assert name in cli("status", "--storage", url).out
     with Database(url) as db:
@@ -110,6 +118,41 @@ def test_an_unfinished_study_has_no_best_and_a_misspelt_one_gets_a_suggestion(cl
     cli(*QUEUE, "--trials", 1)
     assert "no complete trial" in cli("best", "digits-reweighting").err
     assert "Did you mean digits-reweighting?" in cli("trials", "digit-reweighting").err
+
+
+def test_an_all_search_needs_a_test_set_from_the_start(cli, folder):
+    shutil.rmtree(folder / "test/six")
+    assert cli(*QUEUE, "--dataset", folder).code == 0
+    output = cli("start", "--taxonomy", "all", "--workers", 0, "--dataset", folder)
+    assert (output.code, len(search.status())) == (2, 1)
+    assert "no images of: six" in output.err
+
+
+def test_one_method_can_be_searched_and_each_technique_given_its_own_trials(cli):
+    assert "only 4 different trials" in cli("start", "--method", "etf", "--workers", 0).err
+    assert [trial.method for trial in search.trials("digits-etf")] == ["etf"] * 4
+    cli(*QUEUE, "--trials-per-method", 6)
+    counts = Counter(trial.method for trial in search.trials("digits-reweighting"))
+    assert counts == {"ldam": 6, "class-balanced": 6, "balanced-softmax": 6, "etf": 4}
+
+
+def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli, monkeypatch):
+    monkeypatch.setattr("trainers.probe.PROBE_SECONDS", 0.01)
+    output = cli("start", "--taxonomy", "all", "--dry-run", "--device", "cpu")
+    rows = {line.split()[0]: line.split()[1:] for line in output.out.splitlines()[2:-2]}
+    assert {stage: row[:-1] for stage, row in rows.items()} == {
+        "resampling": ["30", "33"],  # three generators serve ten trials
+        "reweighting": ["30", "30"],
+        "optimizer": ["30", "30"],
+        "control": ["30", "30"],  # its first trial is the baseline
+        "combination": ["30", "30"],
+        "confirmation": ["15"],
+        "head": ["30", "0"],
+        "test": ["21"],
+        "ablation": ["9"],
+    }
+    assert rows["optimizer"][-1] != "0:00:00"
+    assert list(Path().iterdir()) == []
 
 
 def test_status_without_a_database_is_empty_and_creates_none(cli):

@@ -31,7 +31,7 @@ def status_of(port, method, path, **headers):
 
 def test_a_browser_shows_each_trials_parameters_curve_and_accuracies(postgres_url, serve):
     chromium = require_program("chromium")
-    name = "<i>digits</i>"
+    name = "<i>digits"
     search.start("reweighting", name=name, trials=3, epochs=3, workers=1, storage=postgres_url)
     trial = search.trials(name, storage=postgres_url)[2]
     port = serve("--storage", postgres_url)
@@ -44,7 +44,11 @@ def test_a_browser_shows_each_trials_parameters_curve_and_accuracies(postgres_ur
         expect(page.locator("#graph-history .ytitle")).to_have_text("gacc_last")
         expect(page.locator("#graph-intermediate-values .scatterlayer .trace")).to_have_count(3)
 
-        page.goto(f"{page.url}/trials?numbers=2")
+        study_url = page.url
+        page.goto(f"{study_url}/note")
+        expect(page.get_by_role("row", name="standard joint training")).to_be_visible()
+
+        page.goto(f"{study_url}/trials?numbers=2")
         for line in (
             "method balanced-softmax",
             "balanced-softmax.tau 1",

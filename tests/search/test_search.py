@@ -57,8 +57,9 @@ def test_the_main_job_needs_no_other_flag(launch, cli):
     assert [trial.value for trial in study.trials] == [t["value"] for t in trials]
     assert study.best_trial.number == best["number"]
 
-    # The leaderboard's last line is a command that scores the winner on the test set.
-    run = cli(*shlex.split(log.splitlines()[-1])[1:], "--sessions", "last", "--json").json
+    # The last line is a command that saves the recipe, which `run` scores on the test set.
+    assert cli(*shlex.split(log.rpartition(": search ")[2])).code == 0
+    run = cli("run", "--config", "recipe.toml", "--sessions", "last", "--json").json
     assert (run["method"], run["params"], run["split"]) == (best["method"], best["params"], "test")
 
     assert cli(*START).out == cli("best", name).out
@@ -105,7 +106,7 @@ def test_a_diverged_trial_fails_with_its_reason_and_the_study_goes_on(cli):
 def test_a_study_in_which_every_trial_fails_is_failed_work(cli):
     output = cli(*START, "--trials", 1, "--workers", 1, "--set", "lr=1e30")
     assert (output.code, output.out) == (1, "")
-    assert "every trial failed" in output.err
+    assert "no result, because trials failed. The last one: Training diverged" in output.err
 
 
 def test_a_terminal_gets_live_bars(launch):
@@ -119,9 +120,9 @@ def test_a_terminal_gets_live_bars(launch):
             shown += chunk
     assert process.wait() == 0
     assert all(
-        part in shown.decode() for part in ("0 of 1 trials", "━", "ETA 0:00:", "trial 0 ldam")
+        part in shown.decode() for part in ("0 of 1 trials", "━", "ETA 0:00:", "trial 0 (ldam)")
     )
-    assert process.log.read_text().startswith("digits-reweighting: 1 of 1 trials complete.")
+    assert process.log.read_text().startswith("digits-reweighting\n\n1 of 1 trials complete.")
 
 
 def test_run_reports_every_session_on_the_test_set(cli):

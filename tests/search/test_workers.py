@@ -112,7 +112,7 @@ def test_a_replaced_worker_drops_its_job_and_takes_the_next(sqlite_url):
         child = wait_until(lambda: one.process)
         with db.transaction() as connection:
             taken_over = {"attempt": 2, "worker": "heir", "lease_expires_at": 1e12}
-            connection.execute(update(jobs).where(jobs.c.role == "baseline").values(taken_over))
+            connection.execute(update(jobs).where(jobs.c.role == "support").values(taken_over))
         wait_until(lambda: search.trials("s", storage=sqlite_url)[0].worker == "tested")
         assert not child.is_alive()
     assert search.baseline("s", storage=sqlite_url).worker == "heir"

@@ -1,9 +1,9 @@
 import pytest
 from optuna.distributions import FloatDistribution, distribution_to_json
 
+from storage.creation import NewJob, create_search
 from storage.database import Database
 from storage.schema import TRIAL
-from storage.studies import NewJob, create_study
 
 
 @pytest.fixture
@@ -19,9 +19,9 @@ def add_study(db):
     def add(name="study", trials=3):
         span = distribution_to_json(FloatDistribution(0, 100))
         jobs = [
-            NewJob(TRIAL, n, {"x": n}, {"x": {"value": n, "distribution": span}})
+            NewJob(TRIAL, {"x": n}, {"x": {"value": n, "distribution": span}})
             for n in range(trials)
         ]
-        return create_study(db, name, {"objective": "gacc_last"}, jobs)
+        return create_search(db, name, {"objective": "gacc_last"}, {None: jobs})
 
     return add

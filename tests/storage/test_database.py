@@ -8,10 +8,11 @@ from sqlalchemy import inspect, text
 from sqlalchemy.exc import StatementError
 
 from storage import schema
+from storage.creation import NewJob, create_search
 from storage.database import Database
 from storage.errors import StorageError
 from storage.mirror import Mirror
-from storage.studies import NewJob, create_study, jobs_in_role, list_studies
+from storage.studies import list_jobs, list_studies
 
 
 def test_the_migrations_build_exactly_the_declared_schema(db):
@@ -28,13 +29,13 @@ def test_racing_first_uses_all_succeed(url):
         with Database(url) as db:
             db.set_up()
             with Mirror(db):
-                return create_study(db, "same", {}, [NewJob(schema.TRIAL, 0, {}, {})])
+                return create_search(db, "same", {}, {None: [NewJob(schema.TRIAL, {})]})
 
     with ThreadPoolExecutor(8) as pool:
         studies = list(pool.map(first_use, range(8)))
     assert len({study.id for study in studies}) == 1
     with Database(url) as db:
-        assert len(jobs_in_role(db, studies[0], schema.TRIAL)) == 1
+        assert len(list_jobs(db, studies[0])) == 1
 
 
 def test_looking_at_an_empty_database_creates_nothing(url, tmp_path):
@@ -54,7 +55,7 @@ def test_a_database_from_a_newer_release_is_refused(db):
 
 def test_a_study_whose_jobs_cannot_be_written_is_not_stored(db):
     with pytest.raises(StatementError):
-        create_study(db, "half", {}, [NewJob(schema.TRIAL, 0, {"not json": object}, {})])
+        create_search(db, "half", {}, {"stage": [NewJob(schema.TRIAL, {}, {"not json": object})]})
     assert list_studies(db) == []
 
 

@@ -6,7 +6,7 @@ import pytest
 from storage.mirror import Mirror
 from storage.queue import Scope, claim
 
-RESULT = {"metrics": {"base_acc": 70.004, "inc_acc": 30.0}}
+RESULT = {"method": "ldam", "metrics": {"base_acc": 70.004, "inc_acc": 30.0}}
 
 
 @pytest.fixture
@@ -41,12 +41,12 @@ def test_a_trial_follows_its_job_through_every_state(db, mirror, add_study):
     mirror.publish_pending()
     assert shown(mirror)[0].state.name == "WAITING"
 
-    claim(db, "second", Scope()).complete(50.0, RESULT, [], [(1, 10.0), (2, 50.0)])
+    claim(db, "second", Scope()).complete(50.0, RESULT, [(1, 10.0), (2, 50.0)])
     mirror.publish_pending()
     (trial,) = shown(mirror)
     assert (trial.state.name, trial.value) == ("COMPLETE", 50)
     assert trial.intermediate_values == {1: 10, 2: 50}
-    assert trial.user_attrs == {"base_acc": 70, "inc_acc": 30, "worker": "second"}
+    assert trial.user_attrs == {"base_acc": 70, "inc_acc": 30, "recipe": "ldam", "worker": "second"}
     assert trial.duration is not None
 
 
@@ -64,7 +64,7 @@ def test_a_failed_trial_shows_its_reason(db, mirror, add_study):
 )
 def test_an_interrupted_copy_is_completed_by_the_next(db, mirror, add_study, monkeypatch, step):
     add_study()
-    claim(db, "worker", Scope()).complete(50.0, RESULT, [], [(1, 50.0)])
+    claim(db, "worker", Scope()).complete(50.0, RESULT, [(1, 50.0)])
     real = getattr(mirror.optuna, step)
 
     def then_die(*arguments):
@@ -77,14 +77,14 @@ def test_an_interrupted_copy_is_completed_by_the_next(db, mirror, add_study, mon
             mirror.publish_pending()
     mirror.publish_pending()
     assert [(t.params["x"], t.value) for t in shown(mirror)] == [(0, 50), (1, None), (2, None)]
-    assert shown(mirror)[0].user_attrs.keys() == {"base_acc", "inc_acc", "worker"}
+    assert shown(mirror)[0].user_attrs.keys() == {"base_acc", "inc_acc", "recipe", "worker"}
 
 
 def test_racing_publishers_make_each_trial_once_and_in_order(db, mirror, add_study):
     add_study(trials=12)
     jobs = list(iter(lambda: claim(db, "worker", Scope()), None))
     for job in jobs:
-        job.complete(job.number, RESULT, [], [])
+        job.complete(job.number, RESULT, [])
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(mirror.publish, [job.job_id for job in jobs[::-1] for _ in range(2)]))
     assert [(t.number, t.params["x"], t.value) for t in shown(mirror)] == [

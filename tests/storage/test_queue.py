@@ -3,17 +3,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from storage import queue
+from storage.creation import NewJob, conclude, create_search
 from storage.database import Database
-from storage.queue import Scope, claim, has_unfinished
+from storage.queue import Scope, claim, has_unfinished_jobs, open_searches
 from storage.schema import TRIAL
-from storage.studies import NewJob, create_study, jobs_in_role, tally
+from storage.studies import list_jobs, tally
 
 ANY = Scope()
 EXPIRED = -1  # a lease that has run out as soon as it is taken
 
 
 def complete(job, value=1.0):
-    return job.complete(value, {"metrics": {}}, [0], [])
+    return job.complete(value, {"metrics": {}}, [])
 
 
 def test_racing_workers_claim_each_job_once(db, url, add_study):
@@ -35,7 +36,7 @@ def test_a_replaced_worker_cannot_store_anything(db, add_study):
     assert not complete(lost, 99)
     assert not any([lost.renew(1, []), lost.fail("x", []), lost.crashed("x"), lost.release()])
     assert complete(heir, 42)
-    (job,) = jobs_in_role(db, study, TRIAL)
+    (job,) = list_jobs(db, study)
     assert (job.state, job.value, job.worker, job.attempt) == ("COMPLETE", 42, "heir", 2)
 
 
@@ -55,7 +56,7 @@ def test_an_expired_lease_can_be_renewed_until_someone_takes_it(db, add_study):
 def test_no_lease_is_taken_over_just_after_postgres_has_started(postgres_url):
     with Database(postgres_url) as db:
         db.set_up()
-        create_study(db, "study", {}, [NewJob(TRIAL, 0, {}, {})])
+        create_search(db, "study", {}, {None: [NewJob(TRIAL, {})]})
         claim(db, "cut off", ANY, EXPIRED)
         assert claim(db, "eager", ANY, lease_seconds=10**6) is None
         assert claim(db, "later", ANY, lease_seconds=0.001)
@@ -67,7 +68,7 @@ def test_a_finished_job_cannot_be_changed(db, add_study):
     complete(job, 1)
     assert not complete(job, 2)
     assert claim(db, "other", ANY, EXPIRED) is None
-    assert jobs_in_role(db, study, TRIAL)[0].value == 1
+    assert list_jobs(db, study)[0].value == 1
 
 
 def test_crashes_are_bounded_and_handing_back_is_free(db, add_study):
@@ -76,18 +77,18 @@ def test_crashes_are_bounded_and_handing_back_is_free(db, add_study):
         claim(db, "worker", ANY).release()
     for state in ("WAITING", "WAITING", "FAIL"):
         claim(db, "worker", ANY).crashed("out of memory")
-        (job,) = jobs_in_role(db, study, TRIAL)
+        (job,) = list_jobs(db, study)
         assert job.state == state
     assert job.error == "Crashed 3 times: out of memory"
 
 
 def test_a_worker_keeps_to_its_scope(db, add_study):
-    first, _, third = (add_study(name, trials=1) for name in ("a", "b", "c"))
-    complete(claim(db, "worker", Scope(study="b")))
-    assert not has_unfinished(db, Scope(study="b"))
-    assert claim(db, "worker", Scope(avoided=[first.id])).study_name == "c"
-    assert has_unfinished(db, Scope(study="c"))
-    assert not has_unfinished(db, Scope(avoided=[first.id, third.id]))
+    a, b, c = (add_study(name, trials=1) for name in "abc")
+    complete(claim(db, "worker", Scope(only=b.id)))
+    assert claim(db, "worker", Scope(avoided=[a.id])).study_name == "c"
+    assert [has_unfinished_jobs(db, root) for root in (a, b, c)] == [True, False, True]
+    conclude(db, b, None)
+    assert open_searches(db, Scope(avoided=[a.id])) == [c]
 
 
 def test_the_tally_counts_states_and_partial_progress(db, add_study):

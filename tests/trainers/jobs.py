@@ -1,16 +1,14 @@
 from functools import cache
 
-from spaces.experiment import Job
-from spaces.recipe import STANDARD, TECHNIQUES
+from spaces.jobs import Job
+from spaces.recipe import Recipe
 from trainers.data.catalog import define_experiment, load_dataset
-from trainers.data.splits import partition_for_tuning
-from trainers.joint import JointTraining, run_job
+from trainers.joint import JointTraining
+from trainers.protocol import SessionData
+from trainers.run import LocalHost
 
-METHODS = [STANDARD, *TECHNIQUES]
-
-
-class Recorder(list):
-    epoch_done = list.append
+# Between them, every part that runs in a step.
+STEP_METHODS = ["joint", "ldam", "class-balanced+sam", "balanced-batch+etf+imbsam", "joint-paper"]
 
 
 @cache
@@ -21,12 +19,11 @@ def digits():
 def make_job(
     data, method="joint", params=(), sessions="last", seed=1, split="validation", **choices
 ):
-    return Job(
+    return Job.of(
+        Recipe.parse(method, data.shared.to_params() | dict(params)),
         experiment=define_experiment(
             "anywhere", data, **{"epochs": 2, "backbone": "resnet8"} | choices
         ),
-        method=method,
-        params=data.shared.to_params() | dict(params),
         sessions=sessions,
         seed=seed,
         split=split,
@@ -36,10 +33,13 @@ def make_job(
 
 def train(data, device="cpu", **options):
     """The result, and the progress reported on the way."""
-    recorder = Recorder()
-    return run_job(make_job(data, **options), data, device, recorder), recorder
+    reports = []
+    host = LocalHost(data, device, lambda job, progress: reports.append(progress))
+    return host.run(make_job(data, **options)), reports
 
 
-def joint_on_digits(hardware, **options):
-    partition = partition_for_tuning(digits(), "spare", 1)
-    return JointTraining(make_job(digits(), **options), partition, hardware, Recorder())
+def joint_training(hardware, data=None, host=None, **options):
+    data = data or digits()
+    job = make_job(data, **options)
+    sessions = SessionData(data, job.experiment, job.split, job.recipe().full_data)
+    return JointTraining(job, sessions, hardware, host or LocalHost(data, "cpu"))

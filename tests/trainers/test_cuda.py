@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.trainers.jobs import METHODS, digits, joint_on_digits, train
+from tests.trainers.jobs import STEP_METHODS, digits, joint_training, train
 from trainers.hardware import Hardware
 from trainers.randomness import Stream, generator
 
@@ -18,11 +18,11 @@ def first_batch(training):
     return next(training.parts.resampler.batches(0, generator(1, Stream.EPOCH)))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", STEP_METHODS)
 def test_the_gpu_computes_the_cpus_batch_and_loss(method):
     batches, losses = [], []
     for device in ("cpu", GPU):
-        model, training = joint_on_digits(Hardware.choose(device, "float32"), method=method).set_up(
+        model, training = joint_training(Hardware.choose(device, "float32"), method=method).set_up(
             2
         )
         batch = first_batch(training)
@@ -32,20 +32,18 @@ def test_the_gpu_computes_the_cpus_batch_and_loss(method):
     assert losses[1] == pytest.approx(losses[0], rel=1e-2)  # convolutions use TF32
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", STEP_METHODS)
 def test_no_step_waits_for_the_gpu(method):
-    model, training = joint_on_digits(Hardware.choose(GPU, "mixed"), method=method).set_up(2)
-    training.run_epoch(0)
-    batches = training.parts.resampler.batches(1, generator(1, Stream.EPOCH))
-    next(batches)  # uploads the epoch's plan, which may wait
+    _, training = joint_training(Hardware.choose(GPU, "mixed"), method=method).set_up(2)
+    list(training.steps(0))
+    steps = training.steps(1)
+    next(steps)  # uploads the epoch's plan, which may wait
     torch.cuda.set_sync_debug_mode("error")
     try:
-        for batch in batches:
-            loss = training.parts.step(model, training.parts.objective, batch)
-            training.optimizer.step()
+        losses = list(steps)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
+    assert torch.stack(losses).isfinite().all()
 
 
 @pytest.mark.parametrize("precision", ["mixed", "float32"])
@@ -57,3 +55,8 @@ def test_a_job_learns_on_the_gpu_and_records_its_precision(precision):
     assert result.hardware["device"] == torch.cuda.get_device_name(GPU)
     assert result.metrics["base_acc"] > 80
     assert result.metrics["inc_acc"] > 50
+
+
+def test_generators_and_heads_run_on_the_gpu():
+    result, _ = train(digits(), GPU, method="deepsmote+ldam+class-mean", epochs=10)
+    assert result.metrics["base_acc"] > 80

@@ -7,11 +7,9 @@ import torch
 
 from spaces.experiment import Backbone
 from tests.support import swap
-from tests.trainers.jobs import METHODS, Recorder, digits, joint_on_digits, make_job, train
+from tests.trainers.jobs import STEP_METHODS, digits, joint_training, train
 from trainers.data.catalog import load_dataset
-from trainers.data.splits import partition_for_testing, partition_for_tuning
 from trainers.hardware import Hardware
-from trainers.joint import JointTraining
 from trainers.results import Diverged, SessionScores
 
 CPU = Hardware(torch.device("cpu"))
@@ -65,13 +63,13 @@ def test_no_technique_acts_in_the_base_session(folder):
 
 
 def test_the_base_session_keeps_its_best_epoch_and_the_later_of_a_tie(monkeypatch):
-    joint, states, accuracies = joint_on_digits(CPU, epochs=4, sessions="all"), [], [70, 90, 90, 80]
+    joint, states, accuracies = joint_training(CPU, epochs=4, sessions="all"), [], [70, 90, 90, 80]
 
-    def score(model, view, session):
+    def validate(model, view, session):
         states.append(deepcopy(model.state_dict()))
-        return None, SessionScores(0, accuracies[len(states) - 1], 0, None, [])
+        return SessionScores(0, accuracies[len(states) - 1], 0, None, [])
 
-    monkeypatch.setattr(joint, "score", score)
+    monkeypatch.setattr(joint, "validate", validate)
     torch.testing.assert_close(joint.train(0).state_dict(), states[2], rtol=0, atol=0)
 
 
@@ -88,13 +86,7 @@ def test_the_last_tenth_is_trained_on_only_where_it_does_not_validate(
     folder, joint_data, split, session, base_images
 ):
     data = load_dataset(str(folder))
-    job = make_job(data, split=split, joint_data=joint_data)
-    partition = (
-        partition_for_testing(data, 1)
-        if split == "test"
-        else partition_for_tuning(data, "spare", 1)
-    )
-    _, training = JointTraining(job, partition, CPU, Recorder()).set_up(session)
+    _, training = joint_training(CPU, data, split=split, joint_data=joint_data).set_up(session)
     assert training.parts.objective.session.counts.tolist() == [base_images] * 4 + [5] * 2 * session
 
 
@@ -114,6 +106,11 @@ def test_test_labels_change_the_score_but_not_the_training(folder):
     assert after.metrics["base_acc"] < before.metrics["base_acc"] - 20
 
 
+def test_full_data_training_gets_every_image_of_the_new_classes(folder):
+    joint = joint_training(CPU, load_dataset(str(folder)), method="joint-full", split="test")
+    assert joint.set_up(1)[1].parts.objective.session.counts.tolist() == [27] * 4 + [30] * 2
+
+
 def test_the_curve_is_thinned_and_ends_at_the_trials_value(folder):
     result, epochs = train(load_dataset(str(folder)), epochs=41)
     curve = [epoch for epoch in epochs if epoch.objective is not None]
@@ -122,10 +119,10 @@ def test_the_curve_is_thinned_and_ends_at_the_trials_value(folder):
 
 
 def test_the_learning_rate_follows_a_cosine():
-    _, training = joint_on_digits(CPU, epochs=3).set_up(2)
+    _, training = joint_training(CPU, epochs=3).set_up(2)
     rates = []
     for epoch in range(3):
-        training.run_epoch(epoch)
+        next(training.steps(epoch))
         rates.append(training.optimizer.param_groups[0]["lr"])
     assert rates == pytest.approx([0.1, 0.075, 0.025])
 
@@ -135,21 +132,23 @@ def test_divergence_stops_the_training_at_once():
         train(digits(), params={"lr": 1e20}, epochs=1000)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", STEP_METHODS)
 def test_no_step_reads_from_the_device(method):
     """Meta tensors have no values, so anything that would wait for a GPU raises."""
-    joint = joint_on_digits(
-        Hardware(torch.device("meta")), method=method, params={"batch_size": 400}
+    joint = joint_training(
+        Hardware(torch.device("meta")),
+        method=method,
+        params={"batch_size": 400} | ({"cmo.mix_prob": 1} if method == "joint-paper" else {}),
     )
     _, training = joint.set_up(2)
-    assert training.run_epoch(1).is_meta
+    assert [loss.is_meta for loss in training.steps(1)] == [True] * 3
 
 
 def test_mixed_precision_covers_the_backbone_and_spares_the_head():
-    joint = joint_on_digits(Hardware(torch.device("cpu"), torch.bfloat16), method="ldam")
+    joint = joint_training(Hardware(torch.device("cpu"), torch.bfloat16), method="ldam")
     model, training = joint.set_up(2)
     dtypes = []
     model.backbone.register_forward_hook(lambda *call: dtypes.append(call[2].dtype))
     model.head.register_forward_hook(lambda *call: dtypes.append(call[2].dtype))
-    assert training.run_epoch(0).isfinite()
+    assert next(training.steps(0)).isfinite()
     assert dtypes[:2] == [torch.bfloat16, torch.float32]

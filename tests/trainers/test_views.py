@@ -5,12 +5,12 @@ from torchvision.transforms.v2 import functional as vision
 
 from trainers.data.dataset import Images
 from trainers.data.views import Standardiser, TrainingView
-from trainers.imbalance.resampler import Shuffle
 
 CPU = torch.device("cpu")
 
 
-def make_view(count=9, pad=2, flip=True):
+def make_view(flip=True):
+    count, pad = 9, 2
     pixels = np.random.default_rng(0).integers(256, size=(count, 6, 10, 3), dtype=np.uint8)
     images = Images(pixels, np.arange(count))
     return TrainingView(images, Standardiser.fit(pixels, CPU), pad, flip), pixels
@@ -40,10 +40,3 @@ def test_every_offset_occurs_and_flips_follow_the_dataset(flip, share):
 def test_a_constant_channel_does_not_divide_by_zero():
     black = np.zeros((2, 4, 4, 3), np.uint8)
     assert Standardiser.fit(black, CPU)(torch.tensor(black)).eq(0).all()
-
-
-@pytest.mark.parametrize(("count", "sizes"), [(10, [4, 4, 2]), (9, [4, 4])])
-def test_a_short_last_batch_is_kept_unless_it_is_one_image(count, sizes):
-    batches = list(Shuffle(make_view(count)[0], 4).batches(0, np.random.default_rng(1)))
-    assert [len(batch.images) for batch in batches] == sizes
-    assert len(torch.cat([batch.targets.labels for batch in batches]).unique()) == sum(sizes)

@@ -1,5 +1,6 @@
 """Datasets by name or path, and the experiment that a user's choices make of one."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,11 +14,11 @@ from trainers.data.splits import default_validation
 DATASETS: dict[str, Callable[[], Dataset]] = {"digits": load_digits}
 
 
-def locate(dataset: str | Path) -> str:
+def locate(dataset: str | Path, relative_to: Path = Path()) -> str:
     """A built-in name, or an absolute path that means the same to a worker started elsewhere."""
     if isinstance(dataset, str) and dataset in DATASETS:
         return dataset
-    return str(Path(dataset).expanduser().absolute())
+    return os.path.abspath(relative_to / Path(dataset).expanduser())  # noqa: PTH100 (keeps links)
 
 
 def load_dataset(location: str) -> Dataset:
@@ -40,6 +41,7 @@ def define_experiment(location: str, dataset: Dataset, **choices: object) -> Exp
         **{
             "dataset": location,
             "fingerprint": dataset.fingerprint,
+            "task_sizes": dataset.task_sizes,
             "validation": default_validation(dataset),
             "joint_data": "nine-tenths",
             "precision": "mixed",

@@ -24,6 +24,10 @@ class Images:
     def take(self, chosen: Indices | NDArray[np.bool_]) -> "Images":
         return Images(self.pixels[chosen], self.labels[chosen])
 
+    def __add__(self, more: "Images") -> "Images":
+        pixels = np.concatenate([self.pixels, more.pixels])
+        return Images(pixels, np.concatenate([self.labels, more.labels]))
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -36,6 +40,7 @@ class Dataset:
     read_test: Callable[[], Images]  # a function, so that a trial never opens a test image
     defaults: Mapping[str, object]  # of an Experiment
     shared: SharedSettings = field(default_factory=SharedSettings)
+    check_test: Callable[[], object] = lambda: None  # by file names alone
 
     @cached_property
     def fingerprint(self) -> str:

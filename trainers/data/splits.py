@@ -1,6 +1,6 @@
 """Which training images are trained on and which validate. No test image comes near this file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 
 import numpy as np
@@ -30,8 +30,11 @@ def default_validation(dataset: Dataset) -> Validation:
     return "rehearsal" if _short_of_spares(dataset, MIN_SPARE) else "spare"
 
 
-def partition_for_testing(dataset: Dataset, seed: int) -> Partition:
-    """The real sessions. New classes give their shots and nothing else."""
+def partition_for_testing(dataset: Dataset, seed: int, full_data: bool = False) -> Partition:
+    """The real sessions. New classes give their shots, or with `full_data` all their images."""
+    if full_data:
+        is_new = dataset.train.labels >= dataset.task_sizes[0]
+        dataset = replace(dataset, listed=dataset.listed | is_new)
     nothing = np.empty(0, np.int64)
     base = [_base_class(dataset, label, seed) for label in _base_labels(dataset)]
     new = [_ClassSplit(_listed(dataset, label), nothing) for label in _new_labels(dataset)]

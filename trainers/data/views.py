@@ -44,7 +44,8 @@ class TrainingView:
     def __init__(self, images: Images, standardise: Standardiser, pad: int, flip: bool) -> None:
         self.device = standardise.mean.device
         self.standardise, self.pad, self.flip = standardise, pad, flip
-        self.host_labels = images.labels
+        self.images = images
+        self.augmented = len(images)  # images from this index on are shown as they are
         self.labels = torch.tensor(images.labels, device=self.device)
         pixels = torch.tensor(images.pixels, device=self.device)
         self.padded = F.pad(pixels, (0, 0, pad, pad, pad, pad))
@@ -55,7 +56,14 @@ class TrainingView:
         """An epoch's coin flips, uploaded at once: a row (image, top, left, flipped) per draw."""
         top, left = rng.integers(0, 2 * self.pad, size=(2, len(indices)), endpoint=True)
         flipped = (rng.random(len(indices)) < 0.5) & self.flip
-        return torch.tensor(np.stack([indices, top, left, flipped], axis=1), device=self.device)
+        plan = np.stack([indices, top, left, flipped], axis=1)
+        plan[indices >= self.augmented, 1:] = (self.pad, self.pad, False)
+        return torch.tensor(plan, device=self.device)
+
+    def extended(self, more: Images, augment: bool) -> "TrainingView":
+        view = TrainingView(self.images + more, self.standardise, self.pad, self.flip)
+        view.augmented = len(view.images) if augment else self.augmented
+        return view
 
     def __call__(self, plan: Tensor) -> tuple[Tensor, Tensor]:
         image, top, left, flipped = plan[:, :, None].unbind(dim=1)

@@ -33,6 +33,8 @@ class EtfHead(nn.Module):
 
 
 class Etf(CrossEntropy):
+    logit_scale = 16.0  # dot regression has no softmax; this is FSCIL's usual cosine temperature
+
     def __init__(self, settings: EtfSettings, session: Session) -> None:
         super().__init__(session)
         self.settings = settings

@@ -28,7 +28,7 @@ class CosineHead(nn.Module):
 class Ldam(CrossEntropy):
     def __init__(self, settings: LdamSettings, session: Session) -> None:
         super().__init__(session)
-        self.scale = settings.scale
+        self.logit_scale = settings.scale
         self.margins = settings.max_margin * (session.counts.min() / session.counts) ** 0.25
         self.own_margin = torch.diag(self.margins)
         self.deferred_weights = class_balanced_weights(session.counts, settings.drw_beta)
@@ -44,4 +44,5 @@ class Ldam(CrossEntropy):
             self.class_weights.copy_(self.deferred_weights)
 
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
-        return super().losses(self.scale * (scores - self.own_margin[labels]), labels, targets)
+        logits = self.logit_scale * (scores - self.own_margin[labels])
+        return super().losses(logits, labels, targets)

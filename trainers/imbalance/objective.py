@@ -24,9 +24,16 @@ class Targets:
     mixed_in: Tensor | None = None
     lam: Tensor | float = 1.0
 
+    def at_least(self, label: int) -> Tensor:
+        """Which samples have such a label, whatever their λ."""
+        own = self.labels >= label
+        return own if self.mixed_in is None else own | (self.mixed_in >= label)
+
 
 class CrossEntropy:
     """u = Wz and ℓ = CE(u, y), all classes alike. A technique overrides what it changes."""
+
+    logit_scale = 1.0  # turns the head's scores into logits
 
     def __init__(self, session: Session) -> None:
         self.session = session

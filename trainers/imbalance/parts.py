@@ -4,34 +4,58 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from spaces.recipe import Recipe
-from trainers.data.views import TrainingView
+from trainers.imbalance.balanced_batch import BalancedBatch
 from trainers.imbalance.balanced_softmax import BalancedSoftmax
 from trainers.imbalance.class_balanced import ClassBalanced
+from trainers.imbalance.cmo import Cmo
+from trainers.imbalance.deepsmote import DeepSmote
 from trainers.imbalance.etf import Etf
+from trainers.imbalance.imbsam import ImbSam
 from trainers.imbalance.ldam import Ldam
 from trainers.imbalance.objective import CrossEntropy, Session
-from trainers.imbalance.resampler import Resampler, Shuffle
+from trainers.imbalance.resampler import Shuffle, TrainingSet
+from trainers.imbalance.sam import Sam
 from trainers.imbalance.step import Step, plain_step
 
+RESAMPLERS: dict[str, Callable[[Any, TrainingSet], Shuffle]] = {
+    "cmo": Cmo,
+    "deepsmote": DeepSmote,
+    "balanced-batch": BalancedBatch,
+}
 OBJECTIVES: dict[str, Callable[[Any, Session], CrossEntropy]] = {
     "ldam": Ldam,
     "class-balanced": ClassBalanced,
     "balanced-softmax": BalancedSoftmax,
     "etf": Etf,
 }
+STEPS: dict[str, Callable[[Any, int], Step]] = {"imbsam": ImbSam, "sam": Sam}
 
 
 @dataclass(frozen=True)
 class Parts:
-    resampler: Resampler
+    resampler: Shuffle
     objective: CrossEntropy
     step: Step
 
 
-def build_parts(recipe: Recipe, view: TrainingView, session: Session) -> Parts:
-    if reweighting := recipe.techniques.get("reweighting"):
-        objective = OBJECTIVES[reweighting.name](reweighting, session)
-    else:
-        objective = CrossEntropy(session)
-    return Parts(Shuffle(view, recipe.shared.batch_size), objective, plain_step)
+def build_parts(recipe: Recipe, data: TrainingSet, all_classes: int) -> Parts:
+    resampling, optimizer = recipe.part("resampling"), recipe.part("optimizer")
+    resampler = RESAMPLERS[resampling.name](resampling, data) if resampling else Shuffle(data)
+    is_effective = recipe.shared.class_counts == "effective"
+    counts = resampler.effective_counts() if is_effective else resampler.real_counts
+    on_device = torch.tensor(counts, dtype=torch.float32, device=data.view.device)
+    return Parts(
+        resampler,
+        build_objective(recipe, Session(on_device, all_classes, data.experiment.epochs)),
+        STEPS[optimizer.name](optimizer, data.base_classes) if optimizer else plain_step,
+    )
+
+
+def build_objective(recipe: Recipe, session: Session) -> CrossEntropy:
+    reweighting = recipe.part("reweighting")
+    return (
+        OBJECTIVES[reweighting.name](reweighting, session) if reweighting else CrossEntropy(session)
+    )

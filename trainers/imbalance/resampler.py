@@ -2,34 +2,59 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
+from spaces.experiment import Experiment
+from trainers.data.dataset import Indices
 from trainers.data.views import TrainingView
 from trainers.imbalance.objective import Targets
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    view: TrainingView
+    base_classes: int  # the classes after these are the tail
+    batch_size: int
+    experiment: Experiment
+    seed: int
+    generator: bytes | None = None  # the weights of the job's GeneratorJob, if it has one
 
 
 @dataclass(frozen=True)
 class Batch:
     images: Tensor
     targets: Targets
-
-
-class Resampler(Protocol):
-    def batches(self, epoch: int, rng: np.random.Generator) -> Iterator[Batch]: ...
+    has_tail: bool  # known on the host, so that a step can branch without waiting for the device
 
 
 class Shuffle:
-    """Standard joint training: every image once an epoch."""
+    """Standard joint training: every image once an epoch. A technique overrides what it changes."""
 
-    def __init__(self, view: TrainingView, batch_size: int) -> None:
-        self.view, self.batch_size = view, batch_size
+    def __init__(self, data: TrainingSet) -> None:
+        self.data, self.view = data, data.view
+        self.real_counts = np.bincount(data.view.images.labels)
+
+    def effective_counts(self) -> NDArray[np.floating | np.integer]:
+        """The label mass that each class can expect in an epoch."""
+        return np.bincount(self.view.images.labels)
+
+    def order(self, rng: np.random.Generator) -> Indices:
+        return rng.permutation(len(self.view.images))
 
     def batches(self, epoch: int, rng: np.random.Generator) -> Iterator[Batch]:
-        order = rng.permutation(len(self.view.host_labels))
-        for plan in self.view.plan(order, rng).split(self.batch_size):
-            if len(plan) > 1:  # BatchNorm cannot train on one image
-                images, labels = self.view(plan)
-                yield Batch(images, Targets(labels))
+        return (self.batch(*part) for part in self.planned(self.order(rng), rng))
+
+    def planned(self, order: Indices, rng: np.random.Generator) -> list[tuple[Tensor, bool]]:
+        """Each batch's rows of the view's plan, and whether it has a tail sample."""
+        size = self.data.batch_size
+        is_tail = self.view.images.labels[order] >= self.data.base_classes
+        has_tail = np.logical_or.reduceat(is_tail, range(0, len(order), size)).tolist()
+        parts = zip(self.view.plan(order, rng).split(size), has_tail, strict=True)
+        return [part for part in parts if len(part[0]) > 1]  # BatchNorm cannot train on one image
+
+    def batch(self, plan: Tensor, has_tail: bool) -> Batch:
+        images, labels = self.view(plan)
+        return Batch(images, Targets(labels), has_tail)

@@ -1,10 +1,19 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from trainers.hardware import Hardware
 from trainers.models.backbones import BACKBONES
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Weights are drawn on the CPU, so a seed starts alike on every device and in every session."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 class Classifier(nn.Module):
@@ -19,18 +28,21 @@ class Classifier(nn.Module):
         hardware: Hardware,
     ) -> None:
         super().__init__()
-        # Drawn on the CPU, so a seed gives the same start on every device and in every session.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             self.backbone = BACKBONES[backbone]()
             self.head = make_head(self.backbone.width)
         self.seen_classes = seen_classes
         self.hardware = hardware
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, images: Tensor) -> Tensor:
+    def features(self, images: Tensor) -> Tensor:
         with self.hardware.autocast():
-            features = self.backbone(images)
-        # Heads stay in float32: bfloat16 is too coarse for cosines and margins.
-        scores: Tensor = self.head(features.float())
+            features: Tensor = self.backbone(images)
+        return features.float()  # bfloat16 is too coarse for a head's cosines and margins
+
+    def classify(self, features: Tensor) -> Tensor:
+        scores: Tensor = self.head(features)
         return scores[:, : self.seen_classes]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classify(self.features(images))

@@ -1,0 +1,193 @@
+"""`search start`."""
+
+import shlex
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Context, Exit, Option
+
+from search.cli import options
+from search.cli.look import show_best
+from search.cli.progress import ProgressDisplay
+from search.cli.tables import experiment_note, show_blocks
+from search.cli.terminal import quieten_optuna, say
+from search.devices import assign_devices, describe_workers, find_devices
+from search.results import job_label, read_results
+from search.summary import Grid
+from spaces.experiment import Validation
+from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS
+from storage.database import Database
+from storage.errors import Unreachable
+from storage.schema import COMPLETE, FAIL, TRIAL
+from storage.studies import StudyRow, list_jobs, studies_of_search, tally
+
+if TYPE_CHECKING:
+    from search.orchestrator import Plan
+
+REFRESH_SECONDS = 0.5
+
+
+def start(
+    context: Context,
+    taxonomy: Annotated[
+        str | None, Option(help="resampling, reweighting, optimizer, combination, head or all.")
+    ] = None,
+    method: Annotated[
+        str | None, Option(help="Search one technique, or several joined by +, instead.")
+    ] = None,
+    name: Annotated[
+        str | None, Option(help="The study's name.", show_default="DATASET-TAXONOMY")
+    ] = None,
+    trials: Annotated[int, Option(help="Settings to try in each study.")] = DEFAULT_TRIALS,
+    trials_per_method: Annotated[
+        int | None, Option(help="Give each technique of a taxonomy this many trials instead.")
+    ] = None,
+    head: Annotated[bool, Option(help="Whether all includes the head study.")] = True,
+    objective: Annotated[
+        str, Option(help="gacc_last, acc_last, base_acc, inc_acc or harmonic.")
+    ] = DEFAULT_OBJECTIVE,
+    validation: Annotated[
+        Validation | None,
+        Option(
+            help="Validate new classes on their spare images, or rehearse with base classes.",
+            show_default="spare where each new class has 5",
+        ),
+    ] = None,
+    seed: Annotated[int, Option(help="Seed of sampling and of training.")] = DEFAULT_SEED,
+    config: options.Config = None,
+    dataset: options.Dataset = "digits",
+    backbone: options.Backbone = None,
+    epochs: options.Epochs = None,
+    joint_data: options.JointData = "nine-tenths",
+    precision: options.Precision = "mixed",
+    settings: options.Settings = None,
+    workers: Annotated[
+        int | None,
+        Option(help="Local workers; 0 only queues.", show_default="one a GPU, else one a core"),
+    ] = None,
+    device: options.Device = "auto",
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print the plan and its cost.")] = False,
+    storage: options.Storage = None,
+) -> None:
+    """Create a study, or resume the same one, and run it."""
+    from search.orchestrator import open_search, plan_search
+
+    quieten_optuna()
+    file = options.experiment_file(context)
+    with Database(storage) as db:
+        plan = plan_search(
+            db,
+            name=name,
+            dataset=dataset,
+            settings=file.settings | options.parse_settings(settings),
+            ranges=file.ranges,
+            options={
+                "taxonomy": options.unless_overridden(context, "taxonomy", by="method"),
+                "method": options.unless_overridden(context, "method", by="taxonomy"),
+                "trials": trials,
+                "trials_per_method": trials_per_method,
+                "head": head,
+                "objective": objective,
+                "seed": seed,
+            },
+            experiment={
+                "backbone": backbone,
+                "epochs": epochs,
+                "validation": validation,
+                "joint_data": joint_data,
+                "precision": precision,
+            },
+        )
+        devices = assign_devices(device, workers=workers)
+        if dry_run:
+            _print_plan(plan, devices or find_devices(device)[:1])
+            return
+
+        root = open_search(db, plan)
+        say(f"Study {root.name} in {db}")
+        say(f"Searching on {experiment_note(plan.definition.experiment)}")
+        _note_small_spaces(plan)
+        if root.is_open and not devices:
+            command = shlex.join(["search", "worker", "--study", root.name])
+            say(f"Queued. With the same storage, run: {command}")
+            return
+        if root.is_open:
+            _run(db, root, devices)
+        results = read_results(db, root.name)
+
+    has_winner = results.verdict and results.verdict.winning().metrics
+    if not (has_winner if plan.definition.taxonomy == "all" else results.ranked):
+        error = next(trial.error for trial in reversed(results.trials) if trial.error)
+        say(f"Error: there is no result, because trials failed. The last one: {error}")
+        raise Exit(1)
+    show_best(results)
+
+
+def _note_small_spaces(plan: "Plan") -> None:
+    for stage, jobs in plan.stages.items():
+        count = sum(job.role == TRIAL for job in jobs)
+        if 0 < count < plan.definition.trials and not plan.definition.trials_per_method:
+            say(f"The {stage or 'search'} space holds only {count} different trials.")
+
+
+def _print_plan(plan: "Plan", devices: list[str]) -> None:
+    from search.estimate import estimate_stages
+
+    def clock(seconds: float) -> str:
+        return str(timedelta(seconds=round(seconds)))
+
+    say(f"Timing a few steps on {devices[0]}: {experiment_note(plan.definition.experiment)}")
+    costs = estimate_stages(plan, devices[0])
+    trainings, seconds = sum(c.trainings for c in costs), sum(c.seconds for c in costs)
+    rows = [[c.stage, str(c.trials or ""), str(c.trainings), clock(c.seconds)] for c in costs]
+    show_blocks(
+        Grid(["study", "trials", "trainings", "time"], [*rows]),
+        f"About {trainings} trainings: {clock(seconds)} for one worker, "
+        f"{clock(seconds / len(devices))} here. {describe_workers(devices)} Nothing was stored.",
+    )
+
+
+def _run(db: Database, root: StudyRow, devices: list[str]) -> None:
+    from search.crew import Crew
+
+    if complete := tally(db, root).trials[COMPLETE]:
+        say(f"Resuming with {complete} trials complete.")
+    say(describe_workers(devices))
+    try:
+        with Crew(db, devices, root, exit_when_idle=True) as crew, ProgressDisplay() as display:
+            follower = _Follower(db, root, display)
+            while not crew.wait(REFRESH_SECONDS):
+                with suppress(Unreachable):  # the workers report an outage and wait it out
+                    follower.refresh()
+    except KeyboardInterrupt:
+        say("Stopped. Finished trials are kept; the same command resumes.")
+        raise
+
+
+class _Follower:
+    """Shows the stages that are under way. Later ones are not planned yet, so the ETA is theirs."""
+
+    def __init__(self, db: Database, root: StudyRow, display: ProgressDisplay) -> None:
+        self.db, self.root, self.display = db, root, display
+        self.stages: list[str] = []
+        self.jobs = self.jobs_before = 0
+
+    def refresh(self) -> None:
+        counts = tally(self.db, self.root)
+        done = counts.trials[COMPLETE] + counts.trials[FAIL]
+        if counts.jobs != self.jobs:
+            stages = studies_of_search(self.db, self.root.id)[1:]
+            self.stages = [str(stage.stage) for stage in stages if tally(self.db, stage).unfinished]
+            if self.jobs:
+                self.jobs_before = self.jobs
+                self.display.restart()
+            self.jobs = counts.jobs
+        running = [
+            (f"  {job_label(job.role, job.number, job.spec)}", job.progress, job.worker or "")
+            for job in list_jobs(self.db, self.root, only_running=True)
+        ]
+        label = f"{done} of {counts.trials.total()} trials"
+        label += f" so far, now {', '.join(self.stages)}" * bool(self.stages)
+        fraction = (counts.progress - self.jobs_before) / (counts.jobs - self.jobs_before)
+        self.display.update(label, fraction, running)

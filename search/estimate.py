@@ -1,0 +1,72 @@
+"""`--dry-run`: a search's stages, their trainings and their time, from a short timed probe."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from search.orchestrator import Plan
+from search.selection import TOP_TRIALS
+from search.stages import first_stages
+from spaces.jobs import AnyJob, HeadTrial, parse_job
+from spaces.recipe import PAPER_TAXONOMIES
+from spaces.study import FRESH_SEEDS
+from storage.creation import NewJob
+from storage.schema import TRIAL
+from trainers.hardware import occupy
+from trainers.probe import Probe
+
+
+@dataclass(frozen=True)
+class StageCost:
+    stage: str
+    trials: int
+    trainings: int  # generators and the baseline included
+    seconds: float
+
+
+def estimate_stages(plan: Plan, device: str) -> list[StageCost]:
+    """Recipes that are yet to be chosen are costed as the paper's, a dear one."""
+    study = plan.definition
+    occupy(device, threads=1)
+    probe = Probe(plan.dataset, study.trial_job(study.space.standard()), device)
+    counted: set[str] = set()
+
+    def trainings_of(jobs: Iterable[NewJob]) -> list[AnyJob]:
+        found = []
+        for job in jobs:
+            if job.key not in counted:
+                counted.add(job.key)
+                found += [*trainings_of(job.needs), parse_job(job.spec)]
+        return [job for job in found if not isinstance(job, HeadTrial)]
+
+    def known(stage: str | None, jobs: Sequence[NewJob]) -> StageCost:
+        trainings, trials = trainings_of(jobs), sum(job.role == TRIAL for job in jobs)
+        label = stage or (str(study.method or study.taxonomy) if trials else "baseline")
+        return StageCost(label, trials, len(trainings), sum(map(probe.seconds, trainings)))
+
+    costs = [cost for stage, jobs in plan.stages.items() if (cost := known(stage, jobs)).trainings]
+    if study.taxonomy != "all":
+        return costs
+
+    dear = probe.seconds(study.trial_job(study.space.paper_recipe()))
+    plain = probe.seconds(study.trial_job(study.space.standard()))
+
+    def assumed(stage: str, trials: int, dear_ones: int, plain_ones: int) -> StageCost:
+        return StageCost(
+            stage, trials, dear_ones + plain_ones, dear_ones * dear + plain_ones * plain
+        )
+
+    later_sessions = len(study.experiment.task_sizes) - 1
+    costs += [
+        assumed("combination", study.trials, study.trials, 0),
+        assumed("confirmation", 0, (TOP_TRIALS + 1) * FRESH_SEEDS, FRESH_SEEDS),
+    ]
+    if study.head:
+        heads = first_stages(study.model_copy(update={"taxonomy": "head"}), [])[None]
+        costs.append(assumed("head", sum(job.role == TRIAL for job in heads), 0, 0))
+    # Dear: the winner's sessions, the paper's recipe and the head study's other pick.
+    # Plain: the winner's session 0, and standard training untuned and tuned.
+    return [
+        *costs,
+        assumed("test", 0, (later_sessions + 1 + study.head) * FRESH_SEEDS, 3 * FRESH_SEEDS),
+        assumed("ablation", 0, 0, len(PAPER_TAXONOMIES) * FRESH_SEEDS),
+    ]

@@ -1,0 +1,64 @@
+"""A stored search in memory: its definition, its stages and all their jobs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from spaces.jobs import Job
+from spaces.recipe import Recipe
+from spaces.study import StudyDefinition
+from storage.database import Database
+from storage.schema import SUPPORT, UNFINISHED
+from storage.studies import JobRow, Json, StudyRow, list_jobs, studies_of_search
+
+
+@dataclass(frozen=True)
+class History:
+    studies: list[StudyRow]  # the root, then its stages
+    jobs: list[JobRow]
+
+    @classmethod
+    def read(cls, db: Database, study: StudyRow) -> Self:
+        studies = studies_of_search(db, study.root_id)
+        known = {stage.id for stage in studies}
+        # A worker may add a stage between the two reads.
+        return cls(studies, [job for job in list_jobs(db, studies[0]) if job.study_id in known])
+
+    @property
+    def root(self) -> StudyRow:
+        return self.studies[0]
+
+    @cached_property
+    def definition(self) -> StudyDefinition:
+        return StudyDefinition.model_validate(self.root.definition)
+
+    def is_settled(self) -> bool:
+        return all(job.state not in UNFINISHED for job in self.jobs)
+
+    def has_stage(self, stage: str) -> bool:
+        return any(study.stage == stage for study in self.studies)
+
+    def listed(self, stages: Iterable[str | None]) -> list[JobRow]:
+        """The trials or repeats of these stages. None is the root."""
+        wanted = {study.id for study in self.studies if study.stage in set(stages)}
+        return [job for job in self.jobs if job.study_id in wanted and job.role != SUPPORT]
+
+    def find(self, job: Job) -> JobRow | None:
+        return self._by_identity.get(_identity(job.model_dump()))
+
+    @cached_property
+    def _by_identity(self) -> dict[object, JobRow]:
+        return {_identity(job.spec): job for job in self.jobs if job.spec["kind"] == "joint"}
+
+
+def recipe_of(job: JobRow) -> Recipe:
+    """A head trial's result names the finalist that it chose, so the result comes first."""
+    source = job.result or job.spec
+    return Recipe.parse(source["method"], source["params"])
+
+
+def _identity(spec: Json) -> object:
+    """Through Recipe, so that a setting which a later release adds does not break the match."""
+    recipe = Recipe.parse(spec["method"], spec["params"])
+    return recipe, spec["sessions"], spec["seed"], spec["split"]

@@ -1,0 +1,50 @@
+"""How sure a mean or a difference is: over training seeds, and over the scored images."""
+
+from collections.abc import Sequence
+from statistics import fmean, stdev
+
+import numpy as np
+from numpy.typing import NDArray
+
+from search.verdict import Estimate
+from trainers.data.dataset import Indices
+from trainers.metrics import score_counts, summarise
+
+RESAMPLES = 2000
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    from scipy.special import stdtrit  # slow to import, and needed once a search
+
+    mean, seeds = fmean(values), len(values)
+    if seeds < 2:
+        return Estimate(mean=mean, interval=None, seeds=seeds)
+    half = float(stdtrit(seeds - 1, 0.975)) * stdev(values) / seeds**0.5
+    return Estimate(mean=mean, interval=(mean - half, mean + half), seeds=seeds)
+
+
+def paired_bootstrap(
+    ours: Indices, theirs: Indices, labels: Indices, task_sizes: Sequence[int], metric: str
+) -> tuple[float, float]:
+    """The 95% interval of a difference of means over seeds. Predictions are [seed, image].
+
+    Both sides see the same resampled images, drawn within each class as a test set's are.
+    """
+    rng, totals = np.random.default_rng(0), np.bincount(labels)
+    right = np.concatenate([ours, theirs]) == labels
+    hits = np.empty((RESAMPLES, len(right), len(totals)), np.int64)
+    for label, total in enumerate(totals):
+        times_drawn = rng.multinomial(total, np.full(total, 1 / total), size=RESAMPLES)
+        hits[:, :, label] = times_drawn @ right[:, labels == label].T
+
+    def value(run: Indices) -> float | None:
+        return summarise([score_counts(run, totals, task_sizes)], task_sizes)[metric]
+
+    values: NDArray[np.float64] = np.array([[value(run) for run in resample] for resample in hits])
+    differences = values[:, : len(ours)].mean(axis=1) - values[:, len(ours) :].mean(axis=1)
+    low, high = np.percentile(differences, [2.5, 97.5]).tolist()
+    return low, high
+
+
+def may_be_zero(interval: tuple[float, float] | None) -> bool:
+    return interval is None or interval[0] <= 0 <= interval[1]

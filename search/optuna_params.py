@@ -1,0 +1,65 @@
+"""The parameters that vary within a study, in the form that Optuna stores for its dashboard."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+    distribution_to_json,
+)
+
+from spaces.ranges import Choice, Integer, LogUniform, Range, Value
+from spaces.recipe import TAXONOMIES, Recipe
+from spaces.settings import Params
+from spaces.shared import SharedSettings
+from spaces.space import Space
+from storage.studies import Json
+
+
+def describe_trials(recipes: Sequence[Recipe], space: Space, with_shared: bool) -> list[Json]:
+    taxonomies = [t for t in TAXONOMIES if any(recipe.part(t) for recipe in recipes)]
+    methods = {tuple(map(type, recipe.techniques)) for recipe in recipes}
+    ranges = {
+        key: span for method in methods for key, span in space.searched(method, with_shared).items()
+    }
+
+    trials = []
+    values: dict[str, list[Value]] = defaultdict(list)
+    for recipe in recipes:
+        searched = {key: value for key, value in recipe.to_params().items() if key in ranges}
+        trials.append(_slots(recipe, taxonomies) | searched)
+        for key, value in trials[-1].items():
+            values[key].append(value)
+    # Optuna wants one distribution a name throughout a study.
+    distributions = {
+        key: distribution_to_json(_distribution(ranges.get(key, Choice(())), taken))
+        for key, taken in values.items()
+        if key not in SharedSettings.model_fields or len(set(taken)) > 1
+    }
+    return [
+        {
+            k: {"value": v, "distribution": distributions[k]}
+            for k, v in trial.items()
+            if k in distributions
+        }
+        for trial in trials
+    ]
+
+
+def _slots(recipe: Recipe, taxonomies: Sequence[str]) -> Params:
+    if len(taxonomies) <= 1:
+        return {"method": recipe.method}
+    return {t: part.name if (part := recipe.part(t)) else "none" for t in taxonomies}
+
+
+def _distribution(span: Range, taken: Sequence[Value]) -> BaseDistribution:
+    """Widened to the values taken, as Optuna refuses a default outside its range (β = 1)."""
+    if isinstance(span, Choice):
+        return CategoricalDistribution([*dict.fromkeys([*span.options, *taken])])
+    low, high = min(span.low, *map(float, taken)), max(span.high, *map(float, taken))
+    if isinstance(span, Integer):
+        return IntDistribution(int(low), int(high))
+    return FloatDistribution(low, high, log=isinstance(span, LogUniform) and low > 0)

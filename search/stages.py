@@ -1,0 +1,130 @@
+"""Which jobs a study has, and which stage of `--taxonomy all` comes next.
+
+Everything here is a pure function of what is stored, so racing workers plan the same thing.
+"""
+
+from collections.abc import Sequence
+
+from search import selection
+from search.history import History
+from search.optuna_params import describe_trials
+from search.selection import SEARCH_STAGES, Scored, Selection
+from spaces.jobs import AnyJob, HeadTrial, Method
+from spaces.recipe import PAPER_TAXONOMIES, Recipe, techniques_of
+from spaces.sampling import sample_combinations, sample_methods
+from spaces.space import Techniques
+from spaces.study import StudyDefinition
+from storage.creation import NewJob, Stages
+from storage.schema import REPEAT, SUPPORT, TRIAL
+
+
+def first_stages(study: StudyDefinition, earlier: Sequence[Scored]) -> Stages:
+    """`earlier` ranks the trials of finished studies of the same experiment."""
+    baseline = new_job(SUPPORT, study.trial_job(study.space.standard()))
+    if study.taxonomy == "all":
+        stages: dict[str | None, list[NewJob]] = {t: _taxonomy(study, t) for t in PAPER_TAXONOMIES}
+        return stages | {"control": _methods(study, [[]], each=None), None: [baseline]}
+
+    if study.taxonomy is None:
+        assert study.method
+        trials = _methods(
+            study,
+            [[*map(type, Recipe.parse(study.method, {}).techniques)]],
+            study.trials_per_method,
+        )
+    elif study.taxonomy == "combination":
+        trials = _combinations(study, earlier)
+    elif study.taxonomy == "head":
+        trials = _heads(study, selection.finalists(earlier, study.space))
+    else:
+        trials = _taxonomy(study, study.taxonomy)
+    is_a_trial = any(trial.key == baseline.key for trial in trials)
+    return {None: trials if is_a_trial else [baseline, *trials]}
+
+
+def next_stages(history: History) -> Stages | None:
+    """What follows once all stored jobs have finished. None when the search is over."""
+    study = history.definition
+    if study.taxonomy != "all" or history.has_stage("test"):
+        return None
+    ranking = selection.ranked(history.listed(SEARCH_STAGES))
+    if not history.has_stage("combination"):
+        return {"combination": _combinations(study, ranking)}
+    if not history.has_stage("confirmation"):
+        finalists = selection.finalists(ranking, study.space)
+        return {
+            "confirmation": [
+                new_job(REPEAT, j) for r in finalists for j in study.confirmation_jobs(r)
+            ]
+        }
+    if not (chosen := selection.select(history)):
+        return None
+    if study.head and not history.has_stage("head"):
+        return {
+            "head": _heads(study, [finalist.recipe for finalist in selection.confirmed(history)])
+        }
+    return _test_and_ablation(study, chosen)
+
+
+def new_job(role: str, job: AnyJob, searched: dict[str, object] | None = None) -> NewJob:
+    needs = [new_job(SUPPORT, need) for need in job.needs()]
+    return NewJob(role, job.model_dump(mode="json"), searched or {}, needs)
+
+
+def _taxonomy(study: StudyDefinition, taxonomy: str) -> list[NewJob]:
+    return _methods(study, [[t] for t in techniques_of(taxonomy)], study.trials_per_method)
+
+
+def _methods(
+    study: StudyDefinition, methods: Sequence[Techniques], each: int | None
+) -> list[NewJob]:
+    recipes = sample_methods(study.space, methods, study.trials, study.seed, each)
+    return _trials(study, recipes, with_shared=not any(methods))
+
+
+def _combinations(study: StudyDefinition, ranking: Sequence[Scored]) -> list[NewJob]:
+    slots = {t: selection.best_techniques(ranking, t) or techniques_of(t) for t in PAPER_TAXONOMIES}
+    included = [*filter(None, [study.space.paper_recipe(), selection.join_of_winners(ranking)])]
+    recipes = sample_combinations(study.space, slots, included, study.trials, study.seed)
+    return _trials(study, recipes, with_shared=True)
+
+
+def _trials(study: StudyDefinition, recipes: Sequence[Recipe], with_shared: bool) -> list[NewJob]:
+    described = describe_trials(recipes, study.space, with_shared)
+    return [new_job(TRIAL, study.trial_job(r), d) for r, d in zip(recipes, described, strict=True)]
+
+
+def _heads(study: StudyDefinition, finalists: Sequence[Recipe]) -> list[NewJob]:
+    space = study.space.without_shared_ranges()  # the models are trained already
+    heads = sample_methods(
+        space,
+        [[t] for t in techniques_of("head")],
+        study.trials,
+        study.seed,
+        study.trials_per_method,
+    )
+    models = {
+        "experiment": study.experiment,
+        "finalists": [Method.of(finalist) for finalist in finalists],
+        "seeds": study.confirmation_seeds,
+        "objective": study.objective,
+    }
+    described = describe_trials(heads, space, with_shared=False)
+    return [
+        new_job(TRIAL, HeadTrial.of(h, **models), d) for h, d in zip(heads, described, strict=True)
+    ]
+
+
+def _test_and_ablation(study: StudyDefinition, chosen: Selection) -> Stages:
+    def jobs(recipes: Sequence[Recipe], sessions: Sequence[int]) -> list[NewJob]:
+        return [
+            new_job(REPEAT, j) for r in recipes for s in sessions for j in study.test_jobs(r, s)
+        ]
+
+    sessions = range(len(study.experiment.task_sizes))
+    rivals = [chosen.standard, chosen.tuned_standard, chosen.paper, chosen.plain.recipe]
+    rivals += [chosen.with_head.recipe] if chosen.with_head else []
+    return {
+        "test": jobs([chosen.winner], sessions[::-1]) + jobs(rivals, sessions[-1:]),
+        "ablation": jobs(chosen.ablation(), sessions[-1:]),
+    }

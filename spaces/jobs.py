@@ -1,0 +1,108 @@
+"""Jobs: requests for one piece of work, as plain JSON. A job may need what others have built."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, TypeAdapter
+
+from spaces.experiment import Experiment, Seed, Sessions, Split
+from spaces.recipe import Recipe
+from spaces.resampling import DeepSmoteSettings
+from spaces.settings import Params, Settings
+
+
+class Method(Settings):
+    """A recipe in its stored form."""
+
+    method: str
+    params: Params
+
+    @classmethod
+    def of(cls, recipe: Recipe, **rest: object) -> Self:
+        return cls.checked(method=recipe.method, params=recipe.to_params(), **rest)
+
+    def recipe(self) -> Recipe:
+        return Recipe.parse(self.method, self.params)
+
+
+class GeneratorJob(Method):
+    """Fit DeepSMOTE's autoencoder to one session's training set."""
+
+    kind: Literal["generator"] = "generator"
+    version: Literal[1] = 1  # raise it when the same job would build another generator
+    experiment: Experiment
+    session: Literal["last"] | int
+    seed: Seed
+    split: Split
+    full_data: bool
+
+    def needs(self) -> list["AnyJob"]:
+        return []
+
+
+class Job(Method):
+    """Train a recipe and score it. Trials, confirmations, test rows and `search run` alike."""
+
+    kind: Literal["joint"] = "joint"
+    version: Literal[1] = 1  # raise it when the same job would train another model
+    experiment: Experiment
+    sessions: Sessions | int
+    seed: Seed
+    split: Split
+    objective: str  # the metric that is the job's value, and that its learning curve follows
+    keep_weights: bool = False
+
+    def needs(self) -> list["AnyJob"]:
+        if self.recipe().part("head"):
+            return [self.trained_model()]
+        later_sessions = range(1, len(self.experiment.task_sizes))
+        sessions = later_sessions if self.sessions == "all" else [self.sessions]
+        return [generator for session in sessions if (generator := self.generator(session))]
+
+    def trained_model(self) -> "Job":
+        """The job whose model this job's head is put on."""
+        body = Method.of(self.recipe().without_head())
+        return self.model_copy(update={**dict(body), "keep_weights": True})
+
+    def generator(self, session: Literal["last"] | int) -> GeneratorJob | None:
+        recipe = self.recipe()
+        resampling = recipe.part("resampling")
+        if session == 0 or not isinstance(resampling, DeepSmoteSettings):
+            return None
+        return GeneratorJob(
+            method=resampling.name,
+            params=resampling.generator_params(),
+            experiment=self.experiment,
+            session="last" if self.sessions == "last" else session,
+            seed=self.seed,
+            split=self.split,
+            full_data=recipe.full_data,
+        )
+
+
+class HeadTrial(Method):
+    """Put one head on each finalist's models. The finalist with the best mean gives the result."""
+
+    kind: Literal["head-trial"] = "head-trial"
+    experiment: Experiment
+    finalists: list[Method]
+    seeds: list[Seed]
+    split: Literal["validation"] = "validation"
+    objective: str
+
+    def models(self, finalist: Method) -> list[Job]:
+        common = {"experiment": self.experiment, "split": self.split, "objective": self.objective}
+        return [
+            Job.checked(**dict(finalist), **common, sessions="last", seed=seed, keep_weights=True)
+            for seed in self.seeds
+        ]
+
+    def needs(self) -> list["AnyJob"]:
+        return [model for finalist in self.finalists for model in self.models(finalist)]
+
+
+AnyJob = Job | GeneratorJob | HeadTrial
+_ANY_JOB: TypeAdapter[AnyJob] = TypeAdapter(Annotated[AnyJob, Field(discriminator="kind")])
+
+
+def parse_job(spec: object) -> AnyJob:
+    return _ANY_JOB.validate_python(spec)

@@ -1,0 +1,156 @@
+"""The search space of one study: the built-in ranges, as a user has fixed or changed them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+from pydantic import StrictBool, StrictFloat, StrictInt
+
+from spaces.errors import InputError, require_known
+from spaces.ranges import (
+    Choice,
+    Integer,
+    LogUniform,
+    NearOne,
+    Range,
+    TimesDefault,
+    Uniform,
+    Value,
+)
+from spaces.recipe import PAPER, Recipe, check_params
+from spaces.settings import Params, Settings, Technique
+from spaces.shared import SharedSettings
+
+Techniques = Sequence[type[Technique]]
+
+
+class RangeChange(Settings):
+    """`low` and `high`, or `choices`; `default` may come with either or alone."""
+
+    low: StrictInt | StrictFloat | None = None
+    high: StrictInt | StrictFloat | None = None
+    log: StrictBool | None = None  # None keeps the built-in range's scale
+    choices: tuple[Value, ...] | None = None
+    default: Value | None = None
+
+    @classmethod
+    def parse(cls, key: str, entry: object, techniques: Techniques) -> Self:
+        """Check an experiment file's entry against the setting that it is for."""
+        forms = "Write { low = …, high = … }, { choices = […] } or { default = … }."
+        if not isinstance(entry, Mapping):
+            raise InputError(f"The range of {key} cannot be {entry!r}. {forms}")
+        for field in entry:
+            require_known(f"key in the range of {key}:", field, cls.model_fields)
+        try:
+            change = cls.checked(**entry)
+        except InputError as error:
+            raise InputError(f"In the range of {key}, {error}") from None
+        shape = set(entry) - {"default"}
+        if not entry or shape not in ({"low", "high"}, {"low", "high", "log"}, {"choices"}, set()):
+            raise InputError(f"The range of {key} is incomplete or of two kinds. {forms}")
+
+        def typed(value: Value | None) -> Value | None:
+            return None if value is None else check_params({key: value}, techniques)[key]
+
+        if change.low is not None and change.high is not None:
+            if change.low >= change.high:
+                raise InputError(f"The range of {key} needs low < high. For one value, use [set].")
+            if change.log and change.low <= 0:
+                raise InputError(f"The range of {key} cannot be logarithmic from {change.low}.")
+        if change.choices == () or isinstance(typed(change.low), bool):
+            raise InputError(f"The range of {key} needs at least one of its values in choices.")
+        return cls.checked(
+            low=typed(change.low),
+            high=typed(change.high),
+            log=change.log,
+            choices=change.choices and tuple(dict.fromkeys(map(typed, change.choices))),
+            default=typed(change.default),
+        )
+
+    def applied_to(self, built_in: Range | None) -> Range | None:
+        """None if only the default changes."""
+        if self.choices:
+            return Choice(self.choices)
+        if self.low is None or self.high is None:
+            return None
+        if isinstance(self.low, int) and isinstance(self.high, int):
+            return Integer(self.low, self.high, bool(self.log))
+        if self.log is None and isinstance(built_in, NearOne) and self.high < 1:
+            return NearOne(self.low, self.high)
+        inherits_log = self.log is None and isinstance(built_in, LogUniform) and self.low > 0
+        return (LogUniform if self.log or inherits_log else Uniform)(self.low, self.high)
+
+
+class Space(Settings):
+    dataset_defaults: Params
+    fixed: Params
+    changes: dict[str, RangeChange]
+
+    @classmethod
+    def parse(
+        cls, fixed: Mapping[str, Value], ranges: Mapping[str, object], techniques: Techniques
+    ) -> Self:
+        """`techniques` are those that the study may try. A fixed value overrides a range."""
+        return cls(
+            dataset_defaults=SharedSettings().to_params(),
+            fixed=check_params(fixed, techniques),
+            changes={k: RangeChange.parse(k, entry, techniques) for k, entry in ranges.items()},
+        )
+
+    def chosen_values(self) -> Params:
+        """The defaults that the user moved, and the values that they fixed."""
+        moved = {
+            k: change.default for k, change in self.changes.items() if change.default is not None
+        }
+        return moved | self.fixed
+
+    def defaults(self) -> Params:
+        return self.dataset_defaults | self.chosen_values()
+
+    def without_shared_ranges(self) -> Self:
+        kept = {k: c for k, c in self.changes.items() if k not in SharedSettings.model_fields}
+        return self.model_copy(update={"changes": kept})
+
+    def standard(self) -> Recipe:
+        return self.recipe([], {})
+
+    def paper_recipe(self) -> Recipe:
+        """With the paper's own values, whatever is fixed or searched for its techniques."""
+        return Recipe.parse(PAPER, self.standard().to_params())
+
+    def recipe(self, techniques: Iterable[type[Technique]], drawn: Mapping[str, Value]) -> Recipe:
+        params = {**self.defaults(), **drawn}
+        parts = (technique.from_params(params) for technique in techniques)
+        return Recipe.of(SharedSettings.from_params(params), parts)
+
+    def searched(
+        self, techniques: Iterable[type[Technique]], with_shared: bool
+    ) -> dict[str, Range]:
+        """What is drawn. A range that the user gave is searched wherever its setting occurs."""
+        groups: list[type[Settings]] = [*techniques, SharedSettings]
+        ranges: dict[str, Range] = {}
+        for group in groups:
+            for key, default in group.from_params(self.defaults()).to_params().items():
+                mark = group.ranges().get(key)
+                built_in = mark.around(float(default)) if isinstance(mark, TimesDefault) else mark
+                changed = self.changes[key].applied_to(built_in) if key in self.changes else None
+                searched = built_in if with_shared or group is not SharedSettings else None
+                if key not in self.fixed and (span := changed or searched):
+                    ranges[key] = span
+        return ranges
+
+    def first_trial(self, techniques: Techniques) -> Recipe:
+        """The defaults, moved into any range that the user has narrowed past them."""
+        defaults = self.recipe(techniques, {}).to_params()
+        ranges = self.searched(techniques, with_shared=False)
+        narrowed = (
+            key for key in ranges if key in self.changes and self.changes[key].applied_to(None)
+        )
+        return self.recipe(
+            techniques, {key: _nearest(ranges[key], defaults[key]) for key in narrowed}
+        )
+
+
+def _nearest(span: Range, value: Value) -> Value:
+    if isinstance(span, Choice):
+        return value if value in span.options else span.options[0]
+    return min(max(float(value), span.low), span.high)

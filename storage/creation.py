@@ -1,0 +1,131 @@
+"""Create a search, add its stages and conclude it. Each is all or nothing, and safe to repeat."""
+
+import hashlib
+import json
+import uuid
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sqlalchemy import Connection, insert, or_, select, update
+
+from storage.database import Database
+from storage.schema import COMPLETE, SUPPORT, TRIAL, jobs, needs, studies
+from storage.studies import Json, StudyRow, find_study, studies_of_search
+
+STAGE_SEPARATOR = "/"
+
+
+@dataclass(frozen=True)
+class NewJob:
+    role: str
+    spec: Json
+    searched: Json = field(default_factory=dict)  # for Optuna: name → {"value", "distribution"}
+    needs: Sequence["NewJob"] = ()
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps(self.spec, sort_keys=True).encode()).hexdigest()
+
+
+Stages = Mapping[str | None, Sequence[NewJob]]  # None holds the root's own jobs
+
+
+def create_search(db: Database, name: str, definition: Json, stages: Stages) -> StudyRow:
+    """If the name is taken, return that study and write nothing."""
+    with db.lock("studies"):
+        if existing := find_study(db, name):
+            return existing
+        root_id = uuid.uuid4()
+        root = StudyRow(root_id, name, root_id, None, definition, is_open=True, verdict=None)
+        with db.transaction() as connection:
+            connection.execute(
+                insert(studies).values(**vars(root), position=0, created_at=db.backend.now)
+            )
+            _Writer(db, connection, root).add(stages, first_position=1)
+        return root
+
+
+def add_stages(db: Database, root: StudyRow, stages: Stages) -> None:
+    """Does nothing if a racing worker has added them."""
+    with db.lock("studies"):
+        existing = studies_of_search(db, root.id)
+        if not any(study.stage in stages for study in existing):
+            with db.transaction() as connection:
+                _Writer(db, connection, root).add(stages, first_position=len(existing))
+
+
+def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:
+    still_open = update(studies).where(studies.c.id == root.id, studies.c.is_open)
+    with db.transaction() as connection:
+        connection.execute(still_open.values(is_open=False, verdict=verdict))
+
+
+class _Writer:
+    """Inserts jobs after their needs. Only a trial is ever added twice to one search."""
+
+    def __init__(self, db: Database, connection: Connection, root: StudyRow) -> None:
+        self.db, self.connection, self.root = db, connection, root
+        self.listed: dict[str, tuple[NewJob, uuid.UUID]] = {}
+        taken = select(jobs.c.study_id, jobs.c.role).where(jobs.c.root_id == root.id)
+        self.numbers = Counter(map(tuple, connection.execute(taken)))
+
+    def add(self, stages: Stages, first_position: int) -> None:
+        study_ids = {None: self.root.id} | {
+            stage: self._add_study(stage, position)
+            for position, stage in enumerate(filter(None, stages), first_position)
+        }
+        wanted = [(job, study_ids[stage]) for stage, listed in stages.items() for job in listed]
+        # A job that is both listed and needed keeps the place where it is first listed.
+        self.listed = {job.key: (job, study_id) for job, study_id in reversed(wanted)}
+        for job, study_id in wanted:
+            if job.role == TRIAL:
+                self._insert(job, study_id)
+            else:
+                self._find_or_insert(job, study_id, reuse_across_searches=False)
+
+    def _add_study(self, stage: str, position: int) -> uuid.UUID:
+        root, study_id = self.root, uuid.uuid4()
+        name = f"{root.name}{STAGE_SEPARATOR}{stage}"
+        study = StudyRow(
+            study_id, name, root.id, stage, root.definition, is_open=False, verdict=None
+        )
+        values = vars(study) | {"position": position, "created_at": self.db.backend.now}
+        self.connection.execute(insert(studies).values(values))
+        return study_id
+
+    def _find_or_insert(self, job: NewJob, study_id: uuid.UUID, reuse_across_searches: bool) -> int:
+        # Another search's unfinished job is no use: it may have no workers.
+        usable = [jobs.c.root_id == self.root.id] + [
+            jobs.c.state == COMPLETE
+        ] * reuse_across_searches
+        found: int | None = self.connection.scalar(
+            select(jobs.c.id).where(jobs.c.key == job.key, or_(*usable)).limit(1)
+        )
+        return found or self._insert(job, study_id)
+
+    def _insert(self, job: NewJob, study_id: uuid.UUID) -> int:
+        needed = []
+        for need in job.needs:
+            need, home = self.listed.get(need.key, (need, self.root.id))
+            needed.append(
+                self._find_or_insert(need, home, reuse_across_searches=need.role == SUPPORT)
+            )
+        row = insert(jobs).values(
+            study_id=study_id,
+            root_id=self.root.id,
+            role=job.role,
+            number=self.numbers[study_id, job.role],
+            spec=job.spec,
+            key=job.key,
+            searched=job.searched,
+        )
+        self.numbers[study_id, job.role] += 1
+        job_id: int = self.connection.execute(row.returning(jobs.c.id)).scalar_one()
+        if needed:
+            links = [
+                {"job_id": job_id, "position": p, "needed_id": n} for p, n in enumerate(needed)
+            ]
+            self.connection.execute(insert(needs), links)
+        return job_id

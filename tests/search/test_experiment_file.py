@@ -1,0 +1,100 @@
+from pathlib import Path
+
+import pytest
+
+import search
+from tests.search.test_selection import work_off
+from tests.support import ROOT
+
+CLEAN = """\
+taxonomy = "reweighting"
+name = "s"
+trials-per-method = 3
+epochs = 7
+workers = 0
+
+[set]
+lr = 0.05
+ldam.drw = false
+
+[ranges]
+ldam.scale = { low = 2, high = 4 }
+"""
+
+
+def queue(cli, text, *flags):
+    Path("experiment.toml").write_bytes(text.encode())
+    return cli("start", "--config", "experiment.toml", *flags)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("trials-per-method", "trials_per_method").replace("7", '"7"'),
+        CLEAN.replace("ldam.drw", '"ldam.drw"').replace("ldam.scale", '"ldam.scale"'),
+    ],
+)
+def test_a_file_sets_flags_settings_and_ranges_however_it_is_saved(cli, text):
+    assert "7 epochs" in queue(cli, text).err
+    ldam = [trial.params for trial in search.trials("s") if trial.method == "ldam"]
+    assert [(p["lr"], p["ldam.drw"], 2 <= p["ldam.scale"] <= 4) for p in ldam] == [
+        (0.05, False, True)
+    ] * 3
+
+
+def test_flags_override_the_file(cli):
+    assert "9 epochs" in queue(cli, CLEAN, "--epochs", 9, "--set", "lr=0.2", "--method", "ldam").err
+    assert {(trial.method, trial.params["lr"]) for trial in search.trials("s")} == {("ldam", 0.2)}
+
+
+def test_a_dataset_is_found_beside_the_file_and_run_takes_what_applies_to_its_method(cli, folder):
+    (folder / "e.toml").write_text(f'dataset = "."\nbackbone = "resnet8"\n{CLEAN}')
+    run = cli("run", "--config", folder / "e.toml", "--method", "etf", "--epochs", 1, "--json").json
+    assert (run["experiment"]["dataset"], run["params"]["lr"]) == (str(folder), 0.05)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("epochs", "epoch", "Unknown key 'epoch'. Did you mean epochs?"),
+        ("[ranges]", "[range]", "Did you mean ranges?"),
+        ("ldam.drw", "ldam.dwr", "Did you mean ldam.drw?"),
+        ("epochs = 7", "epochs = 7.5", "'--epochs': Input should be a valid integer"),
+        ("epochs = 7", "epochs = [7, 8]", "epochs takes one value"),
+        ("epochs = 7", "batch_size = 7", "Put it under [set]"),
+        ("lr = 0.05", "seed = 2", "seed belongs at the top"),
+        ("lr = 0.05", "lr = 0,05", "line 8"),
+        ("lr = 0.05", "lr = true", "lr cannot be True"),
+        ("lr = 0.05", "lr = [0.1]", "lr cannot be [0.1]"),
+        ("lr = 0.05", "ldam.scale = 3", "under both"),
+        ("lr = 0.05", '"ldam.drw" = true', "given twice"),
+        ('name = "s"', 'dataset = "C:\\Users\\me"', "single quotes"),
+        ('name = "s"', "#" * 100_001, "larger than 100000 bytes"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_wrong_file_is_refused_with_the_cause(cli, old, new, message):
+    output = queue(cli, CLEAN.replace(old, new))
+    assert output.code == 2
+    assert message in output.err
+    assert search.status() == []
+
+
+@pytest.mark.parametrize(
+    "example", sorted((ROOT / "examples").glob("*.toml")), ids=lambda p: p.name
+)
+def test_each_example_queues_a_whole_search(cli, example, folder):
+    small = ("--trials", 2, "--trials-per-method", 1)
+    output = cli("start", "--config", example, "--dataset", folder, "--workers", 0, *small)
+    assert output.code == 0, output.err
+    assert [status.waiting for status in search.status()] == [10, 3, 4, 1, 2]
+
+
+def test_a_recipe_never_overwrites_another_file(cli):
+    queue(cli, CLEAN)
+    work_off(lambda job, recipe: 50)
+    assert "exists and differs" in cli("best", "s", "--recipe", "experiment.toml").err
+    assert Path("experiment.toml").read_text() == CLEAN
+    assert [cli("best", "s", "--recipe", "best.toml").code for _ in "12"] == [0, 0]

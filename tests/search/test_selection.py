@@ -1,0 +1,189 @@
+"""A search's stages and choices, on the real queue with scripted scores in place of training."""
+
+from collections import Counter
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+import search
+from search.history import History
+from search.orchestrator import advance
+from search.results import read_results
+from spaces.jobs import parse_job
+from storage.database import Database
+from storage.mirror import Mirror
+from storage.queue import Scope, claim, open_searches
+from storage.studies import find_study
+from trainers.metrics import score_session, summarise
+
+SIZES = (6, 2, 2)
+MERIT = {
+    "cmo": 3,
+    "balanced-batch": 2,
+    "deepsmote": 1,
+    "ldam": 9,
+    "etf": 8,
+    "balanced-softmax": 4,
+    "imbsam": 1,
+}
+
+
+def merit(recipe):
+    return 30 + sum(MERIT.get(part.name, 0) for part in recipe.techniques)
+
+
+def work_off(accuracy, url=None):
+    """`accuracy(job, recipe)` gives each job's whole percentage, or None to fail it."""
+    with Database(url) as db, Mirror(db) as mirror:
+        while roots := open_searches(db, Scope()):
+            for job in iter(lambda: claim(db, "scripted", Scope()), None):
+                finish(job, accuracy)
+            for root in roots:
+                advance(mirror, root)
+
+
+def finish(claimed, accuracy):
+    job = parse_job(claimed.spec)
+    recipe = job.recipe()
+    if job.kind == "head-trial":
+        body = job.finalists[-1].recipe()
+        recipe = body.keeping([*body.techniques, *recipe.techniques])
+    if (percent := 0 if job.kind == "generator" else accuracy(job, recipe)) is None:
+        claimed.fail("diverged", [])
+        return
+    sizes = SIZES[: job.sessions + 1] if job.split == "test" and job.kind == "joint" else SIZES
+    labels = np.repeat(range(sum(sizes)), 100)
+    predictions = np.where(np.arange(len(labels)) % 100 < percent, labels, -1)
+    scores = score_session(predictions, labels, sizes)
+    result = {
+        "method": recipe.method,
+        "params": recipe.to_params(),
+        "metrics": summarise([scores], SIZES),
+        "sessions": [asdict(scores)],
+    }
+    per_image = {"labels": labels.tolist(), "predictions": predictions.tolist()}
+    claimed.complete(result["metrics"]["gacc_last"], result, [], per_image)
+
+
+def run_all(accuracy, url=None, **options):
+    search.start("all", name="s", workers=0, storage=url, **{"trials": 4} | options)
+    work_off(accuracy, url)
+    with Database(url) as db:
+        return read_results(db, "s").verdict
+
+
+def test_a_whole_search_goes_through_every_stage(url):
+    verdict = run_all(lambda job, recipe: merit(recipe), url, trials=6)
+    statuses = search.status("s", storage=url)
+    assert [status.name.removeprefix("s/") for status in statuses] == [
+        *("s", "resampling", "reweighting", "optimizer", "control"),
+        *("combination", "confirmation", "head", "test", "ablation"),
+    ]
+    assert all(status.finished for status in statuses)
+
+    paper, joined, *drawn = search.trials("s/combination", storage=url)
+    assert (paper.method, paper.params["cmo.mix_prob"]) == ("cmo+balanced-softmax+imbsam", 0.2)
+    assert joined.method == verdict.winning().method == "cmo+ldam+imbsam"
+    used = {name for trial in drawn for name in trial.method.split("+")}
+    assert used <= {"cmo", "balanced-batch", "ldam", "etf", "imbsam"}
+
+    seeds = {
+        stage: {trial.seed for trial in search.trials(f"s/{stage}", storage=url)}
+        for stage in ("combination", "confirmation", "test")
+    }
+    assert seeds == {"combination": {1}, "confirmation": {2, 3, 4}, "test": {5, 6, 7}}
+    assert [(row.method, row.metrics["acc_last"].mean) for row in verdict.ablation] == [
+        ("joint", 30),
+        ("cmo", 33),
+        ("cmo+ldam", 42),
+        ("cmo+ldam+imbsam", 43),
+    ]
+    assert (len(verdict.sessions), verdict.over_sessions["aacc"].mean) == (
+        3,
+        pytest.approx((39 + 43 + 43) / 3),
+    )
+    assert [row.trials for row in verdict.contenders] == [0, 6, 0, 30, 36]
+    with Database(url) as db:
+        specs = Counter(str(job.spec) for job in History.read(db, find_study(db, "s")).jobs)
+    assert set(specs.values()) == {1}
+
+
+def test_a_lucky_trial_loses_on_fresh_seeds_and_test_scores_choose_nothing(cli):
+    def accuracy(job, recipe):
+        if job.split == "test":
+            return 100 - merit(recipe) + job.seed % 2 * (recipe.method == "joint")
+        is_lucky = recipe.method == "deepsmote" and job.kind == "joint" and job.seed == 1
+        return 99 if is_lucky else merit(recipe)
+
+    verdict = run_all(accuracy, head=False)
+    assert search.best("s/resampling").method == "deepsmote"
+    assert "deepsmote" in [row.method for row in verdict.finalists]
+    assert verdict.winning().validation == pytest.approx(
+        max(row.metrics["gacc_last"].mean for row in verdict.finalists)
+    )
+    assert verdict.winning().method != "deepsmote"
+    against_standard = verdict.differences[0]
+    assert (against_standard.over_seeds.mean < -9, against_standard.too_close) == (True, False)
+    assert "worse" in cli("best", "s").out
+    assert "s/head" not in [status.name for status in search.status()]
+
+
+@pytest.mark.parametrize(
+    ("with_head", "winner"), [(60, "best-with-head"), (20, "best-without-head")]
+)
+def test_a_head_wins_only_if_it_validates_better_and_is_reported_either_way(with_head, winner):
+    verdict = run_all(lambda job, recipe: with_head if recipe.part("head") else merit(recipe))
+    means = {row.role: row.metrics["acc_last"].mean for row in verdict.contenders}
+    assert verdict.winner == winner
+    assert (means["best-with-head"], means["best-without-head"]) == (with_head, 43)
+
+
+def test_a_gain_that_seeds_do_not_agree_on_is_too_close_to_call(cli):
+    def accuracy(job, recipe):
+        is_paper = recipe.to_params().get("cmo.mix_prob") == 0.2
+        return (
+            {5: 20, 6: 44, 7: 42}[job.seed] if is_paper and job.split == "test" else merit(recipe)
+        )
+
+    calls = {
+        d.against: (d.over_images[0] > 0, d.too_close)
+        for d in run_all(accuracy, head=False).differences
+    }
+    assert (calls["standard"], calls["paper"]) == ((True, False), (True, True))
+    (line,) = [
+        line
+        for line in cli("best", "s").out.splitlines()
+        if "paper's recipe" in line and " to " in line
+    ]
+    assert "too close to call" in line
+
+
+def test_failed_jobs_never_hold_a_search_up(cli):
+    def accuracy(job, recipe):
+        if job.kind == "joint" and ((job.seed == 3 and "ldam" in recipe.method) or job.seed == 6):
+            return None
+        return None if recipe.method == "imbsam" else merit(recipe)
+
+    verdict = run_all(accuracy, head=False)
+    assert "ldam" not in verdict.winning().method
+    assert verdict.winning().metrics["gacc_last"].seeds == 2
+    assert "jobs failed" in cli("best", "s").out
+
+
+def test_a_search_in_which_everything_fails_ends_without_a_winner(cli):
+    assert run_all(lambda job, recipe: None) is None
+    assert search.status("s")[0].finished
+    assert cli("start", "--taxonomy", "all", "--name", "s", "--trials", 4, "--workers", 0).code == 1
+
+
+def test_a_combination_study_alone_builds_on_finished_studies_of_the_same_experiment_only():
+    def techniques(name, **options):
+        search.start("combination", name=name, workers=0, trials=20, **options)
+        return {part for trial in search.trials(name)[1:] for part in trial.method.split("+")}
+
+    search.start("reweighting", workers=0, trials=4)
+    assert "class-balanced" in techniques("before it finished")
+    work_off(lambda job, recipe: merit(recipe))
+    assert techniques("after") == {"cmo", "deepsmote", "balanced-batch", "ldam", "etf", "imbsam"}
+    assert "class-balanced" in techniques("another budget", epochs=3)

@@ -1,0 +1,27 @@
+"""Weights that pass from one job to another, as safetensors. Nothing is ever unpickled."""
+
+from collections.abc import Mapping
+
+import safetensors.torch
+from torch import nn
+
+from spaces.jobs import AnyJob
+from trainers.results import Host, JobFailed
+
+
+def pack(modules: Mapping[str, nn.Module]) -> bytes:
+    tensors = nn.ModuleDict(modules).state_dict()
+    return safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()})
+
+
+def unpack(artifact: bytes, name: str, into: nn.Module) -> None:
+    prefix, tensors = f"{name}.", safetensors.torch.load(artifact)
+    into.load_state_dict(
+        {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
+    )
+
+
+def require_artifact(host: Host, need: AnyJob) -> bytes:
+    if (artifact := host.artifact(need)) is None:
+        raise JobFailed(f"The {need.kind} job that it builds on ({need.method}) failed.")
+    return artifact

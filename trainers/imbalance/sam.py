@@ -1,0 +1,43 @@
+"""Foret et al., "Sharpness-Aware Minimization", ICLR 2021. Here as a control for ImbSAM.
+
+ε = ρ·∇L(θ)/‖∇L(θ)‖,  g = ∇L(θ + ε).
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from spaces.optimizer import ImbSamSettings, SamSettings
+from trainers.imbalance.objective import CrossEntropy
+from trainers.imbalance.resampler import Batch
+from trainers.imbalance.step import plain_step
+
+
+@contextmanager
+def perturbed(
+    model: nn.Module, gradients: Sequence[Tensor], settings: SamSettings | ImbSamSettings
+) -> Iterator[None]:
+    """Move ρ along the gradients, then restore θ from a copy, since subtracting ε would round."""
+    weights: list[Tensor] = list(model.parameters())
+    kept = [*weights, *model.buffers()] if settings.bn_second_pass == "freeze" else weights
+    with torch.no_grad():
+        saved = [tensor.clone() for tensor in kept]
+        scale = settings.rho / (nn.utils.get_total_norm(gradients) + 1e-16)
+        torch._foreach_add_(weights, torch._foreach_mul(list(gradients), scale))
+    yield
+    with torch.no_grad():
+        for tensor, original in zip(kept, saved, strict=True):
+            tensor.copy_(original)
+
+
+class Sam:
+    def __init__(self, settings: SamSettings, base_classes: int) -> None:
+        self.settings = settings
+
+    def __call__(self, model: nn.Module, objective: CrossEntropy, batch: Batch) -> Tensor:
+        loss = objective(model(batch.images), batch.targets).sum()
+        with perturbed(model, torch.autograd.grad(loss, list(model.parameters())), self.settings):
+            plain_step(model, objective, batch)
+        return loss.detach()

@@ -1,0 +1,83 @@
+"""Estimate what jobs cost on a device by timing a few of their steps."""
+
+import math
+import time
+from collections.abc import Iterator
+from itertools import chain, count, islice
+
+import numpy as np
+from torch import Tensor
+
+from spaces.jobs import AnyJob, GeneratorJob, Job
+from spaces.recipe import Recipe
+from spaces.resampling import DeepSmoteSettings
+from trainers.data.dataset import Dataset
+from trainers.hardware import Hardware
+from trainers.imbalance import deepsmote
+from trainers.joint import JointTraining
+from trainers.protocol import SessionData
+from trainers.run import LocalHost
+
+WARM_UP_STEPS = 2
+PROBE_SECONDS = 1.5
+
+
+class Probe:
+    """Times each resampler and optimizer once. A loss hardly changes what an epoch costs."""
+
+    def __init__(self, dataset: Dataset, standard: Job, device: str) -> None:
+        self.standard = standard
+        self.host = LocalHost(dataset, device)
+        self.hardware = Hardware.choose(device, standard.experiment.precision)
+        self.data = SessionData(dataset, standard.experiment, standard.split)
+        (self.session,) = self.data.sessions("last")
+        self.images = self.data.training_images(self.session)
+        self.step_seconds: dict[str, float] = {}
+
+    def seconds(self, job: AnyJob) -> float:
+        if isinstance(job, GeneratorJob):
+            return self._generator_seconds(job)
+        if isinstance(job, Job) and not job.recipe().part("head"):
+            return self._training_seconds(job.recipe())
+        return 0.0  # a head needs no training
+
+    def _training_seconds(self, recipe: Recipe) -> float:
+        counts, resampling = np.bincount(self.images.labels), recipe.part("resampling")
+        if isinstance(resampling, DeepSmoteSettings):
+            counts, resampling = counts.clip(min=round(resampling.fill * counts.max())), None
+        timed = self.standard.recipe().keeping([resampling, recipe.part("optimizer")])
+        if timed.method not in self.step_seconds:
+            job = self.standard.model_copy(
+                update={"method": timed.method, "params": timed.to_params()}
+            )
+            _, training = JointTraining(job, self.data, self.hardware, self.host).set_up(
+                self.session
+            )
+            epoch = training.epochs // 2  # CMO leaves the first ones unmixed
+            self.step_seconds[timed.method] = _time(
+                chain.from_iterable(training.steps(epoch) for _ in count())
+            )
+        steps = (
+            math.ceil(int(counts.sum()) / timed.shared.batch_size) * self.standard.experiment.epochs
+        )
+        return steps * self.step_seconds[timed.method]
+
+    def _generator_seconds(self, job: GeneratorJob) -> float:
+        settings = DeepSmoteSettings.from_params(job.params)
+        training = deepsmote.GeneratorTraining(
+            settings, self.images, job.experiment, job.seed, self.hardware.device
+        )
+        if job.kind not in self.step_seconds:
+            self.step_seconds[job.kind] = _time(chain.from_iterable(map(training.steps, count())))
+        steps = math.ceil(len(self.images) / deepsmote.BATCH) * training.epochs
+        return steps * self.step_seconds[job.kind]
+
+
+def _time(steps: Iterator[Tensor]) -> float:
+    for loss in islice(steps, WARM_UP_STEPS):
+        loss.item()
+    started, taken = time.perf_counter(), 0
+    while time.perf_counter() - started < PROBE_SECONDS:
+        loss, taken = next(steps), taken + 1
+    loss.item()  # waits for the steps that are still queued on a GPU
+    return (time.perf_counter() - started) / taken

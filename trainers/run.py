@@ -1,0 +1,154 @@
+"""One job, one function: `run_job` turns any job into its result."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from torch import nn
+
+from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job
+from spaces.resampling import DeepSmoteSettings
+from trainers.artifacts import pack, require_artifact
+from trainers.data.dataset import Dataset
+from trainers.data.views import EvaluationView
+from trainers.hardware import Hardware
+from trainers.heads import HEADS, Readout
+from trainers.imbalance.deepsmote import GeneratorTraining
+from trainers.joint import JointTraining
+from trainers.loop import predict, run_epoch, top_classes
+from trainers.metrics import summarise
+from trainers.protocol import SessionData
+from trainers.results import Host, JobFailed, Progress, Result
+
+
+def run_job(job: AnyJob, dataset: Dataset, device: str, host: Host) -> Result:
+    run = _Run(job, dataset, Hardware.choose(device, job.experiment.precision), host)
+    match job:
+        case Job():
+            return run.train_and_score(job)
+        case GeneratorJob():
+            return run.fit_generator(job)
+        case HeadTrial():
+            return run.try_head(job)
+
+
+@dataclass
+class LocalHost:
+    """Runs a job in this process, and each of its needs when it asks for one."""
+
+    dataset: Dataset
+    device: str
+    report: Callable[[AnyJob, Progress], None] = lambda job, progress: None
+    memo: dict[str, Any] = field(default_factory=dict)
+    running: list[AnyJob] = field(default_factory=list)
+
+    def run(self, job: AnyJob) -> Result:
+        self.running.append(job)
+        try:
+            return run_job(job, self.dataset, self.device, self)
+        finally:
+            self.running.pop()
+
+    def epoch_done(self, progress: Progress) -> None:
+        self.report(self.running[-1], progress)
+
+    def artifact(self, need: AnyJob) -> bytes | None:
+        return self.run(need).artifact
+
+
+class _Run:
+    def __init__(self, job: AnyJob, dataset: Dataset, hardware: Hardware, host: Host) -> None:
+        self.job, self.dataset, self.hardware, self.host = job, dataset, hardware, host
+        full_data = job.full_data if isinstance(job, GeneratorJob) else job.recipe().full_data
+        self.data = SessionData(dataset, job.experiment, job.split, full_data)
+        self.started = time.perf_counter()
+
+    def train_and_score(self, job: Job) -> Result:
+        # Read first, so that a broken test folder does not cost a training.
+        all_scored = self.dataset.read_test() if job.split == "test" else self.data.held_out
+        joint = JointTraining(job, self.data, self.hardware, self.host)
+        has_head = job.recipe().part("head")
+        weights = require_artifact(self.host, job.trained_model()) if has_head else None
+
+        scores = []
+        kept: dict[str, nn.Module] = {}
+        for session in joint.sessions:
+            scored = self.data.seen(all_scored, session)
+            if weights is None:
+                model = joint.train(session)
+                predictions = predict(model, EvaluationView(scored, joint.standardise))
+                kept |= {f"session{session}": model} if job.keep_weights else {}
+            else:
+                readout, head = (
+                    Readout.of(joint, weights, session, scored),
+                    joint.recipe(session).part("head"),
+                )
+                predictions = top_classes(
+                    HEADS[head.name](head, readout) if head else readout.logits
+                )
+            scores.append(self.data.score(predictions, scored.labels, session))
+        return self._result(
+            metrics=summarise(scores, self.data.task_sizes),
+            sessions=scores,
+            labels=scored.labels.tolist(),
+            predictions=predictions.tolist(),
+            artifact=pack(kept) if kept else None,
+        )
+
+    def fit_generator(self, job: GeneratorJob) -> Result:
+        (session,) = self.data.sessions(job.session)
+        training = GeneratorTraining(
+            DeepSmoteSettings.from_params(job.params),
+            self.data.training_images(session),
+            job.experiment,
+            job.seed,
+            self.hardware.device,
+        )
+        for epoch in range(training.epochs):
+            loss = run_epoch(training.steps(epoch), epoch)
+            self.host.epoch_done(Progress(epoch + 1, training.epochs, loss, None))
+        return self._result(artifact=pack({"generator": training.model}))
+
+    def try_head(self, trial: HeadTrial) -> Result:
+        (head,), (session,) = trial.recipe().techniques, self.data.sessions("last")
+        results = []
+        for finalist in trial.finalists:
+            readouts = [self._readout(model, session) for model in trial.models(finalist)]
+            if not all(readouts):  # a finalist that diverged on one seed is out
+                continue
+            runs = []
+            for readout in filter(None, readouts):
+                predictions = top_classes(HEADS[head.name](head, readout))
+                scores = self.data.score(predictions, self.data.held_out.labels, session)
+                runs.append(summarise([scores], self.data.task_sizes))
+            means = {name: fmean(run[name] or 0 for run in runs) for name in runs[0]}
+            body = finalist.recipe()
+            results.append((means, body.keeping([*body.techniques, head])))
+        if not results:
+            raise JobFailed("No finalist trained on all of its seeds.")
+        means, recipe = max(results, key=lambda result: result[0][trial.objective])
+        return self._result(method=recipe.method, params=recipe.to_params(), metrics=means)
+
+    def _readout(self, model: Job, session: int) -> Readout | None:
+        key = model.model_dump_json()
+        if key not in self.host.memo:
+            joint = JointTraining(model, self.data, self.hardware, self.host)
+            weights = self.host.artifact(model)
+            self.host.memo[key] = weights and Readout.of(
+                joint, weights, session, self.data.held_out
+            )
+        readout: Readout | None = self.host.memo[key]
+        return readout
+
+    def _result(self, **outcome: Any) -> Result:
+        job = self.job
+        outcome = {"method": job.method, "params": job.params} | outcome
+        return Result(
+            **outcome,
+            split=job.split,
+            validation=None if job.split == "test" else job.experiment.validation,
+            train_seconds=time.perf_counter() - self.started,
+            hardware=self.hardware.describe(),
+        )
