@@ -25,7 +25,7 @@ class TrainingProcess:
                 stdin=subprocess.PIPE,
                 stdout=STDERR,  # stdout is for results
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is the worker's to handle
+                process_group=0,  # Ctrl-C is the worker's to handle
             )
 
     def is_alive(self) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -40,19 +40,15 @@ class LocalHost:
 
     dataset: Dataset
     device: str
-    report: Callable[[AnyJob, Progress], None] = lambda job, progress: None
+    report: Callable[[AnyJob | None, Progress], None] = lambda job, progress: None
     memo: dict[str, Any] = field(default_factory=dict)
-    running: list[AnyJob] = field(default_factory=list)
+    job: AnyJob | None = None
 
     def run(self, job: AnyJob) -> Result:
-        self.running.append(job)
-        try:
-            return run_job(job, self.dataset, self.device, self)
-        finally:
-            self.running.pop()
+        return run_job(job, self.dataset, self.device, replace(self, job=job))
 
     def epoch_done(self, progress: Progress) -> None:
-        self.report(self.running[-1], progress)
+        self.report(self.job, progress)
 
     def artifact(self, need: AnyJob) -> bytes | None:
         return self.run(need).artifact

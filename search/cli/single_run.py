@@ -12,7 +12,7 @@ from search.cli.terminal import say, show_json
 from search.devices import find_devices
 from search.summary import Grid, percent
 from spaces.experiment import Sessions
-from spaces.jobs import AnyJob, Job
+from spaces.jobs import AnyJob, GeneratorJob, Job
 from spaces.recipe import TECHNIQUES, Recipe
 from spaces.space import Space
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED
@@ -93,13 +93,13 @@ def run(
 class _EpochDisplay(ProgressDisplay):
     job: AnyJob | None = None
 
-    def report(self, job: AnyJob, progress: Progress) -> None:
+    def report(self, job: AnyJob | None, progress: Progress) -> None:
         if job != self.job:
             self.job = job
             self.restart()
         label = f"epoch {progress.epochs_done} of {progress.epochs}, loss {progress.loss:.3f}"
         self.update(
-            "generator " * (job.kind == "generator") + label, progress.epochs_done / progress.epochs
+            "generator " * isinstance(job, GeneratorJob) + label, progress.epochs_done / progress.epochs
         )
 
 
