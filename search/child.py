@@ -12,9 +12,7 @@ from functools import lru_cache
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pydantic import ValidationError
-
-from search.messages import NEWER_RELEASE, Crashed, Declined, Failed, Need, Outcome, Ready
+from search.messages import Crashed, Declined, Failed, Need, Outcome, Ready
 from spaces.errors import InputError
 from spaces.jobs import AnyJob, parse_job
 from trainers.data.catalog import load_dataset
@@ -55,8 +53,6 @@ def attempt(spec: object, device: str, pipe: Connection, memo: dict[str, Any]) -
         job = parse_job(spec)
         dataset = dataset_with(job.experiment.dataset, job.experiment.fingerprint)
         return run_job(job, dataset, device, PipeHost(pipe, job, memo))
-    except ValidationError:
-        return Declined(NEWER_RELEASE)
     except InputError as error:  # the same input passed where the study was started
         return Declined(str(error))
     except JobFailed as error:

@@ -1,2 +1,2 @@
 class WorkerError(RuntimeError):
-    """This machine cannot train. Its jobs are back in the queue for others."""
+    """This machine cannot train. The unfinished jobs stay queued for others."""

@@ -31,7 +31,7 @@ class History:
 
     @cached_property
     def definition(self) -> StudyDefinition:
-        return StudyDefinition.model_validate(self.root.definition)
+        return StudyDefinition.from_stored(self.root.definition)
 
     def is_settled(self) -> bool:
         return all(job.state not in UNFINISHED for job in self.jobs)

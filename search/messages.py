@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from trainers.results import Progress, Result
 
-NEWER_RELEASE = "It was started by a newer release. Upgrade fscil-search here."
-
 
 @dataclass(frozen=True)
 class Failed:

@@ -89,7 +89,7 @@ def open_search(db: Database, plan: Plan) -> StudyRow:
                 f"{db} holds an Optuna study {plan.name!r} that is not ours. Give another --name."
             )
         root = create_search(db, plan.name, plan.definition.model_dump(mode="json"), plan.stages)
-        stored = StudyDefinition.model_validate(root.definition)
+        stored = StudyDefinition.from_stored(root.definition)
         if differences := stored.differences(plan.definition):
             raise InputError(
                 f"The study {plan.name!r} exists with other settings: {'; '.join(differences)}. "
@@ -158,7 +158,10 @@ def _earlier_trials(db: Database, asked: StudyDefinition) -> list[selection.Scor
         if study.stage or study.is_open:
             continue
         history = History.read(db, study)
-        if not history.definition.is_comparable(asked):
+        try:
+            if not history.definition.is_comparable(asked):
+                continue
+        except InputError:  # from a newer release
             continue
         for stage in (None, *selection.SEARCH_STAGES):
             # Combination trials have tuned shared settings, so they cannot rank techniques.

@@ -11,6 +11,7 @@ class StudyStatus:
     """A study's trials, counted by state. An `all` search counts those of its stages so far."""
 
     name: str
+    stage: str | None  # set for a stage of an `all` search
     waiting: int
     running: int
     complete: int
@@ -49,5 +50,6 @@ class Best:
     metrics: dict[str, float | None]  # a winner's are means over seeds
     split: str
     validation: str
-    number: int | None  # of a best trial
+    study: str
+    number: int | None  # of a best trial, within `study`
     interval: tuple[float, float] | None  # 95%, of a winner's value

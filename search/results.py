@@ -25,8 +25,10 @@ class StudyResults:
 
     def best(self) -> Best:
         validation = self.definition.experiment.validation
-        winner = self.verdict and self.verdict.winning()
-        if self.verdict and winner and winner.metrics:
+        if self.verdict:
+            winner = self.verdict.winning()
+            if not winner.metrics:
+                raise InputError(f"The winner, {winner.method}, failed on every test seed.")
             value = winner.metrics[self.definition.objective]
             means = {n: e.mean for n, e in (winner.metrics | self.verdict.over_sessions).items()}
             return Best(
@@ -36,6 +38,7 @@ class StudyResults:
                 metrics=dict(means),
                 split="test",
                 validation=validation,
+                study=self.name,
                 number=None,
                 interval=value.interval,
             )
@@ -51,6 +54,7 @@ class StudyResults:
             metrics=top.metrics,
             split=top.split,
             validation=validation,
+            study=top.study,
             number=top.number,
             interval=None,
         )
@@ -60,7 +64,7 @@ def read_results(db: Database, name: str) -> StudyResults:
     study = require_study(db, name)
     history = History.read(db, study)
     stored = history.root.verdict
-    return results_of(history, study, Verdict.model_validate(stored) if stored else None)
+    return results_of(history, study, Verdict.from_stored(stored) if stored else None)
 
 
 def results_of(history: History, study: StudyRow, verdict: Verdict | None) -> StudyResults:
@@ -120,6 +124,7 @@ def _status(db: Database, study: StudyRow) -> StudyStatus:
     counts = tally(db, study)
     return StudyStatus(
         name=study.name,
+        stage=study.stage,
         waiting=counts.trials[WAITING],
         running=counts.trials[RUNNING],
         complete=counts.trials[COMPLETE],

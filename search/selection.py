@@ -43,13 +43,13 @@ def best_techniques(ranking: Sequence[Scored], taxonomy: str) -> list[type[Techn
     return list(dict.fromkeys(kinds))[:TECHNIQUES_PER_SLOT]
 
 
-def join_of_winners(ranking: Sequence[Scored]) -> Recipe | None:
+def join_of_winners(ranking: Sequence[Scored], space: Space) -> Recipe | None:
     """Each taxonomy's best trial in one recipe, with the shared settings of the best of them."""
     winners = [best for taxonomy in PAPER_TAXONOMIES for best in solo_trials(ranking, taxonomy)[:1]]
     if len(winners) < 2:
         return None
     leader = max(winners, key=lambda winner: winner.value)
-    return leader.recipe.keeping(winner.recipe.techniques[0] for winner in winners)
+    return space.admitted(leader.recipe.keeping(w.recipe.techniques[0] for w in winners))
 
 
 def tuned_standard(ranking: Sequence[Scored], space: Space) -> Recipe:

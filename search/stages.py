@@ -84,7 +84,9 @@ def _methods(
 
 def _combinations(study: StudyDefinition, ranking: Sequence[Scored]) -> list[NewJob]:
     slots = {t: selection.best_techniques(ranking, t) or techniques_of(t) for t in PAPER_TAXONOMIES}
-    included = [*filter(None, [study.space.paper_recipe(), selection.join_of_winners(ranking)])]
+    included = [
+        *filter(None, [study.space.paper_recipe(), selection.join_of_winners(ranking, study.space)])
+    ]
     recipes = sample_combinations(study.space, slots, included, study.trials, study.seed)
     return _trials(study, recipes, with_shared=True)
 

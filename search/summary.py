@@ -150,6 +150,8 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
     if lead := verdict.lead:
         call = ": too close to call" * (lead.interval is None or lead.interval[0] <= 0)
         blocks.append(f"The first finalist leads the second by {_with_interval(lead)}{call}.")
+    if verdict.left_out:
+        blocks.append(f"{verdict.left_out} runs are left out: they saw another test folder.")
     if failed := sum(trial.state == "FAIL" for trial in results.trials):
         blocks.append(
             f"{failed} jobs failed, so a mean may cover fewer seeds. See `search trials`."

@@ -37,6 +37,7 @@ class Difference(Settings):
 
 class Verdict(Settings):
     winner: Role
+    left_out: int  # test runs that saw other test images than the rest
     contenders: list[Contender]  # on the test set
     differences: list[Difference]
     sessions: list[dict[str, Estimate]]  # the winner's, on the test set

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import mode
 
 import numpy as np
 
@@ -50,6 +52,7 @@ def reach_verdict(db: Database, history: History) -> Verdict | None:
     confirmations = [scores.on_validation(finalist.recipe) for finalist in finalists]
     return Verdict(
         winner=winner,
+        left_out=len(scores.on_another_test_set),
         contenders=[
             Contender.of(
                 recipe,
@@ -120,8 +123,20 @@ class _Scores:
         means = _estimates([summarise(run, self.task_sizes) for run in scores])
         return {name: means[name] for name in ("aacc", "gacc") if name in means}
 
+    @cached_property
+    def on_another_test_set(self) -> set[int]:
+        """Jobs that saw other test images than most did, as on a host with a partial copy."""
+        tested = (job for job in self.history.jobs if job.spec["split"] == "test")
+        seen = {
+            job.id: job.result["scored_on"]
+            for job in tested
+            if job.result and job.result["metrics"]
+        }
+        return {job_id for job_id, images in seen.items() if images != mode(seen.values())}
+
     def _runs(self, jobs: Iterable[Job]) -> Runs:
-        return {job.seed: row for job in jobs if (row := self.history.find(job)) and row.result}
+        found = {job.seed: row for job in jobs if (row := self.history.find(job)) and row.result}
+        return {seed: row for seed, row in found.items() if row.id not in self.on_another_test_set}
 
 
 def _paired(ours: Runs, theirs: Runs) -> Estimate:

@@ -10,14 +10,14 @@ from functools import partial
 from typing import TypeVar
 
 import tenacity
-from pydantic import ValidationError
 
-from search.messages import NEWER_RELEASE, Crashed, Declined, Failed, Need, Outcome
+from search.errors import WorkerError
+from search.messages import Crashed, Declined, Failed, Need, Outcome
 from search.orchestrator import advance
 from search.results import job_label
 from search.training_process import TrainingProcess
 from storage import queue
-from storage.errors import Unreachable
+from storage.errors import StorageError, Unreachable
 from storage.mirror import Mirror
 from storage.queue import Claim, Scope
 from trainers.results import Progress, Result
@@ -29,6 +29,8 @@ POLL_SECONDS = 0.2
 IDLE_SECONDS = 1.0
 REPORT_SECONDS = 2.0
 RENEWALS_PER_LEASE = 6
+RECONSIDER_SECONDS = 300.0
+MAX_CRASHED_JOBS = 3
 
 
 @dataclass
@@ -57,6 +59,8 @@ class Worker:
     stop: threading.Event
     lease_seconds: float = queue.LEASE_SECONDS
     declined: dict[uuid.UUID, str] = field(default_factory=dict)  # search → why it cannot run here
+    reconsider_at: float = 0.0
+    crashed_jobs: set[int] = field(default_factory=set)  # since the last result
     process: TrainingProcess | None = None
 
     def run(self) -> None:
@@ -71,6 +75,8 @@ class Worker:
                 # A job running elsewhere keeps its search open: its worker may yet be lost.
                 if self.exit_when_idle and not has_open_searches:
                     return
+                if not self.exit_when_idle and time.monotonic() > self.reconsider_at:
+                    self.declined.clear()  # a mount may be back, or a file mended
                 self.stop.wait(IDLE_SECONDS)
         finally:
             self._end_process()
@@ -80,9 +86,16 @@ class Worker:
         for root in queue.open_searches(self.mirror.db, Scope(self.only, self.declined)):
             try:
                 advance(self.mirror, root)
-            except ValidationError:
-                self.declined[root.id] = f"{root.name} cannot run here. {NEWER_RELEASE}"
+            except StorageError:
+                raise
+            except Exception as error:  # one search that cannot be planned must not starve the rest
+                self._decline(root.id, root.name, f"Planning its next stage failed: {error!r}")
+                log.warning("%s", self.declined[root.id])
         return bool(queue.open_searches(self.mirror.db, Scope(self.only, self.declined)))
+
+    def _decline(self, root_id: uuid.UUID, name: str, reason: str) -> None:
+        self.declined[root_id] = f"{name} cannot run here. {reason}"
+        self.reconsider_at = time.monotonic() + RECONSIDER_SECONDS
 
     def _claim(self) -> Claim | None:
         scope = Scope(self.only, self.declined)
@@ -96,6 +109,15 @@ class Worker:
             if outcome is None or isinstance(outcome, Crashed):
                 self._end_process()
             self._store(attempt, outcome)
+
+        if isinstance(outcome, Result):
+            self.crashed_jobs.clear()
+        elif isinstance(outcome, Crashed):
+            self.crashed_jobs.add(attempt.claim.job_id)
+            if len(self.crashed_jobs) >= MAX_CRASHED_JOBS:  # rather than fail the whole queue
+                raise WorkerError(
+                    f"{MAX_CRASHED_JOBS} jobs in a row crashed on {self.device}. {outcome.reason}"
+                )
 
     def _train(self, attempt: Attempt) -> Outcome | None:
         """None if the worker was stopped or replaced first."""
@@ -156,8 +178,8 @@ class Worker:
             case Crashed(reason):
                 write, news = partial(claim.crashed, reason), f"crashed. {reason}"
             case Declined(reason):
-                self.declined[claim.root_id] = f"{claim.study_name} cannot run here. {reason}"
-                write, news = claim.release, f"left to other workers. {reason}"
+                self._decline(claim.root_id, claim.study_name, reason)
+                write, news = partial(claim.release, reason), f"left to other workers. {reason}"
             case None:
                 write, news = claim.release, "handed back"
         if not self._patiently(write):

@@ -1,9 +1,21 @@
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+from pydantic import ValidationError
 
 
 class InputError(ValueError):
     """An argument or a dataset is wrong. The message names the cause and the remedy."""
+
+
+@contextmanager
+def reading_stored_json() -> Iterator[None]:
+    """What we stored passed the same checks, so only a newer release's JSON can fail them."""
+    try:
+        yield
+    except ValidationError:
+        raise InputError("The study is from a newer release. Upgrade fscil-search.") from None
 
 
 def require_known(kind: str, name: str, known: Collection[str]) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter
 
+from spaces.errors import reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
@@ -28,7 +29,7 @@ class GeneratorJob(Method):
     """Fit DeepSMOTE's autoencoder to one session's training set."""
 
     kind: Literal["generator"] = "generator"
-    version: Literal[1] = 1  # raise it when the same job would build another generator
+    version: int = Field(1, le=1)  # raise both when the same job would build another generator
     experiment: Experiment
     session: Literal["last"] | int
     seed: Seed
@@ -43,7 +44,7 @@ class Job(Method):
     """Train a recipe and score it. Trials, confirmations, test rows and `search run` alike."""
 
     kind: Literal["joint"] = "joint"
-    version: Literal[1] = 1  # raise it when the same job would train another model
+    version: int = Field(1, le=1)  # raise both when the same job would train another model
     experiment: Experiment
     sessions: Sessions | int
     seed: Seed
@@ -105,4 +106,5 @@ _ANY_JOB: TypeAdapter[AnyJob] = TypeAdapter(Annotated[AnyJob, Field(discriminato
 
 
 def parse_job(spec: object) -> AnyJob:
-    return _ANY_JOB.validate_python(spec)
+    with reading_stored_json():
+        return _ANY_JOB.validate_python(spec)

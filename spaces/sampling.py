@@ -53,7 +53,7 @@ def sample_combinations(
 
 def _recipes_of(space: Space, techniques: Techniques, seed: int) -> Iterator[Recipe]:
     """The defaults, then random draws. Each method has a random stream of its own."""
-    first = space.first_trial(techniques)
+    first = space.admitted(space.recipe(techniques, {}))
     return _distinct(
         [first],
         lambda trial: _draw_settings(space, techniques, trial, with_shared=not techniques),

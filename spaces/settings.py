@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from spaces.errors import InputError
+from spaces.errors import InputError, reading_stored_json
 from spaces.ranges import Range, TimesDefault, Value
 
 Params = dict[str, Value]
@@ -36,6 +36,11 @@ class Settings(BaseModel):
                 for problem in error.errors()
             }
             raise InputError(" ".join(map(" ".join, problems.items()))) from None
+
+    @classmethod
+    def from_stored(cls, json: object) -> Self:
+        with reading_stored_json():
+            return cls.model_validate(json)
 
     @classmethod
     def from_params(cls, params: Mapping[str, Value]) -> Self:

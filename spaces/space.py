@@ -138,16 +138,13 @@ class Space(Settings):
                     ranges[key] = span
         return ranges
 
-    def first_trial(self, techniques: Techniques) -> Recipe:
-        """The defaults, moved into any range that the user has narrowed past them."""
-        defaults = self.recipe(techniques, {}).to_params()
-        ranges = self.searched(techniques, with_shared=False)
-        narrowed = (
-            key for key in ranges if key in self.changes and self.changes[key].applied_to(None)
-        )
-        return self.recipe(
-            techniques, {key: _nearest(ranges[key], defaults[key]) for key in narrowed}
-        )
+    def admitted(self, recipe: Recipe) -> Recipe:
+        """The nearest recipe that respects what the user has fixed or narrowed."""
+        techniques, params = [*map(type, recipe.techniques)], recipe.to_params()
+        for key, span in self.searched(techniques, with_shared=False).items():
+            if key in self.changes and self.changes[key].applied_to(None):
+                params[key] = _nearest(span, params[key])
+        return self.recipe(techniques, params | self.fixed)
 
 
 def _nearest(span: Range, value: Value) -> Value:

@@ -64,7 +64,8 @@ class StudyDefinition(StudyOptions):
         ours, theirs = (
             s.experiment.model_dump(exclude={"dataset", "joint_data"}) for s in (self, other)
         )
-        return ours == theirs and self.objective == other.objective
+        same_start = self.space.standard() == other.space.standard()
+        return ours == theirs and same_start and self.objective == other.objective
 
     def differences(self, asked: "StudyDefinition") -> list[str]:
         ours, theirs = dict(_leaves(self.model_dump())), dict(_leaves(asked.model_dump()))

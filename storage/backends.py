@@ -42,11 +42,11 @@ class Postgres:
         pass
 
     @contextmanager
-    def lock(self, engine: Engine, name: str) -> Iterator[None]:
+    def lock(self, engine: Engine, name: str) -> Iterator[Connection]:
         with engine.begin() as connection:
             key = zlib.crc32(f"fscil-search/{name}".encode())
             connection.execute(select(func.pg_advisory_xact_lock(key)))
-            yield
+            yield connection
 
 
 class Sqlite:
@@ -67,7 +67,7 @@ class Sqlite:
         connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver would commit each CREATE
 
     @contextmanager
-    def lock(self, engine: Engine, name: str) -> Iterator[None]:
+    def lock(self, engine: Engine, name: str) -> Iterator[Connection]:
         """One lock serves all names, as SQLite has one writer anyway. So locks must not nest."""
         lock = FileLock(f"{self.file}.lock")
         try:
@@ -75,6 +75,7 @@ class Sqlite:
         except OSError as error:
             raise StorageError(f"Cannot write beside {self.file}: {error.strerror}.") from None
         try:
-            yield
+            with engine.begin() as connection:
+                yield connection
         finally:
             lock.release()

@@ -34,26 +34,24 @@ Stages = Mapping[str | None, Sequence[NewJob]]  # None holds the root's own jobs
 
 def create_search(db: Database, name: str, definition: Json, stages: Stages) -> StudyRow:
     """If the name is taken, return that study and write nothing."""
-    with db.lock("studies"):
+    with db.lock("studies") as connection:
         if existing := find_study(db, name):
             return existing
         root_id = uuid.uuid4()
         root = StudyRow(root_id, name, root_id, None, definition, is_open=True, verdict=None)
-        with db.transaction() as connection:
-            connection.execute(
-                insert(studies).values(**vars(root), position=0, created_at=db.backend.now)
-            )
-            _Writer(db, connection, root).add(stages, first_position=1)
+        connection.execute(
+            insert(studies).values(**vars(root), position=0, created_at=db.backend.now)
+        )
+        _Writer(db, connection, root).add(stages, first_position=1)
         return root
 
 
 def add_stages(db: Database, root: StudyRow, stages: Stages) -> None:
     """Does nothing if a racing worker has added them."""
-    with db.lock("studies"):
+    with db.lock("studies") as connection:
         existing = studies_of_search(db, root.id)
         if not any(study.stage in stages for study in existing):
-            with db.transaction() as connection:
-                _Writer(db, connection, root).add(stages, first_position=len(existing))
+            _Writer(db, connection, root).add(stages, first_position=len(existing))
 
 
 def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:

@@ -42,7 +42,7 @@ class Database:
             return
         from alembic import command, config  # slow to import and rarely needed
 
-        with self.lock("schema"), self.transaction() as connection:
+        with self.lock("schema") as connection:
             self.backend.begin_migration(connection)
             alembic = config.Config(attributes={"connection": connection})
             alembic.set_main_option("script_location", "storage:migrations")
@@ -54,10 +54,10 @@ class Database:
             yield connection
 
     @contextmanager
-    def lock(self, name: str) -> Iterator[None]:
-        """Exclude every other process and thread that uses this database."""
-        with self.explaining_errors(), self.backend.lock(self.engine, name):
-            yield
+    def lock(self, name: str) -> Iterator[Connection]:
+        """A transaction that excludes every other process and thread holding this name."""
+        with self.explaining_errors(), self.backend.lock(self.engine, name) as connection:
+            yield connection
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:

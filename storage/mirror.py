@@ -112,12 +112,14 @@ class Mirror:
     def _ensure_trial(self, job: Joined) -> int:
         """Optuna numbers trials as they are added, so any missing earlier ones are added first."""
         study_id = self._ensure_study(job.name, job.definition)
-        while (trial_id := self._trial_id(study_id, job.number)) is None:
+        first_missing = job.number + 1
+        while first_missing and self._trial_id(study_id, first_missing - 1) is None:
+            first_missing -= 1
+        for number in range(first_missing, job.number + 1):
             with self.db.lock("studies"):
-                number = self.optuna.get_n_trials(study_id)
-                if number <= job.number:
+                if self._trial_id(study_id, number) is None:
                     self._add_trial(job, study_id, number)
-        return trial_id
+        return self.optuna.get_trial_id_from_study_id_trial_number(study_id, job.number)
 
     def _add_trial(self, sibling: Joined, study_id: int, number: int) -> None:
         query = select(jobs.c.searched).where(

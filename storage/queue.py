@@ -94,9 +94,9 @@ class Claim:
             return self._finish(FAIL, error=f"Crashed {crashes} times: {error}", crashes=crashes)
         return self._requeue(error=error, crashes=crashes)
 
-    def release(self) -> bool:
+    def release(self, reason: str | None = None) -> bool:
         """Hand the job back, through no fault of its own."""
-        return self._requeue()
+        return self._requeue(error=reason)
 
     def _requeue(self, **values: Any) -> bool:
         return self._write(state=WAITING, worker=None, progress=0, published=False, **values)

@@ -42,6 +42,7 @@ class Result:
     params: Params
     split: Split
     validation: Validation | None = None  # how new classes were validated
+    scored_on: str | None = None  # the fingerprint of the split's images and labels
     metrics: dict[str, float | None] = field(default_factory=dict)
     sessions: list[SessionScores] = field(default_factory=list)
     # One for each scored image of the job's last session.

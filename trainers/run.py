@@ -87,6 +87,7 @@ class _Run:
             scores.append(self.data.score(predictions, scored.labels, session))
         return self._result(
             metrics=summarise(scores, self.data.task_sizes),
+            scored_on=all_scored.fingerprint(),
             sessions=scores,
             labels=scored.labels.tolist(),
             predictions=predictions.tolist(),

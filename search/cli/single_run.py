@@ -83,7 +83,15 @@ def run(
         raise Exit(1) from None
 
     if as_json:
-        fields = ("params", "split", "metrics", "sessions", "train_seconds", "hardware")
+        fields = (
+            "params",
+            "split",
+            "scored_on",
+            "metrics",
+            "sessions",
+            "train_seconds",
+            "hardware",
+        )
         request = {"method": method, "seed": seed, "experiment": job.experiment.model_dump()}
         show_json(request | {key: value for key, value in asdict(result).items() if key in fields})
     else:
@@ -99,7 +107,8 @@ class _EpochDisplay(ProgressDisplay):
             self.restart()
         label = f"epoch {progress.epochs_done} of {progress.epochs}, loss {progress.loss:.3f}"
         self.update(
-            "generator " * isinstance(job, GeneratorJob) + label, progress.epochs_done / progress.epochs
+            "generator " * isinstance(job, GeneratorJob) + label,
+            progress.epochs_done / progress.epochs,
         )
 
 

@@ -3,14 +3,23 @@
 import json
 import logging
 import sys
+from contextlib import suppress
 
 from rich.console import Console, RenderableType
 
-stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+class _Stderr(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit here."""
+        self.quiet = True
+
+
+stderr = _Stderr(stderr=True, markup=False, emoji=False, highlight=False)
 
 
 def say(message: str) -> None:
-    stderr.print(message, soft_wrap=True)
+    with suppress(OSError):  # work goes on when its terminal has gone
+        stderr.print(message, soft_wrap=True)
 
 
 def show(*results: RenderableType) -> None:

@@ -14,7 +14,7 @@ from storage.studies import find_study
 from tests.support import swap
 
 
-class Interrupted(Exception):
+class Interrupted(BaseException):
     pass
 
 

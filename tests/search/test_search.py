@@ -33,7 +33,15 @@ def test_the_main_job_needs_no_other_flag(launch, cli):
 
     name = "digits-reweighting"
     assert cli("status", "--json").json == [
-        {"name": name, "waiting": 0, "running": 0, "complete": 30, "failed": 0, "finished": True}
+        {
+            "name": name,
+            "stage": None,
+            "waiting": 0,
+            "running": 0,
+            "complete": 30,
+            "failed": 0,
+            "finished": True,
+        }
     ]
     trials = cli("trials", name, "--json").json
     assert [(t["number"], t["state"], t["attempts"]) for t in trials] == [

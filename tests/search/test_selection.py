@@ -18,6 +18,7 @@ from storage.studies import find_study
 from trainers.metrics import score_session, summarise
 
 SIZES = (6, 2, 2)
+ELSEWHERE = 1  # the accuracy that marks a run as scored on other images
 MERIT = {
     "cmo": 3,
     "balanced-batch": 2,
@@ -61,6 +62,7 @@ def finish(claimed, accuracy):
         "params": recipe.to_params(),
         "metrics": summarise([scores], SIZES),
         "sessions": [asdict(scores)],
+        "scored_on": "a partial copy" if percent == ELSEWHERE else "the test set",
     }
     per_image = {"labels": labels.tolist(), "predictions": predictions.tolist()}
     claimed.complete(result["metrics"]["gacc_last"], result, [], per_image)
@@ -169,6 +171,22 @@ def test_failed_jobs_never_hold_a_search_up(cli):
     assert "ldam" not in verdict.winning().method
     assert verdict.winning().metrics["gacc_last"].seeds == 2
     assert "jobs failed" in cli("best", "s").out
+
+
+def test_runs_on_other_test_images_are_not_pooled_with_the_rest(cli):
+    verdict = run_all(lambda job, recipe: ELSEWHERE if job.seed == 7 else merit(recipe), head=False)
+    overall = verdict.winning().metrics["acc_last"]
+    assert (overall.mean, overall.seeds) == (43, 2)
+    assert f"{verdict.left_out} runs are left out" in cli("best", "s").out
+
+
+def test_a_join_of_earlier_winners_respects_what_is_fixed_now():
+    for method in ("cmo", "ldam"):
+        search.start(method=method, workers=0, trials=1)
+    work_off(lambda job, recipe: merit(recipe))
+    search.start("combination", workers=0, trials=2, settings={"ldam.scale": 12})
+    joined = search.trials("digits-combination")[1]
+    assert (joined.method, joined.params["ldam.scale"]) == ("cmo+ldam", 12)
 
 
 def test_a_search_in_which_everything_fails_ends_without_a_winner(cli):

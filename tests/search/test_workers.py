@@ -17,7 +17,8 @@ from spaces.errors import InputError
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.queue import Scope, claim
-from storage.schema import jobs
+from storage.schema import jobs, studies
+from storage.studies import find_study
 from tests.postgres import throwaway_postgres
 from tests.support import swap, wait_until
 
@@ -150,6 +151,41 @@ def test_a_worker_with_other_pixels_leaves_the_study_to_others(cli, folder):
     assert "s cannot run here" in output.err
     assert "fingerprint" in output.err
     assert search.baseline("s").state == search.trials("s")[0].state == "WAITING"
+    assert "fingerprint" in search.baseline("s").error
+
+
+def test_a_search_from_a_newer_release_is_named_as_such_and_starves_no_other(cli):
+    for name in ("newer", "s"):
+        search.start("reweighting", name=name, workers=0, trials=1, epochs=1)
+    with Database() as db, db.transaction() as connection:
+        newer = find_study(db, "newer")
+        changed = {"definition": newer.definition | {"added": 1}}
+        connection.execute(update(studies).where(studies.c.id == newer.id).values(changed))
+        connection.execute(update(jobs).where(jobs.c.root_id == newer.id).values(state="FAIL"))
+    assert cli("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle").code == 1
+    assert [study.finished for study in search.status()] == [False, True]
+    assert "newer release. Upgrade" in cli("best", "newer").err
+
+
+def test_a_worker_on_which_every_job_crashes_stops_before_it_fails_the_queue(monkeypatch):
+    def killed_at_once(device):
+        process = TrainingProcess(device)
+        process.process.kill()
+        return process
+
+    monkeypatch.setattr(worker, "TrainingProcess", killed_at_once)
+    with pytest.raises(search.WorkerError, match=r"3 jobs in a row crashed on cpu.*SIGKILL"):
+        search.start("reweighting", trials=8, workers=1, device="cpu")
+    assert search.status()[0].waiting == 7
+
+
+def test_a_worker_goes_on_when_nobody_reads_its_output(launch):
+    queue_study(epochs=1)
+    options = ("--device", "cpu", "--slots", 1, "--exit-when-idle")
+    process = launch("worker", *options, stderr=subprocess.PIPE)
+    process.stderr.close()
+    process.wait()
+    assert search.status()[0].finished
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])

@@ -24,6 +24,12 @@ class Images:
     def take(self, chosen: Indices | NDArray[np.bool_]) -> "Images":
         return Images(self.pixels[chosen], self.labels[chosen])
 
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(str(self.pixels.shape).encode())
+        for array in (self.pixels, self.labels):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
     def __add__(self, more: "Images") -> "Images":
         pixels = np.concatenate([self.pixels, more.pixels])
         return Images(pixels, np.concatenate([self.labels, more.labels]))
@@ -44,8 +50,6 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        layout = [self.class_names, self.task_sizes, self.train.pixels.shape]
-        digest = hashlib.sha256(json.dumps(layout).encode())
-        for array in (self.train.pixels, self.train.labels, self.listed):
-            digest.update(np.ascontiguousarray(array).data)
+        layout = json.dumps([self.class_names, self.task_sizes, self.train.fingerprint()])
+        digest = hashlib.sha256(layout.encode() + self.listed.tobytes())
         return digest.hexdigest()[:16]
