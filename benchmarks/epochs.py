@@ -62,8 +62,6 @@ def main() -> None:
         precision=args.precision,
         epochs=args.epochs + 1,
     )
-    sessions = SessionData(data, experiment, "test")
-    images = len(sessions.training_images(len(data.task_sizes) - 1))
     hardware = Hardware.choose(args.device, experiment.precision)
     print(f"{experiment.dataset}, {experiment.backbone}, {hardware.describe()}")
     for method in args.methods:
@@ -76,6 +74,8 @@ def main() -> None:
             split="test",
             objective="gacc_last",
         )
+        sessions = SessionData(data, experiment, "test", recipe.full_data)
+        images = len(sessions.training_images(len(data.task_sizes) - 1))
         joint = JointTraining(job, sessions, hardware, LocalHost(data, args.device))
         seconds = median(epoch_seconds(joint)[1:])
         print(f"{method:18}{seconds:8.2f} s/epoch{images / seconds:9.0f} images/s")

@@ -9,5 +9,5 @@ export PYTHONUNBUFFERED=1
 
 "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU.")'
 mkdir -p "$out"
-"$python" -m pytest tests/trainers/test_cuda.py 2>&1 | tee "$out/cuda-tests.txt"
+"$python" -m pytest --noconftest tests/trainers/test_cuda.py 2>&1 | tee "$out/cuda-tests.txt"
 "$python" -m benchmarks.epochs --device cuda:0 "$@" | tee "$out/epochs.txt"

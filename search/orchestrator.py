@@ -73,7 +73,7 @@ def plan_search(
     # What would fail every job, or the last stage, is refused now.
     SessionData(data, definition.experiment, "validation")
     if study.taxonomy == "all":
-        data.check_test()
+        data.read_test()
     builds_on_others = study.taxonomy in ("combination", "head")
     earlier = _earlier_trials(db, definition) if builds_on_others else []
     return Plan(name, definition, data, first_stages(definition, earlier))

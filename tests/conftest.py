@@ -1,5 +1,3 @@
-"""Nothing here may import `search` or `storage`: the CUDA tests run without their libraries."""
-
 import os
 import shutil
 

@@ -18,7 +18,7 @@ def occupy(device: str, threads: int) -> None:
     """Set this process up for training on `device`."""
     torch.set_num_threads(threads)
     if torch.device(device).type == "cuda":
-        torch.cuda.set_device(device)
+        torch.cuda.set_device(torch.device(device).index or 0)
         torch.backends.cudnn.benchmark = True
 
 

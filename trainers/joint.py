@@ -12,7 +12,6 @@ from trainers.imbalance.objective import CrossEntropy
 from trainers.imbalance.parts import build_parts
 from trainers.imbalance.resampler import TrainingSet
 from trainers.loop import Training, predict, run_epoch
-from trainers.metrics import summarise
 from trainers.models.classifier import Classifier
 from trainers.protocol import SessionData
 from trainers.results import Host, Progress, SessionScores
@@ -42,7 +41,7 @@ class JointTraining:
                     best_accuracy, best_state = scores.acc, deepcopy(model.state_dict())
             elif self._is_on_curve(session, epoch):
                 scores = self.validate(model, held_out, session)
-                objective = summarise([scores], self.data.task_sizes)[self.job.objective]
+                objective = self.data.metrics([scores])[self.job.objective]
 
             done = self.sessions.index(session) * self.epochs + epoch + 1
             self.host.epoch_done(Progress(done, len(self.sessions) * self.epochs, loss, objective))

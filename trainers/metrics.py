@@ -31,10 +31,10 @@ def score_counts(hits: Indices, totals: Indices, task_sizes: Sequence[int]) -> S
 
 
 def summarise(
-    sessions: Sequence[SessionScores], task_sizes: Sequence[int]
+    sessions: Sequence[SessionScores], task_sizes: Sequence[int], ratio: int | None = None
 ) -> dict[str, float | None]:
     """The metrics of a job. Means over sessions exist only when every session was scored."""
-    last, ratio = sessions[-1], base_ratio(task_sizes)
+    last, ratio = sessions[-1], ratio or base_ratio(task_sizes)
     metrics = {
         "gacc_last": gacc_area(last.task_acc, ratio),
         "acc_last": last.acc,

@@ -1,9 +1,12 @@
 """Which images a job may train on, validate on and be scored on, session by session."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from spaces.experiment import Experiment, Sessions, Split
 from trainers.data.dataset import Dataset, Images, Indices
 from trainers.data.splits import partition_for_testing, partition_for_tuning
-from trainers.metrics import score_session
+from trainers.metrics import base_ratio, score_session, summarise
 from trainers.results import SessionScores
 
 
@@ -18,6 +21,8 @@ class SessionData:
         else:
             partition = partition_for_tuning(dataset, experiment.validation, experiment.split_seed)
         self.task_sizes, self.held_out = partition.task_sizes, partition.held_out
+        self.split = split
+        self._gacc_ratio = base_ratio(dataset.task_sizes)  # the real one, in a rehearsal too
         self._train = partition.train
         self._trains_on_tenth = split == "test" and experiment.joint_data == "all"
 
@@ -34,4 +39,12 @@ class SessionData:
         return images.take(images.labels < sum(self.task_sizes[: session + 1]))
 
     def score(self, predictions: Indices, labels: Indices, session: int) -> SessionScores:
-        return score_session(predictions, labels, self.task_sizes[: session + 1])
+        scores = score_session(predictions, labels, self.task_sizes[: session + 1])
+        if self.split == "test" or scores.inc_acc is None:
+            return scores
+        # The hold-out's class sizes are an accident of the split, so each class counts once.
+        new_share = 1 - self.task_sizes[0] / sum(self.task_sizes[: session + 1])
+        return replace(scores, acc=(1 - new_share) * scores.base_acc + new_share * scores.inc_acc)
+
+    def metrics(self, sessions: Sequence[SessionScores]) -> dict[str, float | None]:
+        return summarise(sessions, self.task_sizes, self._gacc_ratio)

@@ -18,7 +18,6 @@ from trainers.heads import HEADS, Readout
 from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
 from trainers.loop import predict, run_epoch, top_classes
-from trainers.metrics import summarise
 from trainers.protocol import SessionData
 from trainers.results import Host, JobFailed, Progress, Result
 
@@ -86,7 +85,7 @@ class _Run:
                 )
             scores.append(self.data.score(predictions, scored.labels, session))
         return self._result(
-            metrics=summarise(scores, self.data.task_sizes),
+            metrics=self.data.metrics(scores),
             scored_on=all_scored.fingerprint(),
             sessions=scores,
             labels=scored.labels.tolist(),
@@ -119,7 +118,7 @@ class _Run:
             for readout in filter(None, readouts):
                 predictions = top_classes(HEADS[head.name](head, readout))
                 scores = self.data.score(predictions, self.data.held_out.labels, session)
-                runs.append(summarise([scores], self.data.task_sizes))
+                runs.append(self.data.metrics([scores]))
             means = {name: fmean(run[name] or 0 for run in runs) for name in runs[0]}
             body = finalist.recipe()
             results.append((means, body.keeping([*body.techniques, head])))

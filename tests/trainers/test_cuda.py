@@ -1,4 +1,4 @@
-"""Run by benchmarks/gpu.sh. These need only `trainers` and `spaces`."""
+"""Run by benchmarks/gpu.sh. These need only `trainers` and `spaces`, and no conftest.py."""
 
 import pytest
 import torch

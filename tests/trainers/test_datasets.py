@@ -87,6 +87,13 @@ def test_images_are_decoded_once(folder, monkeypatch):
     assert np.array_equal(load(folder).train.pixels, first.train.pixels)
 
 
+def test_a_drawing_on_a_transparent_background_keeps_its_strokes(folder):
+    drawing = Image.new("RGBA", (8, 8), (0, 0, 0, 0))
+    drawing.putpixel((0, 0), (0, 0, 0, 255))
+    drawing.save(folder / "train/five/00.png")
+    assert load(folder).train.pixels[0, 0, :2].tolist() == [[0] * 3, [255] * 3]
+
+
 def append(folder, line):
     with (folder / "index_list/session_2.txt").open("a") as file:
         file.write(line)
@@ -113,6 +120,7 @@ def replace_image(folder, mode, size):
         (lambda f: replace_image(f, "L", (9, 8)), "two/03.png is 9×8 but"),
         (lambda f: replace_image(f, "L", (257, 8)), "at most 256 pixels"),
         (lambda f: replace_image(f, "I;16", (8, 8)), "more than 8 bits"),
+        (lambda f: (f / "test/six/link.png").symlink_to("gone"), "link.png: No such file"),
         (lambda f: shutil.rmtree(f / "test/six"), "no images of: six"),
     ],
 )

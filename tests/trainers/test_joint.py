@@ -2,6 +2,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import get_args
 
+import numpy as np
 import pytest
 import torch
 
@@ -95,6 +96,16 @@ def test_a_trial_never_reads_the_test_set_and_says_how_it_was_validated(validati
     sealed = replace(digits(), read_test=lambda: pytest.fail("read the test set"))
     result, _ = train(sealed, validation=validation)
     assert (result.split, result.validation) == ("validation", validation)
+
+
+@pytest.mark.parametrize(("validation", "base_share"), [("spare", 0.6), ("rehearsal", 4 / 6)])
+def test_validation_weighs_base_against_new_classes_as_the_test_set_will(validation, base_share):
+    data = joint_training(CPU, validation=validation).data
+    labels = data.held_out.labels
+    right_on_base = np.where(labels < data.task_sizes[0], labels, 0)
+    metrics = data.metrics([data.score(right_on_base, labels, 2)])
+    assert metrics["acc_last"] == pytest.approx(100 * base_share)
+    assert metrics["gacc_last"] == pytest.approx(100 * (1 / 3 + 2 / 4 + 3 / 10) / 3)
 
 
 def test_test_labels_change_the_score_but_not_the_training(folder):

@@ -46,7 +46,6 @@ class Dataset:
     read_test: Callable[[], Images]  # a function, so that a trial never opens a test image
     defaults: Mapping[str, object]  # of an Experiment
     shared: SharedSettings = field(default_factory=SharedSettings)
-    check_test: Callable[[], object] = lambda: None  # by file names alone
 
     @cached_property
     def fingerprint(self) -> str:

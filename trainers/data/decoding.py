@@ -41,7 +41,10 @@ def read_images(files: Sequence[Path]) -> Pixels:
 
 def _signature(files: Sequence[Path]) -> str:
     # ctime, unlike mtime, also changes when two files swap names or a copy keeps its date.
-    stats = [(str(file), (stat := file.stat()).st_size, stat.st_ctime_ns) for file in files]
+    try:
+        stats = [(str(file), (stat := file.stat()).st_size, stat.st_ctime_ns) for file in files]
+    except OSError as error:
+        raise InputError(f"Cannot read the image {error.filename}: {error.strerror}.") from None
     return hashlib.sha256(json.dumps([DECODER_VERSION, stats]).encode()).hexdigest()[:32]
 
 
@@ -69,7 +72,10 @@ def _decode(file: Path) -> Pixels:
                 )
             if image.mode.startswith(("I", "F")):  # convert() would clip these to white
                 raise InputError(f"{file} has more than 8 bits a channel. Save it with 8.")
-            return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+            # On white, as viewers show it: dropping alpha turns a black drawing all black.
+            upright = ImageOps.exif_transpose(image).convert("RGBA")
+            shown = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+            return np.asarray(shown.convert("RGB"))
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {file} ({error}). Replace it.") from None
 

@@ -37,7 +37,6 @@ def load_folder(root: Path) -> Dataset:
         train=train,
         listed=np.array([path in listed for path in paths]),
         read_test=lambda: _read_test(root, class_names, train),
-        check_test=lambda: _test_paths(root, class_names),
         defaults={
             "backbone": "resnet20" if side <= LARGEST_SIDE_FOR_RESNET20 else "resnet18",
             "epochs": 100,
@@ -47,18 +46,14 @@ def load_folder(root: Path) -> Dataset:
     )
 
 
-def _test_paths(root: Path, class_names: Sequence[str]) -> list[ImagePath]:
+def _read_test(root: Path, class_names: Sequence[str], train: Images) -> Images:
     paths = [path for path in _find_images(root, "test") if class_of(path) in class_names]
     if missing := sorted(set(class_names) - set(map(class_of, paths))):
         raise InputError(
             f"{root / 'test'} has no images of: {', '.join(missing)}. "
             "Scoring on the test set needs some of every class."
         )
-    return paths
-
-
-def _read_test(root: Path, class_names: Sequence[str], train: Images) -> Images:
-    test = _read(root, _test_paths(root, class_names), class_names)
+    test = _read(root, paths, class_names)
     if test.pixels.shape[1:] != train.pixels.shape[1:]:
         raise InputError(
             f"The images in {root / 'test'} are {describe_size(test.pixels[0])} but the training "

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from trainers.data.dataset import Images, Indices, Pixels
@@ -47,8 +46,9 @@ class TrainingView:
         self.images = images
         self.augmented = len(images)  # images from this index on are shown as they are
         self.labels = torch.tensor(images.labels, device=self.device)
-        pixels = torch.tensor(images.pixels, device=self.device)
-        self.padded = F.pad(pixels, (0, 0, pad, pad, pad, pad))
+        pixels = images.pixels
+        padded = np.pad(pixels, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+        self.padded = torch.from_numpy(padded).to(self.device)
         self.rows = torch.arange(pixels.shape[1], device=self.device)
         self.columns = torch.arange(pixels.shape[2], device=self.device)
 

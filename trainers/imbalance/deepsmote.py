@@ -18,6 +18,7 @@ from trainers.data.dataset import Images
 from trainers.imbalance.resampler import Shuffle, TrainingSet
 from trainers.models.autoencoder import Autoencoder, from_pixels, to_pixels
 from trainers.randomness import Stream, generator
+from trainers.results import JobFailed
 
 BATCH = 100
 
@@ -40,6 +41,8 @@ class GeneratorTraining:
         self.pixels = torch.tensor(images.pixels, device=device)
         members = (np.flatnonzero(images.labels == label) for label in np.unique(images.labels))
         self.classes = [indices for indices in members if len(indices) > 1]
+        if not self.classes:
+            raise JobFailed("DeepSMOTE needs a class with at least two training images.")
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         rng = generator(self.seed, Stream.GENERATOR_EPOCH, epoch)
