@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+import torch
 from hypothesis import settings
 
 from tests.postgres import throwaway_postgres
@@ -19,7 +20,7 @@ def _own_environment(tmp_path_factory):
             if name.startswith(("SEARCH_", "PG")) or name == "FORCE_COLOR":
                 patch.delenv(name)
         patch.setenv("SEARCH_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("OMP_NUM_THREADS", "1")
+        torch.set_num_threads(1)  # results depend on it, and commands under test change it
         yield
 
 

@@ -19,8 +19,8 @@ Bar = tuple[str, float, str]  # label, fraction done, note
 class Eta:
     """From the rate seen here, so it holds for any number of workers and for a resumed study."""
 
-    def __init__(self) -> None:
-        self.initial: float | None = None
+    def __init__(self, initial: float | None = None) -> None:
+        self.initial = initial
         self.origin: tuple[float, float] | None = None
 
     def seconds_left(self, done: float, now: float) -> float | None:
@@ -49,7 +49,7 @@ class ProgressDisplay:
         self.live.stop()
 
     def restart(self) -> None:
-        self.eta = Eta()
+        self.eta = Eta(initial=0.0)
 
     def update(self, label: str, done: float, details: Sequence[Bar] = ()) -> None:
         now = time.monotonic()

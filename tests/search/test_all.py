@@ -40,9 +40,10 @@ def test_interrupted_at_every_stage_boundary_it_ends_with_the_same_winner(
 
     # The written recipe reproduces the winner's test score, in every session, on its first seed.
     run = cli("run", "--config", "winner.toml", "--device", "cpu", "--json").json
-    tested = search.trials("s/test", storage=postgres_url)[:9]
     assert {s["session"]: s["acc"] for s in run["sessions"]} == {
-        trial.session: trial.metrics["acc_last"] for trial in tested if trial.seed == run["seed"]
+        trial.session: trial.metrics["acc_last"]
+        for trial in search.trials("s/test", storage=postgres_url)
+        if trial.seed == run["seed"] and (trial.session < 2 or trial.params == run["params"])
     }
 
     stops = []

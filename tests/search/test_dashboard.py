@@ -41,7 +41,7 @@ def test_a_browser_shows_each_trials_parameters_curve_and_accuracies(postgres_ur
         expect.set_options(timeout=60_000)
         page.goto(f"http://127.0.0.1:{port}/")
         page.get_by_text(name).click()
-        expect(page.locator("#graph-history .ytitle")).to_have_text("gacc_last")
+        expect(page.locator(".ytitle").first).to_have_text("gacc_last")
         expect(page.locator("#graph-intermediate-values .scatterlayer .trace")).to_have_count(3)
 
         study_url = page.url

@@ -64,8 +64,8 @@ def metrics(host, method, params=(), **options):
 def test_each_head_recovers_new_classes_from_a_standard_model(host, head):
     unchanged = metrics(host, "tau-norm", {"tau-norm.tau": 0})
     assert (
-        metrics(host, head, {"tau-norm.tau": 2} if head == "tau-norm" else {})["inc_acc"]
-        > unchanged["inc_acc"] + 5
+        metrics(host, head, {"tau-norm.tau": 4} if head == "tau-norm" else {})["inc_acc"]
+        > unchanged["inc_acc"] + 10
     )
 
 
