@@ -27,11 +27,8 @@ def first_stages(study: StudyDefinition, earlier: Sequence[Scored]) -> Stages:
 
     if study.taxonomy is None:
         assert study.method
-        trials = _methods(
-            study,
-            [[*map(type, Recipe.parse(study.method, {}).techniques)]],
-            study.trials_per_method,
-        )
+        techniques = [*map(type, Recipe.parse(study.method, {}).techniques)]
+        trials = _methods(study, [techniques], study.trials_per_method)
     elif study.taxonomy == "combination":
         trials = _combinations(study, earlier)
     elif study.taxonomy == "head":
@@ -52,17 +49,12 @@ def next_stages(history: History) -> Stages | None:
         return {"combination": _combinations(study, ranking)}
     if not history.has_stage("confirmation"):
         finalists = selection.finalists(ranking, study.space)
-        return {
-            "confirmation": [
-                new_job(REPEAT, j) for r in finalists for j in study.confirmation_jobs(r)
-            ]
-        }
+        jobs = [job for finalist in finalists for job in study.confirmation_jobs(finalist)]
+        return {"confirmation": [new_job(REPEAT, job) for job in jobs]}
     if not (chosen := selection.select(history)):
         return None
     if study.head and not history.has_stage("head"):
-        return {
-            "head": _heads(study, [finalist.recipe for finalist in selection.confirmed(history)])
-        }
+        return {"head": _heads(study, [best.recipe for best in selection.confirmed(history)])}
     return _test_and_ablation(study, chosen)
 
 
@@ -84,9 +76,8 @@ def _methods(
 
 def _combinations(study: StudyDefinition, ranking: Sequence[Scored]) -> list[NewJob]:
     slots = {t: selection.best_techniques(ranking, t) or techniques_of(t) for t in PAPER_TAXONOMIES}
-    included = [
-        *filter(None, [study.space.paper_recipe(), selection.join_of_winners(ranking, study.space)])
-    ]
+    joined = selection.join_of_winners(ranking, study.space)
+    included = [*filter(None, [study.space.paper_recipe(), joined])]
     recipes = sample_combinations(study.space, slots, included, study.trials, study.seed)
     return _trials(study, recipes, with_shared=True)
 
@@ -98,13 +89,8 @@ def _trials(study: StudyDefinition, recipes: Sequence[Recipe], with_shared: bool
 
 def _heads(study: StudyDefinition, finalists: Sequence[Recipe]) -> list[NewJob]:
     space = study.space.without_shared_ranges()  # the models are trained already
-    heads = sample_methods(
-        space,
-        [[t] for t in techniques_of("head")],
-        study.trials,
-        study.seed,
-        study.trials_per_method,
-    )
+    methods = [[head] for head in techniques_of("head")]
+    heads = sample_methods(space, methods, study.trials, study.seed, study.trials_per_method)
     models = {
         "experiment": study.experiment,
         "finalists": [Method.of(finalist) for finalist in finalists],

@@ -10,12 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.heads import ClassMeanSettings, LogitAdjustSettings, TauNormSettings
+from spaces.settings import Technique
 from trainers.artifacts import unpack
-from trainers.data.dataset import Images
+from trainers.data.dataset import Images, Indices
 from trainers.data.views import EvaluationView
 from trainers.imbalance.objective import Session
 from trainers.imbalance.parts import build_objective
 from trainers.joint import JointTraining
+from trainers.loop import top_classes
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class Readout:
             counts=counts,
             base_classes=sizes[0],
         )
+
+    def predict(self, head: Technique | None) -> Indices:
+        return top_classes(HEADS[head.name](head, self) if head else self.logits)
 
 
 def class_mean(settings: ClassMeanSettings, model: Readout) -> Tensor:

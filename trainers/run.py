@@ -14,10 +14,10 @@ from trainers.artifacts import pack, require_artifact
 from trainers.data.dataset import Dataset
 from trainers.data.views import EvaluationView
 from trainers.hardware import Hardware
-from trainers.heads import HEADS, Readout
+from trainers.heads import Readout
 from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
-from trainers.loop import predict, run_epoch, top_classes
+from trainers.loop import predict, run_epoch
 from trainers.protocol import SessionData
 from trainers.results import Host, JobFailed, Progress, Result
 
@@ -76,13 +76,8 @@ class _Run:
                 predictions = predict(model, EvaluationView(scored, joint.standardise))
                 kept |= {f"session{session}": model} if job.keep_weights else {}
             else:
-                readout, head = (
-                    Readout.of(joint, weights, session, scored),
-                    joint.recipe(session).part("head"),
-                )
-                predictions = top_classes(
-                    HEADS[head.name](head, readout) if head else readout.logits
-                )
+                readout = Readout.of(joint, weights, session, scored)
+                predictions = readout.predict(joint.recipe(session).part("head"))
             scores.append(self.data.score(predictions, scored.labels, session))
         return self._result(
             metrics=self.data.metrics(scores),
@@ -114,11 +109,9 @@ class _Run:
             readouts = [self._readout(model, session) for model in trial.models(finalist)]
             if not all(readouts):  # a finalist that diverged on one seed is out
                 continue
-            runs = []
-            for readout in filter(None, readouts):
-                predictions = top_classes(HEADS[head.name](head, readout))
-                scores = self.data.score(predictions, self.data.held_out.labels, session)
-                runs.append(self.data.metrics([scores]))
+            labels = self.data.held_out.labels
+            scores = [self.data.score(r.predict(head), labels, session) for r in readouts if r]
+            runs = [self.data.metrics([seed_scores]) for seed_scores in scores]
             means = {name: fmean(run[name] or 0 for run in runs) for name in runs[0]}
             body = finalist.recipe()
             results.append((means, body.keeping([*body.techniques, head])))
@@ -132,9 +125,8 @@ class _Run:
         if key not in self.host.memo:
             joint = JointTraining(model, self.data, self.hardware, self.host)
             weights = self.host.artifact(model)
-            self.host.memo[key] = weights and Readout.of(
-                joint, weights, session, self.data.held_out
-            )
+            held_out = self.data.held_out
+            self.host.memo[key] = weights and Readout.of(joint, weights, session, held_out)
         readout: Readout | None = self.host.memo[key]
         return readout
 

@@ -205,3 +205,19 @@ def test_a_combination_study_alone_builds_on_finished_studies_of_the_same_experi
     work_off(lambda job, recipe: merit(recipe))
     assert techniques("after") == {"cmo", "deepsmote", "balanced-batch", "ldam", "etf", "imbsam"}
     assert "class-balanced" in techniques("another budget", epochs=3)
+
+
+def test_a_head_study_alone_trains_its_own_models_once_and_names_the_whole_recipe():
+    trained = []
+
+    def accuracy(job, recipe):
+        if job.kind == "joint" and job.keep_weights:
+            trained.append((recipe.method, job.seed))
+        return 60 if recipe.method == "tau-norm" else 50
+
+    search.start("head", workers=0, trials=6)
+    work_off(accuracy)
+    methods = ("cmo+balanced-softmax+imbsam", "joint")
+    assert trained == [(method, seed) for method in methods for seed in (2, 3, 4)]
+    best = search.best("digits-head")
+    assert (best.method, best.number, best.params["batch_size"]) == ("tau-norm", 1, 64)
