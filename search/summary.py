@@ -85,7 +85,9 @@ def as_markdown(blocks: Sequence[Block]) -> str:
 
     def table(grid: Grid) -> str:
         rule = ["---" if header in TEXT_COLUMNS else "---:" for header in grid.headers]
-        return "\n".join(f"| {' | '.join(row)} |" for row in [grid.headers, rule, *grid.rows])
+        # The dashboard gives cells no padding, so neighbouring numbers would run together.
+        header, *rows = ([f"&emsp;{cell}" for cell in row] for row in [grid.headers, *grid.rows])
+        return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
     return "\n\n".join(block if isinstance(block, str) else table(block) for block in blocks)
 
