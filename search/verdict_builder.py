@@ -132,7 +132,8 @@ class _Scores:
             for job in tested
             if job.result and job.result["metrics"]
         }
-        return {job_id for job_id, images in seen.items() if images != mode(seen.values())}
+        usual = mode(seen.values()) if seen else None
+        return {job_id for job_id, images in seen.items() if images != usual}
 
     def _runs(self, jobs: Iterable[Job]) -> Runs:
         found = {job.seed: row for job in jobs if (row := self.history.find(job)) and row.result}

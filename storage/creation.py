@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sqlalchemy import Connection, insert, or_, select, update
+from sqlalchemy import Connection, insert, select, update
 
 from storage.database import Database
 from storage.schema import COMPLETE, SUPPORT, TRIAL, jobs, needs, studies
@@ -94,12 +94,11 @@ class _Writer:
         return study_id
 
     def _find_or_insert(self, job: NewJob, study_id: uuid.UUID, reuse_across_searches: bool) -> int:
-        # Another search's unfinished job is no use: it may have no workers.
-        usable = [jobs.c.root_id == self.root.id] + [
-            jobs.c.state == COMPLETE
-        ] * reuse_across_searches
+        usable = jobs.c.root_id == self.root.id
+        if reuse_across_searches:  # not an unfinished job: its search may have no workers
+            usable |= jobs.c.state == COMPLETE
         found: int | None = self.connection.scalar(
-            select(jobs.c.id).where(jobs.c.key == job.key, or_(*usable)).limit(1)
+            select(jobs.c.id).where(jobs.c.key == job.key, usable).limit(1)
         )
         return found or self._insert(job, study_id)
 
