@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from search.records import Best, StudyStatus, Trial
-from search.results import read_results, read_statuses
+from search.results import read_results
+from search.standing import read_statuses
 from spaces.experiment import Backbone, JointData, Precision, Validation
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS, Objective
 from storage.database import Database
@@ -47,6 +48,7 @@ def start(
     from search.crew import Crew
     from search.devices import assign_devices
     from search.orchestrator import open_search, plan_search
+    from search.worker import Terms
 
     with Database(storage) as db:
         plan = plan_search(
@@ -74,7 +76,7 @@ def start(
         )
         devices = assign_devices(device, workers=workers)
         root = open_search(db, plan)
-        with Crew(db, devices, root, exit_when_idle=True) as crew:
+        with Crew(db, devices, Terms(only=root.id)) as crew:
             crew.wait()
         return read_statuses(db, root.name)[0]
 

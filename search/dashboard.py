@@ -44,9 +44,10 @@ def serve(
 ) -> None:
     with _listen(host, port, password) as listener:
         db.set_up()
-        with Mirror(db) as mirror:
-            mirror.publish_pending()
-            app = Guard(optuna_dashboard.wsgi(mirror.optuna), password)
+        mirror = Mirror(db)
+        mirror.publish_pending()
+        with mirror.optuna_storage() as storage:
+            app = Guard(optuna_dashboard.wsgi(storage), password)
             announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
             create_server(app, sockets=[listener], threads=8).run()
 

@@ -1,29 +1,40 @@
 """A stored search in memory: its definition, its stages and all their jobs."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Self
 
+from spaces.errors import InputError
 from spaces.jobs import Job
 from spaces.recipe import Recipe
 from spaces.study import StudyDefinition
+from storage.activity import AttemptRow, list_attempts
 from storage.database import Database
 from storage.schema import SUPPORT, UNFINISHED
-from storage.studies import JobRow, Json, StudyRow, list_jobs, studies_of_search
+from storage.studies import JobRow, StudyRow, list_jobs, studies_of_search
 
 
 @dataclass(frozen=True)
 class History:
     studies: list[StudyRow]  # the root, then its stages
     jobs: list[JobRow]
+    attempts: dict[int, list[AttemptRow]]  # by job
 
     @classmethod
     def read(cls, db: Database, study: StudyRow) -> Self:
         studies = studies_of_search(db, study.root_id)
+        if not studies:
+            raise InputError(f"The study {study.name!r} has been deleted.")
         known = {stage.id for stage in studies}
         # A worker may add a stage between the two reads.
-        return cls(studies, [job for job in list_jobs(db, studies[0]) if job.study_id in known])
+        jobs = [job for job in list_jobs(db, studies[0]) if job.study_id in known]
+        attempts = defaultdict(list)
+        for attempt in list_attempts(db, studies[0]):
+            attempts[attempt.job_id].append(attempt)
+        return cls(studies, jobs, attempts)
 
     @property
     def root(self) -> StudyRow:
@@ -45,11 +56,18 @@ class History:
         return [job for job in self.jobs if job.study_id in wanted and job.role != SUPPORT]
 
     def find(self, job: Job) -> JobRow | None:
-        return self._by_identity.get(_identity(job.model_dump()))
+        """Through Recipe, so that a setting which a later release adds does not break the match."""
+        alike = self._by_run.get((job.method, job.sessions, job.seed, job.split), [])
+        recipe = job.recipe()
+        return next((row for row in reversed(alike) if _asked_for(row) == recipe), None)
 
     @cached_property
-    def _by_identity(self) -> dict[object, JobRow]:
-        return {_identity(job.spec): job for job in self.jobs if job.spec["kind"] == "joint"}
+    def _by_run(self) -> dict[object, list[JobRow]]:
+        found: dict[object, list[JobRow]] = defaultdict(list)
+        for job in self.jobs:
+            if job.spec["kind"] == "joint":
+                found[itemgetter("method", "sessions", "seed", "split")(job.spec)].append(job)
+        return found
 
 
 def recipe_of(job: JobRow) -> Recipe:
@@ -58,7 +76,5 @@ def recipe_of(job: JobRow) -> Recipe:
     return Recipe.parse(source["method"], source["params"])
 
 
-def _identity(spec: Json) -> object:
-    """Through Recipe, so that a setting which a later release adds does not break the match."""
-    recipe = Recipe.parse(spec["method"], spec["params"])
-    return recipe, spec["sessions"], spec["seed"], spec["split"]
+def _asked_for(job: JobRow) -> Recipe:
+    return Recipe.parse(job.spec["method"], job.spec["params"])

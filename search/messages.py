@@ -1,8 +1,19 @@
-"""What a training process tells its worker, besides Progress and Result."""
+"""What a worker and its training process tell each other, besides Progress and Result."""
 
+import uuid
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from trainers.results import Progress, Result
+from trainers.results import Result
+
+
+@dataclass(frozen=True)
+class Order:
+    search: uuid.UUID
+    spec: dict[str, Any]
+    checkpoint: bytes | None
+    data_root: Path | None
 
 
 @dataclass(frozen=True)
@@ -14,7 +25,7 @@ class Failed:
 
 @dataclass(frozen=True)
 class Crashed:
-    """An exception or a kill. Another attempt may succeed."""
+    """An exception, a kill or a hang. Another attempt may succeed."""
 
     reason: str
 
@@ -27,6 +38,13 @@ class Declined:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    data: bytes
+    epoch: int
+    epochs: int
+
+
+@dataclass(frozen=True)
 class Need:
     """Asks for what the job's need at this position built. The answer is bytes, or None."""
 
@@ -34,9 +52,8 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Ready:
-    """The process has its imports and its device."""
+class Alive:
+    """The first one says that the process has its imports and its device."""
 
 
 Outcome = Result | Failed | Crashed | Declined
-Message = Outcome | Progress | Need | Ready

@@ -16,6 +16,7 @@ from spaces.recipe import FULL_DATA, PAPER, TAXONOMIES, TECHNIQUES, Recipe, tech
 from spaces.settings import Technique
 from spaces.space import Space
 from spaces.study import MAX_TRIALS, StudyDefinition, StudyOptions, check_objective
+from storage.control import resume
 from storage.creation import STAGE_SEPARATOR, Stages, add_stages, conclude, create_search
 from storage.database import Database
 from storage.mirror import Mirror
@@ -82,20 +83,22 @@ def plan_search(
 def open_search(db: Database, plan: Plan) -> StudyRow:
     """Store the planned search, or find that the same one is there already."""
     db.set_up()
-    with Mirror(db) as mirror:
-        # In this order: a racing start writes its own rows before Optuna's.
-        if mirror.has_study(plan.name) and not find_study(db, plan.name):
-            raise InputError(
-                f"{db} holds an Optuna study {plan.name!r} that is not ours. Give another --name."
-            )
-        root = create_search(db, plan.name, plan.definition.model_dump(mode="json"), plan.stages)
-        stored = StudyDefinition.from_stored(root.definition)
-        if differences := stored.differences(plan.definition):
-            raise InputError(
-                f"The study {plan.name!r} exists with other settings: {'; '.join(differences)}. "
-                "Repeat its settings to resume it, or give another --name."
-            )
-        mirror.publish_pending()
+    mirror = Mirror(db)
+    # In this order: a racing start writes its own rows before Optuna's.
+    if mirror.has_study(plan.name) and not find_study(db, plan.name):
+        raise InputError(
+            f"{db} holds an Optuna study {plan.name!r} that is not ours. Give another --name."
+        )
+    root = create_search(db, plan.name, plan.definition.model_dump(mode="json"), plan.stages)
+    stored = StudyDefinition.from_stored(root.definition)
+    if differences := stored.differences(plan.definition):
+        raise InputError(
+            f"The study {plan.name!r} exists with other settings: {'; '.join(differences)}. "
+            "Repeat its settings to resume it, or give another --name."
+        )
+    if root.cancelled:
+        resume(db, root)
+    mirror.publish_pending()
     return root
 
 
@@ -119,9 +122,8 @@ def advance(mirror: Mirror, root: StudyRow) -> None:
         if study.id in with_trials | {root.id}:
             results = results_of(history, study, verdict)
             mirror.write_note(study, as_markdown(summarise(results)))
-    conclude(
-        db, root, verdict.model_dump(mode="json") if verdict else None
-    )  # last, so that a crash repeats it all
+    # Last, so that a crash repeats it all.
+    conclude(db, root, verdict.model_dump(mode="json") if verdict else None)
 
 
 def _techniques_within(study: StudyOptions) -> list[type[Technique]]:

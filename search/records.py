@@ -1,9 +1,34 @@
 """What users read back. The fields are also those of the command line's JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 State = Literal["WAITING", "RUNNING", "COMPLETE", "FAIL"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerStatus:
+    name: str
+    host: str
+    device: str
+    study: str | None  # of its job; if it is idle, the one that it keeps to
+    job: str | None  # None if it is idle
+    trial: int | None  # the job's number, if it is a trial
+    epoch: int | None  # finished so far
+    epochs: int | None
+    last_seen: float  # seconds ago
+    lost: bool  # silent for longer than its lease
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One worker's turn at a trial."""
+
+    worker: str
+    from_epoch: int  # above 0 if it resumed from a checkpoint
+    seconds: float
+    ending: str | None  # complete, failed, crashed, lost, handed back, declined or cancelled
+    reason: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +42,10 @@ class StudyStatus:
     complete: int
     failed: int
     finished: bool  # nothing is left to run, and no stage is left to plan
+    cancelled: bool = False
+    eta: int | None = None  # seconds, for the stages planned so far, with its present workers
+    endings: dict[str, int] = field(default_factory=dict, hash=False)  # attempts, by their ending
+    workers: tuple[WorkerStatus, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +67,8 @@ class Trial:
     seconds: float | None  # of the last attempt
     worker: str | None
     error: str | None
+    retry_of: int | None = None  # the number of the failed trial that it repeats
+    history: tuple[Attempt, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

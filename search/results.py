@@ -1,17 +1,19 @@
 """Stored studies as users see them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
 from search.history import History
-from search.records import Best, State, StudyStatus, Trial
+from search.records import Attempt, Best, State, Trial
 from search.selection import SEARCH_STAGES
 from search.verdict import Verdict
 from spaces.errors import InputError, require_known
 from spaces.study import StudyDefinition
+from storage.activity import AttemptRow
 from storage.database import Database
-from storage.schema import COMPLETE, FAIL, RUNNING, TRIAL, WAITING
-from storage.studies import JobRow, Json, StudyRow, list_studies, tally
+from storage.schema import TRIAL
+from storage.studies import JobRow, Json, StudyRow, list_studies
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def results_of(history: History, study: StudyRow, verdict: Verdict | None) -> St
     assert baseline is not None
 
     def trial(job: JobRow) -> Trial:
-        return _trial(job, names[job.study_id])
+        return _trial(job, names[job.study_id], history.attempts.get(job.id, []))
 
     return StudyResults(
         study.name,
@@ -89,16 +91,8 @@ def results_of(history: History, study: StudyRow, verdict: Verdict | None) -> St
     )
 
 
-def read_statuses(db: Database, name: str | None) -> list[StudyStatus]:
-    studies = _all_studies(db)
-    if name is not None:
-        wanted = require_study(db, name).id
-        studies = [study for study in studies if wanted in (study.id, study.root_id)]
-    return [_status(db, study) for study in studies]
-
-
 def require_study(db: Database, name: str) -> StudyRow:
-    studies = {study.name: study for study in _all_studies(db)}
+    studies = {study.name: study for study in all_studies(db)}
     if not studies:
         raise InputError(f"There are no studies in {db}. Check --storage, or run `search start`.")
     require_known("study", name, studies)
@@ -116,24 +110,11 @@ def job_label(role: str, number: int, spec: Json) -> str:
     return f"{'training' if spec['kind'] == 'joint' else spec['kind']} ({', '.join(details)})"
 
 
-def _all_studies(db: Database) -> list[StudyRow]:
+def all_studies(db: Database) -> list[StudyRow]:
     return list_studies(db) if db.has_tables() else []
 
 
-def _status(db: Database, study: StudyRow) -> StudyStatus:
-    counts = tally(db, study)
-    return StudyStatus(
-        name=study.name,
-        stage=study.stage,
-        waiting=counts.trials[WAITING],
-        running=counts.trials[RUNNING],
-        complete=counts.trials[COMPLETE],
-        failed=counts.trials[FAIL],
-        finished=not (counts.unfinished or study.is_open),
-    )
-
-
-def _trial(job: JobRow, study: str) -> Trial:
+def _trial(job: JobRow, study: str, attempts: Sequence[AttemptRow]) -> Trial:
     started, finished = job.started_at, job.finished_at
     recipe, session = job.result or job.spec, job.spec.get("sessions")
     return Trial(
@@ -152,4 +133,15 @@ def _trial(job: JobRow, study: str) -> Trial:
         seconds=round(finished - started, 3) if started and finished else None,
         worker=job.worker,
         error=job.error,
+        retry_of=job.retry_of,
+        history=tuple(
+            Attempt(
+                worker=attempt.worker,
+                from_epoch=attempt.from_epoch,
+                seconds=round(attempt.seen_at - attempt.started_at, 3),
+                ending=attempt.ending,
+                reason=attempt.reason,
+            )
+            for attempt in attempts
+        ),
     )

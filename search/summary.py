@@ -18,7 +18,13 @@ ROLES: dict[Role, str] = {
     "best-without-head": "best of the paper's space",
     "best-with-head": "best with a searched head",
 }
-TEXT_COLUMNS = {"", "study", "method", "recipe", "settings", "against"}
+TEXT_COLUMNS = {"", "study", "method", "recipe", "settings", "against"} | {
+    "worker",
+    "device",
+    "job",
+    "ending",
+    "reason",
+}
 
 
 @dataclass(frozen=True)
@@ -73,9 +79,9 @@ def trial_grid(results: StudyResults, trials: Sequence[Trial]) -> Grid:
     for trial in trials:
         test = f"test, session {trial.session}," if trial.split == "test" else ""
         seed = "" if trial.seed in (None, results.definition.seed) else f"seed {trial.seed}"
-        grid.rows.append(
-            row(_label(results, trial), trial, test, seed, settings_text(trial.params, standard))
-        )
+        again = "" if trial.retry_of is None else f"retry of {trial.retry_of}:"
+        settings = settings_text(trial.params, standard)
+        grid.rows.append(row(_label(results, trial), trial, again, test, seed, settings))
     grid.rows.append(row("", results.baseline, ROLES["standard"]))
     return grid
 

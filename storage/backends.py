@@ -1,8 +1,9 @@
 """All that differs between Postgres and SQLite."""
 
+import socket
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,8 @@ class Postgres:
     )
 
     def __init__(self, url: URL) -> None:
-        # A frozen or vanished worker must not hold its locks for good.
-        options = f"-c idle_in_transaction_session_timeout=60s {url.query.get('options', '')}"
+        # A frozen or vanished worker must let go of its locks well within the others' leases.
+        options = f"-c idle_in_transaction_session_timeout=20s {url.query.get('options', '')}"
         timeouts = {
             "connect_timeout": 10,
             "keepalives_idle": 30,
@@ -30,13 +31,16 @@ class Postgres:
         }
         self.engine_options: dict[str, Any] = {
             "pool_pre_ping": True,
-            "pool_size": 2,
-            "max_overflow": -1,  # a lock holds one connection while its work needs another
+            "pool_size": 1,  # Postgres allows 100 connections by default
+            "max_overflow": -1,  # for a process's other workers, when they coincide
             "connect_args": timeouts | dict(url.query) | {"options": options},
         }
 
     def exists(self) -> bool:
         return True
+
+    def adopt(self) -> None:
+        pass
 
     def begin_migration(self, connection: Connection) -> None:
         pass
@@ -57,7 +61,22 @@ class Sqlite:
         self.file = Path(str(url.database))
         if not self.file.parent.is_dir():
             raise StorageError(f"There is no folder {self.file.parent} to hold the database.")
+        # Kept beside the file, since even reading it from a second host can corrupt it.
+        self.home = Path(f"{self.file}.host")
+        host = self.home.read_text().strip() if self.home.exists() and self.exists() else ""
+        if host not in ("", socket.gethostname()):
+            raise StorageError(
+                f"{self.file} belongs to the host {host}, and SQLite is not safe across machines. "
+                "Use Postgres: --storage postgresql://USER@HOST/DATABASE. If the file has moved "
+                f"here for good, or this machine was renamed, delete {self.home}."
+            )
         self.engine_options: dict[str, Any] = {"connect_args": {"timeout": 60}}
+
+    def adopt(self) -> None:
+        """Mark the file as this host's."""
+        with suppress(OSError):  # a read-only folder has no writers to keep apart
+            if not self.home.exists() or self.home.read_text() != socket.gethostname():
+                self.home.write_text(socket.gethostname())
 
     def exists(self) -> bool:
         return self.file.exists()

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, exists, insert, select, update
 
 from storage.database import Database
-from storage.schema import COMPLETE, SUPPORT, TRIAL, jobs, needs, studies
+from storage.schema import COMPLETE, SUPPORT, TRIAL, UNFINISHED, jobs, needs, studies
 from storage.studies import Json, StudyRow, find_study, studies_of_search
 
 STAGE_SEPARATOR = "/"
@@ -50,14 +50,21 @@ def add_stages(db: Database, root: StudyRow, stages: Stages) -> None:
     """Does nothing if a racing worker has added them."""
     with db.lock("studies") as connection:
         existing = studies_of_search(db, root.id)
-        if not any(study.stage in stages for study in existing):
+        if not any(study.stage in stages for study in existing) and _is_settled(connection, root):
             _Writer(db, connection, root).add(stages, first_position=len(existing))
 
 
 def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:
     still_open = update(studies).where(studies.c.id == root.id, studies.c.is_open)
-    with db.transaction() as connection:
-        connection.execute(still_open.values(is_open=False, verdict=verdict))
+    with db.lock("studies") as connection:
+        if _is_settled(connection, root):
+            connection.execute(still_open.values(is_open=False, verdict=verdict))
+
+
+def _is_settled(connection: Connection, root: StudyRow) -> bool:
+    """False if the search was retried or deleted while its next step was being worked out."""
+    unfinished = exists().where(jobs.c.root_id == root.id, jobs.c.state.in_(UNFINISHED))
+    return bool(connection.scalar(select(~unfinished).where(studies.c.id == root.id)))
 
 
 class _Writer:

@@ -38,15 +38,9 @@ class Database:
 
     def set_up(self) -> None:
         """Create or upgrade our tables. Any number of processes may do so at once."""
-        if self._version() == VERSION:
-            return
-        from alembic import command, config  # slow to import and rarely needed
-
-        with self.lock("schema") as connection:
-            self.backend.begin_migration(connection)
-            alembic = config.Config(attributes={"connection": connection})
-            alembic.set_main_option("script_location", "storage:migrations")
-            command.upgrade(alembic, VERSION)
+        if self._version() != VERSION:
+            self._migrate()
+        self.backend.adopt()
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -71,6 +65,15 @@ class Database:
                 f"Cannot use the database {self}: {reason}. "
                 "Check it, and the address in --storage or SEARCH_STORAGE."
             ) from None
+
+    def _migrate(self) -> None:
+        from alembic import command, config  # slow to import and rarely needed
+
+        with self.lock("schema") as connection:
+            self.backend.begin_migration(connection)
+            alembic = config.Config(attributes={"connection": connection})
+            alembic.set_main_option("script_location", "storage:migrations")
+            command.upgrade(alembic, VERSION)
 
     def _version(self) -> str | None:
         if not self.backend.exists():

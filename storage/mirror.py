@@ -1,174 +1,132 @@
 """Copy job rows into Optuna's tables, which the dashboard and Optuna's own tools read.
 
-Optuna's trials have no owner and its writes span many transactions. So nothing depends on them:
-a copy can stop anywhere, and whoever publishes next completes it.
+Nothing depends on the copy. A job is marked when it changes, and whoever publishes next copies it.
 """
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 import optuna
-from optuna.distributions import json_to_distribution
 from optuna.exceptions import StorageInternalError
-from optuna.study import StudyDirection
-from optuna.trial import TrialState
-from sqlalchemy import Row, select, update
+from sqlalchemy import Connection, Row, select, update
 
 from storage.database import Database
 from storage.errors import StorageError
-from storage.schema import COMPLETE, TRIAL, jobs, studies
+from storage.optuna_tables import OptunaTables
+from storage.schema import TRIAL, UNFINISHED, WAITING, jobs, studies
 from storage.studies import Json, StudyRow
-
-Joined = Row[*tuple[Any, ...]]  # a job with its study's name and definition
-
-# Where the experimental Study.set_metric_names() stores the label of the dashboard's axes.
-METRIC_NAMES = "study:metric_names"
 
 
 class Mirror:
     def __init__(self, db: Database) -> None:
         self.db = db
-        with db.lock("schema"), self._explaining_errors():
+        with db.lock("schema") as connection, self.optuna_storage():  # which creates its tables
+            self.tables = OptunaTables(connection)
+
+    @contextmanager
+    def optuna_storage(self) -> Iterator[optuna.storages.RDBStorage]:
+        """It has connections of its own, so workers do not keep it open."""
+        # Rendering percent-encodes the password, whose braces Optuna would expand.
+        url = self.db.url.render_as_string(hide_password=False)
+        with self.db.explaining_errors():
             try:
-                # Rendering percent-encodes the password, whose braces Optuna would expand.
-                self.optuna = optuna.storages.RDBStorage(
-                    db.url.render_as_string(hide_password=False), dict(db.backend.engine_options)
-                )
-            except RuntimeError as error:  # its tables are from another version of Optuna
-                raise StorageError(f"Cannot use the database {db}: {error}") from None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.optuna.engine.dispose()
+                try:
+                    storage = optuna.storages.RDBStorage(url, dict(self.db.backend.engine_options))
+                except RuntimeError as error:  # its tables are from another version of Optuna
+                    raise StorageError(f"Cannot use the database {self.db}: {error}") from None
+                try:
+                    yield storage
+                finally:
+                    storage.engine.dispose()
+            except StorageInternalError as error:  # its own text blames the data, even in an outage
+                raise (error.__cause__ or error) from None
 
     def has_study(self, name: str) -> bool:
-        with self._explaining_errors():
-            return self._study_id(name) is not None
+        with self.db.transaction() as connection:
+            return self.tables.study_id(connection, name) is not None
 
     def publish_pending(self) -> None:
+        pending = select(*jobs.c["id", "study_id", "role", "attempt"]).where(~jobs.c.published)
         with self.db.transaction() as connection:
-            pending = select(jobs.c.id).where(~jobs.c.published).order_by(jobs.c.id)
-            job_ids = connection.scalars(pending).all()
-        for job_id in job_ids:
-            self.publish(job_id)
+            rows = connection.execute(pending.order_by(jobs.c.id)).all()
+        for study_id in dict.fromkeys(job.study_id for job in rows if not job.attempt):
+            self._add_trials(study_id)
+        for job in rows:
+            if job.attempt:
+                self.publish(job.id)
 
     def publish(self, job_id: int) -> None:
-        with self._explaining_errors():
-            job = self._read(job_id)
-            trial_id = self._ensure_trial(job) if job.role == TRIAL else None
-            with self.db.lock(f"job {job_id}"):
-                job = self._read(job_id)  # again, so that an older state never overwrites a newer
-                if trial_id is not None:
-                    self._copy(job, trial_id)
-                unchanged = update(jobs).where(
-                    jobs.c.id == job_id, jobs.c.state == job.state, jobs.c.attempt == job.attempt
-                )
-                with self.db.transaction() as connection:
-                    connection.execute(unchanged.values(published=True))
+        if study_id := self._copy(job_id):
+            self._add_trials(study_id)
+            self._copy(job_id)
 
     def write_note(self, study: StudyRow, markdown: str) -> None:
         from optuna_dashboard import save_note  # slow to import, and needed once a search
 
-        with self._explaining_errors():
-            self._ensure_study(study.name, study.definition)
-            with self.db.lock("studies"):  # a note is saved in pieces
-                save_note(optuna.load_study(study_name=study.name, storage=self.optuna), markdown)
+        # Under the lock, as a note is saved in pieces.
+        with self.db.lock("studies") as connection:
+            self._ensure_study(connection, study.id)
+        with self.db.lock("studies") as connection, self.optuna_storage() as storage:
+            if self.tables.study_id(connection, study.name):
+                save_note(optuna.load_study(study_name=study.name, storage=storage), markdown)
 
-    def _copy(self, job: Joined, trial_id: int) -> None:
-        trial, state = self.optuna.get_trial(trial_id), TrialState[job.state]
-        if trial.state.is_finished():
-            return
-        if trial.state == TrialState.WAITING and state != TrialState.WAITING:
-            self.optuna.set_trial_state_values(trial_id, TrialState.RUNNING)  # sets its start time
-        for epoch, value in job.curve:
-            if trial.intermediate_values.get(epoch) != value:
-                self.optuna.set_trial_intermediate_value(trial_id, epoch, value)
-        if state.is_finished():
-            for key, value in _scores(job).items():
-                self.optuna.set_trial_user_attr(trial_id, key, value)
-        # Last, because Optuna freezes a finished trial.
-        if state not in (TrialState.RUNNING, trial.state):
-            values = None if job.value is None else [job.value]
-            self.optuna.set_trial_state_values(trial_id, state, values)
-
-    def _ensure_study(self, name: str, definition: Json) -> int:
-        study_id = self._study_id(name)
-        if study_id and METRIC_NAMES in self.optuna.get_study_system_attrs(study_id):
-            return study_id
-        with self.db.lock("studies"):
-            study_id = self._study_id(name) or self.optuna.create_new_study(
-                [StudyDirection.MAXIMIZE], name
-            )
-            for key, value in definition.items():
-                if value is not None:
-                    self.optuna.set_study_user_attr(study_id, key, value)
-            # Last, so that it also marks the study as whole.
-            self.optuna.set_study_system_attr(study_id, METRIC_NAMES, [definition["objective"]])
-            return study_id
-
-    def _ensure_trial(self, job: Joined) -> int:
-        """Optuna numbers trials as they are added, so any missing earlier ones are added first."""
-        study_id = self._ensure_study(job.name, job.definition)
-        first_missing = job.number + 1
-        while first_missing and self._trial_id(study_id, first_missing - 1) is None:
-            first_missing -= 1
-        for number in range(first_missing, job.number + 1):
-            with self.db.lock("studies"):
-                if self._trial_id(study_id, number) is None:
-                    self._add_trial(job, study_id, number)
-        return self.optuna.get_trial_id_from_study_id_trial_number(study_id, job.number)
-
-    def _add_trial(self, sibling: Joined, study_id: int, number: int) -> None:
-        query = select(jobs.c.searched).where(
-            jobs.c.study_id == sibling.study_id, jobs.c.role == TRIAL, jobs.c.number == number
-        )
-        with self.db.transaction() as connection:
-            searched = connection.execute(query).scalar_one().items()
-        trial = optuna.trial.create_trial(
-            state=TrialState.WAITING,
-            params={name: entry["value"] for name, entry in searched},
-            distributions={
-                name: json_to_distribution(entry["distribution"]) for name, entry in searched
-            },
-        )
-        self.optuna.create_new_trial(study_id, trial)
-
-    def _study_id(self, name: str) -> int | None:
-        try:
-            return self.optuna.get_study_id_from_name(name)
-        except KeyError:
+    def _copy(self, job_id: int) -> uuid.UUID | None:
+        """Return the job's study if Optuna lacks the trial."""
+        columns = [c for c in jobs.c if c.name not in ("predictions", "spec", "searched")]
+        query = select(*columns, studies.c.name).join(studies, studies.c.id == jobs.c.study_id)
+        with self.db.lock(f"job {job_id}") as connection:  # so no older state overwrites a newer
+            if not (job := connection.execute(query.where(jobs.c.id == job_id)).first()):
+                return None  # deleted
+            if job.role == TRIAL:
+                if not (trial_id := self.tables.trial_id(connection, job.name, job.number)):
+                    study_id: uuid.UUID = job.study_id
+                    return study_id
+                self.tables.write_trial(
+                    connection,
+                    trial_id,
+                    state=job.state,
+                    times=(None if job.state == WAITING else job.started_at, job.finished_at),
+                    value=job.value,
+                    curve=job.curve,
+                    attributes=_attributes(job),
+                )
+            unchanged = update(jobs).filter_by(id=job_id, state=job.state, attempt=job.attempt)
+            connection.execute(unchanged.values(published=True))
             return None
 
-    def _trial_id(self, study_id: int, number: int) -> int | None:
-        try:
-            return self.optuna.get_trial_id_from_study_id_trial_number(study_id, number)
-        except KeyError:
+    def _add_trials(self, study_id: uuid.UUID) -> None:
+        """All that Optuna lacks, at once. Those that nobody has taken yet are thereby published."""
+        trials = select(*jobs.c["number", "searched"]).filter_by(study_id=study_id, role=TRIAL)
+        with self.db.lock("studies") as connection:
+            has_trials = connection.execute(trials.limit(1)).first()
+            if has_trials and (theirs := self._ensure_study(connection, study_id)):
+                missing = trials.where(
+                    jobs.c.number >= self.tables.count_trials(connection, theirs)
+                )
+                rows = connection.execute(missing.order_by(jobs.c.number))
+                self.tables.add_trials(connection, theirs, {row[0]: row[1] for row in rows})
+            untouched = update(jobs).filter_by(study_id=study_id, attempt=0, published=False)
+            connection.execute(untouched.values(published=True))
+
+    def _ensure_study(self, connection: Connection, study_id: uuid.UUID) -> int | None:
+        """Optuna's id for it. None if it has been deleted."""
+        ours = select(studies.c.name, studies.c.definition).filter_by(id=study_id)
+        if not (study := connection.execute(ours).first()):
             return None
-
-    def _read(self, job_id: int) -> Joined:
-        columns = [column for column in jobs.c if column is not jobs.c.predictions]
-        query = select(*columns, studies.c.name, studies.c.definition).join(
-            studies, studies.c.id == jobs.c.study_id
+        return self.tables.study_id(connection, study.name) or self.tables.add_study(
+            connection, study.name, study.definition, study.definition["objective"]
         )
-        with self.db.transaction() as connection:
-            return connection.execute(query.where(jobs.c.id == job_id)).one()
-
-    @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
-        with self.db.explaining_errors():
-            try:
-                yield
-            except StorageInternalError as error:  # its own text blames the data, even in an outage
-                raise (error.__cause__ or error) from None
 
 
-def _scores(job: Joined) -> Json:
-    """What the dashboard shows beside a finished job's value."""
-    if job.state != COMPLETE:
-        return {"error": job.error, "worker": job.worker}
+def _attributes(job: Row[*tuple[Any, ...]]) -> Json:
+    """What the dashboard shows beside a job's value."""
+    shown = {"retry_of": job.retry_of}
+    if job.state in UNFINISHED:
+        return shown
+    if not job.result:
+        return shown | {"error": job.error, "worker": job.worker}
     metrics = job.result["metrics"].items()
     scores = {name: round(value, 2) for name, value in metrics if value is not None}
-    return scores | {"recipe": job.result["method"], "worker": job.worker}
+    return shown | scores | {"recipe": job.result["method"], "worker": job.worker}

@@ -14,9 +14,10 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
     Uuid,
+    false,
 )
 
-VERSION = "0001"
+VERSION = "0002"
 VERSION_TABLE = "search_schema_version"
 
 # Optuna's names for a trial's states.
@@ -27,6 +28,10 @@ UNFINISHED = (WAITING, RUNNING)
 TRIAL = "trial"  # a sampled setting; the only role that Optuna gets to see
 REPEAT = "repeat"  # a chosen recipe, run on a fresh seed or on the test set
 SUPPORT = "support"  # what others need or are compared with: a generator, the baseline
+
+# How an attempt at a job ended.
+DONE, FAILED, CRASHED, LOST = "complete", "failed", "crashed", "lost"
+HANDED_BACK, DECLINED, CANCELLED = "handed back", "declined", "cancelled"
 
 metadata = MetaData()
 
@@ -43,6 +48,7 @@ studies = Table(
     Column("created_at", Double, nullable=False),
     Column("is_open", Boolean, nullable=False),  # a root that is yet to be concluded
     Column("verdict", JSON),
+    Column("cancelled", Boolean, nullable=False, server_default=false()),  # of a root
 )
 
 # Times are Unix seconds on the database's clock, so workers' clocks need not agree.
@@ -71,6 +77,10 @@ jobs = Table(
     Column("predictions", JSON),
     Column("error", Text),
     Column("published", Boolean, nullable=False, default=False),
+    Column("epoch", Integer, nullable=False, server_default="0"),  # finished so far
+    Column("epochs", Integer),  # known once the job has begun
+    Column("saved_epoch", Integer, nullable=False, server_default="0"),  # of its checkpoint
+    Column("retry_of", Integer),  # the number of the failed trial that this one repeats
     UniqueConstraint("study_id", "role", "number"),
     Index("search_jobs_by_state", "state", "id"),
     Index("search_jobs_by_root", "root_id", "state"),
@@ -88,11 +98,43 @@ needs = Table(
     Column("needed_id", Integer, ForeignKey(jobs.c.id), nullable=False),
 )
 
-# What a job built, in parts small enough for any driver.
-artifacts = Table(
-    "search_artifacts",
+
+def _blob_table(name: str) -> Table:
+    """One blob a job, in parts small enough for any driver."""
+    return Table(
+        name,
+        metadata,
+        Column("job_id", Integer, ForeignKey(jobs.c.id), primary_key=True),
+        Column("part", Integer, primary_key=True),
+        Column("data", LargeBinary, nullable=False),
+    )
+
+
+artifacts = _blob_table("search_artifacts")  # what a job built
+checkpoints = _blob_table("search_checkpoints")  # where an unfinished job stands
+
+attempts = Table(
+    "search_attempts",
     metadata,
     Column("job_id", Integer, ForeignKey(jobs.c.id), primary_key=True),
-    Column("part", Integer, primary_key=True),
-    Column("data", LargeBinary, nullable=False),
+    Column("attempt", Integer, primary_key=True),
+    Column("worker", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),  # its last sign of life, or its end
+    Column("from_epoch", Integer, nullable=False),
+    Column("saved_epoch", Integer),  # the job's, when the attempt ended
+    Column("ending", Text),
+    Column("reason", Text),
+)
+
+# For `search status` alone. Leases do not depend on it.
+workers = Table(
+    "search_workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("only_root_id", Uuid),
+    Column("lease_seconds", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),
 )

@@ -7,8 +7,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
+from storage.blobs import read_blob
 from storage.database import Database
-from storage.schema import RUNNING, SUPPORT, UNFINISHED, jobs, studies
+from storage.schema import RUNNING, SUPPORT, UNFINISHED, artifacts, jobs, studies
 
 Json = dict[str, Any]
 
@@ -22,6 +23,7 @@ class StudyRow:
     definition: Json
     is_open: bool
     verdict: Json | None
+    cancelled: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ class JobRow:
     value: float | None
     result: Json | None
     error: str | None
+    epoch: int
+    epochs: int | None
+    retry_of: int | None
 
 
 @dataclass
@@ -72,11 +77,16 @@ def list_studies(db: Database, *conditions: ColumnElement[bool]) -> list[StudyRo
 
 
 def list_jobs(db: Database, study: StudyRow, only_running: bool = False) -> list[JobRow]:
-    query = select(*(jobs.c[field.name] for field in fields(JobRow))).where(_belongs_to(study))
+    query = select(*(jobs.c[field.name] for field in fields(JobRow))).where(belongs_to(study))
     if only_running:
         query = query.where(jobs.c.state == RUNNING)
     with db.transaction() as connection:
         return [JobRow(*row) for row in connection.execute(query.order_by(jobs.c.id))]
+
+
+def read_artifact(db: Database, job: JobRow) -> bytes | None:
+    with db.transaction() as connection:
+        return read_blob(connection, artifacts, job.id)
 
 
 def read_predictions(db: Database, job: JobRow) -> Json:
@@ -88,7 +98,7 @@ def read_predictions(db: Database, job: JobRow) -> Json:
 def tally(db: Database, study: StudyRow) -> Tally:
     query = (
         select(jobs.c.role, jobs.c.state, func.count(), func.sum(jobs.c.progress))
-        .where(_belongs_to(study))
+        .where(belongs_to(study))
         .group_by(jobs.c.role, jobs.c.state)
     )
     total = Tally(Counter())
@@ -101,6 +111,6 @@ def tally(db: Database, study: StudyRow) -> Tally:
     return total
 
 
-def _belongs_to(study: StudyRow) -> ColumnElement[bool]:
+def belongs_to(study: StudyRow) -> ColumnElement[bool]:
     """A root has its stages' jobs too."""
     return (jobs.c.study_id if study.stage else jobs.c.root_id) == study.id

@@ -22,7 +22,8 @@ def free_port():
 
 
 class Server:
-    def __init__(self, folder):
+    def __init__(self, folder, durable):
+        self.fsync = "on" if durable else "off"
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self.programs = require_program("initdb", *debian).resolve().parent
         self.folder, self.port = folder, free_port()
@@ -34,7 +35,7 @@ class Server:
         self.run("initdb", "-D", "data", *login, "-E", "UTF8", "--no-locale", "--no-sync")
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self.fsync}"
         self.run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", options)
 
     def stop(self):
@@ -57,12 +58,12 @@ class Server:
 
 
 @contextmanager
-def throwaway_postgres():
+def throwaway_postgres(durable=False):
     # Deleting some fifty databases from a disk takes longer than the tests that use them.
     has_room = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 2**31
-    in_memory = "/dev/shm" if has_room else None
+    in_memory = "/dev/shm" if has_room and not durable else None
     with tempfile.TemporaryDirectory(dir=in_memory) as folder:
-        server = Server(Path(folder))
+        server = Server(Path(folder), durable)
         server.start()
         try:
             yield server

@@ -1,20 +1,20 @@
 """Joint training: each session trains from scratch on all the classes seen so far."""
 
 import math
-from copy import deepcopy
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
 from trainers.artifacts import require_artifact
+from trainers.course import Course
 from trainers.data.views import EvaluationView, Standardiser, TrainingView
 from trainers.hardware import Hardware
 from trainers.imbalance.objective import CrossEntropy
 from trainers.imbalance.parts import build_parts
 from trainers.imbalance.resampler import TrainingSet
-from trainers.loop import Training, predict, run_epoch
+from trainers.loop import Training, predict
 from trainers.models.classifier import Classifier
 from trainers.protocol import SessionData
-from trainers.results import Host, Progress, SessionScores
+from trainers.results import Host, SessionScores
 
 CURVE_POINTS = 20
 
@@ -26,27 +26,20 @@ class JointTraining:
         self.sessions = data.sessions(job.sessions)
         self.standardise = Standardiser.fit(data.training_images(0).pixels, hardware.device)
 
-    def train(self, session: int) -> Classifier:
-        """Session 0 keeps its best validation epoch (the later on a tie); the others their last."""
+    def train(self, session: int, course: Course) -> Classifier:
+        """Session 0 keeps its best validation epoch; the others their last."""
         model, training = self.set_up(session)
         held_out = EvaluationView(self.data.seen(self.data.held_out, session), self.standardise)
-        best_accuracy, best_state = 0.0, None
-        for epoch in range(self.epochs):
-            loss = run_epoch(training.steps(epoch), epoch)
 
-            objective = None
-            if session == 0:
-                scores = self.validate(model, held_out, session)
-                if scores.acc >= best_accuracy:
-                    best_accuracy, best_state = scores.acc, deepcopy(model.state_dict())
-            elif self._is_on_curve(session, epoch):
-                scores = self.validate(model, held_out, session)
-                objective = self.data.metrics([scores])[self.job.objective]
+        def objective(epoch: int) -> float | None:
+            if not self._is_on_curve(session, epoch):
+                return None
+            return self.data.metrics([self.validate(model, held_out, session)])[self.job.objective]
 
-            done = self.sessions.index(session) * self.epochs + epoch + 1
-            self.host.epoch_done(Progress(done, len(self.sessions) * self.epochs, loss, objective))
-        if best_state is not None:
-            model.load_state_dict(best_state)
+        if session == 0:
+            course.train(training, accuracy=lambda: self.validate(model, held_out, 0).acc)
+        else:
+            course.train(training, objective=objective)
         return model
 
     def set_up(self, session: int) -> tuple[Classifier, Training]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Indices
 from trainers.imbalance.parts import Parts
+from trainers.pulse import pulse
 from trainers.randomness import Stream, generator
 from trainers.results import Diverged
 
@@ -48,7 +49,7 @@ class Training:
 
 def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:
     """The mean batch loss. This is an epoch's one wait for the device."""
-    loss = torch.stack(list(steps)).mean().item()
+    loss = torch.stack(list(pulse.over(steps))).mean().item()
     if not math.isfinite(loss):
         raise Diverged(f"the loss is {loss} in epoch {epoch + 1}")
     return loss

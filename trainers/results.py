@@ -1,5 +1,6 @@
 """What a job reports: progress while it runs, then a result or a failure. No torch here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,8 +21,10 @@ class Host(Protocol):
     """All that a job knows about whoever runs it."""
 
     memo: dict[str, Any]  # lasts for the jobs of one search
+    checkpoint: bytes | None  # to resume from
 
-    def epoch_done(self, progress: Progress) -> None: ...
+    def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
+        """The host may take a checkpoint, but only during this call."""
 
     def artifact(self, need: AnyJob) -> bytes | None:
         """What one of the job's `needs()` built. None if that job failed."""

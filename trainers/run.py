@@ -1,6 +1,5 @@
 """One job, one function: `run_job` turns any job into its result."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -11,13 +10,14 @@ from torch import nn
 from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job
 from spaces.resampling import DeepSmoteSettings
 from trainers.artifacts import pack, require_artifact
+from trainers.course import Course
 from trainers.data.dataset import Dataset
 from trainers.data.views import EvaluationView
 from trainers.hardware import Hardware
 from trainers.heads import Readout
 from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
-from trainers.loop import predict, run_epoch
+from trainers.loop import predict
 from trainers.protocol import SessionData
 from trainers.results import Host, JobFailed, Progress, Result
 
@@ -42,11 +42,12 @@ class LocalHost:
     report: Callable[[AnyJob | None, Progress], None] = lambda job, progress: None
     memo: dict[str, Any] = field(default_factory=dict)
     job: AnyJob | None = None
+    checkpoint: bytes | None = None
 
     def run(self, job: AnyJob) -> Result:
         return run_job(job, self.dataset, self.device, replace(self, job=job))
 
-    def epoch_done(self, progress: Progress) -> None:
+    def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
         self.report(self.job, progress)
 
     def artifact(self, need: AnyJob) -> bytes | None:
@@ -58,7 +59,7 @@ class _Run:
         self.job, self.dataset, self.hardware, self.host = job, dataset, hardware, host
         full_data = job.full_data if isinstance(job, GeneratorJob) else job.recipe().full_data
         self.data = SessionData(dataset, job.experiment, job.split, full_data)
-        self.started = time.perf_counter()
+        self.course = Course(host)
 
     def train_and_score(self, job: Job) -> Result:
         # Read first, so that a broken test folder does not cost a training.
@@ -67,12 +68,13 @@ class _Run:
         has_head = job.recipe().part("head")
         weights = require_artifact(self.host, job.trained_model()) if has_head else None
 
+        self.course.epochs = len(joint.sessions) * joint.epochs
         scores = []
         kept: dict[str, nn.Module] = {}
         for session in joint.sessions:
             scored = self.data.seen(all_scored, session)
             if weights is None:
-                model = joint.train(session)
+                model = joint.train(session, self.course)
                 predictions = predict(model, EvaluationView(scored, joint.standardise))
                 kept |= {f"session{session}": model} if job.keep_weights else {}
             else:
@@ -97,9 +99,8 @@ class _Run:
             job.seed,
             self.hardware.device,
         )
-        for epoch in range(training.epochs):
-            loss = run_epoch(training.steps(epoch), epoch)
-            self.host.epoch_done(Progress(epoch + 1, training.epochs, loss, None))
+        self.course.epochs = training.epochs
+        self.course.train(training)
         return self._result(artifact=pack({"generator": training.model}))
 
     def try_head(self, trial: HeadTrial) -> Result:
@@ -137,6 +138,6 @@ class _Run:
             **outcome,
             split=job.split,
             validation=None if job.split == "test" else job.experiment.validation,
-            train_seconds=time.perf_counter() - self.started,
+            train_seconds=self.course.seconds,
             hardware=self.hardware.describe(),
         )

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from search.cli import attach, look, single_run, start
+from search.cli import attach, look, manage, single_run, start, watch
 from search.cli.terminal import log_to_terminal, say
 from search.errors import WorkerError
 from spaces.errors import InputError
@@ -15,14 +15,18 @@ from storage.errors import StorageError
 from storage.url import hide_passwords
 
 WORK_FAILED, USER_MISTAKE = 1, 2
+STOPS = (signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (
     start.start,
     attach.worker,
-    look.status,
+    watch.status,
     look.trials,
     look.best,
+    manage.cancel,
+    manage.retry,
+    manage.delete,
     single_run.run,
     look.dashboard,
 ):
@@ -47,12 +51,18 @@ def _search(
     """
 
 
+def _stop(number: int, _: object) -> None:
+    for stop in STOPS:  # a second signal must not cut the handing back short
+        signal.signal(stop, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
 def main() -> None:
     log_to_terminal()
     # A scheduler's stop or a closed terminal hands trials back, as Ctrl-C does.
-    for stop in (signal.SIGTERM, signal.SIGHUP):
+    for stop in STOPS:
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
-            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+            signal.signal(stop, _stop)
     sys.exit(execute(sys.argv[1:] or ["--help"]))
 
 

@@ -6,35 +6,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from search.cli import options, tables
 from search.cli.terminal import quieten_optuna, say, show_json
 from search.experiment_file import recipe_toml
-from search.results import StudyResults, read_results, read_statuses
-from search.summary import Grid, split_note, summarise, trial_grid
+from search.results import StudyResults, read_results
+from search.summary import split_note, summarise, trial_grid
 from spaces.errors import InputError
 from storage.database import Database
-
-
-def status(
-    name: Annotated[str | None, Argument(help="One study.", show_default="all")] = None,
-    as_json: options.AsJson = False,
-    storage: options.Storage = None,
-) -> None:
-    """Count each study's trials by state."""
-    with Database(storage) as db:
-        studies = read_statuses(db, name)
-    if as_json:
-        show_json([asdict(study) for study in studies])
-    elif studies:
-        grid = Grid(["study", "waiting", "running", "complete", "failed", ""])
-        for study in studies:
-            counts = (study.waiting, study.running, study.complete, study.failed)
-            grid.rows.append([study.name, *map(str, counts), "finished" * study.finished])
-        tables.show_blocks(grid)
-    else:
-        say(f"There are no studies in {db}. Try: search start --taxonomy reweighting")
 
 
 def trials(
@@ -49,7 +29,7 @@ def trials(
     with Database(storage) as db:
         results = read_results(db, name)
     if as_json:
-        show_json([asdict(trial) for trial in results.trials])
+        show_json(results.trials)
     elif as_csv:
         tables.write_csv(results.trials)
     else:

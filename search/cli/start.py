@@ -13,7 +13,7 @@ from search.cli.progress import ProgressDisplay
 from search.cli.tables import experiment_note, show_blocks
 from search.cli.terminal import quieten_optuna, say
 from search.devices import assign_devices, describe_workers, find_devices
-from search.results import job_label, read_results
+from search.results import job_label, read_results, require_study
 from search.summary import Grid
 from spaces.experiment import Validation
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS
@@ -114,6 +114,9 @@ def start(
             return
         if root.is_open:
             _run(db, root, devices)
+            if require_study(db, root.name).cancelled:
+                say("The study was cancelled. The same command resumes it.")
+                raise Exit(1)
         results = read_results(db, root.name)
 
     has_winner = results.verdict and results.verdict.winning().metrics
@@ -150,12 +153,13 @@ def _print_plan(plan: "Plan", devices: list[str]) -> None:
 
 def _run(db: Database, root: StudyRow, devices: list[str]) -> None:
     from search.crew import Crew
+    from search.worker import Terms
 
     if complete := tally(db, root).trials[COMPLETE]:
         say(f"Resuming with {complete} trials complete.")
     say(describe_workers(devices))
     try:
-        with Crew(db, devices, root, exit_when_idle=True) as crew, ProgressDisplay() as display:
+        with Crew(db, devices, Terms(only=root.id)) as crew, ProgressDisplay() as display:
             follower = _Follower(db, root, display)
             while not crew.wait(REFRESH_SECONDS):
                 with suppress(Unreachable):  # the workers report an outage and wait it out
@@ -189,5 +193,5 @@ class _Follower:
         ]
         label = f"{done} of {counts.trials.total()} trials"
         label += f" so far, now {', '.join(self.stages)}" * bool(self.stages)
-        fraction = (counts.progress - self.jobs_before) / (counts.jobs - self.jobs_before)
+        fraction = (counts.progress - self.jobs_before) / max(1, counts.jobs - self.jobs_before)
         self.display.update(label, fraction, running)

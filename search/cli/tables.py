@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from rich import box
+from rich.console import Group
 from rich.table import Column, Table
 
 from search.cli.terminal import show
@@ -15,8 +16,12 @@ from spaces.experiment import Experiment
 
 
 def show_blocks(*blocks: Block) -> None:
+    show(*render(*blocks).renderables)
+
+
+def render(*blocks: Block) -> Group:
     spaced = [part for block in blocks for part in ("", block)][1:]
-    show(*(part if isinstance(part, str) else _table(part) for part in spaced))
+    return Group(*(part if isinstance(part, str) else _table(part) for part in spaced))
 
 
 def experiment_note(experiment: Experiment) -> str:
@@ -30,6 +35,7 @@ def write_csv(trials: Sequence[Trial]) -> None:
     rows = []
     for trial in trials:
         row = asdict(trial)
+        del row["history"], row["retry_of"]
         nested = row.pop("metrics") | row.pop("params")
         rows.append({key: _as_cell(value) for key, value in (row | nested).items()})
     writer = csv.DictWriter(sys.stdout, list({key: None for row in rows for key in row}))

@@ -22,16 +22,18 @@ def say(message: str) -> None:
         stderr.print(message, soft_wrap=True)
 
 
+def stdout() -> Console:
+    width = None if sys.stdout.isatty() else 10_000  # a file or pipe has no width to fit into
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
 def show(*results: RenderableType) -> None:
-    # A file or pipe has no width to fit into.
-    width = None if sys.stdout.isatty() else 10_000
-    stdout = Console(markup=False, emoji=False, highlight=False, width=width)
     for result in results:
-        stdout.print(result, soft_wrap=isinstance(result, str))
+        stdout().print(result, soft_wrap=isinstance(result, str))
 
 
 def show_json(data: object) -> None:
-    print(json.dumps(data, indent=2, allow_nan=False))
+    print(json.dumps(data, indent=2, allow_nan=False, default=vars))
 
 
 class _Handler(logging.Handler):

@@ -36,7 +36,8 @@ def merit(recipe):
 
 def work_off(accuracy, url=None):
     """`accuracy(job, recipe)` gives each job's whole percentage, or None to fail it."""
-    with Database(url) as db, Mirror(db) as mirror:
+    with Database(url) as db:
+        mirror = Mirror(db)
         while roots := open_searches(db, Scope()):
             for job in iter(lambda: claim(db, "scripted", Scope()), None):
                 finish(job, accuracy)

@@ -1,5 +1,8 @@
 """Workers with real child processes, and what happens when either is disturbed."""
 
+import os
+import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -31,8 +34,9 @@ def queue_study(storage=None, **options):
 
 @contextmanager
 def working(url, lease_seconds=60):
-    with Database(url) as db, Mirror(db) as mirror, ThreadPoolExecutor(1) as pool:
-        one = worker.Worker("tested", "cpu", mirror, None, True, threading.Event(), lease_seconds)
+    with Database(url) as db, ThreadPoolExecutor(1) as pool:
+        terms = worker.Terms(lease_seconds=lease_seconds)
+        one = worker.Worker("tested", "cpu", Mirror(db), terms, threading.Event())
         finished = pool.submit(one.run)
         try:
             yield one, finished
@@ -72,9 +76,9 @@ def test_workers_are_spread_over_the_devices(monkeypatch, gpus, request_, option
 def test_each_of_two_gpus_gets_one_process_that_lasts_for_all_its_trials(monkeypatch):
     asked_for = []
 
-    def on_the_cpu_instead(device):
+    def on_the_cpu_instead(device, hang_seconds):
         asked_for.append(device)
-        return TrainingProcess("cpu")
+        return TrainingProcess("cpu", hang_seconds)
 
     monkeypatch.setattr(devices, "_count_gpus", lambda: 2)
     monkeypatch.setattr(worker, "TrainingProcess", on_the_cpu_instead)
@@ -89,22 +93,18 @@ def test_a_device_that_cannot_start_stops_the_worker_and_costs_no_trial(monkeypa
     assert {t.state for t in [search.baseline("s"), *search.trials("s")]} == {"WAITING"}
 
 
-def test_a_killed_child_and_a_lost_worker_cost_no_trial(sqlite_url):
-    queue_study(sqlite_url, epochs=10)
+def test_a_hung_child_is_replaced_and_its_trial_goes_on_from_where_it_hung(sqlite_url, monkeypatch):
+    monkeypatch.setattr(worker, "MIN_HANG_SECONDS", 0)
+    queue_study(sqlite_url, epochs=ENDLESS)
+    with working(sqlite_url, lease_seconds=1) as (one, _):
+        wait_until(lambda: is_training(sqlite_url))
+        hung = one.process
+        hung.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: not hung.is_alive())
     with Database(sqlite_url) as db:
-        first = claim(db, "anyone", Scope())
-        claim(db, "lost", Scope(), lease_seconds=1)
-        first.release()
-    with working(sqlite_url) as (one, finished):
-        wait_until(lambda: one.process).process.kill()
-        finished.result()
-    baseline, (trial,) = (
-        search.baseline("s", storage=sqlite_url),
-        search.trials("s", storage=sqlite_url),
-    )
-    assert (baseline.state, trial.state, trial.worker) == ("COMPLETE", "COMPLETE", "tested")
-    assert baseline.attempts + trial.attempts == 5
-    assert baseline.error is trial.error is None
+        assert claim(db, "next", Scope()).checkpoint()
+    first = search.baseline("s", storage=sqlite_url).history[0]
+    assert (first.ending, first.reason) == ("crashed", "The training process hung for 5 s.")
 
 
 def test_a_replaced_worker_drops_its_job_and_takes_the_next(sqlite_url):
@@ -127,10 +127,10 @@ def test_a_long_trial_keeps_its_lease(sqlite_url):
         assert is_training(sqlite_url).attempt == 1
 
 
-def test_a_worker_waits_out_a_database_restart(caplog):
+def test_a_worker_trains_through_an_outage_and_delivers_afterwards(caplog):
     with throwaway_postgres() as server:
         url = server.new_database()
-        queue_study(url, epochs=5)
+        queue_study(url, epochs=2)
         with working(url) as (one, finished):
             wait_until(lambda: one.process)
             server.stop()
@@ -143,15 +143,21 @@ def test_a_worker_waits_out_a_database_restart(caplog):
         assert (baseline.state, baseline.attempts) == ("COMPLETE", 1)
 
 
-def test_a_worker_with_other_pixels_leaves_the_study_to_others(cli, folder):
-    queue_study(dataset=folder)
+def test_a_worker_with_other_pixels_leaves_the_study_to_one_that_is_shown_the_right_ones(
+    cli, folder, tmp_path
+):
+    queue_study(dataset=folder, epochs=1)
+    shutil.copytree(folder, tmp_path / "scratch" / folder.name)
     swap(folder / "train/one/00.png", folder / "train/two/00.png")
-    output = cli("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle")
+    command = ("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle")
+    output = cli(*command)
     assert output.code == 1
-    assert "s cannot run here" in output.err
-    assert "fingerprint" in output.err
+    assert re.search(r"s cannot run here.*fingerprint.*--data-root", output.err)
     assert search.baseline("s").state == search.trials("s")[0].state == "WAITING"
     assert "fingerprint" in search.baseline("s").error
+
+    assert cli(*command, "--data-root", "scratch").code == 0
+    assert [attempt.ending for attempt in search.baseline("s").history] == ["declined", "complete"]
 
 
 def test_a_search_from_a_newer_release_is_named_as_such_and_starves_no_other(cli):
@@ -168,15 +174,15 @@ def test_a_search_from_a_newer_release_is_named_as_such_and_starves_no_other(cli
 
 
 def test_a_worker_on_which_every_job_crashes_stops_before_it_fails_the_queue(monkeypatch):
-    def killed_at_once(device):
-        process = TrainingProcess(device)
+    def killed_at_once(*arguments):
+        process = TrainingProcess(*arguments)
         process.process.kill()
         return process
 
     monkeypatch.setattr(worker, "TrainingProcess", killed_at_once)
     with pytest.raises(search.WorkerError, match=r"3 jobs in a row crashed on cpu.*SIGKILL"):
         search.start("reweighting", trials=8, workers=1, device="cpu")
-    assert search.status()[0].waiting == 7
+    assert search.status()[0].waiting == 8
 
 
 def test_a_worker_goes_on_when_nobody_reads_its_output(launch):
@@ -188,30 +194,56 @@ def test_a_worker_goes_on_when_nobody_reads_its_output(launch):
     assert search.status()[0].finished
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
-def test_a_stopped_start_hands_its_trial_back_and_the_same_command_resumes(launch, stop):
-    command = ["start", "--taxonomy", "reweighting", "--name", "s", "--device", "cpu"]
-    command += ["--trials", 3, "--epochs", 8, "--workers", 1]
-    default_interrupt = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    process = launch(*command, **default_interrupt)
-    wait_until(lambda: any(study.complete and study.running for study in search.status()))
-    process.send_signal(stop)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=str)
+def test_a_stopped_worker_hands_its_trial_back_with_a_checkpoint_and_no_crash(launch, stop):
+    queue_study(epochs=ENDLESS)
+    by_default = {"preexec_fn": lambda: signal.signal(stop, signal.SIG_DFL)}
+    process = launch("worker", "--device", "cpu", "--slots", 1, **by_default)
+    wait_until(is_training)
+    (child,) = processes("--ppid", str(process.pid))
+    for pid in (int(child), process.pid):  # as Slurm and systemd do
+        os.kill(pid, stop)
     assert process.wait() == 128 + stop
     assert "Traceback" not in process.log.read_text()
-    before = search.trials("s")
-    assert {trial.state for trial in before} == {"COMPLETE", "WAITING"}
+    assert search.status()[0].workers == ()
+    assert [attempt.ending for attempt in search.baseline("s").history] == ["handed back"]
+    with Database() as db:
+        heir = claim(db, "heir", Scope())
+        assert (heir.crashes, bool(heir.saved_epoch and heir.checkpoint())) == (0, True)
 
-    assert launch(*command).wait() == 0
-    assert search.status()[0].complete == 3
-    assert search.trials("s")[0] == before[0]
+
+def test_cancelling_stops_a_start_and_the_same_command_resumes_from_the_checkpoint(cli, launch):
+    command = ["start", "--taxonomy", "reweighting", "--name", "s", "--device", "cpu"]
+    command += ["--trials", 1, "--epochs", ENDLESS, "--workers", 1]
+    process = launch(*command)
+    (busy,) = wait_until(lambda: [w for s in search.status() for w in s.workers if w.epoch])
+    assert (busy.device, busy.study, busy.epochs, busy.lost) == ("cpu", "s", ENDLESS, False)
+    assert re.search(rf"ETA .*\n(.*\n)+{busy.host}.* of {ENDLESS} +\d+ s ago", cli("status").out)
+    assert cli("delete", "s").code == 2
+
+    assert cli("cancel", "s").code == 0
+    assert process.wait() == 1
+    assert "was cancelled" in process.log.read_text()
+    process = launch(*command)
+    wait_until(lambda: search.baseline("s").attempts == 2)
+    assert search.baseline("s").history[1].from_epoch >= 1
 
 
 @pytest.mark.skipif(not Path("/proc").exists(), reason="needs Linux's ps")
 def test_no_child_outlives_a_killed_worker(launch):
     queue_study(epochs=ENDLESS)
     process = launch("worker", "--device", "cpu", "--slots", 1)
-    wait_until(is_training)
-    (child,) = processes("--ppid", str(process.pid))
+    (child,) = wait_until(lambda: processes("--ppid", str(process.pid)))
     process.kill()
     process.wait()
     wait_until(lambda: not processes("--pid", child), seconds=30)
+
+
+def test_eight_starts_racing_on_an_empty_database_make_one_study(launch, postgres_url, folder):
+    command = ["start", "--taxonomy", "reweighting", "--dataset", folder, "--workers", 0]
+    starts = [launch(*command, "--storage", postgres_url) for _ in range(8)]
+    assert [start.wait() for start in starts] == [0] * 8
+    (study,) = search.status(storage=postgres_url)
+    with Database(postgres_url) as db, Mirror(db).optuna_storage() as storage:
+        (shown,) = storage.get_all_studies()
+        assert study.waiting == storage.get_n_trials(shown._study_id) == 30

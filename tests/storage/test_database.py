@@ -1,3 +1,4 @@
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,8 +29,8 @@ def test_racing_first_uses_all_succeed(url):
     def first_use(_):
         with Database(url) as db:
             db.set_up()
-            with Mirror(db):
-                return create_search(db, "same", {}, {None: [NewJob(schema.TRIAL, {})]})
+            Mirror(db)
+            return create_search(db, "same", {}, {None: [NewJob(schema.TRIAL, {})]})
 
     with ThreadPoolExecutor(8) as pool:
         studies = list(pool.map(first_use, range(8)))
@@ -45,12 +46,26 @@ def test_looking_at_an_empty_database_creates_nothing(url, tmp_path):
         assert inspect(db.engine).get_table_names() == []
 
 
-def test_a_database_from_a_newer_release_is_refused(db):
+def test_a_database_from_a_newer_release_is_refused_untouched(db):
     with db.transaction() as connection:
         connection.execute(text(f"UPDATE {schema.VERSION_TABLE} SET version_num = '9999'"))
+    tables = inspect(db.engine).get_table_names()
     for use in (db.has_tables, db.set_up):
         with pytest.raises(StorageError, match=r"schema 9999.*Upgrade fscil-search"):
             use()
+    assert inspect(db.engine).get_table_names() == tables
+
+
+def test_a_sqlite_file_is_refused_on_a_second_host_until_it_is_said_to_have_moved(monkeypatch):
+    with Database("sqlite:///shared.db") as db:
+        db.set_up()
+    monkeypatch.setattr(socket, "gethostname", lambda: "second")
+    with pytest.raises(StorageError, match=r"Use Postgres.*delete .*shared\.db\.host"):
+        Database("sqlite:///shared.db")
+    Path("shared.db.host").unlink()
+    with Database("sqlite:///shared.db") as db:
+        assert db.has_tables()
+    assert Path("shared.db.host").read_text() == "second"
 
 
 def test_a_study_whose_jobs_cannot_be_written_is_not_stored(db):

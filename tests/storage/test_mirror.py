@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 
 import optuna
 import pytest
@@ -11,12 +12,12 @@ RESULT = {"method": "ldam", "metrics": {"base_acc": 70.004, "inc_acc": 30.0}}
 
 @pytest.fixture
 def mirror(db):
-    with Mirror(db) as opened:
-        yield opened
+    return Mirror(db)
 
 
 def shown(mirror):
-    return optuna.load_study(study_name="study", storage=mirror.optuna).trials
+    with mirror.optuna_storage() as storage:
+        return optuna.load_study(study_name="study", storage=storage).trials
 
 
 def test_waiting_trials_show_their_parameters(mirror, add_study):
@@ -30,7 +31,7 @@ def test_waiting_trials_show_their_parameters(mirror, add_study):
 def test_a_trial_follows_its_job_through_every_state(db, mirror, add_study):
     add_study(trials=1)
     first = claim(db, "first", Scope())
-    first.renew(0.5, [(1, 11.0)])
+    first.renew(1, 2, [(1, 11.0)])
     mirror.publish(first.job_id)
     assert (shown(mirror)[0].state.name, shown(mirror)[0].intermediate_values) == (
         "RUNNING",
@@ -47,7 +48,8 @@ def test_a_trial_follows_its_job_through_every_state(db, mirror, add_study):
     assert (trial.state.name, trial.value) == ("COMPLETE", 50)
     assert trial.intermediate_values == {1: 10, 2: 50}
     assert trial.user_attrs == {"base_acc": 70, "inc_acc": 30, "recipe": "ldam", "worker": "second"}
-    assert trial.duration is not None
+    assert abs(trial.datetime_complete - datetime.now()) < timedelta(minutes=5)
+    assert trial.duration >= timedelta(0)
 
 
 def test_a_failed_trial_shows_its_reason(db, mirror, add_study):
@@ -58,21 +60,18 @@ def test_a_failed_trial_shows_its_reason(db, mirror, add_study):
     assert (trial.state.name, trial.user_attrs["error"]) == ("FAIL", "diverged")
 
 
-@pytest.mark.parametrize(
-    "step",
-    ["set_study_user_attr", "create_new_trial", "set_trial_user_attr", "set_trial_state_values"],
-)
+@pytest.mark.parametrize("step", ["add_study", "add_trials", "write_trial"])
 def test_an_interrupted_copy_is_completed_by_the_next(db, mirror, add_study, monkeypatch, step):
     add_study()
     claim(db, "worker", Scope()).complete(50.0, RESULT, [(1, 50.0)])
-    real = getattr(mirror.optuna, step)
+    real = getattr(mirror.tables, step)
 
-    def then_die(*arguments):
-        real(*arguments)
+    def then_die(*arguments, **named):
+        real(*arguments, **named)
         raise SystemExit
 
     with monkeypatch.context() as patch:
-        patch.setattr(mirror.optuna, step, then_die)
+        patch.setattr(mirror.tables, step, then_die)
         with pytest.raises(SystemExit):
             mirror.publish_pending()
     mirror.publish_pending()

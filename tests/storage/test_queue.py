@@ -1,8 +1,11 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
-from storage import queue
+from storage.activity import list_attempts
+from storage.blobs import PART_BYTES
 from storage.creation import NewJob, conclude, create_search
 from storage.database import Database
 from storage.queue import Scope, claim, has_unfinished_jobs, open_searches
@@ -34,10 +37,16 @@ def test_a_replaced_worker_cannot_store_anything(db, add_study):
     lost = claim(db, "lost", ANY, EXPIRED)
     heir = claim(db, "heir", ANY, EXPIRED)
     assert not complete(lost, 99)
-    assert not any([lost.renew(1, []), lost.fail("x", []), lost.crashed("x"), lost.release()])
+    assert not any([lost.renew(1, 2, []), lost.fail("x", []), lost.crashed("x"), lost.release()])
+    assert not lost.save(b"stale", 1, 2, [])
+    assert heir.checkpoint() is None
     assert complete(heir, 42)
     (job,) = list_jobs(db, study)
     assert (job.state, job.value, job.worker, job.attempt) == ("COMPLETE", 42, "heir", 2)
+    assert [(a.worker, a.ending) for a in list_attempts(db, study)] == [
+        ("lost", "lost"),
+        ("heir", "complete"),
+    ]
 
 
 def test_a_live_lease_is_not_taken_over(db, add_study):
@@ -49,7 +58,7 @@ def test_a_live_lease_is_not_taken_over(db, add_study):
 def test_an_expired_lease_can_be_renewed_until_someone_takes_it(db, add_study):
     add_study(trials=1)
     late = claim(db, "late", ANY, EXPIRED)
-    assert queue.Claim(**vars(late) | {"lease_seconds": 60}).renew(0.5, [])
+    assert replace(late, lease_seconds=60).renew(1, 2, [])
     assert claim(db, "second", ANY, EXPIRED) is None
 
 
@@ -95,7 +104,38 @@ def test_the_tally_counts_states_and_partial_progress(db, add_study):
     study = add_study(trials=4)
     complete(claim(db, "worker", ANY))
     claim(db, "worker", ANY).fail("diverged", [])
-    claim(db, "worker", ANY).renew(0.25, [])
+    claim(db, "worker", ANY).renew(1, 4, [])
     counts = tally(db, study)
     assert counts.trials == {"COMPLETE": 1, "FAIL": 1, "RUNNING": 1, "WAITING": 1}
     assert (counts.jobs, counts.unfinished, counts.progress) == (4, 2, pytest.approx(2.25))
+
+
+def test_the_latest_checkpoint_passes_to_the_next_worker_and_goes_with_the_result(db, add_study):
+    study, long = add_study(trials=1), os.urandom(PART_BYTES + 1)
+    first = claim(db, "first", ANY)
+    assert first.save(long, 2, 10, [(2, 20.0)])
+    assert first.checkpoint() == long
+    first.save(b"later", 3, 10, [(2, 20.0), (3, 30.0)])
+    first.renew(5, 10, [(2, 20.0), (3, 30.0), (5, 50.0)])
+    first.release()
+    assert tally(db, study).progress == pytest.approx(0.3)
+
+    second = claim(db, "second", ANY)
+    assert (second.checkpoint(), second.saved_epoch) == (b"later", 3)
+    complete(second)
+    assert second.checkpoint() is None
+    assert not second.save(b"too late", 4, 10, [])
+
+
+def test_a_job_that_gets_further_between_crashes_has_more_chances_but_not_endless(db, add_study):
+    study = add_study(trials=1)
+    for epoch, job in enumerate(iter(lambda: claim(db, "worker", ANY), None), start=1):
+        job.save(b"state", epoch, 100, [])
+        job.crashed("a leak")
+    assert list_jobs(db, study)[0].error == "Crashed 10 times: a leak"
+
+
+def test_a_job_that_takes_every_worker_with_it_fails_in_the_end(db, add_study):
+    study = add_study(trials=2)
+    assert [claim(db, "doomed", ANY, EXPIRED).number for _ in range(11)] == [0] * 10 + [1]
+    assert "10 workers vanished" in list_jobs(db, study)[0].error

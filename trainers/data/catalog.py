@@ -35,6 +35,29 @@ def load_dataset(location: str) -> Dataset:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
+def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
+    """The experiment's images on this machine: in or at `data_root`, else where they were."""
+    places, problems = [experiment.dataset], []
+    if data_root and experiment.dataset not in DATASETS:
+        parts = Path(experiment.dataset).parts[1:]
+        below = (data_root.joinpath(*parts[start:]) for start in range(len(parts)))
+        found = [folder for folder in below if folder.is_dir()]
+        places = [*map(str, found or [data_root]), *places]
+    for place in dict.fromkeys(places):
+        try:
+            dataset = load_dataset(place)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if dataset.fingerprint == experiment.fingerprint:
+            return dataset
+        problems.append(
+            f"{place} holds other training images or session lists than the study was started "
+            f"with (fingerprint {dataset.fingerprint}, not {experiment.fingerprint})."
+        )
+    raise InputError(f"{' '.join(problems)} If the dataset is elsewhere here, give --data-root.")
+
+
 def define_experiment(location: str, dataset: Dataset, **choices: object) -> Experiment:
     """A choice that is None takes the dataset's default."""
     return Experiment.checked(

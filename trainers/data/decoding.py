@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 
 from spaces.errors import InputError
 from trainers.data.dataset import Pixels
+from trainers.pulse import pulse
 
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 MAX_SIDE = 256
@@ -51,7 +52,7 @@ def _signature(files: Sequence[Path]) -> str:
 def _decode_all(files: Sequence[Path]) -> Pixels:
     first = _decode(files[0])
     pixels = np.empty((len(files), *first.shape), np.uint8)
-    for row, file in enumerate(files):
+    for row, file in enumerate(pulse.over(files)):
         image = _decode(file)
         if image.shape != first.shape:
             raise InputError(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from trainers.data.dataset import Images, Indices, Pixels
+from trainers.pulse import pulse
 
 EVALUATION_BATCH = 256
 
@@ -82,4 +83,4 @@ class EvaluationView:
         self.pixels = torch.tensor(images.pixels, device=standardise.mean.device)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return map(self.standardise, self.pixels.split(EVALUATION_BATCH))
+        return map(self.standardise, pulse.over(self.pixels.split(EVALUATION_BATCH)))

@@ -17,6 +17,7 @@ from trainers.artifacts import unpack
 from trainers.data.dataset import Images
 from trainers.imbalance.resampler import Shuffle, TrainingSet
 from trainers.models.autoencoder import Autoencoder, from_pixels, to_pixels
+from trainers.pulse import pulse
 from trainers.randomness import Stream, generator
 from trainers.results import JobFailed
 
@@ -92,7 +93,7 @@ class DeepSmote(Shuffle):
         real = self.view.images
         lacking = (round(settings.fill * self.real_counts.max()) - self.real_counts).clip(min=0)
         pixels = [real.pixels[:0]]
-        for label in np.flatnonzero(lacking).tolist():
+        for label in pulse.over(np.flatnonzero(lacking).tolist()):
             own = torch.tensor(real.pixels[real.labels == label], device=self.view.device)
             with torch.no_grad():
                 codes = torch.cat([model.encoder(from_pixels(part)) for part in own.split(BATCH)])

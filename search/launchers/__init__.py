@@ -1,0 +1,1 @@
+"""Slurm and Ray only place `search worker` processes. The database coordinates them."""

@@ -1,0 +1,159 @@
+"""A worker's hold on one job. Only the owner's writes count.
+
+Taking a job raises its attempt number, and every later write requires that number. So a worker
+that was presumed dead and replaced changes nothing, and every write is safe to repeat.
+"""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Double, cast, func, select, update
+
+from storage import schema
+from storage.blobs import read_blob, write_blob
+from storage.database import Database
+from storage.schema import (
+    COMPLETE,
+    FAIL,
+    RUNNING,
+    UNFINISHED,
+    WAITING,
+    artifacts,
+    attempts,
+    checkpoints,
+    jobs,
+    needs,
+    studies,
+)
+from storage.studies import Json
+
+# A job that gets further between crashes has more chances than one that crashes on the spot.
+MAX_CRASHES_IN_PLACE, MAX_CRASHES = 3, 10
+
+Curve = Sequence[tuple[int, float]]  # (epochs done, objective)
+
+IS_CANCELLED = jobs.c.root_id.in_(select(studies.c.id).where(studies.c.cancelled))
+# A job that goes back to the queue stands where its checkpoint does.
+REQUEUED: dict[str, Any] = {
+    "state": WAITING,
+    "worker": None,
+    "published": False,
+    "epoch": jobs.c.saved_epoch,
+    "progress": func.coalesce(cast(jobs.c.saved_epoch, Double) / func.nullif(jobs.c.epochs, 0), 0),
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    db: Database
+    lease_seconds: float
+    job_id: int
+    attempt: int
+    crashes: int
+    study_id: uuid.UUID
+    root_id: uuid.UUID
+    study_name: str
+    role: str
+    number: int
+    spec: Json
+    saved_epoch: int
+    epochs: int | None
+    curve: Curve  # as earlier attempts left it
+
+    def renew(self, epoch: int, epochs: int | None, curve: Curve) -> bool:
+        """Like every write here, return False if the job is no longer this attempt's."""
+        position = {"epoch": epoch, "epochs": epochs, "progress": epoch / (epochs or 1)}
+        expiry = self.db.backend.now + self.lease_seconds
+        with self.db.transaction() as connection:
+            going_on = (jobs.c.state == RUNNING) & ~IS_CANCELLED
+            return self._write(
+                connection, going_on, lease_expires_at=expiry, curve=curve, **position
+            ) and self._note(connection)
+
+    def save(self, checkpoint: bytes, epoch: int, epochs: int, curve: Curve) -> bool:
+        """Replace the checkpoint, all or nothing. It is still welcome just after a cancel."""
+        position = {"saved_epoch": epoch, "epochs": epochs, "curve": curve}
+        with self.db.transaction() as connection:
+            if not self._write(connection, jobs.c.state.in_(UNFINISHED), **position):
+                return False
+            write_blob(connection, checkpoints, self.job_id, checkpoint)
+            # The upload may have outlasted the lease.
+            expiry = self.db.backend.now + self.lease_seconds
+            self._write(connection, jobs.c.state == RUNNING, lease_expires_at=expiry)
+            self._write(connection, jobs.c.state == WAITING, **REQUEUED)
+            return True
+
+    def checkpoint(self) -> bytes | None:
+        with self.db.transaction() as connection:
+            return read_blob(connection, checkpoints, self.job_id)
+
+    def needed_artifact(self, position: int) -> bytes | None:
+        """What the job's need at this position built. None if it failed."""
+        needed = select(needs.c.needed_id).filter_by(job_id=self.job_id, position=position)
+        with self.db.transaction() as connection:
+            return read_blob(connection, artifacts, needed.scalar_subquery())
+
+    def complete(
+        self,
+        value: float | None,
+        result: Json,
+        curve: Curve,
+        predictions: Json | None = None,
+        artifact: bytes | None = None,
+    ) -> bool:
+        outcome = {"value": value, "result": result, "predictions": predictions, "curve": curve}
+        return self._end(schema.DONE, None, artifact or b"", **self._finished(COMPLETE), **outcome)
+
+    def fail(self, error: str, curve: Curve) -> bool:
+        return self._end(schema.FAILED, error, **self._finished(FAIL), curve=curve)
+
+    def crashed(self, error: str) -> bool:
+        """The fault may lie with the machine and not the job, so the job gets more chances."""
+        crashes = self.crashes + 1
+        in_place = min(crashes, self.count_in_place(schema.CRASHED) + 1)
+        if crashes < MAX_CRASHES and in_place < MAX_CRASHES_IN_PLACE:
+            return self._end(schema.CRASHED, error, crashes=crashes, **REQUEUED)
+        final: dict[str, Any] = {"crashes": crashes, "error": f"Crashed {crashes} times: {error}"}
+        return self._end(schema.CRASHED, error, **self._finished(FAIL), **final)
+
+    def release(self) -> bool:
+        """Hand the job back, through no fault of its own."""
+        return self._end(schema.HANDED_BACK, None, **REQUEUED)
+
+    def decline(self, reason: str) -> bool:
+        return self._end(schema.DECLINED, reason, **REQUEUED)
+
+    def count_in_place(self, ending: str) -> int:
+        """The attempts that ended so with the job where it stands now."""
+        query = select(func.count()).where(
+            jobs.c.id == self.job_id,
+            attempts.c.job_id == jobs.c.id,
+            attempts.c.saved_epoch == jobs.c.saved_epoch,
+            attempts.c.ending == ending,
+        )
+        with self.db.transaction() as connection:
+            return connection.execute(query).scalar_one()
+
+    def _finished(self, state: str) -> dict[str, Any]:
+        now = self.db.backend.now
+        return {"state": state, "finished_at": now, "progress": 1, "published": False}
+
+    def _end(self, ending: str, reason: str | None, artifact: bytes = b"", **values: Any) -> bool:
+        saved_epoch = select(jobs.c.saved_epoch).filter_by(id=self.job_id).scalar_subquery()
+        with self.db.transaction() as connection:
+            if not self._write(connection, jobs.c.state == RUNNING, **{"error": reason} | values):
+                return False
+            if values["state"] not in UNFINISHED:
+                write_blob(connection, artifacts, self.job_id, artifact)
+                write_blob(connection, checkpoints, self.job_id, b"")
+            return self._note(connection, ending=ending, reason=reason, saved_epoch=saved_epoch)
+
+    def _write(self, connection: Connection, condition: ColumnElement[bool], **values: Any) -> bool:
+        owned = update(jobs).filter_by(id=self.job_id, attempt=self.attempt).where(condition)
+        return bool(connection.execute(owned.values(**values)).rowcount)
+
+    def _note(self, connection: Connection, **values: Any) -> bool:
+        own = update(attempts).filter_by(job_id=self.job_id, attempt=self.attempt)
+        return bool(connection.execute(own.values(seen_at=self.db.backend.now, **values)).rowcount)

@@ -1,0 +1,68 @@
+"""Keep databases as the installed release writes them: python -m tests.releases.keep
+
+Run it once for each schema VERSION, and commit the folder. Later releases must open them.
+"""
+
+import gzip
+import json
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import chdir, closing
+from dataclasses import asdict
+from pathlib import Path
+
+from sqlalchemy import delete
+
+import search
+from storage.database import Database
+from storage.queue import Scope, claim
+from storage.schema import VERSION, artifacts
+from tests.postgres import PASSWORD, throwaway_postgres
+
+FOLDER = Path(__file__).parent / VERSION
+
+
+def fill(url):
+    small = {"epochs": 1, "trials": 2, "storage": url}
+    search.start("all", name="finished", **small)
+    search.start("reweighting", name="unfinished", workers=0, **small | {"trials": 4})
+    with Database(url) as db:
+        baseline, failing, _running = (claim(db, "gone", Scope()) for _ in range(3))
+        baseline.release()
+        failing.fail("Out of memory.", [])
+        with db.transaction() as connection:
+            connection.execute(delete(artifacts))  # 15 MB of weights
+    return {
+        "status": [asdict(study) for study in search.status(storage=url)],
+        "trials": [asdict(trial) for trial in search.trials("finished", storage=url)],
+        "best": asdict(search.best("finished", storage=url)),
+    }
+
+
+def keep(kind, shown, sql):
+    FOLDER.mkdir(exist_ok=True)
+    for suffix, text in (("json", json.dumps(shown)), ("sql", sql)):
+        (FOLDER / f"{kind}.{suffix}.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        shown = fill("sqlite:///kept.db")
+        with closing(sqlite3.connect("kept.db")) as connection:
+            keep("sqlite", shown, "\n".join(connection.iterdump()))
+    with throwaway_postgres() as server:
+        url = server.new_database()
+        shown = fill(url)
+        address = [
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(server.port),
+            "-U",
+            "search",
+            url.rpartition("/")[2],
+        ]
+        command = [server.programs / "pg_dump", "--inserts", "--no-owner", *address]
+        dump = subprocess.check_output(command, env={"PGPASSWORD": PASSWORD}, text=True)
+        keep("postgres", shown, "\n".join(s for s in dump.splitlines() if not s.startswith("\\")))

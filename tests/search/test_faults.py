@@ -1,0 +1,48 @@
+"""The short form of benchmarks/faults.py."""
+
+from contextlib import nullcontext
+
+import pytest
+
+import search
+from benchmarks.faults import Storm, outcomes
+from spaces.jobs import parse_job
+from storage.database import Database
+from storage.schema import TRIAL
+from storage.studies import find_study, list_jobs
+from tests.postgres import throwaway_postgres
+from tests.trainers.jobs import digits
+from trainers.run import LocalHost
+
+_undisturbed = {}
+
+
+def undisturbed(spec):
+    job, curve = parse_job(spec), {}
+
+    def note(_, progress):
+        if progress.objective is not None:
+            curve[progress.epochs_done] = progress.objective
+
+    if (key := job.model_dump_json()) not in _undisturbed:
+        metrics = LocalHost(digits(), "cpu", note).run(job).metrics
+        _undisturbed[key] = ("COMPLETE", metrics["gacc_last"], curve, metrics)
+    return _undisturbed[key]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+def test_faults_change_no_value_and_no_curve(kind, sqlite_url, tmp_path):
+    faults = ["kill worker", "kill child", "freeze worker"]
+    with throwaway_postgres() if kind == "postgres" else nullcontext() as server:
+        url = server.new_database() if server else sqlite_url
+        faults += ["restart database"] * bool(server)
+        search.start("reweighting", name="faults", trials=4, epochs=14, workers=0, storage=url)
+        storm = Storm(url, tmp_path, workers=2, lease=2, seed=1, server=server, outage_seconds=3)
+        storm.run(faults)
+        with Database(url) as db:
+            trials = [job for job in list_jobs(db, find_study(db, "faults")) if job.role == TRIAL]
+        assert outcomes(url) == [undisturbed(trial.spec) for trial in trials]
+        assert len(trials) == 4
+        assert storm.dealt.total() >= 2
+        assert search.status(storage=url)[0].endings.keys() & {"lost", "crashed"}
+    assert not any("Traceback" in log.read_text() for log in tmp_path.glob("*.log"))

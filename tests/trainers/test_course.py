@@ -1,0 +1,58 @@
+from dataclasses import dataclass, field, replace
+
+import pytest
+import safetensors.torch
+import torch
+
+from tests.trainers.jobs import digits, make_job
+from trainers.run import LocalHost, run_job
+
+
+@dataclass
+class Keeping(LocalHost):
+    """Takes a checkpoint after every epoch."""
+
+    kept: list = field(default_factory=list)
+
+    def epoch_done(self, progress, checkpoint):
+        self.kept.append((progress, checkpoint()))
+
+    def run(self, job):
+        return LocalHost(self.dataset, self.device).run(job)
+
+
+def run(job, checkpoint=None):
+    host = Keeping(digits(), "cpu", checkpoint=checkpoint)
+    return run_job(job, digits(), "cpu", host), host.kept
+
+
+@pytest.mark.parametrize(
+    ("job", "stops"),
+    [
+        # Within the base session, at its end, and within the last.
+        (lambda: make_job(digits(), "cmo+ldam", sessions="all", split="test"), [1, 2, 5]),
+        (lambda: make_job(digits(), "etf+imbsam"), [1, 2]),
+        (lambda: make_job(digits(), "deepsmote", epochs=1).generator("last"), [1]),
+    ],
+    ids=["sessions", "one training", "Adam"],
+)
+def test_a_resumed_job_equals_an_unbroken_one_bit_for_bit(job, stops):
+    job = job()
+    job = job.model_copy(update={"keep_weights": True} if job.kind == "joint" else {})
+    whole, kept = run(job)
+    for epoch in stops:
+        resumed, rest = run(job, kept[epoch - 1][1])
+        assert [progress for progress, _ in rest] == [progress for progress, _ in kept[epoch:]]
+        assert replace(resumed, train_seconds=0) == replace(whole, train_seconds=0)
+
+
+def test_training_time_includes_what_came_before_the_checkpoint():
+    job = make_job(digits(), epochs=1)
+    tensors = safetensors.torch.load(run(job)[1][0][1]) | {"seconds": torch.tensor(1000.0)}
+    assert run(job, safetensors.torch.save(tensors))[0].train_seconds > 1000
+
+
+def test_a_checkpoint_in_another_format_means_starting_over():
+    job = make_job(digits(), epochs=1)
+    tensors = safetensors.torch.load(run(job)[1][0][1]) | {"format": torch.tensor(99)}
+    assert len(run(job, safetensors.torch.save(tensors))[1]) == 1

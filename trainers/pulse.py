@@ -1,0 +1,28 @@
+"""A sign of life for whoever watches this process. Every long loop gives one: silence is a hang."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+BEAT_SECONDS = 1.0
+
+
+@dataclass
+class _Pulse:
+    listener: Callable[[], None] = lambda: None
+    last_at: float = 0.0
+
+    def beat(self) -> None:
+        if (now := time.monotonic()) - self.last_at > BEAT_SECONDS:
+            self.last_at = now
+            self.listener()
+
+    def over(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            self.beat()
+            yield item
+
+
+pulse = _Pulse()
