@@ -75,11 +75,11 @@ def serve_many(url: str) -> None:
             with db.transaction() as connection:
                 peak = max(peak, connection.scalar(clients))
                 limit = connection.scalar(text("SHOW max_connections"))
-            time.sleep(0.1)
+            time.sleep(0.5)
     trials = search.trials("timed", storage=url)
     print(
         f"{len({trial.worker for trial in trials} - {'timed'})} of {WORKERS} worker processes were "
-        f"served, and {sum(bool(p.exitcode) for p in crowd)} failed, with at most {peak} of {limit} "
+        f"served and {sum(bool(p.exitcode) for p in crowd)} failed, on at most {peak} of {limit} "
         f"connections. {sum(t.state == 'COMPLETE' for t in trials)} trials are complete after "
         f"{sum(t.attempts for t in trials)} attempts and {time.monotonic() - started:.0f} s."
     )

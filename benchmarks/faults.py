@@ -185,9 +185,8 @@ def main() -> None:
         search.start("reweighting", name="faults", epochs=args.epochs, workers=0, storage=url)
         storm = Storm(url, Path(logs), args.workers, args.lease, args.seed, server)
         storm.run(faults)
-        print(
-            f"{storm.dealt.total()} faults in {time.monotonic() - started:.0f} s: {dict(storm.dealt)}"
-        )
+        seconds = time.monotonic() - started
+        print(f"{storm.dealt.total()} faults in {seconds:.0f} s: {dict(storm.dealt)}")
         print(f"Attempts: {search.status(storage=url)[0].endings}")
         history = [a for trial in search.trials("faults", storage=url) for a in trial.history]
         print(f"{sum(attempt.from_epoch > 0 for attempt in history)} resumed from a checkpoint.")

@@ -1,5 +1,6 @@
 """The training process: `python -m search.child DEVICE PIPE`. It lives for many jobs."""
 
+import gc
 import os
 import signal
 import sys
@@ -18,8 +19,11 @@ if __name__ == "__main__":
     for stop in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(stop, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
-    from search.serving import serve  # imports torch, which takes seconds
+    gc.disable()  # collecting while torch is imported takes a quarter of the start-up
+    from search.serving import serve
 
+    gc.freeze()
+    gc.enable()
     try:
         serve(sys.argv[1], Connection(int(sys.argv[2])))
     except (EOFError, ConnectionError):

@@ -20,7 +20,7 @@ from storage.control import resume
 from storage.creation import STAGE_SEPARATOR, Stages, add_stages, conclude, create_search
 from storage.database import Database
 from storage.mirror import Mirror
-from storage.queue import has_unfinished_jobs
+from storage.queue import LEASE_SECONDS, has_unfinished_jobs, planning
 from storage.schema import TRIAL
 from storage.studies import StudyRow, find_study, list_studies
 from trainers.data.catalog import define_experiment, load_dataset, locate
@@ -102,11 +102,16 @@ def open_search(db: Database, plan: Plan) -> StudyRow:
     return root
 
 
-def advance(mirror: Mirror, root: StudyRow) -> None:
+def advance(mirror: Mirror, root: StudyRow, lease_seconds: float = LEASE_SECONDS) -> None:
     """If all of a search's jobs have finished, queue its next stage or conclude it."""
+    if not has_unfinished_jobs(mirror.db, root):
+        with planning(mirror.db, root, lease_seconds) as is_ours:
+            if is_ours:
+                _plan_or_conclude(mirror, root)
+
+
+def _plan_or_conclude(mirror: Mirror, root: StudyRow) -> None:
     db = mirror.db
-    if has_unfinished_jobs(db, root):
-        return
     history = History.read(db, root)
     if not history.is_settled():  # a racing worker has just added a stage
         return

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from queue import Empty, Queue
 
 from search.errors import WorkerError
@@ -17,6 +18,17 @@ STDERR = 2
 START_UP_SECONDS = 600.0  # importing torch from a network disk
 
 
+def spawn(device: str, pipe: Connection) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        # -P: the user's folder may hold a `trainers` or `spaces` of its own.
+        [sys.executable, "-P", "-m", "search.child", device, str(pipe.fileno())],
+        stdin=subprocess.PIPE,
+        stdout=STDERR,  # stdout is for results
+        pass_fds=[pipe.fileno()],
+        process_group=0,  # Ctrl-C is the worker's to handle
+    )
+
+
 class TrainingProcess:
     """Threads work the pipe, so a process that freezes in mid-message cannot freeze its worker."""
 
@@ -25,14 +37,7 @@ class TrainingProcess:
         self.ready, self.silence = False, 0.0
         self.pipe, theirs = multiprocessing.Pipe()
         with theirs:
-            self.process = subprocess.Popen(
-                # -P: the user's folder may hold a `trainers` or `spaces` of its own.
-                [sys.executable, "-P", "-m", "search.child", device, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=STDERR,  # stdout is for results
-                pass_fds=[theirs.fileno()],
-                process_group=0,  # Ctrl-C is the worker's to handle
-            )
+            self.process = spawn(device, theirs)
         # Told at once, so that checkpoints do not pile up while the worker waits for the database.
         self.listener: Callable[[Progress | Checkpoint], None] = lambda news: None
         self.inbox: Queue[Outcome | Need | Alive | None] = Queue()

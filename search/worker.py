@@ -98,7 +98,7 @@ class Worker:
         self.mirror.db.set_up()  # a newer release may have upgraded it meanwhile
         for root in queue.open_searches(self.mirror.db, self._scope()):
             try:
-                advance(self.mirror, root)
+                advance(self.mirror, root, self.terms.lease_seconds)
             except StorageError:
                 raise
             except Exception as error:  # one search that cannot be planned must not starve the rest

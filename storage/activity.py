@@ -75,8 +75,7 @@ def list_workers(db: Database) -> list[tuple[WorkerRow, float]]:
 
 def list_attempts(db: Database, study: StudyRow) -> list[AttemptRow]:
     query = select(*_ATTEMPT_COLUMNS).join(jobs).where(belongs_to(study))
-    with db.transaction() as connection:
-        return [AttemptRow(*row) for row in connection.execute(query.order_by(attempts.c.attempt))]
+    return [AttemptRow(*row) for row in db.read(query.order_by(attempts.c.attempt))]
 
 
 def latest_setbacks(db: Database, study: StudyRow, count: int) -> list[Setback]:

@@ -1,11 +1,11 @@
 """A connection to one database, with its schema version checked."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
-from sqlalchemy import Connection, create_engine, inspect, text
+from sqlalchemy import Connection, Executable, Row, create_engine, inspect, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from storage.backends import Postgres, Sqlite
@@ -46,6 +46,11 @@ class Database:
     def transaction(self) -> Iterator[Connection]:
         with self.explaining_errors(), self.engine.begin() as connection:
             yield connection
+
+    def read(self, query: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
+        """Outside a transaction, which Postgres would end while many rows are being decoded."""
+        with self.explaining_errors(), self.engine.connect() as connection:
+            return connection.execution_options(isolation_level="AUTOCOMMIT").execute(query).all()
 
     @contextmanager
     def lock(self, name: str) -> Iterator[Connection]:

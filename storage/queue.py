@@ -1,10 +1,11 @@
 """Hand out jobs, each to one worker at a time, for as long as it renews its lease."""
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, exists, insert, select, update
+from sqlalchemy import ColumnElement, exists, func, insert, select, update
 
 from storage.claims import IS_CANCELLED, Claim
 from storage.database import Database
@@ -65,6 +66,21 @@ def has_unfinished_jobs(db: Database, root: StudyRow) -> bool:
     query = select(exists().where(jobs.c.root_id == root.id, jobs.c.state.in_(UNFINISHED)))
     with db.transaction() as connection:
         return bool(connection.scalar(query))
+
+
+@contextmanager
+def planning(db: Database, root: StudyRow, lease_seconds: float) -> Iterator[bool]:
+    """Whether it is this worker's turn to plan. Two would agree, but each would read every job."""
+    now, own = db.backend.now, update(studies).filter_by(id=root.id)
+    free = own.where(studies.c.is_open, func.coalesce(studies.c.planning_until, 0) < now)
+    with db.transaction() as connection:
+        is_ours = bool(connection.execute(free.values(planning_until=now + lease_seconds)).rowcount)
+    try:
+        yield is_ours
+    finally:
+        if is_ours:
+            with db.transaction() as connection:
+                connection.execute(own.values(planning_until=None))
 
 
 def _take(

@@ -49,6 +49,7 @@ studies = Table(
     Column("is_open", Boolean, nullable=False),  # a root that is yet to be concluded
     Column("verdict", JSON),
     Column("cancelled", Boolean, nullable=False, server_default=false()),  # of a root
+    Column("planning_until", Double),  # a lease on working out its next stage or its verdict
 )
 
 # Times are Unix seconds on the database's clock, so workers' clocks need not agree.

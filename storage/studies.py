@@ -80,8 +80,7 @@ def list_jobs(db: Database, study: StudyRow, only_running: bool = False) -> list
     query = select(*(jobs.c[field.name] for field in fields(JobRow))).where(belongs_to(study))
     if only_running:
         query = query.where(jobs.c.state == RUNNING)
-    with db.transaction() as connection:
-        return [JobRow(*row) for row in connection.execute(query.order_by(jobs.c.id))]
+    return [JobRow(*row) for row in db.read(query.order_by(jobs.c.id))]
 
 
 def read_artifact(db: Database, job: JobRow) -> bytes | None:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from search import training_process
 from search.cli import execute
+from tests.forked import ForkedChild
 
 SEARCH = Path(sys.executable).with_name("search")
 
@@ -21,6 +23,14 @@ class Output:
     def json(self):
         assert self.code == 0, self.err
         return json.loads(self.out)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_children():
+    """A worker in this process gets its children from a fork server. `launch` starts real ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training_process, "spawn", ForkedChild)
+        yield
 
 
 @pytest.fixture

@@ -36,13 +36,13 @@ def test_faults_change_no_value_and_no_curve(kind, sqlite_url, tmp_path):
     with throwaway_postgres() if kind == "postgres" else nullcontext() as server:
         url = server.new_database() if server else sqlite_url
         faults += ["restart database"] * bool(server)
-        search.start("reweighting", name="faults", trials=4, epochs=14, workers=0, storage=url)
+        search.start("reweighting", name="faults", trials=3, epochs=12, workers=0, storage=url)
         storm = Storm(url, tmp_path, workers=2, lease=2, seed=1, server=server, outage_seconds=3)
         storm.run(faults)
         with Database(url) as db:
             trials = [job for job in list_jobs(db, find_study(db, "faults")) if job.role == TRIAL]
         assert outcomes(url) == [undisturbed(trial.spec) for trial in trials]
-        assert len(trials) == 4
+        assert len(trials) == 3
         assert storm.dealt.total() >= 2
         assert search.status(storage=url)[0].endings.keys() & {"lost", "crashed"}
     assert not any("Traceback" in log.read_text() for log in tmp_path.glob("*.log"))

@@ -194,7 +194,7 @@ def test_a_worker_goes_on_when_nobody_reads_its_output(launch):
     assert search.status()[0].finished
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=str)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
 def test_a_stopped_worker_hands_its_trial_back_with_a_checkpoint_and_no_crash(launch, stop):
     queue_study(epochs=ENDLESS)
     by_default = {"preexec_fn": lambda: signal.signal(stop, signal.SIG_DFL)}

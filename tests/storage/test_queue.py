@@ -8,7 +8,7 @@ from storage.activity import list_attempts
 from storage.blobs import PART_BYTES
 from storage.creation import NewJob, conclude, create_search
 from storage.database import Database
-from storage.queue import Scope, claim, has_unfinished_jobs, open_searches
+from storage.queue import Scope, claim, has_unfinished_jobs, open_searches, planning
 from storage.schema import TRIAL
 from storage.studies import list_jobs, tally
 
@@ -139,3 +139,11 @@ def test_a_job_that_takes_every_worker_with_it_fails_in_the_end(db, add_study):
     study = add_study(trials=2)
     assert [claim(db, "doomed", ANY, EXPIRED).number for _ in range(11)] == [0] * 10 + [1]
     assert "10 workers vanished" in list_jobs(db, study)[0].error
+
+
+def test_one_worker_plans_at_a_time_and_a_dead_one_does_not_keep_the_turn(db, add_study):
+    study = add_study()
+    with planning(db, study, 60) as first, planning(db, study, 60) as second:
+        assert (first, second) == (True, False)
+    with planning(db, study, EXPIRED) as dead, planning(db, study, 60) as heir:
+        assert (dead, heir) == (True, True)

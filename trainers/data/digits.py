@@ -1,10 +1,14 @@
 """The demo: handwritten digits by Alpaydin and Kaynak (UCI), as shipped with scikit-learn."""
 
+from importlib.util import find_spec
+from pathlib import Path
+
 import numpy as np
 
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Dataset, Images
 
+TABLE = "datasets/data/digits.csv.gz"
 TASK_SIZES = (6, 2, 2)
 SHOTS = 5
 TEST_EVERY = 5
@@ -12,9 +16,11 @@ WHITE = 16
 
 
 def load_digits() -> Dataset:
-    from sklearn import datasets  # takes a second, which other datasets need not pay
-
-    grey, labels = datasets.load_digits(return_X_y=True)
+    # Importing scikit-learn for one file would cost every worker two seconds.
+    package = find_spec("sklearn")
+    assert package is not None
+    table = np.loadtxt(Path(str(package.origin)).parent / TABLE, delimiter=",")
+    grey, labels = table[:, :-1], table[:, -1]
     pixels = np.round(grey * 255 / WHITE).astype(np.uint8).reshape(-1, 8, 8, 1).repeat(3, axis=3)
     images = Images(pixels, labels.astype(np.int64))
     rank_in_class = np.array([np.sum(labels[:i] == label) for i, label in enumerate(labels)])

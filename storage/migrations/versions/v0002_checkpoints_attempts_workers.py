@@ -12,6 +12,7 @@ def upgrade() -> None:
         "search_studies",
         sa.Column("cancelled", sa.Boolean, nullable=False, server_default=sa.false()),
     )
+    op.add_column("search_studies", sa.Column("planning_until", sa.Double))
     for column in (
         sa.Column("epoch", sa.Integer, nullable=False, server_default="0"),
         sa.Column("epochs", sa.Integer),

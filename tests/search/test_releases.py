@@ -1,10 +1,9 @@
-"""Databases written by earlier releases (see keep.py) open whole, and can be worked on."""
+"""Databases written by earlier releases (see releases/keep.py) open whole, and can be worked on."""
 
 import gzip
 import json
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import optuna
 import pytest
@@ -14,8 +13,9 @@ from storage.database import Database
 from storage.mirror import Mirror
 from storage.schema import VERSION
 from tests.search.test_selection import work_off
+from tests.support import ROOT
 
-RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+RELEASES = sorted((ROOT / "tests/releases").glob("[0-9]*"))
 
 
 def holds(new, old):

@@ -1,0 +1,47 @@
+"""Training processes that skip the imports, which take longer than most tests' training."""
+
+import multiprocessing
+import os
+import signal
+from pathlib import Path
+
+_server = multiprocessing.get_context("forkserver")
+_server.set_forkserver_preload(["search.serving"])
+
+
+def _serve(device, pipe, environment, folder):
+    from search.serving import serve
+
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    serve(device, pipe)
+
+
+class ForkedChild:
+    """What `TrainingProcess` uses of a Popen."""
+
+    def __init__(self, device, pipe):
+        arguments = (device, pipe, dict(os.environ), Path.cwd())
+        self.child = _server.Process(target=_serve, args=arguments, daemon=True)
+        self.child.start()
+
+    def poll(self):
+        return self.child.exitcode
+
+    def wait(self):
+        self.child.join()
+        return self.child.exitcode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.child.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.wait()

@@ -1,0 +1,105 @@
+"""Ray for real, on a cluster of this test's own. Slurm through a stand-in for `sbatch`."""
+
+import os
+import pickle
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+import search
+from tests.postgres import PASSWORD, free_port
+from tests.search.test_workers import ENDLESS, is_training, queue_study
+from tests.support import wait_until
+
+RAY_SETTINGS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on loopback, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+}
+SBATCH = """#!/bin/sh
+echo "$@" > sbatch-arguments; cp "$1" sbatch-script; printenv SEARCH_STORAGE > "$SEEN"
+echo "Submitted batch job 77"
+"""
+
+
+def shows_the_password(data):
+    return any(form.encode() in data for form in (PASSWORD, quote(PASSWORD, safe="")))
+
+
+def test_a_slurm_job_gets_the_password_by_its_environment_alone(
+    cli, postgres_url, tmp_path, tmp_path_factory, monkeypatch
+):
+    programs = tmp_path_factory.mktemp("bin")
+    for name in ("sbatch", "srun"):
+        (programs / name).write_text(SBATCH)
+        (programs / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
+    monkeypatch.setenv("SEEN", str(programs / "seen"))
+    monkeypatch.setenv("SEARCH_STORAGE", "to be replaced")
+    flags = ["--partition", "spot", "--gpus", 2, "--time", "2:00:00", "--data-root", "/scratch"]
+    output = cli("worker", "--slurm", 3, *flags, "--storage", postgres_url)
+    assert "scancel 77" in output.err
+
+    script = Path("sbatch-script").read_text()
+    for line in ("array=0-2", "partition=spot", "gres=gpu:2", "time=2:00:00", "requeue"):
+        assert f"#SBATCH --{line}" in script
+    assert shows_the_password((programs / "seen").read_bytes())
+    assert not any(shows_the_password(f.read_bytes()) for f in tmp_path.rglob("*") if f.is_file())
+    placed = pickle.loads(next(tmp_path.rglob("77_0_submitted.pkl")).read_bytes()).function
+    assert {"--data-root=/scratch", "--exit-when-idle"} <= set(placed.arguments)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--slurm", 1, "--ray", "auto"], "not both"),
+        (["--partition", "spot"], "go with --slurm"),
+        (["--slurm", 1, "--time", "2h\n#SBATCH"], "--time cannot be"),
+        (["--lease", 0], "--lease cannot be"),
+        (["--lease", "nan"], "--lease cannot be"),
+        (["--data-root", "nowhere"], "no folder"),
+    ],
+)
+def test_wrong_worker_flags_are_named(cli, flags, message):
+    output = cli("worker", *flags)
+    assert output.code == 2
+    assert message in output.err
+
+
+def test_ray_places_a_worker_and_stopping_hands_its_trial_back(launch, postgres_url):
+    queue_study(postgres_url, epochs=ENDLESS)
+    address = f"127.0.0.1:{free_port()}"
+    with tempfile.TemporaryDirectory() as folder:  # short, for the sockets in it
+        head = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
+        head += ["--node-ip-address=127.0.0.1", f"--port={address.rpartition(':')[2]}"]
+        head += ["--num-cpus=1", "--num-gpus=0", "--include-dashboard=false"]
+        head += ["--disable-usage-stats", f"--temp-dir={folder}", "--object-store-memory=80000000"]
+        # Without this file Ray asks the clouds' metadata addresses where it is.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("max_workers: 0")
+        quiet = {"stdout": subprocess.DEVNULL, "env": os.environ | RAY_SETTINGS | {"HOME": folder}}
+        with subprocess.Popen(head, **quiet) as cluster:
+            try:
+                wait_until(lambda: Path(folder, "ray_current_cluster").exists() or cluster.poll())
+                environment = quiet["env"] | {"SEARCH_STORAGE": postgres_url}
+                driver = launch("worker", "--ray", address, env=environment)
+                wait_until(lambda: is_training(postgres_url) or driver.poll() is not None)
+                commands = subprocess.check_output(["ps", "-ww", "-eo", "args"])
+                assert b"search.launchers.tethered" in commands, driver.log.read_text()
+                assert not any(
+                    shows_the_password(line)
+                    for line in commands.splitlines()
+                    if b"tethered" in line
+                )
+                driver.terminate()
+                assert driver.wait() == 128 + signal.SIGTERM
+            finally:
+                cluster.terminate()
+    history = search.baseline("s", storage=postgres_url).history
+    assert [attempt.ending for attempt in history] == ["handed back"]
