@@ -8,11 +8,12 @@ import numpy as np
 
 from spaces.jobs import Job
 from spaces.recipe import PAPER, STANDARD, Recipe, techniques_of
-from trainers.data.catalog import define_experiment, load_dataset, locate
+from trainers.data.catalog import load_dataset, locate
 from trainers.data.dataset import Dataset, Images
 from trainers.hardware import Hardware, occupy
 from trainers.joint import JointTraining
 from trainers.loop import run_epoch
+from trainers.preparation import define_experiment
 from trainers.protocol import SessionData
 from trainers.run import LocalHost
 
@@ -21,7 +22,7 @@ def noise_shaped_like_cifar100() -> Dataset:
     """Speed does not depend on the pixels."""
     labels = np.repeat(np.arange(100), [500] * 60 + [5] * 40)
     pixels = np.random.default_rng(0).integers(256, size=(len(labels), 32, 32, 3), dtype=np.uint8)
-    images = Images(pixels, labels)
+    images = Images.of(pixels, labels)
     return Dataset(
         class_names=tuple(map(str, range(100))),
         task_sizes=(60, *[5] * 8),

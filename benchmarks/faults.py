@@ -175,7 +175,7 @@ def outcomes(url: str) -> list[object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in {"faults": 200, "workers": 8, "epochs": 40, "lease": 5, "seed": 1}.items():
+    for flag, default in {"faults": 200, "workers": 8, "epochs": 20, "lease": 5, "seed": 1}.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     args = parser.parse_args()
     faults = [*SIGNALS * (args.faults // len(SIGNALS)), *["restart database", "cut connection"] * 2]

@@ -1,13 +1,13 @@
 """The public functions. `storage` is a database URL; the default is as on the command line."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from search.records import Best, StudyStatus, Trial
 from search.results import read_results
 from search.standing import read_statuses
-from spaces.experiment import Backbone, JointData, Precision, Validation
+from spaces.experiment import Backbone, JointData, Precision, Validation, choices_in
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS, Objective
 from storage.database import Database
 
@@ -33,6 +33,16 @@ def start(
     workers: int | None = None,
     device: str = "auto",
     storage: str | None = None,
+    data_root: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    image_size: int | None = None,
+    flip: bool | None = None,
+    shots: int | None = None,
+    ways: int | None = None,
+    base_classes: int | None = None,
+    new_classes: Sequence[str] | None = None,
+    split_seed: int | None = None,
+    skip_bad: bool = False,
 ) -> StudyStatus:
     """Create a study, or resume the same one, and return when it has finished.
 
@@ -44,6 +54,8 @@ def start(
         StorageError: The database cannot be used.
         WorkerError: This machine cannot train. The study can be resumed.
     """
+    choices = choices_in(locals())
+    root_folder = None if data_root is None else Path(data_root).expanduser().absolute()
     # Here, so that reading results does not import Optuna.
     from search.crew import Crew
     from search.devices import assign_devices
@@ -66,17 +78,12 @@ def start(
                 "objective": objective,
                 "seed": seed,
             },
-            experiment={
-                "backbone": backbone,
-                "epochs": epochs,
-                "validation": validation,
-                "joint_data": joint_data,
-                "precision": precision,
-            },
+            experiment=choices,
+            data_root=root_folder,
         )
         devices = assign_devices(device, workers=workers)
         root = open_search(db, plan)
-        with Crew(db, devices, Terms(only=root.id)) as crew:
+        with Crew(db, devices, Terms(root.id, data_root=root_folder)) as crew:
             crew.wait()
         return read_statuses(db, root.name)[0]
 

@@ -33,7 +33,7 @@ def estimate_stages(plan: Plan, device: str) -> list[StageCost]:
     def trainings_of(jobs: Iterable[NewJob]) -> list[AnyJob]:
         found = []
         for job in jobs:
-            if job.key not in counted:
+            if job.key not in counted and not job.artifact:
                 counted.add(job.key)
                 found += [*trainings_of(job.needs), parse_job(job.spec)]
         return [job for job in found if not isinstance(job, HeadTrial)]

@@ -10,16 +10,18 @@ import tomli_w
 
 from search.results import StudyResults
 from spaces.errors import InputError, require_known
+from spaces.experiment import CHOICES, NO_WEIGHTS
 from spaces.recipe import TECHNIQUES
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 
 MAX_BYTES = 100_000
+LIST_FLAGS = ("new_classes",)
 
 
 @dataclass(frozen=True)
 class ExperimentFile:
-    flags: dict[str, str] = field(default_factory=dict)  # as if typed, with _ for -
+    flags: dict[str, str | list[str]] = field(default_factory=dict)  # as if typed, with _ for -
     settings: Params = field(default_factory=dict)
     ranges: dict[str, object] = field(default_factory=dict)
 
@@ -47,12 +49,15 @@ class ExperimentFile:
         for name, table in tables.items():
             if not isinstance(table, dict):
                 raise InputError(f"{name} must be a table: write [{name}] on a line of its own.")
-        flags: dict[str, str] = {}
+        flags: dict[str, str | list[str]] = {}
         for key, value in document.items():
             flag = key.replace("-", "_")
             if key in SharedSettings.model_fields or key.partition(".")[0] in TECHNIQUES:
                 raise InputError(f"{key} is a setting. Put it under [set] or [ranges].")
             require_known("key", flag, [*known_flags, *tables])
+            if flag in LIST_FLAGS and flag not in flags:
+                flags[flag] = [*map(str, value if isinstance(value, list) else [value])]
+                continue
             if flag in flags or not isinstance(value, str | int | float):
                 raise InputError(f"{key} takes one value: text, a number, true or false.")
             flags[flag] = str(value)
@@ -85,9 +90,8 @@ def recipe_toml(results: StudyResults) -> str:
     """The best recipe, as a file that `search run --config` trains and scores on the test set."""
     study, best = results.definition, results.best()
     seeds = study.test_seeds if best.split == "test" else [study.seed]
-    experiment = study.experiment.model_dump(
-        include={"dataset", "backbone", "epochs", "precision", "joint_data"}
-    )
+    experiment = study.experiment.model_dump(include=set(CHOICES) - {"validation"})
+    experiment = {"dataset": study.experiment.dataset, "weights": NO_WEIGHTS} | experiment
     comment = "# Train and score it with: search run --config THIS_FILE\n"
     if best.split == "test":
         comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"

@@ -1,7 +1,7 @@
 """A stored search in memory: its definition, its stages and all their jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -50,9 +50,9 @@ class History:
     def has_stage(self, stage: str) -> bool:
         return any(study.stage == stage for study in self.studies)
 
-    def listed(self, stages: Iterable[str | None]) -> list[JobRow]:
+    def listed(self, stages: Collection[str | None]) -> list[JobRow]:
         """The trials or repeats of these stages. None is the root."""
-        wanted = {study.id for study in self.studies if study.stage in set(stages)}
+        wanted = {study.id for study in self.studies if study.stage in stages}
         return [job for job in self.jobs if job.study_id in wanted and job.role != SUPPORT]
 
     def find(self, job: Job) -> JobRow | None:

@@ -23,8 +23,9 @@ from storage.mirror import Mirror
 from storage.queue import LEASE_SECONDS, has_unfinished_jobs, planning
 from storage.schema import TRIAL
 from storage.studies import StudyRow, find_study, list_studies
-from trainers.data.catalog import define_experiment, load_dataset, locate
+from trainers.data.catalog import locate
 from trainers.data.dataset import Dataset
+from trainers.preparation import prepare
 from trainers.protocol import SessionData
 
 MAX_NAME_LENGTH = 200
@@ -47,6 +48,7 @@ def plan_search(
     ranges: Mapping[str, object],
     options: Mapping[str, object],
     experiment: Mapping[str, object],
+    data_root: Path | None = None,
 ) -> Plan:
     """Check the whole request, the cheap parts first. Nothing is stored yet."""
     check_objective(str(options["objective"]))
@@ -65,16 +67,19 @@ def plan_search(
             f"A study's name needs 1 to {MAX_NAME_LENGTH} printable characters, and no /."
         )
 
-    data = load_dataset(location)
+    stored = find_study(db, name) if db.has_tables() else None
+    if stored and not stored.definition["experiment"].get("by_name"):
+        experiment = {**experiment, "by_name": False}  # the order that it was started with
+    prepared = prepare(dataset, experiment, data_root, scores_test=study.taxonomy == "all")
+    data = prepared.dataset
     definition = StudyDefinition(
         **dict(study),
-        experiment=define_experiment(location, data, **experiment),
-        space=space.model_copy(update={"dataset_defaults": data.shared.to_params()}),
+        experiment=prepared.experiment,
+        space=space.model_copy(update={"dataset_defaults": prepared.shared.to_params()}),
     )
-    # What would fail every job, or the last stage, is refused now.
+    # What would fail every job is refused now.
     SessionData(data, definition.experiment, "validation")
-    if study.taxonomy == "all":
-        data.read_test()
+    definition.trial_job(definition.space.standard()).check_budget()
     builds_on_others = study.taxonomy in ("combination", "head")
     earlier = _earlier_trials(db, definition) if builds_on_others else []
     return Plan(name, definition, data, first_stages(definition, earlier))

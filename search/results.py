@@ -31,18 +31,19 @@ class StudyResults:
             winner = self.verdict.winning()
             if not winner.metrics:
                 raise InputError(f"The winner, {winner.method}, failed on every test seed.")
-            value = winner.metrics[self.definition.objective]
+            # Without test images of the new classes, validation has the only estimate.
+            value = winner.metrics.get(self.definition.objective)
             means = {n: e.mean for n, e in (winner.metrics | self.verdict.over_sessions).items()}
             return Best(
                 method=winner.method,
                 params=winner.params,
-                value=value.mean,
-                metrics=dict(means),
-                split="test",
+                value=value.mean if value else winner.validation or 0.0,
+                metrics=dict(means) if value else {self.definition.objective: winner.validation},
+                split="test" if value else "validation",
                 validation=validation,
                 study=self.name,
                 number=None,
-                interval=value.interval,
+                interval=value.interval if value else None,
             )
         if not self.ranked:
             raise InputError(
@@ -78,15 +79,16 @@ def results_of(history: History, study: StudyRow, verdict: Verdict | None) -> St
     baseline = history.find(definition.trial_job(definition.space.standard()))
     assert baseline is not None
 
-    def trial(job: JobRow) -> Trial:
-        return _trial(job, names[job.study_id], history.attempts.get(job.id, []))
-
+    trials = {
+        job.id: _trial(job, names[job.study_id], history.attempts.get(job.id, []))
+        for job in [*history.listed(stages), baseline]
+    }
     return StudyResults(
         study.name,
         definition,
-        trials=[trial(job) for stage in stages for job in history.listed([stage])],
-        ranked=[trial(job) for job in sorted(scored, key=lambda job: -(job.value or 0))],
-        baseline=trial(baseline),
+        trials=[trials[job.id] for stage in stages for job in history.listed([stage])],
+        ranked=[trials[job.id] for job in sorted(scored, key=lambda job: -(job.value or 0))],
+        baseline=trials[baseline.id],
         verdict=verdict if study.stage is None else None,
     )
 

@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from search.messages import Alive, Checkpoint, Crashed, Declined, Failed, Need, Order, Outcome
+from spaces import jobs
 from spaces.errors import InputError
 from spaces.jobs import AnyJob, parse_job
 from trainers.data.catalog import find_dataset
@@ -38,7 +39,7 @@ class PipeHost:
             spent = time.thread_time() - spent
             self.next_checkpoint_at = time.monotonic() + spent / CHECKPOINT_SHARE
 
-    def artifact(self, need: AnyJob) -> bytes | None:
+    def artifact(self, need: jobs.Need) -> bytes | None:
         self.pipe.send(Need(self.job.needs().index(need)))
         artifact: bytes | None = self.pipe.recv()
         return artifact

@@ -9,13 +9,14 @@ from search import selection
 from search.history import History
 from search.optuna_params import describe_trials
 from search.selection import SEARCH_STAGES, Scored, Selection
-from spaces.jobs import AnyJob, HeadTrial, Method
+from spaces.jobs import HeadTrial, Method, Need, WeightsJob
 from spaces.recipe import PAPER_TAXONOMIES, Recipe, techniques_of
 from spaces.sampling import sample_combinations, sample_methods
 from spaces.space import Techniques
 from spaces.study import StudyDefinition
 from storage.creation import NewJob, Stages
 from storage.schema import REPEAT, SUPPORT, TRIAL
+from trainers.data.cache import cached_weights
 
 
 def first_stages(study: StudyDefinition, earlier: Sequence[Scored]) -> Stages:
@@ -58,9 +59,10 @@ def next_stages(history: History) -> Stages | None:
     return _test_and_ablation(study, chosen)
 
 
-def new_job(role: str, job: AnyJob, searched: dict[str, object] | None = None) -> NewJob:
+def new_job(role: str, job: Need, searched: dict[str, object] | None = None) -> NewJob:
     needs = [new_job(SUPPORT, need) for need in job.needs()]
-    return NewJob(role, job.model_dump(mode="json"), searched or {}, needs)
+    at_hand = cached_weights(job.fingerprint).read_bytes if isinstance(job, WeightsJob) else None
+    return NewJob(role, job.model_dump(mode="json"), searched or {}, needs, at_hand)
 
 
 def _taxonomy(study: StudyDefinition, taxonomy: str) -> list[NewJob]:

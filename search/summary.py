@@ -18,13 +18,8 @@ ROLES: dict[Role, str] = {
     "best-without-head": "best of the paper's space",
     "best-with-head": "best with a searched head",
 }
-TEXT_COLUMNS = {"", "study", "method", "recipe", "settings", "against"} | {
-    "worker",
-    "device",
-    "job",
-    "ending",
-    "reason",
-}
+TEXT_COLUMNS = {"", "study", "method", "recipe", "settings", "against", "names"}
+TEXT_COLUMNS |= {"worker", "device", "job", "ending", "reason"}
 
 
 @dataclass(frozen=True)
@@ -123,8 +118,15 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
         return row.method if row.method == "joint" else f"+ {row.method.rpartition('+')[2]}"
 
     value = _with_interval(winner.metrics.get(objective))
+    headline = f"Winner: {winner.method}, {objective} {value} on the test set."
+    if winner.metrics and "inc_acc" not in winner.metrics:
+        headline = (
+            f"Winner: {winner.method}. The new classes have no test images, so their accuracy is "
+            f"unmeasured. The {study.experiment.validation} estimate of {objective} is "
+            f"{percent(winner.validation)}."
+        )
     blocks: list[Block] = [
-        f"Winner: {winner.method}, {objective} {value} on the test set.",
+        headline,
         f"Settings: {settings_text(winner.params, {})}",
         f"Test accuracy in % after the last session: mean of {len(study.test_seeds)} seeds ± 95% "
         "interval, for these shots. Every choice was made on validation images "

@@ -97,7 +97,8 @@ class _Scores:
 
     def difference(self, winner: Recipe, rival: Recipe, role: Role) -> Difference | None:
         ours, theirs = self.on_test(winner), self.on_test(rival)
-        if not (seeds := sorted(ours.keys() & theirs.keys())):
+        seeds = sorted(ours.keys() & theirs.keys())
+        if not seeds or "inc_acc" not in _means(ours):
             return None
         stored = [
             [read_predictions(self.db, runs[seed]) for seed in seeds] for runs in (ours, theirs)

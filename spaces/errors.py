@@ -4,6 +4,8 @@ from difflib import get_close_matches
 
 from pydantic import ValidationError
 
+MAX_LISTED = 60
+
 
 class InputError(ValueError):
     """An argument or a dataset is wrong. The message names the cause and the remedy."""
@@ -22,4 +24,5 @@ def require_known(kind: str, name: str, known: Collection[str]) -> None:
     if name in known:
         return
     guess = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, n=1))
-    raise InputError(f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(known)}.")
+    listed = ", ".join(list(known)[:MAX_LISTED]) + ", …" * (len(known) > MAX_LISTED)
+    raise InputError(f"Unknown {kind} {name!r}.{guess} Choose from: {listed}.")

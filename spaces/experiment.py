@@ -1,6 +1,7 @@
 """What is held equal across the trainings of a study."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,24 +14,73 @@ Precision = Literal["mixed", "float32"]
 Sessions = Literal["all", "last"]
 Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Count = Annotated[int, Field(ge=1)]
+Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
+NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
+IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
-class Experiment(Settings):
+def optional(default: Any) -> Any:
+    """Left out of the JSON at its default, so that a job's key is the same in every release."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
+class DataOptions(Settings):
+    """How a dataset is read and split. None leaves it as it comes."""
+
+    image_size: Annotated[int, Field(ge=8, le=1024)] | None = optional(None)
+    shots: Count | None = optional(None)
+    ways: Count | None = optional(None)
+    base_classes: Count | None = optional(None)
+    new_classes: tuple[str, ...] = optional(())
+    split_seed: Seed = 1  # of the validation tenth; any other than 1 also redraws the shots
+    skip_bad: bool = optional(False)
+    by_name: bool = optional(False)  # order nested images by file name, and not by path
+
+
+class Experiment(DataOptions):
     """Every default is filled in, so a stored experiment keeps its meaning in later releases."""
 
     dataset: str
     fingerprint: str  # of the training images and session lists; test images have no part in it
     task_sizes: tuple[int, ...]  # classes in the base session, then in each later one
     backbone: Backbone
-    epochs: Annotated[int, Field(ge=1)]
+    epochs: Annotated[int, Field(ge=0)]
     pad: Annotated[int, Field(ge=0)]
     flip: bool
     validation: Validation
     joint_data: JointData
     precision: Precision
-    split_seed: Seed
+    crop_side: int | None = optional(None)  # of the resized crops that photos get
+    squash: bool = optional(False)  # whether evaluation ignores a photo's proportions
+    channels: Channels | None = optional(None)  # None measures them on the base images
+    weights: str | None = optional(None)
+    weights_fingerprint: str | None = optional(None)
+    standard_split: bool | None = optional(None)  # None where there is no standard
+
+    def describe(self) -> str:
+        """What a reader must know before comparing its results with any others."""
+        start = f"pretrained ({self.weights})" if self.weights else "from scratch"
+        text = f"{self.dataset}, {self.backbone} {start}, {self.epochs} epochs."
+        chosen = self.model_dump(include={"shots", "ways", "base_classes", "image_size"})
+        chosen |= {"split_seed": self.split_seed} if self.split_seed != 1 else {}
+        if chosen:
+            shown = ", ".join(f"{key} {value}" for key, value in chosen.items())
+            text += f" With {shown.replace('_', ' ')}."
+        return text + " This is a non-standard split." * (self.standard_split is False)
 
 
 def fit_epochs(published: int, epochs: int) -> int:
     """Scale a number of epochs to a short budget. The paper's budgets, 100 and more, stay exact."""
     return published * min(epochs, 100) // 100
+
+
+# What users choose of an experiment, by flag or by argument.
+CHOICES = (
+    *("backbone", "weights", "epochs", "validation", "joint_data", "precision", "flip"),
+    *("image_size", "shots", "ways", "base_classes", "new_classes", "split_seed", "skip_bad"),
+)
+
+
+def choices_in(arguments: Mapping[str, object]) -> dict[str, object]:
+    return {name: arguments[name] for name in CHOICES if name in arguments}

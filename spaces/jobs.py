@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter
 
-from spaces.errors import reading_stored_json
+from spaces.errors import InputError, reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
@@ -25,6 +25,21 @@ class Method(Settings):
         return Recipe.parse(self.method, self.params)
 
 
+class WeightsJob(Settings):
+    """Pretrained weights. It is stored complete, so that workers need no internet."""
+
+    kind: Literal["weights"] = "weights"
+    fingerprint: str
+
+    def needs(self) -> list["Need"]:
+        return []
+
+
+def weights_of(experiment: Experiment) -> list[WeightsJob]:
+    fingerprint = experiment.weights_fingerprint
+    return [WeightsJob(fingerprint=fingerprint)] if fingerprint else []
+
+
 class GeneratorJob(Method):
     """Fit DeepSMOTE's autoencoder to one session's training set."""
 
@@ -36,7 +51,7 @@ class GeneratorJob(Method):
     split: Split
     full_data: bool
 
-    def needs(self) -> list["AnyJob"]:
+    def needs(self) -> list["Need"]:
         return []
 
 
@@ -52,12 +67,19 @@ class Job(Method):
     objective: str  # the metric that is the job's value, and that its learning curve follows
     keep_weights: bool = False
 
-    def needs(self) -> list["AnyJob"]:
+    def needs(self) -> list["Need"]:
         if self.recipe().part("head"):
             return [self.trained_model()]
         later_sessions = range(1, len(self.experiment.task_sizes))
         sessions = later_sessions if self.sessions == "all" else [self.sessions]
-        return [generator for session in sessions if (generator := self.generator(session))]
+        return [*filter(None, map(self.generator, sessions)), *weights_of(self.experiment)]
+
+    def check_budget(self) -> None:
+        if not (self.experiment.epochs or self.method.endswith("class-mean")):
+            raise InputError(
+                f"With --epochs 0, the classifier of {self.method} would stay random. "
+                "Use prototype, teen or class-mean, which need no training."
+            )
 
     def trained_model(self) -> "Job":
         """The job whose model this job's head is put on."""
@@ -97,11 +119,12 @@ class HeadTrial(Method):
             for seed in self.seeds
         ]
 
-    def needs(self) -> list["AnyJob"]:
+    def needs(self) -> list["Need"]:
         return [model for finalist in self.finalists for model in self.models(finalist)]
 
 
 AnyJob = Job | GeneratorJob | HeadTrial
+Need = AnyJob | WeightsJob
 _ANY_JOB: TypeAdapter[AnyJob] = TypeAdapter(Annotated[AnyJob, Field(discriminator="kind")])
 
 

@@ -62,7 +62,8 @@ class StudyDefinition(StudyOptions):
     def is_comparable(self, other: "StudyDefinition") -> bool:
         """Whether trials of both may be ranked together. Where the images lie does not matter."""
         ours, theirs = (
-            s.experiment.model_dump(exclude={"dataset", "joint_data"}) for s in (self, other)
+            s.experiment.model_dump(exclude={"dataset", "joint_data", "weights"})
+            for s in (self, other)
         )
         same_start = self.space.standard() == other.space.standard()
         return ours == theirs and same_start and self.objective == other.objective

@@ -4,14 +4,15 @@ import hashlib
 import json
 import uuid
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from sqlalchemy import Connection, exists, insert, select, update
 
+from storage.blobs import write_blob
 from storage.database import Database
-from storage.schema import COMPLETE, SUPPORT, TRIAL, UNFINISHED, jobs, needs, studies
+from storage.schema import COMPLETE, SUPPORT, TRIAL, UNFINISHED, artifacts, jobs, needs, studies
 from storage.studies import Json, StudyRow, find_study, studies_of_search
 
 STAGE_SEPARATOR = "/"
@@ -23,6 +24,7 @@ class NewJob:
     spec: Json
     searched: Json = field(default_factory=dict)  # for Optuna: name → {"value", "distribution"}
     needs: Sequence["NewJob"] = ()
+    artifact: Callable[[], bytes] | None = None  # of a job that is complete from the start
 
     @cached_property
     def key(self) -> str:
@@ -127,6 +129,11 @@ class _Writer:
         )
         self.numbers[study_id, job.role] += 1
         job_id: int = self.connection.execute(row.returning(jobs.c.id)).scalar_one()
+        if job.artifact:
+            write_blob(self.connection, artifacts, job_id, job.artifact())
+            self.connection.execute(
+                update(jobs).filter_by(id=job_id).values(state=COMPLETE, progress=1)
+            )
         if needed:
             links = [
                 {"job_id": job_id, "position": p, "needed_id": n} for p, n in enumerate(needed)

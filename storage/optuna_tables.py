@@ -89,7 +89,7 @@ class OptunaTables:
         trial = trial.values(state=state, datetime_start=start, datetime_complete=end)
         if not connection.execute(trial).rowcount:
             return  # its study was deleted meanwhile
-        rows = (
+        rows: tuple[list[Json], ...] = (
             [{"objective": 0, "value": value, "value_type": "FINITE"}] * (value is not None),
             [
                 {"step": step, "intermediate_value": point, "intermediate_value_type": "FINITE"}

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import safetensors.torch
 from torch import nn
 
-from spaces.jobs import AnyJob
+from spaces.experiment import Experiment
+from spaces.jobs import Need, weights_of
 from trainers.results import Host, JobFailed
 
 
@@ -21,7 +22,15 @@ def unpack(artifact: bytes, name: str, into: nn.Module) -> None:
     )
 
 
-def require_artifact(host: Host, need: AnyJob) -> bytes:
+def require_artifact(host: Host, need: Need) -> bytes:
     if (artifact := host.artifact(need)) is None:
-        raise JobFailed(f"The {need.kind} job that it builds on ({need.method}) failed.")
+        raise JobFailed(f"The {need.kind} job that it builds on failed.")
     return artifact
+
+
+def load_pretrained(backbone: nn.Module, experiment: Experiment, host: Host) -> None:
+    """Does nothing in an experiment that starts from scratch."""
+    for need in weights_of(experiment):
+        if need.fingerprint not in host.memo:
+            host.memo[need.fingerprint] = safetensors.torch.load(require_artifact(host, need))
+        backbone.load_state_dict(backbone.state_dict() | host.memo[need.fingerprint])

@@ -43,7 +43,7 @@ class Readout:
         unpack(weights, f"session{session}", into=model)
 
         def features_of(images: Images) -> Tensor:
-            return torch.cat([*map(model.features, EvaluationView(images, joint.standardise))])
+            return torch.cat([*map(model.features, EvaluationView(images, joint.preprocessing))])
 
         features, unit = features_of(scored), F.normalize(features_of(train)).cpu()
         sums = torch.zeros(len(counts), unit.shape[1]).index_add(

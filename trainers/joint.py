@@ -4,9 +4,9 @@ import math
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
-from trainers.artifacts import require_artifact
+from trainers.artifacts import load_pretrained, require_artifact
 from trainers.course import Course
-from trainers.data.views import EvaluationView, Standardiser, TrainingView
+from trainers.data.views import EvaluationView, Preprocessing, TrainingView
 from trainers.hardware import Hardware
 from trainers.imbalance.objective import CrossEntropy
 from trainers.imbalance.parts import build_parts
@@ -24,12 +24,14 @@ class JointTraining:
         self.job, self.data, self.hardware, self.host = job, data, hardware, host
         self.epochs = job.experiment.epochs
         self.sessions = data.sessions(job.sessions)
-        self.standardise = Standardiser.fit(data.training_images(0).pixels, hardware.device)
+        self.preprocessing = Preprocessing.of(
+            job.experiment, data.training_images(0), hardware.device
+        )
 
     def train(self, session: int, course: Course) -> Classifier:
         """Session 0 keeps its best validation epoch; the others their last."""
         model, training = self.set_up(session)
-        held_out = EvaluationView(self.data.seen(self.data.held_out, session), self.standardise)
+        held_out = EvaluationView(self.data.seen(self.data.held_out, session), self.preprocessing)
 
         def objective(epoch: int) -> float | None:
             if not self._is_on_curve(session, epoch):
@@ -37,7 +39,7 @@ class JointTraining:
             return self.data.metrics([self.validate(model, held_out, session)])[self.job.objective]
 
         if session == 0:
-            course.train(training, accuracy=lambda: self.validate(model, held_out, 0).acc)
+            course.train(training, accuracy=lambda: self.validate(model, held_out, 0).acc or 0)
         else:
             course.train(training, objective=objective)
         return model
@@ -46,7 +48,7 @@ class JointTraining:
         experiment, recipe = self.job.experiment, self.recipe(session)
         images, generator = self.data.training_images(session), self.job.generator(session)
         training_set = TrainingSet(
-            TrainingView(images, self.standardise, experiment.pad, experiment.flip),
+            TrainingView(images, self.preprocessing),
             base_classes=self.data.task_sizes[0],
             batch_size=recipe.shared.batch_size,
             experiment=experiment,
@@ -55,6 +57,7 @@ class JointTraining:
         )
         parts = build_parts(recipe, training_set, all_classes=sum(self.data.task_sizes))
         model = self.new_model(parts.objective)
+        load_pretrained(model.backbone, experiment, self.host)
         return model, Training(model, parts, recipe.shared, self.epochs, self.job.seed)
 
     def recipe(self, session: int) -> Recipe:

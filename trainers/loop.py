@@ -40,7 +40,9 @@ class Training:
         self.model.train()
         self.parts.objective.begin_epoch(epoch)
 
-        for batch in self.parts.resampler.batches(epoch, generator(self.seed, Stream.EPOCH, epoch)):
+        resampler = self.parts.resampler
+        batches = resampler.batches(epoch, generator(self.seed, Stream.EPOCH, epoch))
+        for batch in resampler.view.source.ahead(batches):
             self.optimizer.zero_grad()
             loss = self.parts.step(self.model, self.parts.objective, batch)
             self.optimizer.step()

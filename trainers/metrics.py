@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import cast
 
 import numpy as np
 
@@ -12,13 +13,17 @@ from trainers.results import SessionScores
 def score_session(
     predictions: Indices, labels: Indices, task_sizes: Sequence[int]
 ) -> SessionScores:
-    """`task_sizes` covers the tasks seen so far. Each of their classes must occur in `labels`."""
+    """`task_sizes` covers the tasks so far. `labels` holds all their classes, or no new one."""
     hits = np.bincount(labels[predictions == labels], minlength=sum(task_sizes))
     return score_counts(hits, np.bincount(labels, minlength=sum(task_sizes)), task_sizes)
 
 
 def score_counts(hits: Indices, totals: Indices, task_sizes: Sequence[int]) -> SessionScores:
     """From each class's number of right answers and of images."""
+    if not totals.all():
+        base = score_counts(hits[: task_sizes[0]], totals[: task_sizes[0]], task_sizes[:1])
+        unmeasured = [None] * (session := len(task_sizes) - 1)
+        return SessionScores(session, None, base.base_acc, None, [*base.task_acc, *unmeasured])
     recalls = 100 * hits / totals
     starts = np.cumsum([0, *task_sizes[:-1]])
     return SessionScores(
@@ -43,8 +48,8 @@ def summarise(
         "harmonic": None if last.inc_acc is None else harmonic(last.base_acc, last.inc_acc),
     }
     if len(sessions) == len(task_sizes):
-        metrics["aacc"] = fmean(session.acc for session in sessions)
-        metrics["gacc"] = fmean(gacc_area(session.task_acc, ratio) for session in sessions)
+        metrics["aacc"] = _mean([session.acc for session in sessions])
+        metrics["gacc"] = _mean([gacc_area(session.task_acc, ratio) for session in sessions])
     return metrics | {f"acc_s{session.session}": session.acc for session in sessions}
 
 
@@ -67,5 +72,11 @@ def gacc_curve(task_acc: Sequence[float], ratio: int) -> list[float]:
     ]
 
 
-def gacc_area(task_acc: Sequence[float], ratio: int) -> float:
-    return float(np.trapezoid(gacc_curve(task_acc, ratio))) / ratio
+def gacc_area(task_acc: Sequence[float | None], ratio: int) -> float | None:
+    if None in task_acc:
+        return None
+    return float(np.trapezoid(gacc_curve(cast(Sequence[float], task_acc), ratio))) / ratio
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    return None if None in values else fmean(cast(Sequence[float], values))

@@ -13,6 +13,8 @@ class Stream(IntEnum):
     EPOCH = 3
     GENERATOR_EPOCH = 4
     SYNTHESIS = 5
+    SHOTS = 6
+    TEST_SHARE = 7
 
 
 def generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:

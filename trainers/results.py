@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from spaces.experiment import Split, Validation
-from spaces.jobs import AnyJob
+from spaces.jobs import Need
 from spaces.settings import Params
 
 
@@ -26,17 +26,19 @@ class Host(Protocol):
     def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
         """The host may take a checkpoint, but only during this call."""
 
-    def artifact(self, need: AnyJob) -> bytes | None:
+    def artifact(self, need: Need) -> bytes | None:
         """What one of the job's `needs()` built. None if that job failed."""
 
 
 @dataclass(frozen=True)
 class SessionScores:
+    """What needs test images of the new classes is None without them."""
+
     session: int
-    acc: float
+    acc: float | None
     base_acc: float
     inc_acc: float | None
-    task_acc: list[float]
+    task_acc: list[float | None]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job
+from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, Need, WeightsJob
 from spaces.resampling import DeepSmoteSettings
 from trainers.artifacts import pack, require_artifact
 from trainers.course import Course
+from trainers.data.cache import cached_weights
 from trainers.data.dataset import Dataset
 from trainers.data.views import EvaluationView
 from trainers.hardware import Hardware
@@ -50,7 +51,9 @@ class LocalHost:
     def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
         self.report(self.job, progress)
 
-    def artifact(self, need: AnyJob) -> bytes | None:
+    def artifact(self, need: Need) -> bytes | None:
+        if isinstance(need, WeightsJob):
+            return cached_weights(need.fingerprint).read_bytes()
         return self.run(need).artifact
 
 
@@ -75,7 +78,7 @@ class _Run:
             scored = self.data.seen(all_scored, session)
             if weights is None:
                 model = joint.train(session, self.course)
-                predictions = predict(model, EvaluationView(scored, joint.standardise))
+                predictions = predict(model, EvaluationView(scored, joint.preprocessing))
                 kept |= {f"session{session}": model} if job.keep_weights else {}
             else:
                 readout = Readout.of(joint, weights, session, scored)

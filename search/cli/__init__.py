@@ -1,5 +1,6 @@
 """The `search` command. Commands import torch and Optuna only once they run, to start quickly."""
 
+import gc
 import signal
 import sys
 from importlib.metadata import version
@@ -7,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from search.cli import attach, look, manage, single_run, start, watch
+from search.cli import attach, data, look, manage, single_run, start, watch
 from search.cli.terminal import log_to_terminal, say
 from search.errors import WorkerError
 from spaces.errors import InputError
@@ -31,6 +32,7 @@ for command in (
     look.dashboard,
 ):
     app.command()(command)
+app.add_typer(data.data, name="data")
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,6 +60,7 @@ def _stop(number: int, _: object) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default, collecting takes a third of a large listing
     log_to_terminal()
     # A scheduler's stop or a closed terminal hands trials back, as Ctrl-C does.
     for stop in STOPS:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -27,9 +26,7 @@ def worker(
         int | None,
         Option(help="Trials at once on each device.", show_default="one a GPU, else one a core"),
     ] = None,
-    data_root: Annotated[
-        Path | None, Option(metavar="DIR", help="Where this machine keeps the datasets.")
-    ] = None,
+    data_root: options.DataRoot = None,
     lease: Annotated[
         float,
         Option(metavar="SECONDS", help="After this much silence, others take its trial over."),
@@ -73,7 +70,6 @@ def worker(
         raise InputError("Give --slurm or --ray, not both.")
     if not slurm and (partition, gpus, time) != (None, None, None):
         raise InputError("--partition, --gpus and --time go with --slurm N.")
-    data_root = data_root and data_root.expanduser().absolute()
 
     with Database(storage) as db:
         only = None if study is None else require_study(db, study).root_id

@@ -33,7 +33,8 @@ def trials(
     elif as_csv:
         tables.write_csv(results.trials)
     else:
-        tables.show_blocks(split_note(results, results.trials), trial_grid(results, results.trials))
+        note = f"{results.definition.experiment.describe()} {split_note(results, results.trials)}"
+        tables.show_blocks(note, trial_grid(results, results.trials))
 
 
 def best(
@@ -52,7 +53,11 @@ def best(
         _write_new(recipe, recipe_toml(results))
     if as_json:
         verdict = results.verdict and results.verdict.model_dump()
-        show_json(asdict(found) | {"baseline": asdict(results.baseline), "verdict": verdict})
+        experiment = results.definition.experiment.model_dump()
+        show_json(
+            asdict(found)
+            | {"baseline": results.baseline, "verdict": verdict, "experiment": experiment}
+        )
     else:
         show_best(results, hint=recipe is None)
     if recipe is not None:
@@ -60,7 +65,9 @@ def best(
 
 
 def show_best(results: StudyResults, hint: bool = True) -> None:
-    tables.show_blocks(results.name, *summarise(results))
+    tables.show_blocks(
+        f"{results.name}: {results.definition.experiment.describe()}", *summarise(results)
+    )
     if hint:
         command = shlex.join(["search", "best", results.name, "--recipe", "recipe.toml"])
         say(f"\nTo save this recipe for `search run --config`: {command}")

@@ -1,7 +1,7 @@
 """Options that several commands share, and the experiment file that can stand in for them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -10,7 +10,7 @@ from spaces import experiment
 from spaces.errors import InputError
 from spaces.settings import Params
 
-_EXPERIMENT = "Experiment"
+_EXPERIMENT, _DATA = "Experiment", "Data"
 
 
 def _load_config(context: Context, path: Path | None) -> Path | None:
@@ -22,11 +22,22 @@ def _load_config(context: Context, path: Path | None) -> Path | None:
         known = [flag for flag in flags if flag not in ("config", "settings", "as_json")]
         context.obj = file = ExperimentFile.read(path, known)
         context.default_map = dict(file.flags)
-        if (dataset := file.flags.get("dataset")) is not None:
-            from trainers.data.catalog import locate
+        from trainers.data.catalog import locate
+        from trainers.preparation import locate_weights
 
-            context.default_map["dataset"] = locate(dataset, relative_to=path.parent)
+        paths = {"dataset": locate, "weights": locate_weights, "data_root": _beside}
+        for flag, resolve in paths.items():
+            if flag in file.flags:
+                context.default_map[flag] = resolve(str(file.flags[flag]), path.parent)
     return path
+
+
+def _beside(folder: str, relative_to: Path) -> str:
+    return str(relative_to / Path(folder).expanduser())
+
+
+def _absolute(folder: Path | None) -> Path | None:
+    return folder and folder.expanduser().absolute()
 
 
 def experiment_file(context: Context) -> ExperimentFile:
@@ -73,7 +84,40 @@ Device = Annotated[str, Option(help="auto (the GPUs, else the CPU), cpu, cuda or
 Dataset = Annotated[
     str,
     Option(
-        help="digits (a demo), or a folder with train/, test/ and index_list/.",
+        help="digits (a demo), cifar100, mini_imagenet, cub200 or a folder of your own.",
+        rich_help_panel=_DATA,
+    ),
+]
+DataRoot = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="Where this machine keeps its datasets.",
+        callback=_absolute,
+        rich_help_panel=_DATA,
+    ),
+]
+
+
+def _data_option(help: str, *names: str) -> Any:
+    return Option(*names, help=help, show_default="by dataset", rich_help_panel=_DATA)
+
+
+ImageSize = Annotated[int | None, _data_option("The side that images are trained at, in pixels.")]
+Flip = Annotated[bool | None, _data_option("Mirror training images at random.", "--flip/--no-flip")]
+Shots = Annotated[int | None, _data_option("Training images of each new class.")]
+Ways = Annotated[int | None, _data_option("New classes in each session.")]
+BaseClasses = Annotated[int | None, _data_option("How many classes the base session has.")]
+NewClasses = Annotated[list[str] | None, _data_option("Their names, with commas between them.")]
+SplitSeed = Annotated[int | None, _data_option("Draws other shots and validation images.")]
+SkipBad = Annotated[
+    bool, Option("--skip-bad", help="Leave out unreadable images.", rich_help_panel=_DATA)
+]
+Weights = Annotated[
+    str | None,
+    Option(
+        help="Start from imagenet (torchvision's), a Hugging Face name, a file, or none.",
+        show_default="imagenet for cub200, else none",
         rich_help_panel=_EXPERIMENT,
     ),
 ]

@@ -8,10 +8,10 @@ from typer import Context, Exit, Option
 from search.cli import options
 from search.cli.progress import ProgressDisplay
 from search.cli.tables import experiment_note, show_blocks
-from search.cli.terminal import say, show_json
+from search.cli.terminal import say, show, show_json
 from search.devices import find_devices
-from search.summary import Grid, percent
-from spaces.experiment import Sessions
+from search.summary import ACCURACIES, Grid, percent
+from spaces.experiment import Sessions, choices_in
 from spaces.jobs import AnyJob, GeneratorJob, Job
 from spaces.recipe import TECHNIQUES, Recipe
 from spaces.space import Space
@@ -32,7 +32,17 @@ def run(
     seed: Annotated[int, Option(help="Seed of training; the split stays the same.")] = DEFAULT_SEED,
     config: options.Config = None,
     dataset: options.Dataset = "digits",
+    data_root: options.DataRoot = None,
+    image_size: options.ImageSize = None,
+    flip: options.Flip = None,
+    shots: options.Shots = None,
+    ways: options.Ways = None,
+    base_classes: options.BaseClasses = None,
+    new_classes: options.NewClasses = None,
+    split_seed: options.SplitSeed = None,
+    skip_bad: options.SkipBad = False,
     backbone: options.Backbone = None,
+    weights: options.Weights = None,
     epochs: options.Epochs = None,
     joint_data: options.JointData = "nine-tenths",
     precision: options.Precision = "mixed",
@@ -44,7 +54,7 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Train one method and score it on the test set."""
-    from trainers.data.catalog import define_experiment, load_dataset, locate
+    from trainers.preparation import prepare
 
     # A file may serve many methods, so it may set techniques that this one lacks. A flag may not.
     file, flagged = options.experiment_file(context), options.parse_settings(settings)
@@ -53,22 +63,17 @@ def run(
     fixed = {key: value for key, value in from_file.items() if key in own_keys} | flagged
 
     device = find_devices(device)[0]
-    location = locate(dataset)
-    data = load_dataset(location)
-    choices = {
-        "backbone": backbone,
-        "epochs": epochs,
-        "precision": precision,
-        "joint_data": joint_data,
-    }
+    prepared = prepare(dataset, choices_in(context.params), data_root, scores_test=True)
+    data = prepared.dataset
     job = Job.of(
-        Recipe.parse(method, data.shared.to_params() | fixed),
-        experiment=define_experiment(location, data, **choices),
+        Recipe.parse(method, prepared.shared.to_params() | fixed),
+        experiment=prepared.experiment,
         sessions=sessions,
         seed=seed,
         split="test",
         objective=DEFAULT_OBJECTIVE,
     )
+    job.check_budget()
 
     from trainers.hardware import occupy
     from trainers.run import LocalHost
@@ -77,7 +82,13 @@ def run(
     occupy(device, threads)
     try:
         with _EpochDisplay() as display:
-            result = LocalHost(data, device, display.report).run(job)
+            host = LocalHost(data, device, display.report)
+            result, estimate = host.run(job), None
+            if result.metrics["inc_acc"] is None:
+                say("Training once more, to estimate the accuracy on new classes.")
+                estimate = host.run(
+                    job.model_copy(update={"split": "validation", "sessions": "last"})
+                )
     except JobFailed as error:
         say(f"Error: {error}")
         raise Exit(1) from None
@@ -92,10 +103,26 @@ def run(
             "train_seconds",
             "hardware",
         )
-        request = {"method": method, "seed": seed, "experiment": job.experiment.model_dump()}
+        request: dict[str, object] = {
+            "method": method,
+            "seed": seed,
+            "experiment": job.experiment.model_dump(),
+        }
+        request["estimate"] = estimate and {
+            "validation": estimate.validation,
+            "metrics": estimate.metrics,
+        }
         show_json(request | {key: value for key, value in asdict(result).items() if key in fields})
     else:
         _show(job, result)
+        if estimate:
+            scores = (
+                f"{label} {percent(estimate.metrics[name])}" for name, label in ACCURACIES.items()
+            )
+            show(
+                f"\nNew classes are unmeasured. The {estimate.validation} estimate: "
+                f"{', '.join(scores)}."
+            )
 
 
 class _EpochDisplay(ProgressDisplay):
@@ -118,7 +145,8 @@ def _show(job: Job, result: Result) -> None:
     ]
     names = [name for name in ("gacc_last", "harmonic", "aacc", "gacc") if name in result.metrics]
     show_blocks(
-        f"{job.method}, seed {job.seed}: accuracy in % on the test set.",
+        f"{job.method}, seed {job.seed}: accuracy in % on the test set.\n"
+        + job.experiment.describe(),
         Grid(["session", "overall", "base", "new"], [*rows]),
         ", ".join(f"{name} {percent(result.metrics[name])}" for name in names)
         + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",

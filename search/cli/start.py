@@ -3,6 +3,7 @@
 import shlex
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
@@ -15,7 +16,7 @@ from search.cli.terminal import quieten_optuna, say
 from search.devices import assign_devices, describe_workers, find_devices
 from search.results import job_label, read_results, require_study
 from search.summary import Grid
-from spaces.experiment import Validation
+from spaces.experiment import Validation, choices_in
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS
 from storage.database import Database
 from storage.errors import Unreachable
@@ -57,7 +58,17 @@ def start(
     seed: Annotated[int, Option(help="Seed of sampling and of training.")] = DEFAULT_SEED,
     config: options.Config = None,
     dataset: options.Dataset = "digits",
+    data_root: options.DataRoot = None,
+    image_size: options.ImageSize = None,
+    flip: options.Flip = None,
+    shots: options.Shots = None,
+    ways: options.Ways = None,
+    base_classes: options.BaseClasses = None,
+    new_classes: options.NewClasses = None,
+    split_seed: options.SplitSeed = None,
+    skip_bad: options.SkipBad = False,
     backbone: options.Backbone = None,
+    weights: options.Weights = None,
     epochs: options.Epochs = None,
     joint_data: options.JointData = "nine-tenths",
     precision: options.Precision = "mixed",
@@ -91,13 +102,8 @@ def start(
                 "objective": objective,
                 "seed": seed,
             },
-            experiment={
-                "backbone": backbone,
-                "epochs": epochs,
-                "validation": validation,
-                "joint_data": joint_data,
-                "precision": precision,
-            },
+            experiment=choices_in(context.params),
+            data_root=data_root,
         )
         devices = assign_devices(device, workers=workers)
         if dry_run:
@@ -113,7 +119,7 @@ def start(
             say(f"Queued. With the same storage, run: {command}")
             return
         if root.is_open:
-            _run(db, root, devices)
+            run_search(db, root, devices, data_root)
             if require_study(db, root.name).cancelled:
                 say("The study was cancelled. The same command resumes it.")
                 raise Exit(1)
@@ -151,7 +157,7 @@ def _print_plan(plan: "Plan", devices: list[str]) -> None:
     )
 
 
-def _run(db: Database, root: StudyRow, devices: list[str]) -> None:
+def run_search(db: Database, root: StudyRow, devices: list[str], data_root: Path | None) -> None:
     from search.crew import Crew
     from search.worker import Terms
 
@@ -159,7 +165,10 @@ def _run(db: Database, root: StudyRow, devices: list[str]) -> None:
         say(f"Resuming with {complete} trials complete.")
     say(describe_workers(devices))
     try:
-        with Crew(db, devices, Terms(only=root.id)) as crew, ProgressDisplay() as display:
+        with (
+            Crew(db, devices, Terms(root.id, data_root=data_root)) as crew,
+            ProgressDisplay() as display,
+        ):
             follower = _Follower(db, root, display)
             while not crew.wait(REFRESH_SECONDS):
                 with suppress(Unreachable):  # the workers report an outage and wait it out

@@ -25,7 +25,7 @@ def render(*blocks: Block) -> Group:
 
 
 def experiment_note(experiment: Experiment) -> str:
-    note = f"{experiment.dataset}, {experiment.backbone}, {experiment.epochs} epochs."
+    note = experiment.describe()
     if experiment.dataset == "digits":
         note += "\nThis is a demo on 8×8 handwritten digits. Give --dataset for your own images."
     return note

@@ -1,10 +1,10 @@
 """Results go to stdout and all else to stderr. Text is never read as markup: users choose names."""
 
-import json
 import logging
 import sys
 from contextlib import suppress
 
+from pydantic_core import to_json
 from rich.console import Console, RenderableType
 
 
@@ -33,7 +33,7 @@ def show(*results: RenderableType) -> None:
 
 
 def show_json(data: object) -> None:
-    print(json.dumps(data, indent=2, allow_nan=False, default=vars))
+    print(to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode())
 
 
 class _Handler(logging.Handler):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -30,10 +31,12 @@ def run_on_ray(address: str, placement: Placement, secrets: Mapping[str, str]) -
         worker.communicate()  # closes its input, so it hands its trial back
         return 0
 
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise InputError(f"Cannot reach Ray at {address}: {error}") from None
+    signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would abort
     tasks = []
     try:
         on_cpu = placement.device == "cpu" or (

@@ -2,8 +2,9 @@ from functools import cache
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
-from trainers.data.catalog import define_experiment, load_dataset
+from trainers.data.catalog import load_dataset
 from trainers.joint import JointTraining
+from trainers.preparation import define_experiment
 from trainers.protocol import SessionData
 from trainers.run import LocalHost
 

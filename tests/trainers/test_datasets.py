@@ -1,18 +1,26 @@
 import shutil
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from spaces.errors import InputError
+from tests.messy import make_messy
 from tests.support import swap
 from tests.trainers.jobs import digits
-from trainers.data import decoding
+from trainers.data import cache, decoding
 from trainers.data.catalog import load_dataset
+from trainers.data.views import EvaluationView, Preprocessing
+from trainers.preparation import data_options
+
+RELEASED = ("3ea5b32d41299cab", "54df5b81418bd65c")
 
 
-def load(folder):
-    return load_dataset(str(folder))
+def load(folder, **options):
+    return load_dataset(str(folder), data_options(options))
 
 
 def test_digits_has_six_base_classes_then_two_sessions_of_two_way_five_shot():
@@ -107,7 +115,8 @@ def replace_image(folder, mode, size):
     ("damage", "message"),
     [
         (shutil.rmtree, "no dataset folder"),
-        (lambda f: shutil.rmtree(f / "index_list"), "has no index_list/ folder"),
+        (lambda f: shutil.rmtree(f / "index_list"), "no gap that would show which are new"),
+        (lambda f: shutil.rmtree(f / "train"), "has no train/ folder"),
         (lambda f: (f / "index_list/session_2.txt").unlink(), "without gaps"),
         (lambda f: (f / "index_list/session_2.txt").write_text("\n"), "session_2.txt is empty"),
         (lambda f: (f / "index_list/session_2.txt").write_text("a", "utf-16"), "not UTF-8"),
@@ -117,9 +126,7 @@ def replace_image(folder, mode, size):
         (lambda f: append(f, "train/four/00.png"), "listed twice"),
         (lambda f: append(f, "train/one/00.png"), "'one' is already in session_1.txt"),
         (lambda f: (f / "train/two/03.png").write_bytes(b"\x89PNG"), "image .*two/03.png"),
-        (lambda f: replace_image(f, "L", (9, 8)), "two/03.png is 9×8 but"),
-        (lambda f: replace_image(f, "L", (257, 8)), "at most 256 pixels"),
-        (lambda f: replace_image(f, "I;16", (8, 8)), "more than 8 bits"),
+        (lambda f: replace_image(f, "1", (9000, 9000)), "03.png: it has more than 80 million"),
         (lambda f: (f / "test/six/link.png").symlink_to("gone"), "link.png: No such file"),
         (lambda f: shutil.rmtree(f / "test/six"), "no images of: six"),
     ],
@@ -128,3 +135,135 @@ def test_a_damaged_dataset_is_refused_with_the_cause(folder, damage, message):
     damage(folder)
     with pytest.raises(InputError, match=message):
         load(folder).read_test()
+
+
+def test_a_folder_has_the_fingerprint_that_the_first_release_gave_it(folder):
+    assert (load(folder).fingerprint, digits().fingerprint) == RELEASED
+
+
+def test_a_messy_copy_that_keeps_the_pixels_is_the_same_dataset(folder, tmp_path):
+    clean = load(folder)
+    make_messy(folder, tmp_path / "aside")
+    messy = load(folder)
+    assert messy.fingerprint == clean.fingerprint
+    assert messy.read_test().fingerprint() == clean.read_test().fingerprint()
+    assert messy.findings.problems == []
+    assert messy.findings.skipped.total() > 8
+
+
+def test_a_list_finds_a_name_whose_accents_macos_stored_apart(folder):
+    (folder / "train/four/09.png").rename(folder / unicodedata.normalize("NFD", "train/four/é.png"))
+    append(folder, unicodedata.normalize("NFC", "train/four/é.png"))
+    assert load(folder).listed.sum() == 141
+
+
+def test_racing_loads_build_the_cache_once_and_an_interrupted_build_is_done_again(
+    folder, monkeypatch
+):
+    decoded, real = [], cache.decode
+
+    def decode(file, shape):
+        decoded.append(file)
+        if len(decoded) == 100:
+            raise KeyboardInterrupt
+        return real(file, shape)
+
+    monkeypatch.setattr(cache, "decode", decode)
+    with pytest.raises(KeyboardInterrupt):
+        load(folder)
+    before = len(decoded)
+    with ThreadPoolExecutor(4) as pool:
+        assert {data.fingerprint for data in pool.map(load, [folder] * 4)} == {RELEASED[0]}
+    assert len(decoded) - before == 240
+
+
+def test_photos_of_mixed_sizes_keep_their_proportions_through_the_cache(folder):
+    for number, file in enumerate(sorted(folder.rglob("*.png"))):
+        photo = Image.new("RGB", [(90, 60), (60, 120), (70, 70)][number % 3])
+        x, y = photo.width // 2, photo.height // 2
+        half = min(x, y) // 2
+        photo.paste("white", (x - half, y - half, x + half, y + half))
+        photo.save(file)
+    data = load(folder, image_size=28)
+    assert (data.defaults["crop_side"], data.train.shape) == (28, (42, 42))
+    view = EvaluationView(data.train, Preprocessing(torch.zeros(3), torch.ones(3), crop_side=28))
+    white = next(iter(view))[:3, 0] > 127
+    assert white.any(dim=1).sum(dim=1).tolist() == white.any(dim=2).sum(dim=1).tolist() == [16] * 3
+
+
+def test_image_size_resizes_tiles_and_an_odd_one_is_named(folder):
+    replace_image(folder, "L", (12, 8))
+    data = load(folder, image_size=16)
+    assert (data.train.shape, data.read_test().shape, data.defaults["pad"]) == ((16, 16),) * 2 + (
+        2,
+    )
+    assert [problem.kind for problem in data.findings.problems] == ["stretched"]
+
+
+def without_lists(folder, new=("four", "six"), keep=5):
+    shutil.rmtree(folder / "index_list")
+    for name in new:
+        for file in sorted((folder / "train" / name).iterdir())[keep:]:
+            file.unlink()
+    return folder
+
+
+def test_new_classes_are_inferred_from_the_counts_and_val_serves_as_the_test_set(folder):
+    (without_lists(folder) / "test").rename(folder / "val")
+    data = load(folder)
+    assert (data.class_names[-2:], data.task_sizes) == (("four", "six"), (6, 2))
+    assert (data.listed.all(), len(data.read_test())) == (True, 80)
+    assert "four, six" in data.findings.notes[0]
+
+
+@pytest.mark.parametrize(("keep", "tested"), [(5, 0), (10, 2)])
+def test_class_folders_alone_give_a_fifth_for_testing_but_never_a_scarce_shot(folder, keep, tested):
+    data = load(without_lists(folder, keep=keep) / "train")
+    test = data.read_test()
+    assert np.bincount(test.labels, minlength=8).tolist() == [6] * 6 + [tested] * 2
+    assert np.bincount(data.train.labels).tolist() == [24] * 6 + [keep - tested] * 2
+    assert not set(test.store.files) & set(data.train.store.files)
+    assert load(folder / "train", split_seed=2).read_test().fingerprint() == test.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes", "new", "shots"),
+    [
+        ({"ways": 3}, (4, 3, 1), ("five", "four", "seven", "six"), 5),
+        ({"shots": 2}, (4, 2, 2), ("five", "four", "seven", "six"), 2),
+        ({"base_classes": 6}, (6, 2), ("seven", "six"), 5),
+        ({"base_classes": 3, "ways": 5}, (3, 5), ("zero", "five", "four", "seven", "six"), 5),
+        ({"new_classes": ["two, six"]}, (6, 2), ("two", "six"), 5),
+    ],
+)
+def test_any_dataset_can_be_split_another_way(folder, options, sizes, new, shots):
+    data = load(folder, **options)
+    assert (data.task_sizes, data.class_names[sizes[0] :]) == (sizes, new)
+    assert np.bincount(data.train.labels[data.listed]).tolist() == [30] * sizes[0] + [shots] * len(
+        new
+    )
+    for images in (data.train, data.read_test()):
+        assert all(
+            f"/{data.class_names[c]}/" in images.name(i) for i, c in enumerate(images.labels)
+        )
+
+
+def test_a_split_seed_draws_other_shots_and_the_same_ones_again():
+    first, again, other = (load("digits", split_seed=seed).listed for seed in (2, 2, 3))
+    assert np.array_equal(first, again)
+    assert first.sum() == other.sum() == digits().listed.sum()
+    assert len({listed.tobytes() for listed in (first, other, digits().listed)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shots": 31}, "class 'five' has 30 images"),
+        ({"base_classes": 8}, "at least 2 must be base classes and 1 new"),
+        ({"new_classes": ["sevn"]}, "Did you mean seven"),
+        ({"ways": 0}, "ways cannot be 0"),
+    ],
+)
+def test_an_impossible_split_is_refused(folder, options, message):
+    with pytest.raises(InputError, match=message):
+        load(folder, **options)

@@ -92,7 +92,7 @@ def test_cmo_mixes_in_the_second_stream_by_the_share_that_lambda_says(mode):
     train = digits().train
     flat = replace(
         digits(),
-        train=Images(
+        train=Images.of(
             np.broadcast_to(train.labels[:, None, None, None] * 20, train.pixels.shape).astype(
                 np.uint8
             ),
@@ -105,8 +105,8 @@ def test_cmo_mixes_in_the_second_stream_by_the_share_that_lambda_says(mode):
     batches = list(joint.set_up(2)[1].parts.resampler.batches(0, np.random.default_rng(1)))
     for batch in batches:
         shown = (
-            batch.images.mean(dim=(1, 2, 3)) * joint.standardise.deviation[0]
-            + joint.standardise.mean[0]
+            batch.images.mean(dim=(1, 2, 3)) * joint.preprocessing.deviation[0]
+            + joint.preprocessing.mean[0]
         )
         a, b, lam = batch.targets.labels, batch.targets.mixed_in, batch.targets.lam
         torch.testing.assert_close(shown / 20, lam * a + (1 - lam) * b, atol=1e-4, rtol=0)

@@ -14,7 +14,7 @@ def numbered(task_sizes, base_images, spare, shots=5):
     counts = [base_images] * base + [shots + spare] * new
     rows = np.array([(c, *divmod(i, 256)) for c, n in enumerate(counts) for i in range(n)])
     listed = (rows[:, 0] < base) | (rows[:, 1] * 256 + rows[:, 2] < shots)
-    images = Images(rows.astype(np.uint8).reshape(-1, 1, 1, 3), rows[:, 0])
+    images = Images.of(rows.astype(np.uint8).reshape(-1, 1, 1, 3), rows[:, 0])
     names = tuple(f"c{c}" for c in range(base + new))
     return Dataset(names, task_sizes, images, listed, lambda: pytest.fail("read the test set"), {})
 

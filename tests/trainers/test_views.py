@@ -1,19 +1,29 @@
 import numpy as np
 import pytest
 import torch
+from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as vision
 
+from tests.trainers.jobs import digits, train
+from trainers.data import source
+from trainers.data.crops import random_boxes
 from trainers.data.dataset import Images
-from trainers.data.views import Standardiser, TrainingView
+from trainers.data.views import EvaluationView, Preprocessing, TrainingView, measure_channels
 
-CPU = torch.device("cpu")
+
+def fitted(images, **view):
+    return Preprocessing(*torch.tensor(measure_channels(images), dtype=torch.float32), **view)
+
+
+def unscaled(**view):
+    return Preprocessing(torch.zeros(3), torch.ones(3), **view)
 
 
 def make_view(flip=True):
     count, pad = 9, 2
     pixels = np.random.default_rng(0).integers(256, size=(count, 6, 10, 3), dtype=np.uint8)
-    images = Images(pixels, np.arange(count))
-    return TrainingView(images, Standardiser.fit(pixels, CPU), pad, flip), pixels
+    images = Images.of(pixels, np.arange(count))
+    return TrainingView(images, fitted(images, pad=pad, flip=flip)), pixels
 
 
 def test_a_batch_equals_torchvisions_pad_crop_flip_and_normalise():
@@ -21,7 +31,7 @@ def test_a_batch_equals_torchvisions_pad_crop_flip_and_normalise():
     plan = view.plan(np.arange(40) % 9, np.random.default_rng(1))
     batch, labels = view(plan)
     mean, deviation = pixels.mean(axis=(0, 1, 2)), pixels.std(axis=(0, 1, 2))
-    for ours, (index, top, left, flipped) in zip(batch, plan.tolist(), strict=True):
+    for ours, (index, flipped, top, left) in zip(batch, plan.tolist(), strict=True):
         image = torch.tensor(pixels[index]).permute(2, 0, 1).float()
         image = vision.crop(vision.pad(image, [2]), top, left, 6, 10)
         image = vision.horizontal_flip(image) if flipped else image
@@ -33,10 +43,57 @@ def test_a_batch_equals_torchvisions_pad_crop_flip_and_normalise():
 @pytest.mark.parametrize(("flip", "share"), [(True, 0.5), (False, 0)])
 def test_every_offset_occurs_and_flips_follow_the_dataset(flip, share):
     plan = make_view(flip=flip)[0].plan(np.zeros(4000, int), np.random.default_rng(1))
-    assert {tuple(row) for row in plan[:, 1:3].tolist()} == set(np.ndindex(5, 5))
-    assert plan[:, 3].float().mean() == pytest.approx(share, abs=share / 10)
+    assert {tuple(row) for row in plan[:, 2:].tolist()} == set(np.ndindex(5, 5))
+    assert plan[:, 1].float().mean() == pytest.approx(share, abs=share / 10)
 
 
 def test_a_constant_channel_does_not_divide_by_zero():
     black = np.zeros((2, 4, 4, 3), np.uint8)
-    assert Standardiser.fit(black, CPU)(torch.tensor(black)).eq(0).all()
+    assert fitted(Images.of(black, np.arange(2))).standardise(torch.tensor(black)).eq(0).all()
+
+
+def noise(count, *shape):
+    pixels = np.random.default_rng(0).integers(256, size=(count, *shape, 3), dtype=np.uint8)
+    return Images.of(pixels, np.arange(count)), torch.tensor(pixels).permute(0, 3, 1, 2).float()
+
+
+def test_a_batch_of_random_resized_crops_equals_torchvisions_with_antialiasing():
+    images, originals = noise(5, 60, 45)
+    view = TrainingView(images, unscaled(flip=True, crop_side=20))
+    plan = view.plan(np.arange(40) % 5, np.random.default_rng(1))
+    for ours, (index, flipped, *box) in zip(view(plan)[0], plan.tolist(), strict=True):
+        crop = vision.resized_crop(originals[index], *box, [20, 20], antialias=True)
+        torch.testing.assert_close(ours, crop.flip(-1) if flipped else crop, atol=0.01, rtol=0)
+    assert plan[:, 4].min() < 20 < plan[:, 4].max()  # both enlarged and reduced
+
+
+@pytest.mark.parametrize("shape", [(300, 400), (400, 300), (40, 900)])
+def test_boxes_are_drawn_as_torchvision_draws_them_in_the_originals_proportions(shape):
+    torch.manual_seed(0)
+    original = torch.empty(1, *shape)
+    draw = RandomResizedCrop.get_params
+    theirs = np.array([draw(original, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(2000)]) / (
+        shape * 2
+    )
+    aspects = np.full(2000, shape[1] / shape[0])
+    ours = random_boxes(aspects, (336, 336), (0.08, 1), np.random.default_rng(0)) / 336
+    for statistic in (np.mean, np.std):
+        assert statistic(ours, axis=0) == pytest.approx(statistic(theirs, axis=0), abs=0.015)
+
+
+@pytest.mark.parametrize("shape", [(150, 211), (333, 130)])
+@pytest.mark.parametrize(("side", "resized", "squash"), [(224, [256], False), (84, [92, 92], True)])
+def test_evaluation_views_equal_torchvisions_resize_and_centre_crop(shape, side, resized, squash):
+    images, originals = noise(2, *shape)
+    (ours,) = EvaluationView(images, unscaled(crop_side=side, squash=squash))
+    theirs = vision.center_crop(vision.resize(originals, resized, antialias=True), [side])
+    torch.testing.assert_close(ours, theirs, atol=0.05, rtol=0)
+
+
+def test_streamed_data_trains_the_same_model_as_data_on_the_device(monkeypatch):
+    options = {"method": "cmo", "epochs": 1}
+    resident = train(digits(), **options)
+    monkeypatch.setattr(source, "CPU_BYTES", 0)
+    assert source.PixelSource(digits().train, torch.device("cpu")).streams
+    streamed = train(digits(), **options)
+    assert (streamed[0].predictions, streamed[1]) == (resident[0].predictions, resident[1])

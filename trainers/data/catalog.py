@@ -1,51 +1,95 @@
-"""Datasets by name or path, and the experiment that a user's choices make of one."""
+"""Datasets by name or path."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from spaces.errors import InputError
-from spaces.experiment import Experiment
-from trainers.data.dataset import Dataset
-from trainers.data.digits import load_digits
-from trainers.data.folder import load_folder
-from trainers.data.splits import default_validation
+import numpy as np
 
-DATASETS: dict[str, Callable[[], Dataset]] = {"digits": load_digits}
+from spaces.errors import InputError
+from spaces.experiment import DataOptions, Experiment
+from trainers.data.dataset import Dataset, Images
+from trainers.data.digits import load_digits
+from trainers.data.findings import Findings
+from trainers.data.folder import load_folder
+from trainers.data.sessions import rearranged
+from trainers.data.standard import cifar100, cub200, mini_imagenet
+from trainers.data.standard.copies import Places, downloads
+
+BENCHMARKS = {"cifar100": cifar100, "mini_imagenet": mini_imagenet, "cub200": cub200}
+NAMES = ("digits", *BENCHMARKS)
+AS_FOUND = DataOptions(by_name=True)
 
 
 def locate(dataset: str | Path, relative_to: Path = Path()) -> str:
     """A built-in name, or an absolute path that means the same to a worker started elsewhere."""
-    if isinstance(dataset, str) and dataset in DATASETS:
-        return dataset
-    return os.path.abspath(relative_to / Path(dataset).expanduser())  # noqa: PTH100 (keeps links)
+    path = os.path.abspath(relative_to / Path(dataset).expanduser())  # noqa: PTH100 (keeps links)
+    is_name = dataset == "digits" or (dataset in BENCHMARKS and not _has_lists(Path(path)))
+    return str(dataset) if is_name else path
 
 
-def load_dataset(location: str) -> Dataset:
-    if location in DATASETS:
-        return DATASETS[location]()
-    try:
-        if not Path(location).is_dir():
-            raise InputError(
-                f"There is no dataset folder {location}. "
-                f"Give an existing folder or one of: {', '.join(DATASETS)}."
-            )
-        return load_folder(Path(location))
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+def load_dataset(
+    location: str,
+    options: DataOptions = AS_FOUND,
+    data_root: Path | None = None,
+    may_download: bool = False,
+) -> Dataset:
+    """It raises what is wrong with the training images; `read_test` does so for the others."""
+    dataset = survey(location, options, Findings(), data_root, may_download)
+    dataset.findings.raise_errors("train")
+
+    def read_test() -> Images:
+        test = dataset.read_test()
+        dataset.findings.raise_errors("test")
+        return test
+
+    return replace(dataset, read_test=read_test)
+
+
+def survey(
+    location: str,
+    options: DataOptions,
+    findings: Findings,
+    data_root: Path | None,
+    may_download: bool,
+) -> Dataset:
+    """Load as much as can be loaded, and leave the problems in `findings`."""
+    with _explaining_errors():
+        if location in BENCHMARKS:
+            folders = [*filter(None, [data_root]), Path.cwd(), Path.cwd() / "data", downloads()]
+            found = BENCHMARKS[location].load(Places(folders, may_download), options, findings)
+        elif location == "digits":
+            if options.image_size:
+                raise InputError("The digits are 8 pixels a side. --image-size is for image files.")
+            found = replace(load_digits(), findings=findings)
+        else:
+            found = _load_path(Path(location), options, findings, may_download)
+    dataset: Dataset = rearranged(found, options)
+
+    @cache
+    def read_test() -> Images:
+        with _explaining_errors():
+            test = dataset.read_test()
+        _report_untested(dataset, test)
+        return test
+
+    return replace(dataset, read_test=read_test)
 
 
 def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
     """The experiment's images on this machine: in or at `data_root`, else where they were."""
     places, problems = [experiment.dataset], []
-    if data_root and experiment.dataset not in DATASETS:
+    if data_root and experiment.dataset not in NAMES:
         parts = Path(experiment.dataset).parts[1:]
         below = (data_root.joinpath(*parts[start:]) for start in range(len(parts)))
         found = [folder for folder in below if folder.is_dir()]
         places = [*map(str, found or [data_root]), *places]
     for place in dict.fromkeys(places):
         try:
-            dataset = load_dataset(place)
+            dataset = load_dataset(place, experiment, data_root)
         except InputError as error:
             problems.append(str(error))
             continue
@@ -58,18 +102,42 @@ def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
     raise InputError(f"{' '.join(problems)} If the dataset is elsewhere here, give --data-root.")
 
 
-def define_experiment(location: str, dataset: Dataset, **choices: object) -> Experiment:
-    """A choice that is None takes the dataset's default."""
-    return Experiment.checked(
-        **{
-            "dataset": location,
-            "fingerprint": dataset.fingerprint,
-            "task_sizes": dataset.task_sizes,
-            "validation": default_validation(dataset),
-            "joint_data": "nine-tenths",
-            "precision": "mixed",
-            "split_seed": 1,
-            **dataset.defaults,
-            **{name: choice for name, choice in choices.items() if choice is not None},
-        }
-    )
+def _has_lists(folder: Path) -> bool:
+    """A user's own folder, whatever its name."""
+    return (folder / "train").is_dir() and any(folder.glob("index_list/[sS]*.*"))
+
+
+def _load_path(path: Path, options: DataOptions, findings: Findings, may_download: bool) -> Dataset:
+    if not path.is_dir():
+        raise InputError(
+            f"There is no dataset folder {path}. "
+            f"Give an existing folder or one of: {', '.join(NAMES)}."
+        )
+    places = Places([path, downloads()], may_download)
+    for benchmark in () if _has_lists(path) else BENCHMARKS.values():
+        if Places([path], False).find(benchmark.NAMES, benchmark.is_copy):
+            dataset: Dataset = benchmark.load(places, options, findings)
+            return dataset
+    return load_folder(path, options, findings)
+
+
+def _report_untested(dataset: Dataset, test: Images) -> None:
+    """Either every new class has test images or none has, or their mean would mislead."""
+    base, findings = dataset.task_sizes[0], dataset.findings
+    expected = len(dataset.class_names) if (test.labels >= base).any() else base
+    for label in np.setdiff1d(range(expected), test.labels):
+        name = dataset.class_names[label]
+        message = f"The test set has no images of: {name}. Add some."
+        findings.error("missing class", name, message, "test")
+    if expected == base:
+        findings.notes.append(
+            "The new classes have no test images, so their test accuracy stays unmeasured."
+        )
+
+
+@contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None

@@ -1,38 +1,92 @@
 import hashlib
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spaces.shared import SharedSettings
+from trainers.data.findings import Findings
+from trainers.pulse import pulse
 
 Indices = NDArray[np.int64]
 Pixels = NDArray[np.uint8]  # [image, row, column, RGB]
+CHUNK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Store:
+    """Decoded images of one shape, usually mapped from the cache."""
+
+    pixels: Pixels
+    aspects: NDArray[np.float64] | None = None  # each original's width / height; None is as stored
+    files: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Images:
-    pixels: Pixels
+    """Some rows of a store, with labels. Choosing among them copies no pixels."""
+
+    store: Store
+    rows: Indices
     labels: Indices
+
+    @classmethod
+    def of(cls, pixels: Pixels, labels: Indices) -> "Images":
+        return cls(Store(pixels), np.arange(len(labels)), labels)
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.store.pixels.shape[1], self.store.pixels.shape[2]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * 3 * self.shape[0] * self.shape[1]
+
+    @property
+    def pixels(self) -> Pixels:
+        """A copy in memory."""
+        return self.store.pixels[self.rows]
+
+    @property
+    def aspects(self) -> NDArray[np.float64]:
+        if self.store.aspects is None:
+            return np.full(len(self), self.shape[1] / self.shape[0])
+        return self.store.aspects[self.rows]
+
+    def name(self, index: int) -> str:
+        row = self.rows[index]
+        return self.store.files[row] if self.store.files else f"image {row}"
+
+    def chunks(self) -> Iterator[Pixels]:
+        for rows in pulse.over(np.array_split(self.rows, 1 + self.nbytes // CHUNK_BYTES)):
+            yield self.store.pixels[rows]
+
     def take(self, chosen: Indices | NDArray[np.bool_]) -> "Images":
-        return Images(self.pixels[chosen], self.labels[chosen])
+        return Images(self.store, self.rows[chosen], self.labels[chosen])
+
+    def labelled(self, labels: Indices) -> "Images":
+        return replace(self, labels=labels)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(str(self.pixels.shape).encode())
-        for array in (self.pixels, self.labels):
-            digest.update(np.ascontiguousarray(array).data)
+        digest = hashlib.sha256(str((len(self), *self.shape, 3)).encode())
+        for chunk in self.chunks():
+            digest.update(chunk.tobytes())
+        digest.update(self.labels.tobytes())
         return digest.hexdigest()[:16]
 
     def __add__(self, more: "Images") -> "Images":
+        labels = np.concatenate([self.labels, more.labels])
+        if more.store is self.store:
+            return Images(self.store, np.concatenate([self.rows, more.rows]), labels)
         pixels = np.concatenate([self.pixels, more.pixels])
-        return Images(pixels, np.concatenate([self.labels, more.labels]))
+        store = Store(pixels, np.concatenate([self.aspects, more.aspects]))
+        return Images(store, np.arange(len(labels)), labels)
 
 
 @dataclass(frozen=True)
@@ -46,6 +100,7 @@ class Dataset:
     read_test: Callable[[], Images]  # a function, so that a trial never opens a test image
     defaults: Mapping[str, object]  # of an Experiment
     shared: SharedSettings = field(default_factory=SharedSettings)
+    findings: Findings = field(default_factory=Findings)
 
     @cached_property
     def fingerprint(self) -> str:

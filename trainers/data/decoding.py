@@ -1,85 +1,85 @@
-"""Image files to one uint8 array, decoded once and then mapped from the cache."""
+"""The one decoder, for training and for prediction: an image file to upright 8-bit RGB."""
 
-import hashlib
-import json
-import os
+import warnings
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import median_low
 
 import numpy as np
-from filelock import FileLock
-from PIL import Image, ImageOps
-from platformdirs import user_cache_path
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from spaces.errors import InputError
 from trainers.data.dataset import Pixels
-from trainers.pulse import pulse
 
-IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-MAX_SIDE = 256
-DECODER_VERSION = 1  # raise it when the same files would decode to other pixels
+MAX_PIXELS = 80_000_000
+MAX_TILE_SIDE = 256
+PHOTO_SIDE = 224
+# Every photo fills a square this much larger than the crops, so up to 3:2 none loses detail.
+PHOTO_MARGIN = 1.5
+SIZE_SAMPLE, TILE_SHARE = 200, 0.9
 
+Shape = tuple[int, int]  # height, width
 
-def read_images(files: Sequence[Path]) -> Pixels:
-    folder = Path(os.environ.get("SEARCH_CACHE") or user_cache_path("fscil-search")).expanduser()
-    cached = folder / f"{_signature(files)}.npy"
-    if not cached.exists():
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(cached.with_suffix(".lock")):
-                if not cached.exists():  # else a racing worker has built it
-                    partial = cached.with_suffix(".partial.npy")
-                    np.save(partial, _decode_all(files))
-                    partial.replace(cached)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write decoded images to {folder}: {error.strerror}. "
-                "Set SEARCH_CACHE to a writable folder."
-            ) from None
-    pixels: Pixels = np.load(cached, mmap_mode="r")
-    return pixels
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # ours is stricter
 
 
-def _signature(files: Sequence[Path]) -> str:
-    # ctime, unlike mtime, also changes when two files swap names or a copy keeps its date.
-    try:
-        stats = [(str(file), (stat := file.stat()).st_size, stat.st_ctime_ns) for file in files]
-    except OSError as error:
-        raise InputError(f"Cannot read the image {error.filename}: {error.strerror}.") from None
-    return hashlib.sha256(json.dumps([DECODER_VERSION, stats]).encode()).hexdigest()[:32]
+class Unreadable(Exception):
+    """Its message is the cause."""
 
 
-def _decode_all(files: Sequence[Path]) -> Pixels:
-    first = _decode(files[0])
-    pixels = np.empty((len(files), *first.shape), np.uint8)
-    for row, file in enumerate(pulse.over(files)):
-        image = _decode(file)
-        if image.shape != first.shape:
-            raise InputError(
-                f"{file} is {describe_size(image)} but {files[0]} is {describe_size(first)}. "
-                "Resize all images to one size."
-            )
-        pixels[row] = image
-    return pixels
+@dataclass(frozen=True)
+class Layout:
+    """The shape that every image is stored in, and for photos the side of their crops."""
+
+    shape: Shape
+    crop_side: int | None = None
+
+    @classmethod
+    def for_photos(cls, side: int) -> "Layout":
+        return cls((round(PHOTO_MARGIN * side),) * 2, side)
 
 
-def _decode(file: Path) -> Pixels:
+def choose_layout(files: Sequence[str], image_size: int | None) -> Layout:
+    """Small images that nearly all have one size are tiles, and keep their shape."""
+    shapes = []
+    for file in files[:: 1 + len(files) // SIZE_SAMPLE]:
+        with suppress(Unreadable):
+            shapes.append(_open(file).size[::-1])
+    (height, width), count = Counter(shapes or [(1, 1)]).most_common(1)[0]
+    if count >= TILE_SHARE * len(shapes) and max(height, width) <= MAX_TILE_SIDE:
+        scale = (image_size or min(height, width)) / min(height, width)
+        return Layout((round(scale * height), round(scale * width)))
+    return Layout.for_photos(image_size or min(PHOTO_SIDE, median_low(map(min, shapes))))
+
+
+def decode(file: str, shape: Shape) -> tuple[Pixels, Shape]:
+    """The pixels in `shape`, and the shape that they had."""
+    image = _open(file)
+    resized = image.resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
+    return np.asarray(resized), (image.height, image.width)
+
+
+def _open(file: str) -> Image.Image:
     try:
         with Image.open(file) as image:
-            if max(image.size) > MAX_SIDE:
-                raise InputError(
-                    f"{file} is {image.width}×{image.height}. "
-                    f"Resize the images to at most {MAX_SIDE} pixels a side."
-                )
-            if image.mode.startswith(("I", "F")):  # convert() would clip these to white
-                raise InputError(f"{file} has more than 8 bits a channel. Save it with 8.")
-            # On white, as viewers show it: dropping alpha turns a black drawing all black.
-            upright = ImageOps.exif_transpose(image).convert("RGBA")
-            shown = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
-            return np.asarray(shown.convert("RGB"))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {file} ({error}). Replace it.") from None
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return _as_rgb(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError:
+        raise Unreadable(f"it has more than {MAX_PIXELS // 10**6} million pixels") from None
+    except UnidentifiedImageError:
+        raise Unreadable("it is empty, damaged or not an image") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
 
 
-def describe_size(image: Pixels) -> str:
-    return f"{image.shape[1]}×{image.shape[0]}"
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        raise Unreadable("its pixels are floating-point numbers, whose range is unknown")
+    if image.mode.startswith("I"):  # convert() would clip 16 bits to white
+        image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        # On white, as viewers show it: dropping alpha turns a black drawing all black.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -22,7 +22,7 @@ def load_digits() -> Dataset:
     table = np.loadtxt(Path(str(package.origin)).parent / TABLE, delimiter=",")
     grey, labels = table[:, :-1], table[:, -1]
     pixels = np.round(grey * 255 / WHITE).astype(np.uint8).reshape(-1, 8, 8, 1).repeat(3, axis=3)
-    images = Images(pixels, labels.astype(np.int64))
+    images = Images.of(pixels, labels.astype(np.int64))
     rank_in_class = np.array([np.sum(labels[:i] == label) for i, label in enumerate(labels)])
     is_test = rank_in_class % TEST_EVERY == TEST_EVERY - 1
 

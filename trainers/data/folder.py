@@ -1,79 +1,100 @@
-"""A folder with `train/<class>/`, `test/<class>/` and `index_list/`."""
+"""A user's own folder: `train/` with `test/` or `val/`, or class folders alone."""
 
+import os
+import zlib
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
-import numpy as np
-
 from spaces.errors import InputError
-from trainers.data.dataset import Dataset, Images
-from trainers.data.decoding import IMAGE_SUFFIXES, describe_size, read_images
-from trainers.data.session_lists import ImagePath, class_of, read_sessions
+from spaces.experiment import DataOptions
+from trainers.data.dataset import Dataset
+from trainers.data.files import Files, FileSplit, load_files
+from trainers.data.findings import Findings, Part
+from trainers.data.listing import file_name, images_in, subfolders
+from trainers.data.session_lists import plain_path, read_sessions
+from trainers.data.sessions import choose_new_classes
+from trainers.randomness import Stream, generator
 
-LARGEST_SIDE_FOR_RESNET20 = 64
+TEST_FOLDERS = ("test", "val", "valid", "validation")
+TEST_EVERY = 5
+MIN_NEW_CLASS_TO_TEST = 10
 
 
-def load_folder(root: Path) -> Dataset:
-    for part in ("train", "index_list"):
-        if not (root / part).is_dir():
-            raise InputError(
-                f"{root} has no {part}/ folder. A dataset holds train/<class>/, test/<class>/ "
-                "and index_list/session_N.txt."
+def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset:
+    parts = {name.lower(): root / name for name in reversed(subfolders(root, Findings()))}
+    train_folder = parts.get("train", root)
+    test_folder = next((parts[name] for name in TEST_FOLDERS if name in parts), None)
+    if "train" not in parts and (test_folder or "index_list" in parts):
+        raise InputError(f"{root} has no train/ folder beside {test_folder or 'index_list'}.")
+    by_path = _classes(train_folder, findings, "train")
+    train = _by_name(by_path) if options.by_name else by_path
+    if len(train) < 3:
+        raise InputError(
+            f"{train_folder} needs a folder of images for each class, and at least three classes. "
+            f"Found: {', '.join(train) or 'none'}."
+        )
+
+    def find_test() -> Files:
+        found = _classes(test_folder, findings, "test") if test_folder else {}
+        for name in found.keys() - by_path.keys():
+            report = findings.warn if "index_list" in parts else findings.error
+            message = f"Class {name!r} is in {test_folder} but not in {train_folder}."
+            report("missing class", name, message, "test")
+        return _by_name(found) if options.by_name else found
+
+    if "index_list" in parts:
+        start = len(str(root)) + 1
+        entries = {plain_path(f[start:]): (name, f) for name in train for f in train[name]}
+        sessions = read_sessions(parts["index_list"], entries, findings)
+        split = FileSplit(train, sessions, find_test, test_folder or root / "test")
+    else:
+        new = choose_new_classes({name: len(train[name]) for name in train}, options, findings)
+        held_out: Files = {} if test_folder else _hold_out(train, new, findings)
+        kept = {name: _without(train[name], held_out.get(name, ())) for name in train}
+        groups = ([name for name in kept if name not in new], new)
+        sessions = [{(name, file) for name in group for file in kept[name]} for group in groups]
+        split = FileSplit(
+            kept, sessions, find_test if test_folder else lambda: held_out, test_folder or root
+        )
+    dataset = load_files(split, options, findings)
+    # Recorded only where it matters, so that a flat folder's experiment is as it always was.
+    return replace(dataset, defaults={**dataset.defaults, "by_name": train != by_path})
+
+
+def _classes(folder: Path, findings: Findings, part: Part) -> dict[str, list[str]]:
+    found = {}
+    for name in subfolders(folder, findings):
+        if files := list(images_in(str(folder / name), findings, part)):
+            found[name] = files
+        elif part == "train":
+            is_harmless = (folder.parent / "index_list").is_dir()  # the lists say what is a class
+            message = f"{folder / name} holds no images. Add some, or remove it."
+            (findings.warn if is_harmless else findings.error)(
+                "empty class", folder / name, message
             )
-    available = _find_images(root, "train")
-    sessions = read_sessions(root, set(available))
-    tasks = [sorted({class_of(path) for path in session}) for session in sessions]
-    if len(tasks[0]) < 2:
-        raise InputError(f"{root / 'index_list'}: session_1.txt must list at least two classes.")
-    class_names = tuple(name for task in tasks for name in task)
-
-    paths = [path for path in available if class_of(path) in class_names]
-    train = _read(root, paths, class_names)
-    listed = set().union(*sessions)
-    side = min(train.pixels.shape[1:3])
-    return Dataset(
-        class_names=class_names,
-        task_sizes=tuple(map(len, tasks)),
-        train=train,
-        listed=np.array([path in listed for path in paths]),
-        read_test=lambda: _read_test(root, class_names, train),
-        defaults={
-            "backbone": "resnet20" if side <= LARGEST_SIDE_FOR_RESNET20 else "resnet18",
-            "epochs": 100,
-            "pad": side // 8,
-            "flip": True,
-        },
-    )
+    return found
 
 
-def _read_test(root: Path, class_names: Sequence[str], train: Images) -> Images:
-    paths = [path for path in _find_images(root, "test") if class_of(path) in class_names]
-    if missing := sorted(set(class_names) - set(map(class_of, paths))):
-        raise InputError(
-            f"{root / 'test'} has no images of: {', '.join(missing)}. "
-            "Scoring on the test set needs some of every class."
-        )
-    test = _read(root, paths, class_names)
-    if test.pixels.shape[1:] != train.pixels.shape[1:]:
-        raise InputError(
-            f"The images in {root / 'test'} are {describe_size(test.pixels[0])} but the training "
-            f"images are {describe_size(train.pixels[0])}. Resize all images to one size."
-        )
-    return test
+def _by_name(classes: Files) -> Files:
+    """So that moving images into subfolders changes no result."""
+    return {name: sorted(files, key=file_name) for name, files in classes.items()}
 
 
-def _find_images(root: Path, split: str) -> list[ImagePath]:
-    """Sorted, so that no result depends on the order of a folder or of a list's lines."""
-    found = (
-        ImagePath(split, folder.name, file.relative_to(folder))
-        for folder in (root / split).glob("*/")
-        for file in folder.rglob("*")
-        if file.suffix.lower() in IMAGE_SUFFIXES
-    )
-    return sorted(path for path in found if not any(part.startswith(".") for part in path.parts))
+def _without(files: Sequence[str], others: Sequence[str]) -> list[str]:
+    return list(filterfalse(set(others).__contains__, files))
 
 
-def _read(root: Path, paths: Sequence[ImagePath], class_names: Sequence[str]) -> Images:
-    label_of = {name: label for label, name in enumerate(class_names)}
-    labels = np.array([label_of[class_of(path)] for path in paths], np.int64)
-    return Images(read_images([root / path for path in paths]), labels)
+def _hold_out(classes: Files, new: Sequence[str], findings: Findings) -> Files:
+    """A fifth of each class, whatever the split seed, so that shot draws share their test set."""
+    tests_new = all(len(classes[name]) >= MIN_NEW_CLASS_TO_TEST for name in new)
+    kind = "class" if tests_new else "base class"
+    findings.notes.append(f"There is no test folder, so a fifth of each {kind} is held out.")
+    held_out = {}
+    for name, files in classes.items():
+        if tests_new or name not in new:
+            rng = generator(0, Stream.TEST_SHARE, zlib.crc32(os.fsencode(name)))
+            count = min(max(1, len(files) // TEST_EVERY), len(files) - 1)
+            held_out[name] = [files[i] for i in sorted(rng.permutation(len(files))[:count])]
+    return held_out

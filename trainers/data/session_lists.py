@@ -1,48 +1,55 @@
-"""`index_list/session_N.txt`: the training images of each session, one path a line."""
+"""`index_list/session_N.txt`: the training images of each session, one a line."""
 
+import posixpath
 import re
-from collections.abc import Collection
-from pathlib import Path, PurePosixPath
+import unicodedata
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from spaces.errors import InputError
+from trainers.data.findings import Findings
 
-# Relative to the dataset's folder: train/<class>/<file>.
-ImagePath = PurePosixPath
+Entry = tuple[str, str]  # an image's class, and its file
 
 
-def read_sessions(root: Path, available: Collection[ImagePath]) -> list[set[ImagePath]]:
-    """The images of each session, the base session first."""
-    sessions: list[set[ImagePath]] = []
+def plain_path(line: str) -> str:
+    """However Windows spells its separators, or macOS its accents."""
+    return unicodedata.normalize("NFC", posixpath.normpath(line.replace("\\", "/")))
+
+
+def read_sessions(
+    folder: Path,
+    available: Mapping[str, Entry],
+    findings: Findings,
+    key: Callable[[str], str] = plain_path,
+) -> list[set[Entry]]:
+    """The images of each session, the base session first. `key` finds a line in `available`."""
+    sessions: list[set[Entry]] = []
     introduced_by: dict[str, Path] = {}
-    for file in _list_files(root / "index_list"):
-        session: set[ImagePath] = set()
-        for number, line in _lines(file):
-            path = ImagePath(line.replace("\\", "/"))
-            where = f"{file}, line {number}"
-            if path not in available:
-                raise InputError(
-                    f"{where}: {line!r} is not an image in {root / 'train'}. "
-                    "Each line names one, as train/<class>/<file>."
+    for file in list_files(folder):
+        session: set[Entry] = set()
+        for number, line in read_lines(file):
+            if (entry := available.get(key(line))) is None:
+                fault = (
+                    f"{line!r} is not a training image. Lines read like {next(iter(available))}."
                 )
-            if path in session:
-                raise InputError(f"{where}: {line!r} is listed twice. Remove one.")
-            if (first := introduced_by.setdefault(class_of(path), file)) != file:
-                raise InputError(
-                    f"{where}: class {class_of(path)!r} is already in {first.name}. "
-                    "A class belongs to one session."
-                )
-            session.add(path)
+            elif entry in session:
+                fault = f"{line!r} is listed twice. Remove one."
+            elif (first := introduced_by.setdefault(entry[0], file)) is not file:
+                fault = f"class {entry[0]!r} is already in {first.name}. A class has one session."
+            else:
+                session.add(entry)
+                continue
+            findings.error("session list", file, f"{file}, line {number}: {fault}")
         if not session:
-            raise InputError(f"{file} is empty. List that session's images in it.")
-        sessions.append(session)
+            findings.error("session list", file, f"{file} is empty. List a session's images in it.")
+        sessions += [session] if session else []
+    if len(sessions) < 2:
+        findings.raise_errors("train")
     return sessions
 
 
-def class_of(path: ImagePath) -> str:
-    return path.parts[1]
-
-
-def _list_files(folder: Path) -> list[Path]:
+def list_files(folder: Path) -> list[Path]:
     numbered = sorted(
         (int(match[1]), file)
         for file in folder.iterdir()
@@ -58,7 +65,8 @@ def _list_files(folder: Path) -> list[Path]:
     return [file for _, file in numbered]
 
 
-def _lines(file: Path) -> list[tuple[int, str]]:
+def read_lines(file: Path) -> list[tuple[int, str]]:
+    """Those that are not blank, each with its number."""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

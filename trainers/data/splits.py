@@ -107,7 +107,7 @@ def _assemble(
 ) -> Partition:
     def relabelled(groups: list[Indices]) -> Images:
         labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-        return Images(dataset.train.pixels[np.concatenate(groups)], labels)
+        return dataset.train.take(np.concatenate(groups)).labelled(labels)
 
     return Partition(
         task_sizes,

@@ -1,4 +1,4 @@
-"""Images on the device, and the batches that training and evaluation see of them."""
+"""The batches that training and evaluation see of some images."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,81 +6,133 @@ from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.dataset import Images, Indices, Pixels
+from spaces.experiment import Channels, Experiment
+from trainers.data.crops import centre_boxes, random_boxes, resample
+from trainers.data.dataset import Images, Indices
+from trainers.data.source import PixelSource
 from trainers.pulse import pulse
 
 EVALUATION_BATCH = 256
+CROP_AREA = (0.08, 1.0)
+PHOTOS_FOR_STATISTICS = 2000
 
 
 @dataclass(frozen=True)
-class Standardiser:
+class Preprocessing:
+    """From stored pixels to a network's input. Every method of an experiment has the same."""
+
     mean: Tensor
     deviation: Tensor
+    pad: int = 0
+    flip: bool = False
+    crop_side: int | None = None  # set for photos, which get resized crops
+    squash: bool = False
 
     @classmethod
-    def fit(cls, pixels: Pixels, device: torch.device) -> Self:
-        # Through histograms, which need no floating-point copy of the images.
-        levels = np.arange(256)
-        counts = np.zeros((3, 256))
-        for chunk in np.array_split(pixels, 1 + pixels.size // 2**24):
-            counts += [np.bincount(chunk[..., rgb].ravel(), minlength=256) for rgb in range(3)]
-        shares = counts / counts.sum(axis=1, keepdims=True)
-        mean = shares @ levels
-        deviation = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
-        # A channel that never varies is left unscaled.
-        both = torch.tensor(np.stack([mean, deviation.clip(min=1)]), dtype=torch.float32)
-        return cls(*both.to(device))
+    def of(cls, experiment: Experiment, base_images: Images, device: torch.device) -> Self:
+        if experiment.crop_side:
+            step = 1 + len(base_images) // PHOTOS_FOR_STATISTICS
+            base_images = base_images.take(np.arange(0, len(base_images), step))
+        if experiment.channels:
+            statistics = 255 * np.array(experiment.channels)
+        else:
+            statistics = np.array(measure_channels(base_images))
+        mean, deviation = torch.tensor(statistics, dtype=torch.float32).to(device)
+        view = experiment.model_dump(include={"pad", "flip", "crop_side", "squash"})
+        return cls(mean, deviation, **view)
 
-    def __call__(self, pixels: Tensor) -> Tensor:
-        """uint8 [image, row, column, RGB] to network input, which is thereby channels-last."""
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def input_shape(self, images: Images) -> tuple[int, int]:
+        return (self.crop_side, self.crop_side) if self.crop_side else images.shape
+
+    def standardise(self, pixels: Tensor) -> Tensor:
+        """[image, row, column, RGB] in 0…255 to network input, which is thereby channels-last."""
         return ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
 
 
-class TrainingView:
-    """Pad with black, crop at random and flip: one gather for a whole batch."""
+def measure_channels(images: Images) -> Channels:
+    # Through histograms, which need no floating-point copy of the images.
+    levels, counts = np.arange(256), np.zeros((3, 256))
+    for chunk in images.chunks():
+        counts += [np.bincount(chunk[..., rgb].ravel(), minlength=256) for rgb in range(3)]
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    mean = shares @ levels
+    deviation = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
+    return tuple(mean), tuple(deviation.clip(min=1))  # a channel that never varies stays unscaled
 
-    def __init__(self, images: Images, standardise: Standardiser, pad: int, flip: bool) -> None:
-        self.device = standardise.mean.device
-        self.standardise, self.pad, self.flip = standardise, pad, flip
-        self.images = images
+
+class TrainingView:
+    """Tiles are padded with black and cropped, photos get a random resized crop; both may flip."""
+
+    def __init__(self, images: Images, preprocessing: Preprocessing) -> None:
+        self.images, self.preprocessing, self.device = images, preprocessing, preprocessing.device
+        self.shape = preprocessing.input_shape(images)
         self.augmented = len(images)  # images from this index on are shown as they are
+        self.source = PixelSource(images, self.device)
         self.labels = torch.tensor(images.labels, device=self.device)
-        pixels = images.pixels
-        padded = np.pad(pixels, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
-        self.padded = torch.from_numpy(padded).to(self.device)
-        self.rows = torch.arange(pixels.shape[1], device=self.device)
-        self.columns = torch.arange(pixels.shape[2], device=self.device)
+        self.rows, self.columns = (torch.arange(side, device=self.device) for side in images.shape)
 
     def plan(self, indices: Indices, rng: np.random.Generator) -> Tensor:
-        """An epoch's coin flips, uploaded at once: a row (image, top, left, flipped) per draw."""
-        top, left = rng.integers(0, 2 * self.pad, size=(2, len(indices)), endpoint=True)
-        flipped = (rng.random(len(indices)) < 0.5) & self.flip
-        plan = np.stack([indices, top, left, flipped], axis=1)
-        plan[indices >= self.augmented, 1:] = (self.pad, self.pad, False)
-        return torch.tensor(plan, device=self.device)
+        """An epoch's coin flips, uploaded at once: (image, flipped, top, left[, height, width])."""
+        pad, shape = self.preprocessing.pad, self.images.shape
+        if self.preprocessing.crop_side:
+            boxes = random_boxes(self.images.aspects[indices], shape, CROP_AREA, rng)
+            whole: tuple[int, ...] = (0, 0, *shape)
+        else:
+            boxes = rng.integers(0, 2 * pad, size=(2, len(indices)), endpoint=True).T.astype(float)
+            whole = (pad, pad)
+        flipped = (rng.random(len(indices)) < 0.5) & self.preprocessing.flip
+        plan = np.column_stack([indices, flipped, boxes]).astype(np.int64)
+        plan[indices >= self.augmented, 1:] = (False, *whole)
+        return torch.tensor(plan, device=self.source.index_device)
 
     def extended(self, more: Images, augment: bool) -> "TrainingView":
-        view = TrainingView(self.images + more, self.standardise, self.pad, self.flip)
+        view = TrainingView(self.images + more, self.preprocessing)
         view.augmented = len(view.images) if augment else self.augmented
         return view
 
     def __call__(self, plan: Tensor) -> tuple[Tensor, Tensor]:
-        image, top, left, flipped = plan[:, :, None].unbind(dim=1)
-        rows = top + self.rows
-        columns = left + torch.where(flipped.bool(), self.columns.flip(0), self.columns)
-        crops = self.padded[image[:, :, None], rows[:, :, None], columns[:, None, :]]
-        return self.standardise(crops), self.labels[image[:, 0]]
+        pixels, plan = self.source[plan[:, 0]], plan.to(self.device, non_blocking=True)
+        flipped = plan[:, 1].bool()
+        if self.preprocessing.crop_side:
+            crops = resample(pixels, plan[:, 2:].float(), self.shape, flipped, cut_first=True)
+        else:
+            padded = F.pad(pixels, (0, 0, *[self.preprocessing.pad] * 4))
+            rows = plan[:, 2:3] + self.rows
+            columns = plan[:, 3:] + torch.where(
+                flipped[:, None], self.columns.flip(0), self.columns
+            )
+            each = torch.arange(len(plan), device=self.device)
+            crops = padded[each[:, None, None], rows[:, :, None], columns[:, None, :]]
+        return self.preprocessing.standardise(crops), self.labels[plan[:, 0]]
 
 
 class EvaluationView:
-    """The images as they are, in order."""
+    """The images in order: tiles as they are, photos by their centre."""
 
-    def __init__(self, images: Images, standardise: Standardiser) -> None:
-        self.standardise = standardise
+    def __init__(self, images: Images, preprocessing: Preprocessing) -> None:
+        self.images, self.preprocessing = images, preprocessing
         self.host_labels = images.labels
-        self.pixels = torch.tensor(images.pixels, device=standardise.mean.device)
+        self.source = PixelSource(images, preprocessing.device)
+        if side := preprocessing.crop_side:
+            boxes = centre_boxes(images.aspects, images.shape, side, preprocessing.squash)
+            self.boxes = torch.tensor(boxes, dtype=torch.float32, device=preprocessing.device)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return map(self.standardise, pulse.over(self.pixels.split(EVALUATION_BATCH)))
+        return self.batches(EVALUATION_BATCH)
+
+    def batches(self, size: int) -> Iterator[Tensor]:
+        indices = torch.arange(len(self.images), device=self.source.index_device)
+        return pulse.over(self.source.ahead(map(self._batch, indices.split(size))))
+
+    def _batch(self, indices: Tensor) -> Tensor:
+        pixels = self.source[indices]
+        if side := self.preprocessing.crop_side:
+            pixels = resample(pixels, self.boxes[indices], (side, side), None, cut_first=False)
+        return self.preprocessing.standardise(pixels)

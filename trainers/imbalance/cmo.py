@@ -59,7 +59,7 @@ class Cmo(Shuffle):
 
     def _mask(self, rng: np.random.Generator) -> NDArray[np.bool_ | np.floating]:
         """How much of each pixel comes from the second stream."""
-        shape = self.view.images.pixels.shape[1:3]
+        shape = self.view.shape
         lam = rng.beta(self.settings.beta, self.settings.beta)
         if self.settings.mode == "mixup":
             return np.full(shape, 1 - lam)

@@ -15,6 +15,7 @@ from spaces.experiment import Experiment, fit_epochs
 from spaces.resampling import DeepSmoteSettings
 from trainers.artifacts import unpack
 from trainers.data.dataset import Images
+from trainers.data.source import PixelSource
 from trainers.imbalance.resampler import Shuffle, TrainingSet
 from trainers.models.autoencoder import Autoencoder, from_pixels, to_pixels
 from trainers.pulse import pulse
@@ -39,7 +40,7 @@ class GeneratorTraining:
         self.epochs = max(1, fit_epochs(settings.gen_epochs, experiment.epochs))
         self.model = Autoencoder(settings.latent_dim, experiment.backbone, seed, device)
         self.optimizer = torch.optim.Adam(self.model.parameters(), settings.gen_lr, foreach=True)
-        self.pixels = torch.tensor(images.pixels, device=device)
+        self.pixels = PixelSource(images, device)
         members = (np.flatnonzero(images.labels == label) for label in np.unique(images.labels))
         self.classes = [indices for indices in members if len(indices) > 1]
         if not self.classes:
@@ -47,7 +48,9 @@ class GeneratorTraining:
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         rng = generator(self.seed, Stream.GENERATOR_EPOCH, epoch)
-        order = torch.tensor(rng.permutation(len(self.pixels)), device=self.pixels.device)
+        order = torch.tensor(
+            rng.permutation(len(self.pixels.images)), device=self.pixels.index_device
+        )
         batches = [batch for batch in order.split(BATCH) if len(batch) > 1]
         chosen = (self.classes[c] for c in rng.integers(len(self.classes), size=len(batches)))
         drawn = [rng.permutation(members)[:BATCH] for members in chosen]
@@ -92,13 +95,13 @@ class DeepSmote(Shuffle):
 
         real = self.view.images
         lacking = (round(settings.fill * self.real_counts.max()) - self.real_counts).clip(min=0)
-        pixels = [real.pixels[:0]]
+        pixels = [real.store.pixels[:0]]
         for label in pulse.over(np.flatnonzero(lacking).tolist()):
-            own = torch.tensor(real.pixels[real.labels == label], device=self.view.device)
+            own = torch.tensor(real.take(real.labels == label).pixels, device=self.view.device)
             with torch.no_grad():
                 codes = torch.cat([model.encoder(from_pixels(part)) for part in own.split(BATCH)])
                 rng = generator(data.seed, Stream.SYNTHESIS, label)
                 for part in interpolate(codes, lacking[label], settings.k, rng).split(BATCH):
                     pixels.append(to_pixels(model.decoder(part), own.shape[1:3]).cpu().numpy())
-        synthetic = Images(np.concatenate(pixels), np.repeat(np.arange(len(lacking)), lacking))
+        synthetic = Images.of(np.concatenate(pixels), np.repeat(np.arange(len(lacking)), lacking))
         self.view = self.view.extended(synthetic, settings.augment_synthetic)

@@ -1,0 +1,70 @@
+"""Resized crops of a whole batch, each image with its own box, as two matrix products."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Floats = NDArray[np.float64]
+RATIOS, TRIES = (3 / 4, 4 / 3), 10
+
+
+def random_boxes(
+    aspects: Floats, shape: Sequence[int], area: tuple[float, float], rng: np.random.Generator
+) -> Floats:
+    """torchvision's draw in each original's proportions: (top, left, height, width) as stored."""
+    count = len(aspects)
+    areas = rng.uniform(*area, (count, TRIES))
+    ratios = np.exp(rng.uniform(np.log(RATIOS[0]), np.log(RATIOS[1]), (count, TRIES)))
+    relative = ratios / aspects[:, None]
+    shares = np.sqrt(np.stack([areas / relative, areas * relative], axis=-1))
+    fitting = (shares <= 1).all(axis=-1)
+    nearest = aspects.clip(*RATIOS) / aspects
+    largest = np.stack([1 / nearest, nearest], axis=-1).clip(max=1)
+    found = fitting.any(axis=1, keepdims=True)
+    share = np.where(found, shares[np.arange(count), fitting.argmax(axis=1)], largest)
+    size = np.maximum(1, np.round(share * shape))
+    room = np.asarray(shape) - size
+    start = np.where(found, np.floor(rng.random((count, 2)) * (room + 1)), room // 2)
+    return np.concatenate([start, size], axis=1)
+
+
+def centre_boxes(aspects: Floats, shape: Sequence[int], side: int, squash: bool) -> Floats:
+    """Resize the short side as 224 to 256, or with `squash` both as 84 to 92; crop the centre."""
+    if squash:
+        resized = np.full((len(aspects), 2), round(side * 92 / 84))
+    else:
+        longer = np.stack([1 / aspects, aspects], axis=1).clip(min=1)
+        resized = np.floor(round(side * 256 / 224) * longer + 1e-6)
+    scale = np.asarray(shape) / resized
+    return np.concatenate([np.round((resized - side) / 2) * scale, side * scale], axis=1)
+
+
+def resample(
+    pixels: Tensor, boxes: Tensor, size: Sequence[int], flipped: Tensor | None, cut_first: bool
+) -> Tensor:
+    """[image, row, column, RGB] → the same, in floats: bilinear with antialiasing.
+
+    With `cut_first`, no pixel outside a box counts, as when cropping comes before resizing.
+    """
+    count, height, width, _ = pixels.shape
+    top, left, box_height, box_width = boxes[:, :, None, None].unbind(dim=1)
+    rows = _weights(top, box_height, height, size[0], cut_first)
+    columns = _weights(left, box_width, width, size[1], cut_first)
+    if flipped is not None:
+        columns = torch.where(flipped[:, None, None], columns.flip(1), columns)
+    shorter = (rows @ pixels.flatten(2).float()).view(count, size[0], width, 3)
+    return torch.einsum("bxw,bywc->byxc", columns, shorter).contiguous()
+
+
+def _weights(start: Tensor, length: Tensor, given: int, wanted: int, cut_first: bool) -> Tensor:
+    """[image, wanted, given]: a triangle around each new pixel's centre, as wide as its step."""
+    step = length / wanted
+    centres = start + step * (torch.arange(wanted, device=start.device)[:, None] + 0.5)
+    positions = torch.arange(given, device=start.device) + 0.5
+    weights = (1 - (positions - centres).abs() / step.clamp(min=1)).clamp(min=0)
+    if cut_first:
+        weights = weights * ((positions > start) & (positions < start + length))
+    return weights / weights.sum(dim=2, keepdim=True)

@@ -1,0 +1,104 @@
+"""Which classes are new, in which sessions they arrive, and with which shots."""
+
+import unicodedata
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from spaces.errors import InputError, require_known
+from spaces.experiment import DataOptions
+from trainers.data.dataset import Dataset, Images
+from trainers.data.findings import Findings
+from trainers.randomness import Stream, generator
+
+DEFAULT_SHOTS = 5
+MIN_GAP = 2  # between the smallest base class and the largest new one
+
+
+def choose_new_classes(
+    counts: Mapping[str, int], options: DataOptions, findings: Findings
+) -> list[str]:
+    """For a folder without lists: those named, else those below the widest gap in class sizes."""
+    if options.new_classes:
+        return _named(options.new_classes, counts)
+    sizes = sorted(counts.values(), reverse=True)
+    gap, smallest_base = max((above / below, above) for above, below in pairwise(sizes[1:]))
+    if gap >= MIN_GAP:
+        new = [name for name, count in counts.items() if count < smallest_base]
+        if not options.base_classes:
+            findings.notes.append(
+                f"New classes, going by their few images: {', '.join(new)}. "
+                "--new-classes names others."
+            )
+        return new
+    if options.base_classes:
+        return list(counts)[-1:]  # `rearranged` does the rest
+    raise InputError(
+        f"The classes have {sizes[-1]} to {sizes[0]} images, with no gap that would show which are "
+        "new. Name them with --new-classes, or give --base-classes N."
+    )
+
+
+def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
+    """With the user's split. Whatever it does not change stays, the listed shots included."""
+    names, old_base = dataset.class_names, dataset.task_sizes[0]
+    if options.new_classes and options.base_classes:
+        raise InputError("Give --new-classes or --base-classes, not both.")
+    new = _named(options.new_classes, names) or names[options.base_classes or old_base :]
+    order = sorted(range(len(names)), key=lambda label: names[label] in new)
+    base = len(names) - len(new)
+    if base < 2 or not new:
+        raise InputError(f"Of the {len(names)} classes, at least 2 must be base classes and 1 new.")
+
+    sizes = dataset.task_sizes
+    if options.ways or base != old_base:
+        ways = options.ways or (sizes[1] if len(sizes) > 2 else len(new))
+        sizes = (base, *(min(ways, len(new) - start) for start in range(0, len(new), ways)))
+    listed = dataset.listed.copy()
+    for position, label in enumerate(order):
+        own = np.flatnonzero(dataset.train.labels == label)
+        was_new, had = label >= old_base, int(listed[own].sum())
+        if position < base:
+            listed[own] |= was_new
+            continue
+        is_kept_whole = was_new and (had < len(own) or not options.base_classes)
+        shots = options.shots or (had if is_kept_whole else min(DEFAULT_SHOTS, len(own)))
+        if shots > len(own):
+            raise InputError(
+                f"--shots is {shots}, but class {names[label]!r} has {len(own)} images."
+            )
+        if shots != had or options.split_seed != DataOptions().split_seed:
+            listed[own] = False
+            listed[generator(options.split_seed, Stream.SHOTS, label).permutation(own)[:shots]] = (
+                True
+            )
+
+    def relabelled(images: Images) -> Images:
+        return images.labelled(np.argsort(order)[images.labels])
+
+    defaults = dict(dataset.defaults)
+    if defaults.get("standard_split"):
+        is_same = sizes == dataset.task_sizes and order == sorted(order)
+        defaults["standard_split"] = is_same and np.array_equal(listed, dataset.listed)
+    return replace(
+        dataset,
+        class_names=tuple(names[label] for label in order),
+        task_sizes=sizes,
+        train=relabelled(dataset.train),
+        listed=listed,
+        read_test=lambda: relabelled(dataset.read_test()),
+        defaults=defaults,
+    )
+
+
+def _named(entries: Collection[str], classes: Collection[str]) -> list[str]:
+    """Each entry is a class, or several with commas between them."""
+    known = {unicodedata.normalize("NFC", name): name for name in classes}
+    names = []
+    for entry in (unicodedata.normalize("NFC", entry) for entry in entries):
+        for name in [entry] if entry in known else filter(None, map(str.strip, entry.split(","))):
+            require_known("class", name, known)
+            names.append(known[name])
+    return sorted(set(names))

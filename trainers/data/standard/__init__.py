@@ -1,0 +1,1 @@
+"""The three standard benchmarks, found or fetched in the forms that people have them."""
