@@ -20,11 +20,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import optuna
 from sqlalchemy import select
 
 import search
 from storage.database import Database
 from storage.errors import Unreachable
+from storage.mirror import Mirror
 from storage.schema import RUNNING, jobs
 from storage.studies import list_studies, tally
 from tests.postgres import throwaway_postgres
@@ -160,10 +162,6 @@ class Storm:
 
 def outcomes(url: str) -> list[object]:
     """Each trial's state, value and curve as Optuna has them, and all its metrics."""
-    import optuna
-
-    from storage.mirror import Mirror
-
     with Database(url) as db, Mirror(db).optuna_storage() as storage:
         shown = optuna.load_study(study_name="faults", storage=storage).trials
     ours = search.trials("faults", storage=url)
@@ -178,6 +176,7 @@ def main() -> None:
     for flag, default in {"faults": 200, "workers": 8, "epochs": 20, "lease": 5, "seed": 1}.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     args = parser.parse_args()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     faults = [*SIGNALS * (args.faults // len(SIGNALS)), *["restart database", "cut connection"] * 2]
 
     with throwaway_postgres() as server, tempfile.TemporaryDirectory() as logs:

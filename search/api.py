@@ -7,6 +7,7 @@ from pathlib import Path
 from search.records import Best, StudyStatus, Trial
 from search.results import read_results
 from search.standing import read_statuses
+from spaces.errors import InputError
 from spaces.experiment import Backbone, JointData, Precision, Validation, choices_in
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS, Objective
 from storage.database import Database
@@ -111,6 +112,8 @@ def best(name: str, *, storage: str | None = None) -> Best:
 
 
 def baseline(name: str, *, storage: str | None = None) -> Trial:
-    """Standard joint training on validation, with the study's data, seed and budget."""
+    """Standard joint training with the study's data, seed and budget; for FSCIL, `prototype`."""
     with Database(storage) as db:
-        return read_results(db, name).baseline
+        if found := read_results(db, name).baseline:
+            return found
+    raise InputError(f"{name!r} is a benchmark, which has no baseline.")

@@ -26,5 +26,5 @@ if __name__ == "__main__":
     gc.enable()
     try:
         serve(sys.argv[1], Connection(int(sys.argv[2])))
-    except (EOFError, ConnectionError):
+    except (EOFError, OSError):  # the worker has gone, maybe in mid-message
         sys.exit(1)

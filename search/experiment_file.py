@@ -16,7 +16,7 @@ from spaces.settings import Params
 from spaces.shared import SharedSettings
 
 MAX_BYTES = 100_000
-LIST_FLAGS = ("new_classes",)
+LIST_FLAGS = ("new_classes", "methods", "seeds", "epochs")
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class ExperimentFile:
             if key in SharedSettings.model_fields or key.partition(".")[0] in TECHNIQUES:
                 raise InputError(f"{key} is a setting. Put it under [set] or [ranges].")
             require_known("key", flag, [*known_flags, *tables])
-            if flag in LIST_FLAGS and flag not in flags:
-                flags[flag] = [*map(str, value if isinstance(value, list) else [value])]
+            if flag in LIST_FLAGS and flag not in flags and isinstance(value, list):
+                flags[flag] = [*map(str, value)]
                 continue
             if flag in flags or not isinstance(value, str | int | float):
                 raise InputError(f"{key} takes one value: text, a number, true or false.")

@@ -14,7 +14,7 @@ from spaces.study import StudyDefinition
 from storage.activity import AttemptRow, list_attempts
 from storage.database import Database
 from storage.schema import SUPPORT, UNFINISHED
-from storage.studies import JobRow, StudyRow, list_jobs, studies_of_search
+from storage.studies import JobRow, Json, StudyRow, list_jobs, studies_of_search
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class History:
 
     def find(self, job: Job) -> JobRow | None:
         """Through Recipe, so that a setting which a later release adds does not break the match."""
-        alike = self._by_run.get((job.method, job.sessions, job.seed, job.split), [])
+        alike = self._by_run.get(_run_of(job.model_dump()), [])
         recipe = job.recipe()
         return next((row for row in reversed(alike) if _asked_for(row) == recipe), None)
 
@@ -66,7 +66,7 @@ class History:
         found: dict[object, list[JobRow]] = defaultdict(list)
         for job in self.jobs:
             if job.spec["kind"] == "joint":
-                found[itemgetter("method", "sessions", "seed", "split")(job.spec)].append(job)
+                found[_run_of(job.spec)].append(job)
         return found
 
 
@@ -74,6 +74,11 @@ def recipe_of(job: JobRow) -> Recipe:
     """A head trial's result names the finalist that it chose, so the result comes first."""
     source = job.result or job.spec
     return Recipe.parse(source["method"], source["params"])
+
+
+def _run_of(spec: Json) -> object:
+    axes = itemgetter("epochs", "split_seed")(spec["experiment"])
+    return itemgetter("method", "sessions", "seed", "split")(spec), axes
 
 
 def _asked_for(job: JobRow) -> Recipe:

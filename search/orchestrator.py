@@ -1,10 +1,11 @@
 """Turn a request into a stored search, and move that search on. There is no daemon: workers do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from search import selection
+from search.benchmark_jobs import benchmark_stages
 from search.history import History
 from search.results import results_of
 from search.stages import first_stages, next_stages
@@ -12,12 +13,27 @@ from search.summary import as_markdown, summarise
 from search.verdict_builder import reach_verdict
 from spaces.errors import InputError, require_known
 from spaces.ranges import Value
-from spaces.recipe import FULL_DATA, PAPER, TAXONOMIES, TECHNIQUES, Recipe, techniques_of
+from spaces.recipe import (
+    FULL_DATA,
+    PAPER,
+    STANDARD,
+    TAXONOMIES,
+    Recipe,
+    every_technique,
+    techniques_of,
+)
 from spaces.settings import Technique
 from spaces.space import Space
 from spaces.study import MAX_TRIALS, StudyDefinition, StudyOptions, check_objective
 from storage.control import resume
-from storage.creation import STAGE_SEPARATOR, Stages, add_stages, conclude, create_search
+from storage.creation import (
+    STAGE_SEPARATOR,
+    Stages,
+    add_stages,
+    conclude,
+    create_search,
+    extend_search,
+)
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.queue import LEASE_SECONDS, has_unfinished_jobs, planning
@@ -57,15 +73,7 @@ def plan_search(
     location = locate(dataset)
     if name is None:
         name = f"{Path(location).resolve().name}-{study.method or study.taxonomy}"
-    if (
-        not name.strip()
-        or not name.isprintable()
-        or STAGE_SEPARATOR in name
-        or len(name) > MAX_NAME_LENGTH
-    ):
-        raise InputError(
-            f"A study's name needs 1 to {MAX_NAME_LENGTH} printable characters, and no /."
-        )
+    check_name(name)
 
     stored = find_study(db, name) if db.has_tables() else None
     if stored and not stored.definition["experiment"].get("by_name"):
@@ -75,32 +83,60 @@ def plan_search(
     definition = StudyDefinition(
         **dict(study),
         experiment=prepared.experiment,
-        space=space.model_copy(update={"dataset_defaults": prepared.shared.to_params()}),
+        space=space.model_copy(update={"dataset_defaults": prepared.defaults(study.method)}),
     )
     # What would fail every job is refused now.
     SessionData(data, definition.experiment, "validation")
-    definition.trial_job(definition.space.standard()).check_budget()
+    definition.trial_job(Recipe.parse(study.method or STANDARD, {})).check_budget()
     builds_on_others = study.taxonomy in ("combination", "head")
     earlier = _earlier_trials(db, definition) if builds_on_others else []
     return Plan(name, definition, data, first_stages(definition, earlier))
 
 
+def check_name(name: str) -> str:
+    if (
+        not (name.strip() and name.isprintable())
+        or STAGE_SEPARATOR in name
+        or len(name) > MAX_NAME_LENGTH
+    ):
+        raise InputError(
+            f"A study's name needs 1 to {MAX_NAME_LENGTH} printable characters, and no /."
+        )
+    return name
+
+
 def open_search(db: Database, plan: Plan) -> StudyRow:
     """Store the planned search, or find that the same one is there already."""
+
+    def check(stored: StudyDefinition) -> None:
+        if stored.benchmark:
+            raise InputError(f"{plan.name!r} is a benchmark. Give another --name.")
+        if differences := stored.differences(plan.definition):
+            raise InputError(
+                f"The study {plan.name!r} exists with other settings: {'; '.join(differences)}. "
+                "Repeat its settings to resume it, or give another --name."
+            )
+
+    return open_stored(db, plan.name, plan.definition, plan.stages, check)
+
+
+def open_stored(
+    db: Database,
+    name: str,
+    definition: StudyDefinition,
+    stages: Stages,
+    check: Callable[[StudyDefinition], object],
+) -> StudyRow:
+    """Create it unless the name is taken. `check` then sees what is stored under that name."""
     db.set_up()
     mirror = Mirror(db)
     # In this order: a racing start writes its own rows before Optuna's.
-    if mirror.has_study(plan.name) and not find_study(db, plan.name):
+    if mirror.has_study(name) and not find_study(db, name):
         raise InputError(
-            f"{db} holds an Optuna study {plan.name!r} that is not ours. Give another --name."
+            f"{db} holds an Optuna study {name!r} that is not ours. Give another --name."
         )
-    root = create_search(db, plan.name, plan.definition.model_dump(mode="json"), plan.stages)
-    stored = StudyDefinition.from_stored(root.definition)
-    if differences := stored.differences(plan.definition):
-        raise InputError(
-            f"The study {plan.name!r} exists with other settings: {'; '.join(differences)}. "
-            "Repeat its settings to resume it, or give another --name."
-        )
+    root = create_search(db, name, definition.model_dump(mode="json"), stages)
+    check(StudyDefinition.from_stored(root.definition))
     if root.cancelled:
         resume(db, root)
     mirror.publish_pending()
@@ -120,7 +156,14 @@ def _plan_or_conclude(mirror: Mirror, root: StudyRow) -> None:
     history = History.read(db, root)
     if not history.is_settled():  # a racing worker has just added a stage
         return
-    if stages := next_stages(history):
+    root = history.root  # a benchmark may have grown since
+    if history.definition.benchmark:
+        extend_search(db, root, root.definition, benchmark_stages(history.definition, history))
+        if has_unfinished_jobs(db, root):
+            mirror.publish_pending()
+            return
+        history = History.read(db, root)
+    elif stages := next_stages(history):
         add_stages(db, root, stages)
         mirror.publish_pending()
         return
@@ -152,7 +195,11 @@ def _techniques_within(study: StudyOptions) -> list[type[Technique]]:
     assert study.taxonomy is not None
     require_known("taxonomy", study.taxonomy, [*TAXONOMIES, "combination", "all"])
     is_single = study.taxonomy in TAXONOMIES
-    techniques = techniques_of(study.taxonomy) if is_single else list(TECHNIQUES.values())
+    techniques = (
+        techniques_of(study.taxonomy)
+        if is_single
+        else [t for t in every_technique() if t.taxonomy != "fscil"]
+    )
     if not is_single and study.trials < 2:
         raise InputError(
             "A combination study needs at least 2 trials: the paper's recipe and the winners' join."
@@ -171,7 +218,7 @@ def _earlier_trials(db: Database, asked: StudyDefinition) -> list[selection.Scor
             continue
         history = History.read(db, study)
         try:
-            if not history.definition.is_comparable(asked):
+            if history.definition.benchmark or not history.definition.is_comparable(asked):
                 continue
         except InputError:  # from a newer release
             continue
@@ -179,4 +226,4 @@ def _earlier_trials(db: Database, asked: StudyDefinition) -> list[selection.Scor
             # Combination trials have tuned shared settings, so they cannot rank techniques.
             if (stage or history.definition.taxonomy) not in ("head", asked.taxonomy):
                 trials += history.listed([stage])
-    return selection.ranked(trials)
+    return [s for s in selection.ranked(trials) if not s.recipe.part("fscil")]

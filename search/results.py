@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from search.comparison import Contestant, best_on_validation, compare
 from search.history import History
 from search.records import Attempt, Best, State, Trial
 from search.selection import SEARCH_STAGES
 from search.verdict import Verdict
 from spaces.errors import InputError, require_known
+from spaces.fscil import PrototypeSettings
 from spaces.study import StudyDefinition
 from storage.activity import AttemptRow
 from storage.database import Database
@@ -22,11 +24,15 @@ class StudyResults:
     definition: StudyDefinition
     trials: list[Trial]  # for an `all` search, those of every stage
     ranked: list[Trial]  # the complete ones that compete on validation, best first
-    baseline: Trial
+    baseline: Trial | None  # a benchmark has none
     verdict: Verdict | None
+    is_open: bool
+    comparison: list[Contestant]  # of a whole benchmark
 
     def best(self) -> Best:
         validation = self.definition.experiment.validation
+        if self.comparison:
+            return self._best_contestant()
         if self.verdict:
             winner = self.verdict.winning()
             if not winner.metrics:
@@ -62,6 +68,23 @@ class StudyResults:
             interval=None,
         )
 
+    def _best_contestant(self) -> Best:
+        if not (best := best_on_validation(self.comparison)):
+            raise InputError(f"No method of {self.name!r} has finished a run yet.")
+        tested = best.metrics.get(self.definition.objective)
+        means: dict[str, float | None] = {name: value.mean for name, value in best.metrics.items()}
+        return Best(
+            method=best.recipe.method,
+            params=best.recipe.to_params(),
+            value=tested.mean if tested else best.validation or 0.0,
+            metrics=means if tested else {self.definition.objective: best.validation},
+            split="test" if tested else "validation",
+            validation=self.definition.experiment.validation,
+            study=self.name,
+            number=None,
+            interval=tested.interval if tested else None,
+        )
+
 
 def read_results(db: Database, name: str) -> StudyResults:
     study = require_study(db, name)
@@ -75,22 +98,31 @@ def results_of(history: History, study: StudyRow, verdict: Verdict | None) -> St
     definition = history.definition
     stages = [study.stage] if study.stage else [stage.stage for stage in history.studies]
     competing = {None, *SEARCH_STAGES} if study.stage is None else {*SEARCH_STAGES, "head"}
+    if definition.benchmark:  # its root holds test runs, which never compete
+        competing = set(stages) - {None} if study.stage else set()
     scored = [job for job in history.listed(competing & set(stages)) if job.value is not None]
-    baseline = history.find(definition.trial_job(definition.space.standard()))
-    assert baseline is not None
-
+    baseline = None if definition.benchmark else _baseline(history)
     trials = {
         job.id: _trial(job, names[job.study_id], history.attempts.get(job.id, []))
-        for job in [*history.listed(stages), baseline]
+        for job in [*history.listed(stages), *filter(None, [baseline])]
     }
     return StudyResults(
         study.name,
         definition,
         trials=[trials[job.id] for stage in stages for job in history.listed([stage])],
         ranked=[trials[job.id] for job in sorted(scored, key=lambda job: -(job.value or 0))],
-        baseline=trials[baseline.id],
+        baseline=trials[baseline.id] if baseline else None,
+        is_open=history.root.is_open,
+        comparison=compare(history) if definition.benchmark and not study.stage else [],
         verdict=verdict if study.stage is None else None,
     )
+
+
+def _baseline(history: History) -> JobRow | None:
+    """Without naming the study's own method, which may be a plugin that is not installed here."""
+    study = history.definition
+    recipes = (study.space.standard(), study.space.recipe([PrototypeSettings], {}))
+    return next(filter(None, (history.find(study.trial_job(recipe)) for recipe in recipes)), None)
 
 
 def require_study(db: Database, name: str) -> StudyRow:
@@ -103,11 +135,13 @@ def require_study(db: Database, name: str) -> StudyRow:
 
 def job_label(role: str, number: int, spec: Json) -> str:
     """A job's name in logs and progress bars."""
+    if spec["kind"] == "weights":
+        return "pretrained weights"
     if role == TRIAL:
         return f"trial {number} ({spec['method']})"
     session = spec.get("sessions", spec.get("session"))
     details = [spec["method"], f"seed {spec['seed']}"] + [f"session {session}"] * (
-        session != "last"
+        session not in ("last", "all", None)
     )
     return f"{'training' if spec['kind'] == 'joint' else spec['kind']} ({', '.join(details)})"
 

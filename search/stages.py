@@ -7,21 +7,21 @@ from collections.abc import Sequence
 
 from search import selection
 from search.history import History
+from search.jobs import new_job, trial_jobs
 from search.optuna_params import describe_trials
 from search.selection import SEARCH_STAGES, Scored, Selection
-from spaces.jobs import HeadTrial, Method, Need, WeightsJob
+from spaces.jobs import HeadTrial, Method
 from spaces.recipe import PAPER_TAXONOMIES, Recipe, techniques_of
 from spaces.sampling import sample_combinations, sample_methods
 from spaces.space import Techniques
 from spaces.study import StudyDefinition
 from storage.creation import NewJob, Stages
 from storage.schema import REPEAT, SUPPORT, TRIAL
-from trainers.data.cache import cached_weights
 
 
 def first_stages(study: StudyDefinition, earlier: Sequence[Scored]) -> Stages:
     """`earlier` ranks the trials of finished studies of the same experiment."""
-    baseline = new_job(SUPPORT, study.trial_job(study.space.standard()))
+    baseline = new_job(SUPPORT, study.trial_job(study.baseline()))
     if study.taxonomy == "all":
         stages: dict[str | None, list[NewJob]] = {t: _taxonomy(study, t) for t in PAPER_TAXONOMIES}
         return stages | {"control": _methods(study, [[]], each=None), None: [baseline]}
@@ -59,12 +59,6 @@ def next_stages(history: History) -> Stages | None:
     return _test_and_ablation(study, chosen)
 
 
-def new_job(role: str, job: Need, searched: dict[str, object] | None = None) -> NewJob:
-    needs = [new_job(SUPPORT, need) for need in job.needs()]
-    at_hand = cached_weights(job.fingerprint).read_bytes if isinstance(job, WeightsJob) else None
-    return NewJob(role, job.model_dump(mode="json"), searched or {}, needs, at_hand)
-
-
 def _taxonomy(study: StudyDefinition, taxonomy: str) -> list[NewJob]:
     return _methods(study, [[t] for t in techniques_of(taxonomy)], study.trials_per_method)
 
@@ -73,7 +67,7 @@ def _methods(
     study: StudyDefinition, methods: Sequence[Techniques], each: int | None
 ) -> list[NewJob]:
     recipes = sample_methods(study.space, methods, study.trials, study.seed, each)
-    return _trials(study, recipes, with_shared=not any(methods))
+    return trial_jobs(study, recipes, with_shared=not any(methods))
 
 
 def _combinations(study: StudyDefinition, ranking: Sequence[Scored]) -> list[NewJob]:
@@ -81,12 +75,7 @@ def _combinations(study: StudyDefinition, ranking: Sequence[Scored]) -> list[New
     joined = selection.join_of_winners(ranking, study.space)
     included = [*filter(None, [study.space.paper_recipe(), joined])]
     recipes = sample_combinations(study.space, slots, included, study.trials, study.seed)
-    return _trials(study, recipes, with_shared=True)
-
-
-def _trials(study: StudyDefinition, recipes: Sequence[Recipe], with_shared: bool) -> list[NewJob]:
-    described = describe_trials(recipes, study.space, with_shared)
-    return [new_job(TRIAL, study.trial_job(r), d) for r, d in zip(recipes, described, strict=True)]
+    return trial_jobs(study, recipes, with_shared=True)
 
 
 def _heads(study: StudyDefinition, finalists: Sequence[Recipe]) -> list[NewJob]:

@@ -1,8 +1,9 @@
 """What a study found, in sentences and tables, for the terminal and the dashboard's note."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
+from search.comparison_tables import comparison_blocks
+from search.formatting import TEXT_COLUMNS, Block, Grid, percent, with_interval
 from search.records import Trial
 from search.results import StudyResults
 from search.verdict import Difference, Estimate, Role, Row, Verdict
@@ -18,20 +19,11 @@ ROLES: dict[Role, str] = {
     "best-without-head": "best of the paper's space",
     "best-with-head": "best with a searched head",
 }
-TEXT_COLUMNS = {"", "study", "method", "recipe", "settings", "against", "names"}
-TEXT_COLUMNS |= {"worker", "device", "job", "ending", "reason"}
-
-
-@dataclass(frozen=True)
-class Grid:
-    headers: Sequence[str]
-    rows: list[Sequence[str]] = field(default_factory=list)
-
-
-Block = str | Grid
 
 
 def summarise(results: StudyResults) -> list[Block]:
+    if results.comparison:
+        return comparison_blocks(results.definition, results.comparison)
     if results.verdict:
         return _verdict(results, results.verdict)
     failed = sum(trial.state == "FAIL" for trial in results.trials)
@@ -47,8 +39,9 @@ def summarise(results: StudyResults) -> list[Block]:
         line = (
             f"Best: trial {_label(results, best)}, {best.method}, {objective} {percent(best.value)}"
         )
-        if best.value is not None and results.baseline.value is not None:
-            line += f" ({best.value - results.baseline.value:+.1f} against standard joint training)"
+        if best.value is not None and results.baseline and results.baseline.value is not None:
+            gain = best.value - results.baseline.value
+            line += f" ({gain:+.1f} against {_name_of(results.baseline)})"
         blocks.append(f"{line}. The top validation score is partly luck.")
     return blocks
 
@@ -72,29 +65,34 @@ def trial_grid(results: StudyResults, trials: Sequence[Trial]) -> Grid:
 
     grid = Grid(["trial", "method", objective, *ACCURACIES.values(), "settings"])
     for trial in trials:
-        test = f"test, session {trial.session}," if trial.split == "test" else ""
+        session = "" if trial.session is None else f", session {trial.session}"
+        test = f"test{session}," if trial.split == "test" else ""
         seed = "" if trial.seed in (None, results.definition.seed) else f"seed {trial.seed}"
         again = "" if trial.retry_of is None else f"retry of {trial.retry_of}:"
         settings = settings_text(trial.params, standard)
         grid.rows.append(row(_label(results, trial), trial, again, test, seed, settings))
-    grid.rows.append(row("", results.baseline, ROLES["standard"]))
+    if results.baseline:
+        grid.rows.append(row("", results.baseline, _name_of(results.baseline)))
     return grid
 
 
+def _name_of(baseline: Trial) -> str:
+    return ROLES["standard"] if baseline.method == "joint" else "plain class means"
+
+
 def as_markdown(blocks: Sequence[Block]) -> str:
-    """Nothing in a summary is free text of a user's, so nothing needs escaping."""
+    """For the dashboard, which shows HTML as text."""
 
     def table(grid: Grid) -> str:
         rule = ["---" if header in TEXT_COLUMNS else "---:" for header in grid.headers]
         # The dashboard gives cells no padding, so neighbouring numbers would run together.
-        header, *rows = ([f"&emsp;{cell}" for cell in row] for row in [grid.headers, *grid.rows])
+        header, *rows = (
+            ["&emsp;" + cell.replace("|", r"\|") for cell in row]
+            for row in [grid.headers, *grid.rows]
+        )
         return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
     return "\n\n".join(block if isinstance(block, str) else table(block) for block in blocks)
-
-
-def percent(value: float | None) -> str:
-    return "–" if value is None else f"{value:.1f}"
 
 
 def settings_text(params: Params, standard: Params) -> str:
@@ -112,12 +110,12 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
     headers = [objective, *ACCURACIES.values()]
 
     def cells(metrics: Mapping[str, Estimate]) -> list[str]:
-        return [_with_interval(metrics.get(name)) for name in (objective, *ACCURACIES)]
+        return [with_interval(metrics.get(name)) for name in (objective, *ACCURACIES)]
 
     def step(row: Row) -> str:
         return row.method if row.method == "joint" else f"+ {row.method.rpartition('+')[2]}"
 
-    value = _with_interval(winner.metrics.get(objective))
+    value = with_interval(winner.metrics.get(objective))
     headline = f"Winner: {winner.method}, {objective} {value} on the test set."
     if winner.metrics and "inc_acc" not in winner.metrics:
         headline = (
@@ -146,7 +144,7 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
         "Ablation: the winner's techniques added one at a time, with its shared settings.",
         Grid(["recipe", *headers], [[step(row), *cells(row.metrics)] for row in verdict.ablation]),
         "The winner by session"
-        + "".join(f"; {name} {_with_interval(e)}" for name, e in verdict.over_sessions.items())
+        + "".join(f"; {name} {with_interval(e)}" for name, e in verdict.over_sessions.items())
         + ":",
         Grid(
             ["session", *ACCURACIES.values()],
@@ -159,7 +157,7 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
     ]
     if lead := verdict.lead:
         call = ": too close to call" * (lead.interval is None or lead.interval[0] <= 0)
-        blocks.append(f"The first finalist leads the second by {_with_interval(lead)}{call}.")
+        blocks.append(f"The first finalist leads the second by {with_interval(lead)}{call}.")
     if verdict.left_out:
         blocks.append(f"{verdict.left_out} runs are left out: they saw another test folder.")
     if failed := sum(trial.state == "FAIL" for trial in results.trials):
@@ -187,12 +185,6 @@ def _difference(difference: Difference) -> list[str]:
         span(difference.over_images),
         call,
     ]
-
-
-def _with_interval(estimate: Estimate | None) -> str:
-    if estimate is None or estimate.interval is None:
-        return percent(estimate.mean if estimate else None)
-    return f"{estimate.mean:.1f} ± {estimate.interval[1] - estimate.mean:.1f}"
 
 
 def _short(value: Value) -> str:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import Empty, Queue
@@ -41,6 +42,7 @@ class TrainingProcess:
         # Told at once, so that checkpoints do not pile up while the worker waits for the database.
         self.listener: Callable[[Progress | Checkpoint], None] = lambda news: None
         self.inbox: Queue[Outcome | Need | Alive | None] = Queue()
+        self.writer = ThreadPoolExecutor(1)
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
 
@@ -48,12 +50,8 @@ class TrainingProcess:
         return self.process.poll() is None
 
     def send(self, message: object) -> None:
-        def write() -> None:
-            with suppress(OSError):  # receive() reports the death
-                self.pipe.send(message)
-
         self.silence = 0.0
-        threading.Thread(target=write, daemon=True).start()
+        self.writer.submit(self.pipe.send, message)  # if that fails, receive() reports the death
 
     def receive(self, timeout: float) -> Outcome | Need | None:
         try:
@@ -70,7 +68,7 @@ class TrainingProcess:
         return None if isinstance(message, Alive) else message
 
     def close(self) -> None:
-        with self.pipe, self.process:
+        with self.pipe, self.process, self.writer:  # the pipe last, once no thread uses it
             self.process.kill()
             self.reader.join()
 

@@ -127,7 +127,7 @@ class _Scores:
     @cached_property
     def on_another_test_set(self) -> set[int]:
         """Jobs that saw other test images than most did, as on a host with a partial copy."""
-        tested = (job for job in self.history.jobs if job.spec["split"] == "test")
+        tested = (job for job in self.history.jobs if job.spec.get("split") == "test")
         seen = {
             job.id: job.result["scored_on"]
             for job in tested

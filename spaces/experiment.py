@@ -8,6 +8,7 @@ from pydantic import Field
 from spaces.settings import Settings
 
 Backbone = Literal["resnet20", "resnet20-narrow", "resnet8", "resnet18"]
+SMALL_BACKBONES = ("resnet8", "resnet20-narrow")  # with which extra networks shrink too
 Validation = Literal["spare", "rehearsal"]
 JointData = Literal["nine-tenths", "all"]
 Precision = Literal["mixed", "float32"]

@@ -1,11 +1,12 @@
 """Jobs: requests for one piece of work, as plain JSON. A job may need what others have built."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast
 
 from pydantic import Field, TypeAdapter
 
 from spaces.errors import InputError, reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
+from spaces.fscil import MethodSettings
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
 from spaces.settings import Params, Settings
@@ -55,8 +56,33 @@ class GeneratorJob(Method):
         return []
 
 
+class StageJob(Method):
+    """The first stage of FSCIL methods. All jobs with an equal one share it."""
+
+    kind: Literal["stage"] = "stage"
+    version: int = Field(1, le=1)  # raise both when the same job would train another model
+    experiment: Experiment
+    seed: Seed
+    split: Split
+
+    @classmethod
+    def under(cls, job: "Job | StageJob", settings: MethodSettings) -> Self:
+        # Spare validation and testing have the same base images, and these choices change none.
+        experiment = job.experiment.model_copy(update={"joint_data": "nine-tenths"})
+        split = "validation" if experiment.validation == "spare" else job.split
+        recipe = job.recipe().keeping([settings])
+        return cls.of(recipe, experiment=experiment, seed=job.seed, split=split)
+
+    def teacher(self) -> "StageJob | None":
+        teacher = cast(MethodSettings, self.recipe().part("fscil")).teacher()
+        return StageJob.under(self, teacher) if teacher else None
+
+    def needs(self) -> list["Need"]:
+        return [*filter(None, [self.teacher()]), *weights_of(self.experiment)]
+
+
 class Job(Method):
-    """Train a recipe and score it. Trials, confirmations, test rows and `search run` alike."""
+    """Train a recipe or an FSCIL method, and score it. Trials, test rows and `search run` alike."""
 
     kind: Literal["joint"] = "joint"
     version: int = Field(1, le=1)  # raise both when the same job would train another model
@@ -68,6 +94,8 @@ class Job(Method):
     keep_weights: bool = False
 
     def needs(self) -> list["Need"]:
+        if self.recipe().part("fscil"):
+            return [self.first_stage()]
         if self.recipe().part("head"):
             return [self.trained_model()]
         later_sessions = range(1, len(self.experiment.task_sizes))
@@ -75,11 +103,22 @@ class Job(Method):
         return [*filter(None, map(self.generator, sessions)), *weights_of(self.experiment)]
 
     def check_budget(self) -> None:
-        if not (self.experiment.epochs or self.method.endswith("class-mean")):
+        needs_training = getattr(self.recipe().part("fscil"), "needs_training", True)
+        if needs_training and not (self.experiment.epochs or self.method.endswith("class-mean")):
             raise InputError(
                 f"With --epochs 0, the classifier of {self.method} would stay random. "
                 "Use prototype, teen or class-mean, which need no training."
             )
+
+    def validates_too(self) -> bool:
+        """Whether this test job's last model is the one that a validation job would train."""
+        experiment, recipe = self.experiment, self.recipe()
+        is_last = self.sessions in ("all", "last", len(experiment.task_sizes) - 1)
+        same_images = experiment.joint_data == "nine-tenths" or recipe.part("fscil") is not None
+        return is_last and same_images and experiment.validation == "spare" and not recipe.full_data
+
+    def first_stage(self) -> StageJob:
+        return StageJob.under(self, cast(MethodSettings, self.recipe().part("fscil")).first_stage())
 
     def trained_model(self) -> "Job":
         """The job whose model this job's head is put on."""
@@ -123,7 +162,7 @@ class HeadTrial(Method):
         return [model for finalist in self.finalists for model in self.models(finalist)]
 
 
-AnyJob = Job | GeneratorJob | HeadTrial
+AnyJob = Job | GeneratorJob | StageJob | HeadTrial
 Need = AnyJob | WeightsJob
 _ANY_JOB: TypeAdapter[AnyJob] = TypeAdapter(Annotated[AnyJob, Field(discriminator="kind")])
 

@@ -1,11 +1,13 @@
 """The table of techniques, and how a method's name and parameters become a joint recipe."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
-from spaces import heads, optimizer, resampling, reweighting
+from spaces import fscil, heads, optimizer, resampling, reweighting
 from spaces.errors import InputError, require_known
+from spaces.plugins import load_plugin, plugin_names
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
 from spaces.shared import SharedSettings
@@ -26,10 +28,13 @@ TECHNIQUES: dict[str, type[Technique]] = {
         heads.ClassMeanSettings,
         heads.TauNormSettings,
         heads.LogitAdjustSettings,
+        fscil.PrototypeSettings,
+        *fscil.THE_EIGHT,
     )
 }
 PAPER_TAXONOMIES = ("resampling", "reweighting", "optimizer")
 TAXONOMIES = (*PAPER_TAXONOMIES, "head")
+_ORDER = (*TAXONOMIES, "fscil")
 
 STANDARD, FULL_DATA, PAPER = "joint", "joint-full", "joint-paper"
 NAMED_RECIPES: dict[str, tuple[list[str], Params]] = {
@@ -39,8 +44,29 @@ NAMED_RECIPES: dict[str, tuple[list[str], Params]] = {
 }
 
 
+def find_technique(name: str) -> type[Technique]:
+    if name in TECHNIQUES:
+        return TECHNIQUES[name]
+    try:
+        require_known("method", name, [*NAMED_RECIPES, *TECHNIQUES, *plugin_names()])
+    except InputError as error:
+        raise InputError(f"{error} A plugin must be installed on every machine.") from None
+    return cast(type[Technique], load_plugin(name).Settings)
+
+
+def every_technique() -> list[type[Technique]]:
+    """The built-in ones, then the installed plugins' that load."""
+    found = list(TECHNIQUES.values())
+    for name in (name for name in plugin_names() if name not in TECHNIQUES):
+        try:
+            found.append(find_technique(name))
+        except InputError as error:
+            logging.getLogger("search.plugins").warning("Warning: %s", error)
+    return found
+
+
 def techniques_of(taxonomy: str) -> list[type[Technique]]:
-    return [t for t in TECHNIQUES.values() if t.taxonomy == taxonomy and not t.opt_in]
+    return [t for t in every_technique() if t.taxonomy == taxonomy and not t.opt_in]
 
 
 def check_params(params: Mapping[str, Value], techniques: Iterable[type[Technique]]) -> Params:
@@ -63,9 +89,7 @@ class Recipe:
     @classmethod
     def of(cls, shared: SharedSettings, techniques: Iterable[Technique]) -> Self:
         """In canonical form, so that recipes that train alike compare equal."""
-        parts = sorted(
-            (t.canonical() for t in techniques), key=lambda t: TAXONOMIES.index(t.taxonomy)
-        )
+        parts = sorted((t.canonical() for t in techniques), key=lambda t: _ORDER.index(t.taxonomy))
         resamples = any(part.taxonomy == "resampling" for part in parts)
         if not (resamples and any(part.uses_counts for part in parts)):
             shared = shared.model_copy(update={"class_counts": "real"})
@@ -77,16 +101,17 @@ class Recipe:
         names = [name.strip() for name in method.split("+")]
         chosen: dict[str, type[Technique]] = {}
         for name in names:
-            require_known("method", name, [*NAMED_RECIPES, *TECHNIQUES])
             members, preset = NAMED_RECIPES.get(name, ([name], {}))
             params = {**preset, **params}
-            for technique in (TECHNIQUES[member] for member in members):
+            for technique in map(find_technique, members):
                 if rival := chosen.get(technique.taxonomy):
                     raise InputError(
                         f"{rival.name} and {technique.name} are both {rival.taxonomy} techniques. "
                         "A method takes one of each taxonomy."
                     )
                 chosen[technique.taxonomy] = technique
+        if "fscil" in chosen and len(names) > 1:
+            raise InputError(f"{chosen['fscil'].name} is a whole FSCIL method, and joins no other.")
         check_params(params, chosen.values())
         techniques = (technique.from_params(params) for technique in chosen.values())
         recipe = cls.of(SharedSettings.from_params(params), techniques)

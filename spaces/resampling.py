@@ -13,6 +13,7 @@ Power = Annotated[float, Field(ge=0, le=10)]
 class CmoSettings(Technique):
     name = "cmo"
     taxonomy = "resampling"
+    views = "CutMix with images of rare classes"
 
     mix_prob: Annotated[Fraction, Uniform(0.05, 1)] = 0.5
     power: Annotated[Power, Uniform(0.5, 1.5)] = 1.0
@@ -33,6 +34,7 @@ GENERATORS: dict[str, Params] = {
 class DeepSmoteSettings(Technique):
     name = "deepsmote"
     taxonomy = "resampling"
+    views = "images from an autoencoder of the same training set"
 
     generator: Annotated[Literal["published", "quick", "shifted"], Choice((*GENERATORS,))] = (
         "published"

@@ -67,6 +67,7 @@ class Technique(Settings):
     name: ClassVar[str]
     taxonomy: ClassVar[str]
     opt_in: ClassVar[bool] = False  # left out of its taxonomy's study
+    views: ClassVar[str | None] = None  # what it shows beyond the shared training view
     uses_counts: ClassVar[bool] = False  # so that `class_counts` makes a difference
 
     @classmethod

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
+from spaces.benchmark import Benchmark
 from spaces.errors import InputError, require_known
-from spaces.experiment import Experiment, Seed, Sessions, Split
+from spaces.experiment import Experiment, Seed, Sessions, Split, optional
+from spaces.fscil import PrototypeSettings
 from spaces.jobs import Job
 from spaces.recipe import Recipe
 from spaces.settings import Settings
@@ -37,6 +39,7 @@ class StudyOptions(Settings):
 class StudyDefinition(StudyOptions):
     experiment: Experiment
     space: Space
+    benchmark: Benchmark | None = optional(None)  # then `taxonomy` says "benchmark"
 
     @property
     def confirmation_seeds(self) -> list[int]:
@@ -46,6 +49,11 @@ class StudyDefinition(StudyOptions):
     def test_seeds(self) -> list[int]:
         """Not the confirmation's, on which the winner was picked for doing well."""
         return [(seed + FRESH_SEEDS) % 2**32 for seed in self.confirmation_seeds]
+
+    def baseline(self) -> Recipe:
+        """What the trials are compared with: for an FSCIL method, plain class means."""
+        is_fscil = self.method and Recipe.parse(self.method, {}).part("fscil")
+        return self.space.recipe([PrototypeSettings] if is_fscil else [], {})
 
     def trial_job(self, recipe: Recipe) -> Job:
         return self._job(recipe, "last", self.seed, "validation", keep_weights=False)
@@ -103,7 +111,7 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
     """Each value that is set, under the name that a user knows it by."""
     for key, value in tree.items():
         if isinstance(value, Mapping):
-            is_grouping = key in ("experiment", "space", "fixed", "changes")
+            is_grouping = key in ("experiment", "space", "fixed", "changes", "benchmark")
             yield from _leaves(value, prefix if is_grouping else f"{key}.")
         elif value is not None:
             yield prefix + key, value

@@ -5,14 +5,24 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from sqlalchemy import Connection, exists, insert, select, update
+from sqlalchemy import Connection, exists, insert, literal, select, update
 
 from storage.blobs import write_blob
 from storage.database import Database
-from storage.schema import COMPLETE, SUPPORT, TRIAL, UNFINISHED, artifacts, jobs, needs, studies
+from storage.schema import (
+    COMPLETE,
+    REPEAT,
+    SUPPORT,
+    TRIAL,
+    UNFINISHED,
+    artifacts,
+    jobs,
+    needs,
+    studies,
+)
 from storage.studies import Json, StudyRow, find_study, studies_of_search
 
 STAGE_SEPARATOR = "/"
@@ -54,6 +64,20 @@ def add_stages(db: Database, root: StudyRow, stages: Stages) -> None:
         existing = studies_of_search(db, root.id)
         if not any(study.stage in stages for study in existing) and _is_settled(connection, root):
             _Writer(db, connection, root).add(stages, first_position=len(existing))
+
+
+def extend_search(db: Database, root: StudyRow, definition: Json, stages: Stages) -> bool:
+    """Add the stages and jobs that it lacks. False if its definition is no longer `root`'s."""
+    with db.lock("studies") as connection:
+        existing = studies_of_search(db, root.id)
+        if not existing or existing[0].definition != root.definition:
+            return False
+        known = {study.stage for study in existing[1:]}
+        lacking = {stage: listed for stage, listed in stages.items() if stage not in known}
+        _Writer(db, connection, replace(root, definition=definition)).add(lacking, len(existing))
+        connection.execute(update(studies).filter_by(root_id=root.id).values(definition=definition))
+        connection.execute(update(studies).filter_by(id=root.id).values(is_open=True))
+        return True
 
 
 def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:
@@ -129,6 +153,8 @@ class _Writer:
         )
         self.numbers[study_id, job.role] += 1
         job_id: int = self.connection.execute(row.returning(jobs.c.id)).scalar_one()
+        if job.role == REPEAT and "benchmark" in self.root.definition:
+            self._copy_finished_twin(job, job_id)
         if job.artifact:
             write_blob(self.connection, artifacts, job_id, job.artifact())
             self.connection.execute(
@@ -140,3 +166,14 @@ class _Writer:
             ]
             self.connection.execute(insert(needs), links)
         return job_id
+
+    def _copy_finished_twin(self, job: NewJob, job_id: int) -> None:
+        """Another search may have run this very job."""
+        outcome = jobs.c["state", "progress", "curve", "value", "result", "predictions", "worker"]
+        twin = select(jobs.c.id, *outcome).filter_by(key=job.key, state=COMPLETE).limit(1)
+        if found := self.connection.execute(twin).first():
+            values = found._asdict()
+            parts = select(literal(job_id), artifacts.c.part, artifacts.c.data)
+            parts = parts.where(artifacts.c.job_id == values.pop("id"))
+            self.connection.execute(insert(artifacts).from_select(list(artifacts.c), parts))
+            self.connection.execute(update(jobs).filter_by(id=job_id).values(values))

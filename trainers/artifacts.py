@@ -3,23 +3,45 @@
 from collections.abc import Mapping
 
 import safetensors.torch
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from spaces.experiment import Experiment
 from spaces.jobs import Need, weights_of
 from trainers.results import Host, JobFailed
 
 
-def pack(modules: Mapping[str, nn.Module]) -> bytes:
-    tensors = nn.ModuleDict(modules).state_dict()
-    return safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()})
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    plain = torch.contiguous_format
+    return {k: t.to("cpu", copy=True, memory_format=plain) for k, t in module.state_dict().items()}
+
+
+def pack(modules: Mapping[str, nn.Module], **more: Tensor) -> bytes:
+    return safetensors.torch.save(
+        tensors_of(nn.ModuleDict(modules)) | {k: t.cpu() for k, t in more.items()}
+    )
+
+
+def unpack_tensors(artifact: bytes, name: str) -> dict[str, Tensor]:
+    prefix, tensors = f"{name}.", safetensors.torch.load(artifact)
+    return {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
+
+
+def stored_seconds(artifact: bytes) -> float:
+    """What it took to train."""
+    return float(safetensors.torch.load(artifact).get("seconds", 0))
 
 
 def unpack(artifact: bytes, name: str, into: nn.Module) -> None:
-    prefix, tensors = f"{name}.", safetensors.torch.load(artifact)
-    into.load_state_dict(
-        {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
-    )
+    into.load_state_dict(unpack_tensors(artifact, name))
+
+
+def load_resized(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Take these tensors whatever their shapes, since a model grows with its classes."""
+    for name, own in module.state_dict(keep_vars=True).items():
+        if name in tensors and own.shape != tensors[name].shape:
+            own.data = own.new_empty(tensors[name].shape)
+    module.load_state_dict(tensors, strict=False)
 
 
 def require_artifact(host: Host, need: Need) -> bytes:

@@ -7,6 +7,7 @@ checkpoint covers and takes its state from there, so no method needs code of its
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import safetensors.torch
@@ -38,7 +39,7 @@ class Trainable(Protocol):
 class Course:
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.epochs = 0  # of all the trainings together; the job says so before the first
+        self.epochs = 0  # of all the trainings together, as far as they are known
         self.saved = _read(host.checkpoint)
         self.started = time.perf_counter() - float(self.saved.get("seconds", 0))
         self.done = 0
@@ -48,6 +49,12 @@ class Course:
     def seconds(self) -> float:
         """Including what led up to the checkpoint."""
         return time.perf_counter() - self.started
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        before = self.seconds
+        yield
+        self.started += self.seconds - before
 
     def train(
         self,
@@ -60,6 +67,7 @@ class Course:
         `objective` gives an epoch's point on the learning curve, if it has one.
         """
         name, model = f"from{self.done}", training.model
+        self.epochs = max(self.epochs, self.done + training.epochs)
         saved = _under(name, self.saved)
         skipped = min(training.epochs, int(self.saved["epochs_done"]) - self.done) if saved else 0
         if saved:

@@ -2,11 +2,13 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 
 from spaces.experiment import Precision
+
+M = TypeVar("M", bound=torch.nn.Module)
 
 
 def count_gpus() -> int:
@@ -41,6 +43,16 @@ class Hardware:
         if self.dtype == torch.float32:
             return nullcontext()
         return torch.autocast(self.device.type, self.dtype)
+
+    def place(self, model: M) -> M:
+        model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return model
+
+    def laid_out(self, images: torch.Tensor) -> torch.Tensor:
+        """Channels last, as the weights are. ONNX has no layouts."""
+        if torch.onnx.is_in_onnx_export():
+            return images
+        return images.contiguous(memory_format=torch.channels_last)
 
     def describe(self) -> dict[str, str | int]:
         on_gpu = self.device.type == "cuda"

@@ -4,20 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.heads import ClassMeanSettings, LogitAdjustSettings, TauNormSettings
 from spaces.settings import Technique
-from trainers.artifacts import unpack
 from trainers.data.dataset import Images, Indices
 from trainers.data.views import EvaluationView
-from trainers.imbalance.objective import Session
-from trainers.imbalance.parts import build_objective
+from trainers.fscil.method import TEMPERATURE
+from trainers.fscil.teen import calibrated
 from trainers.joint import JointTraining
 from trainers.loop import top_classes
+from trainers.models.classifier import Classifier
 
 
 @dataclass(frozen=True)
@@ -33,50 +32,82 @@ class Readout:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, joint: JointTraining, weights: bytes, session: int, scored: Images) -> Self:
-        train, sizes = joint.data.training_images(session), joint.data.task_sizes
-        counts = torch.tensor(np.bincount(train.labels), dtype=torch.float32)
-        objective = build_objective(
-            joint.recipe(session), Session(counts, sum(sizes), joint.epochs)
+    def of(cls, joint: JointTraining, weights: bytes, session: int, scored: Images) -> "Readout":
+        headed = Headed.fit(joint, weights, session, None)
+        view = EvaluationView(scored, joint.preprocessing)
+        return headed.read(torch.cat([*map(headed.features, view)]))
+
+    def scores(self, head: Technique | None) -> Tensor:
+        return HEADS[head.name](head, self) if head else self.logits
+
+    def predict(self, head: Technique | None) -> Indices:
+        return top_classes(self.scores(head))
+
+
+class Headed(nn.Module):
+    """A trained model with a head, and what that needs to know of the training set."""
+
+    class_means: Tensor
+    row_norms: Tensor
+    counts: Tensor
+
+    def __init__(
+        self, model: Classifier, head: Technique | None, logit_scale: float, base_classes: int
+    ) -> None:
+        super().__init__()
+        self.model, self.settings = model, head
+        self.logit_scale, self.base_classes = logit_scale, base_classes
+        for name in ("class_means", "row_norms", "counts"):
+            self.register_buffer(name, torch.empty(0, device=model.hardware.device))
+
+    @classmethod
+    @torch.no_grad()
+    def fit(
+        cls, joint: JointTraining, weights: bytes, session: int, head: Technique | None
+    ) -> Self:
+        (model, objective), train = (
+            joint.restore(weights, session),
+            joint.data.training_images(session),
         )
-        model = joint.new_model(objective).eval()
-        unpack(weights, f"session{session}", into=model)
-
-        def features_of(images: Images) -> Tensor:
-            return torch.cat([*map(model.features, EvaluationView(images, joint.preprocessing))])
-
-        features, unit = features_of(scored), F.normalize(features_of(train)).cpu()
+        counts, device = objective.session.counts, model.hardware.device
+        unit = F.normalize(
+            torch.cat([*map(model.features, EvaluationView(train, joint.preprocessing))])
+        ).cpu()
         sums = torch.zeros(len(counts), unit.shape[1]).index_add(
             0, torch.tensor(train.labels), unit
         )
-        head = model.head
+        is_linear = isinstance(model.head, nn.Linear)
         norms = (
-            head.weight.norm(dim=1).cpu() if isinstance(head, nn.Linear) else torch.ones(sum(sizes))
-        )
-        return cls(
-            features=features.cpu(),
-            logits=objective.logit_scale * model.classify(features).cpu(),
-            class_means=sums / counts[:, None],
-            row_norms=norms[: len(counts)],
-            counts=counts,
-            base_classes=sizes[0],
+            model.get_parameter("head.weight").norm(dim=1) if is_linear else torch.ones_like(counts)
         )
 
-    def predict(self, head: Technique | None) -> Indices:
-        return top_classes(HEADS[head.name](head, self) if head else self.logits)
+        headed = cls(model, head, objective.logit_scale, joint.data.task_sizes[0])
+        headed.class_means = (sums / counts[:, None]).to(device)
+        headed.row_norms, headed.counts = norms[: len(counts)].to(device), counts.to(device)
+        return headed
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.model.features(images)
+
+    def read(self, features: Tensor) -> Readout:
+        logits = self.logit_scale * self.model.classify(features)
+        return Readout(
+            features, logits, self.class_means, self.row_norms, self.counts, self.base_classes
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Cosines are scaled like other logits, so that their softmax means something.
+        scale = TEMPERATURE if isinstance(self.settings, ClassMeanSettings) else 1
+        return scale * self.read(self.features(images)).scores(self.settings)
 
 
 def class_mean(settings: ClassMeanSettings, model: Readout) -> Tensor:
-    """The cosine to each class's mean feature.
-
-    Calibration follows Wang et al., TEEN, NeurIPS 2023: a new mean p becomes (1 − α)·p̂ + α·Δ̂,
-    where Δ blends the base means by the softmax of their cosines to p.
-    """
+    """The cosine to each class's mean feature, with TEEN's calibration if it is asked for."""
     means = F.normalize(model.class_means)
     if settings.calibrate:
         base, new = means[: model.base_classes], means[model.base_classes :]
-        blend = F.normalize((settings.sharpness * new @ base.T).softmax(dim=1) @ base)
-        means = F.normalize(torch.cat([base, new.lerp(blend, settings.alpha)]))
+        moved = calibrated(new, base, settings.alpha, settings.sharpness)
+        means = F.normalize(torch.cat([base, moved]))
     return F.normalize(model.features) @ means.T
 
 

@@ -2,14 +2,17 @@
 
 import math
 
+import numpy as np
+import torch
+
 from spaces.jobs import Job
 from spaces.recipe import Recipe
-from trainers.artifacts import load_pretrained, require_artifact
+from trainers.artifacts import load_pretrained, require_artifact, unpack
 from trainers.course import Course
 from trainers.data.views import EvaluationView, Preprocessing, TrainingView
 from trainers.hardware import Hardware
-from trainers.imbalance.objective import CrossEntropy
-from trainers.imbalance.parts import build_parts
+from trainers.imbalance.objective import CrossEntropy, Session
+from trainers.imbalance.parts import build_objective, build_parts
 from trainers.imbalance.resampler import TrainingSet
 from trainers.loop import Training, predict
 from trainers.models.classifier import Classifier
@@ -59,6 +62,17 @@ class JointTraining:
         model = self.new_model(parts.objective)
         load_pretrained(model.backbone, experiment, self.host)
         return model, Training(model, parts, recipe.shared, self.epochs, self.job.seed)
+
+    def restore(self, weights: bytes, session: int) -> tuple[Classifier, CrossEntropy]:
+        """The session's model from a job's artifact, and what it was trained with."""
+        counts = np.bincount(self.data.training_images(session).labels)
+        known = Session(
+            torch.tensor(counts, dtype=torch.float32), sum(self.data.task_sizes), self.epochs
+        )
+        objective = build_objective(self.recipe(session), known)
+        model = self.new_model(objective).eval()
+        unpack(weights, f"session{session}", into=model)
+        return model, objective
 
     def recipe(self, session: int) -> Recipe:
         return self.job.recipe() if session else self.job.recipe().in_base_session()

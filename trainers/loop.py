@@ -1,52 +1,93 @@
-"""The one training loop. It never asks which technique it is running."""
+"""The one training loop. It never asks which technique or method it is running."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Indices
 from trainers.imbalance.parts import Parts
+from trainers.imbalance.resampler import Batch
 from trainers.pulse import pulse
 from trainers.randomness import Stream, generator
 from trainers.results import Diverged
 
+B = TypeVar("B")
+Schedule = Callable[[int, int], float]  # (epoch, epochs) → share of the peak learning rate
 MOMENTUM = 0.9
 
 
-class Training:
-    """Nesterov SGD on a cosine schedule. An epoch depends only on the state and its own number."""
+def cosine_decay(epoch: int, epochs: int) -> float:
+    return (1 + math.cos(math.pi * epoch / epochs)) / 2
+
+
+def constant(epoch: int, epochs: int) -> float:
+    return 1.0
+
+
+def base_optimizer(groups: Iterable[Any], settings: SharedSettings) -> torch.optim.SGD:
+    return torch.optim.SGD(
+        groups,
+        lr=settings.lr,
+        momentum=MOMENTUM,
+        nesterov=True,
+        weight_decay=settings.weight_decay,
+        foreach=True,
+    )
+
+
+class Loop(Generic[B]):
+    """An epoch depends only on the model, the optimizer and its own number."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        epochs: int,
+        seed: int,
+        batches: Callable[[int, np.random.Generator], Iterator[B]],
+        gradient: Callable[[B], Tensor],
+        schedule: Schedule = cosine_decay,
+    ) -> None:
+        self.model, self.optimizer, self.epochs, self.seed = model, optimizer, epochs, seed
+        self.batches, self.gradient, self.schedule = batches, gradient, schedule
+        self.peak_rates = [group["lr"] for group in optimizer.param_groups]
+
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        """Train one epoch, yielding each batch's loss on the device: no step waits for it."""
+        for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+            group["lr"] = peak * self.schedule(epoch, self.epochs)
+        for batch in self.batches(epoch, generator(self.seed, Stream.EPOCH, epoch)):
+            yield self.step(batch)
+
+    def step(self, batch: B) -> Tensor:
+        self.optimizer.zero_grad()
+        loss = self.gradient(batch)
+        self.optimizer.step()
+        return loss
+
+
+class Training(Loop[Batch]):
+    """A classifier with a recipe's parts, by Nesterov SGD on a cosine schedule."""
 
     def __init__(
         self, model: nn.Module, parts: Parts, settings: SharedSettings, epochs: int, seed: int
     ) -> None:
-        self.model, self.parts, self.epochs, self.seed = model, parts, epochs, seed
-        self.peak_lr = settings.lr
-        self.optimizer = torch.optim.SGD(
-            model.parameters(),
-            lr=settings.lr,
-            momentum=MOMENTUM,
-            nesterov=True,
-            weight_decay=settings.weight_decay,
-            foreach=True,
-        )
+        def batches(epoch: int, rng: np.random.Generator) -> Iterator[Batch]:
+            model.train()
+            parts.objective.begin_epoch(epoch)
+            return parts.resampler.view.source.ahead(parts.resampler.batches(epoch, rng))
 
-    def steps(self, epoch: int) -> Iterator[Tensor]:
-        """Train one epoch, yielding each batch's loss on the device: no step waits for it."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.peak_lr * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
-        self.model.train()
-        self.parts.objective.begin_epoch(epoch)
+        def gradient(batch: Batch) -> Tensor:
+            return parts.step(model, parts.objective, batch)
 
-        resampler = self.parts.resampler
-        batches = resampler.batches(epoch, generator(self.seed, Stream.EPOCH, epoch))
-        for batch in resampler.view.source.ahead(batches):
-            self.optimizer.zero_grad()
-            loss = self.parts.step(self.model, self.parts.objective, batch)
-            self.optimizer.step()
-            yield loss
+        optimizer = base_optimizer(model.parameters(), settings)
+        super().__init__(model, optimizer, epochs, seed, batches, gradient)
+        self.parts = parts
 
 
 def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 from spaces.errors import InputError
 from spaces.experiment import IMAGENET_CHANNELS, NO_WEIGHTS, TORCHVISION, DataOptions, Experiment
+from spaces.settings import Params
 from spaces.shared import SharedSettings
 from trainers.data.catalog import load_dataset, locate
 from trainers.data.check import check_dataset
@@ -25,6 +26,10 @@ class Prepared:
     dataset: Dataset
     experiment: Experiment
     shared: SharedSettings  # the defaults for this dataset and start
+
+    def defaults(self, method: str | None) -> Params:
+        """With the method's published values for this dataset, where it has some."""
+        return self.shared.to_params() | dict(self.dataset.published.get(method or "", {}))
 
 
 def prepare(

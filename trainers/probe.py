@@ -8,7 +8,7 @@ from itertools import chain, count, islice
 import numpy as np
 from torch import Tensor
 
-from spaces.jobs import AnyJob, GeneratorJob, Job
+from spaces.jobs import AnyJob, GeneratorJob, Job, StageJob
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
 from trainers.data.dataset import Dataset
@@ -20,6 +20,9 @@ from trainers.run import LocalHost
 
 WARM_UP_STEPS = 2
 PROBE_SECONDS = 1.5
+# FSCIL methods are not timed, but costed roughly, in plain trainings.
+STAGE_COSTS = {"fact": 2.0, "s3c": 4.0, "savc": 7.0, "yourself": 10.0}
+LATER_COSTS = {"cec": 1.2, "limit": 0.3, "yourself": 1.0}
 
 
 class Probe:
@@ -37,6 +40,11 @@ class Probe:
     def seconds(self, job: AnyJob) -> float:
         if isinstance(job, GeneratorJob):
             return self._generator_seconds(job)
+        if isinstance(job, StageJob | Job) and job.recipe().part("fscil"):
+            shares = STAGE_COSTS if isinstance(job, StageJob) else LATER_COSTS
+            return shares.get(job.method, float(shares is STAGE_COSTS)) * self.seconds(
+                self.standard
+            )
         if isinstance(job, Job) and not job.recipe().part("head"):
             return self._training_seconds(job.recipe())
         return 0.0  # a head needs no training

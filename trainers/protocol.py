@@ -35,6 +35,11 @@ class SessionData:
         # Session 0 picks its epoch on the held-out tenth, so it never trains on it.
         return images + self.held_out if session and self._trains_on_tenth else images
 
+    def shots(self, session: int) -> Images:
+        """The training images of this session's classes alone."""
+        images = self.seen(self._train, session)
+        return images.take(images.labels >= sum(self.task_sizes[:session]))
+
     def seen(self, images: Images, session: int) -> Images:
         return images.take(images.labels < sum(self.task_sizes[: session + 1]))
 

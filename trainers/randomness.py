@@ -15,6 +15,7 @@ class Stream(IntEnum):
     SYNTHESIS = 5
     SHOTS = 6
     TEST_SHARE = 7
+    SESSION = 8
 
 
 def generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:

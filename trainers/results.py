@@ -54,8 +54,15 @@ class Result:
     labels: list[int] = field(default_factory=list)
     predictions: list[int] = field(default_factory=list)
     artifact: bytes | None = None  # safetensors
-    train_seconds: float
+    train_seconds: float  # with the shared first stages, at what they cost
     hardware: dict[str, str | int]
+    update_seconds: float | None = None  # of the last session's training
+    protocol: dict[str, Any] = field(default_factory=dict)
+    # Of test jobs only:
+    flops: int | None = None
+    parameters: int | None = None
+    validation_metrics: dict[str, float | None] | None = None
+    class_names: list[str] | None = None
 
 
 class JobFailed(Exception):

@@ -5,22 +5,21 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from torch import nn
-
-from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, Need, WeightsJob
+from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, Need, StageJob, WeightsJob
 from spaces.resampling import DeepSmoteSettings
-from trainers.artifacts import pack, require_artifact
+from trainers.artifacts import pack
 from trainers.course import Course
 from trainers.data.cache import cached_weights
 from trainers.data.dataset import Dataset
-from trainers.data.views import EvaluationView
+from trainers.fscil.protocol import FscilTraining
 from trainers.hardware import Hardware
 from trainers.heads import Readout
 from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
-from trainers.loop import predict
+from trainers.model_file import TrainedModel
 from trainers.protocol import SessionData
 from trainers.results import Host, JobFailed, Progress, Result
+from trainers.scoring import Scoring
 
 
 def run_job(job: AnyJob, dataset: Dataset, device: str, host: Host) -> Result:
@@ -30,8 +29,19 @@ def run_job(job: AnyJob, dataset: Dataset, device: str, host: Host) -> Result:
             return run.train_and_score(job)
         case GeneratorJob():
             return run.fit_generator(job)
+        case StageJob():
+            return run.pretrain(job)
         case HeadTrial():
             return run.try_head(job)
+
+
+def train_model(
+    job: Job, dataset: Dataset, device: str, host: Host, stored: bytes | None = None
+) -> tuple[Result, TrainedModel]:
+    """The result and the model itself. `stored` is the job's artifact, if it has run before."""
+    run = _Run(job, dataset, Hardware.choose(device, job.experiment.precision), host)
+    scoring = Scoring(job, dataset, run.hardware, host, run.course, stored)
+    return run.result(**scoring.outcome()), scoring.trained_model()
 
 
 @dataclass
@@ -44,9 +54,10 @@ class LocalHost:
     memo: dict[str, Any] = field(default_factory=dict)
     job: AnyJob | None = None
     checkpoint: bytes | None = None
+    stored: Callable[[Need], bytes | None] = lambda need: None  # what need not run again
 
     def run(self, job: AnyJob) -> Result:
-        return run_job(job, self.dataset, self.device, replace(self, job=job))
+        return run_job(job, self.dataset, self.device, replace(self, job=job, checkpoint=None))
 
     def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
         self.report(self.job, progress)
@@ -54,7 +65,7 @@ class LocalHost:
     def artifact(self, need: Need) -> bytes | None:
         if isinstance(need, WeightsJob):
             return cached_weights(need.fingerprint).read_bytes()
-        return self.run(need).artifact
+        return self.stored(need) or self.run(need).artifact
 
 
 class _Run:
@@ -65,33 +76,13 @@ class _Run:
         self.course = Course(host)
 
     def train_and_score(self, job: Job) -> Result:
-        # Read first, so that a broken test folder does not cost a training.
-        all_scored = self.dataset.read_test() if job.split == "test" else self.data.held_out
-        joint = JointTraining(job, self.data, self.hardware, self.host)
-        has_head = job.recipe().part("head")
-        weights = require_artifact(self.host, job.trained_model()) if has_head else None
-
-        self.course.epochs = len(joint.sessions) * joint.epochs
-        scores = []
-        kept: dict[str, nn.Module] = {}
-        for session in joint.sessions:
-            scored = self.data.seen(all_scored, session)
-            if weights is None:
-                model = joint.train(session, self.course)
-                predictions = predict(model, EvaluationView(scored, joint.preprocessing))
-                kept |= {f"session{session}": model} if job.keep_weights else {}
-            else:
-                readout = Readout.of(joint, weights, session, scored)
-                predictions = readout.predict(joint.recipe(session).part("head"))
-            scores.append(self.data.score(predictions, scored.labels, session))
-        return self._result(
-            metrics=self.data.metrics(scores),
-            scored_on=all_scored.fingerprint(),
-            sessions=scores,
-            labels=scored.labels.tolist(),
-            predictions=predictions.tolist(),
-            artifact=pack(kept) if kept else None,
+        return self.result(
+            **Scoring(job, self.dataset, self.hardware, self.host, self.course).outcome()
         )
+
+    def pretrain(self, job: StageJob) -> Result:
+        training = FscilTraining(job, self.data, self.hardware, self.host, self.course)
+        return self.result(artifact=training.pretrain())
 
     def fit_generator(self, job: GeneratorJob) -> Result:
         (session,) = self.data.sessions(job.session)
@@ -102,9 +93,8 @@ class _Run:
             job.seed,
             self.hardware.device,
         )
-        self.course.epochs = training.epochs
         self.course.train(training)
-        return self._result(artifact=pack({"generator": training.model}))
+        return self.result(artifact=pack({"generator": training.model}))
 
     def try_head(self, trial: HeadTrial) -> Result:
         (head,), (session,) = trial.recipe().techniques, self.data.sessions("last")
@@ -122,7 +112,7 @@ class _Run:
         if not results:
             raise JobFailed("No finalist trained on all of its seeds.")
         means, recipe = max(results, key=lambda result: result[0][trial.objective])
-        return self._result(method=recipe.method, params=recipe.to_params(), metrics=means)
+        return self.result(method=recipe.method, params=recipe.to_params(), metrics=means)
 
     def _readout(self, model: Job, session: int) -> Readout | None:
         key = model.model_dump_json()
@@ -134,13 +124,16 @@ class _Run:
         readout: Readout | None = self.host.memo[key]
         return readout
 
-    def _result(self, **outcome: Any) -> Result:
+    def result(self, **outcome: Any) -> Result:
         job = self.job
-        outcome = {"method": job.method, "params": job.params} | outcome
+        outcome = {
+            "method": job.method,
+            "params": job.params,
+            "train_seconds": self.course.seconds,
+        } | outcome
         return Result(
             **outcome,
             split=job.split,
             validation=None if job.split == "test" else job.experiment.validation,
-            train_seconds=self.course.seconds,
             hardware=self.hardware.describe(),
         )

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from search.cli import attach, data, look, manage, single_run, start, watch
+from search.cli import attach, benchmark, data, look, manage, single_run, start, watch
 from search.cli.terminal import log_to_terminal, say
 from search.errors import WorkerError
 from spaces.errors import InputError
@@ -29,6 +29,7 @@ for command in (
     manage.retry,
     manage.delete,
     single_run.run,
+    benchmark.benchmark,
     look.dashboard,
 ):
     app.command()(command)
@@ -70,6 +71,8 @@ def main() -> None:
 
 
 def execute(arguments: list[str]) -> int:
+    if arguments[:1] == ["benchmark"]:
+        arguments = benchmark.with_lists_joined(arguments)
     try:
         return app(arguments, prog_name="search", standalone_mode=False) or 0
     except typer.TyperException as error:

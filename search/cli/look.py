@@ -56,7 +56,12 @@ def best(
         experiment = results.definition.experiment.model_dump()
         show_json(
             asdict(found)
-            | {"baseline": results.baseline, "verdict": verdict, "experiment": experiment}
+            | {
+                "baseline": results.baseline,
+                "verdict": verdict,
+                "benchmark": [row.to_json() for row in results.comparison] or None,
+                "experiment": experiment,
+            }
         )
     else:
         show_best(results, hint=recipe is None)

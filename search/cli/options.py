@@ -17,11 +17,18 @@ def _load_config(context: Context, path: Path | None) -> Path | None:
     """The file's values become defaults, so flags override them and both are checked alike."""
     if path is not None:
         group = context.find_root().command
-        commands = [getattr(group, "commands")[name] for name in ("start", "run")]  # noqa: B009
+        commands = [getattr(group, "commands")[name] for name in ("start", "run", "benchmark")]  # noqa: B009
         flags = dict.fromkeys(param.name for command in commands for param in command.params)
-        known = [flag for flag in flags if flag not in ("config", "settings", "as_json")]
+        known = [flag for flag in flags if flag not in ("config", "settings", "as_json", "save")]
         context.obj = file = ExperimentFile.read(path, known)
-        context.default_map = dict(file.flags)
+        lists = {param.name for param in context.command.params if param.multiple}
+        own, context.default_map = {param.name for param in context.command.params}, {}
+        for flag, value in file.flags.items():
+            if isinstance(value, list) and flag not in lists and flag in own:
+                raise InputError(f"{path}: {flag} takes one value for this command.")
+            context.default_map[flag] = (
+                [value] if flag in lists and isinstance(value, str) else value
+            )
         from trainers.data.catalog import locate
         from trainers.preparation import locate_weights
 
@@ -69,6 +76,18 @@ JointData = Annotated[
         help="all lets test-scored runs train on the base images held out for validation.",
         rich_help_panel=_EXPERIMENT,
     ),
+]
+Objective = Annotated[str, Option(help="gacc_last, acc_last, base_acc, inc_acc or harmonic.")]
+Validation = Annotated[
+    experiment.Validation | None,
+    Option(
+        help="Validate new classes on their spare images, or rehearse with base classes.",
+        show_default="spare where each new class has 5",
+    ),
+]
+Workers = Annotated[
+    int | None,
+    Option(help="Local workers; 0 only queues.", show_default="one a GPU, else one a core"),
 ]
 StudyName = Annotated[str, Argument(help="A study, as listed by `search status`.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -10,10 +10,11 @@ from search.cli.progress import ProgressDisplay
 from search.cli.tables import experiment_note, show_blocks
 from search.cli.terminal import say, show, show_json
 from search.devices import find_devices
-from search.summary import ACCURACIES, Grid, percent
+from search.formatting import Grid, percent
+from search.summary import ACCURACIES
 from spaces.experiment import Sessions, choices_in
-from spaces.jobs import AnyJob, GeneratorJob, Job
-from spaces.recipe import TECHNIQUES, Recipe
+from spaces.jobs import AnyJob, Job
+from spaces.recipe import TECHNIQUES, Recipe, every_technique
 from spaces.space import Space
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED
 from trainers.results import JobFailed, Progress, Result
@@ -24,8 +25,8 @@ def run(
     method: Annotated[
         str,
         Option(
-            help="joint (standard), joint-paper, joint-full, or techniques joined by +: "
-            f"{', '.join(TECHNIQUES)}."
+            help="joint (standard), joint-paper, joint-full, an FSCIL method, or techniques "
+            f"joined by +: {', '.join(TECHNIQUES)}."
         ),
     ],
     sessions: Annotated[Sessions, Option(help="Each session is a training of its own.")] = "all",
@@ -58,7 +59,7 @@ def run(
 
     # A file may serve many methods, so it may set techniques that this one lacks. A flag may not.
     file, flagged = options.experiment_file(context), options.parse_settings(settings)
-    from_file = Space.parse(file.settings, file.ranges, [*TECHNIQUES.values()]).chosen_values()
+    from_file = Space.parse(file.settings, file.ranges, every_technique()).chosen_values()
     own_keys = Recipe.parse(method, flagged).to_params()
     fixed = {key: value for key, value in from_file.items() if key in own_keys} | flagged
 
@@ -66,7 +67,7 @@ def run(
     prepared = prepare(dataset, choices_in(context.params), data_root, scores_test=True)
     data = prepared.dataset
     job = Job.of(
-        Recipe.parse(method, prepared.shared.to_params() | fixed),
+        Recipe.parse(method, prepared.defaults(method) | fixed),
         experiment=prepared.experiment,
         sessions=sessions,
         seed=seed,
@@ -134,7 +135,7 @@ class _EpochDisplay(ProgressDisplay):
             self.restart()
         label = f"epoch {progress.epochs_done} of {progress.epochs}, loss {progress.loss:.3f}"
         self.update(
-            "generator " * isinstance(job, GeneratorJob) + label,
+            (f"{job.kind} " if job and job.kind != "joint" else "") + label,
             progress.epochs_done / progress.epochs,
         )
 

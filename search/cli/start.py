@@ -14,9 +14,9 @@ from search.cli.progress import ProgressDisplay
 from search.cli.tables import experiment_note, show_blocks
 from search.cli.terminal import quieten_optuna, say
 from search.devices import assign_devices, describe_workers, find_devices
+from search.formatting import Grid
 from search.results import job_label, read_results, require_study
-from search.summary import Grid
-from spaces.experiment import Validation, choices_in
+from spaces.experiment import choices_in
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS
 from storage.database import Database
 from storage.errors import Unreachable
@@ -35,7 +35,7 @@ def start(
         str | None, Option(help="resampling, reweighting, optimizer, combination, head or all.")
     ] = None,
     method: Annotated[
-        str | None, Option(help="Search one technique, or several joined by +, instead.")
+        str | None, Option(help="Search one FSCIL method, or techniques joined by +, instead.")
     ] = None,
     name: Annotated[
         str | None, Option(help="The study's name.", show_default="DATASET-TAXONOMY")
@@ -45,16 +45,8 @@ def start(
         int | None, Option(help="Give each technique of a taxonomy this many trials instead.")
     ] = None,
     head: Annotated[bool, Option(help="Whether all includes the head study.")] = True,
-    objective: Annotated[
-        str, Option(help="gacc_last, acc_last, base_acc, inc_acc or harmonic.")
-    ] = DEFAULT_OBJECTIVE,
-    validation: Annotated[
-        Validation | None,
-        Option(
-            help="Validate new classes on their spare images, or rehearse with base classes.",
-            show_default="spare where each new class has 5",
-        ),
-    ] = None,
+    objective: options.Objective = DEFAULT_OBJECTIVE,
+    validation: options.Validation = None,
     seed: Annotated[int, Option(help="Seed of sampling and of training.")] = DEFAULT_SEED,
     config: options.Config = None,
     dataset: options.Dataset = "digits",
@@ -73,10 +65,7 @@ def start(
     joint_data: options.JointData = "nine-tenths",
     precision: options.Precision = "mixed",
     settings: options.Settings = None,
-    workers: Annotated[
-        int | None,
-        Option(help="Local workers; 0 only queues.", show_default="one a GPU, else one a core"),
-    ] = None,
+    workers: options.Workers = None,
     device: options.Device = "auto",
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the plan and its cost.")] = False,
     storage: options.Storage = None,
@@ -120,9 +109,6 @@ def start(
             return
         if root.is_open:
             run_search(db, root, devices, data_root)
-            if require_study(db, root.name).cancelled:
-                say("The study was cancelled. The same command resumes it.")
-                raise Exit(1)
         results = read_results(db, root.name)
 
     has_winner = results.verdict and results.verdict.winning().metrics
@@ -176,6 +162,9 @@ def run_search(db: Database, root: StudyRow, devices: list[str], data_root: Path
     except KeyboardInterrupt:
         say("Stopped. Finished trials are kept; the same command resumes.")
         raise
+    if require_study(db, root.name).cancelled:
+        say("The study was cancelled. The same command resumes it.")
+        raise Exit(1)
 
 
 class _Follower:

@@ -10,8 +10,8 @@ from rich.console import Group
 from rich.table import Column, Table
 
 from search.cli.terminal import show
+from search.formatting import TEXT_COLUMNS, Block, Grid, as_cell
 from search.records import Trial
-from search.summary import TEXT_COLUMNS, Block, Grid
 from spaces.experiment import Experiment
 
 
@@ -37,7 +37,7 @@ def write_csv(trials: Sequence[Trial]) -> None:
         row = asdict(trial)
         del row["history"], row["retry_of"]
         nested = row.pop("metrics") | row.pop("params")
-        rows.append({key: _as_cell(value) for key, value in (row | nested).items()})
+        rows.append({key: as_cell(value) for key, value in (row | nested).items()})
     writer = csv.DictWriter(sys.stdout, list({key: None for row in rows for key in row}))
     writer.writeheader()
     writer.writerows(rows)
@@ -57,9 +57,3 @@ def _table(grid: Grid) -> Table:
     for row in grid.rows:
         table.add_row(*row)
     return table
-
-
-def _as_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value

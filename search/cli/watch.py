@@ -9,10 +9,10 @@ from typer import Argument, Option
 
 from search.cli import options, tables
 from search.cli.terminal import say, show, show_json, stdout
+from search.formatting import Block, Grid
 from search.records import StudyStatus, WorkerStatus
 from search.results import job_label, require_study
 from search.standing import read_statuses, read_workers
-from search.summary import Block, Grid
 from spaces.errors import InputError
 from storage.activity import latest_setbacks
 from storage.database import Database

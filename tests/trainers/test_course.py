@@ -1,8 +1,9 @@
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pytest
 import safetensors.torch
 import torch
+from trainers.conformance import timeless
 
 from tests.trainers.jobs import digits, make_job
 from trainers.run import LocalHost, run_job
@@ -43,7 +44,7 @@ def test_a_resumed_job_equals_an_unbroken_one_bit_for_bit(job, stops):
     for epoch in stops:
         resumed, rest = run(job, kept[epoch - 1][1])
         assert [progress for progress, _ in rest] == [progress for progress, _ in kept[epoch:]]
-        assert replace(resumed, train_seconds=0) == replace(whole, train_seconds=0)
+        assert timeless(resumed) == timeless(whole)
 
 
 def test_training_time_includes_what_came_before_the_checkpoint():

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from spaces.settings import Params
 from spaces.shared import SharedSettings
 from trainers.data.findings import Findings
 from trainers.pulse import pulse
@@ -70,6 +71,10 @@ class Images:
     def take(self, chosen: Indices | NDArray[np.bool_]) -> "Images":
         return Images(self.store, self.rows[chosen], self.labels[chosen])
 
+    def copied(self) -> "Images":
+        """In a store of their own, from which no other image can be reached."""
+        return Images(Store(self.pixels, self.aspects), np.arange(len(self)), self.labels)
+
     def labelled(self, labels: Indices) -> "Images":
         return replace(self, labels=labels)
 
@@ -100,6 +105,7 @@ class Dataset:
     read_test: Callable[[], Images]  # a function, so that a trial never opens a test image
     defaults: Mapping[str, object]  # of an Experiment
     shared: SharedSettings = field(default_factory=SharedSettings)
+    published: Mapping[str, Params] = field(default_factory=dict)  # defaults, by method
     findings: Findings = field(default_factory=Findings)
 
     @cached_property

@@ -37,10 +37,12 @@ class Preprocessing:
             step = 1 + len(base_images) // PHOTOS_FOR_STATISTICS
             base_images = base_images.take(np.arange(0, len(base_images), step))
         if experiment.channels:
-            statistics = 255 * np.array(experiment.channels)
-        else:
-            statistics = np.array(measure_channels(base_images))
-        mean, deviation = torch.tensor(statistics, dtype=torch.float32).to(device)
+            return cls.given(experiment, (255 * np.array(experiment.channels)).tolist(), device)
+        return cls.given(experiment, measure_channels(base_images), device)
+
+    @classmethod
+    def given(cls, experiment: Experiment, channels: Channels, device: torch.device) -> Self:
+        mean, deviation = torch.tensor(channels, dtype=torch.float32).to(device)
         view = experiment.model_dump(include={"pad", "flip", "crop_side", "squash"})
         return cls(mean, deviation, **view)
 

@@ -6,18 +6,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from spaces.experiment import SMALL_BACKBONES
 from trainers.models.classifier import seeded
 
 SIDE = 32
 PUBLISHED_WIDTH = 64
 # At its published width it would cost fifteen times a resnet8.
-SMALL_WIDTHS = {"resnet8": 8, "resnet20-narrow": 8}
+SMALL_WIDTH = 8
 
 
 class Autoencoder(nn.Module):
     def __init__(self, latent_dim: int, backbone: str, seed: int, device: torch.device) -> None:
         super().__init__()
-        w = SMALL_WIDTHS.get(backbone, PUBLISHED_WIDTH)
+        w = SMALL_WIDTH if backbone in SMALL_BACKBONES else PUBLISHED_WIDTH
         with seeded(seed):
             self.encoder = nn.Sequential(
                 nn.Conv2d(3, w, 4, stride=2, padding=1, bias=False),

@@ -30,6 +30,12 @@ class ResNet(nn.Sequential):
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
 
+    def halves(self) -> tuple[nn.Sequential, nn.Sequential]:
+        """Up to the end of the second stage, and from there on. They share this one's layers."""
+        layers = list(self.named_children())
+        cut = [name for name, _ in layers].index("layer3")
+        return nn.Sequential(OrderedDict(layers[:cut])), nn.Sequential(OrderedDict(layers[cut:]))
+
 
 def _stage(incoming: int, width: int, blocks: int, halve: bool) -> nn.Sequential:
     if halve:

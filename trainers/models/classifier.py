@@ -33,7 +33,7 @@ class Classifier(nn.Module):
             self.head = make_head(self.backbone.width)
         self.seen_classes = seen_classes
         self.hardware = hardware
-        self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        hardware.place(self)
 
     def features(self, images: Tensor) -> Tensor:
         with self.hardware.autocast():

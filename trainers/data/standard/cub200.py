@@ -6,6 +6,7 @@ from pathlib import Path
 
 from spaces.errors import InputError
 from spaces.experiment import IMAGENET_CHANNELS, DataOptions
+from spaces.fscil import CUB200
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Dataset
 from trainers.data.decoding import Layout
@@ -56,7 +57,9 @@ def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
         "standard_split": is_whole and LISTS.are_standard(lists),
     }
     shared = SharedSettings(lr=0.001, batch_size=64)
-    return replace(dataset, defaults={**dataset.defaults, **defaults}, shared=shared)
+    return replace(
+        dataset, defaults={**dataset.defaults, **defaults}, shared=shared, published=CUB200
+    )
 
 
 def _table(file: Path) -> dict[str, str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from spaces.errors import InputError
 from spaces.experiment import IMAGENET_CHANNELS, DataOptions
+from spaces.fscil import MINI_IMAGENET
 from trainers.data.dataset import Dataset
 from trainers.data.decoding import Layout
 from trainers.data.files import FileSplit, load_files
@@ -66,7 +67,7 @@ def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
         "channels": IMAGENET_CHANNELS,
         "standard_split": is_whole and not options.skip_bad and LISTS.are_standard(lists),
     }
-    return replace(dataset, defaults={**dataset.defaults, **defaults})
+    return replace(dataset, defaults={**dataset.defaults, **defaults}, published=MINI_IMAGENET)
 
 
 def _find_tables(folders: list[Path]) -> tuple[Path, Table, Table]:

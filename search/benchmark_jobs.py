@@ -1,0 +1,40 @@
+"""Which jobs a benchmark has: each entry's trials, if it is tuned, and then its test runs."""
+
+from search.history import History
+from search.jobs import new_job, trial_jobs
+from search.tuning import chosen_recipe, tuning_stage
+from spaces.benchmark import Entry, test_jobs, validation_job
+from spaces.sampling import sample_methods
+from spaces.study import StudyDefinition
+from storage.creation import NewJob, Stages
+from storage.schema import REPEAT
+
+
+def benchmark_stages(study: StudyDefinition, settled: History | None) -> Stages:
+    """A tuned entry's runs are known only from a history in which all its trials have finished."""
+    assert study.benchmark is not None
+    stages: dict[str | None, list[NewJob]] = {None: []}
+    for entry in study.benchmark.entries:
+        recipe = entry.recipe()
+        if study.benchmark.is_tuned(entry):
+            if settled is None:
+                stages[tuning_stage(entry)] = _trials(study, entry)
+                continue
+            recipe = chosen_recipe(settled, entry)
+        for run in study.benchmark.runs:
+            jobs = (
+                test_jobs(recipe, run, study.objective),
+                [validation_job(recipe, run, study.objective)],
+            )
+            stages[None] += [new_job(REPEAT, job) for group in jobs for job in group if job]
+    return stages
+
+
+def _trials(study: StudyDefinition, entry: Entry) -> list[NewJob]:
+    """The first has the entry's own settings."""
+    own = study.model_copy(
+        update={"space": study.space.model_copy(update={"dataset_defaults": entry.params})}
+    )
+    techniques = [*map(type, entry.recipe().techniques)]
+    recipes = sample_methods(own.space, [techniques], study.trials, study.seed)
+    return trial_jobs(own, recipes, with_shared=not techniques)

@@ -1,0 +1,164 @@
+"""Plan a benchmark, store it, and add to it. What has run before is never run again."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from search.benchmark_jobs import benchmark_stages
+from search.orchestrator import check_name, open_stored
+from search.results import read_results
+from spaces.benchmark import Benchmark, Entry, Run
+from spaces.errors import InputError
+from spaces.experiment import Experiment
+from spaces.jobs import Job
+from spaces.ranges import Value
+from spaces.recipe import Recipe, every_technique
+from spaces.space import Space
+from spaces.study import MAX_TRIALS, StudyDefinition, check_objective
+from storage.creation import extend_search
+from storage.database import Database
+from storage.mirror import Mirror
+from storage.studies import StudyRow, find_study
+from trainers.data.catalog import load_dataset, locate
+from trainers.preparation import Prepared, prepare
+from trainers.protocol import SessionData
+
+WINNER_OF = "study:"
+MAX_RUNS = 10_000
+# What may differ between the runs of one benchmark, or between it and a study whose winner it has.
+AXES = {"epochs", "dataset", "weights"}
+
+
+def plan_benchmark(
+    db: Database,
+    *,
+    name: str | None,
+    dataset: str | Path,
+    methods: Sequence[str],
+    seeds: Sequence[int],
+    epochs: Sequence[int],
+    tune: int,
+    vary_shots: bool,
+    objective: str,
+    settings: Mapping[str, Value],
+    ranges: Mapping[str, object],
+    choices: Mapping[str, object],
+    data_root: Path | None,
+) -> tuple[str, StudyDefinition]:
+    check_objective(objective)
+    name = check_name(f"{Path(locate(dataset)).resolve().name}-benchmark" if name is None else name)
+    if (
+        len(methods) * len(seeds) * max(1, len(epochs)) > MAX_RUNS
+        or len(methods) * tune > MAX_TRIALS
+    ):
+        raise InputError(f"A benchmark has at most {MAX_RUNS} runs and {MAX_TRIALS} trials.")
+    if vary_shots and choices.get("split_seed") is not None:
+        raise InputError("--vary-shots takes each seed as the split seed. Leave out --split-seed.")
+    for method in methods:
+        if not method.startswith(WINNER_OF):
+            Recipe.parse(method, {})
+    space = Space.parse(settings, ranges, every_technique())
+
+    prepared = prepare(
+        dataset, {**choices, "epochs": max(epochs, default=None)}, data_root, scores_test=True
+    )
+    first = prepared.experiment
+    SessionData(prepared.dataset, first, "validation")
+    shots = {seed: _with_shots(first, seed, data_root) if vary_shots else first for seed in seeds}
+    runs = [
+        Run.checked(
+            experiment=Experiment.checked(**dict(shots[seed]) | {"epochs": budget}), seed=seed
+        )
+        for budget in epochs or [first.epochs]
+        for seed in seeds
+    ]
+    entries = [_entry(db, method, prepared, space) for method in methods]
+    for entry in entries:
+        common = {"sessions": "last", "seed": 0, "split": "test", "objective": objective}
+        least = min(runs, key=lambda run: run.experiment.epochs)
+        Job.of(entry.recipe(), experiment=least.experiment, **common).check_budget()
+    return name, StudyDefinition.checked(
+        taxonomy="benchmark",
+        method=None,
+        trials=max(1, tune),
+        trials_per_method=None,
+        head=False,
+        objective=objective,
+        seed=0,  # of tuning, which thereby has none of the usual test seeds
+        experiment=first.model_copy(update={"epochs": runs[0].experiment.epochs}),
+        space=space.model_copy(update={"dataset_defaults": prepared.shared.to_params()}),
+        benchmark=Benchmark(entries=entries, runs=runs, tune=tune, vary_shots=vary_shots),
+    )
+
+
+def open_benchmark(db: Database, name: str, asked: StudyDefinition) -> StudyRow:
+    root = open_stored(
+        db, name, asked, benchmark_stages(asked, None), partial(_merged, name, asked=asked)
+    )
+    while True:  # again if someone else added to it in between
+        merged = _merged(name, StudyDefinition.from_stored(root.definition), asked)
+        definition = merged.model_dump(mode="json")
+        if definition == root.definition or extend_search(
+            db, root, definition, benchmark_stages(merged, None)
+        ):
+            Mirror(db).publish_pending()
+            return find_study(db, name) or root
+        root = find_study(db, name) or root
+
+
+def _merged(name: str, stored: StudyDefinition, asked: StudyDefinition) -> StudyDefinition:
+    if stored.benchmark is None:
+        raise InputError(f"{name!r} is a study and not a benchmark. Give another --name.")
+    ours, theirs = stored.benchmark, asked.benchmark
+    assert theirs is not None
+    axes = {axis: getattr(stored.experiment, axis) for axis in AXES}
+    fixed = {
+        "experiment": asked.experiment.model_copy(update=axes),
+        "benchmark": theirs.model_copy(update={"entries": ours.entries, "runs": ours.runs}),
+    }
+    differences = stored.differences(asked.model_copy(update=fixed))
+    entries = {entry.label: entry for entry in ours.entries}
+    for entry in theirs.entries:
+        if entries.setdefault(entry.label, entry) != entry:
+            differences.append(f"{entry.label} has other settings there")
+    if differences:
+        raise InputError(
+            f"The benchmark {name!r} exists with other settings: {'; '.join(differences)}. "
+            "Repeat its settings to add to it, or give another --name."
+        )
+    runs = {(run.experiment.epochs, run.seed): run for run in ours.runs}
+    place = {axis: axes[axis] for axis in AXES - {"epochs"}}
+    for run in theirs.runs:
+        moved = Run(experiment=run.experiment.model_copy(update=place), seed=run.seed)
+        runs.setdefault((run.experiment.epochs, run.seed), moved)
+    grown = ours.model_copy(update={"entries": [*entries.values()], "runs": [*runs.values()]})
+    return stored.model_copy(update={"benchmark": grown})
+
+
+def _with_shots(experiment: Experiment, seed: int, data_root: Path | None) -> Experiment:
+    redrawn = Experiment.checked(**dict(experiment) | {"split_seed": seed})
+    data = load_dataset(experiment.dataset, redrawn, data_root)
+    standard = data.defaults.get("standard_split")
+    return redrawn.model_copy(update={"fingerprint": data.fingerprint, "standard_split": standard})
+
+
+def _entry(db: Database, method: str, prepared: Prepared, space: Space) -> Entry:
+    if not method.startswith(WINNER_OF):
+        own = Recipe.parse(method, {}).to_params()
+        chosen = {key: value for key, value in space.chosen_values().items() if key in own}
+        return Entry.of(Recipe.parse(method, prepared.defaults(method) | chosen), label=method)
+
+    results = read_results(db, method.removeprefix(WINNER_OF))
+    theirs, ours = (
+        experiment.model_dump(exclude=AXES | {"joint_data", "precision"})
+        for experiment in (results.definition.experiment, prepared.experiment)
+    )
+    if other := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:
+        raise InputError(
+            f"{results.name} was searched with another {', '.join(other)} than this benchmark has."
+        )
+    if results.definition.benchmark or results.is_open:
+        raise InputError(f"{results.name} is not a finished search, so it has no winner.")
+    best = results.best()
+    trials = results.verdict.winning().trials if results.verdict else len(results.trials)
+    return Entry.of(Recipe.parse(best.method, best.params), label=method, trials=max(1, trials))

@@ -1,0 +1,170 @@
+"""Methods side by side on the test set, from a benchmark's jobs or an `all` search's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, mode
+
+from search import selection
+from search.history import History
+from search.intervals import estimate
+from search.tuning import chosen_recipe, tuning_stage
+from search.verdict import Estimate
+from spaces.benchmark import Run, test_jobs, validation_job
+from spaces.recipe import Recipe
+from storage.schema import FAIL
+from storage.studies import JobRow, Json
+from trainers.metrics import summarise
+from trainers.results import SessionScores
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One seed of a method. Its last session has been scored; earlier ones may not have."""
+
+    run: Run
+    jobs: dict[int, JobRow]  # by session
+    validation: float | None
+
+    @property
+    def last(self) -> Json:
+        return self.jobs[max(self.jobs)].result or {}
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.jobs) == len(self.run.experiment.task_sizes)
+
+    @cached_property
+    def metrics(self) -> dict[str, float | None]:
+        scores = [
+            SessionScores(**next(s for s in (job.result or {})["sessions"] if s["session"] == n))
+            for n, job in sorted(self.jobs.items())
+        ]
+        return summarise(scores, self.run.experiment.task_sizes)
+
+    @property
+    def train_seconds(self) -> float:
+        distinct = {job.id: job.result or {} for job in self.jobs.values()}
+        return float(sum(result.get("train_seconds", 0) for result in distinct.values()))
+
+
+@dataclass(frozen=True)
+class Contestant:
+    label: str
+    recipe: Recipe
+    epochs: int
+    trials: int  # that tuned it
+    outcomes: list[Outcome]
+    seeds: int  # asked for
+    failed: int
+
+    @property
+    def uses_old_data(self) -> bool:
+        return self.recipe.part("fscil") is None
+
+    @cached_property
+    def metrics(self) -> dict[str, Estimate]:
+        names = dict.fromkeys(name for outcome in self.outcomes for name in outcome.metrics)
+        found = {name: _known([o.metrics.get(name) for o in self.outcomes]) for name in names}
+        return {name: estimate(values) for name, values in found.items() if values}
+
+    @property
+    def validation(self) -> float | None:
+        return _mean([outcome.validation for outcome in self.outcomes])
+
+    @property
+    def train_seconds(self) -> float | None:
+        """Of all its sessions."""
+        return _mean([outcome.train_seconds for outcome in self.outcomes if outcome.is_whole])
+
+    def cost(self, name: str) -> float | None:
+        return _mean([outcome.last.get(name) for outcome in self.outcomes])
+
+    def to_json(self) -> Json:
+        return {
+            "label": self.label,
+            "method": self.recipe.method,
+            "params": self.recipe.to_params(),
+            "epochs": self.epochs,
+            "trials": self.trials,
+            "seeds": [outcome.run.seed for outcome in self.outcomes],
+            "failed": self.failed,
+            "metrics": {name: value.model_dump() for name, value in self.metrics.items()},
+            "validation": self.validation,
+            "train_seconds": self.train_seconds,
+            **{name: self.cost(name) for name in ("update_seconds", "flops", "parameters")},
+            "protocol": self.outcomes[0].last.get("protocol") if self.outcomes else None,
+        }
+
+
+def compare(history: History) -> list[Contestant]:
+    """Empty for a study that scores nothing on the test set."""
+    study, found = history.definition, []
+    if benchmark := study.benchmark:
+        for epochs in sorted({run.experiment.epochs for run in benchmark.runs}):
+            runs = [run for run in benchmark.runs if run.experiment.epochs == epochs]
+            for entry in benchmark.entries:
+                trials = entry.trials or len(history.listed([tuning_stage(entry)]))
+                found.append(
+                    contestant(history, entry.label, chosen_recipe(history, entry), trials, runs)
+                )
+    elif history.has_stage("test") and (chosen := selection.select(history)):
+        searched, control = (
+            len(history.listed(s)) for s in ([*selection.SEARCH_STAGES, "head"], ["control"])
+        )
+        rivals = {
+            "joint": (chosen.standard, 0),
+            "joint, tuned": (chosen.tuned_standard, control),
+            "joint-paper": (chosen.paper, 0),
+            f"winner: {chosen.winner.method}": (chosen.winner, searched),
+        }
+        found = [
+            contestant(history, label, *rival, search_runs(history))
+            for label, rival in rivals.items()
+        ]
+    return found
+
+
+def search_runs(history: History) -> list[Run]:
+    study = history.definition
+    return [Run(experiment=study.experiment, seed=seed) for seed in study.test_seeds]
+
+
+def contestant(
+    history: History, label: str, recipe: Recipe, trials: int, runs: Sequence[Run]
+) -> Contestant:
+    objective, outcomes, failed = history.definition.objective, [], 0
+    for run in runs:
+        rows = [row for job in test_jobs(recipe, run, objective) if (row := history.find(job))]
+        failed += any(row.state == FAIL for row in rows)
+        jobs = {
+            scores["session"]: row
+            for row in rows
+            if row.result and row.result["scored_on"] == _usual_test_set(history)
+            for scores in row.result["sessions"]
+        }
+        if last := jobs.get(len(run.experiment.task_sizes) - 1):
+            validation = ((last.result or {}).get("validation_metrics") or {}).get(objective)
+            if (job := validation_job(recipe, run, objective)) and (row := history.find(job)):
+                validation = row.value
+            outcomes.append(Outcome(run, jobs, validation))
+    return Contestant(label, recipe, runs[0].experiment.epochs, trials, outcomes, len(runs), failed)
+
+
+def best_on_validation(contestants: Sequence[Contestant]) -> Contestant | None:
+    validated = [c for c in contestants if c.validation is not None]
+    return max(validated, key=lambda c: c.validation or 0, default=None)
+
+
+def _usual_test_set(history: History) -> str:
+    """A host with a partial copy scores on other images. Its runs are left out."""
+    tested = (job.result for job in history.jobs if job.spec.get("split") == "test")
+    return str(mode(result["scored_on"] for result in tested if result and result["metrics"]))
+
+
+def _known(values: Sequence[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    return fmean(known) if (known := _known(values)) else None

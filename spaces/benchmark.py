@@ -1,0 +1,56 @@
+"""A benchmark: methods × seeds × epoch budgets, under one protocol."""
+
+from spaces.experiment import Experiment, Seed
+from spaces.jobs import Job, Method
+from spaces.recipe import Recipe
+from spaces.settings import Settings
+
+
+class Entry(Method):
+    """A method with the settings that it starts from."""
+
+    label: str
+    trials: int = 0  # that chose them, for a study's winner
+
+
+class Run(Settings):
+    experiment: Experiment  # with this run's epochs and shots
+    seed: Seed
+
+
+class Benchmark(Settings):
+    entries: list[Entry]
+    runs: list[Run]
+    tune: int  # trials for each entry, on the first run's experiment
+    vary_shots: bool
+
+    def is_tuned(self, entry: Entry) -> bool:
+        # Full data has no images left to validate its new classes on.
+        return bool(self.tune) and not entry.trials and not entry.recipe().full_data
+
+
+def test_jobs(recipe: Recipe, run: Run, objective: str) -> list[Job]:
+    """An FSCIL method's sessions follow one another. Joint training's are jobs of their own."""
+    common = {
+        "experiment": run.experiment,
+        "seed": run.seed,
+        "split": "test",
+        "objective": objective,
+    }
+    if recipe.part("fscil"):
+        return [Job.of(recipe, sessions="all", keep_weights=True, **common)]
+    first = Recipe.of(recipe.shared, recipe.in_base_session().techniques)  # it has no new classes
+    return [
+        Job.of(own, sessions=session, keep_weights=not own.part("head"), **common)
+        for session, own in enumerate([first, *[recipe] * (len(run.experiment.task_sizes) - 1)])
+    ]
+
+
+def validation_job(recipe: Recipe, run: Run, objective: str) -> Job | None:
+    """None where the last test job gives the validation score too, or where there can be none."""
+    last = test_jobs(recipe, run, objective)[-1]
+    if last.validates_too() or recipe.full_data:
+        return None
+    return last.model_copy(
+        update={"split": "validation", "sessions": "last", "keep_weights": False}
+    )

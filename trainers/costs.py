@@ -1,0 +1,20 @@
+"""What a model costs to run."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+
+def count_parameters(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+
+
+def count_flops(model: nn.Module, shape: Sequence[int]) -> int:
+    """Twice the multiply-accumulates of scoring one image, with all the views that it takes."""
+    image = torch.zeros(1, 3, *shape, device=next(model.parameters()).device)
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model.eval()(image)
+    return counter.get_total_flops()

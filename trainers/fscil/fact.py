@@ -1,0 +1,110 @@
+"""Zhou, Wang, Ye, Ma, Pu and Zhan, "Forward Compatible Few-Shot Class-Incremental Learning",
+CVPR 2022.
+
+Virtual rows V keep room for future classes, which mixtures of two base classes imitate:
+L = L₁ + γ·(L₂ + L₃ + L₄). After the base session the virtual rows also vote.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from spaces.fscil import FactSettings
+from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine
+from trainers.fscil.session import BaseSession, Rng
+
+LINKS, VOTERS = 3, 40
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    labels: Tensor
+    partners: Tensor | None  # None before FACT's own losses start
+    lam: float
+
+
+class Fact(FscilMethod):
+    Settings = FactSettings
+    settings: FactSettings
+    views = "mixtures of two images' features"
+    first_virtual: Tensor
+    links: Tensor  # [base class, virtual row]
+
+    def __init__(self, settings: FactSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        base, count = setup.base_classes, max(1, sum(setup.task_sizes[1:]))
+        matrix = nn.init.orthogonal_(torch.empty(base + count, self.backbone.width))
+        self.rows, self.virtual = (
+            nn.Parameter(part.clone()) for part in matrix.split([base, count])
+        )
+        self.register_buffer("first_virtual", matrix[base:].clone())
+        links = torch.rand(base, count).argsort(dim=0) < LINKS
+        self.register_buffer("links", links | ~links.any(dim=1, keepdim=True))
+
+    def pretrain(self, base: BaseSession) -> None:
+        def batches(epoch: int, rng: Rng) -> Iterator[Batch]:
+            has_begun = epoch >= round(self.settings.start * self.setup.epochs)
+            for images, labels in base.batches(rng):
+                partners = base.tensor(rng.permutation(len(labels))) if has_begun else None
+                lam = rng.beta(self.settings.alpha, self.settings.alpha)
+                yield Batch(images, labels, partners, lam)
+
+        optimizer = base.optimizer(self.parameters())
+        base.train(
+            self,
+            optimizer,
+            self.setup.epochs,
+            batches,
+            self.loss,
+            accuracy=lambda: base.accuracy(self),
+        )
+
+    def fit_base(self, base: BaseSession) -> None:
+        self.replace_rows(base)
+        self.virtual.requires_grad_(False)  # no longer part of the classifier
+
+    def loss(self, batch: Batch) -> Tensor:
+        (early, late), base, labels = self.backbone.halves(), len(self.rows), batch.labels
+        with self.setup.hardware.autocast():
+            hidden = early(batch.images)
+            features = late(hidden)
+        logits = TEMPERATURE * cosine(features.float(), torch.cat([self.rows, self.first_virtual]))
+        plain = F.cross_entropy(logits[:, :base], labels)
+        if batch.partners is None:
+            return plain
+        reserving = F.cross_entropy(_without(logits, labels), self.linked_row(logits, labels))
+
+        differ = labels != labels[batch.partners]
+        if int(differ.sum()) < 2:  # such pairs never come singly
+            return plain + self.settings.gamma * reserving
+        with self.setup.hardware.autocast():
+            mixed = late(hidden[batch.partners[differ]].lerp(hidden[differ], batch.lam))
+        logits = TEMPERATURE * cosine(mixed.float(), torch.cat([self.rows, self.virtual]))
+        virtual, nearest = base + logits[:, base:].argmax(dim=1), logits[:, :base].argmax(dim=1)
+        forecasting = F.cross_entropy(logits, virtual) + F.cross_entropy(
+            _without(logits, virtual), nearest
+        )
+        return plain + self.settings.gamma * (reserving + forecasting)
+
+    def linked_row(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """v: of the virtual rows linked to each label, the one with the highest logit."""
+        base = len(self.links)
+        return base + logits[:, base:].masked_fill(~self.links[labels], -torch.inf).argmax(dim=1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.features(images)
+        logits = TEMPERATURE * cosine(features, self.rows)
+        if len(self.rows) == self.setup.base_classes:
+            return logits
+        nearness = cosine(features, self.virtual)
+        top, voters = nearness.topk(min(VOTERS, len(self.virtual)))
+        votes = torch.zeros_like(nearness).scatter(1, voters, top) @ cosine(self.virtual, self.rows)
+        eta = self.settings.eta
+        return (eta * votes.softmax(dim=1) + (1 - eta) * logits.softmax(dim=1)).log()
+
+
+def _without(logits: Tensor, excluded: Tensor) -> Tensor:
+    return logits.scatter(1, excluded[:, None], -torch.inf)

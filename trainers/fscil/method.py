@@ -1,0 +1,139 @@
+"""What an FSCIL method is: it fits the base session, learns one session, and scores images."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from spaces.experiment import SMALL_BACKBONES, Experiment
+from trainers.fscil.session import BaseSession, Session
+from trainers.hardware import Hardware
+from trainers.models.backbones import BACKBONES
+
+TEMPERATURE = 16.0
+CIFAR_BASE_IMAGES = 27_000
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a method may know in advance."""
+
+    experiment: Experiment
+    task_sizes: tuple[int, ...]
+    base_images: int
+    shape: tuple[int, int]  # of a network's input
+    hardware: Hardware
+
+    @property
+    def base_classes(self) -> int:
+        return self.task_sizes[0]
+
+    @property
+    def epochs(self) -> int:
+        return self.experiment.epochs
+
+    @property
+    def is_benchmark(self) -> bool:
+        return self.experiment.standard_split is not None
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a method's extra networks should shrink to match the backbone."""
+        return self.experiment.backbone in SMALL_BACKBONES
+
+    @property
+    def quarter_turns(self) -> tuple[int, ...]:
+        """The rotations that keep an image's shape."""
+        return (0, 1, 2, 3) if self.shape[0] == self.shape[1] else (0, 2)
+
+    def scaled(self, published: int, least: int = 1) -> int:
+        """A number of episodes or draws, cut down for a small dataset. Exact on the benchmarks."""
+        if self.is_benchmark:
+            return published
+        return min(published, max(least, round(published * self.base_images / CIFAR_BASE_IMAGES)))
+
+
+class FscilMethod(nn.Module):
+    """A backbone with one row of `rows` a class, scored by cosine. Override what differs.
+
+    Whatever must outlast a session is a parameter or a buffer, so that it is saved with the model.
+    """
+
+    Settings: ClassVar[type]
+    views: ClassVar[str | None] = None  # what it shows the network beyond the shared training view
+    teacher: ClassVar[str | None] = None
+
+    def __init__(self, settings: Any, setup: Setup) -> None:
+        super().__init__()
+        self.settings, self.setup = settings, setup
+        self.backbone: Any = self.make_backbone()
+        self.rows = nn.Linear(self.backbone.width, setup.base_classes, bias=False).weight
+        self.stages: dict[str, int | float] = {}  # its sizes here, for the record
+
+    def make_backbone(self) -> nn.Module:
+        return BACKBONES[self.setup.experiment.backbone]()
+
+    def pretrain(self, base: BaseSession) -> None:
+        """The first stage, if the settings' `first_stage` is this method's own."""
+        base.train_classifier(self)
+
+    def fit_base(self, base: BaseSession) -> None:
+        """The rest of the base session, from the first stage's weights."""
+        self.replace_rows(base)
+
+    def learn(self, session: Session) -> None:
+        """Add the session's classes, from their shots alone."""
+        self.add_rows(session.class_means(self.features))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Logits of the classes seen so far."""
+        return TEMPERATURE * cosine(self.features(images), self.rows)
+
+    def features(self, images: Tensor) -> Tensor:
+        with self.setup.hardware.autocast():
+            features: Tensor = self.backbone(images)
+        return features.float()
+
+    def replace_rows(self, base: BaseSession) -> None:
+        """Each base row becomes its class's mean feature."""
+        with torch.no_grad(), evaluating(self):
+            self.rows.copy_(base.class_means(self.features))
+
+    def add_rows(self, rows: Tensor) -> None:
+        self.rows = nn.Parameter(torch.cat([self.rows.detach(), rows]))
+
+
+def cosine(features: Tensor, rows: Tensor) -> Tensor:
+    return F.linear(F.normalize(features, dim=-1), F.normalize(rows, dim=-1))
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    was_training = model.training
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(was_training)
+
+
+def turned(images: Tensor, quarters: int) -> Tensor:
+    """As `rot90`, in operations that ONNX has."""
+    match quarters % 4:
+        case 1:
+            images = images.flip(3).transpose(2, 3)
+        case 2:
+            images = images.flip(2, 3)
+        case 3:
+            images = images.transpose(2, 3).flip(3)
+    return images
+
+
+def mean_over_views(features: Tensor, rows: Tensor) -> Tensor:
+    """Logits from features [image, view, d], where row V·c + v is class c in view v of V."""
+    by_view = F.normalize(rows, dim=-1).reshape(-1, features.shape[1] * features.shape[2])
+    return TEMPERATURE / features.shape[1] * F.normalize(features, dim=-1).flatten(1) @ by_view.T

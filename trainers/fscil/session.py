@@ -1,0 +1,178 @@
+"""The images of one session, as a method gets them. Nothing else is within its reach."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spaces.shared import SharedSettings
+from trainers.course import Course
+from trainers.data.crops import Floats, random_boxes, resample
+from trainers.data.dataset import Images, Indices
+from trainers.data.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
+from trainers.imbalance import objective
+from trainers.imbalance.parts import Parts
+from trainers.imbalance.resampler import Shuffle, TrainingSet
+from trainers.imbalance.step import plain_step
+from trainers.loop import Loop, Schedule, Training, base_optimizer, cosine_decay, predict, run_epoch
+from trainers.randomness import Stream, generator
+
+B = TypeVar("B")
+Rng = np.random.Generator
+Labelled = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Context:
+    preprocessing: Preprocessing
+    shared: SharedSettings
+    seed: int
+    course: Course
+
+
+class Session:
+    """Labels count from the first base class, so a session's own come after all earlier ones."""
+
+    def __init__(self, images: Images, number: int, context: Context) -> None:
+        self._images, self._context, self.number = images, context, number
+        self.device = context.preprocessing.device
+        self.batch_size = context.shared.batch_size
+        self.labels = torch.tensor(images.labels, device=self.device)
+        self.classes = range(int(images.labels.min()), int(images.labels.max()) + 1)
+        self.members = [np.flatnonzero(images.labels == label) for label in self.classes]
+        self.rng = generator(context.seed, Stream.SESSION, number)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def in_order(self, size: int = EVALUATION_BATCH) -> Iterator[Labelled]:
+        """Batches in the evaluation view."""
+        return zip(self._evaluation.batches(size), self.labels.split(size), strict=True)
+
+    @torch.no_grad()
+    def extract(self, network: Callable[[Tensor], Tensor]) -> Tensor:
+        """Its output for every image, in the evaluation view."""
+        return torch.cat([network(images) for images, _ in self.in_order()])
+
+    def class_means(self, network: Callable[[Tensor], Tensor]) -> Tensor:
+        outputs = self.extract(network)
+        return torch.stack([outputs[members].mean(dim=0) for members in self.members])
+
+    def shuffled(self, rng: Rng, size: int | None = None) -> list[Indices]:
+        """An epoch's batches, as indices. BatchNorm cannot train on one image, so none has one."""
+        order, size = rng.permutation(len(self)), size or self.batch_size
+        return [part for part in np.split(order, range(size, len(order), size)) if len(part) > 1]
+
+    def draw(self, indices: Indices, rng: Rng) -> Labelled:
+        """These images in the training view."""
+        return self._training(self._training.plan(indices, rng))
+
+    def batches(self, rng: Rng) -> Iterator[Labelled]:
+        """One shuffled epoch in the training view."""
+        plans = self._training.plan(rng.permutation(len(self)), rng).split(self.batch_size)
+        return (self._training(plan) for plan in plans if len(plan) > 1)
+
+    def boxes(self, indices: Indices, area: tuple[float, float], rng: Rng) -> Floats:
+        """Random (top, left, height, width) for `crop`, each with this share of its image."""
+        return random_boxes(self._images.aspects[indices], self._images.shape, area, rng)
+
+    def crop(self, indices: Indices, boxes: Floats, size: Sequence[int], rng: Rng) -> Tensor:
+        """For a method's own views: [image, row, column, RGB] in 0…255, flipped at random."""
+        source = self._training.source
+        flipped = (rng.random(len(indices)) < 0.5) & self._context.preprocessing.flip
+        pixels = source[torch.tensor(indices, device=source.index_device)]
+        return resample(pixels, self.tensor(boxes), size, self.tensor(flipped), cut_first=True)
+
+    def standardise(self, pixels: Tensor) -> Tensor:
+        return self._context.preprocessing.standardise(pixels)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """On the device, with floats in float32."""
+        values = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
+        return values.to(self.device, non_blocking=True)
+
+    def optimizer(self, groups: Iterable[Tensor] | Iterable[dict[str, object]]) -> torch.optim.SGD:
+        """Nesterov SGD with the shared settings. A group may have an lr of its own."""
+        return base_optimizer(groups, self._context.shared)
+
+    def train(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        epochs: int,
+        batches: Callable[[int, Rng], Iterator[B]],
+        loss: Callable[[B], Tensor],
+        *,
+        schedule: Schedule = cosine_decay,
+        accuracy: Callable[[], float] | None = None,
+        evaluation_mode: bool = False,
+    ) -> None:
+        """Minimise `loss` over `batches(epoch, rng)`, with checkpoints and progress.
+
+        `model` must hold all that changes. With `accuracy`, the best epoch is kept.
+        """
+
+        def gradient(batch: B) -> Tensor:
+            value = loss(batch)
+            value.backward()
+            return value.detach()
+
+        def begin(epoch: int, rng: Rng) -> Iterator[B]:
+            model.train(not evaluation_mode)
+            torch.manual_seed(int(rng.integers(2**63)))  # for dropout
+            return self._training.source.ahead(batches(epoch, rng))
+
+        loop = Loop(
+            model, optimizer, epochs, int(self.rng.integers(2**32)), begin, gradient, schedule
+        )
+        if self.number and epochs == 1:  # cheaper to repeat than to keep
+            run_epoch(loop.steps(0), 0)
+        else:
+            self._context.course.train(loop, accuracy)
+        model.eval()
+
+    @cached_property
+    def _evaluation(self) -> EvaluationView:
+        return EvaluationView(self._images, self._context.preprocessing)
+
+    @cached_property
+    def _training(self) -> TrainingView:
+        return TrainingView(self._images, self._context.preprocessing)
+
+
+class BaseSession(Session):
+    """Nine tenths of the base images to train on, and the other tenth to choose by."""
+
+    def __init__(
+        self,
+        training_set: TrainingSet,
+        held_out: Images,
+        context: Context,
+        teacher: nn.Module | None,
+    ) -> None:
+        super().__init__(training_set.view.images, 0, context)
+        self._training, self._training_set = training_set.view, training_set
+        self.held_out, self.teacher = Session(held_out, 0, context), teacher
+
+    def accuracy(self, model: nn.Module) -> float:
+        held_out = self.held_out._evaluation
+        return float(100 * (predict(model, held_out) == held_out.host_labels).mean())
+
+    def train_classifier(self, model: nn.Module) -> None:
+        """Plain cross-entropy on the model's logits, keeping its best epoch."""
+        data, epochs = self._training_set, self._training_set.experiment.epochs
+        counts = self.tensor(np.array([len(members) for members in self.members], float))
+        entropy = objective.CrossEntropy(objective.Session(counts, len(counts), epochs))
+        parts = Parts(Shuffle(data), entropy, plain_step)
+        training = Training(model, parts, self._context.shared, epochs, data.seed)
+        self._context.course.train(training, lambda: self.accuracy(model))
+        model.eval()
+
+
+def damped_sgd(parameters: Iterable[Tensor], lr: float) -> torch.optim.SGD:
+    """It moves about a tenth as far as plain momentum does, and published rates count on that."""
+    return torch.optim.SGD(parameters, lr, momentum=0.9, dampening=0.9)

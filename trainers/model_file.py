@@ -1,0 +1,104 @@
+"""A trained model with all that is needed to use it, as one safetensors file."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import ValidationError
+from torch import nn
+
+from spaces.errors import InputError
+from spaces.experiment import Channels, Experiment
+from spaces.fscil import MethodSettings
+from spaces.jobs import Method
+from trainers.artifacts import load_resized, tensors_of
+from trainers.data.views import Preprocessing
+from trainers.fscil.method import Setup
+from trainers.fscil.protocol import new_method
+from trainers.hardware import Hardware
+from trainers.heads import Headed
+from trainers.imbalance.objective import Session
+from trainers.imbalance.parts import build_objective
+from trainers.models.classifier import Classifier
+
+FORMAT = 1
+METADATA_KEY = "fscil-search"
+
+
+class Card(Method):
+    """Stored as JSON in the file's metadata. A new field needs a default."""
+
+    format: int = FORMAT
+    class_names: tuple[str, ...]
+    sessions: int  # learned so far, the base session included
+    seed: int
+    experiment: Experiment
+    base_images: int
+    stored_shape: tuple[int, int]  # what the decoder resizes an image to
+    channels: Channels  # in 0…255
+
+    @property
+    def input_shape(self) -> tuple[int, int]:
+        side = self.experiment.crop_side
+        return (side, side) if side else self.stored_shape
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    card: Card
+    network: nn.Module  # from standardised images to logits
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        device = next(self.network.parameters()).device
+        return Preprocessing.given(self.card.experiment, self.card.channels, device)
+
+    def to_bytes(self) -> bytes:
+        return safetensors.torch.save(
+            tensors_of(self.network), {METADATA_KEY: self.card.model_dump_json()}
+        )
+
+    @classmethod
+    def load(cls, file: Path, device: str) -> Self:
+        try:
+            with safetensors.safe_open(file, "pt") as opened:
+                stored = json.loads((opened.metadata() or {})[METADATA_KEY])
+                tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+            if stored["format"] > FORMAT:
+                raise InputError(f"{file} is from a newer release. Upgrade fscil-search.")
+            card = Card.model_validate(stored)
+        except FileNotFoundError:
+            raise InputError(f"There is no model file {file}.") from None
+        except (OSError, safetensors.SafetensorError):
+            raise InputError(
+                f"{file} is cut off, or not a safetensors file. Copy it again."
+            ) from None
+        except (KeyError, TypeError, json.JSONDecodeError, ValidationError):
+            raise InputError(
+                f"{file} was not written by `search run --save` or `search best --save`."
+            ) from None
+        network = _untrained(card, Hardware.choose(device, card.experiment.precision))
+        if odd := tensors.keys() ^ network.state_dict().keys():
+            raise InputError(f"{file} does not hold the weights of {card.method}: see {min(odd)}.")
+        load_resized(network, tensors)
+        return cls(card, network.eval())
+
+
+def _untrained(card: Card, hardware: Hardware) -> nn.Module:
+    recipe, experiment = card.recipe(), card.experiment
+    if isinstance(settings := recipe.part("fscil"), MethodSettings):
+        setup = Setup(
+            experiment, experiment.task_sizes, card.base_images, card.input_shape, hardware
+        )
+        return new_method(settings, setup, card.seed)
+    counts = torch.ones(len(card.class_names))
+    objective = build_objective(
+        recipe, Session(counts, sum(experiment.task_sizes), experiment.epochs)
+    )
+    model = Classifier(experiment.backbone, objective.make_head, len(counts), card.seed, hardware)
+    head = recipe.part("head")
+    return Headed(model, head, objective.logit_scale, experiment.task_sizes[0]) if head else model
