@@ -49,7 +49,7 @@ services:
   worker:
     <<: *search
     profiles: ["gpu"]
-    restart: unless-stopped
+    restart: on-failure:1 # a worker that stops itself must not go on to fail the queue
     command: ["worker", "--device", "cuda"]
     deploy:
       resources:
@@ -62,7 +62,7 @@ services:
   worker-cpu:
     <<: *search
     profiles: ["cpu"]
-    restart: unless-stopped
+    restart: on-failure:1 # a worker that stops itself must not go on to fail the queue
     command: ["worker", "--device", "cpu", "--slots", "1"]
 
   # For one-off commands: docker compose run --rm search status

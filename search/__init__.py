@@ -1,24 +1,26 @@
 """Search for the best joint-training benchmark in few-shot class-incremental learning.
 
-The names in `__all__` are the public API. Everything else, here and in the packages `spaces`,
-`storage` and `trainers`, is internal.
+The names in `__all__`, here and in `search.plugins`, are the public API. Everything else is
+internal, the packages `spaces`, `storage` and `trainers` included.
 """
 
-from search.api import baseline, best, start, status, trials
+from search.api import baseline, best, predict, start, status, trials
 from search.errors import WorkerError
-from search.records import Best, StudyStatus, Trial
+from search.records import Best, Prediction, StudyStatus, Trial
 from spaces.errors import InputError
 from storage.errors import StorageError
 
 __all__ = [
     "Best",
     "InputError",
+    "Prediction",
     "StorageError",
     "StudyStatus",
     "Trial",
     "WorkerError",
     "baseline",
     "best",
+    "predict",
     "start",
     "status",
     "trials",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from search.records import Best, StudyStatus, Trial
+from search.records import Best, Prediction, StudyStatus, Trial
 from search.results import read_results
 from search.standing import read_statuses
 from spaces.errors import InputError
@@ -44,6 +44,7 @@ def start(
     new_classes: Sequence[str] | None = None,
     split_seed: int | None = None,
     skip_bad: bool = False,
+    halving: bool = False,
 ) -> StudyStatus:
     """Create a study, or resume the same one, and return when it has finished.
 
@@ -78,6 +79,7 @@ def start(
                 "head": head,
                 "objective": objective,
                 "seed": seed,
+                "halving": halving,
             },
             experiment=choices,
             data_root=root_folder,
@@ -117,3 +119,20 @@ def baseline(name: str, *, storage: str | None = None) -> Trial:
         if found := read_results(db, name).baseline:
             return found
     raise InputError(f"{name!r} is a benchmark, which has no baseline.")
+
+
+def predict(
+    model: str | os.PathLike[str],
+    *paths: str | os.PathLike[str],
+    top: int = 1,
+    device: str = "auto",
+    skip_bad: bool = False,
+) -> list[Prediction]:
+    """Label image files, or all those in folders, with a saved model.
+
+    Raises:
+        InputError: The model or an image cannot be read.
+    """
+    from search.labelling import label_files  # imports torch
+
+    return label_files(Path(model), map(Path, paths), top, device, skip_bad)

@@ -21,7 +21,7 @@ def benchmark_stages(study: StudyDefinition, settled: History | None) -> Stages:
                 stages[tuning_stage(entry)] = _trials(study, entry)
                 continue
             recipe = chosen_recipe(settled, entry)
-        for run in study.benchmark.runs:
+        for run in study.benchmark.runs_of(entry):
             jobs = (
                 test_jobs(recipe, run, study.objective),
                 [validation_job(recipe, run, study.objective)],

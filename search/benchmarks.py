@@ -10,7 +10,6 @@ from search.results import read_results
 from spaces.benchmark import Benchmark, Entry, Run
 from spaces.errors import InputError
 from spaces.experiment import Experiment
-from spaces.jobs import Job
 from spaces.ranges import Value
 from spaces.recipe import Recipe, every_technique
 from spaces.space import Space
@@ -74,9 +73,7 @@ def plan_benchmark(
     ]
     entries = [_entry(db, method, prepared, space) for method in methods]
     for entry in entries:
-        common = {"sessions": "last", "seed": 0, "split": "test", "objective": objective}
-        least = min(runs, key=lambda run: run.experiment.epochs)
-        Job.of(entry.recipe(), experiment=least.experiment, **common).check_budget()
+        entry.recipe().check_budget(first.epochs)  # the largest budget
     return name, StudyDefinition.checked(
         taxonomy="benchmark",
         method=None,
@@ -85,7 +82,7 @@ def plan_benchmark(
         head=False,
         objective=objective,
         seed=0,  # of tuning, which thereby has none of the usual test seeds
-        experiment=first.model_copy(update={"epochs": runs[0].experiment.epochs}),
+        experiment=first,
         space=space.model_copy(update={"dataset_defaults": prepared.shared.to_params()}),
         benchmark=Benchmark(entries=entries, runs=runs, tune=tune, vary_shots=vary_shots),
     )

@@ -102,12 +102,11 @@ def compare(history: History) -> list[Contestant]:
     study, found = history.definition, []
     if benchmark := study.benchmark:
         for epochs in sorted({run.experiment.epochs for run in benchmark.runs}):
-            runs = [run for run in benchmark.runs if run.experiment.epochs == epochs]
             for entry in benchmark.entries:
-                trials = entry.trials or len(history.listed([tuning_stage(entry)]))
-                found.append(
-                    contestant(history, entry.label, chosen_recipe(history, entry), trials, runs)
-                )
+                if runs := [r for r in benchmark.runs_of(entry) if r.experiment.epochs == epochs]:
+                    trials = entry.trials or len(history.listed([tuning_stage(entry)]))
+                    recipe = chosen_recipe(history, entry)
+                    found.append(contestant(history, entry.label, recipe, trials, runs))
     elif history.has_stage("test") and (chosen := selection.select(history)):
         searched, control = (
             len(history.listed(s)) for s in ([*selection.SEARCH_STAGES, "head"], ["control"])
@@ -134,13 +133,14 @@ def contestant(
     history: History, label: str, recipe: Recipe, trials: int, runs: Sequence[Run]
 ) -> Contestant:
     objective, outcomes, failed = history.definition.objective, [], 0
+    usual = _usual_test_set(history)
     for run in runs:
         rows = [row for job in test_jobs(recipe, run, objective) if (row := history.find(job))]
         failed += any(row.state == FAIL for row in rows)
         jobs = {
             scores["session"]: row
             for row in rows
-            if row.result and row.result["scored_on"] == _usual_test_set(history)
+            if row.result and row.result["scored_on"] == usual
             for scores in row.result["sessions"]
         }
         if last := jobs.get(len(run.experiment.task_sizes) - 1):
@@ -159,7 +159,7 @@ def best_on_validation(contestants: Sequence[Contestant]) -> Contestant | None:
 def _usual_test_set(history: History) -> str:
     """A host with a partial copy scores on other images. Its runs are left out."""
     tested = (job.result for job in history.jobs if job.spec.get("split") == "test")
-    return str(mode(result["scored_on"] for result in tested if result and result["metrics"]))
+    return str(mode([r["scored_on"] for r in tested if r and r["metrics"]] or [""]))
 
 
 def _known(values: Sequence[float | None]) -> list[float]:

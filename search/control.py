@@ -1,5 +1,6 @@
 """Cancel, retry and delete a search by its name."""
 
+from search.halving import next_rung
 from search.history import History
 from search.results import require_study
 from spaces.errors import InputError
@@ -25,6 +26,7 @@ def retry(db: Database, name: str) -> control.Retried:
     history = History.read(db, require_root(db, name))
     latest = next((r for r in reversed(ROUNDS) if history.has_stage(r[0])), None)
     settled = [s.id for s in history.studies if latest and s.stage and s.stage not in latest]
+    settled += [s.id for s in history.studies if history.has_stage(next_rung(s.stage or "") or "")]
     retried = control.retry(db, history.root, settled)
     Mirror(db).publish_pending()
     return retried

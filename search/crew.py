@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -27,8 +28,16 @@ class Crew:
         self.db.set_up()
         mirror, stop = Mirror(self.db), threading.Event()
         process = f"{socket.gethostname()}/{os.getpid()}"
+        crashed: dict[str, set[int]] = defaultdict(set)  # the slots of a device share its faults
         self.workers = [
-            Worker(f"{process}.{slot}/{device}", device, mirror, self.terms, stop)
+            Worker(
+                f"{process}.{slot}/{device}",
+                device,
+                mirror,
+                self.terms,
+                stop,
+                crashed_jobs=crashed[device],
+            )
             for slot, device in enumerate(self.devices)
         ]
         with ExitStack() as stack:

@@ -18,8 +18,7 @@ def assign_devices(
     """One entry a worker: `workers` in all or `slots` a device, else one a GPU or CPU core."""
     if workers is not None and workers < 0:
         raise InputError(f"workers cannot be {workers}: give 0 to only queue the study, or more.")
-    if slots is not None and slots < 1:
-        raise InputError(f"slots cannot be {slots}: give 1 or more.")
+    check_request(request, slots)
     if workers == 0 and request == "auto":
         return []  # without importing torch to look for GPUs
 
@@ -32,11 +31,18 @@ def assign_devices(
     return list(islice(cycle(devices), workers))
 
 
+def check_request(request: str, slots: int | None = None) -> None:
+    """What is wrong on any machine."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", request):
+        raise InputError(f"Unknown device {request!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if slots is not None and slots < 1:
+        raise InputError(f"slots cannot be {slots}: give 1 or more.")
+
+
 def find_devices(request: str) -> list[str]:
     if request == "cpu":
         return ["cpu"]
-    if not re.fullmatch(r"auto|cuda(:\d+)?", request):
-        raise InputError(f"Unknown device {request!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    check_request(request)
     gpus = [f"cuda:{index}" for index in range(_count_gpus())]
     if request == "auto":
         return gpus or ["cpu"]

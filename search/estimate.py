@@ -1,8 +1,10 @@
 """`--dry-run`: a search's stages, their trainings and their time, from a short timed probe."""
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from search.halving import FIRST
 from search.orchestrator import Plan
 from search.selection import TOP_TRIALS
 from search.stages import first_stages
@@ -44,6 +46,8 @@ def estimate_stages(plan: Plan, device: str) -> list[StageCost]:
         return StageCost(label, trials, len(trainings), sum(map(probe.seconds, trainings)))
 
     costs = [cost for stage, jobs in plan.stages.items() if (cost := known(stage, jobs)).trainings]
+    if study.halving:
+        costs = [_with_later_rungs(cost) if cost.trials else cost for cost in costs]
     if study.taxonomy != "all":
         return costs
 
@@ -55,9 +59,12 @@ def estimate_stages(plan: Plan, device: str) -> list[StageCost]:
             stage, trials, dear_ones + plain_ones, dear_ones * dear + plain_ones * plain
         )
 
+    combination = assumed("combination", study.trials, study.trials, 0)
+    if study.halving:
+        combination = _with_later_rungs(replace(combination, seconds=combination.seconds / 9))
     later_sessions = len(study.experiment.task_sizes) - 1
     costs += [
-        assumed("combination", study.trials, study.trials, 0),
+        combination,
         assumed("confirmation", 0, (TOP_TRIALS + 1) * FRESH_SEEDS, FRESH_SEEDS),
     ]
     if study.head:
@@ -70,3 +77,11 @@ def estimate_stages(plan: Plan, device: str) -> list[StageCost]:
         assumed("test", 0, (later_sessions + 1 + study.head) * FRESH_SEEDS, 3 * FRESH_SEEDS),
         assumed("ablation", 0, 0, len(PAPER_TAXONOMIES) * FRESH_SEEDS),
     ]
+
+
+def _with_later_rungs(first: StageCost) -> StageCost:
+    second = math.ceil(first.trials / 3)
+    last = min(TOP_TRIALS, second)
+    seconds = first.seconds * (1 + (3 * second + 9 * last) / first.trials)
+    stage = first.stage.removesuffix(FIRST).rstrip("-") or "rungs"
+    return StageCost(stage, first.trials, first.trainings + second + last, seconds)

@@ -8,7 +8,9 @@ from typing import Any, Self
 
 import tomli_w
 
+from search.comparison import best_on_validation
 from search.results import StudyResults
+from spaces.benchmark import Run
 from spaces.errors import InputError, require_known
 from spaces.experiment import CHOICES, NO_WEIGHTS
 from spaces.recipe import TECHNIQUES
@@ -90,7 +92,10 @@ def recipe_toml(results: StudyResults) -> str:
     """The best recipe, as a file that `search run --config` trains and scores on the test set."""
     study, best = results.definition, results.best()
     seeds = study.test_seeds if best.split == "test" else [study.seed]
-    experiment = study.experiment.model_dump(include=set(CHOICES) - {"validation"})
+    chosen = best_on_validation(results.comparison)
+    run = chosen.outcomes[0].run if chosen else Run(experiment=study.experiment, seed=seeds[0])
+    seeds = [outcome.run.seed for outcome in chosen.outcomes] if chosen else seeds
+    experiment = run.experiment.model_dump(include=set(CHOICES) - {"validation"})
     experiment = {"dataset": study.experiment.dataset, "weights": NO_WEIGHTS} | experiment
     comment = "# Train and score it with: search run --config THIS_FILE\n"
     if best.split == "test":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from search import selection
 from search.benchmark_jobs import benchmark_stages
+from search.halving import check_halving
 from search.history import History
 from search.results import results_of
 from search.stages import first_stages, next_stages
@@ -75,9 +76,11 @@ def plan_search(
         name = f"{Path(location).resolve().name}-{study.method or study.taxonomy}"
     check_name(name)
 
-    stored = find_study(db, name) if db.has_tables() else None
-    if stored and not stored.definition["experiment"].get("by_name"):
-        experiment = {**experiment, "by_name": False}  # the order that it was started with
+    earlier_ones = (
+        s.definition["experiment"] for s in (list_studies(db) if db.has_tables() else [])
+    )
+    if any(e["dataset"] == location and not e.get("by_name") for e in earlier_ones):
+        experiment = {**experiment, "by_name": False}  # the order that its studies already have
     prepared = prepare(dataset, experiment, data_root, scores_test=study.taxonomy == "all")
     data = prepared.dataset
     definition = StudyDefinition(
@@ -87,7 +90,9 @@ def plan_search(
     )
     # What would fail every job is refused now.
     SessionData(data, definition.experiment, "validation")
-    definition.trial_job(Recipe.parse(study.method or STANDARD, {})).check_budget()
+    Recipe.parse(study.method or STANDARD, {}).check_budget(definition.experiment.epochs)
+    if study.halving:
+        check_halving(definition)
     builds_on_others = study.taxonomy in ("combination", "head")
     earlier = _earlier_trials(db, definition) if builds_on_others else []
     return Plan(name, definition, data, first_stages(definition, earlier))
@@ -224,6 +229,6 @@ def _earlier_trials(db: Database, asked: StudyDefinition) -> list[selection.Scor
             continue
         for stage in (None, *selection.SEARCH_STAGES):
             # Combination trials have tuned shared settings, so they cannot rank techniques.
-            if (stage or history.definition.taxonomy) not in ("head", asked.taxonomy):
+            if {stage, history.definition.taxonomy}.isdisjoint(("head", asked.taxonomy)):
                 trials += history.listed([stage])
     return [s for s in selection.ranked(trials) if not s.recipe.part("fscil")]

@@ -84,3 +84,11 @@ class Best:
     study: str
     number: int | None  # of a best trial, within `study`
     interval: tuple[float, float] | None  # 95%, of a winner's value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    path: str
+    label: str
+    score: float  # the softmax of the model's logits; it is not calibrated
+    top: tuple[tuple[str, float], ...]  # (label, score), best first

@@ -7,7 +7,7 @@ from typing import cast
 from search.comparison import Contestant, best_on_validation, compare
 from search.history import History
 from search.records import Attempt, Best, State, Trial
-from search.selection import SEARCH_STAGES
+from search.selection import REPEATS, SEARCH_STAGES
 from search.verdict import Verdict
 from spaces.errors import InputError, require_known
 from spaces.fscil import PrototypeSettings
@@ -97,7 +97,7 @@ def results_of(history: History, study: StudyRow, verdict: Verdict | None) -> St
     names = {stage.id: stage.name for stage in history.studies}
     definition = history.definition
     stages = [study.stage] if study.stage else [stage.stage for stage in history.studies]
-    competing = {None, *SEARCH_STAGES} if study.stage is None else {*SEARCH_STAGES, "head"}
+    competing = {None, *SEARCH_STAGES} if study.stage is None else {study.stage} - {*REPEATS}
     if definition.benchmark:  # its root holds test runs, which never compete
         competing = set(stages) - {None} if study.stage else set()
     scored = [job for job in history.listed(competing & set(stages)) if job.value is not None]

@@ -14,7 +14,9 @@ TECHNIQUES_PER_SLOT = 2
 TOP_TRIALS = 3
 
 # The stages whose trials are sampled trainings.
-SEARCH_STAGES = (*PAPER_TAXONOMIES, "control", "combination")
+LAST_RUNG = "rung-3"  # of a single study with halving
+SEARCH_STAGES = (*PAPER_TAXONOMIES, "control", "combination", LAST_RUNG)
+REPEATS = ("confirmation", "test", "ablation")
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ Everything here is a pure function of what is stored, so racing workers plan the
 from collections.abc import Sequence
 
 from search import selection
+from search.halving import opening, promotions
 from search.history import History
-from search.jobs import new_job, trial_jobs
+from search.jobs import new_job
 from search.optuna_params import describe_trials
 from search.selection import SEARCH_STAGES, Scored, Selection
 from spaces.jobs import HeadTrial, Method
@@ -22,32 +23,37 @@ from storage.schema import REPEAT, SUPPORT, TRIAL
 def first_stages(study: StudyDefinition, earlier: Sequence[Scored]) -> Stages:
     """`earlier` ranks the trials of finished studies of the same experiment."""
     baseline = new_job(SUPPORT, study.trial_job(study.baseline()))
+    stages: dict[str | None, Sequence[NewJob]] = {}
     if study.taxonomy == "all":
-        stages: dict[str | None, list[NewJob]] = {t: _taxonomy(study, t) for t in PAPER_TAXONOMIES}
-        return stages | {"control": _methods(study, [[]], each=None), None: [baseline]}
+        for taxonomy in PAPER_TAXONOMIES:
+            stages |= _taxonomy(study, taxonomy, taxonomy)
+        return {**stages, **_methods(study, "control", [[]], each=None), None: [baseline]}
 
     if study.taxonomy is None:
         assert study.method
         techniques = [*map(type, Recipe.parse(study.method, {}).techniques)]
-        trials = _methods(study, [techniques], study.trials_per_method)
+        stages |= _methods(study, None, [techniques], study.trials_per_method)
     elif study.taxonomy == "combination":
-        trials = _combinations(study, earlier)
+        stages |= _combinations(study, None, earlier)
     elif study.taxonomy == "head":
-        trials = _heads(study, selection.finalists(earlier, study.space))
+        stages[None] = _heads(study, selection.finalists(earlier, study.space))
     else:
-        trials = _taxonomy(study, study.taxonomy)
+        stages |= _taxonomy(study, None, study.taxonomy)
+    trials = stages.get(None, [])
     is_a_trial = any(trial.key == baseline.key for trial in trials)
-    return {None: trials if is_a_trial else [baseline, *trials]}
+    return stages | {None: trials if is_a_trial else [baseline, *trials]}
 
 
 def next_stages(history: History) -> Stages | None:
     """What follows once all stored jobs have finished. None when the search is over."""
     study = history.definition
+    if promoted := promotions(history):
+        return promoted
     if study.taxonomy != "all" or history.has_stage("test"):
         return None
     ranking = selection.ranked(history.listed(SEARCH_STAGES))
     if not history.has_stage("combination"):
-        return {"combination": _combinations(study, ranking)}
+        return _combinations(study, "combination", ranking)
     if not history.has_stage("confirmation"):
         finalists = selection.finalists(ranking, study.space)
         jobs = [job for finalist in finalists for job in study.confirmation_jobs(finalist)]
@@ -59,23 +65,23 @@ def next_stages(history: History) -> Stages | None:
     return _test_and_ablation(study, chosen)
 
 
-def _taxonomy(study: StudyDefinition, taxonomy: str) -> list[NewJob]:
-    return _methods(study, [[t] for t in techniques_of(taxonomy)], study.trials_per_method)
+def _taxonomy(study: StudyDefinition, stage: str | None, taxonomy: str) -> Stages:
+    return _methods(study, stage, [[t] for t in techniques_of(taxonomy)], study.trials_per_method)
 
 
 def _methods(
-    study: StudyDefinition, methods: Sequence[Techniques], each: int | None
-) -> list[NewJob]:
+    study: StudyDefinition, stage: str | None, methods: Sequence[Techniques], each: int | None
+) -> Stages:
     recipes = sample_methods(study.space, methods, study.trials, study.seed, each)
-    return trial_jobs(study, recipes, with_shared=not any(methods))
+    return opening(study, stage, recipes, with_shared=not any(methods))
 
 
-def _combinations(study: StudyDefinition, ranking: Sequence[Scored]) -> list[NewJob]:
+def _combinations(study: StudyDefinition, stage: str | None, ranking: Sequence[Scored]) -> Stages:
     slots = {t: selection.best_techniques(ranking, t) or techniques_of(t) for t in PAPER_TAXONOMIES}
     joined = selection.join_of_winners(ranking, study.space)
     included = [*filter(None, [study.space.paper_recipe(), joined])]
     recipes = sample_combinations(study.space, slots, included, study.trials, study.seed)
-    return trial_jobs(study, recipes, with_shared=True)
+    return opening(study, stage, recipes, with_shared=True)
 
 
 def _heads(study: StudyDefinition, finalists: Sequence[Recipe]) -> list[NewJob]:

@@ -16,7 +16,8 @@ import tenacity
 
 from search.attempt import RENEWALS_PER_LEASE, Attempt
 from search.errors import WorkerError
-from search.messages import Crashed, Declined, Need, Order, Outcome
+from search.jobs import sound_job
+from search.messages import Crashed, Declined, Failed, Need, Order, Outcome
 from search.orchestrator import advance
 from search.training_process import TrainingProcess
 from storage import activity, queue
@@ -58,6 +59,7 @@ class Worker:
     reconsider_at: float = 0.0
     check_in_at: float = 0.0
     crashed_jobs: set[int] = field(default_factory=set)  # since the last result
+    failures: int = 0  # likewise
     process: TrainingProcess | None = None
 
     def run(self) -> None:
@@ -115,8 +117,11 @@ class Worker:
         take = partial(
             queue.claim, self.mirror.db, self.name, lease_seconds=self.terms.lease_seconds
         )
-        untried = replace(self._scope(), avoided_jobs=self.crashed_jobs)
-        return take(untried) or (take(self._scope()) if self.crashed_jobs else None)
+        untried = replace(self._scope(), avoided_jobs=self.crashed_jobs.copy())
+        if (claim := take(untried)) or not self.crashed_jobs:
+            return claim
+        self.stop.wait(2 * IDLE_SECONDS)  # an idle worker elsewhere gets it first
+        return take(self._scope())
 
     def _work_on(self, attempt: Attempt) -> None:
         outcome = None
@@ -132,6 +137,11 @@ class Worker:
         match outcome:
             case Result():
                 self.crashed_jobs.clear()
+                self.failures = 0
+            case Failed():
+                self.failures += 1
+                if self.failures % MAX_CRASHED_JOBS == 0:
+                    self._prove_fit()
             case Declined(reason):
                 self._decline(attempt.claim.root_id, attempt.claim.study_name, reason)
             case Crashed(reason):
@@ -140,6 +150,19 @@ class Worker:
                     raise WorkerError(
                         f"{MAX_CRASHED_JOBS} jobs in a row crashed on {self.device}. {reason}"
                     )
+
+    def _prove_fit(self) -> None:
+        """Jobs that diverge may have bad settings, or a faulty device. A sound job tells which."""
+        assert self.process is not None
+        self.process.listener = lambda news: None
+        self.process.send(Order(uuid.uuid4(), sound_job().model_dump(mode="json"), None, None))
+        while not (outcome := self.process.receive(POLL_SECONDS)) and not self.stop.is_set():
+            pass
+        if isinstance(outcome, Failed | Crashed):
+            raise WorkerError(
+                f"Even the demo fails on {self.device}, so the device is at fault. "
+                f"{outcome.reason} `search retry` queues the trials that failed here again."
+            )
 
     def _train(self, attempt: Attempt) -> Outcome | None:
         """None if the worker was stopped, or lost the job, first."""

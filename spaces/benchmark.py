@@ -21,8 +21,12 @@ class Run(Settings):
 class Benchmark(Settings):
     entries: list[Entry]
     runs: list[Run]
-    tune: int  # trials for each entry, on the first run's experiment
+    tune: int  # trials for each entry, at the largest budget that it was started with
     vary_shots: bool
+
+    def runs_of(self, entry: Entry) -> list[Run]:
+        needs_training = entry.recipe().needs_training()
+        return [run for run in self.runs if run.experiment.epochs or not needs_training]
 
     def is_tuned(self, entry: Entry) -> bool:
         # Full data has no images left to validate its new classes on.

@@ -68,6 +68,8 @@ class Experiment(DataOptions):
         if chosen:
             shown = ", ".join(f"{key} {value}" for key, value in chosen.items())
             text += f" With {shown.replace('_', ' ')}."
+        if self.weights and self.standard_split is not None and sum(self.task_sizes) == 200:
+            text += " CUB's images overlap ImageNet, so pretraining may have seen some test images."
         return text + " This is a non-standard split." * (self.standard_split is False)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, cast
 
 from pydantic import Field, TypeAdapter
 
-from spaces.errors import InputError, reading_stored_json
+from spaces.errors import reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.fscil import MethodSettings
 from spaces.recipe import Recipe
@@ -101,14 +101,6 @@ class Job(Method):
         later_sessions = range(1, len(self.experiment.task_sizes))
         sessions = later_sessions if self.sessions == "all" else [self.sessions]
         return [*filter(None, map(self.generator, sessions)), *weights_of(self.experiment)]
-
-    def check_budget(self) -> None:
-        needs_training = getattr(self.recipe().part("fscil"), "needs_training", True)
-        if needs_training and not (self.experiment.epochs or self.method.endswith("class-mean")):
-            raise InputError(
-                f"With --epochs 0, the classifier of {self.method} would stay random. "
-                "Use prototype, teen or class-mean, which need no training."
-            )
 
     def validates_too(self) -> bool:
         """Whether this test job's last model is the one that a validation job would train."""

@@ -133,6 +133,18 @@ class Recipe:
         """The same data and shared settings with these techniques."""
         return replace(self.of(self.shared, filter(None, techniques)), full_data=self.full_data)
 
+    def needs_training(self) -> bool:
+        """False if it classifies well with a pretrained backbone as it was loaded."""
+        method = self.part("fscil")
+        return getattr(method, "needs_training", True) and not self.method.endswith("class-mean")
+
+    def check_budget(self, epochs: int) -> None:
+        if self.needs_training() and not epochs:
+            raise InputError(
+                f"With --epochs 0, the classifier of {self.method} would stay random. "
+                "Use prototype, teen or class-mean, which need no training."
+            )
+
     def without_head(self) -> Self:
         return self.keeping(map(self.part, PAPER_TAXONOMIES))
 

@@ -34,6 +34,7 @@ class StudyOptions(Settings):
     head: bool  # whether `all` includes the head study
     objective: Objective
     seed: Seed  # of the sampler and of training, as two separate streams
+    halving: bool = optional(False)
 
 
 class StudyDefinition(StudyOptions):

@@ -83,7 +83,8 @@ def extend_search(db: Database, root: StudyRow, definition: Json, stages: Stages
 def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:
     still_open = update(studies).where(studies.c.id == root.id, studies.c.is_open)
     with db.lock("studies") as connection:
-        if _is_settled(connection, root):
+        stored = connection.scalar(select(studies.c.definition).filter_by(id=root.id))
+        if _is_settled(connection, root) and stored == root.definition:  # a benchmark can grow
             connection.execute(still_open.values(is_open=False, verdict=verdict))
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, func, select
 
 from storage.blobs import read_blob
 from storage.database import Database
-from storage.schema import RUNNING, SUPPORT, UNFINISHED, artifacts, jobs, studies
+from storage.schema import COMPLETE, RUNNING, SUPPORT, UNFINISHED, artifacts, jobs, studies
 
 Json = dict[str, Any]
 
@@ -86,6 +86,13 @@ def list_jobs(db: Database, study: StudyRow, only_running: bool = False) -> list
 def read_artifact(db: Database, job: JobRow) -> bytes | None:
     with db.transaction() as connection:
         return read_blob(connection, artifacts, job.id)
+
+
+def find_artifact(db: Database, key: str) -> bytes | None:
+    """What a job with this key built, in any search."""
+    built = select(jobs.c.id).filter_by(key=key, state=COMPLETE).limit(1)
+    with db.transaction() as connection:
+        return read_blob(connection, artifacts, built.scalar_subquery())
 
 
 def read_predictions(db: Database, job: JobRow) -> Json:

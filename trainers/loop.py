@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from spaces.shared import SharedSettings
+from trainers import graphs
 from trainers.data.dataset import Indices
 from trainers.imbalance.parts import Parts
-from trainers.imbalance.resampler import Batch
+from trainers.imbalance.resampler import Batch, Order, Shuffle
 from trainers.pulse import pulse
 from trainers.randomness import Stream, generator
 from trainers.results import Diverged
@@ -29,14 +30,17 @@ def constant(epoch: int, epochs: int) -> float:
     return 1.0
 
 
-def base_optimizer(groups: Iterable[Any], settings: SharedSettings) -> torch.optim.SGD:
+def base_optimizer(
+    groups: Iterable[Any], settings: SharedSettings, fused_on: torch.device | None = None
+) -> torch.optim.SGD:
     return torch.optim.SGD(
         groups,
-        lr=settings.lr,
+        lr=torch.tensor(settings.lr, device=fused_on) if fused_on else settings.lr,
         momentum=MOMENTUM,
         nesterov=True,
         weight_decay=settings.weight_decay,
-        foreach=True,
+        foreach=not fused_on,
+        fused=bool(fused_on),
     )
 
 
@@ -55,39 +59,51 @@ class Loop(Generic[B]):
     ) -> None:
         self.model, self.optimizer, self.epochs, self.seed = model, optimizer, epochs, seed
         self.batches, self.gradient, self.schedule = batches, gradient, schedule
-        self.peak_rates = [group["lr"] for group in optimizer.param_groups]
+        self.step: Callable[[B], Tensor] = self._eager_step
+        self.peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         """Train one epoch, yielding each batch's loss on the device: no step waits for it."""
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-            group["lr"] = peak * self.schedule(epoch, self.epochs)
+            rate = peak * self.schedule(epoch, self.epochs)
+            # A CUDA graph keeps reading the one tensor that it was captured with.
+            group["lr"] = group["lr"].fill_(rate) if torch.is_tensor(group["lr"]) else rate
         for batch in self.batches(epoch, generator(self.seed, Stream.EPOCH, epoch)):
             yield self.step(batch)
 
-    def step(self, batch: B) -> Tensor:
+    def _eager_step(self, batch: B) -> Tensor:
         self.optimizer.zero_grad()
         loss = self.gradient(batch)
         self.optimizer.step()
         return loss
 
 
-class Training(Loop[Batch]):
+class Training(Loop[Any]):
     """A classifier with a recipe's parts, by Nesterov SGD on a cosine schedule."""
 
     def __init__(
         self, model: nn.Module, parts: Parts, settings: SharedSettings, epochs: int, seed: int
     ) -> None:
-        def batches(epoch: int, rng: np.random.Generator) -> Iterator[Batch]:
+        resampler, view = parts.resampler, parts.resampler.view
+        is_planned = type(resampler).batches is Shuffle.batches and not view.source.streams
+        as_graphs = is_planned and graphs.are_wanted(view.device)
+
+        def batches(epoch: int, rng: np.random.Generator) -> Iterator[Batch | Order]:
             model.train()
             parts.objective.begin_epoch(epoch)
-            return parts.resampler.view.source.ahead(parts.resampler.batches(epoch, rng))
+            if as_graphs:
+                return resampler.orders(epoch, rng)
+            return view.source.ahead(resampler.batches(epoch, rng))
 
-        def gradient(batch: Batch) -> Tensor:
+        def gradient(given: Batch | Order) -> Tensor:
+            batch = resampler.batch(given) if isinstance(given, Order) else given
             return parts.step(model, parts.objective, batch)
 
-        optimizer = base_optimizer(model.parameters(), settings)
+        optimizer = base_optimizer(model.parameters(), settings, view.device if as_graphs else None)
         super().__init__(model, optimizer, epochs, seed, batches, gradient)
         self.parts = parts
+        if as_graphs:
+            self.step = graphs.ReplayedStep(self.step, graphs.capture_on_cuda)
 
 
 def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:

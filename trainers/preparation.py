@@ -43,10 +43,16 @@ def prepare(
         data.findings.raise_errors("test")
     problems = dict.fromkeys(data.findings.problems)
     # However many other warnings there are, no lost shot goes unsaid.
-    shots = [p.message for p in problems if p.kind == "lost shot"]
-    for line in [*shots, *abridged([p for p in problems if p.kind != "lost shot"])]:
+    new = tuple(f"/{name}/" for name in data.class_names[data.task_sizes[0] :])
+    shots = [
+        p
+        for p in problems
+        if p.kind == "lost shot"
+        or (p.kind == "unsupported format" and any(n in p.path for n in new))
+    ]
+    for line in [*(p.message for p in shots), *abridged([p for p in problems if p not in shots])]:
         log.warning("Warning: %s", line)
-    for note in data.findings.notes:
+    for note in [*data.findings.notes, *data.findings.describe_skipped()]:
         log.info("%s", note)
 
     experiment = define_experiment(location, data, **choices)

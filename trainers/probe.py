@@ -40,13 +40,16 @@ class Probe:
     def seconds(self, job: AnyJob) -> float:
         if isinstance(job, GeneratorJob):
             return self._generator_seconds(job)
+        share = job.experiment.epochs / max(1, self.standard.experiment.epochs)
         if isinstance(job, StageJob | Job) and job.recipe().part("fscil"):
             shares = STAGE_COSTS if isinstance(job, StageJob) else LATER_COSTS
-            return shares.get(job.method, float(shares is STAGE_COSTS)) * self.seconds(
-                self.standard
+            return (
+                share
+                * shares.get(job.method, float(shares is STAGE_COSTS))
+                * self.seconds(self.standard)
             )
         if isinstance(job, Job) and not job.recipe().part("head"):
-            return self._training_seconds(job.recipe())
+            return share * self._training_seconds(job.recipe())
         return 0.0  # a head needs no training
 
     def _training_seconds(self, recipe: Recipe) -> float:

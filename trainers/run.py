@@ -64,7 +64,7 @@ class LocalHost:
 
     def artifact(self, need: Need) -> bytes | None:
         if isinstance(need, WeightsJob):
-            return cached_weights(need.fingerprint).read_bytes()
+            return self.stored(need) or cached_weights(need.fingerprint).read_bytes()
         return self.stored(need) or self.run(need).artifact
 
 

@@ -8,12 +8,24 @@ from typing import Annotated
 
 import typer
 
-from search.cli import attach, benchmark, data, look, manage, single_run, start, watch
+from search.cli import (
+    attach,
+    benchmark,
+    data,
+    look,
+    manage,
+    models,
+    report,
+    single_run,
+    start,
+    watch,
+)
 from search.cli.terminal import log_to_terminal, say
 from search.errors import WorkerError
 from spaces.errors import InputError
 from storage.errors import StorageError
 from storage.url import hide_passwords
+from trainers.results import JobFailed
 
 WORK_FAILED, USER_MISTAKE = 1, 2
 STOPS = (signal.SIGTERM, signal.SIGHUP)
@@ -30,7 +42,12 @@ for command in (
     manage.delete,
     single_run.run,
     benchmark.benchmark,
+    report.report,
     look.dashboard,
+    models.predict,
+    models.learn,
+    models.export,
+    models.check,
 ):
     app.command()(command)
 app.add_typer(data.data, name="data")
@@ -79,7 +96,7 @@ def execute(arguments: list[str]) -> int:
         message, code = f"{error.format_message()} (See --help.)", error.exit_code
     except (InputError, StorageError) as error:
         message, code = str(error), USER_MISTAKE
-    except WorkerError as error:
+    except (WorkerError, JobFailed) as error:
         message, code = str(error), WORK_FAILED
     say(f"Error: {hide_passwords(message)}")
     return code

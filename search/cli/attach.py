@@ -8,7 +8,7 @@ from typer import Option
 
 from search.cli import options
 from search.cli.terminal import quieten_optuna, say
-from search.devices import assign_devices, describe_workers
+from search.devices import assign_devices, check_request, describe_workers
 from search.launchers.placement import Placement
 from search.results import require_study
 from spaces.errors import InputError
@@ -66,6 +66,7 @@ def worker(
     """Attach this machine and work on queued trials."""
     if not MIN_LEASE <= lease <= MAX_LEASE:
         raise InputError(f"--lease cannot be {lease:g}: give {MIN_LEASE} to {MAX_LEASE} seconds.")
+    check_request(device, slots)
     if slurm and ray:
         raise InputError("Give --slurm or --ray, not both.")
     if not slurm and (partition, gpus, time) != (None, None, None):

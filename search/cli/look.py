@@ -1,4 +1,4 @@
-"""Commands that only read."""
+"""Commands that change nothing in the database."""
 
 import os
 import shlex
@@ -9,7 +9,10 @@ from typing import Annotated
 from typer import Option
 
 from search.cli import options, tables
+from search.cli.files import check_saving, write_whole
+from search.cli.progress import EpochDisplay
 from search.cli.terminal import quieten_optuna, say, show_json
+from search.devices import find_devices
 from search.experiment_file import recipe_toml
 from search.results import StudyResults, read_results
 from search.summary import split_note, summarise, trial_grid
@@ -20,7 +23,7 @@ from storage.database import Database
 def trials(
     name: options.StudyName,
     as_json: options.AsJson = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_csv: options.AsCsv = False,
     storage: options.Storage = None,
 ) -> None:
     """List all of a study's trials."""
@@ -42,13 +45,33 @@ def best(
     recipe: Annotated[
         Path | None, Option(metavar="FILE", help="Write the recipe for `search run --config`.")
     ] = None,
+    save: options.Save = None,
+    all_images: options.AllImages = False,
+    row: Annotated[
+        str | None,
+        Option(help="The row of a benchmark to save.", show_default="the best on validation"),
+    ] = None,
+    data_root: options.DataRoot = None,
+    device: options.Device = "auto",
     as_json: options.AsJson = False,
     storage: options.Storage = None,
 ) -> None:
-    """Show the winner of an all search, or a study's best trials."""
+    """Show the winner of an all search, a study's best trials or a benchmark's table."""
+    check_saving(save, all_images)
+    if row is not None and not save:
+        raise InputError("--row goes with --save FILE.")
     with Database(storage) as db:
         results = read_results(db, name)
-    found = results.best()
+        found = results.best()
+        if save:
+            from search.saving import best_model
+            from trainers.hardware import occupy
+
+            occupy(device := find_devices(device)[0], threads=1)
+            with EpochDisplay() as display:
+                model = best_model(db, results, row, all_images, data_root, device, display.report)
+            write_whole(save, model.to_bytes())
+            say(f"Wrote {save}: {model.card.method}, {model.card.experiment.epochs} epochs.")
     if recipe is not None:
         _write_new(recipe, recipe_toml(results))
     if as_json:
@@ -64,7 +87,7 @@ def best(
             }
         )
     else:
-        show_best(results, hint=recipe is None)
+        show_best(results, hint=not (recipe or save))
     if recipe is not None:
         say(f"Wrote the recipe. To train it: search run --config {shlex.quote(str(recipe))}")
 

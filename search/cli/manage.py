@@ -33,7 +33,7 @@ def retry(name: options.StudyName, storage: options.Storage = None) -> None:
     say(f"Failed jobs queued again: {retried.queued}.")
     if retried.left:
         say(f"Left as they are, since later stages were chosen without them: {retried.left}.")
-    if not (study.finished or study.workers):
+    if not study.finished and all(worker.lost for worker in study.workers):
         say(f"No worker is attached. Run: {shlex.join(['search', 'worker', '--study', name])}")
 
 

@@ -35,8 +35,14 @@ def _load_config(context: Context, path: Path | None) -> Path | None:
         paths = {"dataset": locate, "weights": locate_weights, "data_root": _beside}
         for flag, resolve in paths.items():
             if flag in file.flags:
-                context.default_map[flag] = resolve(str(file.flags[flag]), path.parent)
+                context.default_map[flag] = resolve(
+                    _portable(str(file.flags[flag]), path.parent), path.parent
+                )
     return path
+
+
+def _portable(path: str, relative_to: Path) -> str:
+    return path if (relative_to / path).exists() else path.replace("\\", "/")
 
 
 def _beside(folder: str, relative_to: Path) -> str:
@@ -91,6 +97,11 @@ Workers = Annotated[
 ]
 StudyName = Annotated[str, Argument(help="A study, as listed by `search status`.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+AsCsv = Annotated[bool, Option("--csv", help="Print CSV.")]
+Save = Annotated[Path | None, Option(metavar="FILE", help="Write the model, for `search predict`.")]
+AllImages = Annotated[
+    bool, Option("--all-images", help="Train the saved model on the spare and test images too.")
+]
 Storage = Annotated[
     str | None,
     Option(

@@ -10,6 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from search.cli.terminal import say, stderr
+from spaces.jobs import AnyJob
+from trainers.results import Progress
 
 PLAIN_LINE_SECONDS = 15
 
@@ -63,3 +65,17 @@ class ProgressDisplay:
         elif now - self.last_line_at >= PLAIN_LINE_SECONDS:
             self.last_line_at = now
             say(f"{label}: {note}")
+
+
+class EpochDisplay(ProgressDisplay):
+    job: AnyJob | None = None
+
+    def report(self, job: AnyJob | None, progress: Progress) -> None:
+        if job != self.job:
+            self.job = job
+            self.restart()
+        label = f"epoch {progress.epochs_done} of {progress.epochs}, loss {progress.loss:.3f}"
+        self.update(
+            (f"{job.kind} " if job and job.kind != "joint" else "") + label,
+            progress.epochs_done / progress.epochs,
+        )

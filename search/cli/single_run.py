@@ -6,18 +6,19 @@ from typing import Annotated
 from typer import Context, Exit, Option
 
 from search.cli import options
-from search.cli.progress import ProgressDisplay
+from search.cli.files import check_saving, write_whole
+from search.cli.progress import EpochDisplay
 from search.cli.tables import experiment_note, show_blocks
 from search.cli.terminal import say, show, show_json
 from search.devices import find_devices
 from search.formatting import Grid, percent
 from search.summary import ACCURACIES
 from spaces.experiment import Sessions, choices_in
-from spaces.jobs import AnyJob, Job
+from spaces.jobs import Job
 from spaces.recipe import TECHNIQUES, Recipe, every_technique
 from spaces.space import Space
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED
-from trainers.results import JobFailed, Progress, Result
+from trainers.results import JobFailed, Result
 
 
 def run(
@@ -52,9 +53,12 @@ def run(
     threads: Annotated[
         int, Option(min=1, max=1024, help="CPU threads. Results repeat exactly at an equal count.")
     ] = 1,
+    save: options.Save = None,
+    all_images: options.AllImages = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Train one method and score it on the test set."""
+    check_saving(save, all_images)
     from trainers.preparation import prepare
 
     # A file may serve many methods, so it may set techniques that this one lacks. A flag may not.
@@ -74,17 +78,27 @@ def run(
         split="test",
         objective=DEFAULT_OBJECTIVE,
     )
-    job.check_budget()
+    job.recipe().check_budget(job.experiment.epochs)
 
+    from search.saving import on_all_images
     from trainers.hardware import occupy
-    from trainers.run import LocalHost
+    from trainers.run import LocalHost, train_model
 
+    final = on_all_images(job, data) if all_images else None
     say(f"Training {job.method} on {device}: {experiment_note(job.experiment)}")
     occupy(device, threads)
     try:
-        with _EpochDisplay() as display:
-            host = LocalHost(data, device, display.report)
-            result, estimate = host.run(job), None
+        with EpochDisplay() as display:
+            host = LocalHost(data, device, display.report, job=job)
+            (result, model), estimate = train_model(job, data, device, host), None
+            if final:
+                say(
+                    "Training once more, on all images. The scores are those of the first training."
+                )
+                model = train_model(*final, device, LocalHost(final[1], device, display.report))[1]
+            if save:
+                write_whole(save, model.to_bytes())
+                say(f"Wrote {save}.")
             if result.metrics["inc_acc"] is None:
                 say("Training once more, to estimate the accuracy on new classes.")
                 estimate = host.run(
@@ -103,6 +117,9 @@ def run(
             "sessions",
             "train_seconds",
             "hardware",
+            "protocol",
+            "flops",
+            "parameters",
         )
         request: dict[str, object] = {
             "method": method,
@@ -124,20 +141,6 @@ def run(
                 f"\nNew classes are unmeasured. The {estimate.validation} estimate: "
                 f"{', '.join(scores)}."
             )
-
-
-class _EpochDisplay(ProgressDisplay):
-    job: AnyJob | None = None
-
-    def report(self, job: AnyJob | None, progress: Progress) -> None:
-        if job != self.job:
-            self.job = job
-            self.restart()
-        label = f"epoch {progress.epochs_done} of {progress.epochs}, loss {progress.loss:.3f}"
-        self.update(
-            (f"{job.kind} " if job and job.kind != "joint" else "") + label,
-            progress.epochs_done / progress.epochs,
-        )
 
 
 def _show(job: Job, result: Result) -> None:

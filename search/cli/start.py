@@ -45,6 +45,9 @@ def start(
         int | None, Option(help="Give each technique of a taxonomy this many trials instead.")
     ] = None,
     head: Annotated[bool, Option(help="Whether all includes the head study.")] = True,
+    halving: Annotated[
+        bool, Option("--halving", help="Weed trials out at a ninth and a third of the epochs.")
+    ] = False,
     objective: options.Objective = DEFAULT_OBJECTIVE,
     validation: options.Validation = None,
     seed: Annotated[int, Option(help="Seed of sampling and of training.")] = DEFAULT_SEED,
@@ -90,6 +93,7 @@ def start(
                 "head": head,
                 "objective": objective,
                 "seed": seed,
+                "halving": halving,
             },
             experiment=choices_in(context.params),
             data_root=data_root,

@@ -1,11 +1,7 @@
 """The command that an engine runs on another machine."""
 
-import importlib
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-
-from spaces.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -24,12 +20,3 @@ class Placement:
         flags = [f"--{k.replace('_', '-')}={v}" for k, v in values.items() if v is not None]
         flags += ["--exit-when-idle"] * self.exit_when_idle
         return ["-P", "-m", "search.launchers.tethered", "worker", *flags]
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError(
-            f"This needs {module}. In the project's folder, run: pip install '.[{extra}]'"
-        ) from None

@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from search.errors import WorkerError
-from search.launchers.placement import Placement, import_extra
+from search.extras import import_extra
+from search.launchers.placement import Placement
 from spaces.errors import InputError
 
 log = logging.getLogger(__name__)

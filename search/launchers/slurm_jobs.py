@@ -1,5 +1,7 @@
 """`search worker --slurm N`: a job array, through submitit."""
 
+import math
+import operator
 import os
 import re
 import shlex
@@ -11,7 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from search.launchers.placement import Placement, import_extra
+from search.extras import import_extra
+from search.launchers.placement import Placement
 from spaces.errors import InputError
 
 LOGS = Path("slurm-logs")
@@ -54,9 +57,7 @@ def submit_to_slurm(
 ) -> str:
     """Return the array's job id."""
     submitit = import_extra("submitit", "slurm")
-    time = time or DEFAULT_TIME
-    if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", time):
-        raise InputError(f"--time cannot be {time!r}: give minutes, H:MM:SS or DAYS-HOURS.")
+    minutes = _minutes(time or DEFAULT_TIME)
     if gpus is None:
         gpus = 0 if placement.device == "cpu" else 1
     os.environ.update(secrets)  # sbatch passes its environment on, outside the job script
@@ -67,7 +68,7 @@ def submit_to_slurm(
         executor.update_parameters(
             job_name="fscil-search",
             partition=partition,
-            time=time,
+            time=minutes,  # submitit calculates with it
             gres=f"gpu:{gpus}" if gpus else None,
             cpus_per_task=CPUS_PER_GPU * gpus or placement.slots or 1,
             signal_delay_s=WARNING_SECONDS,
@@ -79,3 +80,17 @@ def submit_to_slurm(
     except (RuntimeError, OSError) as error:
         raise InputError(f"Slurm did not take the job: {str(error).strip()}") from None
     return str(first.job_id).partition("_")[0]
+
+
+def _minutes(time: str) -> int:
+    """sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    minutes = 0.0
+    if form := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time):
+        parts = [int(part) for part in form[2].split(":")]
+        units = (60, 1, 1 / 60) if form[1] or len(parts) == 3 else (1, 1 / 60)
+        minutes = 1440 * int(form[1] or 0) + sum(map(operator.mul, parts, units))
+    if minutes < 2:
+        raise InputError(
+            f"--time cannot be {time!r}: give 2 or more minutes, H:MM:SS or DAYS-HOURS."
+        )
+    return math.ceil(minutes)

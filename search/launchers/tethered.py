@@ -18,5 +18,6 @@ def stop_with_parent() -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the engine may have passed on "ignore"
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # submitit's warning, meant for our parent
     threading.Thread(target=stop_with_parent, daemon=True).start()
     main()

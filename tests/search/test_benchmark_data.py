@@ -202,7 +202,7 @@ def test_mini_imagenet_ignores_the_few_shot_tables(cli, by_class):
     assert run["metrics"]["inc_acc"] is not None
 
     Path("disk/index_list/mini_imagenet/test.csv").unlink()
-    assert "Put FSCIL's train.csv" in cli("data", "check", "disk/miniimagenet").out
+    assert "train.csv, test.csv from" in cli("data", "check", "disk/miniimagenet").out
 
 
 @pytest.mark.parametrize(

@@ -48,12 +48,13 @@ def test_a_slurm_job_gets_the_password_by_its_environment_alone(
     assert "scancel 77" in output.err
 
     script = Path("sbatch-script").read_text()
-    for line in ("array=0-2", "partition=spot", "gres=gpu:2", "time=2:00:00", "requeue"):
+    for line in ("array=0-2", "partition=spot", "gres=gpu:2", "time=120", "requeue"):
         assert f"#SBATCH --{line}" in script
     assert shows_the_password((programs / "seen").read_bytes())
     assert not any(shows_the_password(f.read_bytes()) for f in tmp_path.rglob("*") if f.is_file())
-    placed = pickle.loads(next(tmp_path.rglob("77_0_submitted.pkl")).read_bytes()).function
-    assert {"--data-root=/scratch", "--exit-when-idle"} <= set(placed.arguments)
+    placed = pickle.loads(next(tmp_path.rglob("77_0_submitted.pkl")).read_bytes())
+    assert {"--data-root=/scratch", "--exit-when-idle"} <= set(placed.function.arguments)
+    assert placed._timeout_min == 120  # which submitit needs as a number, to requeue at the limit
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,7 @@ def test_a_slurm_job_gets_the_password_by_its_environment_alone(
         (["--slurm", 1, "--ray", "auto"], "not both"),
         (["--partition", "spot"], "go with --slurm"),
         (["--slurm", 1, "--time", "2h\n#SBATCH"], "--time cannot be"),
+        (["--slurm", 1, "--device", "gpu"], "Unknown device"),
         (["--lease", 0], "--lease cannot be"),
         (["--lease", "nan"], "--lease cannot be"),
         (["--data-root", "nowhere"], "no folder"),

@@ -51,10 +51,10 @@ def finish(claimed, accuracy):
     if job.kind == "head-trial":
         body = job.finalists[-1].recipe()
         recipe = body.keeping([*body.techniques, *recipe.techniques])
-    if (percent := 0 if job.kind == "generator" else accuracy(job, recipe)) is None:
+    if (percent := 0 if job.kind in ("generator", "stage") else accuracy(job, recipe)) is None:
         claimed.fail("diverged", [])
         return
-    sizes = SIZES[: job.sessions + 1] if job.split == "test" and job.kind == "joint" else SIZES
+    sizes = SIZES[: job.sessions + 1] if isinstance(getattr(job, "sessions", None), int) else SIZES
     labels = np.repeat(range(sum(sizes)), 100)
     predictions = np.where(np.arange(len(labels)) % 100 < percent, labels, -1)
     scores = score_session(predictions, labels, sizes)

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -183,6 +183,17 @@ def test_a_worker_on_which_every_job_crashes_stops_before_it_fails_the_queue(mon
     with pytest.raises(search.WorkerError, match=r"3 jobs in a row crashed on cpu.*SIGKILL"):
         search.start("reweighting", trials=8, workers=1, device="cpu")
     assert search.status()[0].waiting == 8
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_diverging_jobs_stop_a_worker_only_if_a_sound_job_diverges_too(monkeypatch, is_faulty):
+    if is_faulty:
+        sound = worker.sound_job()
+        diverging = sound.model_copy(update={"params": sound.params | {"lr": 1e30}})
+        monkeypatch.setattr(worker, "sound_job", lambda: diverging)
+    with pytest.raises(search.WorkerError, match="at fault") if is_faulty else nullcontext():
+        search.start("reweighting", trials=4, epochs=1, workers=1, settings={"lr": 1e30})
+    assert search.status()[0].failed == (2 if is_faulty else 4)
 
 
 def test_a_worker_goes_on_when_nobody_reads_its_output(launch):

@@ -1,8 +1,10 @@
 from functools import cache
+from itertools import islice
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
 from trainers.data.catalog import load_dataset
+from trainers.hardware import Hardware
 from trainers.joint import JointTraining
 from trainers.preparation import define_experiment
 from trainers.protocol import SessionData
@@ -44,3 +46,13 @@ def joint_training(hardware, data=None, host=None, **options):
     job = make_job(data, **options)
     sessions = SessionData(data, job.experiment, job.split, job.recipe().full_data)
     return JointTraining(job, sessions, hardware, host or LocalHost(data, "cpu"))
+
+
+def weights_after_two_epochs(device, method):
+    """Ten steps each, at a rate small enough that rounding does not grow."""
+    params = {"lr": 1e-3, "batch_size": 32} | ({"cmo.mix_prob": 0.5} if "paper" in method else {})
+    joint = joint_training(Hardware.choose(device, "float32"), method=method, params=params)
+    model, training = joint.set_up(2)
+    for epoch in range(2):
+        list(islice(training.steps(epoch), 10))
+    return model.state_dict()

@@ -3,9 +3,9 @@ from dataclasses import dataclass, field
 import pytest
 import safetensors.torch
 import torch
-from trainers.conformance import timeless
 
 from tests.trainers.jobs import digits, make_job
+from trainers.conformance import timeless
 from trainers.run import LocalHost, run_job
 
 

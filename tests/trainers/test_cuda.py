@@ -3,7 +3,15 @@
 import pytest
 import torch
 
-from tests.trainers.jobs import STEP_METHODS, digits, joint_training, train
+from tests.trainers.jobs import (
+    STEP_METHODS,
+    digits,
+    joint_training,
+    train,
+    weights_after_two_epochs,
+)
+from trainers.data import source
+from trainers.fscil.protocol import METHODS
 from trainers.hardware import Hardware
 from trainers.randomness import Stream, generator
 
@@ -60,3 +68,27 @@ def test_a_job_learns_on_the_gpu_and_records_its_precision(precision):
 def test_generators_and_heads_run_on_the_gpu():
     result, _ = train(digits(), GPU, method="deepsmote+ldam+class-mean", epochs=10)
     assert result.metrics["base_acc"] > 80
+
+
+@pytest.mark.parametrize("method", STEP_METHODS)
+def test_cuda_graphs_give_the_eager_weights(monkeypatch, caplog, method):
+    monkeypatch.delenv("SEARCH_CUDA_GRAPHS", raising=False)
+    eager = weights_after_two_epochs(GPU, method)
+    monkeypatch.setenv("SEARCH_CUDA_GRAPHS", "1")
+    torch.testing.assert_close(weights_after_two_epochs(GPU, method), eager, atol=2e-3, rtol=1e-2)
+    assert "runs eagerly" not in caplog.text
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_fscil_method_learns_on_the_gpu(method):
+    result, _ = train(digits(), GPU, method=method, epochs=10, sessions="all")
+    assert result.metrics["acc_s0"] > 50
+
+
+def test_streamed_batches_equal_those_kept_on_the_gpu(monkeypatch):
+    def batch():
+        return first_batch(joint_training(Hardware.choose(GPU, "mixed")).set_up(2)[1]).images
+
+    kept = batch()
+    monkeypatch.setattr(source, "GPU_SHARE", 0)
+    assert batch().equal(kept)

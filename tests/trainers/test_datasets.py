@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from spaces.errors import InputError
 from tests.messy import make_messy
@@ -267,3 +267,27 @@ def test_a_split_seed_draws_other_shots_and_the_same_ones_again():
 def test_an_impossible_split_is_refused(folder, options, message):
     with pytest.raises(InputError, match=message):
         load(folder, **options)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".jpg", ".tif"])
+def test_every_exif_orientation_comes_out_upright(orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    pixels = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(file := f"photo{suffix}", exif=exif)
+    with Image.open(file) as image:
+        assert np.array_equal(decoding.decode(file, (16, 16))[0], ImageOps.exif_transpose(image))
+
+
+def test_train_can_be_a_class_and_an_unlabelled_test_folder_hides_no_val(folder):
+    (without_lists(folder) / "test").rename(folder / "val")
+    shutil.copytree(folder / "val/one", folder / "test")
+    assert len(load(folder).read_test()) == 80
+    (folder / "train/one").rename(folder / "train/train")
+    assert "train" in load(folder / "train").class_names
+
+
+def test_a_base_class_that_is_made_new_gives_no_test_images_if_other_new_ones_cannot(folder):
+    data = load(without_lists(folder) / "train", base_classes=5)
+    assert data.read_test().labels.max() == 4

@@ -38,8 +38,13 @@ def load_dataset(
     may_download: bool = False,
 ) -> Dataset:
     """It raises what is wrong with the training images; `read_test` does so for the others."""
-    dataset = survey(location, options, Findings(), data_root, may_download)
-    dataset.findings.raise_errors("train")
+    findings = Findings()
+    try:
+        dataset = survey(location, options, findings, data_root, may_download)
+    except InputError:
+        findings.raise_errors("train")  # often its cause, as when an unreadable shot is missed
+        raise
+    findings.raise_errors("train")
 
     def read_test() -> Images:
         test = dataset.read_test()
@@ -118,6 +123,8 @@ def _load_path(path: Path, options: DataOptions, findings: Findings, may_downloa
         if Places([path], False).find(benchmark.NAMES, benchmark.is_copy):
             dataset: Dataset = benchmark.load(places, options, findings)
             return dataset
+    if cifar100.is_export(path) and not _has_lists(path):
+        return cifar100.load_export(path, options, findings)
     return load_folder(path, options, findings)
 
 

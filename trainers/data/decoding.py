@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import median_low
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from trainers.data.dataset import Pixels
 
@@ -18,6 +18,10 @@ PHOTO_SIDE = 224
 # Every photo fills a square this much larger than the crops, so up to 3:2 none loses detail.
 PHOTO_MARGIN = 1.5
 SIZE_SAMPLE, TILE_SHARE = 200, 0.9
+
+_T = Image.Transpose
+UPRIGHT = {2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T.TRANSPOSE}
+UPRIGHT |= {6: _T.ROTATE_270, 7: _T.TRANSVERSE, 8: _T.ROTATE_90}
 
 Shape = tuple[int, int]  # height, width
 
@@ -65,12 +69,15 @@ def _open(file: str) -> Image.Image:
         with Image.open(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return _as_rgb(ImageOps.exif_transpose(image))
+            image.load()
+            # Not exif_transpose, which also rewrites the EXIF, and fails on one mistyped tag.
+            turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            return _as_rgb(image if turn is None else image.transpose(turn))
     except Image.DecompressionBombError:
         raise Unreadable(f"it has more than {MAX_PIXELS // 10**6} million pixels") from None
     except UnidentifiedImageError:
         raise Unreadable("it is empty, damaged or not an image") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except Exception as error:  # decoders raise all kinds
         raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
 
 

@@ -32,6 +32,9 @@ class Findings:
     def warn(self, kind: str, path: object, message: str, part: Part = "train") -> None:
         self.problems.append(Problem("warning", kind, part, str(path), message))
 
+    def describe_skipped(self) -> list[str]:
+        return [f"Skipped {kind}: {count}." for kind, count in (+self.skipped).items()]
+
     def raise_errors(self, part: Part) -> None:
         if errors := [p for p in self.problems if p.severity == "error" and p.part == part]:
             raise InputError("\n".join(abridged(errors)))

@@ -11,7 +11,7 @@ from spaces.errors import InputError
 from spaces.experiment import DataOptions
 from trainers.data.dataset import Dataset
 from trainers.data.files import Files, FileSplit, load_files
-from trainers.data.findings import Findings, Part
+from trainers.data.findings import Findings, Part, abridged
 from trainers.data.listing import file_name, images_in, subfolders
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
@@ -23,7 +23,14 @@ MIN_NEW_CLASS_TO_TEST = 10
 
 
 def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset:
-    parts = {name.lower(): root / name for name in reversed(subfolders(root, Findings()))}
+    # A split has class folders in it. So `train` can be a class, and an unlabelled `test` is no set.
+    inside = {name.lower(): root / name for name in reversed(subfolders(root, Findings()))}
+    parts = {
+        name: folder
+        for name, folder in inside.items()
+        if name == "index_list"
+        or (name in ("train", *TEST_FOLDERS) and subfolders(folder, Findings()))
+    }
     train_folder = parts.get("train", root)
     test_folder = next((parts[name] for name in TEST_FOLDERS if name in parts), None)
     if "train" not in parts and (test_folder or "index_list" in parts):
@@ -51,7 +58,9 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
         split = FileSplit(train, sessions, find_test, test_folder or root / "test")
     else:
         new = choose_new_classes({name: len(train[name]) for name in train}, options, findings)
-        held_out: Files = {} if test_folder else _hold_out(train, new, findings)
+        order = sorted(train, key=lambda name: name in new)
+        in_the_end = order[options.base_classes :] if options.base_classes else new
+        held_out: Files = {} if test_folder else _hold_out(train, in_the_end, findings)
         kept = {name: _without(train[name], held_out.get(name, ())) for name in train}
         groups = ([name for name in kept if name not in new], new)
         sessions = [{(name, file) for name in group for file in kept[name]} for group in groups]
@@ -61,6 +70,18 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
     dataset = load_files(split, options, findings)
     # Recorded only where it matters, so that a flat folder's experiment is as it always was.
     return replace(dataset, defaults={**dataset.defaults, "by_name": train != by_path})
+
+
+def new_classes_in(root: Path) -> Files:
+    """A session's shots. None of them may be left out, so a warning is an error here."""
+    if not root.is_dir():
+        raise InputError(f"There is no folder {root}.")
+    findings = Findings()
+    found = _classes(root, findings, "train")
+    if findings.problems or not found:
+        advice = f"{root} needs a folder of images for each new class."
+        raise InputError("\n".join([*abridged(findings.problems), advice]))
+    return _by_name(found)
 
 
 def _classes(folder: Path, findings: Findings, part: Part) -> dict[str, list[str]]:

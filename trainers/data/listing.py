@@ -8,7 +8,7 @@ from trainers.data.findings import Findings, Part
 from trainers.pulse import pulse
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-UNSUPPORTED_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".heif", ".jfif", ".jxl", ".pgm", ".ppm")
+UNSUPPORTED_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jxl", ".ppm")
 
 
 def subfolders(folder: Path, findings: Findings) -> list[str]:
@@ -17,6 +17,8 @@ def subfolders(folder: Path, findings: Findings) -> list[str]:
     for entry in _visible(str(folder), findings):
         if entry.is_dir():
             names.append(entry.name)
+        elif not entry.is_file():
+            findings.warn("dead link", entry.path, f"{entry.path} is a link to nothing: left out.")
         elif entry.name.lower().endswith(IMAGE_SUFFIXES):
             findings.warn("no class", entry.path, f"{entry.path} is in no class folder: left out.")
         else:
@@ -36,8 +38,8 @@ def images_in(
             yield from images_in(entry.path, findings, part, above | {real})
         elif name.endswith(IMAGE_SUFFIXES):
             yield entry.path
-        elif name.endswith(UNSUPPORTED_SUFFIXES):
-            message = f"{entry.path} is left out. Save it as PNG or JPEG."
+        elif name.endswith(UNSUPPORTED_SUFFIXES) or "." not in name:
+            message = f"{entry.path} is left out. If it is an image, save it as .png or .jpg."
             findings.warn("unsupported format", entry.path, message, part)
         else:
             findings.skipped["other files"] += 1

@@ -33,12 +33,14 @@ def choose_new_classes(
                 "--new-classes names others."
             )
         return new
-    if options.base_classes:
-        return list(counts)[-1:]  # `rearranged` does the rest
-    raise InputError(
-        f"The classes have {sizes[-1]} to {sizes[0]} images, with no gap that would show which are "
-        "new. Name them with --new-classes, or give --base-classes N."
-    )
+    if not options.base_classes:
+        findings.error(
+            "no new classes",
+            "",
+            f"The classes have {sizes[-1]} to {sizes[0]} images, with no gap that would show which "
+            "are new. Name them with --new-classes, or give --base-classes N.",
+        )
+    return list(counts)[-1:]  # for the check to go on, or for `rearranged` to replace
 
 
 def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:

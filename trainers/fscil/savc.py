@@ -79,7 +79,7 @@ class Savc(FscilMethod):
         query, key = (base.boxes(indices, (settings.large_area, 1), rng) for _ in range(2))
         repeated, area = (
             np.tile(indices, SMALL_CROPS),
-            (settings.small_area_low, settings.small_area_high),
+            (settings.small_area_low, max(settings.small_area_low, settings.small_area_high)),
         )
         tries = base.boxes(np.tile(repeated, TRIES + 1), area, rng).reshape(TRIES + 1, -1, 4)
         small = first_overlapping(tries, np.tile(key, (SMALL_CROPS, 1)))

@@ -78,7 +78,10 @@ class Session:
 
     def boxes(self, indices: Indices, area: tuple[float, float], rng: Rng) -> Floats:
         """Random (top, left, height, width) for `crop`, each with this share of its image."""
-        return random_boxes(self._images.aspects[indices], self._images.shape, area, rng)
+        # A tile's crop gets the tile's shape back, so its proportions count as square.
+        is_photo = self._context.preprocessing.crop_side
+        aspects = self._images.aspects[indices] if is_photo else np.ones(len(indices))
+        return random_boxes(aspects, self._images.shape, area, rng)
 
     def crop(self, indices: Indices, boxes: Floats, size: Sequence[int], rng: Rng) -> Tensor:
         """For a method's own views: [image, row, column, RGB] in 0…255, flipped at random."""
@@ -161,6 +164,10 @@ class BaseSession(Session):
     def accuracy(self, model: nn.Module) -> float:
         held_out = self.held_out._evaluation
         return float(100 * (predict(model, held_out) == held_out.host_labels).mean())
+
+    def expect(self, epochs: int) -> None:
+        """For progress and ETAs: the epochs of all sessions together, if later ones train too."""
+        self._context.course.epochs = epochs
 
     def train_classifier(self, model: nn.Module) -> None:
         """Plain cross-entropy on the model's logits, keeping its best epoch."""

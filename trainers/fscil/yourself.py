@@ -59,7 +59,7 @@ class Yourself(FscilMethod):
     def __init__(self, settings: YourselfSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         width, depth = self.backbone.width, len(self.backbone.blocks)
-        first = settings.first_tap * (depth - TAPS) // (12 - TAPS)
+        first = settings.first_tap // 4 if setup.is_small else settings.first_tap  # of 5 blocks
         self.taps = [*range(first, first + TAPS), depth - 1]
         self.rectifiers = nn.ModuleList(Rectifier(width) for _ in range(TAPS))
         self.register_buffer("means", torch.empty(0))
@@ -144,6 +144,7 @@ class Yourself(FscilMethod):
                 (self.score(held_out).argmax(dim=1) == base.held_out.labels).float().mean().item()
             )
 
+        base.expect(self.rectifier_epochs * len(self.setup.task_sizes))
         self.train_rectifiers(base, batches, accuracy)
 
     def learn(self, session: Session) -> None:

@@ -10,13 +10,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from spaces.experiment import fit_epochs
 from spaces.resampling import CmoSettings
 from trainers.imbalance.balanced_batch import WeightedDraws
 from trainers.imbalance.objective import Targets
-from trainers.imbalance.resampler import Batch, Shuffle, TrainingSet
+from trainers.imbalance.resampler import Batch, Order, Shuffle, TrainingSet
 
 MEAN_BOX_AREA = 1 / 3  # after cutting at the border, for β = 1
 
@@ -47,15 +46,26 @@ class Cmo(Shuffle):
             1 - mixed_share
         ) * self.real_counts + mixed_share * self.second_stream.expected_counts
 
-    def batches(self, epoch: int, rng: np.random.Generator) -> Iterator[Batch]:
+    def orders(self, epoch: int, rng: np.random.Generator) -> Iterator[Order]:
         ordinary = self.planned(self.order(rng), rng)
         second = self.planned(self.second_stream.epoch(rng), rng)
         mixes = (rng.random(len(ordinary)) < self.settings.mix_prob) & (epoch in self.mixing_epochs)
         masks = np.array([self._mask(rng) for _ in range(mixes.sum())], np.float32)
         on_device = iter(torch.tensor(masks, device=self.view.device))
         for own, other, mix in zip(ordinary, second, mixes, strict=True):
-            batch = self.batch(*own)
-            yield _mixed(batch, self.batch(*other), next(on_device)) if mix else batch
+            if mix:
+                tensors = (*own.tensors, *other.tensors, next(on_device))
+                yield Order(tensors, own.has_tail or other.has_tail)
+            else:
+                yield own
+
+    def batch(self, order: Order) -> Batch:
+        own = super().batch(order)
+        if len(order.tensors) == 1:
+            return own
+        (images, labels), mask = self.view(order.tensors[1]), order.tensors[2]
+        targets = Targets(own.targets.labels, labels, lam=1 - mask.mean())
+        return Batch(own.images.lerp(images, mask), targets, order.has_tail)
 
     def _mask(self, rng: np.random.Generator) -> NDArray[np.bool_ | np.floating]:
         """How much of each pixel comes from the second stream."""
@@ -64,8 +74,3 @@ class Cmo(Shuffle):
         if self.settings.mode == "mixup":
             return np.full(shape, 1 - lam)
         return cut_box(shape, lam, rng.integers(shape).tolist())
-
-
-def _mixed(own: Batch, other: Batch, mask: Tensor) -> Batch:
-    targets = Targets(own.targets.labels, other.targets.labels, lam=1 - mask.mean())
-    return Batch(own.images.lerp(other.images, mask), targets, own.has_tail or other.has_tail)

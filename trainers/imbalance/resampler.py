@@ -30,6 +30,14 @@ class Batch:
     has_tail: bool  # known on the host, so that a step can branch without waiting for the device
 
 
+@dataclass(frozen=True)
+class Order:
+    """All that the host has decided about a batch. Making it from these takes the device alone."""
+
+    tensors: tuple[Tensor, ...]  # its rows of the view's plan, then whatever a technique adds
+    has_tail: bool
+
+
 class Shuffle:
     """Standard joint training: every image once an epoch. A technique overrides what it changes."""
 
@@ -45,16 +53,19 @@ class Shuffle:
         return rng.permutation(len(self.view.images))
 
     def batches(self, epoch: int, rng: np.random.Generator) -> Iterator[Batch]:
-        return (self.batch(*part) for part in self.planned(self.order(rng), rng))
+        return map(self.batch, self.orders(epoch, rng))
 
-    def planned(self, order: Indices, rng: np.random.Generator) -> list[tuple[Tensor, bool]]:
-        """Each batch's rows of the view's plan, and whether it has a tail sample."""
+    def orders(self, epoch: int, rng: np.random.Generator) -> Iterator[Order]:
+        return iter(self.planned(self.order(rng), rng))
+
+    def planned(self, order: Indices, rng: np.random.Generator) -> list[Order]:
         size = self.data.batch_size
         is_tail = self.view.images.labels[order] >= self.data.base_classes
         has_tail = np.logical_or.reduceat(is_tail, range(0, len(order), size)).tolist()
         parts = zip(self.view.plan(order, rng).split(size), has_tail, strict=True)
-        return [part for part in parts if len(part[0]) > 1]  # BatchNorm cannot train on one image
+        # BatchNorm cannot train on one image.
+        return [Order((plan,), tail) for plan, tail in parts if len(plan) > 1]
 
-    def batch(self, plan: Tensor, has_tail: bool) -> Batch:
-        images, labels = self.view(plan)
-        return Batch(images, Targets(labels), has_tail)
+    def batch(self, order: Order) -> Batch:
+        images, labels = self.view(order.tensors[0])
+        return Batch(images, Targets(labels), order.has_tail)

@@ -51,8 +51,8 @@ def is_copy(folder: Path) -> bool:
 
 
 def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
-    if not places.find(NAMES, is_copy) and (export := places.find(NAMES, _is_export)):
-        return _load_export(export, options, findings)
+    if not places.find(NAMES, is_copy) and (export := places.find(NAMES, is_export)):
+        return load_export(export, options, findings)
     if options.image_size not in (None, 32):
         raise InputError(
             "CIFAR-100's own files train at 32 pixels. --image-size is for image files."
@@ -90,17 +90,19 @@ def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
     )
 
 
-def _is_export(folder: Path) -> bool:
-    return all((folder / part / "aquarium_fish").is_dir() for part in ("train", "test"))
+def is_export(folder: Path) -> bool:
+    return (folder / "test/aquarium_fish").is_dir() and len([*folder.glob("train/[a-z]*/")]) == 100
 
 
-def _load_export(root: Path, options: DataOptions, findings: Findings) -> Dataset:
+def load_export(root: Path, options: DataOptions, findings: Findings) -> Dataset:
     """An export has lost the order of the rows, and with it the standard shots."""
     split = {"base_classes": TASK_SIZES[0], "ways": TASK_SIZES[1], "new_classes": ()}
     dataset = load_folder(root, options.model_copy(update=split), findings)
     dataset = rearranged(dataset, DataOptions.checked(**split))
     pad = {"pad": dataset.defaults["pad"]}  # follows --image-size
-    return replace(dataset, defaults=DEFAULTS | pad | {"standard_split": False})
+    return replace(
+        dataset, defaults={**dataset.defaults, **DEFAULTS, **pad, "standard_split": False}
+    )
 
 
 def _read(copy: Path, part: str) -> tuple[Images, bool]:

@@ -1,8 +1,10 @@
 """Find a local copy of a benchmark or of its session lists, or download one."""
 
+import gzip
 import hashlib
 import shutil
 import tarfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,12 +80,13 @@ class Places:
         return next((folder for folder in folders if (folder / "session_1.txt").is_file()), None)
 
     def obtain_lists(self, lists: Lists, copy: Path) -> Path:
-        if found := self.find_lists(lists, copy):
-            return found
+        return self.find_lists(lists, copy) or self.fetch_lists(lists)
+
+    def fetch_lists(self, lists: Lists) -> Path:
         folder, url = downloads() / "index_list" / lists.dataset, f"{LISTS_URL}/{lists.dataset}"
         names = [f"session_{n + 1}.txt" for n in range(lists.sessions)] + [*dict(lists.tables)]
         remedy = f"Put {', '.join(names)} from {url}/ into {folder}."
-        if not self.may_download:
+        if not (self.may_download or folder.exists()):
             raise InputError(f"The session lists of {lists.dataset} are not here. {remedy}")
         with building(folder) as is_ours:
             if is_ours:
@@ -152,7 +155,11 @@ def _unpacked(archive: Path) -> Path:
             try:
                 with tarfile.open(archive) as tar:
                     tar.extractall(partial, pulse.over(tar), filter="data")
-            except (tarfile.TarError, EOFError):
-                raise InputError(f"{archive} is cut off or not an archive. Replace it.") from None
+                    while tar.fileobj.read(2**20):  # gzip checks its sum only at the very end
+                        pass
+            except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error):
+                raise InputError(
+                    f"{archive} is damaged, cut off or not an archive. Replace it."
+                ) from None
             partial.rename(folder)
     return folder

@@ -40,7 +40,10 @@ def is_copy(folder: Path) -> bool:
 def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
     copy = places.obtain(NAMES, is_copy, ARCHIVES)
     lists = places.obtain_lists(LISTS, copy)
-    tables, train, test = _find_tables([lists, copy / "split"])
+    found = _find_tables([lists, copy / "split"]) or _find_tables([places.fetch_lists(LISTS)])
+    if not found:
+        raise InputError(f"The tables in {places.fetch_lists(LISTS)} are not FSCIL's. Remove them.")
+    tables, train, test = found
     folders = [
         folder for part in ("images", "train", "val", "test") if (folder := copy / part).is_dir()
     ]
@@ -70,17 +73,14 @@ def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
     return replace(dataset, defaults={**dataset.defaults, **defaults}, published=MINI_IMAGENET)
 
 
-def _find_tables(folders: list[Path]) -> tuple[Path, Table, Table]:
+def _find_tables(folders: list[Path]) -> tuple[Path, Table, Table] | None:
     """Few-shot learning's tables have the same names, but give the test set other classes."""
     for folder in folders:
         if all((folder / name).is_file() for name, _ in LISTS.tables):
             train, test = (_table(folder / name) for name, _ in LISTS.tables)
             if set(train.values()) == set(test.values()):
                 return folder, train, test
-    raise InputError(
-        f"Put FSCIL's train.csv and test.csv into {folders[0]}. They come with the session lists; "
-        "those that split the classes are for few-shot learning."
-    )
+    return None
 
 
 def _table(file: Path) -> Table:

@@ -1,0 +1,34 @@
+"""Files that commands write."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from spaces.errors import InputError
+
+
+def require_new(file: Path) -> None:
+    """Before any work is done for it."""
+    if os.path.lexists(file):
+        raise InputError(f"{file} exists. Remove it, or give another name.")
+    try:
+        tempfile.TemporaryFile(dir=file.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
+
+
+def check_saving(save: Path | None, all_images: bool) -> None:
+    if save:
+        require_new(save)
+    elif all_images:
+        raise InputError("--all-images goes with --save FILE.")
+
+
+def write_whole(file: Path, content: bytes) -> None:
+    partial = file.with_name(f".{file.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(file)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None

@@ -1,0 +1,71 @@
+"""Successive halving: all trials at a ninth of the epochs, a third at a third, the best 3 in full.
+
+Each rung is a study of its own with a whole schedule, since a cosine schedule that is cut short
+says little about how it would have ended.
+"""
+
+import math
+from collections.abc import Sequence
+
+from search import selection
+from search.history import History
+from search.jobs import trial_jobs
+from spaces.errors import InputError
+from spaces.recipe import Recipe
+from spaces.study import StudyDefinition
+from storage.creation import NewJob, Stages
+
+FIRST, SECOND = "rung-1", "rung-2"
+MIN_EPOCHS = 3
+
+
+def check_halving(study: StudyDefinition) -> None:
+    if study.taxonomy == "head":
+        raise InputError("Head trials train nothing, so --halving would save nothing.")
+    if study.experiment.epochs // 9 < MIN_EPOCHS:
+        raise InputError(
+            f"--halving needs at least {9 * MIN_EPOCHS} epochs, so that its first rung has "
+            f"{MIN_EPOCHS}. This study has {study.experiment.epochs}."
+        )
+
+
+def opening(
+    study: StudyDefinition, stage: str | None, recipes: Sequence[Recipe], with_shared: bool
+) -> Stages:
+    """The first study of these trials: their only one, or their first rung."""
+    if not study.halving:
+        return {stage: trial_jobs(study, recipes, with_shared)}
+    return {
+        f"{stage}-{FIRST}" if stage else FIRST: trial_jobs(
+            shortened(study, 9), recipes, with_shared
+        )
+    }
+
+
+def promotions(history: History) -> Stages:
+    """The next rung of each one that has none yet."""
+    stages: dict[str | None, list[NewJob]] = {}
+    for rung in (str(study.stage) for study in history.studies):
+        if (following := next_rung(rung)) and not history.has_stage(following):
+            trials, study = history.listed([rung]), history.definition
+            is_first = rung.endswith(FIRST)
+            best = dict.fromkeys(scored.recipe for scored in selection.ranked(trials))
+            kept = [*best][: math.ceil(len(trials) / 3) if is_first else selection.TOP_TRIALS]
+            stages[following] = trial_jobs(
+                shortened(study, 3 if is_first else 1), kept, with_shared=True
+            )
+    return stages
+
+
+def next_rung(stage: str) -> str | None:
+    """In an `all` search, the last rung has the stage's own name."""
+    if stage.endswith(FIRST):
+        return stage.removesuffix(FIRST) + SECOND
+    if stage.endswith(SECOND):
+        return stage.removesuffix(SECOND).rstrip("-") or selection.LAST_RUNG
+    return None
+
+
+def shortened(study: StudyDefinition, by: int) -> StudyDefinition:
+    experiment = study.experiment.model_copy(update={"epochs": study.experiment.epochs // by})
+    return study.model_copy(update={"experiment": experiment})

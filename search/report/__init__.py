@@ -1,0 +1,1 @@
+"""`search report`: `evidence` gathers, `answer`, `tables` and the figures say, `pages` writes."""

@@ -1,0 +1,172 @@
+"""Figures that look inside models: confusions, the feature map, and similarity of features."""
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+from numpy.typing import NDArray
+
+from search.comparison import Contestant
+from search.report.content import Plot
+from search.report.evidence import Evidence
+from search.report.style import COLOURS, MARKERS, legend_beside, panels, series, wrapped
+from spaces.recipe import FULL_DATA, PAPER, STANDARD
+
+Matrix = NDArray[np.float64]
+CLASSES_MAPPED = 4  # base ones, and as many new ones
+
+
+def confusions(evidence: Evidence) -> Plot:
+    rows, base = evidence.showcase(), evidence.experiment.task_sizes[0]
+    figure, grid = panels(
+        1, len(rows), 0.7 + min(3, 6.3 / len(rows)), width=min(7.5, 1 + 3 * len(rows))
+    )
+    for axes, row in zip(grid, rows, strict=True):
+        counts = evidence.confusion(row)
+        image = axes.imshow(
+            counts / counts.sum(axis=1, keepdims=True).clip(min=1), "Blues", vmin=0, vmax=1
+        )
+        for line in (axes.axhline, axes.axvline):
+            line(base - 0.5, color="black", linewidth=0.7)
+        middles = [(base - 1) / 2, (base + len(counts) - 1) / 2]
+        axes.set_xticks(middles, ["base", "new"])
+        axes.set_yticks(middles, ["base", "new"], rotation=90, va="center")
+        axes.set(title=wrapped(evidence.label(row)), xlabel="Predicted")
+        axes.spines[:].set_visible(True)
+    grid[0].set_ylabel("True")
+    figure.colorbar(image, ax=grid, shrink=0.75, label="Share of the true class")
+    return Plot(
+        "Confusions after the last session (the paper's Figure 2), with classes in order of "
+        "arrival.",
+        figure,
+    )
+
+
+def feature_map(evidence: Evidence) -> Plot:
+    from sklearn.manifold import TSNE
+
+    sizes = evidence.experiment.task_sizes
+    found = [
+        (row, own) for row in evidence.showcase() if (own := evidence.features(row, len(sizes) - 1))
+    ]
+    if not found:
+        raise evidence.lacking("It needs the features that test runs store.")
+    present, rng = np.unique(found[0][1][1]), np.random.default_rng(0)
+    groups = present[present < sizes[0]], present[present >= sizes[0]]
+    classes = [
+        label for group in groups for label in sorted(rng.permutation(group)[:CLASSES_MAPPED])
+    ]
+    columns = min(2, len(found))
+    figure, grid = panels(-(-len(found) // columns), columns, 2.9 * -(-len(found) // columns))
+    for axes, (row, (features, labels)) in zip(grid, found, strict=False):
+        features, labels = features[np.isin(labels, classes)], labels[np.isin(labels, classes)]
+        flat = TSNE(
+            init="pca", perplexity=min(30, (len(labels) - 1) / 3), random_state=0
+        ).fit_transform(features)
+        sites = np.array([flat[labels == label].mean(axis=0) for label in classes])
+        reach = 1.08 * np.abs(flat).max()
+        plane = np.stack(np.meshgrid(*[np.linspace(-reach, reach, 500)] * 2), axis=-1)
+        cells = ListedColormap(COLOURS[: len(classes)])
+        axes.imshow(
+            _nearest(plane, sites),
+            cells,
+            alpha=0.16,
+            origin="lower",
+            extent=(-reach, reach, -reach, reach),
+            interpolation="nearest",
+            vmin=0,
+            vmax=len(classes) - 1,
+        )
+        for number, label in enumerate(classes):
+            is_new = label >= sizes[0]
+            axes.plot(
+                *flat[labels == label].T,
+                linestyle="none",
+                marker=MARKERS[number % CLASSES_MAPPED],
+                markersize=3,
+                markeredgewidth=0.6,
+                color=COLOURS[number],
+                fillstyle="none" if is_new else "full",
+                label=f"{evidence.class_names[label]} ({'new' if is_new else 'base'})",
+            )
+        at_home = np.mean(np.array(classes)[_nearest(flat, sites)] == labels)
+        axes.set(title=f"{wrapped(evidence.label(row))}: {at_home:.0%} in their own cell")
+    for axes in grid:
+        axes.set_axis_off()
+    legend_beside(figure, grid[0])
+    return Plot(
+        "t-SNE of test images' features after the last session, with the Voronoi cells of the "
+        "class means (the paper's Figure 1). New classes are hollow. The cells are not the "
+        "classifier's boundaries.",
+        figure,
+    )
+
+
+def similarity(evidence: Evidence) -> Plot:
+    evidence.tested()
+    sessions = range(1, len(evidence.experiment.task_sizes))
+
+    def models(row: Contestant | None) -> list[Matrix]:
+        found = [own[0] for session in sessions if row and (own := evidence.features(row, session))]
+        return found if len(found) == len(sessions) else []
+
+    recipe = next(filter(models, [evidence.recipe(), evidence.named(PAPER)]), None)
+    full, standard = models(evidence.named(FULL_DATA)), models(evidence.named(STANDARD))
+    if not (recipe and full and standard):
+        raise evidence.lacking(
+            "It needs every session of full-data, standard and repaired joint training."
+        )
+    ours, plain = (
+        np.array([[cka(x, y) for y in full] for x in side]) for side in (models(recipe), standard)
+    )
+    both = np.where(np.triu(np.ones_like(ours), 1), ours, plain)
+    np.fill_diagonal(both, np.nan)
+    figure, (matrix, diagonal) = panels(1, 2, 3.4)
+    limits = min(ours.min(), plain.min()), max(ours.max(), plain.max())
+    image = matrix.imshow(both, "cividis", vmin=limits[0], vmax=limits[1])
+    for (i, j), value in np.ndenumerate(both):
+        if i != j and len(sessions) <= 8:
+            matrix.text(
+                j,
+                i,
+                f"{value:.2f}",
+                ha="center",
+                va="center",
+                fontsize=7,
+                color="white" if value < np.mean(limits) else "black",
+            )
+    for set_ticks in (matrix.set_xticks, matrix.set_yticks):
+        set_ticks(range(len(sessions)), [*map(str, sessions)])
+    label = evidence.label(recipe)
+    matrix.set(
+        xlabel="Session of the full-data model",
+        ylabel="Session of the few-shot model",
+        title=f"Above: {wrapped(label)}\nBelow: {STANDARD}",
+    )
+    figure.colorbar(image, ax=matrix, shrink=0.8, label="Linear CKA")
+    for number, (name, values) in enumerate({label: ours, STANDARD: plain}.items()):
+        diagonal.plot(sessions, values.diagonal(), label=wrapped(name), **series(number))
+    diagonal.set(
+        xlabel="Session of both models",
+        ylabel="Linear CKA",
+        xticks=sessions,
+        title="The two diagonals",
+    )
+    diagonal.legend()
+    return Plot(
+        "How alike the features are to those of joint training on full data (the paper's Figure "
+        "4), for the first seed.",
+        figure,
+    )
+
+
+def cka(x: Matrix, y: Matrix) -> float:
+    """Kornblith et al., ICML 2019: ‖XᵀY‖² / (‖XᵀX‖·‖YᵀY‖) of centred features. NaN if one is constant."""
+    x, y = x - x.mean(axis=0), y - y.mean(axis=0)
+    scale = np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y)
+    return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else float("nan")
+
+
+def _nearest(places: Matrix, sites: Matrix) -> NDArray[np.int64]:
+    nearest: NDArray[np.int64] = np.linalg.norm(places[..., None, :] - sites, axis=-1).argmin(
+        axis=-1
+    )
+    return nearest

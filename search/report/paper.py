@@ -1,0 +1,26 @@
+"""The tables of Kim, Hwang, Woo and Singh (arXiv 2503.10003) as printed, errors included."""
+
+import csv
+from importlib.resources import files
+
+from spaces.experiment import Experiment
+
+Scores = dict[str, dict[str, float]]  # by method, then by metric
+
+
+def paper_scores(experiment: Experiment, ablation: bool = False) -> Scores:
+    """Empty unless the experiment is on one of the paper's benchmarks."""
+    if experiment.standard_split is None:
+        return {}
+    is_cub = sum(experiment.task_sizes) == 200
+    dataset = "cub200" if is_cub else "mini_imagenet" if experiment.squash else "cifar100"
+    found: Scores = {}
+    for row in csv.DictReader(
+        files(__package__).joinpath("paper_tables.csv").read_text().splitlines()
+    ):
+        table, own, method = (row.pop(key) for key in ("table", "dataset", "method"))
+        if own == dataset and (table == "1") == ablation:
+            scores = {metric: float(value) for metric, value in row.items() if value}
+            sessions = [value for metric, value in scores.items() if metric.startswith("acc_s")]
+            found[method] = ({"acc_last": sessions[-1]} if sessions else {}) | scores
+    return found

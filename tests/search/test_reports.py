@@ -1,0 +1,183 @@
+"""The two walk-throughs, run as they are written but smaller, and what they leave behind."""
+
+import csv
+import io
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+from playwright.sync_api import sync_playwright
+
+import search
+from search.formatting import Grid
+from search.report import exports
+from search.report.accuracy_figures import expected_maximum, read_scores
+from search.report.content import Table
+from search.report.model_figures import cka
+from search.report.paper import paper_scores
+from tests.support import ROOT, require_program
+from tests.trainers.jobs import digits, make_job
+from tests.trainers.test_datasets import without_lists
+from trainers.models.backbones import BACKBONES
+
+HOSTILE = "=1+<b>$a_&%#{\\|"
+
+
+def follow(cli, page, smaller):
+    text = (ROOT / "docs" / page).read_text().replace("\\\n", " ")
+    commands = [
+        line for block in re.findall(r"```sh\n(.*?)```", text, re.S) for line in block.splitlines()
+    ]
+    assert all(any(old in command for command in commands) for old in smaller)
+    outputs = []
+    for command in commands:
+        for old, new in smaller.items():
+            command = command.replace(old, new)
+        outputs.append(cli(*shlex.split(command, comments=True)[1:]))
+        assert outputs[-1].code == 0, f"{command}\n{outputs[-1].err}"
+    return outputs
+
+
+def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
+    for part in ("train", "test"):
+        (folder / part / "six").rename(folder / part / HOSTILE.replace("\\", ""))
+    lists = folder / "index_list/session_3.txt"
+    lists.write_text(lists.read_text().replace("six", HOSTILE.replace("\\", "")))
+    Path("published.csv").write_text("method,acc_last\nTEEN,52.6\nCEC,49.1\n")
+    smaller = {
+        "--dataset cifar100": "--dataset images --backbone resnet8 --epochs 1",
+        "--taxonomy all": "--taxonomy all --trials 2 --no-head --set deepsmote.gen_epochs=1",
+        ",fact,s3c,warp,savc,limit,yourself": "",
+        "1,2,3": "1,2",
+        "--tune 30": "",
+    }
+    follow(cli, "researchers.md", smaller)
+    assert (
+        len([*Path("report/figures").glob("*.pdf")])
+        == len([*Path("report/figures").glob("*.png")])
+        == 9
+    )
+    assert len([*Path("report/tables").glob("*.csv")]) == 7
+    compiled = subprocess.run(
+        [require_program("pdflatex"), "-halt-on-error", "-no-shell-escape", "all.tex"],
+        cwd="report/tables",
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+    )
+    assert compiled.returncode == 0, compiled.stdout[-2000:]
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=require_program("chromium")).new_page()
+        page.goto(
+            shutil.copy("report/index.html", "alone.html")
+            and Path("alone.html").absolute().as_uri()
+        )
+        assert page.locator("#missing").count() == page.locator("#classes b").count() == 0
+        assert HOSTILE.replace("\\", "") in page.inner_text("#classes")
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 500)")
+        opening, command = page.inner_text(".answer"), page.inner_text("#provenance pre")
+    assert all(
+        words in opening
+        for words in ("With the old", "Without the old", "95%", "tuning was unequal")
+    )
+    before = search.status()
+    assert cli(*shlex.split(command)[1:]).code == 0
+    assert search.status() == before  # the same benchmark, with nothing left to run
+
+    assert cli("report", "joint-search", "--out", "report").code == 0
+    assert not Path("report/figures/cka.png").exists()
+    assert "search benchmark --methods joint-full" in Path("report/index.html").read_text()
+    assert cli("best", "joint-search", "--save", "winner.safetensors").code == 0
+    labelled = search.predict("winner.safetensors", folder / "test")
+    winner = next(t for t in search.trials("joint-search/test") if t.session == 2)
+    right = np.mean([Path(found.path).parent.name == found.label for found in labelled])
+    assert 100 * right == pytest.approx(winner.metrics["acc_last"])
+
+
+def test_the_engineers_walk_through_ends_with_a_model_that_learns_more(cli, folder):
+    (without_lists(folder, new=("four", "six", "seven")) / "train").rename("photos")
+    Path("more").mkdir()
+    Path("photos/seven").rename(f"more/{HOSTILE}")
+    (folder / "test").rename("inbox")
+    safetensors.torch.save_file(BACKBONES["resnet8"]().state_dict(), "start.safetensors")
+    smaller = {
+        "timm/resnet18.a1_in1k": "start.safetensors --backbone resnet8",
+        "size 64": "size 8",
+        "1,2,3": "1",
+    }
+    outputs = follow(cli, "engineers.md", smaller)
+    assert any("unmeasured" in output.out for output in outputs)
+
+    rows = list(
+        csv.DictReader(
+            io.StringIO(cli("predict", "grown.safetensors", "inbox", "--top", 9, "--csv").out)
+        )
+    )
+    assert len(rows) == 80
+    assert f"'{HOSTILE}" in rows[0].values()
+    assert sum(float(v) for k, v in rows[0].items() if "score" in k) == pytest.approx(1, abs=1e-3)
+
+    whole = Path("grown.safetensors").read_bytes()
+    Path("cut.safetensors").write_bytes(whole[:-100])
+    Path("inbox/bad.png").write_text("")
+    for command, message in [
+        (("learn", "grown.safetensors", "more", "--save", "grown.safetensors"), "exists"),
+        (("learn", "grown.safetensors", "more", "--save", "again.safetensors"), "already knows"),
+        (("learn", "grown.safetensors", "inbox/one", "--save", "x"), "a folder of images for each"),
+        (("predict", "cut.safetensors", "more"), "cut off"),
+        (("predict", "start.safetensors", "more"), "was not written by"),
+        (("predict", "grown.safetensors", "inbox"), "bad.png"),
+        (("run", "--method", "teen", "--save", "nowhere/model"), "Cannot write"),
+    ]:
+        output = cli(*command)
+        assert (output.code, message in output.err) == (2, True), output.err
+    assert Path("grown.safetensors").read_bytes() == whole
+
+
+def test_a_study_that_has_not_begun_gets_a_report_and_no_other_folder_is_overwritten(cli):
+    search.start("reweighting", name="<s>", trials=2, workers=0)
+    assert "has not finished" in cli("report", "<s>", "--out", "out").out
+    assert "<h1>&lt;s&gt;</h1>" in Path("out/index.html").read_text()
+    Path("out/index.html").write_text("my page")
+    assert cli("report", "<s>", "--out", "out").code == 2
+
+
+def test_names_stay_text_in_markdown_and_csv_and_numbers_stay_numbers():
+    grid = Grid(["class", "S0"], [[HOSTILE, "50.0 ± 1.5"], ["plain", "–"]])
+    table = Table("caption", grid, marks={(0, 1): "best"})
+    assert r"| =1+\<b\>\$a\_\&%\#{\\\| | **50.0 ± 1.5** |" in exports.as_markdown(table)
+    assert list(csv.reader(io.StringIO(exports.as_csv(table))))[1:] == [
+        [f"'{HOSTILE}", "50.0", "1.5"],
+        ["plain", "", ""],
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["method,score\nteen,52.5\n", "\ufeffMethod;ACC_LAST\r\n\r\n TEEN ;52,5 %\r\n;\r\n"]
+)
+def test_published_scores_read_alike_however_they_are_saved(text):
+    Path("scores.csv").write_bytes(text.encode())
+    assert read_scores(Path("scores.csv"), "acc_last") == {"teen": 52.5}
+
+
+def test_cka_ignores_rotation_scale_and_shift_but_not_other_features():
+    x, y = np.random.default_rng(0).normal(size=(2, 500, 6))
+    assert cka(x, 3 * x @ np.linalg.qr(y[:6]).Q + 1) == pytest.approx(1)
+    assert cka(x, y) == pytest.approx(cka(y, x)) == pytest.approx(0, abs=0.05)
+
+
+def test_the_expected_best_of_two_draws_from_two_values():
+    assert [expected_maximum([10, 0], draws) for draws in (1, 2)] == [5, 7.5]
+
+
+def test_the_papers_numbers_stand_only_beside_its_own_benchmarks():
+    own = make_job(digits()).experiment
+    cifar = own.model_copy(update={"standard_split": True, "task_sizes": (60, *[5] * 8)})
+    assert paper_scores(own) == {}
+    assert paper_scores(cifar)["joint-paper"]["acc_last"] == 55.3
+    assert paper_scores(cifar, ablation=True)["cmo"]["gacc_last"] == 34.5

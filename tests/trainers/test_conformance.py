@@ -1,0 +1,90 @@
+"""Every method passes the conformance check, and its saved model does what the run did."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+from spaces.errors import InputError
+from tests.trainers.jobs import make_job
+from trainers import conformance
+from trainers.fscil.protocol import METHODS
+from trainers.fscil.prototype import Prototype
+from trainers.model_file import TrainedModel
+from trainers.run import train_model
+from trainers.using import learn_classes, probabilities, read_for, to_onnx
+
+QUICKER = {"s3c": {"s3c.session_steps": 5}, "warp": {"warp.session_steps": 3}}
+QUICKER["yourself"] = {"yourself.rectifier_epochs": 20}
+JOINT = ["etf+logit-adjust", "ldam+class-mean", "joint"]
+
+
+@pytest.fixture(scope="module")
+def data():
+    return conformance.tiny_digits()
+
+
+@pytest.mark.parametrize("method", [*METHODS, "cmo+ldam+imbsam+tau-norm"])
+def test_a_method_conforms(method):
+    assert [
+        c for c, holds in conformance.check_method(method, QUICKER.get(method, {})) if not holds
+    ] == []
+
+
+def test_the_check_fails_a_method_with_hidden_state_that_looks_across_its_batch(monkeypatch):
+    class Sloppy(Prototype):
+        shift = 0
+
+        def learn(self, session):
+            self.shift = torch.tensor(np.random.default_rng().random(64), dtype=torch.float32)
+            super().learn(session)
+
+        def features(self, images):
+            features = super().features(images)
+            return features - features.mean(dim=0) + self.shift
+
+    monkeypatch.setitem(METHODS, "prototype", Sloppy)
+    assert not any(holds for _, holds in conformance.check_method("prototype", {}))
+
+
+def as_files(images, names):
+    files = {}
+    for number, (pixels, label) in enumerate(zip(images.pixels, images.labels, strict=True)):
+        Image.fromarray(pixels).save(file := f"{names[label]}-{number:03}.png")
+        files.setdefault(names[label], []).append(file)
+    return files
+
+
+def saved_and_loaded(model):
+    Path("model.safetensors").write_bytes(model.to_bytes())
+    return TrainedModel.load(Path("model.safetensors"), "cpu")
+
+
+@pytest.mark.parametrize("method", [*METHODS, *JOINT])
+def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
+    host = conformance.Keeping(data, "cpu")
+    job = make_job(data, method, QUICKER.get(method, {}), split="test", epochs=1)
+    result, whole = train_model(job, data, "cpu", host)
+    model, test = saved_and_loaded(whole), data.read_test()
+    files = sorted(
+        (f for own in as_files(test, data.class_names).values() for f in own), key=lambda f: f[2:]
+    )
+    ours = probabilities(model, read_for(model, files)[0])
+    assert ours.argmax(dim=1).tolist() == result.predictions
+
+    shots = as_files(data.train.take(data.listed & (data.train.labels >= 8)), data.class_names)
+    if method in JOINT:
+        with pytest.raises(InputError, match="need retraining"):
+            learn_classes(model, shots)
+    else:
+        earlier = train_model(job.model_copy(update={"sessions": 1}), data, "cpu", host)[1]
+        assert learn_classes(saved_and_loaded(earlier), shots).to_bytes() == whole.to_bytes()
+
+    runtime = onnxruntime.InferenceSession(to_onnx(model))
+    (theirs,) = runtime.run(
+        None, {"images": (test.pixels.transpose(0, 3, 1, 2) / 255).astype("float32")}
+    )
+    torch.testing.assert_close(torch.tensor(theirs), ours, atol=1e-3, rtol=0)

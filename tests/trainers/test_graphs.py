@@ -1,0 +1,46 @@
+"""The replayed step's bookkeeping, with a stand-in for CUDA. test_cuda.py has the real thing."""
+
+import pytest
+import torch
+
+from tests.trainers.jobs import STEP_METHODS, weights_after_two_epochs
+from trainers import graphs
+from trainers.data.views import Preprocessing
+from trainers.hardware import Hardware
+
+
+def replaying(monkeypatch, capture):
+    monkeypatch.setattr(graphs, "are_wanted", lambda device: True)
+    monkeypatch.setattr(graphs, "capture_on_cuda", capture)
+
+
+@pytest.mark.parametrize("method", STEP_METHODS)
+def test_replayed_fused_steps_give_the_plain_paths_weights(monkeypatch, method):
+    plain, captured = weights_after_two_epochs("cpu", method), []
+    replaying(monkeypatch, lambda step: captured.append(step) or step)
+    torch.testing.assert_close(weights_after_two_epochs("cpu", method), plain, atol=1e-4, rtol=1e-3)
+    assert captured
+
+
+def test_a_step_that_cannot_be_captured_warns_once_and_runs_eagerly(monkeypatch, caplog):
+    def refuse(step):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    plain = weights_after_two_epochs("cpu", "joint")
+    replaying(monkeypatch, refuse)
+    for _ in range(2):
+        torch.testing.assert_close(
+            weights_after_two_epochs("cpu", "joint"), plain, atol=1e-4, rtol=1e-3
+        )
+    assert caplog.text.count("runs eagerly") == 1
+
+
+def test_channels_last_gives_the_usual_layouts_weights(monkeypatch):
+    ours = weights_after_two_epochs("cpu", "joint-paper")
+    monkeypatch.setattr(Hardware, "place", lambda self, model: model)
+    standardise = Preprocessing.standardise
+    monkeypatch.setattr(
+        Preprocessing, "standardise", lambda *given: standardise(*given).contiguous()
+    )
+    usual = weights_after_two_epochs("cpu", "joint-paper")
+    torch.testing.assert_close(ours, usual, atol=1e-3, rtol=1e-2, check_stride=False)
