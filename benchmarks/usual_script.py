@@ -59,7 +59,7 @@ def usual_steps(images: Images, backbone: str, is_paper: bool, device: str) -> I
         for sampler in (None, rare_first)
     )
     while True:
-        second = iter(weighted if is_paper else ())
+        second: Iterator[list[Tensor]] = iter(weighted) if is_paper else iter(())
         for inputs, labels in ordinary:
             inputs, labels = inputs.to(device), labels.to(device)
             optimizer.zero_grad()

@@ -193,4 +193,5 @@ CUB200 = _published(
     savc=_FINE_TUNING | _LARGE_CROPS | {"lr": 0.002, "small_side": 96 / 224},
     limit=_FINE_TUNING | {"meta_epochs": 40, "score": "projection"},
     yourself=_FINE_TUNING | _LARGE_BATCHES | {"kl_weight": 1.0, "ridge": 1e-5, "vit_batch": 128},
-) | {"joint-paper": {"cmo.mix_prob": 0.1, "batch_size": 256}}
+)
+CUB200["joint-paper"] = {"cmo.mix_prob": 0.1, "batch_size": 256}

@@ -17,4 +17,4 @@ def count_flops(model: nn.Module, shape: Sequence[int]) -> int:
     image = torch.zeros(1, 3, *shape, device=next(model.parameters()).device)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         model.eval()(image)
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())

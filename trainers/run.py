@@ -126,11 +126,12 @@ class _Run:
 
     def result(self, **outcome: Any) -> Result:
         job = self.job
-        outcome = {
+        usual: dict[str, Any] = {
             "method": job.method,
             "params": job.params,
             "train_seconds": self.course.seconds,
-        } | outcome
+        }
+        outcome = usual | outcome
         return Result(
             **outcome,
             split=job.split,

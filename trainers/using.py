@@ -88,7 +88,7 @@ def to_onnx(model: TrainedModel) -> bytes:
 class _Standalone(nn.Module):
     def __init__(self, model: TrainedModel) -> None:
         super().__init__()
-        self.network = model.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network = model.network.to(memory_format=torch.contiguous_format)
         self.mean, self.deviation = (
             nn.Buffer(torch.tensor(c)[:, None, None] / 255) for c in model.card.channels
         )

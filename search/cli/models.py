@@ -4,6 +4,7 @@ import csv
 import logging
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -46,7 +47,10 @@ def predict(
         grid.rows.append([found.path, *(c for label, p in found.top for c in (label, f"{p:.4f}"))])
     if as_csv:
         numbered = (f"{name}_{n + 1}" if n else name for n in ranks for name in ("label", "score"))
-        rows = [["path", *numbered], *([as_cell(cell) for cell in row] for row in grid.rows)]
+        rows: list[Sequence[object]] = [
+            ["path", *numbered],
+            *([as_cell(cell) for cell in row] for row in grid.rows),
+        ]
         csv.writer(sys.stdout).writerows(rows)
     else:
         show_blocks(grid)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
 
+from search.comparison import Contestant
 from search.comparison_tables import SUMMARY
 from search.records import Trial
 from search.report.content import Missing, Plot
@@ -32,7 +33,7 @@ def by_session(evidence: Evidence) -> Plot:
 
 
 def by_time(evidence: Evidence) -> Plot:
-    methods = defaultdict(list)
+    methods: dict[str, list[Contestant]] = defaultdict(list)
     for row in evidence.tested().values():
         methods[row.label] += [row] * bool(row.train_seconds)
     figure, grid = panels(2, 2, 5)
@@ -62,8 +63,8 @@ def top_trials(evidence: Evidence) -> Plot:
     figure, (axes,) = panels(1, 1, 1 + 0.36 * len(groups))
     for number, own in enumerate(groups.values()):
         values = sorted((trial.value or 0 for trial in own), reverse=True)
-        for part, face in ((values[TOP_TRIALS:], {"fillstyle": "none"}), (values[:TOP_TRIALS], {})):
-            axes.plot(part, [-number] * len(part), **points(number), **face)
+        for part, fill in ((values[TOP_TRIALS:], "none"), (values[:TOP_TRIALS], "full")):
+            axes.plot(part, [-number] * len(part), fillstyle=fill, **points(number))
     axes.set_yticks(-np.arange(len(groups)), [*map(wrapped, groups)])
     if study.baseline and study.baseline.value is not None:
         axes.axvline(study.baseline.value, color="black", linestyle=":", linewidth=1)

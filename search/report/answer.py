@@ -115,17 +115,21 @@ def provenance(evidence: Evidence) -> dict[str, str]:
     fingerprints = dict.fromkeys(
         [run.experiment.fingerprint for run in runs] or [experiment.fingerprint]
     )
+    shots = (
+        "Each seed has its own shots."
+        if len(fingerprints) > 1
+        else "Intervals hold for these shots only."
+    )
     base, *new = experiment.task_sizes
     return {
         "Experiment": experiment.describe(),
         "Sessions": f"{base} base classes, then {', '.join(map(str, new))} new ones.",
         "Protocol": (
             f"Every choice is made on validation images ({experiment.validation}). All methods "
-            "have "
-        )
-        f"the same preprocessing and epoch budget. Joint training has {experiment.joint_data} of "
-        "the base images; FSCIL methods have nine tenths, and in each later session only its "
-        "shots.",
+            "have the same preprocessing and epoch budget. Joint training has "
+            f"{experiment.joint_data} of the base images; FSCIL methods have nine tenths, and in "
+            f"each later session only its shots. {shots}"
+        ),
         "Training data": f"Fingerprint {', '.join(fingerprints)}.",
         "Test data": f"Fingerprint {', '.join(sorted(tested))}." if tested else "Not opened.",
         "Trained with": "; ".join(sorted(filter(None, machines))) or "Nothing yet.",

@@ -159,7 +159,7 @@ def similarity(evidence: Evidence) -> Plot:
 
 
 def cka(x: Matrix, y: Matrix) -> float:
-    """Kornblith et al., ICML 2019: ‖XᵀY‖² / (‖XᵀX‖·‖YᵀY‖) of centred features. NaN if one is constant."""
+    """Kornblith et al., ICML 2019: ‖XᵀY‖² / (‖XᵀX‖·‖YᵀY‖), centred. NaN if one is constant."""
     x, y = x - x.mean(axis=0), y - y.mean(axis=0)
     scale = np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y)
     return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else float("nan")

@@ -1,4 +1,4 @@
-"""Figures that read in print and with any colour vision: a series differs in colour and in shape."""
+"""Figures that read in print and with any colour vision: series differ in colour and in shape."""
 
 import textwrap
 from typing import Any
@@ -11,7 +11,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "osD^vP*X<>h"
 LINES = ("-", "--", ":")
 WIDTH = 7.5  # inches
-SETTINGS: dict[str, Any] = {
+SETTINGS: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,

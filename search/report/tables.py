@@ -41,7 +41,7 @@ def comparison(evidence: Evidence) -> Table:
         grid.rows.extend(
             [f"{m} ({PAPERS})", *(percent(s.get(c)) for c in columns)] for m, s in published.items()
         )
-        caption += " Rows marked as the paper's are as printed there, for its own budgets and the standard split."
+        caption += " The paper's rows are as printed, for its own budgets and the standard split."
     return Table(caption, grid, marks=marks)
 
 

@@ -1,4 +1,4 @@
-"""Keep databases as the installed release writes them: python -m tests.releases.keep
+"""Keep databases and models as the installed release writes them: python -m tests.releases.keep
 
 Run it once for each schema VERSION, and commit the folder. Later releases must open them.
 """
@@ -12,13 +12,18 @@ from contextlib import chdir, closing
 from dataclasses import asdict
 from pathlib import Path
 
+from PIL import Image
 from sqlalchemy import delete
 
 import search
+from search.cli import execute
 from storage.database import Database
 from storage.queue import Scope, claim
 from storage.schema import VERSION, artifacts
 from tests.postgres import PASSWORD, throwaway_postgres
+from tests.trainers.jobs import make_job
+from trainers.conformance import tiny_digits
+from trainers.run import LocalHost, train_model
 
 FOLDER = Path(__file__).parent / VERSION
 
@@ -26,6 +31,18 @@ FOLDER = Path(__file__).parent / VERSION
 def fill(url):
     small = {"epochs": 1, "trials": 2, "storage": url}
     search.start("all", name="finished", **small)
+    benchmark = [
+        "benchmark",
+        "--methods",
+        "joint,teen",
+        "--seeds",
+        "1",
+        "--epochs",
+        "1",
+        "--tune",
+        "1",
+    ]
+    assert execute([*benchmark, "--storage", url]) == 0
     search.start("reweighting", name="unfinished", workers=0, **small | {"trials": 4})
     with Database(url) as db:
         baseline, failing, _running = (claim(db, "gone", Scope()) for _ in range(3))
@@ -36,6 +53,7 @@ def fill(url):
     return {
         "status": [asdict(study) for study in search.status(storage=url)],
         "trials": [asdict(trial) for trial in search.trials("finished", storage=url)],
+        "best digits-benchmark": asdict(search.best("digits-benchmark", storage=url)),
         "best": asdict(search.best("finished", storage=url)),
     }
 
@@ -44,6 +62,19 @@ def keep(kind, shown, sql):
     FOLDER.mkdir(exist_ok=True)
     for suffix, text in (("json", json.dumps(shown)), ("sql", sql)):
         (FOLDER / f"{kind}.{suffix}.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+def keep_models():
+    """One of each kind, with its scores for one image."""
+    data = tiny_digits()
+    Image.fromarray(data.train.pixels[0]).save(FOLDER / "image.png")
+    scores = {}
+    for method in ("ldam+class-mean", "teen"):
+        job = make_job(data, method, split="test", epochs=1)
+        file = FOLDER / f"{method}.safetensors"
+        file.write_bytes(train_model(job, data, "cpu", LocalHost(data, "cpu"))[1].to_bytes())
+        scores[file.name] = dict(search.predict(file, FOLDER / "image.png", top=10)[0].top)
+    (FOLDER / "scores.json").write_text(json.dumps(scores, indent=1))
 
 
 if __name__ == "__main__":
@@ -66,3 +97,4 @@ if __name__ == "__main__":
         command = [server.programs / "pg_dump", "--inserts", "--no-owner", *address]
         dump = subprocess.check_output(command, env={"PGPASSWORD": PASSWORD}, text=True)
         keep("postgres", shown, "\n".join(s for s in dump.splitlines() if not s.startswith("\\")))
+    keep_models()

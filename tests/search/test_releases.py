@@ -44,8 +44,8 @@ def test_a_released_database_shows_what_it_showed_and_its_studies_resume(cli, ur
         raw.commit()
 
     for command, expected in json.loads(shown).items():
-        name = [] if command == "status" else ["finished"]
-        assert holds(cli(command, *name, "--json", "--storage", url).json, expected), command
+        words = command.split() + ["finished"] * (command in ("trials", "best"))
+        assert holds(cli(*words, "--json", "--storage", url).json, expected), command
 
     search.start("reweighting", name="unfinished", epochs=1, trials=4, workers=0, storage=url)
     for command in ("cancel", "retry"):
@@ -54,3 +54,10 @@ def test_a_released_database_shows_what_it_showed_and_its_studies_resume(cli, ur
     with Database(url) as db, Mirror(db).optuna_storage() as storage:
         trials = optuna.load_study(study_name="unfinished", storage=storage).trials
     assert [trial.state.name for trial in trials] == ["FAIL", *["COMPLETE"] * 4]
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda folder: folder.name)
+def test_a_released_model_gives_the_scores_that_it_gave(release):
+    for name, scores in json.loads((release / "scores.json").read_text()).items():
+        (found,) = search.predict(release / name, release / "image.png", top=10)
+        assert dict(found.top) == pytest.approx(scores, abs=1e-4)

@@ -20,7 +20,7 @@ def random_boxes(
     ratios = np.exp(rng.uniform(np.log(RATIOS[0]), np.log(RATIOS[1]), (count, TRIES)))
     relative = ratios / aspects[:, None]
     shares = np.sqrt(np.stack([areas / relative, areas * relative], axis=-1))
-    fitting = (shares <= 1).all(axis=-1)
+    fitting = np.asarray((shares <= 1).all(axis=-1))
     nearest = aspects.clip(*RATIOS) / aspects
     largest = np.stack([1 / nearest, nearest], axis=-1).clip(max=1)
     found = fitting.any(axis=1, keepdims=True)

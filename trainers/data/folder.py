@@ -23,7 +23,7 @@ MIN_NEW_CLASS_TO_TEST = 10
 
 
 def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset:
-    # A split has class folders in it. So `train` can be a class, and an unlabelled `test` is no set.
+    # A split has class folders. So `train` can be a class, and an unlabelled `test` is no split.
     inside = {name.lower(): root / name for name in reversed(subfolders(root, Findings()))}
     parts = {
         name: folder

@@ -74,7 +74,7 @@ class FscilMethod(nn.Module):
         self.rows = nn.Linear(self.backbone.width, setup.base_classes, bias=False).weight
         self.stages: dict[str, int | float] = {}  # its sizes here, for the record
 
-    def make_backbone(self) -> nn.Module:
+    def make_backbone(self) -> Any:
         return BACKBONES[self.setup.experiment.backbone]()
 
     def pretrain(self, base: BaseSession) -> None:

@@ -1,0 +1,1 @@
+"""Measurements. Run them from the project's folder, as python -m benchmarks.NAME."""
