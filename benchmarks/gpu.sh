@@ -12,11 +12,11 @@ export PYTHONUNBUFFERED=1
 "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU.")' || exit
 mkdir -p "$out"
 status=0
-step() { # FILE, then Python's arguments. Running out of time is no failure.
+step() { # FILE, then Python's arguments. Only Table 1 may run out of time.
   ((SECONDS < budget)) || return
   timeout $((budget - SECONDS)) "$python" "${@:2}" 2>&1 | tee "$out/$1"
   code=${PIPESTATUS[0]}
-  ((code == 0 || code == 124)) || status=1
+  ((code == 0)) || [[ $code == 124 && $1 == table1.txt ]] || status=1
 }
 step cuda-tests.txt -m pytest --noconftest tests/trainers/test_cuda.py
 step throughput-eager.txt -m benchmarks.throughput --cases joint

@@ -1,43 +1,40 @@
 """What --halving loses against the full search, on digits: python -m benchmarks.halving"""
 
 import argparse
+import os
+from itertools import product
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import optuna
 
 import search
+from search.cli import execute
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--workers", type=int)
-    args, regrets = parser.parse_args(), []
+    seeds, regrets = range(1, parser.parse_args().seeds + 1), []
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    for seed in range(1, args.seeds + 1):
-        with TemporaryDirectory() as folder:
-            storage, best, seconds = f"sqlite:///{folder}/halving.db", {}, {}
-            for name in ("full", "halved"):
-                search.start(
-                    "reweighting",
-                    name=name,
-                    halving=name == "halved",
-                    epochs=27,
-                    seed=seed,
-                    workers=args.workers,
-                    storage=storage,
-                )
-                best[name] = search.best(name, storage=storage).value
-                seconds[name] = sum(t.seconds or 0 for t in search.trials(name, storage=storage))
-            values = [trial.value or 0 for trial in search.trials("full", storage=storage)]
-        regrets.append(best["full"] - best["halved"])
-        print(
-            f"seed {seed}: full {best['full']:.1f}, halved {best['halved']:.1f} (rank "
-            f"{1 + sum(value > best['halved'] for value in values)} of {len(values)}), "
-            f"{seconds['halved'] / seconds['full']:.0%} of the time",
-            flush=True,
-        )
+    with TemporaryDirectory() as folder:
+        os.environ["SEARCH_STORAGE"] = f"sqlite:///{folder}/halving.db"
+        for seed, kind in product(seeds, ("full", "halved")):
+            halving = kind == "halved"
+            search.start(
+                "reweighting",
+                name=f"{kind}{seed}",
+                halving=halving,
+                epochs=27,
+                seed=seed,
+                workers=0,
+            )
+        execute(["worker", "--device", "cpu", "--exit-when-idle"])
+        for seed in seeds:
+            full, halved = (search.best(f"{kind}{seed}").value for kind in ("full", "halved"))
+            rank = 1 + sum((trial.value or 0) > halved for trial in search.trials(f"full{seed}"))
+            print(f"seed {seed}: full {full:.1f}, halved {halved:.1f}, which ranks {rank} of 30")
+            regrets.append(full - halved)
     print(f"Mean regret in validation gacc_last: {fmean(regrets):.1f}, at most {max(regrets):.1f}")
 
 

@@ -42,6 +42,7 @@ class Pictures(Dataset[tuple[Tensor, int]]):
 
 
 def usual_steps(images: Images, backbone: str, is_paper: bool, device: str) -> Iterator[Tensor]:
+    torch.backends.cudnn.benchmark = True
     body, counts = BACKBONES[backbone](), np.bincount(images.labels)
     model = nn.Sequential(body, nn.Linear(body.width, len(counts), bias=False)).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)

@@ -1,7 +1,7 @@
 """Methods side by side on the test set, from a benchmark's jobs or an `all` search's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, mode
 
@@ -108,23 +108,30 @@ def compare(history: History) -> list[Contestant]:
                     recipe = chosen_recipe(history, entry)
                     found.append(contestant(history, entry.label, recipe, trials, runs))
     elif history.has_stage("test") and (chosen := selection.select(history)):
-        searched, control = (
-            len(history.listed(s)) for s in ([*selection.SEARCH_STAGES, "head"], ["control"])
-        )
-        rivals = {
-            "joint": (chosen.standard, 0),
-            "joint, tuned": (chosen.tuned_standard, control),
-            "joint-paper": (chosen.paper, 0),
-            f"winner: {chosen.winner.method}": (chosen.winner, searched),
-        }
-        found = [
-            contestant(history, label, *rival, search_runs(history))
-            for label, rival in rivals.items()
-        ]
+        found = _of_a_search(history, chosen)
     return found
 
 
-def search_runs(history: History) -> list[Run]:
+def _of_a_search(history: History, chosen: selection.Selection) -> list[Contestant]:
+    """Each with the validation mean that the search went by, so that it has the same winner."""
+    validation = {scored.recipe: scored.value for scored in selection.confirmed(history)}
+    validation |= {chosen.with_head.recipe: chosen.with_head.value} if chosen.with_head else {}
+    searched = selection.count_trials(history, [*selection.SEARCH_STAGES, "head"])
+    rivals = {
+        f"winner: {chosen.winner.method}": (chosen.winner, searched),
+        "joint": (chosen.standard, 0),
+        "joint, tuned": (chosen.tuned_standard, selection.count_trials(history, ["control"])),
+        "joint-paper": (chosen.paper, 0),
+    }
+    found = []
+    for label, (recipe, trials) in rivals.items():
+        row = contestant(history, label, recipe, trials, _search_runs(history))
+        outcomes = [replace(own, validation=validation.get(recipe)) for own in row.outcomes]
+        found.append(replace(row, outcomes=outcomes))
+    return found
+
+
+def _search_runs(history: History) -> list[Run]:
     study = history.definition
     return [Run(experiment=study.experiment, seed=seed) for seed in study.test_seeds]
 

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from search.halving import FIRST
 from search.orchestrator import Plan
-from search.selection import TOP_TRIALS
+from search.selection import FIRST_RUNG, TOP_TRIALS
 from search.stages import first_stages
 from spaces.jobs import AnyJob, HeadTrial, parse_job
 from spaces.recipe import PAPER_TAXONOMIES
@@ -83,5 +82,5 @@ def _with_later_rungs(first: StageCost) -> StageCost:
     second = math.ceil(first.trials / 3)
     last = min(TOP_TRIALS, second)
     seconds = first.seconds * (1 + (3 * second + 9 * last) / first.trials)
-    stage = first.stage.removesuffix(FIRST).rstrip("-") or "rungs"
+    stage = first.stage.removesuffix(FIRST_RUNG).rstrip("-") or "rungs"
     return StageCost(stage, first.trials, first.trainings + second + last, seconds)

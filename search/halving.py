@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from search import selection
 from search.history import History
 from search.jobs import trial_jobs
+from search.selection import FIRST_RUNG, LAST_RUNG, SECOND_RUNG
 from spaces.errors import InputError
 from spaces.recipe import Recipe
 from spaces.study import StudyDefinition
 from storage.creation import NewJob, Stages
 
-FIRST, SECOND = "rung-1", "rung-2"
 MIN_EPOCHS = 3
 
 
@@ -36,7 +36,7 @@ def opening(
     if not study.halving:
         return {stage: trial_jobs(study, recipes, with_shared)}
     return {
-        f"{stage}-{FIRST}" if stage else FIRST: trial_jobs(
+        f"{stage}-{FIRST_RUNG}" if stage else FIRST_RUNG: trial_jobs(
             shortened(study, 9), recipes, with_shared
         )
     }
@@ -48,7 +48,7 @@ def promotions(history: History) -> Stages:
     for rung in (str(study.stage) for study in history.studies):
         if (following := next_rung(rung)) and not history.has_stage(following):
             trials, study = history.listed([rung]), history.definition
-            is_first = rung.endswith(FIRST)
+            is_first = rung.endswith(FIRST_RUNG)
             best = dict.fromkeys(scored.recipe for scored in selection.ranked(trials))
             kept = [*best][: math.ceil(len(trials) / 3) if is_first else selection.TOP_TRIALS]
             stages[following] = trial_jobs(
@@ -59,10 +59,10 @@ def promotions(history: History) -> Stages:
 
 def next_rung(stage: str) -> str | None:
     """In an `all` search, the last rung has the stage's own name."""
-    if stage.endswith(FIRST):
-        return stage.removesuffix(FIRST) + SECOND
-    if stage.endswith(SECOND):
-        return stage.removesuffix(SECOND).rstrip("-") or selection.LAST_RUNG
+    if stage.endswith(FIRST_RUNG):
+        return stage.removesuffix(FIRST_RUNG) + SECOND_RUNG
+    if stage.endswith(SECOND_RUNG):
+        return stage.removesuffix(SECOND_RUNG).rstrip("-") or LAST_RUNG
     return None
 
 

@@ -1,6 +1,6 @@
 """Every choice that a search makes. All of them are made on validation scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -14,7 +14,7 @@ TECHNIQUES_PER_SLOT = 2
 TOP_TRIALS = 3
 
 # The stages whose trials are sampled trainings.
-LAST_RUNG = "rung-3"  # of a single study with halving
+FIRST_RUNG, SECOND_RUNG, LAST_RUNG = "rung-1", "rung-2", "rung-3"
 SEARCH_STAGES = (*PAPER_TAXONOMIES, "control", "combination", LAST_RUNG)
 REPEATS = ("confirmation", "test", "ablation")
 
@@ -33,6 +33,12 @@ def ranked(trials: Iterable[JobRow]) -> list[Scored]:
         if trial.value is not None and trial.spec["split"] == "validation"
     ]
     return sorted(scored, key=lambda trial: -trial.value)
+
+
+def count_trials(history: History, stages: Collection[str]) -> int:
+    """The settings that these stages tried. With halving, only a first rung has them all."""
+    first_rungs = [f"{stage}-{FIRST_RUNG}" for stage in stages] + ["head"] * ("head" in stages)
+    return len(history.listed(first_rungs if history.definition.halving else stages))
 
 
 def solo_trials(ranking: Sequence[Scored], taxonomy: str) -> list[Scored]:

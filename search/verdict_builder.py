@@ -28,10 +28,10 @@ def reach_verdict(db: Database, history: History) -> Verdict | None:
     scores = _Scores(db, history)
     finalists = selection.confirmed(history)
     validation = {finalist.recipe: finalist.value for finalist in finalists}
-    trials = len(history.listed(selection.SEARCH_STAGES))
+    trials = selection.count_trials(history, selection.SEARCH_STAGES)
     entries: dict[Role, tuple[Recipe, int]] = {
         "standard": (chosen.standard, 0),
-        "tuned-standard": (chosen.tuned_standard, len(history.listed(["control"]))),
+        "tuned-standard": (chosen.tuned_standard, selection.count_trials(history, ["control"])),
         "paper": (chosen.paper, 0),
         "best-without-head": (chosen.plain.recipe, trials),
     }

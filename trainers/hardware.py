@@ -1,5 +1,7 @@
 """The device that a job trains on, and the precision it trains in."""
 
+import ctypes
+import platform
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -22,6 +24,15 @@ def occupy(device: str, threads: int) -> None:
     if torch.device(device).type == "cuda":
         torch.cuda.set_device(torch.device(device).index or 0)
         torch.backends.cudnn.benchmark = True
+    elif platform.libc_ver()[0] == "glibc":
+        _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns every large tensor to the kernel, and the next step faults it all in again."""
+    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    for option, value in ((mmap_max, 0), (trim_threshold, 2**31 - 1)):
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 @dataclass(frozen=True)

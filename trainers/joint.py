@@ -7,7 +7,7 @@ import torch
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
-from trainers.artifacts import load_pretrained, require_artifact, unpack
+from trainers.artifacts import load_pretrained, require_artifact, stored_seconds, unpack
 from trainers.course import Course
 from trainers.data.views import EvaluationView, Preprocessing, TrainingView
 from trainers.hardware import Hardware
@@ -26,6 +26,7 @@ class JointTraining:
     def __init__(self, job: Job, data: SessionData, hardware: Hardware, host: Host) -> None:
         self.job, self.data, self.hardware, self.host = job, data, hardware, host
         self.epochs = job.experiment.epochs
+        self.inherited_seconds = 0.0  # of the jobs that this one builds on
         self.sessions = data.sessions(job.sessions)
         self.preprocessing = Preprocessing.of(
             job.experiment, data.training_images(0), hardware.device
@@ -33,7 +34,10 @@ class JointTraining:
 
     def train(self, session: int, course: Course) -> Classifier:
         """Session 0 keeps its best validation epoch; the others their last."""
-        model, training = self.set_up(session)
+        with course.paused():  # a generator counts at what it cost, wherever it was trained
+            model, training = self.set_up(session)
+        if generator := training.parts.resampler.data.generator:
+            self.inherited_seconds += stored_seconds(generator)
         held_out = EvaluationView(self.data.seen(self.data.held_out, session), self.preprocessing)
 
         def objective(epoch: int) -> float | None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+import torch
+
 from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, Need, StageJob, WeightsJob
 from spaces.resampling import DeepSmoteSettings
 from trainers.artifacts import pack
@@ -94,7 +96,9 @@ class _Run:
             self.hardware.device,
         )
         self.course.train(training)
-        return self.result(artifact=pack({"generator": training.model}))
+        return self.result(
+            artifact=pack({"generator": training.model}, seconds=torch.tensor(self.course.seconds))
+        )
 
     def try_head(self, trial: HeadTrial) -> Result:
         (head,), (session,) = trial.recipe().techniques, self.data.sessions("last")

@@ -47,7 +47,6 @@ class Scoring:
         )
         self.data = SessionData(dataset, job.experiment, job.split, job.recipe().full_data)
         self.sessions = self.data.sessions(job.sessions)
-        self.inherited_seconds = 0.0  # of the training that a head is put on
         self.trainer: FscilTraining | JointTraining
         if job.recipe().part("fscil"):
             self.trainer = FscilTraining(job, self.data, hardware, host, course)
@@ -74,7 +73,7 @@ class Scoring:
             began = self.course.seconds
 
         is_joint = isinstance(self.trainer, JointTraining)
-        inherited = getattr(self.trainer, "inherited_seconds", self.inherited_seconds)
+        inherited = self.trainer.inherited_seconds
         outcome = {
             "metrics": data.metrics(scores),
             "scored_on": all_scored.fingerprint(),
@@ -93,7 +92,9 @@ class Scoring:
             outcome["class_names"] = list(self.dataset.class_names)
         if job.keep_weights:
             features = self._features(all_scored) if job.split == "test" else {}
-            outcome["artifact"] = pack(kept, **features, seconds=torch.tensor(self.course.seconds))
+            outcome["artifact"] = pack(
+                kept, **features, seconds=torch.tensor(outcome["train_seconds"])
+            )
         return outcome
 
     def trained_model(self) -> TrainedModel:
@@ -128,7 +129,7 @@ class Scoring:
         if head:
             with self.course.paused():
                 weights = require_artifact(self.host, self.job.trained_model())
-            self.inherited_seconds = stored_seconds(weights)
+            trainer.inherited_seconds = stored_seconds(weights)
         self.course.epochs = len(self.sessions) * trainer.epochs
         for session in self.sessions:
             if weights is None:

@@ -62,7 +62,8 @@ def best(
         raise InputError("--row goes with --save FILE.")
     with Database(storage) as db:
         results = read_results(db, name)
-        found = results.best()
+        # A row can be saved, and a table shown, before any has a validation score.
+        found = results.best() if as_json or recipe or not results.comparison else None
         if save:
             from search.saving import best_model
             from trainers.hardware import occupy
@@ -74,7 +75,7 @@ def best(
             say(f"Wrote {save}: {model.card.method}, {model.card.experiment.epochs} epochs.")
     if recipe is not None:
         _write_new(recipe, recipe_toml(results))
-    if as_json:
+    if as_json and found:
         verdict = results.verdict and results.verdict.model_dump()
         experiment = results.definition.experiment.model_dump()
         show_json(

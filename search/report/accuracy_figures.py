@@ -13,7 +13,7 @@ from search.comparison import Contestant
 from search.comparison_tables import SUMMARY
 from search.records import Trial
 from search.report.content import Missing, Plot
-from search.report.evidence import Evidence
+from search.report.evidence import Evidence, trials_of
 from search.report.paper import paper_scores
 from search.report.style import legend_beside, panels, points, series, wrapped
 from spaces.errors import InputError
@@ -60,19 +60,20 @@ def by_time(evidence: Evidence) -> Plot:
 def top_trials(evidence: Evidence) -> Plot:
     study, trials = evidence.trials()
     groups = _by_technique(trials)
+    baseline = study.baseline.value if study.baseline and not study.definition.halving else None
     figure, (axes,) = panels(1, 1, 1 + 0.36 * len(groups))
     for number, own in enumerate(groups.values()):
         values = sorted((trial.value or 0 for trial in own), reverse=True)
         for part, fill in ((values[TOP_TRIALS:], "none"), (values[:TOP_TRIALS], "full")):
             axes.plot(part, [-number] * len(part), fillstyle=fill, **points(number))
     axes.set_yticks(-np.arange(len(groups)), [*map(wrapped, groups)])
-    if study.baseline and study.baseline.value is not None:
-        axes.axvline(study.baseline.value, color="black", linestyle=":", linewidth=1)
+    if baseline is not None:
+        axes.axvline(baseline, color="black", linestyle=":", linewidth=1)
     axes.set(xlabel=f"Validation {study.definition.objective} (%)", ylim=(0.5 - len(groups), 0.5))
     return Plot(
-        f"The trials of {study.name} by technique (the paper's Figure 3). Each one's top "
+        f"The {trials_of(study)} by technique (the paper's Figure 3). Each one's top "
         f"{TOP_TRIALS} are "
-        "filled." + " The dotted line is the baseline." * bool(study.baseline),
+        "filled." + " The dotted line is the baseline." * (baseline is not None),
         figure,
     )
 
@@ -91,7 +92,7 @@ def base_against_new(evidence: Evidence) -> Plot:
     )
     legend_beside(figure, axes)
     return Plot(
-        f"Base against new accuracy in the trials of {study.name} (the paper's Figure B2).", figure
+        f"Base against new accuracy in the {trials_of(study)} (the paper's Figure B2).", figure
     )
 
 

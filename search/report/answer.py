@@ -73,9 +73,10 @@ def _difference(evidence: Evidence, ours: Contestant, theirs: Contestant) -> str
     objective, names = evidence.results.definition.objective, [*map(evidence.label, (ours, theirs))]
     by_seed = {outcome.run.seed: outcome for outcome in theirs.outcomes}
     pairs = [(own, by_seed[own.run.seed]) for own in ours.outcomes if own.run.seed in by_seed]
+    if not (is_tested := objective in ours.metrics):
+        pairs = [(a, b) for a, b in pairs if None not in (a.validation, b.validation)]
     if not pairs:
         return f"{names[0]} and {names[1]} have no finished seed in common yet."
-    is_tested = objective in ours.metrics
     gain = estimate(
         [
             ((a.metrics[objective] or 0) - (b.metrics[objective] or 0))

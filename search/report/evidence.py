@@ -15,13 +15,13 @@ from search.history import History
 from search.records import Trial
 from search.report.content import Missing
 from search.results import StudyResults, read_results, require_study
+from search.selection import FIRST_RUNG, REPEATS
 from spaces.experiment import CHOICES, Experiment
+from spaces.jobs import Job, parse_job
 from spaces.recipe import FULL_DATA, PAPER, STANDARD
 from storage.database import Database
 from storage.studies import find_study, read_artifact, read_predictions
 from trainers.data.dataset import Indices
-
-TUNING_STAGES_LEFT_OUT = ("confirmation", "test", "ablation", "head", "rung-1", "rung-2")
 
 
 @dataclass(frozen=True)
@@ -96,17 +96,9 @@ class Evidence:
         return [row for row in rows if row] or list(self.rows.values())[:1]
 
     def trials(self) -> tuple[StudyResults, list[Trial]]:
-        """The sampled trainings of the first study that has any, in order."""
-        for study in self.studies:
-            sampled = [
-                trial
-                for trial in study.trials
-                if trial.value is not None
-                and trial.split == "validation"
-                and not (trial.study != study.name and trial.study.endswith(TUNING_STAGES_LEFT_OUT))
-                and not (study.definition.benchmark and trial.study == study.name)
-            ]
-            if sampled:
+        """The sampled trainings of the first study that has any; a benchmark's own come last."""
+        for study in sorted(self.studies, key=lambda study: bool(study.definition.benchmark)):
+            if sampled := [trial for trial in study.trials if _is_sampled(trial, study)]:
                 return study, sampled
         raise self.lacking_search("It needs complete trials.")
 
@@ -125,6 +117,8 @@ class Evidence:
     def features(self, row: Contestant, session: int) -> tuple[NDArray[np.float64], Indices] | None:
         """Of test images, with their labels, from its first seed's model of this session."""
         job = row.outcomes[0].jobs.get(session)
+        if job and isinstance(asked := parse_job(job.spec), Job) and asked.recipe().part("head"):
+            job = self.history.find(asked.trained_model())  # a head changes no feature
         tensors = (
             safetensors.numpy.load(blob) if job and (blob := read_artifact(self.db, job)) else {}
         )
@@ -196,3 +190,20 @@ class Evidence:
     def fixed_flags(self) -> list[str]:
         fixed = self.results.definition.space.fixed
         return [word for key, value in fixed.items() for word in ("--set", f"{key}={value}")]
+
+
+def _is_sampled(trial: Trial, study: StudyResults) -> bool:
+    stage = trial.study.partition("/")[2]
+    if trial.value is None or trial.split != "validation" or stage in REPEATS:
+        return False
+    if study.definition.benchmark:
+        return bool(stage)
+    if trial.study == study.name:
+        return True
+    # Later rungs hold only the survivors, and head trials train nothing.
+    return stage.endswith(FIRST_RUNG) if study.definition.halving else stage != "head"
+
+
+def trials_of(study: StudyResults) -> str:
+    is_halved = study.definition.halving and "/" not in study.name
+    return f"trials of {study.name}" + ", at a ninth of the epochs" * is_halved

@@ -5,7 +5,7 @@ import numpy as np
 from search.comparison_tables import SUMMARY, cost_cells
 from search.formatting import Grid, duration, percent, with_interval
 from search.report.content import Mark, Table
-from search.report.evidence import Evidence
+from search.report.evidence import Evidence, trials_of
 from search.report.paper import paper_scores
 from search.summary import ACCURACIES, trial_grid
 
@@ -182,6 +182,6 @@ def leaderboard(evidence: Evidence) -> Table:
     order = [0, 1, len(top.headers) - 1, *range(2, len(top.headers) - 1)]  # text first
     grid = Grid([top.headers[i] for i in order], [[row[i] for i in order] for row in top.rows])
     caption = (
-        f"The best trials of {study.name}. Validation accuracy in %; the top ones are partly luck."
+        f"The best {trials_of(study)}. Validation accuracy in %; the top ones are partly luck."
     )
     return Table(caption, grid, text_columns=3)

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 import search
+from search.results import read_results
 from spaces import plugins
 from storage.database import Database
 from storage.studies import find_study, list_jobs
@@ -106,7 +107,7 @@ def test_a_whole_search_can_halve_each_of_its_studies():
     work_off(lambda job, recipe: merit(recipe))
     counts = {status.stage: status.complete for status in search.status()}
     assert [counts[f"combination{rung}"] for rung in ("-rung-1", "-rung-2", "")] == [4, 2, 2]
-    assert search.best("s").split == "test"
+    assert read_results(Database(), "s").verdict.winning().trials == 5 * 4
 
 
 @pytest.fixture

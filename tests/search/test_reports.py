@@ -89,7 +89,8 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
     assert cli(*shlex.split(command)[1:]).code == 0
     assert search.status() == before  # the same benchmark, with nothing left to run
 
-    assert cli("report", "joint-search", "--out", "report").code == 0
+    of_the_search = cli("report", "joint-search", "--out", "report").out
+    assert f"the best is winner: {search.best('joint-search').method}:" in of_the_search
     assert not Path("report/figures/cka.png").exists()
     assert "search benchmark --methods joint-full" in Path("report/index.html").read_text()
     assert cli("best", "joint-search", "--save", "winner.safetensors").code == 0
