@@ -24,7 +24,6 @@ from tests.postgres import throwaway_postgres
 from trainers.results import Progress, Result
 
 SIZES, TIMED_TRIALS, WORKERS, CURVE_POINTS = (30, 10_000), 25, 64, 20
-LEFT_TO_THE_CROWD = 640
 METRICS = ("gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic", "acc_s2")
 
 
@@ -57,21 +56,6 @@ def seconds_per_trial(url: str) -> float:
     with Database(url) as db:
         Timed("timed", "cpu", Mirror(db), Terms(), threading.Event()).run()
     return median(after - before for before, after in pairwise(stored_at))
-
-
-def complete_most(url: str) -> None:
-    """Copy one finished row over all but the last trials, which are left to the crowd."""
-    copied = "state, attempt, worker, started_at, finished_at, progress, curve, value, result"
-    chosen = f"role = 'trial' AND state = 'WAITING' AND number < {SIZES[-1] - LEFT_TO_THE_CROWD}"
-    with Database(url) as db, db.transaction() as connection:
-        connection.exec_driver_sql(
-            f"""
-            INSERT INTO search_attempts (job_id, attempt, worker, started_at, seen_at, from_epoch,
-                ending) SELECT id, 1, 'timed', 0, 1, 0, 'complete' FROM search_jobs WHERE {chosen};
-            UPDATE search_jobs SET ({copied}) = (SELECT {copied} FROM search_jobs WHERE id = 2)
-                WHERE {chosen}
-            """
-        )
 
 
 def work(url: str, name: str) -> None:
@@ -111,7 +95,6 @@ def main() -> None:
             print(
                 f"{size} trials: queued in {queued:.1f} s; {seconds_per_trial(url):.3f} s a trial"
             )
-        complete_most(url)
         serve_many(url)
         for command in (["status"], ["trials", "timed", "--json"]):
             started = time.monotonic()

@@ -7,14 +7,12 @@ from statistics import fmean, mode
 
 from search import selection
 from search.history import History
-from search.intervals import estimate
 from search.tuning import chosen_recipe, tuning_stage
 from search.verdict import Estimate
 from spaces.benchmark import Run, test_jobs, validation_job
 from spaces.recipe import Recipe
 from storage.schema import FAIL
 from storage.studies import JobRow, Json
-from trainers.metrics import summarise
 from trainers.results import SessionScores
 
 
@@ -36,6 +34,8 @@ class Outcome:
 
     @cached_property
     def metrics(self) -> dict[str, float | None]:
+        from trainers.metrics import summarise  # numpy, which `search status` does without
+
         scores = [
             SessionScores(**next(s for s in (job.result or {})["sessions"] if s["session"] == n))
             for n, job in sorted(self.jobs.items())
@@ -64,6 +64,8 @@ class Contestant:
 
     @cached_property
     def metrics(self) -> dict[str, Estimate]:
+        from search.intervals import estimate  # likewise
+
         names = dict.fromkeys(name for outcome in self.outcomes for name in outcome.metrics)
         found = {name: _known([o.metrics.get(name) for o in self.outcomes]) for name in names}
         return {name: estimate(values) for name, values in found.items() if values}

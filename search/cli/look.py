@@ -94,9 +94,7 @@ def best(
 
 
 def show_best(results: StudyResults, hint: bool = True) -> None:
-    tables.show_blocks(
-        f"{results.name}: {results.definition.experiment.describe()}", *summarise(results)
-    )
+    tables.show_blocks(results.name, *summarise(results), results.definition.experiment.describe())
     if hint:
         command = shlex.join(["search", "best", results.name, "--recipe", "recipe.toml"])
         say(f"\nTo save this recipe for `search run --config`: {command}")

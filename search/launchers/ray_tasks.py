@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -54,6 +55,8 @@ def run_on_ray(address: str, placement: Placement, secrets: Mapping[str, str]) -
         )
         tasks = [task.remote(placement.python_arguments(), dict(secrets)) for _ in range(count)]
         log.info("Placed a worker on each of %d free %ss. Ctrl-C stops them.", count, kind)
+        while ray.wait(tasks, num_returns=count, timeout=0)[1]:
+            time.sleep(1)  # and not within Ray, which would swallow a signal's exit code
         codes = ray.get(tasks)
     finally:
         for running in tasks:

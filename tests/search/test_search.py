@@ -41,6 +41,10 @@ def test_the_main_job_needs_no_other_flag(launch, cli):
             "complete": 30,
             "failed": 0,
             "finished": True,
+            "cancelled": False,
+            "eta": None,
+            "endings": {"complete": 31},
+            "workers": [],
         }
     ]
     trials = cli("trials", name, "--json").json

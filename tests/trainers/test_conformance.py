@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from spaces.errors import InputError
-from tests.trainers.jobs import make_job
+from tests.trainers.jobs import digits, make_job, train
 from trainers import conformance
 from trainers.fscil.protocol import METHODS
 from trainers.fscil.prototype import Prototype
@@ -88,3 +88,10 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
         None, {"images": (test.pixels.transpose(0, 3, 1, 2) / 255).astype("float32")}
     )
     torch.testing.assert_close(torch.tensor(theirs), ours, atol=1e-3, rtol=0)
+
+
+def test_a_small_yourself_keeps_some_base_accuracy_through_its_sessions():
+    result, _ = train(
+        digits(), method="yourself", params={"yourself.rectifier_epochs": 40}, epochs=4
+    )
+    assert result.metrics["base_acc"] > 10

@@ -9,6 +9,7 @@ import torch
 from spaces.experiment import Backbone
 from tests.support import swap
 from tests.trainers.jobs import STEP_METHODS, digits, joint_training, train
+from trainers.course import Course
 from trainers.data.catalog import load_dataset
 from trainers.hardware import Hardware
 from trainers.results import Diverged, SessionScores
@@ -71,7 +72,9 @@ def test_the_base_session_keeps_its_best_epoch_and_the_later_of_a_tie(monkeypatc
         return SessionScores(0, accuracies[len(states) - 1], 0, None, [])
 
     monkeypatch.setattr(joint, "validate", validate)
-    torch.testing.assert_close(joint.train(0).state_dict(), states[2], rtol=0, atol=0)
+    torch.testing.assert_close(
+        joint.train(0, Course(joint.host)).state_dict(), states[2], rtol=0, atol=0
+    )
 
 
 @pytest.mark.parametrize(

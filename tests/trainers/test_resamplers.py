@@ -178,7 +178,7 @@ def test_synthetic_images_are_augmented_only_on_request(augment):
     params = SMALL_GENERATOR | {"deepsmote.fill": 0.25, "deepsmote.augment_synthetic": augment}
     view = parts("deepsmote", params, trained_generator()).resampler.view
     assert np.bincount(view.images.labels)[BASE:].tolist() == [33] * 4
-    offsets = view.plan(np.arange(len(view.images)), np.random.default_rng(1))[:, 1:3]
+    offsets = view.plan(np.arange(len(view.images)), np.random.default_rng(1))[:, 2:]
     assert len(offsets[:IMAGES].unique()) == 3
     assert len(offsets[IMAGES:].unique()) == (3 if augment else 1)
 

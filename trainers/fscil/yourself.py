@@ -24,6 +24,7 @@ from trainers.models.transformer import VisionTransformer
 
 VIT_EPOCHS, VIT_WARM_UP, VIT_TEMPERATURE, REPEATS = 300, 5, 12.0, 4
 SMALL_VIT_LR = 2e-3  # the published rate is for a thousand times as many steps
+RECTIFIER_LR, SMALL_RECTIFIER_LR = 0.1, 0.01  # on small data, 0.1 blows up in the first session
 TAPS, NEIGHBOURS, DRAWS_PER_CLASS = 3, 2, 600
 MILESTONES = (0.6, 0.7, 0.8, 0.9)
 
@@ -53,6 +54,7 @@ class Yourself(FscilMethod):
     settings: YourselfSettings
     views = "resized crops, brightness, mixup and CutMix for its ViT"
     teacher = "the experiment's backbone, trained on the same base images"
+    centre: Tensor
     means: Tensor  # [class, 4, d]
     covariances: Tensor  # [class, 4, d, d]
 
@@ -62,8 +64,10 @@ class Yourself(FscilMethod):
         first = settings.first_tap // 4 if setup.is_small else settings.first_tap  # of 5 blocks
         self.taps = [*range(first, first + TAPS), depth - 1]
         self.rectifiers = nn.ModuleList(Rectifier(width) for _ in range(TAPS))
+        self.register_buffer("centre", torch.zeros(TAPS + 1, width))
         self.register_buffer("means", torch.empty(0))
         self.register_buffer("covariances", torch.empty(0))
+        self.is_full_size = setup.is_benchmark and not setup.is_small
         self.vit_epochs = fit_epochs(VIT_EPOCHS, setup.epochs)
         self.repeats = 1 if setup.is_small else setup.scaled(REPEATS)
         # Its steps are cheap, so it shrinks only below 20 epochs.
@@ -124,7 +128,12 @@ class Yourself(FscilMethod):
         return F.cross_entropy(VIT_TEMPERATURE * cosine(self.features(images), self.rows), labels)
 
     def fit_base(self, base: BaseSession) -> None:
-        features, held_out = base.extract(self.tapped), base.held_out.extract(self.tapped)
+        features = base.extract(self.tapped)
+        if not self.is_full_size:
+            # A briefly trained ViT's features all point one way. A new row, being their mean,
+            # would then be nearer to every image than any learned row is.
+            self.centre = features.mean(dim=0)
+        features, held_out = features - self.centre, base.held_out.extract(self.tapped)
         self.means = torch.stack([features[own].mean(dim=0) for own in base.members])
         self.covariances = torch.stack([_covariance(features[own]) for own in base.members])
 
@@ -193,7 +202,10 @@ class Yourself(FscilMethod):
     ) -> None:
         session.train(
             self.rectifiers,
-            damped_sgd(self.rectifiers.parameters(), 0.1),
+            damped_sgd(
+                self.rectifiers.parameters(),
+                RECTIFIER_LR if self.is_full_size else SMALL_RECTIFIER_LR,
+            ),
             self.rectifier_epochs,
             batches,
             self.rectifier_loss,
@@ -231,7 +243,7 @@ class Yourself(FscilMethod):
     def tapped(self, images: Tensor) -> Tensor:
         with self.setup.hardware.autocast():
             tokens: Tensor = self.backbone.class_tokens(images)
-        return tokens[:, self.taps].float()
+        return tokens[:, self.taps].float() - self.centre
 
     def rectified(self, features: Tensor) -> Tensor:
         """[tap, image, d]."""
