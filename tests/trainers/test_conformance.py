@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from spaces.errors import InputError
-from tests.trainers.jobs import digits, make_job, train
+from tests.trainers.jobs import make_job
 from trainers import conformance
 from trainers.fscil.protocol import METHODS
 from trainers.fscil.prototype import Prototype
@@ -90,8 +90,8 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
     torch.testing.assert_close(torch.tensor(theirs), ours, atol=1e-3, rtol=0)
 
 
-def test_a_small_yourself_keeps_some_base_accuracy_through_its_sessions():
-    result, _ = train(
-        digits(), method="yourself", params={"yourself.rectifier_epochs": 40}, epochs=4
-    )
-    assert result.metrics["base_acc"] > 10
+def test_a_small_yourself_centres_its_features_so_that_new_rows_share_no_common_direction(data):
+    job = make_job(data, "yourself", QUICKER["yourself"], sessions=0, epochs=1)
+    network = train_model(job, data, "cpu", conformance.Keeping(data, "cpu"))[1].network
+    assert network.centre.norm(dim=1).min() > 1
+    assert network.means.mean(dim=0).norm(dim=1).max() < 1e-3
