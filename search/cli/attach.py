@@ -82,7 +82,7 @@ def worker(
             secrets["SEARCH_STORAGE"] = db.url.render_as_string(hide_password=False)
             placement = Placement(study, device, slots, data_root, lease, exit_when_idle)
             if ray:
-                from search.launchers.ray_tasks import run_on_ray
+                from search.launchers.ray_actors import run_on_ray
 
                 run_on_ray(ray, placement, secrets)
                 return

@@ -193,7 +193,7 @@ def read_scores(file: Path, metric: str) -> dict[str, float]:
         number = text.rstrip("% ").replace(",", ".")
         if (
             any(row[len(header) :])
-            or not re.fullmatch(r"\d*\.?\d+", number)
+            or not re.fullmatch(r"\d*\.?\d+(e[+-]?\d+)?", number)
             or float(number) > 100
             or method in scores
         ):
