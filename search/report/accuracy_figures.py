@@ -54,7 +54,7 @@ def by_time(evidence: Evidence) -> Plot:
         "Accuracy against training time (the paper's Figure 6). Each point is a separate run of "
         "one budget"
     )
-    return Plot(f"{caption}; `--epochs` of `search benchmark` takes several.", figure)
+    return Plot(f"{caption}; a benchmark can have several.", figure)
 
 
 def top_trials(evidence: Evidence) -> Plot:
