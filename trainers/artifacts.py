@@ -11,20 +11,23 @@ from spaces.jobs import Need, weights_of
 from trainers.results import Host, JobFailed
 
 
-def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+def copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """On the CPU and contiguous, as safetensors needs them."""
     plain = torch.contiguous_format
-    return {k: t.to("cpu", copy=True, memory_format=plain) for k, t in module.state_dict().items()}
+    return {name: t.to("cpu", copy=True, memory_format=plain) for name, t in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    start = f"{prefix}."
+    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
 
 
 def pack(modules: Mapping[str, nn.Module], **more: Tensor) -> bytes:
-    return safetensors.torch.save(
-        tensors_of(nn.ModuleDict(modules)) | {k: t.cpu() for k, t in more.items()}
-    )
+    return safetensors.torch.save(copied(nn.ModuleDict(modules).state_dict() | more))
 
 
 def unpack_tensors(artifact: bytes, name: str) -> dict[str, Tensor]:
-    prefix, tensors = f"{name}.", safetensors.torch.load(artifact)
-    return {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
+    return under(name, safetensors.torch.load(artifact))
 
 
 def stored_seconds(artifact: bytes) -> float:

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from trainers.artifacts import copied, under
 from trainers.loop import run_epoch
 from trainers.results import Host, Progress
 
@@ -68,12 +69,12 @@ class Course:
         """
         name, model = f"from{self.done}", training.model
         self.epochs = max(self.epochs, self.done + training.epochs)
-        saved = _under(name, self.saved)
+        saved = under(name, self.saved)
         skipped = min(training.epochs, int(self.saved["epochs_done"]) - self.done) if saved else 0
         if saved:
-            model.load_state_dict(_under("model", saved))
-            _restore(training.optimizer, _under("optimizer", saved))
-        best, best_accuracy = _under("best", saved), float(saved.get("best_accuracy", 0))
+            model.load_state_dict(under("model", saved))
+            _restore(training.optimizer, under("optimizer", saved))
+        best, best_accuracy = under("best", saved), float(saved.get("best_accuracy", 0))
         self.done += skipped
 
         def checkpoint() -> bytes:
@@ -81,19 +82,19 @@ class Course:
             own |= _named("optimizer", _state_of(training.optimizer))
             own |= _numbers(best_accuracy=best_accuracy)
             position = _numbers(format=FORMAT, epochs_done=self.done, seconds=self.seconds)
-            return safetensors.torch.save(self.finished | _copied(_named(name, own)) | position)
+            return safetensors.torch.save(self.finished | copied(_named(name, own)) | position)
 
         for epoch in range(skipped, training.epochs):
             loss = run_epoch(training.steps(epoch), epoch)
             if accuracy and (reached := accuracy()) >= best_accuracy:
-                best, best_accuracy = _copied(model.state_dict()), reached
+                best, best_accuracy = copied(model.state_dict()), reached
             self.done += 1
             progress = Progress(self.done, self.epochs, loss, objective(epoch))
             self.host.epoch_done(progress, checkpoint)
         if best:
             model.load_state_dict(best)
         if training.epochs:
-            self.finished |= _named(f"{name}.model", _copied(model.state_dict()))
+            self.finished |= _named(f"{name}.model", copied(model.state_dict()))
 
 
 def _read(checkpoint: bytes | None) -> Tensors:
@@ -118,19 +119,9 @@ def _restore(optimizer: torch.optim.Optimizer, saved: Tensors) -> None:
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
 
-def _copied(tensors: Mapping[str, Tensor]) -> Tensors:
-    plain = torch.contiguous_format
-    return {name: t.to("cpu", copy=True, memory_format=plain) for name, t in tensors.items()}
-
-
 def _numbers(**numbers: float) -> Tensors:
     return {name: torch.tensor(number, dtype=torch.float64) for name, number in numbers.items()}
 
 
 def _named(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def _under(prefix: str, tensors: Tensors) -> Tensors:
-    start = f"{prefix}."
-    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}

@@ -15,7 +15,7 @@ from spaces.errors import InputError
 from spaces.experiment import Channels, Experiment
 from spaces.fscil import MethodSettings
 from spaces.jobs import Method
-from trainers.artifacts import load_resized, tensors_of
+from trainers.artifacts import copied, load_resized
 from trainers.data.views import Preprocessing
 from trainers.fscil.method import Setup
 from trainers.fscil.protocol import new_method
@@ -59,7 +59,7 @@ class TrainedModel:
 
     def to_bytes(self) -> bytes:
         return safetensors.torch.save(
-            tensors_of(self.network), {METADATA_KEY: self.card.model_dump_json()}
+            copied(self.network.state_dict()), {METADATA_KEY: self.card.model_dump_json()}
         )
 
     @classmethod

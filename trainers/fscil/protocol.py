@@ -3,13 +3,19 @@
 from collections.abc import Iterator
 from typing import cast
 
-import safetensors.torch
 import torch
 
 from spaces.fscil import MethodSettings
 from spaces.jobs import Job, StageJob
 from spaces.plugins import load_plugin
-from trainers.artifacts import load_pretrained, load_resized, pack, require_artifact
+from trainers.artifacts import (
+    load_pretrained,
+    load_resized,
+    pack,
+    require_artifact,
+    stored_seconds,
+    unpack_tensors,
+)
 from trainers.course import Course
 from trainers.data.dataset import Images
 from trainers.data.views import Preprocessing, TrainingView
@@ -97,6 +103,6 @@ class FscilTraining:
 
     def _inherit(self, stage: StageJob, into: FscilMethod) -> None:
         with self.course.paused():
-            tensors = safetensors.torch.load(require_artifact(self.host, stage))
-        self.inherited_seconds += float(tensors.pop("seconds"))
-        load_resized(into, {name.removeprefix("method."): t for name, t in tensors.items()})
+            artifact = require_artifact(self.host, stage)
+        self.inherited_seconds += stored_seconds(artifact)
+        load_resized(into, unpack_tensors(artifact, "method"))
