@@ -36,6 +36,7 @@ def check(
     from trainers.data.catalog import locate, survey
     from trainers.data.check import check_dataset
     from trainers.data.findings import Findings
+    from trainers.data.listing import as_text
     from trainers.preparation import data_options
 
     findings, chosen = Findings(), data_options(context.params)
@@ -47,13 +48,13 @@ def check(
         if not any(problem.message in str(error) for problem in findings.problems):
             findings.error("layout", dataset, str(error))
     else:
-        test, names = check_dataset(found), found.class_names
+        test, names = check_dataset(found), [*map(as_text, found.class_names)]
         groups = (found.train.labels[found.listed], found.train.labels[~found.listed])
         labels = (*groups, test.labels if test else np.empty(0, np.int64))
         counts = np.stack([np.bincount(own, minlength=len(names)) for own in labels], 1).tolist()
         bounds = pairwise([0, *accumulate(found.task_sizes)])
         for session, (start, end) in enumerate(bounds):
-            report["sessions"].append(list(names[start:end]))
+            report["sessions"].append(names[start:end])
             report["classes"] += [
                 {"name": name, "session": session, "train": train, "spare": spare, "test": tested}
                 for name, (train, spare, tested) in zip(
@@ -67,16 +68,18 @@ def check(
 
     problems = sorted(dict.fromkeys(findings.problems), key=lambda problem: problem.severity)
     report["ok"] = all(problem.severity == "warning" for problem in problems)
-    report |= {"notes": findings.notes, "skipped": dict(+findings.skipped)}
-    report["problems"] = [asdict(problem) for problem in problems]
+    report |= {"notes": [*map(as_text, findings.notes)], "skipped": dict(+findings.skipped)}
+    report["problems"] = [
+        {key: as_text(text) for key, text in asdict(problem).items()} for problem in problems
+    ]
     if as_json:
         show_json(report)
     else:
-        show_blocks(*_blocks(report))
+        show_blocks(*_blocks(report, findings.describe_skipped()))
     raise Exit(0 if report["ok"] else 2)
 
 
-def _blocks(report: dict[str, Any]) -> list[Block]:
+def _blocks(report: dict[str, Any], skipped: list[str]) -> list[Block]:
     blocks: list[Block] = []
     if report["classes"]:
         height, width = report["image_size"]
@@ -94,6 +97,6 @@ def _blocks(report: dict[str, Any]) -> list[Block]:
             f"fingerprint {report['fingerprint']}.{split[report['standard_split']]}",
             grid,
         ]
-    lines = [*report["notes"], *(f"Skipped {kind}: {n}." for kind, n in report["skipped"].items())]
+    lines = [*report["notes"], *skipped]
     lines += [f"{p['severity'].capitalize()}: {p['message']}" for p in report["problems"]]
     return [*blocks, "\n".join([*lines, *["No errors."] * report["ok"]])]

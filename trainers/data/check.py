@@ -2,10 +2,13 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping
 
 from spaces.errors import InputError
 from trainers.data.dataset import Dataset, Images
-from trainers.data.findings import Part
+from trainers.data.findings import Findings, Part
+
+DARK = 16  # of 255: where 12 bits of 16 end
 
 
 def check_dataset(dataset: Dataset) -> Images | None:
@@ -17,8 +20,23 @@ def check_dataset(dataset: Dataset) -> Images | None:
         if not any(p.part == "test" and p.severity == "error" for p in findings.problems):
             findings.error("test set", "test", str(error), "test")
 
+    _report_darkness(dataset.train, findings)
+    _report_copies({"train": dataset.train, "test": test}, findings)
+    return test
+
+
+def _report_darkness(images: Images, findings: Findings) -> None:
+    if len(images) and all(chunk.max(initial=0) < DARK for chunk in images.chunks()):
+        findings.warn(
+            "dark",
+            images.name(0),
+            "Every training image is almost black. If they hold 10 or 12 bits in 16-bit files, "
+            "most of their detail is lost: stretch them to the full range.",
+        )
+
+
+def _report_copies(parts: Mapping[Part, Images | None], findings: Findings) -> None:
     copies: dict[bytes, list[tuple[Part, Images, int]]] = defaultdict(list)
-    parts: dict[Part, Images | None] = {"train": dataset.train, "test": test}
     for part, images in parts.items():
         if images:
             pixels = (image for chunk in images.chunks() for image in chunk)
@@ -31,4 +49,6 @@ def check_dataset(dataset: Dataset) -> Images | None:
                 findings.warn("two labels", images.name(index), f"{same}, of another class.", part)
             elif part != first_part:
                 findings.warn("in train and test", images.name(index), f"{same}.", part)
-    return test
+            elif part == "train":
+                message = f"{same}. A copy can flatter the validation scores."
+                findings.warn("copy", images.name(index), message)

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
@@ -12,7 +12,7 @@ from spaces.experiment import DataOptions
 from trainers.data.dataset import Dataset
 from trainers.data.files import Files, FileSplit, load_files
 from trainers.data.findings import Findings, Part, abridged
-from trainers.data.listing import file_name, images_in, subfolders
+from trainers.data.listing import as_text, file_name, images_in, subfolders
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
 from trainers.randomness import Stream, generator
@@ -42,6 +42,12 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
             f"{train_folder} needs a folder of images for each class, and at least three classes. "
             f"Found: {', '.join(train) or 'none'}."
         )
+
+    if "train" in parts:
+        _report_unused(
+            inside.values(), [train_folder, test_folder, parts.get("index_list")], findings
+        )
+    _report_hidden_splits(train_folder, train, findings)
 
     def find_test() -> Files:
         found = _classes(test_folder, findings, "test") if test_folder else {}
@@ -81,7 +87,7 @@ def new_classes_in(root: Path) -> Files:
     if findings.problems or not found:
         advice = f"{root} needs a folder of images for each new class."
         raise InputError("\n".join([*abridged(findings.problems), advice]))
-    return _by_name(found)
+    return _by_name({as_text(name): files for name, files in found.items()})
 
 
 def _classes(folder: Path, findings: Findings, part: Part) -> dict[str, list[str]]:
@@ -96,6 +102,23 @@ def _classes(folder: Path, findings: Findings, part: Part) -> dict[str, list[str
                 "empty class", folder / name, message
             )
     return found
+
+
+def _report_unused(
+    folders: Iterable[Path], used: Collection[Path | None], findings: Findings
+) -> None:
+    for folder in sorted(set(folders) - set(used)):
+        message = f"{folder} is not used. Beside train/, only the first of these that has class "
+        findings.warn("unused folder", folder, f"{message}folders is: {', '.join(TEST_FOLDERS)}.")
+
+
+def _report_hidden_splits(folder: Path, classes: Files, findings: Findings) -> None:
+    """Images that were meant for testing, and lie where they are trained on."""
+    for name, files in classes.items():
+        for own in sorted(map(Path, {file.rpartition("/")[0] for file in files})):
+            if any(part.lower() in TEST_FOLDERS for part in own.relative_to(folder).parts):
+                message = f"The images in {own} count as training images of {name!r}. A test set "
+                findings.warn("test folder", own, f"{message}goes in test/<class>/, beside train/.")
 
 
 def _by_name(classes: Files) -> Files:

@@ -9,6 +9,8 @@ from trainers.pulse import pulse
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 UNSUPPORTED_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jxl", ".ppm")
+# Network drives keep thumbnails of every photo, and deleted ones, in such folders.
+HIDDEN = (".", "__MACOSX", "@eaDir", "@__thumb", "@Recycle", "#recycle", "$RECYCLE.BIN")
 
 
 def subfolders(folder: Path, findings: Findings) -> list[str]:
@@ -45,6 +47,11 @@ def images_in(
             findings.skipped["other files"] += 1
 
 
+def as_text(name: str) -> str:
+    """A file's name need not be UTF-8, as after unpacking an old Windows archive. JSON must be."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 def file_name(path: str) -> str:
     return path.rpartition("/")[2]
 
@@ -52,6 +59,6 @@ def file_name(path: str) -> str:
 def _visible(folder: str, findings: Findings) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
-    visible = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
+    visible = [entry for entry in entries if not entry.name.startswith(HIDDEN)]
     findings.skipped["hidden files and folders"] += len(entries) - len(visible)
     return visible
