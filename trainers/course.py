@@ -42,7 +42,7 @@ class Course:
         self.host = host
         self.epochs = 0  # of all the trainings together, as far as they are known
         self.saved = _read(host.checkpoint)
-        self.started = time.perf_counter() - float(self.saved.get("seconds", 0))
+        self.started = time.perf_counter()
         self.done = 0
         self.finished: Tensors = {}
 
@@ -72,6 +72,8 @@ class Course:
         saved = under(name, self.saved)
         skipped = min(training.epochs, int(self.saved["epochs_done"]) - self.done) if saved else 0
         if saved:
+            # The clock stands where it did at this training's end, or at the checkpoint.
+            self.started = time.perf_counter() - float(saved.get("seconds", self.saved["seconds"]))
             model.load_state_dict(under("model", saved))
             _restore(training.optimizer, under("optimizer", saved))
         best, best_accuracy = under("best", saved), float(saved.get("best_accuracy", 0))
@@ -94,7 +96,8 @@ class Course:
         if best:
             model.load_state_dict(best)
         if training.epochs:
-            self.finished |= _named(f"{name}.model", copied(model.state_dict()))
+            ended = _named("model", copied(model.state_dict())) | _numbers(seconds=self.seconds)
+            self.finished |= _named(name, ended)
 
 
 def _read(checkpoint: bytes | None) -> Tensors:

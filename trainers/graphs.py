@@ -29,7 +29,8 @@ def are_wanted(device: torch.device) -> bool:
 def capture_on_cuda(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     """Record the step without running it, and return what runs it."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # After a failed capture, `graph` leaves its own stream current.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
         loss = step()
 
     def replay() -> Tensor:

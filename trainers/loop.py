@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -58,8 +59,9 @@ class Loop(Generic[B]):
         schedule: Schedule = cosine_decay,
     ) -> None:
         self.model, self.optimizer, self.epochs, self.seed = model, optimizer, epochs, seed
-        self.batches, self.gradient, self.schedule = batches, gradient, schedule
-        self.step: Callable[[B], Tensor] = self._eager_step
+        self.batches, self.schedule = batches, schedule
+        # Not a bound method: that cycle would keep the model and the pixels on the GPU afterwards.
+        self.step: Callable[[B], Tensor] = partial(_eager_step, optimizer, gradient)
         self.peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
@@ -71,11 +73,14 @@ class Loop(Generic[B]):
         for batch in self.batches(epoch, generator(self.seed, Stream.EPOCH, epoch)):
             yield self.step(batch)
 
-    def _eager_step(self, batch: B) -> Tensor:
-        self.optimizer.zero_grad()
-        loss = self.gradient(batch)
-        self.optimizer.step()
-        return loss
+
+def _eager_step(
+    optimizer: torch.optim.Optimizer, gradient: Callable[[B], Tensor], batch: B
+) -> Tensor:
+    optimizer.zero_grad()
+    loss = gradient(batch)
+    optimizer.step()
+    return loss
 
 
 class Training(Loop[Any]):

@@ -42,7 +42,7 @@ def train_model(
 ) -> tuple[Result, TrainedModel]:
     """The result and the model itself. `stored` is the job's artifact, if it has run before."""
     run = _Run(job, dataset, Hardware.choose(device, job.experiment.precision), host)
-    scoring = Scoring(job, dataset, run.hardware, host, run.course, stored)
+    scoring = Scoring(job, dataset, run.data, run.hardware, run.course, stored)
     return run.result(**scoring.outcome()), scoring.trained_model()
 
 
@@ -79,7 +79,7 @@ class _Run:
 
     def train_and_score(self, job: Job) -> Result:
         return self.result(
-            **Scoring(job, self.dataset, self.hardware, self.host, self.course).outcome()
+            **Scoring(job, self.dataset, self.data, self.hardware, self.course).outcome()
         )
 
     def pretrain(self, job: StageJob) -> Result:
@@ -120,13 +120,10 @@ class _Run:
 
     def _readout(self, model: Job, session: int) -> Readout | None:
         key = model.model_dump_json()
-        if key not in self.host.memo:
+        if key not in self.host.memo and (weights := self.host.artifact(model)):
             joint = JointTraining(model, self.data, self.hardware, self.host)
-            weights = self.host.artifact(model)
-            held_out = self.data.held_out
-            self.host.memo[key] = weights and Readout.of(joint, weights, session, held_out)
-        readout: Readout | None = self.host.memo[key]
-        return readout
+            self.host.memo[key] = Readout.of(joint, weights, session, self.data.held_out)
+        return self.host.memo.get(key)  # a failure is not kept, since `retry` may mend it
 
     def result(self, **outcome: Any) -> Result:
         job = self.job

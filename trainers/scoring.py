@@ -12,6 +12,7 @@ from trainers.artifacts import load_resized, pack, require_artifact, stored_seco
 from trainers.costs import count_flops, count_parameters
 from trainers.course import Course
 from trainers.data.dataset import Dataset, Images
+from trainers.data.listing import as_text
 from trainers.data.views import EvaluationView, Preprocessing
 from trainers.fscil.protocol import FscilTraining
 from trainers.hardware import Hardware
@@ -21,7 +22,6 @@ from trainers.loop import predict
 from trainers.model_file import Card, TrainedModel
 from trainers.models.classifier import Classifier
 from trainers.protocol import SessionData
-from trainers.results import Host
 
 KEPT_FEATURES = 5000  # test images
 
@@ -33,25 +33,20 @@ class Scoring:
         self,
         job: Job,
         dataset: Dataset,
+        data: SessionData,
         hardware: Hardware,
-        host: Host,
         course: Course,
         stored: bytes | None = None,
     ) -> None:
-        self.job, self.dataset, self.host, self.course, self.stored = (
-            job,
-            dataset,
-            host,
-            course,
-            stored,
-        )
-        self.data = SessionData(dataset, job.experiment, job.split, job.recipe().full_data)
+        self.job, self.dataset, self.data = job, dataset, data
+        self.course, self.stored = course, stored
+        self.class_names = [*map(as_text, dataset.class_names)]
         self.sessions = self.data.sessions(job.sessions)
         self.trainer: FscilTraining | JointTraining
         if job.recipe().part("fscil"):
-            self.trainer = FscilTraining(job, self.data, hardware, host, course)
+            self.trainer = FscilTraining(job, data, hardware, course.host, course)
         else:
-            self.trainer = JointTraining(job, self.data, hardware, host)
+            self.trainer = JointTraining(job, data, hardware, course.host)
         self.preprocessing: Preprocessing = self.trainer.preprocessing
 
     def outcome(self) -> dict[str, Any]:
@@ -89,7 +84,7 @@ class Scoring:
             outcome["flops"] = count_flops(self.model, shape)
             outcome["parameters"] = count_parameters(self.model)
             outcome["validation_metrics"] = self._validation_metrics()
-            outcome["class_names"] = list(self.dataset.class_names)
+            outcome["class_names"] = self.class_names
         if job.keep_weights:
             features = self._features(all_scored) if job.split == "test" else {}
             outcome["artifact"] = pack(
@@ -102,7 +97,7 @@ class Scoring:
         card = Card(
             method=job.method,
             params=job.params,
-            class_names=self.dataset.class_names[: sum(self.data.task_sizes[:sessions])],
+            class_names=tuple(self.class_names[: sum(self.data.task_sizes[:sessions])]),
             sessions=sessions,
             seed=job.seed,
             experiment=job.experiment,
@@ -128,7 +123,7 @@ class Scoring:
         head, weights = self.job.recipe().part("head"), self.stored
         if head:
             with self.course.paused():
-                weights = require_artifact(self.host, self.job.trained_model())
+                weights = require_artifact(self.course.host, self.job.trained_model())
             trainer.inherited_seconds = stored_seconds(weights)
         self.course.epochs = len(self.sessions) * trainer.epochs
         for session in self.sessions:

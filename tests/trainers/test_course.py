@@ -1,3 +1,4 @@
+import gc
 from dataclasses import dataclass, field
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 
 from tests.trainers.jobs import digits, make_job
 from trainers.conformance import timeless
+from trainers.data.source import PixelSource
 from trainers.run import LocalHost, run_job
 
 
@@ -51,6 +53,29 @@ def test_training_time_includes_what_came_before_the_checkpoint():
     job = make_job(digits(), epochs=1)
     tensors = safetensors.torch.load(run(job)[1][0][1]) | {"seconds": torch.tensor(1000.0)}
     assert run(job, safetensors.torch.save(tensors))[0].train_seconds > 1000
+
+
+def test_a_resumed_job_gives_each_session_the_time_that_it_took():
+    job = make_job(digits(), sessions="all", split="test")
+    tensors = safetensors.torch.load(run(job)[1][4][1])  # within the last of three sessions
+    clocks = {"from0.seconds": 1000.0, "from2.seconds": 2000.0, "seconds": 2500.0}
+    assert clocks.keys() <= tensors.keys()
+    tensors |= {name: torch.tensor(seconds) for name, seconds in clocks.items()}
+    result = run(job, safetensors.torch.save(tensors))[0]
+    assert 500 < result.update_seconds < 1000 < 2500 < result.train_seconds
+
+
+@pytest.mark.parametrize("method", ["cmo+ldam+imbsam", "deepsmote", "warp"])
+def test_a_finished_job_frees_its_pixels_without_the_garbage_collector(method):
+    """On a GPU they would pile up over a worker's trials."""
+    job = make_job(digits(), method, epochs=1)
+    gc.collect()
+    gc.disable()
+    try:
+        LocalHost(digits(), "cpu").run(job)
+        assert not [held for held in gc.get_objects() if type(held) is PixelSource]
+    finally:
+        gc.enable()
 
 
 def test_a_checkpoint_in_another_format_means_starting_over():

@@ -19,7 +19,8 @@ PREFETCHED_BATCHES = 3
 def fits(images: Images, device: torch.device) -> bool:
     if device.type != "cuda":
         return images.nbytes <= CPU_BYTES
-    return images.nbytes <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]
+    reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return images.nbytes <= GPU_SHARE * (torch.cuda.mem_get_info(device)[0] + reusable)
 
 
 class PixelSource:
