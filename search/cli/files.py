@@ -25,10 +25,13 @@ def check_saving(save: Path | None, all_images: bool) -> None:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    partial = file.with_name(f".{file.name}.partial")
+    aside = file.with_name(f"{file.name}.{os.getpid()}")
     try:
-        partial.write_bytes(content)
-        partial.replace(file)
+        aside.write_bytes(content)
+        file.touch(exist_ok=False)
+        aside.replace(file)
+    except FileExistsError:
+        raise InputError(f"{file} has appeared meanwhile, so this one is {aside}.") from None
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        aside.unlink(missing_ok=True)
         raise InputError(f"Cannot write {file}: {error.strerror}.") from None

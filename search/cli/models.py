@@ -5,6 +5,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -36,8 +37,10 @@ def predict(
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
     from search.labelling import label_files
+    from trainers.data.listing import as_text
 
-    predictions = label_files(model, paths, top, device, skip_bad)
+    labelled = label_files(model, paths, top, device, skip_bad)
+    predictions = [replace(found, path=as_text(found.path)) for found in labelled]
     if as_json:
         show_json(predictions)
         return

@@ -1,9 +1,10 @@
 """`search run`: one job, trained in this process and scored on the test set. Nothing is stored."""
 
 from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Context, Exit, Option
+from typer import Context, Option
 
 from search.cli import options
 from search.cli.files import check_saving, write_whole
@@ -13,12 +14,17 @@ from search.cli.terminal import say, show, show_json
 from search.devices import find_devices
 from search.formatting import Grid, percent
 from search.summary import ACCURACIES
+from spaces.errors import InputError
 from spaces.experiment import Sessions, choices_in
 from spaces.jobs import Job
 from spaces.recipe import TECHNIQUES, Recipe, every_technique
 from spaces.space import Space
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED
 from trainers.results import JobFailed, Result
+
+if TYPE_CHECKING:
+    from trainers.model_file import TrainedModel
+    from trainers.run import LocalHost
 
 
 def run(
@@ -87,26 +93,12 @@ def run(
     final = on_all_images(job, data) if all_images else None
     say(f"Training {job.method} on {device}: {experiment_note(job.experiment)}")
     occupy(device, threads)
-    try:
-        with EpochDisplay() as display:
-            host = LocalHost(data, device, display.report, job=job)
-            (result, model), estimate = train_model(job, data, device, host), None
-            if final:
-                say(
-                    "Training once more, on all images. The scores are those of the first training."
-                )
-                model = train_model(*final, device, LocalHost(final[1], device, display.report))[1]
-            if save:
-                write_whole(save, model.to_bytes())
-                say(f"Wrote {save}.")
-            if result.metrics["inc_acc"] is None:
-                say("Training once more, to estimate the accuracy on new classes.")
-                estimate = host.run(
-                    job.model_copy(update={"split": "validation", "sessions": "last"})
-                )
-    except JobFailed as error:
-        say(f"Error: {error}")
-        raise Exit(1) from None
+    with EpochDisplay() as display:
+        host = LocalHost(data, device, display.report, job=job)
+        result, model = train_model(job, data, device, host)
+        if save and not final:
+            _save(model, save)
+        estimate = _estimate(job, host) if result.metrics["inc_acc"] is None else None
 
     if as_json:
         fields = (
@@ -141,6 +133,25 @@ def run(
                 f"\nNew classes are unmeasured. The {estimate.validation} estimate: "
                 f"{', '.join(scores)}."
             )
+    if save and final:  # last, so that the scores are out whatever becomes of it
+        say("Training once more, on all images. The scores are those of the first training.")
+        with EpochDisplay() as display:
+            host = LocalHost(final[1], device, display.report)
+            _save(train_model(*final, device, host)[1], save)
+
+
+def _save(model: "TrainedModel", file: Path) -> None:
+    write_whole(file, model.to_bytes())
+    say(f"Wrote {file}.")
+
+
+def _estimate(job: Job, host: "LocalHost") -> Result | None:
+    say("Training once more, to estimate the accuracy on new classes.")
+    try:
+        return host.run(job.model_copy(update={"split": "validation", "sessions": "last"}))
+    except (InputError, JobFailed) as error:
+        say(f"Warning: there is no estimate. {error}")
+        return None
 
 
 def _show(job: Job, result: Result) -> None:

@@ -1,14 +1,18 @@
 """`search data check`, and a user's own folder from the command line."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 
 import search
+from search.cli.files import write_whole
 from storage.database import Database
 from storage.studies import find_study, list_jobs, read_artifact
 from tests.trainers.test_datasets import without_lists
@@ -41,6 +45,55 @@ def test_check_names_every_problem_at_once(cli, folder):
     }
     assert (output.code, report["ok"], report["sessions"][1]) == (2, False, ["four", "six"])
     assert report["skipped"] == {"hidden files and folders": 1}
+
+
+def test_check_warns_of_images_that_are_not_used_as_their_folders_say(cli, folder):
+    without_lists(folder)
+    (folder / "test").rename(folder / "testing")
+    (folder / "train/one/Test").mkdir()
+    (folder / "train/one/00.png").rename(folder / "train/one/Test/00.png")
+    shutil.copytree(folder / "train/six", folder / "train/six/@eaDir")
+    shutil.copy(folder / "train/four/00.png", folder / "train/four/00 (1).png")
+    report = cli("data", "check", folder, "--json").json
+    assert {(p["kind"], Path(p["path"]).name) for p in report["problems"]} == {
+        ("unused folder", "testing"),
+        ("test folder", "Test"),
+        ("copy", "00.png"),
+    }
+    assert report["classes"][-1]["train"] == 5
+
+
+def test_twelve_bits_in_sixteen_are_noticed(cli, folder):
+    for file in folder.rglob("*.png"):
+        Image.fromarray(16 * np.asarray(Image.open(file)).astype(np.uint16)).save(file)
+    assert "almost black" in cli("data", "check", folder).out
+
+
+def test_a_run_that_can_have_no_estimate_still_gives_its_scores(cli, folder):
+    without_lists(folder)
+    Path("few").mkdir()
+    for name in ("one", "two", "six"):
+        (folder / "train" / name).rename(f"few/{name}")
+    output = cli("run", "--method", "prototype", "--dataset", "few", *SMALL, "--json")
+    assert (output.json["estimate"], output.json["metrics"]["base_acc"] > 0) == (None, True)
+    assert "needs at least 3 base classes" in output.err
+
+
+def test_a_class_name_that_is_not_utf8_loses_no_model(cli, folder):
+    classes = without_lists(folder) / "train"
+    (classes / "one").rename(classes / os.fsdecode("café".encode("latin-1")))
+    run = ("run", "--method", "prototype", "--dataset", classes, *SMALL, "--save", "model")
+    assert cli(*run).code == 0
+    for form in (["--json"], ["--csv"], []):
+        assert "xe9" in cli("predict", "model", classes, *form).out
+        assert "xe9" in cli("data", "check", classes, *set(form) - {"--csv"}).out
+
+
+def test_a_file_that_appears_while_a_model_trains_is_kept_and_so_is_the_model():
+    Path("model").write_bytes(b"another run's")
+    with pytest.raises(search.InputError, match="appeared meanwhile"):
+        write_whole(Path("model"), b"ours")
+    assert sorted(map(Path.read_bytes, Path().iterdir())) == [b"another run's", b"ours"]
 
 
 def test_a_damaged_image_stops_the_start_and_a_skipped_shot_is_said(cli, folder, caplog):
