@@ -3,6 +3,7 @@
 from search.halving import next_rung
 from search.history import History
 from search.results import require_study
+from search.selection import FIRST_RUNG, SECOND_RUNG
 from spaces.errors import InputError
 from storage import control
 from storage.database import Database
@@ -10,7 +11,8 @@ from storage.mirror import Mirror
 from storage.studies import StudyRow, list_studies
 
 # Stages that are planned together, in order. Each later group is chosen from those before it.
-ROUNDS = (("combination",), ("confirmation",), ("head",), ("test", "ablation"))
+COMBINATION = (f"combination-{FIRST_RUNG}", f"combination-{SECOND_RUNG}", "combination")
+ROUNDS = (COMBINATION, ("confirmation",), ("head",), ("test", "ablation"))
 
 
 def cancel(db: Database, name: str) -> bool:
@@ -24,7 +26,7 @@ def cancel(db: Database, name: str) -> bool:
 def retry(db: Database, name: str) -> control.Retried:
     """Not in a stage that a later one was chosen from, whose choice must stay as it was."""
     history = History.read(db, require_root(db, name))
-    latest = next((r for r in reversed(ROUNDS) if history.has_stage(r[0])), None)
+    latest = next((r for r in reversed(ROUNDS) if any(map(history.has_stage, r))), None)
     settled = [s.id for s in history.studies if latest and s.stage and s.stage not in latest]
     settled += [s.id for s in history.studies if history.has_stage(next_rung(s.stage or "") or "")]
     retried = control.retry(db, history.root, settled)

@@ -12,6 +12,7 @@ from typing import Self
 
 from search.errors import WorkerError
 from search.worker import Terms, Worker
+from storage.claims import Claim
 from storage.database import Database
 from storage.mirror import Mirror
 
@@ -28,7 +29,7 @@ class Crew:
         self.db.set_up()
         mirror, stop = Mirror(self.db), threading.Event()
         process = f"{socket.gethostname()}/{os.getpid()}"
-        crashed: dict[str, set[int]] = defaultdict(set)  # the slots of a device share its faults
+        crashed: dict[str, dict[int, Claim]] = defaultdict(dict)  # a device's slots share them
         self.workers = [
             Worker(
                 f"{process}.{slot}/{device}",
@@ -43,9 +44,10 @@ class Crew:
         with ExitStack() as stack:
             threads = stack.enter_context(ThreadPoolExecutor(max(1, len(self.devices))))
             stack.callback(stop.set)
-            self.running = {threads.submit(worker.run) for worker in self.workers}
+            self.worker_of = {threads.submit(worker.run): worker for worker in self.workers}
+            self.running = set(self.worker_of)
             self.cleanup = stack.pop_all()
-        self.unfit: list[str] = []
+        self.unfit: dict[str, str] = {}  # why each has stopped, by its name
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -59,14 +61,18 @@ class Crew:
                 try:
                     future.result()
                 except WorkerError as error:
-                    self.unfit.append(str(error))
+                    self.unfit[self.worker_of[future].name] = str(error)
                     if self.running:
                         log.warning("A worker has stopped. %s", error)
             if self.running and timeout is not None:
                 return False
-        reasons = {why for worker in self.workers for why in worker.declined.values()}
-        if self.workers and len(self.unfit) == len(self.workers):
-            reasons |= set(self.unfit)
-        if reasons:
+        if reasons := self._reasons_for_work_left():
             raise WorkerError(" ".join(sorted(reasons)))
         return True
+
+    def _reasons_for_work_left(self) -> set[str]:
+        declined = [worker.declined for worker in self.workers if worker.name not in self.unfit]
+        if not declined:
+            return set(self.unfit.values())
+        by_all = set.intersection(*map(set, declined))
+        return {reasons[root] for reasons in declined for root in by_all}

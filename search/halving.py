@@ -51,9 +51,9 @@ def promotions(history: History) -> Stages:
             is_first = rung.endswith(FIRST_RUNG)
             best = dict.fromkeys(scored.recipe for scored in selection.ranked(trials))
             kept = [*best][: math.ceil(len(trials) / 3) if is_first else selection.TOP_TRIALS]
-            stages[following] = trial_jobs(
-                shortened(study, 3 if is_first else 1), kept, with_shared=True
-            )
+            if kept or study.taxonomy == "all":  # a study on its own ends here, and can be retried
+                longer = shortened(study, 3 if is_first else 1)
+                stages[following] = trial_jobs(longer, kept, with_shared=True)
     return stages
 
 

@@ -53,7 +53,9 @@ def serve(device: str, pipe: Connection) -> None:
     memos: dict[object, dict[str, Any]] = {}
     while True:
         order: Order = pipe.recv()
-        memos = {order.search: memos.get(order.search, {})}
+        if order.search not in memos:
+            memos = {order.search: {}}
+            _last_dataset.cache_clear()  # its test folder may have changed since the last search
         pipe.send(_attempt(order, device, pipe, memos[order.search]))
 
 
@@ -66,6 +68,7 @@ def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) 
         dataset = _last_dataset(job.experiment, order.data_root)
         return run_job(job, dataset, device, PipeHost(pipe, job, memo, order.checkpoint))
     except InputError as error:  # the same input passed where the study was started
+        _last_dataset.cache_clear()  # it may be mended before the worker looks again
         return Declined(str(error))
     except JobFailed as error:
         return Failed(str(error))

@@ -25,6 +25,8 @@ from storage.claims import Claim
 from storage.errors import StorageError, Unreachable
 from storage.mirror import Mirror
 from storage.queue import Scope
+from storage.schema import TRIAL
+from storage.studies import studies_of_search
 from trainers.results import Result
 
 log = logging.getLogger(__name__)
@@ -58,8 +60,10 @@ class Worker:
     declined: dict[uuid.UUID, str] = field(default_factory=dict)  # search → why it cannot run here
     reconsider_at: float = 0.0
     check_in_at: float = 0.0
-    crashed_jobs: set[int] = field(default_factory=set)  # since the last result
+    take_over_at: float = 0.0
+    crashed_jobs: dict[int, Claim] = field(default_factory=dict)  # since the last result
     failures: int = 0  # likewise
+    given_up: set[uuid.UUID] = field(default_factory=set)  # declined searches, never reconsidered
     process: TrainingProcess | None = None
 
     def run(self) -> None:
@@ -75,13 +79,19 @@ class Worker:
                 # A job running elsewhere keeps its search open: its worker may yet be lost.
                 if self.terms.exit_when_idle and not has_open_searches:
                     return
-                if not self.terms.exit_when_idle and time.monotonic() > self.reconsider_at:
-                    self.declined.clear()  # a mount may be back, or a file mended
+                if not self.terms.exit_when_idle:
+                    self._patiently(self._look_around)
                 self.stop.wait(IDLE_SECONDS)
         finally:
             self._end_process()
             with suppress(StorageError):
                 activity.check_out(self.mirror.db, self._row())
+
+    def _look_around(self) -> None:
+        if self.terms.only and not studies_of_search(self.mirror.db, self.terms.only):
+            raise WorkerError("The study that it was to work on has been deleted.")
+        if time.monotonic() > self.reconsider_at:  # a mount may be back, or a file mended
+            self.declined = {root: self.declined[root] for root in self.given_up}
 
     def _row(self) -> activity.WorkerRow:
         host, terms = socket.gethostname(), self.terms
@@ -93,7 +103,9 @@ class Worker:
             self.check_in_at = time.monotonic() + self.terms.lease_seconds / RENEWALS_PER_LEASE
 
     def _scope(self) -> Scope:
-        return Scope(self.terms.only, self.declined)
+        return Scope(
+            self.terms.only, self.declined, takes_over=time.monotonic() > self.take_over_at
+        )
 
     def _advance_searches(self) -> bool:
         """Plan what follows any finished stage, and return whether a search is still open."""
@@ -141,48 +153,67 @@ class Worker:
             case Failed():
                 self.failures += 1
                 if self.failures % MAX_CRASHED_JOBS == 0:
-                    self._prove_fit()
+                    self._prove_fit("diverged")
             case Declined(reason):
                 self._decline(attempt.claim.root_id, attempt.claim.study_name, reason)
             case Crashed(reason):
-                self.crashed_jobs.add(attempt.claim.job_id)
-                if len(self.crashed_jobs) >= MAX_CRASHED_JOBS:  # rather than fail the whole queue
-                    raise WorkerError(
-                        f"{MAX_CRASHED_JOBS} jobs in a row crashed on {self.device}. {reason}"
-                    )
+                self._weigh_crash(attempt.claim, reason)
 
-    def _prove_fit(self) -> None:
-        """Jobs that diverge may have bad settings, or a faulty device. A sound job tells which."""
-        assert self.process is not None
-        self.process.listener = lambda news: None
-        self.process.send(Order(uuid.uuid4(), sound_job().model_dump(mode="json"), None, None))
-        while not (outcome := self.process.receive(POLL_SECONDS)) and not self.stop.is_set():
+    def _weigh_crash(self, claim: Claim, reason: str) -> None:
+        """One method's runs may crash until they fail. A whole queue is left to other workers."""
+        is_new = claim.job_id not in self.crashed_jobs
+        self.crashed_jobs[claim.job_id] = claim
+        crashed = list(self.crashed_jobs.values())  # the device's other slots may add to them
+        if not is_new or len(crashed) < MAX_CRASHED_JOBS:
+            return
+        self._prove_fit("crashed")
+        suspects = {
+            job.job_id if job.role == TRIAL else job.spec["method"]
+            for job in crashed
+            if job.root_id == claim.root_id
+        }
+        if len(suspects) >= MAX_CRASHED_JOBS:
+            cause = f"{len(suspects)} of its jobs in a row crashed on {self.device}. {reason}"
+            self._decline(claim.root_id, claim.study_name, cause)
+            self.given_up.add(claim.root_id)
+            log.warning("%s", self.declined[claim.root_id])
+
+    def _prove_fit(self, symptom: str) -> None:
+        """The fault may lie with those jobs or with the device. A sound job tells which."""
+        process = self._live_process()
+        process.listener = lambda news: None
+        process.send(Order(uuid.uuid4(), sound_job().model_dump(mode="json"), None, None))
+        while not (outcome := process.receive(POLL_SECONDS)) and not self.stop.is_set():
             pass
-        if isinstance(outcome, Failed | Crashed):
+        if isinstance(outcome, Failed | Crashed) and not self.stop.is_set():
             raise WorkerError(
-                f"Even the demo fails on {self.device}, so the device is at fault. "
-                f"{outcome.reason} `search retry` queues the trials that failed here again."
+                f"{MAX_CRASHED_JOBS} jobs in a row {symptom} on {self.device}, and so did the "
+                f"demo, so the device is at fault. {outcome.reason} `search retry` queues any "
+                "that failed here again."
             )
+
+    def _live_process(self) -> TrainingProcess:
+        if self.process is None or not self.process.is_alive():
+            self._end_process()
+            hang_seconds = max(MIN_HANG_SECONDS, LEASES_UNTIL_HUNG * self.terms.lease_seconds)
+            self.process = TrainingProcess(self.device, hang_seconds)
+        return self.process
 
     def _train(self, attempt: Attempt) -> Outcome | None:
         """None if the worker was stopped, or lost the job, first."""
-        claim, checkpoint = attempt.claim, None
-        if self.process is None or not self.process.is_alive():
-            self._end_process()
-            hang_seconds = max(MIN_HANG_SECONDS, LEASES_UNTIL_HUNG * claim.lease_seconds)
-            self.process = TrainingProcess(self.device, hang_seconds)
+        claim, checkpoint, process = attempt.claim, None, self._live_process()
         if claim.saved_epoch and (checkpoint := self._patiently(claim.checkpoint)):
             log.info("%s: resuming after epoch %d", attempt, claim.saved_epoch)
-        self.process.listener = attempt.note
-        self.process.send(Order(claim.root_id, claim.spec, checkpoint, self.terms.data_root))
+        process.listener = attempt.note
+        process.send(Order(claim.root_id, claim.spec, checkpoint, self.terms.data_root))
 
         while True:
-            message = self.process.receive(POLL_SECONDS)
+            message = process.receive(POLL_SECONDS)
             if isinstance(message, Need):
-                self.process.send(self._patiently(partial(claim.needed_artifact, message.position)))
+                process.send(self._patiently(partial(claim.needed_artifact, message.position)))
             elif message is not None:
                 return message
-            if not self.process.inbox.empty():
+            if not process.inbox.empty():
                 continue  # a result may be among it
             if self.stop.is_set() or not self._report(attempt):
                 return None
@@ -222,16 +253,17 @@ class Worker:
             retry=tenacity.retry_if_exception_type(Unreachable),
             wait=tenacity.wait_exponential(0.25, max=longest),
             stop=is_out_of_time,
-            before_sleep=_warn_now_and_then,
+            before_sleep=self._note_outage,
             reraise=True,
         )(call)
+
+    def _note_outage(self, state: tenacity.RetryCallState) -> None:
+        # The others were probably cut off too, and get a lease period to renew.
+        self.take_over_at = time.monotonic() + state.upcoming_sleep + self.terms.lease_seconds
+        if state.attempt_number % 20 == 1:
+            log.warning("Waiting for the database. %s", state.outcome and state.outcome.exception())
 
     def _end_process(self) -> None:
         if self.process is not None:
             self.process.close()
             self.process = None
-
-
-def _warn_now_and_then(state: tenacity.RetryCallState) -> None:
-    if state.attempt_number % 20 == 1:
-        log.warning("Waiting for the database. %s", state.outcome and state.outcome.exception())

@@ -15,6 +15,7 @@ from storage.schema import (
     RUNNING,
     SUPPORT,
     TRIAL,
+    WAITING,
     artifacts,
     attempts,
     checkpoints,
@@ -65,7 +66,7 @@ def retry(db: Database, root: StudyRow, settled: Collection[uuid.UUID]) -> Retri
         links = connection.execute(
             select(needs).join(jobs, jobs.c.id == needs.c.job_id).filter_by(root_id=root.id)
         ).all()
-        wanted: set[int] = set()
+        wanted = {job.id for job in rows if job.state == WAITING}
         for job in reversed(failed):  # a job comes after what it needs
             users = {link.job_id for link in links if link.needed_id == job.id}
             is_of_use = job.role != SUPPORT or not users or bool(users & wanted)

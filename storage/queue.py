@@ -23,6 +23,7 @@ class Scope:
     only: uuid.UUID | None = None
     avoided: Collection[uuid.UUID] = ()
     avoided_jobs: Collection[int] = ()
+    takes_over: bool = True  # jobs whose lease has run out
 
     def includes(self, root_id: ColumnElement[uuid.UUID]) -> ColumnElement[bool]:
         allowed = root_id.not_in(list(self.avoided))
@@ -48,7 +49,7 @@ def claim(
     )
     wanted = scope.includes(jobs.c.root_id) & jobs.c.id.not_in(list(scope.avoided_jobs))
     wanted &= ~IS_CANCELLED
-    while heir := _take(db, worker, wanted & abandoned, lease_seconds):
+    while scope.takes_over and (heir := _take(db, worker, wanted & abandoned, lease_seconds)):
         if (losses := heir.count_in_place(LOST)) < MAX_LOSSES_IN_PLACE:
             return heir
         heir.fail(

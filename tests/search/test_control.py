@@ -101,3 +101,19 @@ def test_delete_leaves_no_row_behind_but_keeps_what_another_search_builds_on(cli
             used = [t for t in tables.tables.values() if connection.scalar(count.select_from(t))]
         assert all("version" in table.name for table in used)
     assert search.start("reweighting", name="first", trials=1, workers=0).waiting == 1
+
+
+def test_retry_rebuilds_what_a_waiting_trial_needs(cli):
+    search.start("head", name="s", trials=1, workers=0)
+    with Database() as db:
+        finish(claim(db, "worker", Scope()), always)  # the baseline
+        claim(db, "worker", Scope()).fail("a finalist's model", [])
+    assert "queued again: 1" in cli("retry", "s").err
+
+
+def test_a_halving_study_whose_first_rung_failed_can_be_retried(cli):
+    search.start("reweighting", name="s", halving=True, epochs=27, trials=3, workers=0)
+    work_off(lambda job, recipe: None)
+    cli("retry", "s")
+    work_off(always)
+    assert search.best("s").study == "s/rung-3"

@@ -7,17 +7,21 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from sqlalchemy import update
 
 import search
 from search import devices, worker
+from search.messages import Order
 from search.training_process import TrainingProcess
 from spaces.errors import InputError
 from storage.database import Database
+from storage.errors import Unreachable
 from storage.mirror import Mirror
 from storage.queue import Scope, claim
 from storage.schema import jobs, studies
@@ -183,6 +187,73 @@ def test_a_worker_on_which_every_job_crashes_stops_before_it_fails_the_queue(mon
     with pytest.raises(search.WorkerError, match=r"3 jobs in a row crashed on cpu.*SIGKILL"):
         search.start("reweighting", trials=8, workers=1, device="cpu")
     assert search.status()[0].waiting == 8
+
+
+@pytest.fixture
+def crashing(monkeypatch):
+    """Makes the jobs of these methods raise in their training process."""
+    methods, send = set(), TrainingProcess.send
+
+    def spoiling(self, message):
+        if isinstance(message, Order) and message.spec["method"] in methods:
+            message = replace(message, spec=message.spec | {"sessions": -9})
+        send(self, message)
+
+    monkeypatch.setattr(TrainingProcess, "send", spoiling)
+    return methods
+
+
+def test_a_method_that_always_crashes_fails_and_the_rest_of_its_benchmark_runs(cli, crashing):
+    crashing.add("ldam")
+    flags = ("--methods", "ldam,prototype", "--seeds", "1,2", "--epochs", 1, "--workers", 1)
+    rows = cli("benchmark", *flags, "--json").json
+    assert [(row["seeds"], row["failed"]) for row in rows] == [([], 2), ([1, 2], 0)]
+
+
+def test_a_search_whose_trials_crash_here_is_left_to_others_and_starves_no_other(cli, crashing):
+    crashing.add("imbsam")
+    search.start("optimizer", name="too big", trials=5, epochs=1, workers=0)
+    queue_study(epochs=1)
+    output = cli("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle")
+    assert (output.code, "too big cannot run here. 3 of its jobs" in output.err) == (1, True)
+    assert [(study.waiting, study.complete) for study in search.status()] == [(5, 0), (0, 1)]
+
+
+def test_a_worker_that_was_cut_off_gives_the_others_time_to_renew(sqlite_url):
+    queue_study(sqlite_url)
+    with Database(sqlite_url) as db:
+        held = claim(db, "cut off too", Scope())
+        with db.transaction() as connection:
+            connection.execute(update(jobs).filter_by(id=held.job_id).values(lease_expires_at=0))
+        one = worker.Worker("tested", "cpu", Mirror(db), worker.Terms(), threading.Event())
+        one._patiently(Mock(side_effect=[Unreachable("a cut cable"), None]))
+        assert one._claim().job_id != held.job_id
+        assert claim(db, "never cut off", Scope()).job_id == held.job_id
+
+
+def test_a_worker_for_one_study_ends_when_that_is_deleted(cli):
+    queue_study()
+    with Database() as db:
+        terms = worker.Terms(only=find_study(db, "s").id, exit_when_idle=False)
+        cli("delete", "s")
+        with pytest.raises(search.WorkerError, match="deleted"):
+            worker.Worker("tested", "cpu", Mirror(db), terms, threading.Event()).run()
+
+
+def test_a_child_reads_a_test_folder_again_once_it_is_mended(cli, folder):
+    cli("benchmark", "--methods", "joint", "--dataset", folder, "--epochs", 1, "--workers", 0)
+    image = folder / "test/one/00.png"
+    pixels, _ = image.read_bytes(), image.write_bytes(b"")
+    with Database() as db, closing(TrainingProcess("cpu", 60)) as process:
+        job = claim(db, "tested", Scope())
+
+        def outcome():
+            process.send(Order(job.root_id, job.spec, None, None))
+            return type(wait_until(lambda: process.receive(0.1))).__name__
+
+        assert outcome() == "Declined"
+        image.write_bytes(pixels)
+        assert outcome() == "Result"
 
 
 @pytest.mark.parametrize("is_faulty", [False, True])
