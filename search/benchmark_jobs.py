@@ -1,9 +1,14 @@
 """Which jobs a benchmark has: each entry's trials, if it is tuned, and then its test runs."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from search.history import History
 from search.jobs import new_job, trial_jobs
 from search.tuning import chosen_recipe, tuning_stage
 from spaces.benchmark import Entry, test_jobs, validation_job
+from spaces.jobs import Job
+from spaces.recipe import Recipe
 from spaces.sampling import sample_methods
 from spaces.study import StudyDefinition
 from storage.creation import NewJob, Stages
@@ -21,13 +26,24 @@ def benchmark_stages(study: StudyDefinition, settled: History | None) -> Stages:
                 stages[tuning_stage(entry)] = _trials(study, entry)
                 continue
             recipe = chosen_recipe(settled, entry)
-        for run in study.benchmark.runs_of(entry):
-            jobs = (
-                test_jobs(recipe, run, study.objective),
-                [validation_job(recipe, run, study.objective)],
-            )
-            stages[None] += [new_job(REPEAT, job) for group in jobs for job in group if job]
+        stages[None] += runs_of(study, entry, recipe)
     return stages
+
+
+def runs_of(study: StudyDefinition, entry: Entry, recipe: Recipe) -> Iterator[NewJob]:
+    assert study.benchmark is not None
+    for run in study.benchmark.runs_of(entry):
+        for job in test_jobs(recipe, run, study.objective):
+            yield _reusing(job, study.benchmark.test_fingerprint)
+        if apart := validation_job(recipe, run, study.objective):
+            yield _reusing(apart, None)
+
+
+def _reusing(job: Job, scored_on: str | None) -> NewJob:
+    """A job's key leaves the test images out, so an equal job may have been scored on others."""
+    return replace(
+        new_job(REPEAT, job), accepts_twin=lambda result: scored_on in (None, result["scored_on"])
+    )
 
 
 def _trials(study: StudyDefinition, entry: Entry) -> list[NewJob]:

@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from search.benchmark_jobs import benchmark_stages
-from search.orchestrator import check_name, open_stored
+from search.history import History
+from search.orchestrator import Plan, check_name, open_stored
 from search.results import read_results
+from search.selection import LAST_RUNG, SECOND_RUNG
 from spaces.benchmark import Benchmark, Entry, Run
 from spaces.errors import InputError
 from spaces.experiment import Experiment
@@ -43,7 +45,7 @@ def plan_benchmark(
     ranges: Mapping[str, object],
     choices: Mapping[str, object],
     data_root: Path | None,
-) -> tuple[str, StudyDefinition]:
+) -> Plan:
     check_objective(objective)
     name = check_name(f"{Path(locate(dataset)).resolve().name}-benchmark" if name is None else name)
     if (
@@ -74,7 +76,14 @@ def plan_benchmark(
     entries = [_entry(db, method, prepared, space) for method in methods]
     for entry in entries:
         entry.recipe().check_budget(first.epochs)  # the largest budget
-    return name, StudyDefinition.checked(
+    benchmark = Benchmark(
+        entries=entries,
+        runs=runs,
+        tune=tune,
+        vary_shots=vary_shots,
+        test_fingerprint=prepared.dataset.read_test().fingerprint(),
+    )
+    definition = StudyDefinition.checked(
         taxonomy="benchmark",
         method=None,
         trials=max(1, tune),
@@ -84,34 +93,59 @@ def plan_benchmark(
         seed=0,  # of tuning, which thereby has none of the usual test seeds
         experiment=first,
         space=space.model_copy(update={"dataset_defaults": prepared.shared.to_params()}),
-        benchmark=Benchmark(entries=entries, runs=runs, tune=tune, vary_shots=vary_shots),
+        benchmark=benchmark,
     )
+    return Plan(name, definition, prepared.dataset, benchmark_stages(definition, None))
 
 
-def open_benchmark(db: Database, name: str, asked: StudyDefinition) -> StudyRow:
-    root = open_stored(
-        db, name, asked, benchmark_stages(asked, None), partial(_merged, name, asked=asked)
-    )
+def stored_benchmark(db: Database, plan: Plan) -> History | None:
+    """The one that the plan would add to."""
+    root = find_study(db, plan.name) if db.has_tables() else None
+    return History.read(db, root) if root else None
+
+
+def additions(plan: Plan, stored: StudyDefinition) -> list[str]:
+    """Said aloud, since a flag that is left out adds its default to every row."""
+    before, after = stored.benchmark, merged(plan.name, stored, plan.definition).benchmark
+    assert before is not None
+    assert after is not None
+    added: dict[str, Sequence[object]] = {
+        "methods": [entry.label for entry in after.entries if entry not in before.entries],
+        "seeds": [seed for seed in after.seeds() if seed not in before.seeds()],
+        "epochs": [epochs for epochs in after.budgets() if epochs not in before.budgets()],
+    }
+    return [f"--{flag} {','.join(map(str, own))}" for flag, own in added.items() if own]
+
+
+def open_benchmark(db: Database, plan: Plan) -> StudyRow:
+    name, asked = plan.name, plan.definition
+    root = open_stored(db, name, asked, plan.stages, partial(merged, name, asked=asked))
     while True:  # again if someone else added to it in between
-        merged = _merged(name, StudyDefinition.from_stored(root.definition), asked)
-        definition = merged.model_dump(mode="json")
+        grown = merged(name, StudyDefinition.from_stored(root.definition), asked)
+        definition = grown.model_dump(mode="json")
         if definition == root.definition or extend_search(
-            db, root, definition, benchmark_stages(merged, None)
+            db, root, definition, benchmark_stages(grown, None)
         ):
             Mirror(db).publish_pending()
             return find_study(db, name) or root
         root = find_study(db, name) or root
 
 
-def _merged(name: str, stored: StudyDefinition, asked: StudyDefinition) -> StudyDefinition:
+def merged(name: str, stored: StudyDefinition, asked: StudyDefinition) -> StudyDefinition:
     if stored.benchmark is None:
         raise InputError(f"{name!r} is a study and not a benchmark. Give another --name.")
     ours, theirs = stored.benchmark, asked.benchmark
     assert theirs is not None
+    if ours.test_fingerprint not in (None, theirs.test_fingerprint):
+        raise InputError(
+            f"The benchmark {name!r} was scored on other test images than these. "
+            "Give another --name."
+        )
+    kept = {key: getattr(ours, key) for key in ("entries", "runs", "test_fingerprint")}
     axes = {axis: getattr(stored.experiment, axis) for axis in AXES}
     fixed = {
         "experiment": asked.experiment.model_copy(update=axes),
-        "benchmark": theirs.model_copy(update={"entries": ours.entries, "runs": ours.runs}),
+        "benchmark": theirs.model_copy(update=kept),
     }
     differences = stored.differences(asked.model_copy(update=fixed))
     entries = {entry.label: entry for entry in ours.entries}
@@ -157,5 +191,7 @@ def _entry(db: Database, method: str, prepared: Prepared, space: Space) -> Entry
     if results.definition.benchmark or results.is_open:
         raise InputError(f"{results.name} is not a finished search, so it has no winner.")
     best = results.best()
-    trials = results.verdict.winning().trials if results.verdict else len(results.trials)
+    sampled = (t for t in results.trials if not t.study.endswith((SECOND_RUNG, LAST_RUNG)))
+    trials = sum(trial.retry_of is None for trial in sampled)
+    trials = results.verdict.winning().trials if results.verdict else trials
     return Entry.of(Recipe.parse(best.method, best.params), label=method, trials=max(1, trials))

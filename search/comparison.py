@@ -1,15 +1,16 @@
 """Methods side by side on the test set, from a benchmark's jobs or an `all` search's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import fmean, mode
+from statistics import fmean
 
 from search import selection
 from search.history import History
 from search.tuning import chosen_recipe, tuning_stage
 from search.verdict import Estimate
 from spaces.benchmark import Run, test_jobs, validation_job
+from spaces.jobs import Job
 from spaces.recipe import Recipe
 from storage.schema import FAIL
 from storage.studies import JobRow, Json
@@ -25,8 +26,12 @@ class Outcome:
     validation: float | None
 
     @property
+    def last_job(self) -> JobRow:
+        return self.jobs[max(self.jobs)]
+
+    @property
     def last(self) -> Json:
-        return self.jobs[max(self.jobs)].result or {}
+        return self.last_job.result or {}
 
     @property
     def is_whole(self) -> bool:
@@ -57,6 +62,8 @@ class Contestant:
     outcomes: list[Outcome]
     seeds: int  # asked for
     failed: int
+    left_out: int  # seeds that were scored on another test set
+    validation_jobs: dict[int, JobRow]  # by seed, where complete jobs of their own validated it
 
     @property
     def uses_old_data(self) -> bool:
@@ -64,11 +71,12 @@ class Contestant:
 
     @cached_property
     def metrics(self) -> dict[str, Estimate]:
-        from search.intervals import estimate  # likewise
+        return estimates([outcome.metrics for outcome in self.outcomes])
 
-        names = dict.fromkeys(name for outcome in self.outcomes for name in outcome.metrics)
-        found = {name: _known([o.metrics.get(name) for o in self.outcomes]) for name in names}
-        return {name: estimate(values) for name, values in found.items() if values}
+    @cached_property
+    def validation_metrics(self) -> dict[str, Estimate]:
+        apart = [(job.result or {})["metrics"] for job in self.validation_jobs.values()]
+        return estimates(apart or [o.last.get("validation_metrics") or {} for o in self.outcomes])
 
     @property
     def validation(self) -> float | None:
@@ -103,10 +111,10 @@ def compare(history: History) -> list[Contestant]:
     """Empty for a study that scores nothing on the test set."""
     study, found = history.definition, []
     if benchmark := study.benchmark:
-        for epochs in sorted({run.experiment.epochs for run in benchmark.runs}):
+        for epochs in benchmark.budgets():
             for entry in benchmark.entries:
                 if runs := [r for r in benchmark.runs_of(entry) if r.experiment.epochs == epochs]:
-                    trials = entry.trials or len(history.listed([tuning_stage(entry)]))
+                    trials = entry.trials or history.count_settings([tuning_stage(entry)])
                     recipe = chosen_recipe(history, entry)
                     found.append(contestant(history, entry.label, recipe, trials, runs))
     elif history.has_stage("test") and (chosen := selection.select(history)):
@@ -129,7 +137,8 @@ def _of_a_search(history: History, chosen: selection.Selection) -> list[Contesta
     for label, (recipe, trials) in rivals.items():
         row = contestant(history, label, recipe, trials, _search_runs(history))
         outcomes = [replace(own, validation=validation.get(recipe)) for own in row.outcomes]
-        found.append(replace(row, outcomes=outcomes))
+        confirmations = _complete(history, history.definition.confirmation_jobs(recipe))
+        found.append(replace(row, outcomes=outcomes, validation_jobs=confirmations))
     return found
 
 
@@ -141,34 +150,44 @@ def _search_runs(history: History) -> list[Run]:
 def contestant(
     history: History, label: str, recipe: Recipe, trials: int, runs: Sequence[Run]
 ) -> Contestant:
-    objective, outcomes, failed = history.definition.objective, [], 0
-    usual = _usual_test_set(history)
+    objective, outcomes, failed, left_out = history.definition.objective, [], 0, 0
+    validations = _complete(history, (validation_job(recipe, run, objective) for run in runs))
     for run in runs:
         rows = [row for job in test_jobs(recipe, run, objective) if (row := history.find(job))]
         failed += any(row.state == FAIL for row in rows)
+        left_out += any(row.id in history.on_another_test_set for row in rows)
         jobs = {
             scores["session"]: row
             for row in rows
-            if row.result and row.result["scored_on"] == usual
+            if row.result and row.id not in history.on_another_test_set
             for scores in row.result["sessions"]
         }
         if last := jobs.get(len(run.experiment.task_sizes) - 1):
-            validation = ((last.result or {}).get("validation_metrics") or {}).get(objective)
-            if (job := validation_job(recipe, run, objective)) and (row := history.find(job)):
-                validation = row.value
-            outcomes.append(Outcome(run, jobs, validation))
-    return Contestant(label, recipe, runs[0].experiment.epochs, trials, outcomes, len(runs), failed)
+            own = ((last.result or {}).get("validation_metrics") or {}).get(objective)
+            apart = validations.get(run.seed)
+            outcomes.append(Outcome(run, jobs, apart.value if apart else own))
+    epochs = runs[0].experiment.epochs
+    return Contestant(
+        label, recipe, epochs, trials, outcomes, len(runs), failed, left_out, validations
+    )
 
 
 def best_on_validation(contestants: Sequence[Contestant]) -> Contestant | None:
+    """A mean over the seeds that happened to survive would flatter, so such a row comes last."""
     validated = [c for c in contestants if c.validation is not None]
-    return max(validated, key=lambda c: c.validation or 0, default=None)
+    return max(validated, key=lambda c: (not c.failed, c.validation or 0), default=None)
 
 
-def _usual_test_set(history: History) -> str:
-    """A host with a partial copy scores on other images. Its runs are left out."""
-    tested = (job.result for job in history.jobs if job.spec.get("split") == "test")
-    return str(mode([r["scored_on"] for r in tested if r and r["metrics"]] or [""]))
+def _complete(history: History, jobs: Iterable[Job | None]) -> dict[int, JobRow]:
+    return {job.seed: row for job in jobs if job and (row := history.find(job)) and row.result}
+
+
+def estimates(runs: Sequence[Mapping[str, float | None]]) -> dict[str, Estimate]:
+    from search.intervals import estimate  # numpy, as above
+
+    names = dict.fromkeys(name for run in runs for name in run)
+    found = {name: _known([run.get(name) for run in runs]) for name in names}
+    return {name: estimate(values) for name, values in found.items() if values}
 
 
 def _known(values: Sequence[float | None]) -> list[float]:

@@ -14,6 +14,24 @@ def labels(contestants: Sequence[Contestant]) -> list[str]:
     return [c.label + f", {c.epochs} epochs" * has_budgets for c in contestants]
 
 
+def setbacks(contestants: Sequence[Contestant]) -> list[str]:
+    """A sentence on the runs that failed, and one on those that are left out."""
+
+    def listed(counts: list[int]) -> str:
+        rows = zip(labels(contestants), counts, contestants, strict=True)
+        return "; ".join(f"{label} ({n} of {row.seeds} seeds)" for label, n, row in rows if n)
+
+    sentences = []
+    if failed := listed([row.failed for row in contestants]):
+        sentences.append(
+            f"Failed: {failed}. Such a row is picked only if all are. `search status NAME` gives "
+            "the causes, and `search retry NAME` queues them again."
+        )
+    if left_out := listed([row.left_out for row in contestants]):
+        sentences.append(f"Left out, as they saw another test folder than most: {left_out}.")
+    return sentences
+
+
 def comparison_blocks(study: StudyDefinition, contestants: Sequence[Contestant]) -> list[Block]:
     sessions = [f"acc_s{number}" for number in range(len(study.experiment.task_sizes))]
     by_session = Grid(["method", *(f"S{number}" for number in range(len(sessions)))])
@@ -32,7 +50,7 @@ def comparison_blocks(study: StudyDefinition, contestants: Sequence[Contestant])
                 duration(row.train_seconds),
             ]
         )
-    varies = study.benchmark and study.benchmark.vary_shots
+    varies = study.benchmark and len(study.benchmark.fingerprints()) > 1
     blocks: list[Block] = [
         "Test accuracy in % after each session: the mean over seeds ± its 95% interval, "
         + ("each seed with its own shots." if varies else "for these shots."),
@@ -43,9 +61,7 @@ def comparison_blocks(study: StudyDefinition, contestants: Sequence[Contestant])
     ]
     if best := best_on_validation(contestants):
         blocks.append(f"Best on validation: {labels(contestants)[contestants.index(best)]}.")
-    if failed := sum(contestant.failed for contestant in contestants):
-        blocks.append(f"{failed} runs failed. See `search status NAME`, then `search retry NAME`.")
-    return blocks
+    return [*blocks, *setbacks(contestants)]
 
 
 def cost_cells(row: Contestant) -> list[str]:

@@ -4,13 +4,17 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from search.benchmark_jobs import benchmark_stages, runs_of
+from search.benchmarks import merged
+from search.history import History
 from search.orchestrator import Plan
 from search.selection import FIRST_RUNG, TOP_TRIALS
 from search.stages import first_stages
+from search.tuning import chosen_recipe, tuning_stage
 from spaces.jobs import AnyJob, HeadTrial, parse_job
 from spaces.recipe import PAPER_TAXONOMIES
 from spaces.study import FRESH_SEEDS
-from storage.creation import NewJob
+from storage.creation import NewJob, job_key
 from storage.schema import TRIAL
 from trainers.hardware import occupy
 from trainers.probe import Probe
@@ -24,25 +28,51 @@ class StageCost:
     seconds: float
 
 
-def estimate_stages(plan: Plan, device: str) -> list[StageCost]:
-    """Recipes that are yet to be chosen are costed as the paper's, a dear one."""
-    study = plan.definition
-    occupy(device, threads=1)
-    probe = Probe(plan.dataset, study.trial_job(study.space.standard()), device)
-    counted: set[str] = set()
+class _Costing:
+    """Counts each job once, however many need it."""
 
-    def trainings_of(jobs: Iterable[NewJob]) -> list[AnyJob]:
+    def __init__(self, plan: Plan, device: str, finished: Iterable[str] = ()) -> None:
+        study = plan.definition
+        occupy(device, threads=1)
+        self.probe = Probe(plan.dataset, study.trial_job(study.space.standard()), device)
+        self.counted = set(finished)
+
+    def of(self, stage: str, jobs: Sequence[NewJob]) -> StageCost:
+        trainings, trials = self._trainings(jobs), sum(job.role == TRIAL for job in jobs)
+        return StageCost(stage, trials, len(trainings), sum(map(self.probe.seconds, trainings)))
+
+    def _trainings(self, jobs: Iterable[NewJob]) -> list[AnyJob]:
         found = []
         for job in jobs:
-            if job.key not in counted and not job.artifact:
-                counted.add(job.key)
-                found += [*trainings_of(job.needs), parse_job(job.spec)]
+            if job.key not in self.counted and not job.artifact:
+                self.counted.add(job.key)
+                found += [*self._trainings(job.needs), parse_job(job.spec)]
         return [job for job in found if not isinstance(job, HeadTrial)]
 
+
+def estimate_benchmark(plan: Plan, stored: History | None, device: str) -> list[StageCost]:
+    """What is left to run of each method. One that is yet to be tuned is costed as it starts."""
+    study = merged(plan.name, stored.definition, plan.definition) if stored else plan.definition
+    assert study.benchmark is not None
+    finished = [job_key(job.spec) for job in stored.jobs if job.result] if stored else []
+    costing, tuning = _Costing(plan, device, finished), benchmark_stages(study, None)
+    costs = []
+    for entry in study.benchmark.entries:
+        recipe = chosen_recipe(stored, entry) if stored else entry.recipe()
+        jobs = [*tuning.get(tuning_stage(entry), []), *runs_of(study, entry, recipe)]
+        costs.append(costing.of(entry.label, jobs))
+    return [cost for cost in costs if cost.trainings]
+
+
+def estimate_stages(plan: Plan, device: str) -> list[StageCost]:
+    """Recipes that are yet to be chosen are costed as the paper's, a dear one."""
+    study, costing = plan.definition, _Costing(plan, device)
+    probe = costing.probe
+
     def known(stage: str | None, jobs: Sequence[NewJob]) -> StageCost:
-        trainings, trials = trainings_of(jobs), sum(job.role == TRIAL for job in jobs)
-        label = stage or (str(study.method or study.taxonomy) if trials else "baseline")
-        return StageCost(label, trials, len(trainings), sum(map(probe.seconds, trainings)))
+        has_trials = any(job.role == TRIAL for job in jobs)
+        own_name = str(study.method or study.taxonomy) if has_trials else "baseline"
+        return costing.of(stage or own_name, jobs)
 
     costs = [cost for stage, jobs in plan.stages.items() if (cost := known(stage, jobs)).trainings]
     if study.halving:

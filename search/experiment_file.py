@@ -8,9 +8,7 @@ from typing import Any, Self
 
 import tomli_w
 
-from search.comparison import best_on_validation
 from search.results import StudyResults
-from spaces.benchmark import Run
 from spaces.errors import InputError, require_known
 from spaces.experiment import CHOICES, NO_WEIGHTS
 from spaces.recipe import TECHNIQUES
@@ -88,18 +86,21 @@ def _flatten(table: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def recipe_toml(results: StudyResults) -> str:
+def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     """The best recipe, as a file that `search run --config` trains and scores on the test set."""
-    study, best = results.definition, results.best()
-    seeds = study.test_seeds if best.split == "test" else [study.seed]
-    chosen = best_on_validation(results.comparison)
-    run = chosen.outcomes[0].run if chosen else Run(experiment=study.experiment, seed=seeds[0])
-    seeds = [outcome.run.seed for outcome in chosen.outcomes] if chosen else seeds
-    experiment = run.experiment.model_dump(include=set(CHOICES) - {"validation"})
-    experiment = {"dataset": study.experiment.dataset, "weights": NO_WEIGHTS} | experiment
+    study = results.definition
+    if results.comparison or row is not None:
+        chosen = results.row(row)
+        method, params = chosen.recipe.method, chosen.recipe.to_params()
+        runs, is_tested = [own.run for own in chosen.outcomes], study.objective in chosen.metrics
+        experiment, seeds = runs[0].experiment, [run.seed for run in runs]
+    else:
+        best = results.best()
+        method, params, is_tested = best.method, best.params, best.split == "test"
+        experiment, seeds = study.experiment, study.test_seeds if is_tested else [study.seed]
+    flags = {"dataset": experiment.dataset, "weights": NO_WEIGHTS}
+    flags |= experiment.model_dump(include=set(CHOICES) - {"validation"})
     comment = "# Train and score it with: search run --config THIS_FILE\n"
-    if best.split == "test":
+    if is_tested:
         comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
-    return comment + tomli_w.dumps(
-        {"method": best.method, **experiment, "seed": seeds[0], "set": best.params}
-    )
+    return comment + tomli_w.dumps({"method": method, **flags, "seed": seeds[0], "set": params})

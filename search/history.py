@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
+from statistics import mode
 from typing import Self
 
 from spaces.errors import InputError
@@ -60,6 +61,21 @@ class History:
         alike = self._by_run.get(_run_of(job.model_dump()), [])
         recipe = job.recipe()
         return next((row for row in reversed(alike) if _asked_for(row) == recipe), None)
+
+    def count_settings(self, stages: Collection[str | None]) -> int:
+        """The settings that these stages tried. A retry tries none that is new."""
+        return sum(job.retry_of is None for job in self.listed(stages))
+
+    @cached_property
+    def on_another_test_set(self) -> set[int]:
+        """Jobs that saw other test images than most did, as on a host with a partial copy."""
+        seen = {
+            job.id: job.result["scored_on"]
+            for job in self.jobs
+            if job.spec.get("split") == "test" and job.result and job.result["metrics"]
+        }
+        usual = mode(seen.values()) if seen else None
+        return {job_id for job_id, images in seen.items() if images != usual}
 
     @cached_property
     def _by_run(self) -> dict[object, list[JobRow]]:

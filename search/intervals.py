@@ -1,16 +1,19 @@
 """How sure a mean or a difference is: over training seeds, and over the scored images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
 import numpy as np
 from numpy.typing import NDArray
 
 from search.verdict import Estimate
+from spaces.experiment import Experiment, Split
 from trainers.data.dataset import Indices
-from trainers.metrics import score_counts, summarise
+from trainers.data.splits import rehearsed_sizes
+from trainers.metrics import base_ratio, class_balanced, score_counts, summarise
 
 RESAMPLES = 2000
+Metric = Callable[[Indices, Indices], float | None]  # of each class's right answers and images
 
 
 def estimate(values: Sequence[float]) -> Estimate:
@@ -23,8 +26,22 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(mean=mean, interval=(mean - half, mean + half), seeds=seeds)
 
 
+def metric_on(split: Split, name: str, experiment: Experiment) -> Metric:
+    """As a job on this split works it out after its last session."""
+    sizes, ratio = experiment.task_sizes, base_ratio(experiment.task_sizes)
+    if split == "validation" and experiment.validation == "rehearsal":
+        sizes = rehearsed_sizes(sizes)
+
+    def metric(hits: Indices, totals: Indices) -> float | None:
+        scores = score_counts(hits, totals, sizes)
+        scores = scores if split == "test" else class_balanced(scores, sizes)
+        return summarise([scores], sizes, ratio)[name]
+
+    return metric
+
+
 def paired_bootstrap(
-    ours: Indices, theirs: Indices, labels: Indices, task_sizes: Sequence[int], metric: str
+    ours: Indices, theirs: Indices, labels: Indices, metric: Metric
 ) -> tuple[float, float]:
     """The 95% interval of a difference of means over seeds. Predictions are [seed, image].
 
@@ -37,10 +54,7 @@ def paired_bootstrap(
         times_drawn = rng.multinomial(total, np.full(total, 1 / total), size=RESAMPLES)
         hits[:, :, label] = times_drawn @ right[:, labels == label].T
 
-    def value(run: Indices) -> float | None:
-        return summarise([score_counts(run, totals, task_sizes)], task_sizes)[metric]
-
-    values: NDArray[np.float64] = np.array([[value(run) for run in resample] for resample in hits])
+    values: NDArray[np.float64] = np.array([[metric(run, totals) for run in own] for own in hits])
     differences = values[:, : len(ours)].mean(axis=1) - values[:, len(ours) :].mean(axis=1)
     low, high = np.percentile(differences, [2.5, 97.5]).tolist()
     return low, high

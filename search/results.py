@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from search.comparison import Contestant, best_on_validation, compare
+from search.comparison_tables import labels
 from search.history import History
 from search.records import Attempt, Best, State, Trial
 from search.selection import REPEATS, SEARCH_STAGES
@@ -28,6 +29,19 @@ class StudyResults:
     verdict: Verdict | None
     is_open: bool
     comparison: list[Contestant]  # of a whole benchmark
+
+    def row(self, label: str | None) -> Contestant:
+        """Of a benchmark: the one with this label, or else the best on validation."""
+        if not self.comparison:
+            raise InputError(f"--row is for a benchmark, and {self.name} is not one.")
+        rows = dict(zip(labels(self.comparison), self.comparison, strict=True))
+        if label is not None:
+            require_known("row", label, rows)
+        chosen = best_on_validation(self.comparison) if label is None else rows[label]
+        if not (chosen and chosen.outcomes):
+            which = "No method" if label is None else f"No seed of {label}"
+            raise InputError(f"{which} in {self.name!r} has finished a run yet.")
+        return chosen
 
     def best(self) -> Best:
         validation = self.definition.experiment.validation
@@ -69,8 +83,7 @@ class StudyResults:
         )
 
     def _best_contestant(self) -> Best:
-        if not (best := best_on_validation(self.comparison)):
-            raise InputError(f"No method of {self.name!r} has finished a run yet.")
+        best = self.row(None)
         tested = best.metrics.get(self.definition.objective)
         means: dict[str, float | None] = {name: value.mean for name, value in best.metrics.items()}
         return Best(
@@ -140,10 +153,10 @@ def job_label(role: str, number: int, spec: Json) -> str:
     if role == TRIAL:
         return f"trial {number} ({spec['method']})"
     session = spec.get("sessions", spec.get("session"))
-    details = [spec["method"], f"seed {spec['seed']}"] + [f"session {session}"] * (
-        session not in ("last", "all", None)
-    )
-    return f"{'training' if spec['kind'] == 'joint' else spec['kind']} ({', '.join(details)})"
+    details = [spec["method"], f"{spec['experiment']['epochs']} epochs", f"seed {spec['seed']}"]
+    details += [f"session {session}"] * isinstance(session, int)
+    kind = f"{spec['split']} run" if spec["kind"] == "joint" else spec["kind"]
+    return f"{kind} ({', '.join(details)})"
 
 
 def all_studies(db: Database) -> list[StudyRow]:

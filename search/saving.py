@@ -1,5 +1,6 @@
 """The model of a study's best recipe: taken from the database where it is there, else trained."""
 
+import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -7,11 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from search.comparison import best_on_validation
-from search.comparison_tables import labels
 from search.jobs import new_job
-from search.results import StudyResults
-from spaces.errors import InputError, require_known
+from search.results import StudyResults, require_study
+from spaces.errors import InputError
 from spaces.jobs import AnyJob, Job, Need, parse_job
 from spaces.recipe import Recipe
 from storage.database import Database
@@ -37,7 +36,7 @@ def best_model(
     dataset = find_dataset(job.experiment, data_root)
     if all_images:
         job, dataset = on_all_images(job, dataset)
-    stored = partial(_stored, db)
+    stored = partial(_stored, db, require_study(db, results.name).root_id)
     host = LocalHost(dataset, device, report, job=job, stored=stored)
     weights = None if job.recipe().part("head") else stored(job)  # a head's are its need's
     return train_model(job, _without_test_set(dataset), device, host, weights)[1]
@@ -66,24 +65,15 @@ def _without_test_set(dataset: Dataset) -> Dataset:
 
 def _job_of(results: StudyResults, row: str | None) -> Job:
     study = results.definition
-    if results.comparison:
-        rows = dict(zip(labels(results.comparison), results.comparison, strict=True))
-        if row is not None:
-            require_known("row", row, rows)
-        chosen = best_on_validation(results.comparison) if row is None else rows[row]
-        if not (chosen and chosen.outcomes):
-            raise InputError("That row has no finished run yet.")
-        jobs = chosen.outcomes[0].jobs
-        job = parse_job(jobs[max(jobs)].spec)
+    if results.comparison or row is not None:
+        job = parse_job(results.row(row).outcomes[0].last_job.spec)
         assert isinstance(job, Job)
         return job
-    if row is not None:
-        raise InputError(f"--row is for a benchmark, and {results.name} is not one.")
     best = results.best()
     last = len(study.experiment.task_sizes) - 1
     job = study.test_jobs(Recipe.parse(best.method, best.params), last)[0]
     return job if results.verdict else job.model_copy(update={"seed": study.seed})
 
 
-def _stored(db: Database, need: Need) -> bytes | None:
-    return find_artifact(db, new_job(SUPPORT, need).key)
+def _stored(db: Database, root_id: uuid.UUID, need: Need) -> bytes | None:
+    return find_artifact(db, new_job(SUPPORT, need).key, root_id)

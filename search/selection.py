@@ -38,7 +38,7 @@ def ranked(trials: Iterable[JobRow]) -> list[Scored]:
 def count_trials(history: History, stages: Collection[str]) -> int:
     """The settings that these stages tried. With halving, only a first rung has them all."""
     first_rungs = [f"{stage}-{FIRST_RUNG}" for stage in stages] + ["head"] * ("head" in stages)
-    return len(history.listed(first_rungs if history.definition.halving else stages))
+    return history.count_settings(first_rungs if history.definition.halving else stages)
 
 
 def solo_trials(ranking: Sequence[Scored], taxonomy: str) -> list[Scored]:

@@ -1,15 +1,14 @@
 """From a finished search's jobs to its verdict. It reports test scores and chooses nothing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from statistics import mode
 
 import numpy as np
 
 from search import selection
+from search.comparison import estimates
 from search.history import History
-from search.intervals import estimate, may_be_zero, paired_bootstrap
+from search.intervals import estimate, may_be_zero, metric_on, paired_bootstrap
 from search.verdict import Contender, Difference, Estimate, Role, Row, Verdict
 from spaces.jobs import Job
 from spaces.recipe import Recipe
@@ -39,7 +38,7 @@ def reach_verdict(db: Database, history: History) -> Verdict | None:
         validation[chosen.with_head.recipe] = chosen.with_head.value
         entries["best-with-head"] = (
             chosen.with_head.recipe,
-            trials + len(history.listed(["head"])),
+            trials + history.count_settings(["head"]),
         )
     winner: Role = "best-with-head" if chosen.winner.part("head") else "best-without-head"
 
@@ -52,7 +51,7 @@ def reach_verdict(db: Database, history: History) -> Verdict | None:
     confirmations = [scores.on_validation(finalist.recipe) for finalist in finalists]
     return Verdict(
         winner=winner,
-        left_out=len(scores.on_another_test_set),
+        left_out=len(history.on_another_test_set),
         contenders=[
             Contender.of(
                 recipe,
@@ -106,8 +105,9 @@ class _Scores:
         our_guesses, their_guesses = (
             np.array([run["predictions"] for run in side]) for side in stored
         )
-        labels, metric = np.array(stored[0][0]["labels"]), self.history.definition.objective
-        over_images = paired_bootstrap(our_guesses, their_guesses, labels, self.task_sizes, metric)
+        labels, study = np.array(stored[0][0]["labels"]), self.history.definition
+        metric = metric_on("test", study.objective, study.experiment)
+        over_images = paired_bootstrap(our_guesses, their_guesses, labels, metric)
         over_seeds = _paired(ours, theirs)
         too_close = may_be_zero(over_seeds.interval) or may_be_zero(over_images)
         return Difference(
@@ -121,24 +121,13 @@ class _Scores:
             [SessionScores(**(runs[seed].result or {})["sessions"][0]) for runs in sessions]
             for seed in seeds
         ]
-        means = _estimates([summarise(run, self.task_sizes) for run in scores])
+        means = estimates([summarise(run, self.task_sizes) for run in scores])
         return {name: means[name] for name in ("aacc", "gacc") if name in means}
-
-    @cached_property
-    def on_another_test_set(self) -> set[int]:
-        """Jobs that saw other test images than most did, as on a host with a partial copy."""
-        tested = (job for job in self.history.jobs if job.spec.get("split") == "test")
-        seen = {
-            job.id: job.result["scored_on"]
-            for job in tested
-            if job.result and job.result["metrics"]
-        }
-        usual = mode(seen.values()) if seen else None
-        return {job_id for job_id, images in seen.items() if images != usual}
 
     def _runs(self, jobs: Iterable[Job]) -> Runs:
         found = {job.seed: row for job in jobs if (row := self.history.find(job)) and row.result}
-        return {seed: row for seed, row in found.items() if row.id not in self.on_another_test_set}
+        odd = self.history.on_another_test_set
+        return {seed: row for seed, row in found.items() if row.id not in odd}
 
 
 def _paired(ours: Runs, theirs: Runs) -> Estimate:
@@ -146,9 +135,4 @@ def _paired(ours: Runs, theirs: Runs) -> Estimate:
 
 
 def _means(runs: Runs) -> dict[str, Estimate]:
-    return _estimates([run.result["metrics"] for run in runs.values() if run.result])
-
-
-def _estimates(runs: Sequence[Mapping[str, float | None]]) -> dict[str, Estimate]:
-    names = [name for run in runs[:1] for name, value in run.items() if value is not None]
-    return {name: estimate([run[name] or 0 for run in runs]) for name in names}
+    return estimates([run.result["metrics"] for run in runs.values() if run.result])

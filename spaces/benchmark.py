@@ -1,6 +1,6 @@
 """A benchmark: methods × seeds × epoch budgets, under one protocol."""
 
-from spaces.experiment import Experiment, Seed
+from spaces.experiment import Experiment, Seed, optional
 from spaces.jobs import Job, Method
 from spaces.recipe import Recipe
 from spaces.settings import Settings
@@ -23,6 +23,17 @@ class Benchmark(Settings):
     runs: list[Run]
     tune: int  # trials for each entry, at the largest budget that it was started with
     vary_shots: bool
+    test_fingerprint: str | None = optional(None)  # of the test set when it was started
+
+    def fingerprints(self) -> list[str]:
+        """Several where the seeds have shots of their own."""
+        return [*dict.fromkeys(run.experiment.fingerprint for run in self.runs)]
+
+    def seeds(self) -> list[int]:
+        return [*dict.fromkeys(run.seed for run in self.runs)]
+
+    def budgets(self) -> list[int]:
+        return sorted({run.experiment.epochs for run in self.runs})
 
     def runs_of(self, entry: Entry) -> list[Run]:
         needs_training = entry.recipe().needs_training()

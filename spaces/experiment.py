@@ -1,6 +1,6 @@
 """What is held equal across the trainings of a study."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -59,10 +59,11 @@ class Experiment(DataOptions):
     weights_fingerprint: str | None = optional(None)
     standard_split: bool | None = optional(None)  # None where there is no standard
 
-    def describe(self) -> str:
+    def describe(self, budgets: Sequence[int] = ()) -> str:
         """What a reader must know before comparing its results with any others."""
         start = f"pretrained ({self.weights})" if self.weights else "from scratch"
-        text = f"{self.dataset}, {self.backbone} {start}, {self.epochs} epochs."
+        epochs = " or ".join(map(str, budgets or [self.epochs]))
+        text = f"{self.dataset}, {self.backbone} {start}, {epochs} epochs."
         chosen = self.model_dump(include={"shots", "ways", "base_classes", "image_size"})
         chosen |= {"split_seed": self.split_seed} if self.split_seed != 1 else {}
         if chosen:

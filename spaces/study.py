@@ -51,6 +51,12 @@ class StudyDefinition(StudyOptions):
         """Not the confirmation's, on which the winner was picked for doing well."""
         return [(seed + FRESH_SEEDS) % 2**32 for seed in self.confirmation_seeds]
 
+    def budgets(self) -> list[int]:
+        return self.benchmark.budgets() if self.benchmark else [self.experiment.epochs]
+
+    def describe(self) -> str:
+        return self.experiment.describe(self.budgets())
+
     def baseline(self) -> Recipe:
         """What the trials are compared with: for an FSCIL method, plain class means."""
         is_fscil = self.method and Recipe.parse(self.method, {}).part("fscil")

@@ -14,7 +14,6 @@ from storage.blobs import write_blob
 from storage.database import Database
 from storage.schema import (
     COMPLETE,
-    REPEAT,
     SUPPORT,
     TRIAL,
     UNFINISHED,
@@ -35,10 +34,15 @@ class NewJob:
     searched: Json = field(default_factory=dict)  # for Optuna: name → {"value", "distribution"}
     needs: Sequence["NewJob"] = ()
     artifact: Callable[[], bytes] | None = None  # of a job that is complete from the start
+    accepts_twin: Callable[[Json], bool] | None = None  # by its result; None always runs anew
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps(self.spec, sort_keys=True).encode()).hexdigest()
+        return job_key(self.spec)
+
+
+def job_key(spec: Json) -> str:
+    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()
 
 
 Stages = Mapping[str | None, Sequence[NewJob]]  # None holds the root's own jobs
@@ -154,8 +158,8 @@ class _Writer:
         )
         self.numbers[study_id, job.role] += 1
         job_id: int = self.connection.execute(row.returning(jobs.c.id)).scalar_one()
-        if job.role == REPEAT and "benchmark" in self.root.definition:
-            self._copy_finished_twin(job, job_id)
+        if job.accepts_twin:
+            self._copy_finished_twin(job.key, job_id, job.accepts_twin)
         if job.artifact:
             write_blob(self.connection, artifacts, job_id, job.artifact())
             self.connection.execute(
@@ -168,11 +172,12 @@ class _Writer:
             self.connection.execute(insert(needs), links)
         return job_id
 
-    def _copy_finished_twin(self, job: NewJob, job_id: int) -> None:
+    def _copy_finished_twin(self, key: str, job_id: int, accepts: Callable[[Json], bool]) -> None:
         """Another search may have run this very job."""
         outcome = jobs.c["state", "progress", "curve", "value", "result", "predictions", "worker"]
-        twin = select(jobs.c.id, *outcome).filter_by(key=job.key, state=COMPLETE).limit(1)
-        if found := self.connection.execute(twin).first():
+        twins = select(jobs.c.id, *outcome).filter_by(key=key, state=COMPLETE).order_by(jobs.c.id)
+        usable = (twin for twin in self.connection.execute(twins).all() if accepts(twin.result))
+        if found := next(usable, None):
             values = found._asdict()
             parts = select(literal(job_id), artifacts.c.part, artifacts.c.data)
             parts = parts.where(artifacts.c.job_id == values.pop("id"))

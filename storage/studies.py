@@ -88,9 +88,10 @@ def read_artifact(db: Database, job: JobRow) -> bytes | None:
         return read_blob(connection, artifacts, job.id)
 
 
-def find_artifact(db: Database, key: str) -> bytes | None:
-    """What a job with this key built, in any search."""
-    built = select(jobs.c.id).filter_by(key=key, state=COMPLETE).limit(1)
+def find_artifact(db: Database, key: str, root_id: uuid.UUID) -> bytes | None:
+    """What a job with this key built. This search's own, as another's GPU may round otherwise."""
+    built = select(jobs.c.id).filter_by(key=key, state=COMPLETE)
+    built = built.order_by(jobs.c.root_id != root_id, jobs.c.id).limit(1)
     with db.transaction() as connection:
         return read_blob(connection, artifacts, built.scalar_subquery())
 

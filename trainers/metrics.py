@@ -1,6 +1,7 @@
 """Accuracies, all in percent. docs/metrics.md defines them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import cast
 
@@ -33,6 +34,14 @@ def score_counts(hits: Indices, totals: Indices, task_sizes: Sequence[int]) -> S
         inc_acc=fmean(recalls[task_sizes[0] :]) if len(task_sizes) > 1 else None,
         task_acc=(100 * np.add.reduceat(hits, starts) / np.add.reduceat(totals, starts)).tolist(),
     )
+
+
+def class_balanced(scores: SessionScores, task_sizes: Sequence[int]) -> SessionScores:
+    """For validation images, whose class sizes are an accident of the split: each counts once."""
+    if scores.inc_acc is None:
+        return scores
+    new_share = 1 - task_sizes[0] / sum(task_sizes[: scores.session + 1])
+    return replace(scores, acc=(1 - new_share) * scores.base_acc + new_share * scores.inc_acc)
 
 
 def summarise(

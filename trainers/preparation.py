@@ -17,8 +17,8 @@ from trainers.data.splits import default_validation
 from trainers.progress import log
 
 WEIGHT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
-FINE_TUNING = {"backbone": "resnet18", "epochs": 20, "channels": IMAGENET_CHANNELS}
-FINE_TUNING_LR = 0.01
+FINE_TUNING_EPOCHS, FINE_TUNING_LR = 20, 0.01
+FINE_TUNING = {"backbone": "resnet18", "epochs": FINE_TUNING_EPOCHS, "channels": IMAGENET_CHANNELS}
 
 
 @dataclass(frozen=True)

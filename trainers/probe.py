@@ -8,10 +8,10 @@ from itertools import chain, count, islice
 import numpy as np
 from torch import Tensor
 
-from spaces.jobs import AnyJob, GeneratorJob, Job, StageJob
+from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, StageJob
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
-from trainers.data.dataset import Dataset
+from trainers.data.dataset import Dataset, Images
 from trainers.hardware import Hardware
 from trainers.imbalance import deepsmote
 from trainers.joint import JointTraining
@@ -29,7 +29,10 @@ class Probe:
     """Times each resampler and optimizer once. A loss hardly changes what an epoch costs."""
 
     def __init__(self, dataset: Dataset, standard: Job, device: str) -> None:
-        self.standard = standard
+        # A step costs the same at any budget, and a frozen backbone's would give none to time.
+        experiment = standard.experiment
+        experiment = experiment.model_copy(update={"epochs": max(1, experiment.epochs)})
+        self.standard = standard.model_copy(update={"experiment": experiment})
         self.host = LocalHost(dataset, device)
         self.hardware = Hardware.choose(device, standard.experiment.precision)
         self.data = SessionData(dataset, standard.experiment, standard.split)
@@ -40,20 +43,19 @@ class Probe:
     def seconds(self, job: AnyJob) -> float:
         if isinstance(job, GeneratorJob):
             return self._generator_seconds(job)
-        share = job.experiment.epochs / max(1, self.standard.experiment.epochs)
-        if isinstance(job, StageJob | Job) and job.recipe().part("fscil"):
-            shares = STAGE_COSTS if isinstance(job, StageJob) else LATER_COSTS
-            return (
-                share
-                * shares.get(job.method, float(shares is STAGE_COSTS))
-                * self.seconds(self.standard)
-            )
-        if isinstance(job, Job) and not job.recipe().part("head"):
-            return share * self._training_seconds(job.recipe())
-        return 0.0  # a head needs no training
+        if isinstance(job, HeadTrial) or job.recipe().part("head"):
+            return 0.0  # a head needs no training
+        recipe, epochs = job.recipe(), job.experiment.epochs
+        data = SessionData(self.host.dataset, job.experiment, job.split, recipe.full_data)
+        if isinstance(job, Job) and not recipe.part("fscil"):
+            sessions = map(data.training_images, data.sessions(job.sessions))
+            return epochs * sum(self._epoch_seconds(recipe, images) for images in sessions)
+        shares = STAGE_COSTS if isinstance(job, StageJob) else LATER_COSTS
+        plain = epochs * self._epoch_seconds(self.standard.recipe(), data.training_images(0))
+        return shares.get(job.method, float(shares is STAGE_COSTS)) * plain
 
-    def _training_seconds(self, recipe: Recipe) -> float:
-        counts, resampling = np.bincount(self.images.labels), recipe.part("resampling")
+    def _epoch_seconds(self, recipe: Recipe, images: Images) -> float:
+        counts, resampling = np.bincount(images.labels), recipe.part("resampling")
         if isinstance(resampling, DeepSmoteSettings):
             counts, resampling = counts.clip(min=round(resampling.fill * counts.max())), None
         timed = self.standard.recipe().keeping([resampling, recipe.part("optimizer")])
@@ -68,9 +70,7 @@ class Probe:
             self.step_seconds[timed.method] = _time(
                 chain.from_iterable(training.steps(epoch) for _ in count())
             )
-        steps = (
-            math.ceil(int(counts.sum()) / timed.shared.batch_size) * self.standard.experiment.epochs
-        )
+        steps = math.ceil(int(counts.sum()) / timed.shared.batch_size)
         return steps * self.step_seconds[timed.method]
 
     def _generator_seconds(self, job: GeneratorJob) -> float:

@@ -1,12 +1,11 @@
 """Which images a job may train on, validate on and be scored on, session by session."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from spaces.experiment import Experiment, Sessions, Split
 from trainers.data.dataset import Dataset, Images, Indices
 from trainers.data.splits import partition_for_testing, partition_for_tuning
-from trainers.metrics import base_ratio, score_session, summarise
+from trainers.metrics import base_ratio, class_balanced, score_session, summarise
 from trainers.results import SessionScores
 
 
@@ -45,11 +44,7 @@ class SessionData:
 
     def score(self, predictions: Indices, labels: Indices, session: int) -> SessionScores:
         scores = score_session(predictions, labels, self.task_sizes[: session + 1])
-        if self.split == "test" or scores.inc_acc is None:
-            return scores
-        # The hold-out's class sizes are an accident of the split, so each class counts once.
-        new_share = 1 - self.task_sizes[0] / sum(self.task_sizes[: session + 1])
-        return replace(scores, acc=(1 - new_share) * scores.base_acc + new_share * scores.inc_acc)
+        return scores if self.split == "test" else class_balanced(scores, self.task_sizes)
 
     def metrics(self, sessions: Sequence[SessionScores]) -> dict[str, float | None]:
         return summarise(sessions, self.task_sizes, self._gacc_ratio)

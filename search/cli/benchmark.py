@@ -2,16 +2,18 @@
 
 import shlex
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated
 
 from typer import Context, Exit, Option
 
 from search.cli import options
+from search.cli.dry_run import show_costs
 from search.cli.look import show_best
 from search.cli.start import run_search
 from search.cli.tables import experiment_note
 from search.cli.terminal import quieten_optuna, say, show_json
-from search.devices import assign_devices
+from search.devices import assign_devices, find_devices
 from search.results import read_results
 from spaces.errors import InputError
 from spaces.experiment import choices_in
@@ -66,16 +68,17 @@ def benchmark(
     settings: options.Settings = None,
     workers: options.Workers = None,
     device: options.Device = "auto",
+    dry_run: options.DryRun = False,
     as_json: options.AsJson = False,
     storage: options.Storage = None,
 ) -> None:
     """Compare methods on the test set, over all sessions, under one protocol."""
-    from search.benchmarks import open_benchmark, plan_benchmark
+    from search.benchmarks import additions, open_benchmark, plan_benchmark, stored_benchmark
 
     quieten_optuna()
     file = options.experiment_file(context)
     with Database(storage) as db:
-        name, definition = plan_benchmark(
+        plan = plan_benchmark(
             db,
             name=name,
             dataset=dataset,
@@ -90,9 +93,19 @@ def benchmark(
             choices=choices_in(context.params),
             data_root=data_root,
         )
-        devices = assign_devices(device, workers=workers)
-        root = open_benchmark(db, name, definition)
-        say(f"Benchmark {name} in {db}: {experiment_note(definition.experiment)}")
+        name, devices = plan.name, assign_devices(device, workers=workers)
+        if (stored := stored_benchmark(db, plan)) and (added := additions(plan, stored.definition)):
+            say(f"{name} exists, and this adds {' '.join(added)}. Every method gets every run.")
+        if dry_run:
+            from search.estimate import estimate_benchmark
+
+            timed = devices or find_devices(device)[:1]
+            show_costs(plan.definition, partial(estimate_benchmark, plan, stored), timed)
+            return
+
+        root = open_benchmark(db, plan)
+        note = experiment_note(plan.definition.experiment, plan.definition.budgets())
+        say(f"Benchmark {name} in {db}: {note}")
         if root.is_open and not devices:
             command = shlex.join(["search", "worker", "--study", name])
             say(f"Queued. With the same storage, run: {command}")

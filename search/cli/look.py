@@ -36,7 +36,7 @@ def trials(
     elif as_csv:
         tables.write_csv(results.trials)
     else:
-        note = f"{results.definition.experiment.describe()} {split_note(results, results.trials)}"
+        note = f"{results.definition.describe()} {split_note(results, results.trials)}"
         tables.show_blocks(note, trial_grid(results, results.trials))
 
 
@@ -58,12 +58,12 @@ def best(
 ) -> None:
     """Show the winner of an all search, a study's best trials or a benchmark's table."""
     check_saving(save, all_images)
-    if row is not None and not save:
-        raise InputError("--row goes with --save FILE.")
+    if row is not None and not (save or recipe):
+        raise InputError("--row goes with --save FILE or --recipe FILE.")
     with Database(storage) as db:
         results = read_results(db, name)
         # A row can be saved, and a table shown, before any has a validation score.
-        found = results.best() if as_json or recipe or not results.comparison else None
+        found = results.best() if as_json or not results.comparison else None
         if save:
             from search.saving import best_model
             from trainers.hardware import occupy
@@ -74,7 +74,7 @@ def best(
             write_whole(save, model.to_bytes())
             say(f"Wrote {save}: {model.card.method}, {model.card.experiment.epochs} epochs.")
     if recipe is not None:
-        _write_new(recipe, recipe_toml(results))
+        _write_new(recipe, recipe_toml(results, row))
     if as_json and found:
         verdict = results.verdict and results.verdict.model_dump()
         experiment = results.definition.experiment.model_dump()
@@ -94,7 +94,7 @@ def best(
 
 
 def show_best(results: StudyResults, hint: bool = True) -> None:
-    tables.show_blocks(results.name, *summarise(results), results.definition.experiment.describe())
+    tables.show_blocks(results.name, *summarise(results), results.definition.describe())
     if hint:
         command = shlex.join(["search", "best", results.name, "--recipe", "recipe.toml"])
         say(f"\nTo save this recipe for `search run --config`: {command}")

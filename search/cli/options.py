@@ -96,6 +96,7 @@ Workers = Annotated[
     Option(help="Local workers; 0 only queues.", show_default="one a GPU, else one a core"),
 ]
 StudyName = Annotated[str, Argument(help="A study, as listed by `search status`.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only print the plan and its cost.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 AsCsv = Annotated[bool, Option("--csv", help="Print CSV.")]
 Save = Annotated[Path | None, Option(metavar="FILE", help="Write the model, for `search predict`.")]

@@ -2,19 +2,19 @@
 
 import shlex
 from contextlib import suppress
-from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
 
 from search.cli import options
+from search.cli.dry_run import show_costs
 from search.cli.look import show_best
 from search.cli.progress import ProgressDisplay
-from search.cli.tables import experiment_note, show_blocks
+from search.cli.tables import experiment_note
 from search.cli.terminal import quieten_optuna, say
 from search.devices import assign_devices, describe_workers, find_devices
-from search.formatting import Grid
 from search.results import job_label, read_results, require_study
 from spaces.experiment import choices_in
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS
@@ -70,7 +70,7 @@ def start(
     settings: options.Settings = None,
     workers: options.Workers = None,
     device: options.Device = "auto",
-    dry_run: Annotated[bool, Option("--dry-run", help="Only print the plan and its cost.")] = False,
+    dry_run: options.DryRun = False,
     storage: options.Storage = None,
 ) -> None:
     """Create a study, or resume the same one, and run it."""
@@ -100,7 +100,10 @@ def start(
         )
         devices = assign_devices(device, workers=workers)
         if dry_run:
-            _print_plan(plan, devices or find_devices(device)[:1])
+            from search.estimate import estimate_stages
+
+            timed = devices or find_devices(device)[:1]
+            show_costs(plan.definition, partial(estimate_stages, plan), timed)
             return
 
         root = open_search(db, plan)
@@ -128,23 +131,6 @@ def _note_small_spaces(plan: "Plan") -> None:
         count = sum(job.role == TRIAL for job in jobs)
         if 0 < count < plan.definition.trials and not plan.definition.trials_per_method:
             say(f"The {stage or 'search'} space holds only {count} different trials.")
-
-
-def _print_plan(plan: "Plan", devices: list[str]) -> None:
-    from search.estimate import estimate_stages
-
-    def clock(seconds: float) -> str:
-        return str(timedelta(seconds=round(seconds)))
-
-    say(f"Timing a few steps on {devices[0]}: {experiment_note(plan.definition.experiment)}")
-    costs = estimate_stages(plan, devices[0])
-    trainings, seconds = sum(c.trainings for c in costs), sum(c.seconds for c in costs)
-    rows = [[c.stage, str(c.trials or ""), str(c.trainings), clock(c.seconds)] for c in costs]
-    show_blocks(
-        Grid(["study", "trials", "trainings", "time"], [*rows]),
-        f"About {trainings} trainings: {clock(seconds)} for one worker, "
-        f"{clock(seconds / len(devices))} here. {describe_workers(devices)} Nothing was stored.",
-    )
 
 
 def run_search(db: Database, root: StudyRow, devices: list[str], data_root: Path | None) -> None:

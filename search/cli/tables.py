@@ -24,8 +24,8 @@ def render(*blocks: Block) -> Group:
     return Group(*(part if isinstance(part, str) else _table(part) for part in spaced))
 
 
-def experiment_note(experiment: Experiment) -> str:
-    note = experiment.describe()
+def experiment_note(experiment: Experiment, budgets: Sequence[int] = ()) -> str:
+    note = experiment.describe(budgets)
     if experiment.dataset == "digits":
         note += "\nThis is a demo on 8×8 handwritten digits. Give --dataset for your own images."
     return note

@@ -14,14 +14,17 @@ from search.comparison_tables import SUMMARY
 from search.records import Trial
 from search.report.content import Missing, Plot
 from search.report.evidence import Evidence, trials_of
-from search.report.paper import paper_scores
+from search.report.paper import caveat, paper_scores
 from search.report.style import legend_beside, panels, points, series, wrapped
+from search.summary import ACCURACIES
 from spaces.errors import InputError
 
 TOP_TRIALS, MAX_GROUPS, MAX_CSV_BYTES = 5, 11, 10**6
 
 
 def by_session(evidence: Evidence) -> Plot:
+    if evidence.tested() and not evidence.tests_new_classes:
+        raise Missing("It needs test images of the new classes.")
     figure, (axes,) = panels(1, 1, 3.6)
     sessions = range(len(evidence.experiment.task_sizes))
     for number, (label, row) in enumerate(evidence.tested().items()):
@@ -36,23 +39,28 @@ def by_time(evidence: Evidence) -> Plot:
     methods: dict[str, list[Contestant]] = defaultdict(list)
     for row in evidence.tested().values():
         methods[row.label] += [row] * bool(row.train_seconds)
-    figure, grid = panels(2, 2, 5)
-    for axes, (metric, name) in zip(grid, reversed(SUMMARY.items()), strict=True):
+    is_tested = evidence.tests_new_classes
+    split, shown = ("Test", SUMMARY) if is_tested else ("Validation", ACCURACIES)
+    figure, grid = panels(2, 2, 5) if is_tested else panels(1, 3, 2.6)
+    for axes, (metric, name) in zip(grid, shown.items(), strict=True):
         for number, (label, rows) in enumerate(methods.items()):
+            scores = ((row.metrics if is_tested else row.validation_metrics) for row in rows)
             known = [
-                (r.train_seconds or 0, r.metrics[metric].mean) for r in rows if metric in r.metrics
+                (row.train_seconds or 0, own[metric].mean)
+                for row, own in zip(rows, scores, strict=True)
+                if metric in own
             ]
             if rows:
                 axes.plot(*np.reshape(known, (-1, 2)).T, label=label, **series(number))
-        axes.set(xlabel="Training time of all sessions (s)", ylabel=f"Test accuracy, {name} (%)")
+        axes.set(xlabel="Training time (s)", ylabel=f"{split} accuracy, {name} (%)")
         times = [x for line in axes.get_lines() for x in np.ravel(line.get_xdata())]
         if times and max(times) > 20 * min(times):
             axes.set_xscale("log")
             axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
     legend_beside(figure, grid[0])
     caption = (
-        "Accuracy against training time (the paper's Figure 6). Each point is a separate run of "
-        "one budget"
+        "Accuracy against the training time of all sessions (the paper's Figure 6). Each point is "
+        "a separate run of one budget"
     )
     return Plot(f"{caption}; a benchmark can have several.", figure)
 
@@ -158,7 +166,8 @@ def rank_shift(evidence: Evidence, against: str | None, metric: str) -> Plot:
     axes.set_xticks([0, 1], [Path(against).name if against else "the paper's", evidence.name])
     axes.set(xlim=(-0.9, 1.9), ylim=(len(common) - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
-    return Plot(f"How the ranking by {metric} shifts (the paper's Figure 5).", figure)
+    note = caveat(evidence.experiment) * (against is None and metric == "aacc")
+    return Plot(f"How the ranking by {metric} shifts (the paper's Figure 5).{note}", figure)
 
 
 def read_scores(file: Path, metric: str) -> dict[str, float]:

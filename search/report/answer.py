@@ -1,16 +1,15 @@
 """How a report opens and ends: the answer in a few sentences, and how to get it again."""
 
-import shlex
 from importlib.metadata import version
 
-import numpy as np
-import tomli_w
-
 from search.comparison import Contestant
+from search.comparison_tables import setbacks
 from search.formatting import duration, percent, with_interval
-from search.intervals import estimate, may_be_zero, paired_bootstrap
+from search.report import commands
+from search.report.difference import difference
 from search.report.evidence import Evidence
 from search.summary import summarise
+from storage.creation import STAGE_SEPARATOR
 
 
 def answer(evidence: Evidence) -> list[str]:
@@ -22,6 +21,7 @@ def answer(evidence: Evidence) -> list[str]:
             *lines,
             *sentences[: 0 if results.comparison else None],
             "Nothing has been scored on the test set.",
+            *setbacks(evidence.contestants),
         ]
 
     joint, fscil = evidence.best(with_old_data=True), evidence.best(with_old_data=False)
@@ -29,9 +29,14 @@ def answer(evidence: Evidence) -> list[str]:
         lines.append(
             f"{kind}, {_describe(evidence, row) if row else 'no method has a result yet.'}"
         )
-    rival = fscil if joint and fscil else evidence.named("joint")
+    rival = fscil if joint and fscil else evidence.named("joint", joint)
     if joint and rival and rival is not joint:
-        lines.append(_difference(evidence, joint, rival))
+        lines.append(difference(evidence, joint, rival))
+    if not evidence.tests_new_classes:
+        lines.append(
+            "The new classes have no test images, so they are unmeasured. The estimates are from "
+            "validation."
+        )
     tuned = {row.trials for row in evidence.rows.values() if row.validation is not None}
     lines.append(
         f"Each was picked on validation images ({evidence.experiment.validation}), never on the "
@@ -42,11 +47,11 @@ def answer(evidence: Evidence) -> list[str]:
             f"Warning: tuning was unequal, from {min(tuned)} to {max(tuned)} trials a method. "
             "That favours the ones with more."
         )
-    return lines
+    return [*lines, *setbacks(evidence.contestants)]
 
 
 def _describe(evidence: Evidence, row: Contestant) -> str:
-    objective, metrics = evidence.results.definition.objective, row.metrics
+    objective, metrics = evidence.study.objective, row.metrics
     if "inc_acc" in metrics:
         score = (
             f"{objective} {with_interval(metrics[objective])} on the test set, with "
@@ -54,11 +59,11 @@ def _describe(evidence: Evidence, row: Contestant) -> str:
             f"{percent(metrics['inc_acc'].mean)}% on new ones"
         )
     else:
+        new = row.validation_metrics.get("inc_acc")
         score = (
-            f"{percent(metrics['base_acc'].mean)}% on base classes. New classes have no test "
-            f"images, so they are unmeasured; the {evidence.experiment.validation} estimate of "
-            f"{objective} is {percent(row.validation)}"
-        )
+            f"{percent(metrics['base_acc'].mean)}% on the base classes' test images, and an "
+            f"estimated {objective} of {percent(row.validation)}"
+        ) + (f", with {percent(new.mean)}% on new classes" if new else "")
     training = f"{duration(row.train_seconds)} to train all sessions, and " * (
         row.train_seconds is not None
     )
@@ -69,53 +74,12 @@ def _describe(evidence: Evidence, row: Contestant) -> str:
     )
 
 
-def _difference(evidence: Evidence, ours: Contestant, theirs: Contestant) -> str:
-    objective, names = evidence.results.definition.objective, [*map(evidence.label, (ours, theirs))]
-    by_seed = {outcome.run.seed: outcome for outcome in theirs.outcomes}
-    pairs = [(own, by_seed[own.run.seed]) for own in ours.outcomes if own.run.seed in by_seed]
-    if not (is_tested := objective in ours.metrics):
-        pairs = [(a, b) for a, b in pairs if None not in (a.validation, b.validation)]
-    if not pairs:
-        return f"{names[0]} and {names[1]} have no finished seed in common yet."
-    gain = estimate(
-        [
-            ((a.metrics[objective] or 0) - (b.metrics[objective] or 0))
-            if is_tested
-            else (a.validation or 0) - (b.validation or 0)
-            for a, b in pairs
-        ]
-    )
-    intervals = {"seeds": gain.interval}
-    if "inc_acc" in ours.metrics:
-        guesses = (
-            np.array([evidence.predictions(o)[1] for o in side])
-            for side in zip(*pairs, strict=True)
-        )
-        labels, sizes = evidence.predictions(pairs[0][0])[0], evidence.experiment.task_sizes
-        intervals["test images"] = paired_bootstrap(
-            next(guesses), next(guesses), labels, sizes, objective
-        )
-    spans = [f"{i[0]:+.1f} to {i[1]:+.1f} over {over}" for over, i in intervals.items() if i]
-    text = f"{names[0]} minus {names[1]} is {gain.mean:+.1f} in {objective}" + " on validation" * (
-        not is_tested
-    )
-    text += f" (95%: {'; '.join(spans)})" * bool(spans)
-    if gain.interval is None:
-        return f"{text}. With one seed, that is too close to call: training noise is unknown."
-    if any(map(may_be_zero, intervals.values())):
-        return f"{text}: too close to call."
-    return f"{text}, so {names[gain.mean < 0]} is better."
-
-
 def provenance(evidence: Evidence) -> dict[str, str]:
-    experiment, study = evidence.experiment, evidence.results.definition
+    experiment, study = evidence.experiment, evidence.study
     results = [job.result for job in evidence.history.jobs if job.result]
     machines = {", ".join(f"{k} {v}" for k, v in r.get("hardware", {}).items()) for r in results}
     tested = {r["scored_on"] for r in results if r.get("split") == "test" and r.get("scored_on")}
-    runs = study.benchmark.runs if study.benchmark else []
-    fingerprints = dict.fromkeys(
-        [run.experiment.fingerprint for run in runs] or [experiment.fingerprint]
-    )
+    fingerprints = study.benchmark.fingerprints() if study.benchmark else [experiment.fingerprint]
     shots = (
         "Each seed has its own shots."
         if len(fingerprints) > 1
@@ -123,13 +87,15 @@ def provenance(evidence: Evidence) -> dict[str, str]:
     )
     base, *new = experiment.task_sizes
     return {
-        "Experiment": experiment.describe(),
+        "Experiment": study.describe(),
         "Sessions": f"{base} base classes, then {', '.join(map(str, new))} new ones.",
         "Protocol": (
             f"Every choice is made on validation images ({experiment.validation}). All methods "
-            "have the same preprocessing and epoch budget. Joint training has "
-            f"{experiment.joint_data} of the base images; FSCIL methods have nine tenths, and in "
-            f"each later session only its shots. {shots}"
+            "have the same preprocessing, and the same budgets to choose from. Joint training has "
+            f"{experiment.joint_data.replace('-', ' ')} of the base images; FSCIL methods have "
+            "nine tenths, and in each later session only its shots. They also choose their epoch "
+            "on the other tenth, which flatters their validation scores, though not their test "
+            f"scores. {shots}"
         ),
         "Training data": f"Fingerprint {', '.join(fingerprints)}.",
         "Test data": f"Fingerprint {', '.join(sorted(tested))}." if tested else "Not opened.",
@@ -139,26 +105,7 @@ def provenance(evidence: Evidence) -> dict[str, str]:
 
 
 def reproduction(evidence: Evidence) -> str:
-    study = evidence.results.definition
-    if study.benchmark:
-        methods = ",".join(entry.label for entry in study.benchmark.entries)
-        words = ["benchmark", "--methods", methods, *evidence.benchmark_flags()]
-    else:
-        options = study.model_dump(
-            include={"taxonomy", "method", "trials", "trials_per_method", "seed"}
-        )
-        words = ["start", "--name", evidence.history.root.name]
-        words += [
-            f"--{key.replace('_', '-')}={value}"
-            for key, value in options.items()
-            if value is not None
-        ]
-        words += ["--no-head"] * (not study.head) + ["--halving"] * study.halving
-        words += [*evidence.flags(), *evidence.fixed_flags()]
-    if not study.space.changes:
-        return shlex.join(["search", *words])
-    ranges = {
-        key: change.model_dump(exclude_none=True) for key, change in study.space.changes.items()
-    }
-    file = f"cat > ranges.toml <<'END'\n{tomli_w.dumps({'ranges': ranges})}END\n"
-    return file + shlex.join(["search", *words, "--config", "ranges.toml"])
+    """The studies whose winners it has come first."""
+    studies = [*evidence.sources, evidence.results]
+    names = (study.name.partition(STAGE_SEPARATOR)[0] for study in studies)
+    return "\n".join(map(commands.reproduction, names, (study.definition for study in studies)))

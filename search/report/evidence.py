@@ -9,19 +9,23 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from search.benchmarks import WINNER_OF
 from search.comparison import Contestant, Outcome, best_on_validation, compare
 from search.comparison_tables import labels
 from search.history import History
 from search.records import Trial
+from search.report import commands
 from search.report.content import Missing
 from search.results import StudyResults, read_results, require_study
 from search.selection import FIRST_RUNG, REPEATS
-from spaces.experiment import CHOICES, Experiment
+from spaces.experiment import Experiment
 from spaces.jobs import Job, parse_job
 from spaces.recipe import FULL_DATA, PAPER, STANDARD
+from spaces.study import StudyDefinition
 from storage.database import Database
 from storage.studies import find_study, read_artifact, read_predictions
 from trainers.data.dataset import Indices
+from trainers.preparation import FINE_TUNING_EPOCHS
 
 
 @dataclass(frozen=True)
@@ -35,42 +39,51 @@ class Evidence:
         return read_results(self.db, self.name)
 
     @cached_property
+    def sources(self) -> list[StudyResults]:
+        """The studies whose winners it has as rows."""
+        entries = self.study.benchmark.entries if self.study.benchmark else []
+        names = (entry.label.removeprefix(WINNER_OF) for entry in entries if entry.trials)
+        return [read_results(self.db, name) for name in names if find_study(self.db, name)]
+
+    @cached_property
     def studies(self) -> list[StudyResults]:
-        """This one, those named beside it, and those whose winners it has as rows."""
-        benchmark = self.results.definition.benchmark
-        winners = (
-            [e.label.removeprefix("study:") for e in benchmark.entries if e.trials]
-            if benchmark
-            else []
-        )
-        names = [*self.companions, *(name for name in winners if find_study(self.db, name))]
-        return [self.results, *(read_results(self.db, name) for name in dict.fromkeys(names))]
+        named = (read_results(self.db, name) for name in self.companions)
+        return [self.results, *named, *self.sources]
 
     @cached_property
     def history(self) -> History:
         return History.read(self.db, require_study(self.db, self.name))
 
     @property
+    def study(self) -> StudyDefinition:
+        return self.results.definition
+
+    @property
     def experiment(self) -> Experiment:
-        return self.results.definition.experiment
+        return self.study.experiment
+
+    @cached_property
+    def contestants(self) -> list[Contestant]:
+        return compare(self.history)
 
     @cached_property
     def rows(self) -> dict[str, Contestant]:
         """Those that have a test result, by label."""
-        everyone = compare(self.history)
-        return {
-            label: row
-            for label, row in zip(labels(everyone), everyone, strict=True)
-            if row.outcomes
-        }
+        labelled = zip(labels(self.contestants), self.contestants, strict=True)
+        return {label: row for label, row in labelled if row.outcomes}
 
     def tested(self) -> dict[str, Contestant]:
         if not self.rows:
-            own = [] if self.results.definition.benchmark else [f"study:{self.name}"]
+            own = [] if self.study.benchmark else [WINNER_OF + self.name]
             raise self.lacking(
                 "It needs runs that are scored on the test set.", [STANDARD, "prototype", *own]
             )
         return self.rows
+
+    @property
+    def tests_new_classes(self) -> bool:
+        """Not where they have no images beyond their shots."""
+        return any("inc_acc" in row.metrics for row in self.rows.values())
 
     def label(self, row: Contestant) -> str:
         return next(label for label, own in self.rows.items() if own is row)
@@ -80,9 +93,11 @@ class Evidence:
             [r for r in self.rows.values() if r.uses_old_data == with_old_data]
         )
 
-    def named(self, method: str) -> Contestant | None:
-        """At its largest budget."""
-        return next((row for row in reversed(self.rows.values()) if row.label == method), None)
+    def named(self, method: str, beside: Contestant | None = None) -> Contestant | None:
+        """At the budget of the row that it is shown beside, or else at its largest."""
+        own = [row for row in self.rows.values() if row.label == method]
+        wanted = beside.epochs if beside else None
+        return max(own, key=lambda row: (row.epochs == wanted, row.epochs), default=None)
 
     def recipe(self) -> Contestant | None:
         """The best joint recipe that does something about the imbalance."""
@@ -92,7 +107,13 @@ class Evidence:
     def showcase(self) -> list[Contestant]:
         """What the paper's figures compare, and the best FSCIL method."""
         self.tested()
-        rows = [self.named(FULL_DATA), self.named(STANDARD), self.recipe(), self.best(False)]
+        recipe = self.recipe()
+        rows = [
+            self.named(FULL_DATA, recipe),
+            self.named(STANDARD, recipe),
+            recipe,
+            self.best(False),
+        ]
         return [row for row in rows if row] or list(self.rows.values())[:1]
 
     def trials(self) -> tuple[StudyResults, list[Trial]]:
@@ -104,19 +125,21 @@ class Evidence:
 
     def predictions(self, outcome: Outcome) -> tuple[Indices, Indices]:
         """Labels and predictions after the last session."""
-        stored = read_predictions(self.db, outcome.jobs[max(outcome.jobs)])
+        stored = read_predictions(self.db, outcome.last_job)
         return np.array(stored["labels"]), np.array(stored["predictions"])
 
     def confusion(self, row: Contestant) -> NDArray[np.int64]:
-        """Counts [true, predicted], summed over its seeds."""
+        """Counts [true, predicted], summed over its seeds. Classes without images have no row."""
         counts = np.zeros((sum(self.experiment.task_sizes),) * 2, np.int64)
         for outcome in row.outcomes:
             np.add.at(counts, self.predictions(outcome), 1)
-        return counts
+        return counts[counts.any(axis=1)]
 
-    def features(self, row: Contestant, session: int) -> tuple[NDArray[np.float64], Indices] | None:
-        """Of test images, with their labels, from its first seed's model of this session."""
-        job = row.outcomes[0].jobs.get(session)
+    def features(
+        self, outcome: Outcome, session: int
+    ) -> tuple[NDArray[np.float64], Indices] | None:
+        """Of test images, with their labels, from this session's model."""
+        job = outcome.jobs.get(session)
         if job and isinstance(asked := parse_job(job.spec), Job) and asked.recipe().part("head"):
             job = self.history.find(asked.trained_model())  # a head changes no feature
         tensors = (
@@ -137,59 +160,18 @@ class Evidence:
         self, reason: str, methods: Sequence[str] = (FULL_DATA, STANDARD, PAPER)
     ) -> Missing:
         """In a benchmark the command adds to it; otherwise it makes one, to report on."""
-        benchmark = self.results.definition.benchmark
-        words = self.benchmark_flags() if benchmark else self.flags()
-        return Missing(
-            reason, shlex.join(["search", "benchmark", "--methods", ",".join(methods), *words])
-        )
+        name, budgets = self.history.root.name, [self._training_budget()]
+        return Missing(reason, commands.benchmark_command(name, self.study, methods, budgets))
 
     def lacking_search(self, reason: str) -> Missing:
-        name = f"{self.name.partition('/')[0]}-all"
-        start = ["search", "start", "--taxonomy", "all", "--name", name, *self.flags()]
-        again = ["search", "report", self.name, "--with", name, "--out", "report"]
-        return Missing(reason, f"{shlex.join(start)}\n{shlex.join(again)}")
+        name = f"{self.history.root.name}-all"
+        start = commands.search_command(name, self.study, self._training_budget())
+        again = shlex.join(["search", "report", self.name, "--with", name, "--out", "report"])
+        return Missing(reason, f"{start}\n{again}")
 
-    def flags(self, with_epochs: bool = True) -> list[str]:
-        """Those that make this experiment."""
-        study, words = self.results.definition, ["--dataset", self.experiment.dataset]
-        chosen = {"weights": "none"} | self.experiment.model_dump(include=set(CHOICES))
-        for name, value in (chosen | {"objective": study.objective}).items():
-            flag = f"--{name.replace('_', '-')}"
-            if (name == "epochs" and not with_epochs) or (name, value) == ("split_seed", 1):
-                continue
-            if isinstance(value, bool):
-                words.append(flag if value else f"--no-{name}")
-            else:
-                words += [
-                    w
-                    for one in (value if isinstance(value, tuple) else [value])
-                    for w in (flag, str(one))
-                ]
-        return words
-
-    def benchmark_flags(self) -> list[str]:
-        study = self.results.definition
-        assert study.benchmark is not None
-        runs, tune = study.benchmark.runs, study.benchmark.tune
-        axes = {
-            "--seeds": [run.seed for run in runs],
-            "--epochs": [r.experiment.epochs for r in runs],
-        }
-        words = [
-            w for flag, own in axes.items() for w in (flag, ",".join(map(str, dict.fromkeys(own))))
-        ]
-        words += ["--tune", str(tune)] * bool(tune) + ["--vary-shots"] * study.benchmark.vary_shots
-        return [
-            "--name",
-            self.history.root.name,
-            *words,
-            *self.flags(with_epochs=False),
-            *self.fixed_flags(),
-        ]
-
-    def fixed_flags(self) -> list[str]:
-        fixed = self.results.definition.space.fixed
-        return [word for key, value in fixed.items() for word in ("--set", f"{key}={value}")]
+    def _training_budget(self) -> int:
+        """Joint training needs some epochs, where the study has only a frozen backbone."""
+        return max(self.study.budgets()) or FINE_TUNING_EPOCHS
 
 
 def _is_sampled(trial: Trial, study: StudyResults) -> bool:

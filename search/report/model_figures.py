@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from numpy.typing import NDArray
 
-from search.comparison import Contestant
+from search.comparison import Contestant, Outcome
 from search.report.content import Plot
 from search.report.evidence import Evidence
 from search.report.style import COLOURS, MARKERS, legend_beside, panels, series, wrapped
@@ -21,14 +21,14 @@ def confusions(evidence: Evidence) -> Plot:
     )
     for axes, row in zip(grid, rows, strict=True):
         counts = evidence.confusion(row)
-        image = axes.imshow(
-            counts / counts.sum(axis=1, keepdims=True).clip(min=1), "Blues", vmin=0, vmax=1
-        )
-        for line in (axes.axhline, axes.axvline):
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        image = axes.imshow(shares, "Blues", vmin=0, vmax=1)
+        middles = {"base": (base - 1) / 2, "new": (base + counts.shape[1] - 1) / 2}
+        tested = {name: middle for name, middle in middles.items() if middle < len(counts)}
+        axes.set_xticks([*middles.values()], [*middles])
+        axes.set_yticks([*tested.values()], [*tested], rotation=90, va="center")
+        for line in (axes.axvline, axes.axhline)[: len(tested)]:
             line(base - 0.5, color="black", linewidth=0.7)
-        middles = [(base - 1) / 2, (base + len(counts) - 1) / 2]
-        axes.set_xticks(middles, ["base", "new"])
-        axes.set_yticks(middles, ["base", "new"], rotation=90, va="center")
         axes.set(title=wrapped(evidence.label(row)), xlabel="Predicted")
         axes.spines[:].set_visible(True)
     grid[0].set_ylabel("True")
@@ -44,9 +44,9 @@ def feature_map(evidence: Evidence) -> Plot:
     from sklearn.manifold import TSNE
 
     sizes = evidence.experiment.task_sizes
-    found = [
-        (row, own) for row in evidence.showcase() if (own := evidence.features(row, len(sizes) - 1))
-    ]
+    rows = evidence.showcase()
+    mapped = (evidence.features(outcome, len(sizes) - 1) for outcome in _of_one_seed(rows))
+    found = [(row, own) for row, own in zip(rows, mapped, strict=False) if own]
     if not found:
         raise evidence.lacking("It needs the features that test runs store.")
     present, rng = np.unique(found[0][1][1]), np.random.default_rng(0)
@@ -88,14 +88,15 @@ def feature_map(evidence: Evidence) -> Plot:
                 label=f"{evidence.class_names[label]} ({'new' if is_new else 'base'})",
             )
         at_home = np.mean(np.array(classes)[_nearest(flat, sites)] == labels)
-        axes.set(title=f"{wrapped(evidence.label(row))}: {at_home:.0%} in their own cell")
+        axes.set(title=f"{wrapped(evidence.label(row))}\n{at_home:.0%} in their own cell")
     for axes in grid:
         axes.set_axis_off()
     legend_beside(figure, grid[0])
     return Plot(
         "t-SNE of test images' features after the last session, with the Voronoi cells of the "
-        "class means (the paper's Figure 1). New classes are hollow. The cells are not the "
-        "classifier's boundaries.",
+        "class means (the paper's Figure 1). The cells are not the classifier's boundaries."
+        + " New classes are hollow."
+        * evidence.tests_new_classes,
         figure,
     )
 
@@ -104,18 +105,26 @@ def similarity(evidence: Evidence) -> Plot:
     evidence.tested()
     sessions = range(1, len(evidence.experiment.task_sizes))
 
-    def models(row: Contestant | None) -> list[Matrix]:
-        found = [own[0] for session in sessions if row and (own := evidence.features(row, session))]
-        return found if len(found) == len(sessions) else []
+    def models_beside(recipe: Contestant) -> list[list[Matrix]]:
+        """Its own, standard and full-data models by session, of one budget and seed; or none."""
+        rows = [recipe, evidence.named(STANDARD, recipe), evidence.named(FULL_DATA, recipe)]
+        outcomes = _of_one_seed([row for row in rows if row and row.epochs == recipe.epochs])
+        found = [[evidence.features(own, session) for session in sessions] for own in outcomes]
+        is_whole = len(found) == len(rows) and all(map(all, found))
+        return [[own[0] for own in side if own] for side in found] if is_whole else []
 
-    recipe = next(filter(models, [evidence.recipe(), evidence.named(PAPER)]), None)
-    full, standard = models(evidence.named(FULL_DATA)), models(evidence.named(STANDARD))
-    if not (recipe and full and standard):
-        raise evidence.lacking(
-            "It needs every session of full-data, standard and repaired joint training."
-        )
+    for recipe in filter(None, [evidence.recipe(), evidence.named(PAPER)]):
+        if models := models_beside(recipe):
+            return _draw_similarity(evidence.label(recipe), sessions, models)
+    raise evidence.lacking(
+        "It needs every session of full-data, standard and repaired joint training."
+    )
+
+
+def _draw_similarity(label: str, sessions: range, models: list[list[Matrix]]) -> Plot:
+    repaired, standard, full = models
     ours, plain = (
-        np.array([[cka(x, y) for y in full] for x in side]) for side in (models(recipe), standard)
+        np.array([[cka(x, y) for y in full] for x in side]) for side in (repaired, standard)
     )
     both = np.where(np.triu(np.ones_like(ours), 1), ours, plain)
     np.fill_diagonal(both, np.nan)
@@ -135,7 +144,6 @@ def similarity(evidence: Evidence) -> Plot:
             )
     for set_ticks in (matrix.set_xticks, matrix.set_yticks):
         set_ticks(range(len(sessions)), [*map(str, sessions)])
-    label = evidence.label(recipe)
     matrix.set(
         xlabel="Session of the full-data model",
         ylabel="Session of the few-shot model",
@@ -153,7 +161,7 @@ def similarity(evidence: Evidence) -> Plot:
     diagonal.legend()
     return Plot(
         "How alike the features are to those of joint training on full data (the paper's Figure "
-        "4), for the first seed.",
+        "4), for one seed.",
         figure,
     )
 
@@ -163,6 +171,13 @@ def cka(x: Matrix, y: Matrix) -> float:
     x, y = x - x.mean(axis=0), y - y.mean(axis=0)
     scale = np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y)
     return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else float("nan")
+
+
+def _of_one_seed(rows: list[Contestant]) -> list[Outcome]:
+    """Each row's outcome for the first seed that all have finished. Empty if there is none."""
+    by_seed = [{outcome.run.seed: outcome for outcome in row.outcomes} for row in rows]
+    common = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
+    return [own[common[0]] for own in by_seed] if common else []
 
 
 def _nearest(places: Matrix, sites: Matrix) -> NDArray[np.int64]:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import jinja2
@@ -18,6 +19,8 @@ from search.report.style import SETTINGS
 from spaces.errors import InputError
 
 SIGNATURE = '<meta name="generator" content="fscil-search">'
+TABLE_FORMS = {"md": exports.as_markdown, "csv": exports.as_csv, "tex": exports.as_latex}
+SUFFIXES = {"tables": [*TABLE_FORMS], "figures": ["png", "pdf"]}
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ def write_report(
     _check_folder(folder)
     parts: dict[str, tuple[str, Callable[[Evidence], Table | Plot]]] = {
         "comparison": ("Accuracy by session", tables.comparison),
-        "sessions": ("The same as curves", accuracy_figures.by_session),
+        "sessions": ("Curves by session", accuracy_figures.by_session),
+        "validation": ("Accuracy on validation", tables.validation),
         "costs": ("Choice and cost", tables.costs),
         "time": ("Accuracy against time", accuracy_figures.by_time),
         "ablation": ("Ablation", tables.ablation),
@@ -55,6 +59,8 @@ def write_report(
         "classes": ("Accuracy by class", tables.per_class),
         "protocol": ("Protocol of each method", tables.protocol),
     }
+    if not evidence.tests_new_classes:  # then it is the only table that has them
+        parts = {"validation": parts["validation"]} | parts
     files: dict[str, bytes] = {}
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -66,9 +72,9 @@ def write_report(
     files["index.html"] = _page(evidence, sections, files).encode()
 
     try:
-        for name in parts:  # an earlier report's, which this one may lack
-            for stale in (*folder.glob(f"tables/{name}.*"), *folder.glob(f"figures/{name}.*")):
-                stale.unlink()
+        for name, (place, suffixes) in product(parts, SUFFIXES.items()):
+            for suffix in suffixes:  # an earlier report's, which this one may lack
+                (folder / place / f"{name}.{suffix}").unlink(missing_ok=True)
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
@@ -103,12 +109,11 @@ def _section(
 def _files(section: Section) -> dict[str, bytes]:
     files = {}
     if table := section.table:
-        forms = {"md": exports.as_markdown, "csv": exports.as_csv, "tex": exports.as_latex}
         files = {
             f"tables/{section.name}.{suffix}": form(table).encode()
-            for suffix, form in forms.items()
+            for suffix, form in TABLE_FORMS.items()
         }
-    for suffix in ("png", "pdf") if section.plot else ():
+    for suffix in SUFFIXES["figures"] if section.plot else ():
         assert section.plot is not None
         section.plot.figure.savefig(image := io.BytesIO(), format=suffix, dpi=200)
         files[f"figures/{section.name}.{suffix}"] = image.getvalue()
@@ -121,7 +126,7 @@ def _page(evidence: Evidence, sections: list[Section], files: dict[str, bytes]) 
     )
     return templates.get_template("page.html").render(
         name=evidence.name,
-        experiment=evidence.experiment.describe(),
+        experiment=evidence.study.describe(),
         answer=answer.answer(evidence),
         sections=[section for section in sections if not section.missing],
         missing=_by_command(sections),

@@ -10,17 +10,25 @@ Scores = dict[str, dict[str, float]]  # by method, then by metric
 
 def paper_scores(experiment: Experiment, ablation: bool = False) -> Scores:
     """Empty unless the experiment is on one of the paper's benchmarks."""
-    if experiment.standard_split is None:
-        return {}
-    is_cub = sum(experiment.task_sizes) == 200
-    dataset = "cub200" if is_cub else "mini_imagenet" if experiment.squash else "cifar100"
     found: Scores = {}
     for row in csv.DictReader(
         files(__package__).joinpath("paper_tables.csv").read_text().splitlines()
     ):
         table, own, method = (row.pop(key) for key in ("table", "dataset", "method"))
-        if own == dataset and (table == "1") == ablation:
+        if own == _dataset_of(experiment) and (table == "1") == ablation:
             scores = {metric: float(value) for metric, value in row.items() if value}
             sessions = [value for metric, value in scores.items() if metric.startswith("acc_s")]
             found[method] = ({"acc_last": sessions[-1]} if sessions else {}) | scores
     return found
+
+
+def caveat(experiment: Experiment) -> str:
+    is_cub = _dataset_of(experiment) == "cub200"
+    return " The paper's aAcc leaves out sessions 0 and 1, so it is 1.5 to 3.3 too low." * is_cub
+
+
+def _dataset_of(experiment: Experiment) -> str | None:
+    if experiment.standard_split is None:
+        return None
+    is_cub = sum(experiment.task_sizes) == 200
+    return "cub200" if is_cub else "mini_imagenet" if experiment.squash else "cifar100"

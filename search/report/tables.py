@@ -4,10 +4,11 @@ import numpy as np
 
 from search.comparison_tables import SUMMARY, cost_cells
 from search.formatting import Grid, duration, percent, with_interval
-from search.report.content import Mark, Table
-from search.report.evidence import Evidence, trials_of
-from search.report.paper import paper_scores
+from search.report.content import Mark, Missing, Table
+from search.report.evidence import Evidence
+from search.report.paper import caveat, paper_scores
 from search.summary import ACCURACIES, trial_grid
+from trainers.data.splits import rehearsed_sizes
 
 PAPERS = "the paper's"
 
@@ -34,19 +35,46 @@ def comparison(evidence: Evidence) -> Table:
     caption = (
         "Test accuracy in % after each session (the paper's Tables 3 to 5): the mean over seeds, "
         "with its 95% interval where there are several. Base and new are after the last session. "
-        "The best is bold and the second underlined; joint-full, which is not few-shot, does not "
-        "compete."
+        "The best is bold and the second underlined."
+    )
+    caption += " joint-full is not few-shot, and does not compete." * any(
+        row.recipe.full_data for row in rows.values()
+    )
+    caption += " Whatever needs test images of the new classes is unmeasured." * (
+        not evidence.tests_new_classes
     )
     if published := paper_scores(evidence.experiment):
         grid.rows.extend(
             [f"{m} ({PAPERS})", *(percent(s.get(c)) for c in columns)] for m, s in published.items()
         )
         caption += " The paper's rows are as printed, for its own budgets and the standard split."
+        caption += caveat(evidence.experiment)
     return Table(caption, grid, marks=marks)
 
 
+def validation(evidence: Evidence) -> Table:
+    objective, experiment = evidence.study.objective, evidence.experiment
+    columns = {objective: objective} | ACCURACIES
+    grid = Grid(["method", *columns.values()])
+    grid.rows.extend(
+        [label, *(with_interval(row.validation_metrics.get(name)) for name in columns)]
+        for label, row in evidence.tested().items()
+        if row.validation_metrics
+    )
+    if not grid.rows:
+        raise Missing("No row has been validated yet.")
+    caption = f"Validation accuracy in % after the last session. Rows are picked by {objective}."
+    if experiment.validation == "rehearsal":
+        base, *new = rehearsed_sizes(experiment.task_sizes)
+        caption += (
+            f" This is a rehearsal: {sum(new)} old classes, cut down to the shots, play the new "
+            f"ones beside {base} others. With fewer classes than the real task, it is easier."
+        )
+    return Table(caption, grid)
+
+
 def costs(evidence: Evidence) -> Table:
-    objective = evidence.results.definition.objective
+    objective = evidence.study.objective
     grid = Grid(
         [
             "method",
@@ -168,20 +196,20 @@ def per_class(evidence: Evidence) -> Table:
         Grid(["class", "session", *map(evidence.label, rows)]),
         [*map(evidence.confusion, rows)],
     )
-    for label, session in enumerate(np.repeat(range(len(sizes)), sizes)):
-        recalls = (
-            100 * c[label, label] / c[label].sum() if c[label].any() else None for c in counts
-        )
+    for label, session in enumerate(np.repeat(range(len(sizes)), sizes)[: len(counts[0])]):
+        recalls = (100 * own[label, label] / own[label].sum() for own in counts)
         grid.rows.append([evidence.class_names[label], str(session), *map(percent, recalls)])
     return Table("Test accuracy in % of each class after the last session, over all seeds.", grid)
 
 
 def leaderboard(evidence: Evidence) -> Table:
     study, trials = evidence.trials()
+    if study.definition.halving and not (trials := study.ranked):
+        raise Missing("With halving, it needs the last rung's trials, which train in full.")
     top = trial_grid(study, sorted(trials, key=lambda trial: -(trial.value or 0))[:10])
     order = [0, 1, len(top.headers) - 1, *range(2, len(top.headers) - 1)]  # text first
     grid = Grid([top.headers[i] for i in order], [[row[i] for i in order] for row in top.rows])
     caption = (
-        f"The best {trials_of(study)}. Validation accuracy in %; the top ones are partly luck."
+        f"The best trials of {study.name}. Validation accuracy in %; the top ones are partly luck."
     )
     return Table(caption, grid, text_columns=3)

@@ -3,6 +3,7 @@
 import shutil
 import tomllib
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ from spaces import plugins
 from storage.database import Database
 from storage.studies import find_study, list_jobs
 from tests.search.test_selection import merit, work_off
-from tests.support import ROOT
+from tests.support import ROOT, swap
 
 
 def jobs_of(name):
@@ -50,6 +51,47 @@ def test_adding_a_method_or_a_seed_reuses_every_finished_job(cli, folder):
     assert cli(*command, "--methods", "joint", "--seeds", 1, "--name", "again").json == [joint]
     assert {job.attempt for job in jobs_of("again")} == {0}
     assert "exists with other settings" in cli(*command, "--methods", "teen", "--shots", 3).err
+
+
+def test_scores_on_another_test_set_are_neither_added_to_nor_reused(cli, folder):
+    command = ("benchmark", "--dataset", folder, "--backbone", "resnet8", "--epochs", 1, "--json")
+    command += ("--methods", "prototype", "--seeds", 1)
+    (before,) = cli(*command).json
+    swap(folder / "test/one", folder / "test/two")
+    assert "other test images" in cli(*command).err
+    (after,) = cli(*command, "--name", "mended").json
+    assert after["metrics"]["acc_s0"] != before["metrics"]["acc_s0"]
+    assert [job.spec["kind"] for job in jobs_of("mended")] == ["joint"]  # on the same first stage
+
+
+def test_a_dry_run_costs_what_is_left_and_says_what_a_missing_flag_would_add(cli, monkeypatch):
+    monkeypatch.setattr("trainers.probe.PROBE_SECONDS", 0.01)
+
+    def trainings(*flags):
+        output = cli("benchmark", *flags, "--dry-run", "--device", "cpu")
+        rows = [line.split() for line in output.out.splitlines()[2:-2]]
+        return {row[0]: int(row[-2]) for row in rows}, output.err
+
+    small = ("--seeds", 1, "--epochs", 2)
+    # Three sessions; a stage and a run; a run on that same stage.
+    assert trainings("--methods", "joint,teen,prototype", *small)[0] == {
+        "joint": 3,
+        "teen": 2,
+        "prototype": 1,
+    }
+    assert search.status() == []
+    cli("benchmark", "--methods", "joint", *small, "--workers", 0)
+    work_off(lambda job, recipe: 50)
+    assert trainings("--methods", "joint,cmo", *small)[0] == {"cmo": 2}  # session 0 is joint's
+    assert "adds --methods ldam --epochs 20." in trainings("--methods", "ldam", "--seeds", 1)[1]
+
+
+def test_the_recipe_of_a_row_is_that_rows(cli):
+    cli("benchmark", "--methods", "ldam,teen", "--seeds", 4, "--workers", 0)
+    work_off(lambda job, recipe: merit(recipe))
+    assert cli("best", "digits-benchmark", "--row", "teen", "--recipe", "r.toml").code == 0
+    recipe = tomllib.loads(Path("r.toml").read_text())
+    assert (recipe["method"], recipe["seed"]) == ("teen", 4)
 
 
 def test_a_test_jobs_validation_score_is_that_of_a_validation_job(cli, folder):
@@ -91,13 +133,15 @@ def test_a_wrong_benchmark_is_refused_with_the_cause(cli, flags, message):
     assert message in output.err
 
 
-def test_halving_keeps_a_third_then_three_and_only_full_trainings_can_win():
+def test_halving_keeps_a_third_then_three_and_only_full_trainings_can_win(cli):
     search.start("reweighting", name="s", halving=True, epochs=27, workers=0)
     work_off(lambda job, recipe: merit(recipe) + 90 // job.experiment.epochs)
     trials = [job for job in jobs_of("s") if job.role == "trial"]
     assert Counter(job.spec["experiment"]["epochs"] for job in trials) == {3: 30, 9: 10, 27: 3}
     assert {job.spec["method"] for job in trials[30:]} == {"ldam", "etf"}
     assert (search.best("s").study, search.best("s").method) == ("s/rung-3", "ldam")
+    cli("benchmark", "--methods", "study:s", "--workers", 0)
+    assert read_results(Database(), "digits-benchmark").comparison[0].trials == 30
     with pytest.raises(search.InputError, match="at least 27 epochs"):
         search.start("reweighting", halving=True, epochs=26, workers=0)
 

@@ -2,9 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from search.intervals import estimate, paired_bootstrap
+from search.intervals import estimate, metric_on, paired_bootstrap
+from tests.trainers.jobs import digits, make_job
+from trainers.run import LocalHost
 
 LABELS = np.repeat(range(4), 500)
+
+
+def metric(name):
+    experiment = make_job(digits()).experiment.model_copy(update={"task_sizes": (2, 2)})
+    return metric_on("test", name, experiment)
 
 
 def guesses(accuracy, seed):
@@ -24,7 +31,7 @@ def test_the_bootstrap_agrees_with_the_normal_approximation():
     ours, theirs = guesses(0.7, 1), guesses(0.6, 2)
     gaps = 100 * ((ours == LABELS).astype(int) - (theirs == LABELS))[0]
     expected = stats.norm.interval(0.95, gaps.mean(), stats.sem(gaps))
-    assert paired_bootstrap(ours, theirs, LABELS, (2, 2), "acc_last") == pytest.approx(
+    assert paired_bootstrap(ours, theirs, LABELS, metric("acc_last")) == pytest.approx(
         expected, abs=0.3
     )
 
@@ -32,5 +39,19 @@ def test_the_bootstrap_agrees_with_the_normal_approximation():
 def test_the_bootstrap_is_paired_and_follows_the_metric():
     ours = guesses(0.6, 1)
     better_on_new = np.where(LABELS >= 2, LABELS, ours)
-    assert paired_bootstrap(better_on_new, ours, LABELS, (2, 2), "base_acc") == (0, 0)
-    assert paired_bootstrap(better_on_new, ours, LABELS, (2, 2), "inc_acc")[0] > 30
+    assert paired_bootstrap(better_on_new, ours, LABELS, metric("base_acc")) == (0, 0)
+    assert paired_bootstrap(better_on_new, ours, LABELS, metric("inc_acc"))[0] > 30
+
+
+@pytest.mark.parametrize(
+    ("split", "validation"),
+    [("test", "spare"), ("validation", "spare"), ("validation", "rehearsal")],
+)
+def test_the_resampled_metric_is_the_one_that_the_job_reported(split, validation):
+    job = make_job(digits(), "balanced-softmax", split=split, epochs=1)
+    experiment = job.experiment.model_copy(update={"validation": validation})
+    result = LocalHost(digits(), "cpu").run(job.model_copy(update={"experiment": experiment}))
+    labels = np.array(result.labels)
+    counts = np.bincount(labels, labels == result.predictions), np.bincount(labels)
+    for name in ("gacc_last", "acc_last", "harmonic"):
+        assert metric_on(split, name, experiment)(*counts) == pytest.approx(result.metrics[name])

@@ -1,6 +1,7 @@
 """The two walk-throughs, run as they are written but smaller, and what they leave behind."""
 
 import csv
+import html
 import io
 import re
 import shlex
@@ -20,6 +21,9 @@ from search.report.accuracy_figures import expected_maximum, read_scores
 from search.report.content import Table
 from search.report.model_figures import cka
 from search.report.paper import paper_scores
+from storage.database import Database
+from storage.studies import find_study
+from tests.search.test_selection import work_off
 from tests.support import ROOT, require_program
 from tests.trainers.jobs import digits, make_job
 from tests.trainers.test_datasets import without_lists
@@ -62,7 +66,7 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         == len([*Path("report/figures").glob("*.png")])
         == 9
     )
-    assert len([*Path("report/tables").glob("*.csv")]) == 7
+    assert len([*Path("report/tables").glob("*.csv")]) == 8
     compiled = subprocess.run(
         [require_program("pdflatex"), "-halt-on-error", "-no-shell-escape", "all.tex"],
         cwd="report/tables",
@@ -85,13 +89,15 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         words in opening
         for words in ("With the old", "Without the old", "95%", "tuning was unequal")
     )
-    before = search.status()
-    assert cli(*shlex.split(command)[1:]).code == 0
-    assert search.status() == before  # the same benchmark, with nothing left to run
+    before, commands = search.status(), [shlex.split(line)[1:] for line in command.splitlines()]
+    assert [words[0] for words in commands] == ["start", "benchmark"]
+    assert [cli(*words).code for words in commands] == [0, 0]
+    assert search.status() == before  # the same search and benchmark, with nothing left to run
 
+    Path("report/figures/cka.svg").write_text("my own version")
     of_the_search = cli("report", "joint-search", "--out", "report").out
     assert f"the best is winner: {search.best('joint-search').method}:" in of_the_search
-    assert not Path("report/figures/cka.png").exists()
+    assert [file.name for file in Path("report/figures").glob("cka.*")] == ["cka.svg"]
     assert "search benchmark --methods joint-full" in Path("report/index.html").read_text()
     assert cli("best", "joint-search", "--save", "winner.safetensors").code == 0
     labelled = search.predict("winner.safetensors", folder / "test")
@@ -112,7 +118,13 @@ def test_the_engineers_walk_through_ends_with_a_model_that_learns_more(cli, fold
         "1,2,3": "1",
     }
     outputs = follow(cli, "engineers.md", smaller)
-    assert any("unmeasured" in output.out for output in outputs)
+    answer = next(output.out for output in outputs if "With the old images" in output.out)
+    assert "unmeasured" in answer
+    first_table = re.search(
+        r'<section id="(\w+)".*?</table>', Path("report/index.html").read_text(), re.S
+    )
+    assert (first_table[1], "–" in first_table[0]) == ("validation", False)
+    assert re.search(r"on the validation images .*over images", answer)
 
     rows = list(
         csv.DictReader(
@@ -146,6 +158,58 @@ def test_a_study_that_has_not_begun_gets_a_report_and_no_other_folder_is_overwri
     assert "<h1>&lt;s&gt;</h1>" in Path("out/index.html").read_text()
     Path("out/index.html").write_text("my page")
     assert cli("report", "<s>", "--out", "out").code == 2
+
+
+def scripted_report(cli, accuracy):
+    work_off(accuracy)
+    output = cli("report", "digits-benchmark", "--out", "out")
+    assert output.code == 0, output.err
+    return output.out
+
+
+def test_a_row_that_failed_on_some_seeds_is_named_and_not_picked(cli):
+    def flaky(job, recipe):
+        if recipe.method == "teen":
+            return 90 if job.seed == 1 else None
+        return None if recipe.method == "savc" else 40
+
+    cli("benchmark", "--methods", "prototype,teen,savc", "--workers", 0)
+    answer = scripted_report(cli, flaky)
+    assert "the best is prototype:" in answer
+    assert "Failed: teen (2 of 3 seeds); savc (3 of 3 seeds)." in answer
+
+
+def test_the_commands_of_a_report_are_accepted_by_its_benchmark(cli):
+    Path("own.toml").write_text("[ranges]\nteen.alpha = { low = 0.2, high = 0.4 }")
+    common = (
+        "--methods",
+        "teen",
+        "--seeds",
+        4,
+        "--tune",
+        2,
+        "--config",
+        "own.toml",
+        "--workers",
+        0,
+    )
+    assert [cli("benchmark", *common, "--epochs", epochs).code for epochs in (1, 3)] == [0, 0]
+    scripted_report(cli, lambda job, recipe: 50)
+    page = html.unescape(Path("out/index.html").read_text())
+    *for_missing, to_reproduce = re.findall(r"<pre>(.*?)</pre>", page, re.S)
+
+    def follow_script(script):
+        Path("ranges.toml").write_text(re.search(r"END'\n(.*?)END", script, re.S)[1])
+        for line in re.findall(r"^search (benchmark .*)", script, re.M):
+            output = cli(*shlex.split(line), "--workers", 0)
+            assert output.code == 0, output.err
+
+    with Database() as db:
+        original = find_study(db, "digits-benchmark").definition
+        follow_script(next(script for script in for_missing if "joint-full" in script))
+        assert cli("delete", "digits-benchmark").code == 0
+        follow_script(to_reproduce)
+        assert find_study(db, "digits-benchmark").definition == original
 
 
 def test_names_stay_text_in_markdown_and_csv_and_numbers_stay_numbers():

@@ -56,12 +56,13 @@ def finish(claimed, accuracy):
         return
     sizes = SIZES[: job.sessions + 1] if isinstance(getattr(job, "sessions", None), int) else SIZES
     labels = np.repeat(range(sum(sizes)), 100)
-    predictions = np.where(np.arange(len(labels)) % 100 < percent, labels, -1)
+    predictions = np.where(np.arange(len(labels)) % 100 < percent, labels, np.roll(labels, 100))
     scores = score_session(predictions, labels, sizes)
     result = {
         "method": recipe.method,
         "params": recipe.to_params(),
         "metrics": summarise([scores], SIZES),
+        "validation_metrics": summarise([scores], SIZES),
         "sessions": [asdict(scores)],
         "scored_on": "a partial copy" if percent == ELSEWHERE else "the test set",
     }

@@ -45,6 +45,13 @@ def partition_for_tuning(dataset: Dataset, validation: Validation, seed: int) ->
     return {"spare": _spare, "rehearsal": _rehearsal}[validation](dataset, seed)
 
 
+def rehearsed_sizes(task_sizes: tuple[int, ...]) -> tuple[int, ...]:
+    base, *new = task_sizes
+    actors = min(max(1, round(sum(new) / sum(task_sizes) * base)), base - 2)
+    # As many sessions as the real ones where possible, since gAcc's weights depend on that.
+    return (base - actors, *map(len, np.array_split(range(actors), min(actors, len(new)))))
+
+
 def _spare(dataset: Dataset, seed: int) -> Partition:
     """The real sessions. New classes are validated on training images that are not shots."""
     if lacking := _short_of_spares(dataset, 1):
@@ -70,8 +77,8 @@ def _rehearsal(dataset: Dataset, seed: int) -> Partition:
             "Rehearsal validation needs at least 3 base classes. Add a base class, or add "
             "training images to the new classes and use --validation spare."
         )
-    share = len(new_labels) / len(dataset.class_names)
-    actor_count = min(max(1, round(share * base_count)), base_count - 2)
+    task_sizes = rehearsed_sizes(dataset.task_sizes)
+    actor_count = sum(task_sizes[1:])
     order = generator(seed, Stream.REHEARSAL).permutation(base_count).tolist()
 
     classes = [_base_class(dataset, label, seed) for label in sorted(order[actor_count:])]
@@ -80,10 +87,7 @@ def _rehearsal(dataset: Dataset, seed: int) -> Partition:
         images = _shuffled(_base_images(dataset, label), label, seed)
         cut = min(shots, len(images) - 1)
         classes.append(_ClassSplit(images[:cut], images[cut : cut + MAX_SPARE]))
-
-    # As many sessions as the real ones where possible, since gAcc's weights depend on that.
-    tasks = np.array_split(np.arange(actor_count), min(actor_count, len(dataset.task_sizes) - 1))
-    return _assemble(dataset, (base_count - actor_count, *map(len, tasks)), classes)
+    return _assemble(dataset, task_sizes, classes)
 
 
 def _base_class(dataset: Dataset, label: int, seed: int) -> _ClassSplit:
@@ -96,7 +100,7 @@ def _base_images(dataset: Dataset, label: int) -> Indices:
     images = _listed(dataset, label)
     if len(images) < 2:
         raise InputError(
-            f"Base class {dataset.class_names[label]!r} has one image. "
+            f"Base class {dataset.class_names[label]!r} has one image beside its test images. "
             "It needs at least two: one to train on and one to validate."
         )
     return images
