@@ -20,12 +20,10 @@ def benchmark_stages(study: StudyDefinition, settled: History | None) -> Stages:
     assert study.benchmark is not None
     stages: dict[str | None, list[NewJob]] = {None: []}
     for entry in study.benchmark.entries:
-        recipe = entry.recipe()
-        if study.benchmark.is_tuned(entry):
-            if settled is None:
-                stages[tuning_stage(entry)] = _trials(study, entry)
-                continue
-            recipe = chosen_recipe(settled, entry)
+        if settled is None and study.benchmark.is_tuned(entry, study.experiment.epochs):
+            stages[tuning_stage(entry)] = _trials(study, entry)
+            continue
+        recipe = chosen_recipe(settled, entry) if settled else entry.recipe()
         stages[None] += runs_of(study, entry, recipe)
     return stages
 

@@ -150,7 +150,7 @@ def merged(name: str, stored: StudyDefinition, asked: StudyDefinition) -> StudyD
     differences = stored.differences(asked.model_copy(update=fixed))
     entries = {entry.label: entry for entry in ours.entries}
     for entry in theirs.entries:
-        if entries.setdefault(entry.label, entry) != entry:
+        if entries.setdefault(entry.label, entry).recipe() != entry.recipe():
             differences.append(f"{entry.label} has other settings there")
     if differences:
         raise InputError(

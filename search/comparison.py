@@ -62,6 +62,7 @@ class Contestant:
     outcomes: list[Outcome]
     seeds: int  # asked for
     failed: int
+    is_flattered: bool  # its validation mean may lack the seeds that went badly
     left_out: int  # seeds that were scored on another test set
     validation_jobs: dict[int, JobRow]  # by seed, where complete jobs of their own validated it
 
@@ -74,9 +75,18 @@ class Contestant:
         return estimates([outcome.metrics for outcome in self.outcomes])
 
     @cached_property
+    def validation_by_seed(self) -> dict[int, Json]:
+        """Metrics, from validation jobs or from test jobs that validate too."""
+        own = {
+            outcome.run.seed: outcome.last.get("validation_metrics") for outcome in self.outcomes
+        }
+        own |= {seed: (job.result or {})["metrics"] for seed, job in self.validation_jobs.items()}
+        return {seed: metrics for seed, metrics in own.items() if metrics}
+
+    @cached_property
     def validation_metrics(self) -> dict[str, Estimate]:
-        apart = [(job.result or {})["metrics"] for job in self.validation_jobs.values()]
-        return estimates(apart or [o.last.get("validation_metrics") or {} for o in self.outcomes])
+        seeds = self.validation_jobs or self.validation_by_seed  # those that it was picked on
+        return estimates([self.validation_by_seed[seed] for seed in seeds])
 
     @property
     def validation(self) -> float | None:
@@ -138,7 +148,9 @@ def _of_a_search(history: History, chosen: selection.Selection) -> list[Contesta
         row = contestant(history, label, recipe, trials, _search_runs(history))
         outcomes = [replace(own, validation=validation.get(recipe)) for own in row.outcomes]
         confirmations = _complete(history, history.definition.confirmation_jobs(recipe))
-        found.append(replace(row, outcomes=outcomes, validation_jobs=confirmations))
+        found.append(
+            replace(row, outcomes=outcomes, validation_jobs=confirmations, is_flattered=False)
+        )
     return found
 
 
@@ -151,10 +163,11 @@ def contestant(
     history: History, label: str, recipe: Recipe, trials: int, runs: Sequence[Run]
 ) -> Contestant:
     objective, outcomes, failed, left_out = history.definition.objective, [], 0, 0
-    validations = _complete(history, (validation_job(recipe, run, objective) for run in runs))
     for run in runs:
         rows = [row for job in test_jobs(recipe, run, objective) if (row := history.find(job))]
-        failed += any(row.state == FAIL for row in rows)
+        asked = validation_job(recipe, run, objective)
+        apart = history.find(asked) if asked else None
+        failed += any(row and row.state == FAIL for row in [*rows, apart])
         left_out += any(row.id in history.on_another_test_set for row in rows)
         jobs = {
             scores["session"]: row
@@ -164,18 +177,24 @@ def contestant(
         }
         if last := jobs.get(len(run.experiment.task_sizes) - 1):
             own = ((last.result or {}).get("validation_metrics") or {}).get(objective)
-            apart = validations.get(run.seed)
             outcomes.append(Outcome(run, jobs, apart.value if apart else own))
-    epochs = runs[0].experiment.epochs
     return Contestant(
-        label, recipe, epochs, trials, outcomes, len(runs), failed, left_out, validations
+        label,
+        recipe,
+        runs[0].experiment.epochs,
+        trials,
+        outcomes,
+        seeds=len(runs),
+        failed=failed,
+        is_flattered=bool(failed),
+        left_out=left_out,
+        validation_jobs=_complete(history, (validation_job(recipe, r, objective) for r in runs)),
     )
 
 
 def best_on_validation(contestants: Sequence[Contestant]) -> Contestant | None:
-    """A mean over the seeds that happened to survive would flatter, so such a row comes last."""
     validated = [c for c in contestants if c.validation is not None]
-    return max(validated, key=lambda c: (not c.failed, c.validation or 0), default=None)
+    return max(validated, key=lambda c: (not c.is_flattered, c.validation or 0), default=None)
 
 
 def _complete(history: History, jobs: Iterable[Job | None]) -> dict[int, JobRow]:

@@ -24,8 +24,10 @@ def setbacks(contestants: Sequence[Contestant]) -> list[str]:
     sentences = []
     if failed := listed([row.failed for row in contestants]):
         sentences.append(
-            f"Failed: {failed}. Such a row is picked only if all are. `search status NAME` gives "
-            "the causes, and `search retry NAME` queues them again."
+            f"Failed: {failed}. `search status NAME` gives the causes, and `search retry NAME` "
+            "queues them again."
+            + " Rows without failures are picked first."
+            * any(c.is_flattered for c in contestants)
         )
     if left_out := listed([row.left_out for row in contestants]):
         sentences.append(f"Left out, as they saw another test folder than most: {left_out}.")

@@ -15,7 +15,9 @@ from spaces.jobs import AnyJob, HeadTrial, parse_job
 from spaces.recipe import PAPER_TAXONOMIES
 from spaces.study import FRESH_SEEDS
 from storage.creation import NewJob, job_key
-from storage.schema import TRIAL
+from storage.database import Database
+from storage.schema import TRIAL, UNFINISHED
+from storage.studies import reusable_keys
 from trainers.hardware import occupy
 from trainers.probe import Probe
 
@@ -50,11 +52,16 @@ class _Costing:
         return [job for job in found if not isinstance(job, HeadTrial)]
 
 
-def estimate_benchmark(plan: Plan, stored: History | None, device: str) -> list[StageCost]:
+def estimate_benchmark(
+    db: Database, plan: Plan, stored: History | None, device: str
+) -> list[StageCost]:
     """What is left to run of each method. One that is yet to be tuned is costed as it starts."""
     study = merged(plan.name, stored.definition, plan.definition) if stored else plan.definition
     assert study.benchmark is not None
-    finished = [job_key(job.spec) for job in stored.jobs if job.result] if stored else []
+    finished = reusable_keys(db) if db.has_tables() else []
+    finished += (
+        [job_key(j.spec) for j in stored.jobs if j.state not in UNFINISHED] if stored else []
+    )
     costing, tuning = _Costing(plan, device, finished), benchmark_stages(study, None)
     costs = []
     for entry in study.benchmark.entries:

@@ -50,7 +50,8 @@ def promotions(history: History) -> Stages:
             trials, study = history.listed([rung]), history.definition
             is_first = rung.endswith(FIRST_RUNG)
             best = dict.fromkeys(scored.recipe for scored in selection.ranked(trials))
-            kept = [*best][: math.ceil(len(trials) / 3) if is_first else selection.TOP_TRIALS]
+            third = math.ceil(history.count_settings([rung]) / 3)
+            kept = [*best][: third if is_first else selection.TOP_TRIALS]
             if kept or study.taxonomy == "all":  # a study on its own ends here, and can be retried
                 longer = shortened(study, 3 if is_first else 1)
                 stages[following] = trial_jobs(longer, kept, with_shared=True)

@@ -63,6 +63,7 @@ class Worker:
     take_over_at: float = 0.0
     crashed_jobs: dict[int, Claim] = field(default_factory=dict)  # since the last result
     failures: int = 0  # likewise
+    weighed: set[int] = field(default_factory=set)  # the crashed jobs when it last ran the demo
     given_up: set[uuid.UUID] = field(default_factory=set)  # declined searches, never reconsidered
     process: TrainingProcess | None = None
 
@@ -149,7 +150,7 @@ class Worker:
         match outcome:
             case Result():
                 self.crashed_jobs.clear()
-                self.failures = 0
+                self.failures, self.weighed = 0, set()
             case Failed():
                 self.failures += 1
                 if self.failures % MAX_CRASHED_JOBS == 0:
@@ -161,11 +162,12 @@ class Worker:
 
     def _weigh_crash(self, claim: Claim, reason: str) -> None:
         """One method's runs may crash until they fail. A whole queue is left to other workers."""
-        is_new = claim.job_id not in self.crashed_jobs
         self.crashed_jobs[claim.job_id] = claim
         crashed = list(self.crashed_jobs.values())  # the device's other slots may add to them
-        if not is_new or len(crashed) < MAX_CRASHED_JOBS:
+        ids = {job.job_id for job in crashed}
+        if len(ids) < MAX_CRASHED_JOBS or ids == self.weighed:
             return
+        self.weighed = ids
         self._prove_fit("crashed")
         suspects = {
             job.job_id if job.role == TRIAL else job.spec["method"]
@@ -226,6 +228,7 @@ class Worker:
                 self._check_in()
                 self.mirror.publish(attempt.claim.job_id)
             except Unreachable as error:
+                self._spare_leases()
                 log.warning("%s goes on without the database. %s", attempt, error)
         return True
 
@@ -257,9 +260,12 @@ class Worker:
             reraise=True,
         )(call)
 
+    def _spare_leases(self) -> None:
+        """The others were probably cut off too, and get a lease period to renew."""
+        self.take_over_at = time.monotonic() + self.terms.lease_seconds
+
     def _note_outage(self, state: tenacity.RetryCallState) -> None:
-        # The others were probably cut off too, and get a lease period to renew.
-        self.take_over_at = time.monotonic() + state.upcoming_sleep + self.terms.lease_seconds
+        self._spare_leases()
         if state.attempt_number % 20 == 1:
             log.warning("Waiting for the database. %s", state.outcome and state.outcome.exception())
 

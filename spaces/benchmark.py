@@ -39,7 +39,9 @@ class Benchmark(Settings):
         needs_training = entry.recipe().needs_training()
         return [run for run in self.runs if run.experiment.epochs or not needs_training]
 
-    def is_tuned(self, entry: Entry) -> bool:
+    def is_tuned(self, entry: Entry, epochs: int) -> bool:
+        if entry.recipe().needs_training() and not epochs:
+            return False
         # Full data has no images left to validate its new classes on.
         return bool(self.tune) and not entry.trials and not entry.recipe().full_data
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, func, select
 
 from storage.blobs import read_blob
 from storage.database import Database
-from storage.schema import COMPLETE, RUNNING, SUPPORT, UNFINISHED, artifacts, jobs, studies
+from storage.schema import COMPLETE, RUNNING, SUPPORT, TRIAL, UNFINISHED, artifacts, jobs, studies
 
 Json = dict[str, Any]
 
@@ -94,6 +94,12 @@ def find_artifact(db: Database, key: str, root_id: uuid.UUID) -> bytes | None:
     built = built.order_by(jobs.c.root_id != root_id, jobs.c.id).limit(1)
     with db.transaction() as connection:
         return read_blob(connection, artifacts, built.scalar_subquery())
+
+
+def reusable_keys(db: Database) -> list[str]:
+    """Of the complete jobs of all searches. A trial is always run anew."""
+    query = select(jobs.c.key).where(jobs.c.state == COMPLETE, jobs.c.role != TRIAL)
+    return [key for (key,) in db.read(query)]
 
 
 def read_predictions(db: Database, job: JobRow) -> Json:

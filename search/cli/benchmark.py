@@ -100,7 +100,7 @@ def benchmark(
             from search.estimate import estimate_benchmark
 
             timed = devices or find_devices(device)[:1]
-            show_costs(plan.definition, partial(estimate_benchmark, plan, stored), timed)
+            show_costs(plan.definition, partial(estimate_benchmark, db, plan, stored), timed)
             return
 
         root = open_benchmark(db, plan)

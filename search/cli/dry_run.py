@@ -24,7 +24,8 @@ def show_costs(
     show_blocks(
         Grid(["method" if study.benchmark else "study", "trials", "trainings", "time"], [*rows]),
         f"About {trainings} trainings: {_clock(seconds)} for one worker, "
-        f"{_clock(seconds / len(devices))} here. {describe_workers(devices)} Nothing was stored.",
+        f"{_clock(seconds / len(devices))} here. {describe_workers(devices)} "
+        "Scoring and class means are not counted. Nothing was stored.",
     )
 
 

@@ -41,4 +41,4 @@ def report(
         show(*answer(evidence))
     say(f"\nWrote {out / 'index.html'}.")
     if missing := [section.name for section in sections if section.missing]:
-        say(f"It gives the commands for what is missing: {', '.join(missing)}.")
+        say(f"It says how to get what is missing: {', '.join(missing)}.")

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from trainers.model_file import TrainedModel
     from trainers.run import LocalHost
 
+JSON_FIELDS = {"params", "split", "scored_on", "metrics", "sessions", "train_seconds"}
+JSON_FIELDS |= {"hardware", "protocol", "flops", "parameters"}
+
 
 def run(
     context: Context,
@@ -94,50 +97,36 @@ def run(
     say(f"Training {job.method} on {device}: {experiment_note(job.experiment)}")
     occupy(device, threads)
     with EpochDisplay() as display:
-        host = LocalHost(data, device, display.report, job=job)
-        result, model = train_model(job, data, device, host)
+        result, model = train_model(
+            job, data, device, LocalHost(data, device, display.report, job=job)
+        )
+    estimate = None
+    try:
         if save and not final:
             _save(model, save)
-        estimate = _estimate(job, host) if result.metrics["inc_acc"] is None else None
-
-    if as_json:
-        fields = (
-            "params",
-            "split",
-            "scored_on",
-            "metrics",
-            "sessions",
-            "train_seconds",
-            "hardware",
-            "protocol",
-            "flops",
-            "parameters",
-        )
-        request: dict[str, object] = {
-            "method": method,
-            "seed": seed,
-            "experiment": job.experiment.model_dump(),
-        }
-        request["estimate"] = estimate and {
-            "validation": estimate.validation,
-            "metrics": estimate.metrics,
-        }
-        show_json(request | {key: value for key, value in asdict(result).items() if key in fields})
-    else:
-        _show(job, result)
-        if estimate:
-            scores = (
-                f"{label} {percent(estimate.metrics[name])}" for name, label in ACCURACIES.items()
-            )
-            show(
-                f"\nNew classes are unmeasured. The {estimate.validation} estimate: "
-                f"{', '.join(scores)}."
-            )
-    if save and final:  # last, so that the scores are out whatever becomes of it
+        if result.metrics["inc_acc"] is None:
+            with EpochDisplay() as display:
+                estimate = _estimate(job, LocalHost(data, device, display.report))
+    finally:  # whatever becomes of those
+        if as_json:
+            show_json(_as_json(method, job, result, estimate))
+        else:
+            _show(job, result, estimate)
+    if save and final:
         say("Training once more, on all images. The scores are those of the first training.")
         with EpochDisplay() as display:
             host = LocalHost(final[1], device, display.report)
             _save(train_model(*final, device, host)[1], save)
+
+
+def _as_json(method: str, job: Job, result: Result, estimate: Result | None) -> dict[str, object]:
+    return {
+        "method": method,
+        "seed": job.seed,
+        "experiment": job.experiment.model_dump(),
+        "estimate": estimate and {"validation": estimate.validation, "metrics": estimate.metrics},
+        **{key: value for key, value in asdict(result).items() if key in JSON_FIELDS},
+    }
 
 
 def _save(model: "TrainedModel", file: Path) -> None:
@@ -154,7 +143,7 @@ def _estimate(job: Job, host: "LocalHost") -> Result | None:
         return None
 
 
-def _show(job: Job, result: Result) -> None:
+def _show(job: Job, result: Result, estimate: Result | None) -> None:
     rows = [
         [str(s.session), *map(percent, (s.acc, s.base_acc, s.inc_acc))] for s in result.sessions
     ]
@@ -166,3 +155,6 @@ def _show(job: Job, result: Result) -> None:
         ", ".join(f"{name} {percent(result.metrics[name])}" for name in names)
         + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
     )
+    if estimate:
+        scores = ", ".join(f"{ACCURACIES[m]} {percent(estimate.metrics[m])}" for m in ACCURACIES)
+        show(f"\nNew classes are unmeasured. The {estimate.validation} estimate: {scores}.")

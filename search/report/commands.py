@@ -18,7 +18,9 @@ def reproduction(name: str, study: StudyDefinition) -> str:
         if not benchmark.tune or max(budgets) == study.experiment.epochs:
             return whole
         # It was tuned at a smaller budget than it has now.
-        return f"{benchmark_command(name, study, methods, [study.experiment.epochs])}\n{whole}"
+        first = study.experiment.epochs
+        early = [e.label for e in benchmark.entries if first or not e.recipe().needs_training()]
+        return f"{benchmark_command(name, study, early, [first])}\n{whole}"
     options = study.model_dump(
         include={"taxonomy", "method", "trials", "trials_per_method", "seed"}, exclude_none=True
     )

@@ -6,47 +6,54 @@ from search.comparison import Contestant
 from search.intervals import estimate, may_be_zero, metric_on, paired_bootstrap
 from search.report.evidence import Evidence
 from spaces.experiment import Split
-from storage.studies import JobRow, read_predictions
+from storage.studies import JobRow, Json, read_predictions
 
 
 def difference(evidence: Evidence, ours: Contestant, theirs: Contestant) -> str:
     """On the test set. If that has no new classes, on the validation images."""
-    objective, names = evidence.study.objective, [*map(evidence.label, (ours, theirs))]
+    objective, names = evidence.study.objective, [f'"{evidence.label(r)}"' for r in (ours, theirs)]
     split: Split = "test" if objective in ours.metrics else "validation"
-    own, other = (_last_sessions(row, split) for row in (ours, theirs))
-    pairs = [(own[seed], other[seed]) for seed in own if seed in other]
-    where = " on the validation images that picked them" * (split == "validation")
-    if not pairs:
-        return f"{names[0]} and {names[1]} have no paired runs{where}: too close to call."
+    own, other = _metrics(ours, split), _metrics(theirs, split)
+    if not (seeds := own.keys() & other.keys()):
+        return f"{names[0]} and {names[1]} have no {split} run of the same seed to compare."
 
-    gain = estimate([(a.value or 0) - (b.value or 0) for a, b in pairs])
-    intervals = {"seeds": gain.interval}
-    if (pairs[0][0].result or {})["metrics"]["inc_acc"] is not None:
-        intervals["images"] = _over_images(evidence, pairs, split)
+    gain = estimate([own[seed][objective] - other[seed][objective] for seed in seeds])
+    intervals = {"seeds": gain.interval, "images": _over_images(evidence, ours, theirs, split)}
     spans = [f"{i[0]:+.1f} to {i[1]:+.1f} over {over}" for over, i in intervals.items() if i]
-    text = f'"{names[0]}" minus "{names[1]}" is {gain.mean:+.1f} in {objective}{where}'
+    text = f"{names[0]} minus {names[1]} is {gain.mean:+.1f} in {objective}"
+    text += " on the validation images that picked them" * (split == "validation")
     text += f" (95%: {'; '.join(spans)})" * bool(spans)
     if gain.interval is None:
         return f"{text}. With one seed, that is too close to call: training noise is unknown."
-    if any(map(may_be_zero, intervals.values())):
+    if any(may_be_zero(interval) for interval in intervals.values() if interval):
         return f"{text}: too close to call."
-    return f'{text}, so "{names[gain.mean < 0]}" is better.'
+    if intervals["images"] is None:
+        return f"{text}, so {names[gain.mean < 0]} leads on these images. Others may differ."
+    return f"{text}, so {names[gain.mean < 0]} is better."
 
 
-def _last_sessions(row: Contestant, split: Split) -> dict[int, JobRow]:
+def _metrics(row: Contestant, split: Split) -> dict[int, Json]:
+    tested = {outcome.run.seed: outcome.metrics for outcome in row.outcomes}
+    return tested if split == "test" else row.validation_by_seed
+
+
+def _jobs(row: Contestant, split: Split) -> dict[int, JobRow]:
     tested = {outcome.run.seed: outcome.last_job for outcome in row.outcomes}
     return tested if split == "test" else row.validation_jobs
 
 
 def _over_images(
-    evidence: Evidence, pairs: list[tuple[JobRow, JobRow]], split: Split
-) -> tuple[float, float]:
-    # With shots of its own, each seed also has validation images of its own.
-    if split == "validation" and len({a.spec["experiment"]["split_seed"] for a, _ in pairs}) > 1:
-        pairs = pairs[:1]
-    stored = [[read_predictions(evidence.db, job) for job in pair] for pair in pairs]
-    ours, theirs = np.array([[job["predictions"] for job in pair] for pair in stored]).swapaxes(
-        0, 1
-    )
+    evidence: Evidence, ours: Contestant, theirs: Contestant, split: Split
+) -> tuple[float, float] | None:
+    """None unless jobs have stored their predictions for images of every class."""
+    own, other = _jobs(ours, split), _jobs(theirs, split)
+    seeds = [seed for seed in own if seed in other]
+    if not seeds or (split == "test" and not evidence.tests_new_classes):
+        return None
+    benchmark = evidence.study.benchmark
+    if split == "validation" and benchmark and benchmark.vary_shots:
+        seeds = seeds[:1]  # each has validation images of its own
+    stored = [[read_predictions(evidence.db, jobs[s]) for s in seeds] for jobs in (own, other)]
+    our_guesses, their_guesses = (np.array([job["predictions"] for job in side]) for side in stored)
     metric = metric_on(split, evidence.study.objective, evidence.experiment)
-    return paired_bootstrap(ours, theirs, np.array(stored[0][0]["labels"]), metric)
+    return paired_bootstrap(our_guesses, their_guesses, np.array(stored[0][0]["labels"]), metric)

@@ -16,11 +16,10 @@ CLASSES_MAPPED = 4  # base ones, and as many new ones
 
 def confusions(evidence: Evidence) -> Plot:
     rows, base = evidence.showcase(), evidence.experiment.task_sizes[0]
-    figure, grid = panels(
-        1, len(rows), 0.7 + min(3, 6.3 / len(rows)), width=min(7.5, 1 + 3 * len(rows))
-    )
-    for axes, row in zip(grid, rows, strict=True):
-        counts = evidence.confusion(row)
+    matrices = [*map(evidence.confusion, rows)]
+    side, (true, predicted) = min(3, 6.3 / len(rows)), matrices[0].shape
+    figure, grid = panels(1, len(rows), 0.7 + side * true / predicted, 1.2 + side * len(rows))
+    for axes, row, counts in zip(grid, rows, matrices, strict=True):
         shares = counts / counts.sum(axis=1, keepdims=True)
         image = axes.imshow(shares, "Blues", vmin=0, vmax=1)
         middles = {"base": (base - 1) / 2, "new": (base + counts.shape[1] - 1) / 2}

@@ -129,16 +129,17 @@ def _page(evidence: Evidence, sections: list[Section], files: dict[str, bytes]) 
         experiment=evidence.study.describe(),
         answer=answer.answer(evidence),
         sections=[section for section in sections if not section.missing],
-        missing=_by_command(sections),
+        missing=_alike(sections),
         embedded=lambda name: base64.b64encode(files[f"figures/{name}.png"]).decode(),
         provenance=answer.provenance(evidence),
         command=answer.reproduction(evidence),
     )
 
 
-def _by_command(sections: list[Section]) -> dict[str | None, list[Section]]:
-    grouped: dict[str | None, list[Section]] = {}
+def _alike(sections: list[Section]) -> list[list[Section]]:
+    """The missing ones, grouped by what would make them."""
+    groups: dict[str, list[Section]] = {}
     for section in sections:
-        if section.missing:
-            grouped.setdefault(section.missing.command, []).append(section)
-    return grouped
+        if missing := section.missing:
+            groups.setdefault(missing.command or missing.reason, []).append(section)
+    return list(groups.values())

@@ -117,3 +117,4 @@ def test_a_halving_study_whose_first_rung_failed_can_be_retried(cli):
     cli("retry", "s")
     work_off(always)
     assert search.best("s").study == "s/rung-3"
+    assert len(search.trials("s/rung-2")) == 1

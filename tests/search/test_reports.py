@@ -23,7 +23,7 @@ from search.report.model_figures import cka
 from search.report.paper import paper_scores
 from storage.database import Database
 from storage.studies import find_study
-from tests.search.test_selection import work_off
+from tests.search.test_selection import merit, run_all, work_off
 from tests.support import ROOT, require_program
 from tests.trainers.jobs import digits, make_job
 from tests.trainers.test_datasets import without_lists
@@ -177,6 +177,26 @@ def test_a_row_that_failed_on_some_seeds_is_named_and_not_picked(cli):
     answer = scripted_report(cli, flaky)
     assert "the best is prototype:" in answer
     assert "Failed: teen (2 of 3 seeds); savc (3 of 3 seeds)." in answer
+
+
+def test_a_failed_validation_run_counts_as_a_failure_of_its_row(cli):
+    def flaky(job, recipe):
+        if recipe.method == "ldam":
+            return None if (job.split, job.seed) == ("validation", 2) else 90
+        return 40
+
+    cli("benchmark", "--methods", "ldam,etf", "--joint-data", "all", "--workers", 0)
+    answer = scripted_report(cli, flaky)
+    assert "the best is etf:" in answer
+    assert "Failed: ldam (1 of 3 seeds)." in answer
+
+
+def test_a_searchs_report_keeps_its_winner_when_one_of_its_test_runs_fails(cli):
+    def flaky(job, recipe):
+        return None if job.seed == 5 and recipe.method != "joint" else merit(recipe)
+
+    winner = run_all(flaky, trials=2, head=False).winning()
+    assert f"the best is winner: {winner.method}:" in cli("report", "s", "--out", "out").out
 
 
 def test_the_commands_of_a_report_are_accepted_by_its_benchmark(cli):
