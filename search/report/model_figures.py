@@ -1,7 +1,7 @@
 """Figures that look inside models: confusions, the feature map, and similarity of features."""
 
 import numpy as np
-from matplotlib.colors import ListedColormap
+from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from search.comparison import Contestant, Outcome
@@ -61,19 +61,7 @@ def feature_map(evidence: Evidence) -> Plot:
             init="pca", perplexity=min(30, (len(labels) - 1) / 3), random_state=0
         ).fit_transform(features)
         sites = np.array([flat[labels == label].mean(axis=0) for label in classes])
-        reach = 1.08 * np.abs(flat).max()
-        plane = np.stack(np.meshgrid(*[np.linspace(-reach, reach, 500)] * 2), axis=-1)
-        cells = ListedColormap(COLOURS[: len(classes)])
-        axes.imshow(
-            _nearest(plane, sites),
-            cells,
-            alpha=0.16,
-            origin="lower",
-            extent=(-reach, reach, -reach, reach),
-            interpolation="nearest",
-            vmin=0,
-            vmax=len(classes) - 1,
-        )
+        _draw_cells(axes, sites, reach=1.08 * np.abs(flat).max())
         for number, label in enumerate(classes):
             is_new = label >= sizes[0]
             axes.plot(
@@ -98,6 +86,18 @@ def feature_map(evidence: Evidence) -> Plot:
         * evidence.tests_new_classes,
         figure,
     )
+
+
+def _draw_cells(axes: Axes, sites: Matrix, reach: float) -> None:
+    """Tinted, and with borders for where the tints look alike."""
+    line = np.linspace(-reach, reach, 500)
+    plane = np.stack(np.meshgrid(line, line), axis=-1)
+    distances = np.linalg.norm(plane[..., None, :] - sites, axis=-1)
+    for number, colour in enumerate(COLOURS[: len(sites)]):
+        margin = np.delete(distances, number, axis=-1).min(axis=-1) - distances[..., number]
+        axes.contourf(line, line, margin, [0, 4 * reach], colors=[colour], alpha=0.14)
+        axes.contour(line, line, margin, [0], colors="#555555", linewidths=0.4)
+    axes.set_aspect("equal")
 
 
 def similarity(evidence: Evidence) -> Plot:
@@ -160,7 +160,8 @@ def _draw_similarity(label: str, sessions: range, models: list[list[Matrix]]) ->
     diagonal.legend()
     return Plot(
         "How alike the features are to those of joint training on full data (the paper's Figure "
-        "4), for one seed.",
+        "4), for one seed. The two triangles hold different pairs of sessions; the diagonals "
+        "compare like with like.",
         figure,
     )
 
