@@ -25,10 +25,11 @@ def answer(evidence: Evidence) -> list[str]:
         ]
 
     joint, fscil = evidence.best(with_old_data=True), evidence.best(with_old_data=False)
+    absent = "no method has a result yet."
+    if not evidence.study.benchmark:
+        absent = "this search has no result. `search benchmark` compares both kinds."
     for row, kind in ((joint, "With the old images"), (fscil, "Without the old images")):
-        lines.append(
-            f"{kind}, {_describe(evidence, row) if row else 'no method has a result yet.'}"
-        )
+        lines.append(f"{kind}, {_describe(evidence, row) if row else absent}")
     rival = fscil if joint and fscil else evidence.named("joint", joint)
     if joint and rival and rival is not joint:
         lines.append(difference(evidence, joint, rival))

@@ -49,7 +49,7 @@ def as_latex(table: Table) -> str:
         max(map(len, column)) for column in zip(table.grid.headers, *table.grid.rows, strict=True)
     ]
     kinds = "".join(
-        "r" if i >= table.text_columns else "p{5cm}" if w > 40 else "l"
+        "r" if i >= table.text_columns else "p{6cm}" if w > 40 else "l"
         for i, w in enumerate(widths)
     )
     head, *body = (" & ".join(row) + r" \\" for row in [header, *rows])
