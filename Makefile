@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/search start --taxonomy reweighting
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from pathlib import Path
 from search.benchmark_jobs import benchmark_stages
 from search.history import History
 from search.orchestrator import Plan, check_name, open_stored
-from search.results import read_results
+from search.results import StudyResults, read_results
 from search.selection import LAST_RUNG, SECOND_RUNG
 from spaces.benchmark import Benchmark, Entry, Run
 from spaces.errors import InputError
@@ -16,7 +16,7 @@ from spaces.ranges import Value
 from spaces.recipe import Recipe, every_technique
 from spaces.space import Space
 from spaces.study import MAX_TRIALS, StudyDefinition, check_objective
-from storage.creation import extend_search
+from storage.creation import STAGE_SEPARATOR, extend_search
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.studies import StudyRow, find_study
@@ -191,7 +191,13 @@ def _entry(db: Database, method: str, prepared: Prepared, space: Space) -> Entry
     if results.definition.benchmark or results.is_open:
         raise InputError(f"{results.name} is not a finished search, so it has no winner.")
     best = results.best()
-    sampled = (t for t in results.trials if not t.study.endswith((SECOND_RUNG, LAST_RUNG)))
-    trials = sum(trial.retry_of is None for trial in sampled)
-    trials = results.verdict.winning().trials if results.verdict else trials
-    return Entry.of(Recipe.parse(best.method, best.params), label=method, trials=max(1, trials))
+    return Entry.of(Recipe.parse(best.method, best.params), label=method, trials=_trials(results))
+
+
+def _trials(results: StudyResults) -> int:
+    """The settings that a study tried. Retries and later rungs only repeat some."""
+    if results.verdict:
+        return max(1, results.verdict.winning().trials)
+    later = [f"{results.name}{STAGE_SEPARATOR}{rung}" for rung in (SECOND_RUNG, LAST_RUNG)]
+    sampled = (trial for trial in results.trials if trial.study not in later)
+    return sum(trial.retry_of is None for trial in sampled)

@@ -202,7 +202,7 @@ def _complete(history: History, jobs: Iterable[Job | None]) -> dict[int, JobRow]
 
 
 def estimates(runs: Sequence[Mapping[str, float | None]]) -> dict[str, Estimate]:
-    from search.intervals import estimate  # numpy, as above
+    from search.intervals import estimate  # numpy, which `search status` does without
 
     names = dict.fromkeys(name for run in runs for name in run)
     found = {name: _known([run.get(name) for run in runs]) for name in names}

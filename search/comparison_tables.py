@@ -15,7 +15,7 @@ def labels(contestants: Sequence[Contestant]) -> list[str]:
 
 
 def setbacks(contestants: Sequence[Contestant]) -> list[str]:
-    """A sentence on the runs that failed, and one on those that are left out."""
+    """Sentences on the runs that failed or are left out."""
 
     def listed(counts: list[int]) -> str:
         rows = zip(labels(contestants), counts, contestants, strict=True)
@@ -26,9 +26,9 @@ def setbacks(contestants: Sequence[Contestant]) -> list[str]:
         sentences.append(
             f"Failed: {failed}. `search status NAME` gives the causes, and `search retry NAME` "
             "queues them again."
-            + " Rows without failures are picked first."
-            * any(c.is_flattered for c in contestants)
         )
+    if any(row.is_flattered for row in contestants):
+        sentences.append("Rows without failures are picked first.")
     if left_out := listed([row.left_out for row in contestants]):
         sentences.append(f"Left out, as they saw another test folder than most: {left_out}.")
     return sentences

@@ -59,9 +59,8 @@ def estimate_benchmark(
     study = merged(plan.name, stored.definition, plan.definition) if stored else plan.definition
     assert study.benchmark is not None
     finished = reusable_keys(db) if db.has_tables() else []
-    finished += (
-        [job_key(j.spec) for j in stored.jobs if j.state not in UNFINISHED] if stored else []
-    )
+    if stored:
+        finished += [job_key(job.spec) for job in stored.jobs if job.state not in UNFINISHED]
     costing, tuning = _Costing(plan, device, finished), benchmark_stages(study, None)
     costs = []
     for entry in study.benchmark.entries:

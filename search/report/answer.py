@@ -106,7 +106,7 @@ def provenance(evidence: Evidence) -> dict[str, str]:
 
 
 def reproduction(evidence: Evidence) -> str:
-    """The studies whose winners it has come first."""
-    studies = [*evidence.sources, evidence.results]
-    names = (study.name.partition(STAGE_SEPARATOR)[0] for study in studies)
-    return "\n".join(map(commands.reproduction, names, (study.definition for study in studies)))
+    """The studies that it draws on come first."""
+    own, *others = evidence.studies
+    searches = {s.name.partition(STAGE_SEPARATOR)[0]: s.definition for s in [*others, own]}
+    return "\n".join(commands.reproduction(*search) for search in searches.items())

@@ -39,16 +39,12 @@ class Evidence:
         return read_results(self.db, self.name)
 
     @cached_property
-    def sources(self) -> list[StudyResults]:
-        """The studies whose winners it has as rows."""
-        entries = self.study.benchmark.entries if self.study.benchmark else []
-        names = (entry.label.removeprefix(WINNER_OF) for entry in entries if entry.trials)
-        return [read_results(self.db, name) for name in names if find_study(self.db, name)]
-
-    @cached_property
     def studies(self) -> list[StudyResults]:
-        named = (read_results(self.db, name) for name in self.companions)
-        return [self.results, *named, *self.sources]
+        """This one, those named beside it, and those whose winners it has as rows."""
+        entries = self.study.benchmark.entries if self.study.benchmark else []
+        winners = (entry.label.removeprefix(WINNER_OF) for entry in entries if entry.trials)
+        names = [*self.companions, *(name for name in winners if find_study(self.db, name))]
+        return [self.results, *(read_results(self.db, name) for name in dict.fromkeys(names))]
 
     @cached_property
     def history(self) -> History:

@@ -60,7 +60,7 @@ def as_latex(table: Table) -> str:
             [r"\end{longtable}"],
         )
     else:
-        opening = [r"\begin{table}[htbp]", r"\centering", caption]
+        opening = [r"\begin{table}[htbp]", r"\centering", caption, r"\smallskip"]
         opening += [
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{kinds}}}",

@@ -49,7 +49,7 @@ def images_in(
 
 def as_text(name: str) -> str:
     """A file's name need not be UTF-8, as after unpacking an old Windows archive. JSON must be."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def file_name(path: str) -> str:
