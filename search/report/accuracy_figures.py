@@ -29,7 +29,7 @@ def by_session(evidence: Evidence) -> Plot:
     sessions = range(len(evidence.experiment.task_sizes))
     for number, (label, row) in enumerate(evidence.tested().items()):
         known = {s: row.metrics[f"acc_s{s}"].mean for s in sessions if f"acc_s{s}" in row.metrics}
-        style = series(number) | {"linestyle": "--" if row.uses_old_data else "-"}
+        style = series(number, "--" if row.uses_old_data else "-")
         axes.plot([*known], [*known.values()], label=label, **style)
     axes.set(xlabel="Session", ylabel="Test accuracy on the classes so far (%)", xticks=sessions)
     legend_beside(figure, axes)
@@ -54,8 +54,7 @@ def by_time(evidence: Evidence) -> Plot:
                 if metric in own
             ]
             if rows:
-                style = series(number) | {"linestyle": "-"}
-                axes.plot(*np.reshape(known, (-1, 2)).T, label=label, **style)
+                axes.plot(*np.reshape(known, (-1, 2)).T, label=label, **series(number, "-"))
         axes.set(xlabel="Training time (s)", ylabel=f"{split} accuracy, {name} (%)")
         times = [x for line in axes.get_lines() for x in np.ravel(line.get_xdata())]
         if times and max(times) > 20 * min(times):

@@ -22,18 +22,18 @@ SETTINGS: dict[Any, Any] = {
 }
 
 
-def series(number: int) -> dict[str, Any]:
+def series(number: int, line: str | None = None) -> dict[str, Any]:
     return {
         "color": COLOURS[number % len(COLOURS)],
         "marker": MARKERS[number % len(MARKERS)],
-        "linestyle": LINES[number // len(COLOURS) % len(LINES)],
+        "linestyle": line or LINES[number // len(COLOURS) % len(LINES)],
         "markersize": 5,
         "linewidth": 1.2,
     }
 
 
 def points(number: int) -> dict[str, Any]:
-    return series(number) | {"linestyle": "none"}
+    return series(number, "none")
 
 
 def panels(
