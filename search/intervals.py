@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from search.verdict import Estimate
 from spaces.experiment import Experiment, Split
+from spaces.study import StudyDefinition
+from storage.database import Database
+from storage.studies import JobRow, read_predictions
 from trainers.data.dataset import Indices
 from trainers.data.splits import rehearsed_sizes
 from trainers.metrics import base_ratio, class_balanced, score_counts, summarise
@@ -58,6 +61,16 @@ def paired_bootstrap(
     differences = values[:, : len(ours)].mean(axis=1) - values[:, len(ours) :].mean(axis=1)
     low, high = np.percentile(differences, [2.5, 97.5]).tolist()
     return low, high
+
+
+def over_images(
+    db: Database, study: StudyDefinition, pairs: Sequence[tuple[JobRow, JobRow]]
+) -> tuple[float, float]:
+    """That interval for the objective, from pairs of jobs that were scored on the same images."""
+    stored = [[read_predictions(db, job) for job in side] for side in zip(*pairs, strict=True)]
+    ours, theirs = (np.array([job["predictions"] for job in side]) for side in stored)
+    metric = metric_on(pairs[0][0].spec["split"], study.objective, study.experiment)
+    return paired_bootstrap(ours, theirs, np.array(stored[0][0]["labels"]), metric)
 
 
 def may_be_zero(interval: tuple[float, float] | None) -> bool:

@@ -3,17 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from search import selection
 from search.comparison import estimates
 from search.history import History
-from search.intervals import estimate, may_be_zero, metric_on, paired_bootstrap
+from search.intervals import estimate, may_be_zero, over_images
 from search.verdict import Contender, Difference, Estimate, Role, Row, Verdict
 from spaces.jobs import Job
 from spaces.recipe import Recipe
 from storage.database import Database
-from storage.studies import JobRow, read_predictions
+from storage.studies import JobRow
 from trainers.metrics import summarise
 from trainers.results import SessionScores
 
@@ -99,19 +97,13 @@ class _Scores:
         seeds = sorted(ours.keys() & theirs.keys())
         if not seeds or "inc_acc" not in _means(ours):
             return None
-        stored = [
-            [read_predictions(self.db, runs[seed]) for seed in seeds] for runs in (ours, theirs)
-        ]
-        our_guesses, their_guesses = (
-            np.array([run["predictions"] for run in side]) for side in stored
+        images = over_images(
+            self.db, self.history.definition, [(ours[s], theirs[s]) for s in seeds]
         )
-        labels, study = np.array(stored[0][0]["labels"]), self.history.definition
-        metric = metric_on("test", study.objective, study.experiment)
-        over_images = paired_bootstrap(our_guesses, their_guesses, labels, metric)
         over_seeds = _paired(ours, theirs)
-        too_close = may_be_zero(over_seeds.interval) or may_be_zero(over_images)
+        too_close = may_be_zero(over_seeds.interval) or may_be_zero(images)
         return Difference(
-            against=role, over_seeds=over_seeds, over_images=over_images, too_close=too_close
+            against=role, over_seeds=over_seeds, over_images=images, too_close=too_close
         )
 
     def over_sessions(self, sessions: Sequence[Runs]) -> dict[str, Estimate]:

@@ -1,12 +1,10 @@
 """Whether one row is better than another, or it is too close to call."""
 
-import numpy as np
-
 from search.comparison import Contestant
-from search.intervals import estimate, may_be_zero, metric_on, paired_bootstrap
+from search.intervals import estimate, may_be_zero, over_images
 from search.report.evidence import Evidence
 from spaces.experiment import Split
-from storage.studies import JobRow, Json, read_predictions
+from storage.studies import JobRow, Json
 
 
 def difference(evidence: Evidence, ours: Contestant, theirs: Contestant) -> str:
@@ -53,7 +51,4 @@ def _over_images(
     benchmark = evidence.study.benchmark
     if split == "validation" and benchmark and benchmark.vary_shots:
         seeds = seeds[:1]  # each has validation images of its own
-    stored = [[read_predictions(evidence.db, jobs[s]) for s in seeds] for jobs in (own, other)]
-    our_guesses, their_guesses = (np.array([job["predictions"] for job in side]) for side in stored)
-    metric = metric_on(split, evidence.study.objective, evidence.experiment)
-    return paired_bootstrap(our_guesses, their_guesses, np.array(stored[0][0]["labels"]), metric)
+    return over_images(evidence.db, evidence.study, [(own[s], other[s]) for s in seeds])

@@ -60,7 +60,7 @@ class Evidence:
 
     @cached_property
     def contestants(self) -> list[Contestant]:
-        return compare(self.history)
+        return self.results.comparison or compare(self.history)
 
     @cached_property
     def rows(self) -> dict[str, Contestant]:
