@@ -20,7 +20,7 @@ from search.attempt import Attempt
 from search.worker import Terms, Worker
 from storage.database import Database
 from storage.mirror import Mirror
-from tests.postgres import throwaway_postgres
+from tests.support.postgres import throwaway_postgres
 from trainers.results import Progress, Result
 
 SIZES, TIMED_TRIALS, WORKERS, CURVE_POINTS = (30, 10_000), 25, 64, 20

@@ -29,7 +29,7 @@ from storage.errors import Unreachable
 from storage.mirror import Mirror
 from storage.schema import RUNNING, jobs
 from storage.studies import list_studies, tally
-from tests.postgres import throwaway_postgres
+from tests.support.postgres import throwaway_postgres
 
 SIGNALS = ("kill worker", "kill child", "freeze worker", "terminate worker")
 LAST_FAULT_AT = 0.85  # of the study's progress
@@ -74,7 +74,7 @@ class Storm:
     workers: int
     lease: float
     seed: int
-    server: Any = None  # of tests.postgres
+    server: Any = None  # of tests.support.postgres
     outage_seconds: float = 10
     dealt: Counter[str] = field(default_factory=Counter)
 

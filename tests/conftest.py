@@ -1,12 +1,17 @@
 import os
 import shutil
+import subprocess
 
 import pytest
 import torch
 from hypothesis import settings
 
-from tests.postgres import throwaway_postgres
-from tests.support import write_digits_folder
+from search import training_process
+from search.cli import execute
+from tests.support.commands import SEARCH, Output
+from tests.support.folders import write_digits_folder
+from tests.support.forked import ForkedChild
+from tests.support.postgres import throwaway_postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -59,3 +64,42 @@ def _pristine_folder(tmp_path_factory):
 def folder(_pristine_folder, tmp_path):
     """A dataset that the test may change: 4 base classes of 30 images, then 2 sessions of 2."""
     return shutil.copytree(_pristine_folder, tmp_path / "images")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_children():
+    """A worker in this process gets its children from a fork server. `launch` starts real ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training_process, "spawn", ForkedChild)
+        yield
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run a command in this process. Its workers still train in real child processes."""
+
+    def run(*arguments):
+        code = execute([str(argument) for argument in arguments])
+        return Output(code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Start the real command, with its output in `process.log`. It ends with the test."""
+    processes = []
+
+    def start(*arguments, **options):
+        log = tmp_path / f"process-{len(processes)}.log"
+        with log.open("w") as file:
+            streams = {"stdout": file, "stderr": file}
+            process = subprocess.Popen([SEARCH, *map(str, arguments)], **streams | options)
+        process.log = log
+        processes.append(process)
+        return process
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()

@@ -20,8 +20,8 @@ from search.cli import execute
 from storage.database import Database
 from storage.queue import Scope, claim
 from storage.schema import VERSION, artifacts
-from tests.postgres import PASSWORD, throwaway_postgres
-from tests.trainers.jobs import make_job
+from tests.support.jobs import make_job
+from tests.support.postgres import PASSWORD, throwaway_postgres
 from trainers.conformance import tiny_digits
 from trainers.run import LocalHost, train_model
 

@@ -11,7 +11,7 @@ from search import orchestrator
 from search.history import History
 from storage.database import Database
 from storage.studies import find_study
-from tests.support import swap
+from tests.support.folders import swap
 
 
 class Interrupted(BaseException):

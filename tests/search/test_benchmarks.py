@@ -13,14 +13,11 @@ from search.results import read_results
 from spaces import plugins
 from storage.database import Database
 from storage.schema import studies
-from storage.studies import find_study, list_jobs
-from tests.search.test_selection import merit, work_off
-from tests.support import ROOT, swap
-
-
-def jobs_of(name):
-    with Database() as db:
-        return list_jobs(db, find_study(db, name))
+from storage.studies import find_study
+from tests.support import ROOT
+from tests.support.folders import swap
+from tests.support.scripted import merit, work_off
+from tests.support.studies import jobs_of
 
 
 def test_thirty_teen_trials_cost_three_base_trainings(folder):

@@ -14,8 +14,8 @@ from search import devices
 from search.cli.progress import Eta
 from storage.database import Database
 from storage.queue import Scope, claim
-from tests.postgres import free_port
-from tests.support import swap
+from tests.support.folders import swap
+from tests.support.postgres import free_port
 
 START = "start --taxonomy reweighting"
 QUEUE = (*START.split(), "--workers", 0)

@@ -8,7 +8,7 @@ import search
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.queue import Scope, claim
-from tests.search.test_selection import finish, merit, run_all, work_off
+from tests.support.scripted import finish, merit, run_all, work_off
 
 
 @pytest.fixture(autouse=True)

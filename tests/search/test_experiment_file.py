@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 import search
-from tests.search.test_selection import work_off
 from tests.support import ROOT
+from tests.support.scripted import work_off
 
 CLEAN = """\
 taxonomy = "reweighting"

@@ -10,8 +10,8 @@ from spaces.jobs import parse_job
 from storage.database import Database
 from storage.schema import TRIAL
 from storage.studies import find_study, list_jobs
-from tests.postgres import throwaway_postgres
-from tests.trainers.jobs import digits
+from tests.support.jobs import digits
+from tests.support.postgres import throwaway_postgres
 from trainers.run import LocalHost
 
 _undisturbed = {}

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from search.intervals import estimate, metric_on, paired_bootstrap
-from tests.trainers.jobs import digits, make_job
+from tests.support.jobs import digits, make_job
 from trainers.run import LocalHost
 
 LABELS = np.repeat(range(4), 500)

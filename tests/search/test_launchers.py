@@ -13,9 +13,9 @@ from urllib.parse import quote
 import pytest
 
 import search
-from tests.postgres import PASSWORD, free_port
-from tests.search.test_workers import ENDLESS, is_training, queue_study
 from tests.support import wait_until
+from tests.support.postgres import PASSWORD, free_port
+from tests.support.studies import ENDLESS, is_training, queue_study
 
 RAY_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on loopback, on Linux too

@@ -15,7 +15,7 @@ import search
 from search.cli.files import write_whole
 from storage.database import Database
 from storage.studies import find_study, list_jobs, read_artifact
-from tests.trainers.test_datasets import without_lists
+from tests.support.folders import without_lists
 from trainers.models.backbones import BACKBONES
 
 SMALL = ("--backbone", "resnet8", "--epochs", 1)

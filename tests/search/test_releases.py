@@ -2,8 +2,6 @@
 
 import gzip
 import json
-import sqlite3
-from contextlib import closing
 
 import optuna
 import pytest
@@ -12,19 +10,11 @@ import search
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.schema import VERSION
-from tests.search.test_selection import work_off
 from tests.support import ROOT
+from tests.support.releases import holds, restore
+from tests.support.scripted import work_off
 
 RELEASES = sorted((ROOT / "tests/releases").glob("[0-9]*"))
-
-
-def holds(new, old):
-    """Later releases may add fields."""
-    if isinstance(old, dict):
-        return all(holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
 
 
 def test_this_release_has_left_its_databases():
@@ -34,14 +24,8 @@ def test_this_release_has_left_its_databases():
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_a_released_database_shows_what_it_showed_and_its_studies_resume(cli, url, release):
     kind = "sqlite" if url.startswith("sqlite") else "postgres"
-    shown, sql = (
-        gzip.decompress((release / f"{kind}.{suffix}.gz").read_bytes()).decode()
-        for suffix in ("json", "sql")
-    )
-    with Database(url) as db, closing(db.engine.raw_connection()) as raw:
-        is_sqlite = isinstance(raw.driver_connection, sqlite3.Connection)
-        (raw.cursor().executescript if is_sqlite else raw.cursor().execute)(sql)
-        raw.commit()
+    shown = gzip.decompress((release / f"{kind}.json.gz").read_bytes())
+    restore(release / f"{kind}.sql.gz", url)
 
     for command, expected in json.loads(shown).items():
         words = command.split() + ["finished"] * (command in ("trials", "best"))

@@ -23,10 +23,10 @@ from search.report.model_figures import cka
 from search.report.paper import paper_scores
 from storage.database import Database
 from storage.studies import find_study
-from tests.search.test_selection import merit, run_all, work_off
 from tests.support import ROOT, require_program
-from tests.trainers.jobs import digits, make_job
-from tests.trainers.test_datasets import without_lists
+from tests.support.folders import without_lists
+from tests.support.jobs import digits, make_job
+from tests.support.scripted import merit, run_all, work_off
 from trainers.models.backbones import BACKBONES
 
 HOSTILE = "=1+<b>$a_&%#{\\|"

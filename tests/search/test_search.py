@@ -12,8 +12,8 @@ import optuna
 import pytest
 
 import search
-from tests.postgres import PASSWORD
-from tests.support import swap
+from tests.support.folders import swap
+from tests.support.postgres import PASSWORD
 
 START = ("start", "--taxonomy", "reweighting")
 

@@ -1,80 +1,14 @@
 """A search's stages and choices, on the real queue with scripted scores in place of training."""
 
 from collections import Counter
-from dataclasses import asdict
 
-import numpy as np
 import pytest
 
 import search
 from search.history import History
-from search.orchestrator import advance
-from search.results import read_results
-from spaces.jobs import parse_job
 from storage.database import Database
-from storage.mirror import Mirror
-from storage.queue import Scope, claim, open_searches
 from storage.studies import find_study
-from trainers.metrics import score_session, summarise
-
-SIZES = (6, 2, 2)
-ELSEWHERE = 1  # the accuracy that marks a run as scored on other images
-MERIT = {
-    "cmo": 3,
-    "balanced-batch": 2,
-    "deepsmote": 1,
-    "ldam": 9,
-    "etf": 8,
-    "balanced-softmax": 4,
-    "imbsam": 1,
-}
-
-
-def merit(recipe):
-    return 30 + sum(MERIT.get(part.name, 0) for part in recipe.techniques)
-
-
-def work_off(accuracy, url=None):
-    """`accuracy(job, recipe)` gives each job's whole percentage, or None to fail it."""
-    with Database(url) as db:
-        mirror = Mirror(db)
-        while roots := open_searches(db, Scope()):
-            for job in iter(lambda: claim(db, "scripted", Scope()), None):
-                finish(job, accuracy)
-            for root in roots:
-                advance(mirror, root)
-
-
-def finish(claimed, accuracy):
-    job = parse_job(claimed.spec)
-    recipe = job.recipe()
-    if job.kind == "head-trial":
-        body = job.finalists[-1].recipe()
-        recipe = body.keeping([*body.techniques, *recipe.techniques])
-    if (percent := 0 if job.kind in ("generator", "stage") else accuracy(job, recipe)) is None:
-        claimed.fail("diverged", [])
-        return
-    sizes = SIZES[: job.sessions + 1] if isinstance(getattr(job, "sessions", None), int) else SIZES
-    labels = np.repeat(range(sum(sizes)), 100)
-    predictions = np.where(np.arange(len(labels)) % 100 < percent, labels, np.roll(labels, 100))
-    scores = score_session(predictions, labels, sizes)
-    result = {
-        "method": recipe.method,
-        "params": recipe.to_params(),
-        "metrics": summarise([scores], SIZES),
-        "validation_metrics": summarise([scores], SIZES),
-        "sessions": [asdict(scores)],
-        "scored_on": "a partial copy" if percent == ELSEWHERE else "the test set",
-    }
-    per_image = {"labels": labels.tolist(), "predictions": predictions.tolist()}
-    claimed.complete(result["metrics"]["gacc_last"], result, [], per_image)
-
-
-def run_all(accuracy, url=None, **options):
-    search.start("all", name="s", workers=0, storage=url, **{"trials": 4} | options)
-    work_off(accuracy, url)
-    with Database(url) as db:
-        return read_results(db, "s").verdict
+from tests.support.scripted import ELSEWHERE, merit, run_all, work_off
 
 
 def test_a_whole_search_goes_through_every_stage(url):

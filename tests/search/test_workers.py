@@ -26,14 +26,10 @@ from storage.mirror import Mirror
 from storage.queue import Scope, claim
 from storage.schema import jobs, studies
 from storage.studies import find_study
-from tests.postgres import throwaway_postgres
-from tests.support import swap, wait_until
-
-ENDLESS = 100_000  # epochs
-
-
-def queue_study(storage=None, **options):
-    search.start("reweighting", name="s", workers=0, storage=storage, **{"trials": 1} | options)
+from tests.support import wait_until
+from tests.support.folders import swap
+from tests.support.postgres import throwaway_postgres
+from tests.support.studies import ENDLESS, is_training, queue_study
 
 
 @contextmanager
@@ -46,11 +42,6 @@ def working(url, lease_seconds=60):
             yield one, finished
         finally:
             one.stop.set()
-
-
-def is_training(url=None):
-    with Database(url) as db, db.transaction() as connection:
-        return connection.execute(jobs.select().where(jobs.c.progress > 0)).first()
 
 
 def processes(*selection):

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from spaces.errors import InputError
-from tests.trainers.jobs import make_job
+from tests.support.jobs import make_job
 from trainers import conformance
 from trainers.fscil.protocol import METHODS
 from trainers.fscil.prototype import Prototype

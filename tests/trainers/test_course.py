@@ -5,7 +5,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from tests.trainers.jobs import digits, make_job
+from tests.support.jobs import digits, make_job
 from trainers.conformance import timeless
 from trainers.data.source import PixelSource
 from trainers.run import LocalHost, run_job

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.trainers.jobs import (
+from tests.support.jobs import (
     STEP_METHODS,
     digits,
     joint_training,

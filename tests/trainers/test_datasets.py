@@ -8,9 +8,9 @@ import torch
 from PIL import Image, ImageOps
 
 from spaces.errors import InputError
-from tests.messy import make_messy
-from tests.support import swap
-from tests.trainers.jobs import digits
+from tests.support.folders import swap, without_lists
+from tests.support.jobs import digits
+from tests.support.messy import make_messy
 from trainers.data import cache, decoding
 from trainers.data.catalog import load_dataset
 from trainers.data.views import EvaluationView, Preprocessing
@@ -198,14 +198,6 @@ def test_image_size_resizes_tiles_and_an_odd_one_is_named(folder):
         2,
     )
     assert [problem.kind for problem in data.findings.problems] == ["stretched"]
-
-
-def without_lists(folder, new=("four", "six"), keep=5):
-    shutil.rmtree(folder / "index_list")
-    for name in new:
-        for file in sorted((folder / "train" / name).iterdir())[keep:]:
-            file.unlink()
-    return folder
 
 
 def test_new_classes_are_inferred_from_the_counts_and_val_serves_as_the_test_set(folder):

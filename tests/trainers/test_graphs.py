@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.trainers.jobs import STEP_METHODS, weights_after_two_epochs
+from tests.support.jobs import STEP_METHODS, weights_after_two_epochs
 from trainers import graphs
 from trainers.data.views import Preprocessing
 from trainers.hardware import Hardware

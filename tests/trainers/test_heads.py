@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from spaces.heads import ClassMeanSettings, LogitAdjustSettings, TauNormSettings
 from spaces.jobs import HeadTrial, Method
 from spaces.recipe import Recipe
-from tests.trainers.jobs import digits, make_job
+from tests.support.jobs import digits, make_job
 from trainers.heads import Readout, class_mean, logit_adjust, tau_norm
 from trainers.run import LocalHost
 

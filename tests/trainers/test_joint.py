@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from spaces.experiment import Backbone
-from tests.support import swap
-from tests.trainers.jobs import STEP_METHODS, digits, joint_training, train
+from tests.support.folders import swap
+from tests.support.jobs import STEP_METHODS, digits, joint_training, train
 from trainers.course import Course
 from trainers.data.catalog import load_dataset
 from trainers.hardware import Hardware

@@ -9,32 +9,16 @@ from spaces.reweighting import (
     LdamSettings,
 )
 from tests.support import reference
+from tests.support.tensors import assert_close, exact, mixed_targets, session
 from trainers.imbalance.balanced_softmax import BalancedSoftmax
 from trainers.imbalance.class_balanced import ClassBalanced
 from trainers.imbalance.etf import Etf, EtfHead
 from trainers.imbalance.ldam import Ldam
-from trainers.imbalance.objective import CrossEntropy, Session, Targets
-
-
-def exact(values, grad=False):
-    return torch.tensor(values, dtype=torch.float64, requires_grad=grad)
-
-
-def session(counts, epochs=10):
-    return Session(exact(counts), len(counts), epochs)
+from trainers.imbalance.objective import CrossEntropy, Targets
 
 
 def plain_targets(inputs):
     return Targets(torch.tensor(inputs["labels"]))
-
-
-def mixed_targets(inputs):
-    mixed_in = inputs["labels_b"] and torch.tensor(inputs["labels_b"])
-    return Targets(torch.tensor(inputs["labels"]), mixed_in, inputs["lam"])
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, exact(expected), atol=1e-6, rtol=1e-6)
 
 
 @reference("balanced_softmax")

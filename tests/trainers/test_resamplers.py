@@ -7,10 +7,9 @@ import torch
 
 from spaces.resampling import DeepSmoteSettings
 from tests.support import reference
-from tests.trainers.jobs import digits, joint_training, make_job
+from tests.support.jobs import CPU, Serving, digits, joint_training, make_job
 from trainers.artifacts import pack
 from trainers.data.dataset import Images
-from trainers.hardware import Hardware
 from trainers.imbalance.balanced_batch import WeightedDraws
 from trainers.imbalance.cmo import cut_box
 from trainers.imbalance.deepsmote import GeneratorTraining, interpolate
@@ -20,15 +19,7 @@ from trainers.protocol import SessionData
 from trainers.results import JobFailed
 from trainers.run import LocalHost
 
-CPU = Hardware(torch.device("cpu"))
 BASE, IMAGES = 6, 805  # of digits' last session
-
-
-class Serving(LocalHost):
-    """Answers every need with the same artifact."""
-
-    def artifact(self, need):
-        return self.memo["artifact"]
 
 
 def parts(method, params=(), artifact=None, **options):

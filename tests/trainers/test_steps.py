@@ -8,9 +8,8 @@ from spaces.optimizer import ImbSamSettings, SamSettings
 from spaces.recipe import PAPER_TAXONOMIES, TECHNIQUES
 from spaces.reweighting import BalancedSoftmaxSettings
 from tests.support import reference
-from tests.trainers.jobs import digits, joint_training
-from tests.trainers.test_objectives import assert_close, exact, mixed_targets, session
-from tests.trainers.test_resamplers import CPU, Serving
+from tests.support.jobs import CPU, Serving, digits, joint_training
+from tests.support.tensors import assert_close, exact, mixed_targets, session
 from trainers.artifacts import pack
 from trainers.imbalance.balanced_softmax import BalancedSoftmax
 from trainers.imbalance.imbsam import ImbSam

@@ -4,7 +4,7 @@ import torch
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as vision
 
-from tests.trainers.jobs import digits, train
+from tests.support.jobs import digits, train
 from trainers.data import source
 from trainers.data.crops import random_boxes
 from trainers.data.dataset import Images

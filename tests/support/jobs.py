@@ -1,5 +1,9 @@
+"""Jobs and trainings on the digits."""
+
 from functools import cache
 from itertools import islice
+
+import torch
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
@@ -12,6 +16,7 @@ from trainers.run import LocalHost
 
 # Between them, every part that runs in a step.
 STEP_METHODS = ["joint", "ldam", "class-balanced+sam", "balanced-batch+etf+imbsam", "joint-paper"]
+CPU = Hardware(torch.device("cpu"))
 
 
 @cache
@@ -56,3 +61,10 @@ def weights_after_two_epochs(device, method):
     for epoch in range(2):
         list(islice(training.steps(epoch), 10))
     return model.state_dict()
+
+
+class Serving(LocalHost):
+    """Answers every need with the same artifact."""
+
+    def artifact(self, need):
+        return self.memo["artifact"]

@@ -1,0 +1,38 @@
+"""Small dataset folders, and changes to them."""
+
+import shutil
+
+from PIL import Image
+from sklearn.datasets import load_digits
+
+
+def write_digits_folder(root):
+    digits = load_digits()
+    names = ["zero", "one", "two", "three", "four", "five", "six", "seven"]
+    for label, name in enumerate(names):
+        images = (digits.images[digits.target == label] * 15).astype("uint8")
+        for split, part in (("train", images[:30]), ("test", images[30:40])):
+            (root / split / name).mkdir(parents=True)
+            for number, image in enumerate(part):
+                Image.fromarray(image).save(root / split / name / f"{number:02}.png")
+    (root / "index_list").mkdir()
+    for number, (classes, count) in enumerate(
+        [(names[:4], 30), (names[4:6], 5), (names[6:], 5)], 1
+    ):
+        lines = [f"train/{name}/{i:02}.png\n" for name in classes for i in range(count)]
+        (root / "index_list" / f"session_{number}.txt").write_text("".join(lines))
+    return root
+
+
+def swap(first, second):
+    aside = first.rename(first.with_name("aside"))
+    second.rename(first)
+    aside.rename(second)
+
+
+def without_lists(folder, new=("four", "six"), keep=5):
+    shutil.rmtree(folder / "index_list")
+    for name in new:
+        for file in sorted((folder / "train" / name).iterdir())[keep:]:
+            file.unlink()
+    return folder
