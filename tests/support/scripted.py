@@ -34,11 +34,16 @@ def merit(recipe):
     return 30 + sum(MERIT.get(part.name, 0) for part in recipe.techniques)
 
 
-def work_off(accuracy, url=None):
-    """`accuracy(job, recipe)` gives each job's whole percentage, or None to fail it."""
+def work_off(accuracy, url=None, rounds=100):
+    """`accuracy(job, recipe)` gives each job's whole percentage, or None to fail it.
+
+    A round finishes the queued jobs, and then plans what follows them.
+    """
     with Database(url) as db:
         mirror = Mirror(db)
-        while roots := open_searches(db, Scope()):
+        for _ in range(rounds):
+            if not (roots := open_searches(db, Scope())):
+                return
             for job in iter(lambda: claim(db, "scripted", Scope()), None):
                 finish(job, accuracy)
             for root in roots:
