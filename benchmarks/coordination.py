@@ -16,8 +16,8 @@ import optuna
 from sqlalchemy import text
 
 import search
-from search.attempt import Attempt
-from search.worker import Terms, Worker
+from search.execution.attempt import Attempt
+from search.execution.worker import Terms, Worker
 from storage.database import Database
 from storage.mirror import Mirror
 from tests.support.postgres import throwaway_postgres

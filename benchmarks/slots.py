@@ -7,7 +7,7 @@ from multiprocessing.queues import SimpleQueue
 from multiprocessing.synchronize import Barrier
 
 from benchmarks.throughput import CASES, rate, set_up
-from trainers.hardware import occupy
+from trainers.engine.hardware import occupy
 
 
 def train(device: str, steps: int, together: Barrier, rates: "SimpleQueue[float]") -> None:

@@ -4,7 +4,7 @@ import argparse
 
 from spaces.jobs import Job
 from spaces.recipe import PAPER, Recipe
-from trainers.hardware import occupy
+from trainers.engine.hardware import occupy
 from trainers.preparation import prepare
 from trainers.run import LocalHost
 

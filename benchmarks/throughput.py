@@ -19,9 +19,9 @@ from torch import Tensor
 from benchmarks.usual_script import usual_steps
 from spaces.jobs import Job
 from spaces.recipe import PAPER, STANDARD, Recipe
-from trainers.costs import count_flops
 from trainers.data.dataset import Dataset, Images
-from trainers.hardware import Hardware, occupy
+from trainers.engine.hardware import Hardware, occupy
+from trainers.evaluation.costs import count_flops
 from trainers.joint import JointTraining
 from trainers.preparation import define_experiment
 from trainers.protocol import SessionData

@@ -4,7 +4,7 @@ The names in `__all__`, here and in `search.plugins`, are the public API. Everyt
 internal, the packages `spaces`, `storage` and `trainers` included.
 """
 
-from search.api import baseline, best, predict, start, status, trials
+from search.api.studies import baseline, best, predict, start, status, trials
 from search.errors import WorkerError
 from search.records import Best, Prediction, StudyStatus, Trial
 from spaces.errors import InputError

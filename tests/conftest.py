@@ -6,8 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from search import training_process
 from search.cli import execute
+from search.execution import training_process
 from tests.support.commands import SEARCH, Output
 from tests.support.folders import write_digits_folder
 from tests.support.forked import ForkedChild

@@ -12,10 +12,10 @@ from spaces.heads import ClassMeanSettings, LogitAdjustSettings, TauNormSettings
 from spaces.settings import Technique
 from trainers.data.dataset import Images, Indices
 from trainers.data.views import EvaluationView
+from trainers.engine.loop import top_classes
 from trainers.fscil.method import TEMPERATURE
 from trainers.fscil.teen import calibrated
 from trainers.joint import JointTraining
-from trainers.loop import top_classes
 from trainers.models.classifier import Classifier
 
 

@@ -7,14 +7,14 @@ import torch
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
-from trainers.artifacts import load_pretrained, require_artifact, stored_seconds, unpack
-from trainers.course import Course
 from trainers.data.views import EvaluationView, Preprocessing, TrainingView
-from trainers.hardware import Hardware
+from trainers.engine.artifacts import load_pretrained, require_artifact, stored_seconds, unpack
+from trainers.engine.checkpoints import Course
+from trainers.engine.hardware import Hardware
+from trainers.engine.loop import Training, predict
 from trainers.imbalance.objective import CrossEntropy, Session
 from trainers.imbalance.parts import build_objective, build_parts
 from trainers.imbalance.resampler import TrainingSet
-from trainers.loop import Training, predict
 from trainers.models.classifier import Classifier
 from trainers.protocol import SessionData
 from trainers.results import Host, SessionScores

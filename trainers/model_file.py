@@ -15,11 +15,11 @@ from spaces.errors import InputError
 from spaces.experiment import Channels, Experiment
 from spaces.fscil import MethodSettings
 from spaces.jobs import Method
-from trainers.artifacts import copied, load_resized
 from trainers.data.views import Preprocessing
+from trainers.engine.artifacts import copied, load_resized
+from trainers.engine.hardware import Hardware
 from trainers.fscil.method import Setup
 from trainers.fscil.protocol import new_method
-from trainers.hardware import Hardware
 from trainers.heads import Headed
 from trainers.imbalance.objective import Session
 from trainers.imbalance.parts import build_objective

@@ -14,7 +14,7 @@ from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
 from trainers.data.findings import abridged
 from trainers.data.splits import default_validation
-from trainers.progress import log
+from trainers.engine.progress import log
 
 WEIGHT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 FINE_TUNING_EPOCHS, FINE_TUNING_LR = 20, 0.01

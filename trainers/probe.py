@@ -12,7 +12,7 @@ from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, StageJob
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
 from trainers.data.dataset import Dataset, Images
-from trainers.hardware import Hardware
+from trainers.engine.hardware import Hardware
 from trainers.imbalance import deepsmote
 from trainers.joint import JointTraining
 from trainers.protocol import SessionData

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from spaces.experiment import Experiment, Sessions, Split
 from trainers.data.dataset import Dataset, Images, Indices
 from trainers.data.splits import partition_for_testing, partition_for_tuning
-from trainers.metrics import base_ratio, class_balanced, score_session, summarise
+from trainers.evaluation.metrics import base_ratio, class_balanced, score_session, summarise
 from trainers.results import SessionScores
 
 

@@ -9,19 +9,19 @@ import torch
 
 from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, Need, StageJob, WeightsJob
 from spaces.resampling import DeepSmoteSettings
-from trainers.artifacts import pack
-from trainers.course import Course
 from trainers.data.cache import cached_weights
 from trainers.data.dataset import Dataset
+from trainers.engine.artifacts import pack
+from trainers.engine.checkpoints import Course
+from trainers.engine.hardware import Hardware
+from trainers.evaluation.scoring import Scoring
 from trainers.fscil.protocol import FscilTraining
-from trainers.hardware import Hardware
 from trainers.heads import Readout
 from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
 from trainers.model_file import TrainedModel
 from trainers.protocol import SessionData
 from trainers.results import Host, JobFailed, Progress, Result
-from trainers.scoring import Scoring
 
 
 def run_job(job: AnyJob, dataset: Dataset, device: str, host: Host) -> Result:

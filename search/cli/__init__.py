@@ -8,20 +8,9 @@ from typing import Annotated
 
 import typer
 
-from search.cli import (
-    attach,
-    benchmark,
-    data,
-    look,
-    manage,
-    models,
-    report,
-    single_run,
-    start,
-    watch,
-)
-from search.cli.terminal import log_to_terminal, say
+from search.cli import benchmark, data, manage, models, report, results, run, start, status, worker
 from search.errors import WorkerError
+from search.reporting.terminal import log_to_terminal, say
 from spaces.errors import InputError
 from storage.errors import StorageError
 from storage.url import hide_passwords
@@ -33,17 +22,17 @@ STOPS = (signal.SIGTERM, signal.SIGHUP)
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (
     start.start,
-    attach.worker,
-    watch.status,
-    look.trials,
-    look.best,
+    worker.worker,
+    status.status,
+    results.trials,
+    results.best,
     manage.cancel,
     manage.retry,
     manage.delete,
-    single_run.run,
+    run.run,
     benchmark.benchmark,
     report.report,
-    look.dashboard,
+    results.dashboard,
     models.predict,
     models.learn,
     models.export,

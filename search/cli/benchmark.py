@@ -7,14 +7,14 @@ from typing import Annotated
 
 from typer import Context, Exit, Option
 
+from search.analysis.results import read_results
 from search.cli import options
 from search.cli.dry_run import show_costs
-from search.cli.look import show_best
+from search.cli.results import show_best
 from search.cli.start import run_search
 from search.cli.tables import experiment_note
-from search.cli.terminal import quieten_optuna, say, show_json
-from search.devices import assign_devices, find_devices
-from search.results import read_results
+from search.execution.devices import assign_devices, find_devices
+from search.reporting.terminal import quieten_optuna, say, show_json
 from spaces.errors import InputError
 from spaces.experiment import choices_in
 from spaces.fscil import THE_EIGHT
@@ -73,7 +73,12 @@ def benchmark(
     storage: options.Storage = None,
 ) -> None:
     """Compare methods on the test set, over all sessions, under one protocol."""
-    from search.benchmarks import additions, open_benchmark, plan_benchmark, stored_benchmark
+    from search.planning.benchmarks import (
+        additions,
+        open_benchmark,
+        plan_benchmark,
+        stored_benchmark,
+    )
 
     quieten_optuna()
     file = options.experiment_file(context)
@@ -97,7 +102,7 @@ def benchmark(
         if (stored := stored_benchmark(db, plan)) and (added := additions(plan, stored.definition)):
             say(f"{name} exists, and this adds {' '.join(added)}. Every method gets every run.")
         if dry_run:
-            from search.estimate import estimate_benchmark
+            from search.planning.estimate import estimate_benchmark
 
             timed = devices or find_devices(device)[:1]
             show_costs(plan.definition, partial(estimate_benchmark, db, plan, stored), timed)

@@ -8,8 +8,8 @@ from typer import Argument, Context, Exit, Typer
 
 from search.cli import options
 from search.cli.tables import show_blocks
-from search.cli.terminal import show_json
-from search.formatting import Block, Grid
+from search.reporting.formatting import Block, Grid
+from search.reporting.terminal import show_json
 from spaces.errors import InputError
 
 data = Typer(help="Look at a dataset.", no_args_is_help=True)

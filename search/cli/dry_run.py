@@ -5,13 +5,13 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from search.cli.tables import experiment_note, show_blocks
-from search.cli.terminal import say
-from search.devices import describe_workers
-from search.formatting import Grid
+from search.execution.devices import describe_workers
+from search.reporting.formatting import Grid
+from search.reporting.terminal import say
 from spaces.study import StudyDefinition
 
 if TYPE_CHECKING:
-    from search.estimate import StageCost
+    from search.planning.estimate import StageCost
 
 
 def show_costs(

@@ -6,15 +6,15 @@ from typing import Annotated
 
 from typer import Exit, Option, confirm
 
+from search.analysis.status import read_statuses
 from search.cli import options
-from search.cli.terminal import say
-from search.standing import read_statuses
+from search.reporting.terminal import say
 from storage.database import Database
 
 
 def cancel(name: options.StudyName, storage: options.Storage = None) -> None:
     """Stop a study. Its results and checkpoints are kept, so it can be resumed."""
-    from search import control
+    from search.api import control
 
     with Database(storage) as db:
         if control.cancel(db, name):
@@ -25,7 +25,7 @@ def cancel(name: options.StudyName, storage: options.Storage = None) -> None:
 
 def retry(name: options.StudyName, storage: options.Storage = None) -> None:
     """Queue a study's failed trials again, and resume it if it was cancelled."""
-    from search import control
+    from search.api import control
 
     with Database(storage) as db:
         retried = control.retry(db, name)
@@ -45,7 +45,7 @@ def delete(
     storage: options.Storage = None,
 ) -> None:
     """Remove a study with its stages, results, weights and checkpoints."""
-    from search import control
+    from search.api import control
 
     with Database(storage) as db:
         control.require_root(db, name)

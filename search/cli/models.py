@@ -11,13 +11,13 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from search.api.files import require_new, write_whole
 from search.cli import options
-from search.cli.files import require_new, write_whole
 from search.cli.tables import show_blocks
-from search.cli.terminal import say, show, show_json
-from search.devices import find_devices
+from search.execution.devices import find_devices
 from search.extras import import_extra
-from search.formatting import Grid, as_cell
+from search.reporting.formatting import Grid, as_cell
+from search.reporting.terminal import say, show, show_json
 from spaces.errors import InputError
 from trainers.results import JobFailed
 
@@ -36,7 +36,7 @@ def predict(
     """Label images with a saved model."""
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
-    from search.labelling import label_files
+    from search.api.inference import label_files
     from trainers.data.listing import as_text
 
     labelled = label_files(model, paths, top, device, skip_bad)
@@ -68,9 +68,9 @@ def learn(
     """Add classes to a saved FSCIL model, from a few images and without the old ones."""
     require_new(save)
     from trainers.data.folder import new_classes_in
-    from trainers.hardware import occupy
+    from trainers.engine.hardware import occupy
+    from trainers.inference import learn_classes
     from trainers.model_file import TrainedModel
-    from trainers.using import learn_classes
 
     occupy(device := find_devices(device)[0], threads=1)  # as in a worker, to get the same model
     loaded, files = TrainedModel.load(model, device), new_classes_in(path)
@@ -86,8 +86,8 @@ def export(
     """Write a saved model as ONNX."""
     require_new(onnx)
     import_extra("onnxscript", "onnx")
+    from trainers.inference import to_onnx
     from trainers.model_file import TrainedModel
-    from trainers.using import to_onnx
 
     loaded = TrainedModel.load(model, "cpu")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -103,7 +103,7 @@ def check(
 ) -> None:
     """Check in seconds that a method repeats, resumes, saves and ignores test labels."""
     from trainers.conformance import check_method
-    from trainers.hardware import occupy
+    from trainers.engine.hardware import occupy
 
     occupy("cpu", threads=1)
     passed = True

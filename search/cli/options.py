@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from search.experiment_file import ExperimentFile
+from search.api.experiment_file import ExperimentFile
 from spaces import experiment
 from spaces.errors import InputError
 from spaces.settings import Params

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from search.cli import options
-from search.cli.terminal import say, show
+from search.reporting.terminal import say, show
 from storage.database import Database
 
 RankMetric = Literal["acc_last", "aacc", "gacc", "base_acc", "inc_acc", "gacc_last"]
@@ -31,9 +31,9 @@ def report(
     storage: options.Storage = None,
 ) -> None:
     """Write the answer, tables and figures of a study or a benchmark, finished or not."""
-    from search.report.answer import answer
-    from search.report.evidence import Evidence
-    from search.report.pages import write_report
+    from search.reporting.answer import answer
+    from search.reporting.pages import write_report
+    from search.reporting.report_data import Evidence
 
     with Database(storage) as db:
         evidence = Evidence(db, name, companions or [])

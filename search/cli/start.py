@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
 
+from search.analysis.results import job_label, read_results, require_study
 from search.cli import options
 from search.cli.dry_run import show_costs
-from search.cli.look import show_best
-from search.cli.progress import ProgressDisplay
+from search.cli.results import show_best
 from search.cli.tables import experiment_note
-from search.cli.terminal import quieten_optuna, say
-from search.devices import assign_devices, describe_workers, find_devices
-from search.results import job_label, read_results, require_study
+from search.execution.devices import assign_devices, describe_workers, find_devices
+from search.reporting.progress import ProgressDisplay
+from search.reporting.terminal import quieten_optuna, say
 from spaces.experiment import choices_in
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS
 from storage.database import Database
@@ -24,7 +24,7 @@ from storage.schema import COMPLETE, FAIL, TRIAL
 from storage.studies import StudyRow, list_jobs, studies_of_search, tally
 
 if TYPE_CHECKING:
-    from search.orchestrator import Plan
+    from search.planning.orchestrator import Plan
 
 REFRESH_SECONDS = 0.5
 
@@ -74,7 +74,7 @@ def start(
     storage: options.Storage = None,
 ) -> None:
     """Create a study, or resume the same one, and run it."""
-    from search.orchestrator import open_search, plan_search
+    from search.planning.orchestrator import open_search, plan_search
 
     quieten_optuna()
     file = options.experiment_file(context)
@@ -100,7 +100,7 @@ def start(
         )
         devices = assign_devices(device, workers=workers)
         if dry_run:
-            from search.estimate import estimate_stages
+            from search.planning.estimate import estimate_stages
 
             timed = devices or find_devices(device)[:1]
             show_costs(plan.definition, partial(estimate_stages, plan), timed)
@@ -134,8 +134,8 @@ def _note_small_spaces(plan: "Plan") -> None:
 
 
 def run_search(db: Database, root: StudyRow, devices: list[str], data_root: Path | None) -> None:
-    from search.crew import Crew
-    from search.worker import Terms
+    from search.execution.pool import Crew
+    from search.execution.worker import Terms
 
     if complete := tally(db, root).trials[COMPLETE]:
         say(f"Resuming with {complete} trials complete.")

@@ -9,9 +9,9 @@ from rich import box
 from rich.console import Group
 from rich.table import Column, Table
 
-from search.cli.terminal import show
-from search.formatting import TEXT_COLUMNS, Block, Grid, as_cell
 from search.records import Trial
+from search.reporting.formatting import TEXT_COLUMNS, Block, Grid, as_cell
+from search.reporting.terminal import show
 from spaces.experiment import Experiment
 
 

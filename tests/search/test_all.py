@@ -7,8 +7,8 @@ import pytest
 from optuna_dashboard import get_note
 
 import search
-from search import orchestrator
-from search.history import History
+from search.analysis.history import History
+from search.planning import orchestrator
 from storage.database import Database
 from storage.studies import find_study
 from tests.support.folders import swap

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import update
 
 import search
-from search.results import read_results
+from search.analysis.results import read_results
 from spaces import plugins
 from storage.database import Database
 from storage.schema import studies

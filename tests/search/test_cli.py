@@ -10,8 +10,8 @@ import optuna
 import pytest
 
 import search
-from search import devices
-from search.cli.progress import Eta
+from search.execution import devices
+from search.reporting.progress import Eta
 from storage.database import Database
 from storage.queue import Scope, claim
 from tests.support.folders import swap

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from search.intervals import estimate, metric_on, paired_bootstrap
+from search.analysis.intervals import estimate, metric_on, paired_bootstrap
 from tests.support.jobs import digits, make_job
 from trainers.run import LocalHost
 

@@ -93,7 +93,7 @@ def test_ray_places_a_worker_and_stopping_hands_its_trial_back(launch, postgres_
                 driver = launch("worker", "--ray", address, env=environment)
                 wait_until(lambda: is_training(postgres_url) or driver.poll() is not None)
                 commands = subprocess.check_output(["ps", "-ww", "-eo", "args"])
-                assert b"search.launchers.tethered" in commands, driver.log.read_text()
+                assert b"search.cli.tethered" in commands, driver.log.read_text()
                 assert not any(
                     shows_the_password(line)
                     for line in commands.splitlines()

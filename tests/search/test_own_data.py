@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import search
-from search.cli.files import write_whole
+from search.api.files import write_whole
 from storage.database import Database
 from storage.studies import find_study, list_jobs, read_artifact
 from tests.support.folders import without_lists

@@ -15,12 +15,12 @@ import safetensors.torch
 from playwright.sync_api import sync_playwright
 
 import search
-from search.formatting import Grid
-from search.report import exports
-from search.report.accuracy_figures import expected_maximum, read_scores
-from search.report.content import Table
-from search.report.model_figures import cka
-from search.report.paper import paper_scores
+from search.reporting import exports
+from search.reporting.accuracy_figures import expected_maximum, read_scores
+from search.reporting.content import Table
+from search.reporting.formatting import Grid
+from search.reporting.model_figures import cka
+from search.reporting.paper import paper_scores
 from storage.database import Database
 from storage.studies import find_study
 from tests.support import ROOT, require_program

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import search
-from search.history import History
+from search.analysis.history import History
 from storage.database import Database
 from storage.studies import find_study
 from tests.support.scripted import ELSEWHERE, merit, run_all, work_off

@@ -16,9 +16,9 @@ import pytest
 from sqlalchemy import update
 
 import search
-from search import devices, worker
-from search.messages import Order
-from search.training_process import TrainingProcess
+from search.execution import devices, worker
+from search.execution.messages import Order
+from search.execution.training_process import TrainingProcess
 from spaces.errors import InputError
 from storage.database import Database
 from storage.errors import Unreachable

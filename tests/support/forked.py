@@ -6,11 +6,11 @@ import signal
 from pathlib import Path
 
 _server = multiprocessing.get_context("forkserver")
-_server.set_forkserver_preload(["search.serving"])
+_server.set_forkserver_preload(["search.execution.child"])
 
 
 def _serve(device, pipe, environment, folder):
-    from search.serving import serve
+    from search.execution.child import serve
 
     os.environ.clear()
     os.environ.update(environment)

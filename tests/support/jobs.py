@@ -8,7 +8,7 @@ import torch
 from spaces.jobs import Job
 from spaces.recipe import Recipe
 from trainers.data.catalog import load_dataset
-from trainers.hardware import Hardware
+from trainers.engine.hardware import Hardware
 from trainers.joint import JointTraining
 from trainers.preparation import define_experiment
 from trainers.protocol import SessionData

@@ -5,13 +5,13 @@ from dataclasses import asdict
 import numpy as np
 
 import search
-from search.orchestrator import advance
-from search.results import read_results
+from search.analysis.results import read_results
+from search.planning.orchestrator import advance
 from spaces.jobs import parse_job
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.queue import Scope, claim, open_searches
-from trainers.metrics import score_session, summarise
+from trainers.evaluation.metrics import score_session, summarise
 
 SIZES = (6, 2, 2)
 

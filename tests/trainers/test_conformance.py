@@ -13,9 +13,9 @@ from tests.support.jobs import make_job
 from trainers import conformance
 from trainers.fscil.protocol import METHODS
 from trainers.fscil.prototype import Prototype
+from trainers.inference import learn_classes, probabilities, read_for, to_onnx
 from trainers.model_file import TrainedModel
 from trainers.run import train_model
-from trainers.using import learn_classes, probabilities, read_for, to_onnx
 
 QUICKER = {"s3c": {"s3c.session_steps": 5}, "warp": {"warp.session_steps": 3}}
 QUICKER["yourself"] = {"yourself.rectifier_epochs": 20}

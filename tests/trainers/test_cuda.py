@@ -11,9 +11,9 @@ from tests.support.jobs import (
     weights_after_two_epochs,
 )
 from trainers.data import source
+from trainers.engine.hardware import Hardware
+from trainers.engine.randomness import Stream, generator
 from trainers.fscil.protocol import METHODS
-from trainers.hardware import Hardware
-from trainers.randomness import Stream, generator
 
 pytestmark = [
     pytest.mark.cuda,

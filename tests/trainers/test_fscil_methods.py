@@ -11,15 +11,15 @@ import torch.nn.functional as F
 from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT, PrototypeSettings
 from spaces.shared import SharedSettings
-from trainers.costs import count_parameters
-from trainers.course import Course
 from trainers.data.dataset import Images
 from trainers.data.views import Preprocessing, TrainingView
+from trainers.engine.checkpoints import Course
+from trainers.engine.hardware import Hardware
+from trainers.evaluation.costs import count_parameters
 from trainers.fscil import savc
 from trainers.fscil.method import Setup, cosine
 from trainers.fscil.protocol import learn_session, new_method
 from trainers.fscil.session import BaseSession, Context, Session
-from trainers.hardware import Hardware
 from trainers.imbalance.resampler import TrainingSet
 from trainers.run import LocalHost
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from tests.support.jobs import STEP_METHODS, weights_after_two_epochs
-from trainers import graphs
 from trainers.data.views import Preprocessing
-from trainers.hardware import Hardware
+from trainers.engine import graphs
+from trainers.engine.hardware import Hardware
 
 
 def replaying(monkeypatch, capture):

@@ -9,9 +9,9 @@ import torch
 from spaces.experiment import Backbone
 from tests.support.folders import swap
 from tests.support.jobs import STEP_METHODS, digits, joint_training, train
-from trainers.course import Course
 from trainers.data.catalog import load_dataset
-from trainers.hardware import Hardware
+from trainers.engine.checkpoints import Course
+from trainers.engine.hardware import Hardware
 from trainers.results import Diverged, SessionScores
 
 CPU = Hardware(torch.device("cpu"))

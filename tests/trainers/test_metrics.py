@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import reference
-from trainers.metrics import (
+from trainers.evaluation.metrics import (
     base_ratio,
     gacc_area,
     gacc_curve,

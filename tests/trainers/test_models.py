@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from spaces.experiment import Backbone
-from trainers.hardware import Hardware
+from trainers.engine.hardware import Hardware
 from trainers.models.backbones import BACKBONES
 from trainers.models.classifier import Classifier
 

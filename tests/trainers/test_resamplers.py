@@ -8,12 +8,12 @@ import torch
 from spaces.resampling import DeepSmoteSettings
 from tests.support import reference
 from tests.support.jobs import CPU, Serving, digits, joint_training, make_job
-from trainers.artifacts import pack
 from trainers.data.dataset import Images
+from trainers.engine.artifacts import pack
+from trainers.engine.loop import run_epoch
 from trainers.imbalance.balanced_batch import WeightedDraws
 from trainers.imbalance.cmo import cut_box
 from trainers.imbalance.deepsmote import GeneratorTraining, interpolate
-from trainers.loop import run_epoch
 from trainers.models.autoencoder import Autoencoder
 from trainers.protocol import SessionData
 from trainers.results import JobFailed

@@ -10,7 +10,7 @@ from spaces.reweighting import BalancedSoftmaxSettings
 from tests.support import reference
 from tests.support.jobs import CPU, Serving, digits, joint_training
 from tests.support.tensors import assert_close, exact, mixed_targets, session
-from trainers.artifacts import pack
+from trainers.engine.artifacts import pack
 from trainers.imbalance.balanced_softmax import BalancedSoftmax
 from trainers.imbalance.imbsam import ImbSam
 from trainers.imbalance.objective import CrossEntropy, Targets

@@ -16,8 +16,8 @@ from platformdirs import user_cache_path
 from spaces.errors import InputError
 from trainers.data.dataset import Store
 from trainers.data.decoding import Layout, Shape, Unreadable, choose_layout, decode
-from trainers.progress import announced
-from trainers.pulse import pulse
+from trainers.engine.heartbeat import pulse
+from trainers.engine.progress import announced
 
 DECODER_VERSION = 2  # raise it when the same files would decode to other pixels
 FILES_PER_TASK, MAX_THREADS = 32, 8

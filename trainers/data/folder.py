@@ -15,7 +15,7 @@ from trainers.data.findings import Findings, Part, abridged
 from trainers.data.listing import as_text, file_name, images_in, subfolders
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
-from trainers.randomness import Stream, generator
+from trainers.engine.randomness import Stream, generator
 
 TEST_FOLDERS = ("test", "val", "valid", "validation")
 TEST_EVERY = 5

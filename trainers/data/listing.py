@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainers.data.findings import Findings, Part
-from trainers.pulse import pulse
+from trainers.engine.heartbeat import pulse
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 UNSUPPORTED_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jxl", ".ppm")

@@ -13,7 +13,7 @@ from spaces.experiment import Channels, Experiment
 from trainers.data.crops import centre_boxes, random_boxes, resample
 from trainers.data.dataset import Images, Indices
 from trainers.data.source import PixelSource
-from trainers.pulse import pulse
+from trainers.engine.heartbeat import pulse
 
 EVALUATION_BATCH = 256
 CROP_AREA = (0.08, 1.0)

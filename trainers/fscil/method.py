@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.experiment import SMALL_BACKBONES, Experiment
+from trainers.engine.hardware import Hardware
 from trainers.fscil.session import BaseSession, Session
-from trainers.hardware import Hardware
 from trainers.models.backbones import BACKBONES
 
 TEMPERATURE = 16.0

@@ -8,7 +8,9 @@ import torch
 from spaces.fscil import MethodSettings
 from spaces.jobs import Job, StageJob
 from spaces.plugins import load_plugin
-from trainers.artifacts import (
+from trainers.data.dataset import Images
+from trainers.data.views import Preprocessing, TrainingView
+from trainers.engine.artifacts import (
     load_pretrained,
     load_resized,
     pack,
@@ -16,13 +18,11 @@ from trainers.artifacts import (
     stored_seconds,
     unpack_tensors,
 )
-from trainers.course import Course
-from trainers.data.dataset import Images
-from trainers.data.views import Preprocessing, TrainingView
+from trainers.engine.checkpoints import Course
+from trainers.engine.hardware import Hardware
 from trainers.fscil import cec, fact, limit, prototype, s3c, savc, teen, warp, yourself
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Context, Session
-from trainers.hardware import Hardware
 from trainers.imbalance.resampler import TrainingSet
 from trainers.models.backbones import ResNet
 from trainers.models.classifier import seeded

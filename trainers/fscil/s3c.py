@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.fscil import S3cSettings
+from trainers.engine.loop import constant
 from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine, mean_over_views, turned
 from trainers.fscil.session import BaseSession, Labelled, Session, damped_sgd
-from trainers.loop import constant
 from trainers.models.attention import SetAttention
 
 

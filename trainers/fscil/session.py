@@ -10,16 +10,24 @@ import torch
 from torch import Tensor, nn
 
 from spaces.shared import SharedSettings
-from trainers.course import Course
 from trainers.data.crops import Floats, random_boxes, resample
 from trainers.data.dataset import Images, Indices
 from trainers.data.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
+from trainers.engine.checkpoints import Course
+from trainers.engine.loop import (
+    Loop,
+    Schedule,
+    Training,
+    base_optimizer,
+    cosine_decay,
+    predict,
+    run_epoch,
+)
+from trainers.engine.randomness import Stream, generator
 from trainers.imbalance import objective
 from trainers.imbalance.parts import Parts
 from trainers.imbalance.resampler import Shuffle, TrainingSet
 from trainers.imbalance.step import plain_step
-from trainers.loop import Loop, Schedule, Training, base_optimizer, cosine_decay, predict, run_epoch
-from trainers.randomness import Stream, generator
 
 B = TypeVar("B")
 Rng = np.random.Generator

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from spaces.experiment import Experiment, fit_epochs
 from spaces.resampling import DeepSmoteSettings
-from trainers.artifacts import unpack
 from trainers.data.dataset import Images
 from trainers.data.source import PixelSource
+from trainers.engine.artifacts import unpack
+from trainers.engine.heartbeat import pulse
+from trainers.engine.randomness import Stream, generator
 from trainers.imbalance.resampler import Shuffle, TrainingSet
 from trainers.models.autoencoder import Autoencoder, from_pixels, to_pixels
-from trainers.pulse import pulse
-from trainers.randomness import Stream, generator
 from trainers.results import JobFailed
 
 BATCH = 100

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from trainers.hardware import Hardware
+from trainers.engine.hardware import Hardware
 from trainers.models.backbones import BACKBONES
 
 

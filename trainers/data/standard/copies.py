@@ -12,8 +12,8 @@ from pathlib import Path
 from spaces.errors import InputError
 from trainers.data.cache import building, cache_folder
 from trainers.data.session_lists import list_files, read_lines
-from trainers.progress import log
-from trainers.pulse import pulse
+from trainers.engine.heartbeat import pulse
+from trainers.engine.progress import log
 
 LISTS_URL = (
     "https://raw.githubusercontent.com/icoz69/CEC-CVPR2021/"

@@ -1,0 +1,1 @@
+"""What stored jobs show: the history, the selection, the statistics and the comparison."""

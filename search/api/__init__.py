@@ -1,0 +1,1 @@
+"""The use cases: everything that a command does, as a function."""

@@ -1,0 +1,114 @@
+"""`search status`."""
+
+import time
+from datetime import timedelta
+from typing import Annotated
+
+from rich.live import Live
+from typer import Argument, Option
+
+from search.analysis.results import job_label, require_study
+from search.analysis.status import read_statuses, read_workers
+from search.cli import options, tables
+from search.records import StudyStatus, WorkerStatus
+from search.reporting.formatting import Block, Grid
+from search.reporting.terminal import say, show, show_json, stdout
+from spaces.errors import InputError
+from storage.activity import latest_setbacks
+from storage.database import Database
+from storage.errors import Unreachable
+
+WATCH_SECONDS = 2
+SETBACKS_SHOWN = 20
+
+
+def status(
+    name: Annotated[str | None, Argument(help="One study.", show_default="all")] = None,
+    watch: Annotated[
+        bool, Option("--watch", help="Keep it up to date until nothing is left to run.")
+    ] = False,
+    as_json: options.AsJson = False,
+    storage: options.Storage = None,
+) -> None:
+    """Show each study's trials by state, the time left and the workers."""
+    if watch and as_json:
+        raise InputError("Give --watch or --json, not both.")
+    with Database(storage) as db:
+        studies = read_statuses(db, name)
+        if as_json:
+            show_json(studies)
+            return
+        if watch:
+            studies = _watch(db, name, studies)
+        if not studies:
+            say(f"There are no studies in {db}. Try: search start --taxonomy reweighting")
+        if blocks := _blocks(db, name, studies):
+            tables.show_blocks(*blocks)
+
+
+def _watch(db: Database, name: str | None, studies: list[StudyStatus]) -> list[StudyStatus]:
+    console, blocks = stdout(), _blocks(db, name, studies)
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        while not all(study.finished or study.cancelled for study in studies):
+            if console.is_terminal:
+                live.update(tables.render(*blocks), refresh=True)
+            else:
+                show(tables.render(*blocks), "")
+            time.sleep(WATCH_SECONDS)
+            try:
+                studies = read_statuses(db, name)
+                blocks = _blocks(db, name, studies)
+            except Unreachable as error:
+                blocks = [str(error)]
+    return studies
+
+
+def _blocks(db: Database, name: str | None, studies: list[StudyStatus]) -> list[Block]:
+    blocks: list[Block] = []
+    if studies:
+        headers = ["study", "waiting", "running", "complete", "failed", ""]
+        blocks.append(Grid(headers, [*map(_study_row, studies)]))
+    if workers := (read_workers(db) if name is None else studies[0].workers):
+        headers = ["worker", "device", "study", "job", "epoch", "last seen"]
+        blocks.append(Grid(headers, [*map(_worker_row, workers)]))
+    # Over all studies, only the troubles of those that are still going.
+    for study in studies[:1] if name else [s for s in studies if not (s.stage or s.finished)]:
+        blocks += _attempts(db, study)
+    return blocks
+
+
+def _study_row(study: StudyStatus) -> list[str]:
+    counts = (study.waiting, study.running, study.complete, study.failed)
+    if study.finished or study.cancelled:
+        note = "finished" if study.finished else "cancelled"
+    elif study.eta is not None:
+        note = f"ETA {timedelta(seconds=study.eta)}"
+    else:
+        note = "no worker" * (not study.stage and all(worker.lost for worker in study.workers))
+    return [study.name, *map(str, counts), note]
+
+
+def _worker_row(worker: WorkerStatus) -> list[str]:
+    return [
+        worker.name.rpartition("/")[0],
+        worker.device,
+        worker.study or "",
+        worker.job or "idle",
+        f"{worker.epoch} of {worker.epochs}" if worker.epochs else "",
+        f"{worker.last_seen:.0f} s ago" + " (lost)" * worker.lost,
+    ]
+
+
+def _attempts(db: Database, study: StudyStatus) -> list[Block]:
+    if not study.endings:
+        return []
+    counts = ", ".join(f"{count} {ending}" for ending, count in study.endings.items())
+    line = f"Attempts in {study.name}: {counts}."
+    grid = Grid(["job", "attempt", "worker", "ending", "reason"])
+    for setback in latest_setbacks(db, require_study(db, study.name), SETBACKS_SHOWN):
+        label, attempt = job_label(setback.role, setback.number, setback.spec), setback.attempt
+        ending = [str(attempt.ending), attempt.reason or ""]
+        grid.rows.append([label, str(attempt.attempt), attempt.worker, *ending])
+    if len(grid.rows) == SETBACKS_SHOWN:
+        line += " The latest without a result (`search trials --json` has all):"
+    return [line, grid] if grid.rows else [line]

@@ -1,0 +1,1 @@
+"""Workers, their pool, the child process that trains, and the launchers that place workers."""

@@ -1,0 +1,98 @@
+"""One attempt at a job, as its worker knows it and tells the database."""
+
+import time
+from dataclasses import asdict
+
+from search.analysis.results import job_label
+from search.execution.messages import Checkpoint, Crashed, Declined, Failed, Outcome
+from storage.claims import Claim, Curve
+from trainers.results import Progress, Result
+
+REPORT_SECONDS = 2.0
+RENEWALS_PER_LEASE = 6
+UPLOAD_SHARE = 0.02  # of the time, at most: Postgres logs every checkpoint in full
+
+
+class Attempt:
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        self.epoch, self.epochs = claim.saved_epoch, claim.epochs
+        self.points = {epoch: value for epoch, value in claim.curve if epoch <= claim.saved_epoch}
+        self.checkpoint: Checkpoint | None = None
+        self.saved_epoch = claim.saved_epoch
+        self.reported: tuple[float, int] | None = None  # when, and at which epoch
+        self.upload_at = time.monotonic() + claim.lease_seconds
+
+    def __str__(self) -> str:
+        claim = self.claim
+        return f"{claim.study_name} {job_label(claim.role, claim.number, claim.spec)}"
+
+    @property
+    def curve(self) -> Curve:
+        return sorted(self.points.items())
+
+    def note(self, news: Progress | Checkpoint) -> None:
+        """Called from the thread that reads the training process."""
+        if isinstance(news, Checkpoint):
+            self.checkpoint = news
+            return
+        self.epoch, self.epochs = news.epochs_done, news.epochs
+        if news.objective is not None:
+            self.points[news.epochs_done] = news.objective
+
+    def is_report_due(self) -> bool:
+        if self.reported is None:
+            return True
+        waited, has_news = time.monotonic() - self.reported[0], self.epoch != self.reported[1]
+        renewal = self.claim.lease_seconds / RENEWALS_PER_LEASE
+        return waited > (min(REPORT_SECONDS, renewal) if has_news else renewal)
+
+    def report(self) -> bool:
+        """Renew the lease. False once the job is cancelled or has gone to another worker."""
+        self.reported = (time.monotonic(), self.epoch)
+        if not self.claim.renew(self.epoch, self.epochs, self.curve):
+            return False
+        if time.monotonic() >= self.upload_at:
+            self._upload()
+        return True
+
+    def store(self, outcome: Outcome | None) -> bool:
+        """None hands the job back. False if it is no longer this attempt's."""
+        claim = self.claim
+        match outcome:
+            case Result():
+                result = asdict(outcome)
+                per_image = {key: result.pop(key) for key in ("labels", "predictions")}
+                artifact = result.pop("artifact")
+                return claim.complete(self._value(outcome), result, self.curve, per_image, artifact)
+            case Failed(reason):
+                return claim.fail(reason, self.curve)
+            case Declined(reason):
+                return claim.decline(reason)
+        self._upload()
+        return claim.crashed(outcome.reason) if outcome else claim.release()
+
+    def describe(self, outcome: Outcome | None) -> str:
+        match outcome:
+            case Result():
+                # Test scores are for the verdict; nobody should steer by them.
+                value = None if outcome.split == "test" else self._value(outcome)
+                score = "done" if value is None else f"{self.claim.spec['objective']} {value:.1f}"
+                return f"{score} in {outcome.train_seconds:.1f} s"
+            case Failed(reason):
+                return f"FAIL. {reason}"
+            case Crashed(reason):
+                return f"crashed. {reason}"
+            case Declined(reason):
+                return f"left to other workers. {reason}"
+        return "handed back"
+
+    def _value(self, result: Result) -> float | None:
+        return result.metrics.get(self.claim.spec.get("objective", ""))
+
+    def _upload(self) -> None:
+        if (checkpoint := self.checkpoint) and checkpoint.epoch != self.saved_epoch:
+            started = time.monotonic()
+            self.claim.save(checkpoint.data, checkpoint.epoch, checkpoint.epochs, self.curve)
+            self.saved_epoch, now = checkpoint.epoch, time.monotonic()
+            self.upload_at = now + max(self.claim.lease_seconds, (now - started) / UPLOAD_SHARE)

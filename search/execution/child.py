@@ -1,0 +1,88 @@
+"""What a training process does. It keeps the dataset loaded, and never touches the database."""
+
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from multiprocessing.connection import Connection
+from typing import Any
+
+from search.execution.messages import (
+    Alive,
+    Checkpoint,
+    Crashed,
+    Declined,
+    Failed,
+    Need,
+    Order,
+    Outcome,
+)
+from spaces import jobs
+from spaces.errors import InputError
+from spaces.jobs import AnyJob, parse_job
+from trainers.data.catalog import find_dataset
+from trainers.engine.hardware import occupy
+from trainers.engine.heartbeat import pulse
+from trainers.results import JobFailed, Progress
+from trainers.run import run_job
+
+CHECKPOINT_SHARE = 0.02  # of the time, at most
+
+
+@dataclass
+class PipeHost:
+    """The worker holds a recent checkpoint in memory, so it never has to wait for one."""
+
+    pipe: Connection
+    job: AnyJob
+    memo: dict[str, Any]
+    checkpoint: bytes | None
+    next_checkpoint_at: float = 0.0
+
+    def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
+        self.pipe.send(progress)
+        if time.monotonic() >= self.next_checkpoint_at:
+            spent = time.thread_time()  # not the wall clock: the worker may be slow to read
+            self.pipe.send(Checkpoint(checkpoint(), progress.epochs_done, progress.epochs))
+            spent = time.thread_time() - spent
+            self.next_checkpoint_at = time.monotonic() + spent / CHECKPOINT_SHARE
+
+    def artifact(self, need: jobs.Need) -> bytes | None:
+        self.pipe.send(Need(self.job.needs().index(need)))
+        artifact: bytes | None = self.pipe.recv()
+        return artifact
+
+
+def serve(device: str, pipe: Connection) -> None:
+    # One thread, because CPU results depend on the thread count, and workers' machines differ.
+    occupy(device, threads=1)
+    pulse.listener = lambda: pipe.send(Alive())
+    pipe.send(Alive())
+    memos: dict[object, dict[str, Any]] = {}
+    while True:
+        order: Order = pipe.recv()
+        if order.search not in memos:
+            memos = {order.search: {}}
+            _last_dataset.cache_clear()  # its test folder may have changed since the last search
+        pipe.send(_attempt(order, device, pipe, memos[order.search]))
+
+
+_last_dataset = lru_cache(maxsize=1)(find_dataset)
+
+
+def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) -> Outcome:
+    try:
+        job = parse_job(order.spec)
+        dataset = _last_dataset(job.experiment, order.data_root)
+        return run_job(job, dataset, device, PipeHost(pipe, job, memo, order.checkpoint))
+    except InputError as error:  # the same input passed where the study was started
+        _last_dataset.cache_clear()  # it may be mended before the worker looks again
+        return Declined(str(error))
+    except JobFailed as error:
+        return Failed(str(error))
+    except ConnectionError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        return Crashed(f"{type(error).__name__}: {error}")

@@ -1,0 +1,74 @@
+"""Which device each local worker trains on."""
+
+import os
+import re
+from collections import Counter
+from itertools import cycle, islice
+
+from spaces.errors import InputError
+
+# Each worker holds a copy of torch and of the data.
+MAX_DEFAULT_CPU_WORKERS = 8
+MAX_WORKERS = 256
+
+
+def assign_devices(
+    request: str, *, workers: int | None = None, slots: int | None = None
+) -> list[str]:
+    """One entry a worker: `workers` in all or `slots` a device, else one a GPU or CPU core."""
+    if workers is not None and workers < 0:
+        raise InputError(f"workers cannot be {workers}: give 0 to only queue the study, or more.")
+    check_request(request, slots)
+    if workers == 0 and request == "auto":
+        return []  # without importing torch to look for GPUs
+
+    devices = find_devices(request)
+    if workers is None:
+        default = min(_count_cores(), MAX_DEFAULT_CPU_WORKERS) if devices == ["cpu"] else 1
+        workers = len(devices) * (slots or default)
+    if workers > MAX_WORKERS:
+        raise InputError(f"One process runs at most {MAX_WORKERS} workers, not {workers}.")
+    return list(islice(cycle(devices), workers))
+
+
+def check_request(request: str, slots: int | None = None) -> None:
+    """What is wrong on any machine."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", request):
+        raise InputError(f"Unknown device {request!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if slots is not None and slots < 1:
+        raise InputError(f"slots cannot be {slots}: give 1 or more.")
+
+
+def find_devices(request: str) -> list[str]:
+    if request == "cpu":
+        return ["cpu"]
+    check_request(request)
+    gpus = [f"cuda:{index}" for index in range(_count_gpus())]
+    if request == "auto":
+        return gpus or ["cpu"]
+    if not gpus:
+        raise InputError(
+            f"--device {request} needs a GPU, and PyTorch sees none. "
+            "Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
+        )
+    if request == "cuda":
+        return gpus
+    if request not in gpus:
+        raise InputError(f"There is no {request}. The visible GPUs are: {', '.join(gpus)}.")
+    return [request]
+
+
+def describe_workers(devices: list[str]) -> str:
+    return f"Workers: {', '.join(f'{n} on {device}' for device, n in Counter(devices).items())}."
+
+
+def _count_gpus() -> int:
+    from trainers.engine.hardware import count_gpus  # imports torch
+
+    return count_gpus()
+
+
+def _count_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # the cores granted by Slurm or taskset; Linux only
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

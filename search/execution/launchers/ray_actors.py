@@ -1,0 +1,75 @@
+"""`search worker --ray ADDRESS`: an actor for each free GPU, for as long as this command runs."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from types import ModuleType
+
+from search.errors import WorkerError
+from search.execution.launchers.placement import Placement
+from search.extras import import_extra
+from spaces.errors import InputError
+
+log = logging.getLogger(__name__)
+STOP_SECONDS = 30
+
+
+def run_on_ray(address: str, placement: Placement, secrets: Mapping[str, str]) -> None:
+    ray = import_extra("ray", "ray")
+
+    # Nested, so that Ray sends it by value and imports none of our packages beside the user's.
+    class Placed:
+        def __init__(self, arguments: list[str], environment: dict[str, str]) -> None:
+            command, everything = [sys.executable, *arguments], os.environ | environment
+            self.worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=everything)
+
+        def exit_code(self) -> int | None:
+            return self.worker.poll()
+
+        def stop(self) -> None:
+            self.worker.communicate()  # closes its input, so it hands its trial back
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot reach Ray at {address}: {error}") from None
+    signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would abort
+    actors = []
+    try:
+        on_cpu = placement.device == "cpu" or (
+            placement.device == "auto" and not ray.cluster_resources().get("GPU")
+        )
+        kind = "CPU" if on_cpu else "GPU"
+        if not (count := int(ray.available_resources().get(kind, 0))):
+            raise InputError(f"The Ray cluster at {address} has no free {kind}.")
+        if on_cpu:
+            placement = replace(placement, device="cpu", slots=placement.slots or 1)
+        # Ray starts an actor again elsewhere when its node is lost.
+        resources = {"num_cpus": int(on_cpu), "num_gpus": int(not on_cpu)}
+        placed = ray.remote(**resources, max_restarts=-1, max_task_retries=-1)(Placed)
+        actors = [placed.remote(placement.python_arguments(), dict(secrets)) for _ in range(count)]
+        log.info("Placed a worker on each of %d free %ss. Ctrl-C stops them.", count, kind)
+        codes = []
+        for actor in actors:
+            while (code := _patiently(ray, actor.exit_code.remote())) is None:
+                time.sleep(1)
+            codes.append(code)
+    finally:
+        if stopping := [actor.stop.remote() for actor in actors]:
+            ray.wait(stopping, num_returns=len(stopping), timeout=STOP_SECONDS)
+        ray.shutdown()
+    if failed := sum(map(bool, codes)):
+        raise WorkerError(f"{failed} of {count} workers ended with an error, which is shown above.")
+
+
+def _patiently(ray: ModuleType, answer: object) -> int | None:
+    while not ray.wait([answer], timeout=0)[0]:
+        time.sleep(0.2)  # and not within Ray, which would swallow a signal's exit code
+    code: int | None = ray.get(answer)
+    return code

@@ -1,0 +1,96 @@
+"""`search worker --slurm N`: a job array, through submitit."""
+
+import math
+import operator
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from search.execution.launchers.placement import Placement
+from search.extras import import_extra
+from spaces.errors import InputError
+
+LOGS = Path("slurm-logs")
+DEFAULT_TIME = "4:00:00"
+CPUS_PER_GPU = 4
+WARNING_SECONDS = 60  # before the time limit
+
+
+class SlurmWorker:
+    """What submitit pickles into the log folder, so it holds no secret."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.arguments = placement.python_arguments()
+
+    def __call__(self) -> None:
+        self.process = subprocess.Popen([sys.executable, *self.arguments], stdin=subprocess.PIPE)
+        if (code := self.process.wait()) == 128 + signal.SIGTERM:
+            # Pre-empted or cancelled. A job that ends by itself now would not be requeued.
+            while True:
+                signal.pause()
+        if code:
+            sys.exit(code)
+
+    def checkpoint(self) -> Any:
+        """submitit calls this from a signal handler when time is nearly up, then requeues."""
+        process = vars(self).pop("process")
+        process.stdin.close()
+        with suppress(ChildProcessError):
+            os.waitpid(process.pid, 0)  # process.wait() is under way, and not re-entrant
+        return import_extra("submitit", "slurm").helpers.DelayedSubmission(self)
+
+
+def submit_to_slurm(
+    count: int,
+    placement: Placement,
+    secrets: Mapping[str, str],
+    partition: str | None,
+    gpus: int | None,
+    time: str | None,
+) -> str:
+    """Return the array's job id."""
+    submitit = import_extra("submitit", "slurm")
+    minutes = _minutes(time or DEFAULT_TIME)
+    if gpus is None:
+        gpus = 0 if placement.device == "cpu" else 1
+    os.environ.update(secrets)  # sbatch passes its environment on, outside the job script
+    try:
+        executor = submitit.SlurmExecutor(
+            LOGS, max_num_timeout=10**6, python=shlex.join([sys.executable, "-P"])
+        )
+        executor.update_parameters(
+            job_name="fscil-search",
+            partition=partition,
+            time=minutes,  # submitit calculates with it
+            gres=f"gpu:{gpus}" if gpus else None,
+            cpus_per_task=CPUS_PER_GPU * gpus or placement.slots or 1,
+            signal_delay_s=WARNING_SECONDS,
+            array_parallelism=count,
+            stderr_to_stdout=True,
+            additional_parameters={"requeue": True, "export": "ALL"},
+        )
+        first, *_ = executor.submit_array([SlurmWorker(placement) for _ in range(count)])
+    except (RuntimeError, OSError) as error:
+        raise InputError(f"Slurm did not take the job: {str(error).strip()}") from None
+    return str(first.job_id).partition("_")[0]
+
+
+def _minutes(time: str) -> int:
+    """sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    minutes = 0.0
+    if form := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time):
+        parts = [int(part) for part in form[2].split(":")]
+        units = (60, 1, 1 / 60) if form[1] or len(parts) == 3 else (1, 1 / 60)
+        minutes = 1440 * int(form[1] or 0) + sum(map(operator.mul, parts, units))
+    if minutes < 2:
+        raise InputError(
+            f"--time cannot be {time!r}: give 2 or more minutes, H:MM:SS or DAYS-HOURS."
+        )
+    return math.ceil(minutes)

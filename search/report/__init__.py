@@ -1,1 +1,0 @@
-"""`search report`: `evidence` gathers, `answer`, `tables` and the figures say, `pages` writes."""

@@ -1,0 +1,232 @@
+"""Figures of scores: by session, by time, by trial, and by rank."""
+
+import csv
+import re
+import shlex
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
+
+from search.analysis.comparison import Contestant
+from search.records import Trial
+from search.reporting.comparison_tables import SUMMARY
+from search.reporting.content import Missing, Plot
+from search.reporting.paper import caveat, paper_scores
+from search.reporting.report_data import Evidence, trials_of
+from search.reporting.style import legend_beside, panels, points, series, wrapped
+from search.reporting.summary import ACCURACIES
+from spaces.errors import InputError
+
+TOP_TRIALS, MAX_GROUPS, MAX_CSV_BYTES = 5, 11, 10**6
+
+
+def by_session(evidence: Evidence) -> Plot:
+    if evidence.tested() and not evidence.tests_new_classes:
+        raise Missing("It needs test images of the new classes.")
+    figure, (axes,) = panels(1, 1, 3.6)
+    sessions = range(len(evidence.experiment.task_sizes))
+    for number, (label, row) in enumerate(evidence.tested().items()):
+        known = {s: row.metrics[f"acc_s{s}"].mean for s in sessions if f"acc_s{s}" in row.metrics}
+        style = series(number, "--" if row.uses_old_data else "-")
+        axes.plot([*known], [*known.values()], label=label, **style)
+    axes.set(xlabel="Session", ylabel="Test accuracy on the classes so far (%)", xticks=sessions)
+    legend_beside(figure, axes)
+    return Plot(
+        "Accuracy by session: the mean over seeds. Dashed lines use the old images.", figure
+    )
+
+
+def by_time(evidence: Evidence) -> Plot:
+    methods: dict[str, list[Contestant]] = defaultdict(list)
+    for row in evidence.tested().values():
+        methods[row.label] += [row] * bool(row.train_seconds)
+    is_tested = evidence.tests_new_classes
+    split, shown = ("Test", SUMMARY) if is_tested else ("Validation", ACCURACIES)
+    figure, grid = panels(2, 2, 5) if is_tested else panels(1, 3, 2.6)
+    for axes, (metric, name) in zip(grid, shown.items(), strict=True):
+        for number, (label, rows) in enumerate(methods.items()):
+            scores = ((row.metrics if is_tested else row.validation_metrics) for row in rows)
+            known = [
+                (row.train_seconds or 0, own[metric].mean)
+                for row, own in zip(rows, scores, strict=True)
+                if metric in own
+            ]
+            if rows:
+                axes.plot(*np.reshape(known, (-1, 2)).T, label=label, **series(number, "-"))
+        axes.set(xlabel="Training time (s)", ylabel=f"{split} accuracy, {name} (%)")
+        times = [x for line in axes.get_lines() for x in np.ravel(line.get_xdata())]
+        if times and max(times) > 20 * min(times):
+            axes.set_xscale("log")
+            axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+    legend_beside(figure, grid[0])
+    caption = (
+        "Accuracy against the training time of all sessions (the paper's Figure 6). Each point is "
+        "a separate run of one budget"
+    )
+    return Plot(f"{caption}; a benchmark can have several.", figure)
+
+
+def top_trials(evidence: Evidence) -> Plot:
+    study, trials = evidence.trials()
+    groups = _by_technique(trials)
+    baseline = study.baseline.value if study.baseline and not study.definition.halving else None
+    figure, (axes,) = panels(1, 1, 1 + 0.36 * len(groups))
+    for number, own in enumerate(groups.values()):
+        values = sorted((trial.value or 0 for trial in own), reverse=True)
+        for part, fill in ((values[TOP_TRIALS:], "none"), (values[:TOP_TRIALS], "full")):
+            axes.plot(part, [-number] * len(part), fillstyle=fill, **points(number))
+    axes.set_yticks(-np.arange(len(groups)), [*map(wrapped, groups)])
+    if baseline is not None:
+        axes.axvline(baseline, color="black", linestyle=":", linewidth=1)
+    axes.set(xlabel=f"Validation {study.definition.objective} (%)", ylim=(0.5 - len(groups), 0.5))
+    return Plot(
+        f"The {trials_of(study)} by technique (the paper's Figure 3). Each one's top "
+        f"{TOP_TRIALS} are "
+        "filled." + " The dotted line is the baseline." * (baseline is not None),
+        figure,
+    )
+
+
+def base_against_new(evidence: Evidence) -> Plot:
+    study, trials = evidence.trials()
+    figure, (axes,) = panels(1, 1, 3.8)
+    for number, (label, own) in enumerate(_by_technique(trials).items()):
+        base, new = (
+            [trial.metrics[metric] or 0 for trial in own] for metric in ("base_acc", "inc_acc")
+        )
+        axes.plot(base, new, label=label, **points(number))
+    axes.set(
+        xlabel="Validation accuracy, base classes (%)",
+        ylabel="Validation accuracy, new classes (%)",
+    )
+    legend_beside(figure, axes)
+    return Plot(
+        f"Base against new accuracy in the {trials_of(study)} (the paper's Figure B2).", figure
+    )
+
+
+def expected_best(evidence: Evidence) -> Plot:
+    study, trials = evidence.trials()
+    stages = defaultdict(list)
+    for trial in trials:
+        stages[trial.study.removeprefix(f"{study.name}/")].append(trial.value or 0)
+    figure, (axes,) = panels(1, 1, 3.2)
+    for number, (label, values) in enumerate(stages.items()):
+        draws = np.unique(np.linspace(1, len(values), 60).round().astype(int))
+        axes.plot(
+            draws, [expected_maximum(values, n) for n in draws], label=label, **series(number)
+        )
+    axes.set(xlabel="Trials", ylabel=f"Expected best {study.definition.objective} (%)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    legend_beside(figure, axes)
+    caption = (
+        "The best validation score to expect from so many random trials (Dodge et al., EMNLP 2019)."
+    )
+    return Plot(f"{caption} A curve that still rises would gain from more.", figure)
+
+
+def expected_maximum(values: list[float], draws: int) -> float:
+    return float(np.diff(np.linspace(0, 1, len(values) + 1) ** draws) @ np.sort(values))
+
+
+def rank_shift(evidence: Evidence, against: str | None, metric: str) -> Plot:
+    ours = _scores(evidence, metric)
+    if against is None:
+        theirs = {m: s[metric] for m, s in paper_scores(evidence.experiment).items() if metric in s}
+    elif against.lower().endswith(".csv"):
+        theirs = read_scores(Path(against), metric)
+    else:
+        theirs = _scores(Evidence(evidence.db, against, ()), metric)
+    if len(common := [method for method in ours if method in theirs]) < 2:
+        raise Missing(
+            "It needs a second ranking with two of these methods: another benchmark, or a CSV "
+            f"with the columns method and {metric}.",
+            shlex.join(
+                [
+                    "search",
+                    "report",
+                    evidence.name,
+                    "--against",
+                    "NAME-OR-FILE.csv",
+                    "--out",
+                    "report",
+                ]
+            ),
+        )
+    figure, (axes,) = panels(1, 1, 0.9 + 0.3 * len(common), width=5.5)
+    # Tied methods share the better rank, and stand in rows of their own.
+    places = [sorted(common, key=lambda method: -side[method]) for side in (theirs, ours)]
+    for number, method in enumerate(common):
+        axes.plot([0, 1], [order.index(method) for order in places], **series(number))
+        for x, (side, order) in enumerate(zip((theirs, ours), places, strict=True)):
+            rank = 1 + sum(side[other] > side[method] for other in common)
+            text = f"{rank}. {method} ({side[method]:.1f})"
+            axes.text(
+                1.1 * x - 0.05, order.index(method), text, ha=("right", "left")[x], va="center"
+            )
+    axes.set_xticks([0, 1], [Path(against).name if against else "the paper's", evidence.name])
+    axes.set(xlim=(-0.9, 1.9), ylim=(len(common) - 0.5, -0.5), yticks=[])
+    axes.spines["left"].set_visible(False)
+    note = caveat(evidence.experiment) * (against is None and metric == "aacc")
+    return Plot(f"How the ranking by {metric} shifts (the paper's Figure 5).{note}", figure)
+
+
+def read_scores(file: Path, metric: str) -> dict[str, float]:
+    """Published scores: a column `method`, and one named for the metric or `score`."""
+    try:
+        if file.stat().st_size > MAX_CSV_BYTES:
+            raise InputError(f"{file} is larger than {MAX_CSV_BYTES} bytes.")
+        lines = [
+            line
+            for line in file.read_text(encoding="utf-8-sig").splitlines()
+            if line.strip(",;\t ")
+        ]
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    delimiter = max(",;\t", key="".join(lines[:1]).count)
+    header, *rows = [
+        [cell.strip().lower() for cell in row]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    ] or [[]]
+    if "method" not in header or not (
+        column := next((c for c in (metric, "score") if c in header), None)
+    ):
+        raise InputError(
+            f"The first line of {file} must name the columns method and {metric} (or score)."
+        )
+    scores: dict[str, float] = {}
+    for row in rows:
+        cells = dict(zip(header, row, strict=False))
+        method, text = cells.get("method", ""), cells.get(column, "")
+        number = text.rstrip("% ").replace(",", ".")
+        if (
+            any(row[len(header) :])
+            or not re.fullmatch(r"\d*\.?\d+(e[+-]?\d+)?", number)
+            or float(number) > 100
+            or method in scores
+        ):
+            raise InputError(
+                f"{file}: the row of {method!r} must occur once, with one number from 0 to 100, "
+                f"not {text!r}."
+            )
+        scores[method] = float(number)
+    return scores
+
+
+def _scores(evidence: Evidence, metric: str) -> dict[str, float]:
+    """Each method's, at its largest budget."""
+    rows = evidence.tested().values()
+    return {row.label.lower(): row.metrics[metric].mean for row in rows if metric in row.metrics}
+
+
+def _by_technique(trials: list[Trial]) -> dict[str, list[Trial]]:
+    """Best first. Recipes of several techniques are one group, unless there are no others."""
+    has_solos = any("+" not in trial.method for trial in trials)
+    groups = defaultdict(list)
+    for trial in sorted(trials, key=lambda trial: -(trial.value or 0)):
+        groups["combinations" if has_solos and "+" in trial.method else trial.method].append(trial)
+    return dict(list(groups.items())[:MAX_GROUPS])

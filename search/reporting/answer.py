@@ -1,0 +1,112 @@
+"""How a report opens and ends: the answer in a few sentences, and how to get it again."""
+
+from importlib.metadata import version
+
+from search.analysis.comparison import Contestant
+from search.reporting import commands
+from search.reporting.comparison_tables import setbacks
+from search.reporting.difference import difference
+from search.reporting.formatting import duration, percent, with_interval
+from search.reporting.report_data import Evidence
+from search.reporting.summary import summarise
+from storage.creation import STAGE_SEPARATOR
+
+
+def answer(evidence: Evidence) -> list[str]:
+    results = evidence.results
+    lines = ["This search has not finished, so everything here may change."] * results.is_open
+    if not evidence.rows:
+        sentences = [block for block in summarise(results) if isinstance(block, str)]
+        return [
+            *lines,
+            *sentences[: 0 if results.comparison else None],
+            "Nothing has been scored on the test set.",
+            *setbacks(evidence.contestants),
+        ]
+
+    joint, fscil = evidence.best(with_old_data=True), evidence.best(with_old_data=False)
+    absent = "no method has a result yet."
+    if not evidence.study.benchmark:
+        absent = "this search has no result. `search benchmark` compares both kinds."
+    for row, kind in ((joint, "With the old images"), (fscil, "Without the old images")):
+        lines.append(f"{kind}, {_describe(evidence, row) if row else absent}")
+    rival = fscil if joint and fscil else evidence.named("joint", joint)
+    if joint and rival and rival is not joint:
+        lines.append(difference(evidence, joint, rival))
+    if not evidence.tests_new_classes:
+        lines.append(
+            "The new classes have no test images, so they are unmeasured. The estimates are from "
+            "validation."
+        )
+    tuned = {row.trials for row in evidence.rows.values() if row.validation is not None}
+    lines.append(
+        f"Each was picked on validation images ({evidence.experiment.validation}), never on the "
+        "test set."
+    )
+    if len(tuned) > 1:
+        lines.append(
+            f"Warning: tuning was unequal, from {min(tuned)} to {max(tuned)} trials a method. "
+            "That favours the ones with more."
+        )
+    return [*lines, *setbacks(evidence.contestants)]
+
+
+def _describe(evidence: Evidence, row: Contestant) -> str:
+    objective, metrics = evidence.study.objective, row.metrics
+    if "inc_acc" in metrics:
+        score = (
+            f"{objective} {with_interval(metrics[objective])} on the test set, with "
+            f"{percent(metrics['base_acc'].mean)}% on base classes and "
+            f"{percent(metrics['inc_acc'].mean)}% on new ones"
+        )
+    else:
+        new = row.validation_metrics.get("inc_acc")
+        score = (
+            f"{percent(metrics['base_acc'].mean)}% on the base classes' test images, and an "
+            f"estimated {objective} of {percent(row.validation)}"
+        ) + (f", with {percent(new.mean)}% on new classes" if new else "")
+    training = f"{duration(row.train_seconds)} to train all sessions, and " * (
+        row.train_seconds is not None
+    )
+    update = duration(row.cost("update_seconds"))
+    return (
+        f"the best is {evidence.label(row)}: {score}. It takes {training}{update} to add the last "
+        "session's classes."
+    )
+
+
+def provenance(evidence: Evidence) -> dict[str, str]:
+    experiment, study = evidence.experiment, evidence.study
+    results = [job.result for job in evidence.history.jobs if job.result]
+    machines = {", ".join(f"{k} {v}" for k, v in r.get("hardware", {}).items()) for r in results}
+    tested = {r["scored_on"] for r in results if r.get("split") == "test" and r.get("scored_on")}
+    fingerprints = study.benchmark.fingerprints() if study.benchmark else [experiment.fingerprint]
+    shots = (
+        "Each seed has its own shots."
+        if len(fingerprints) > 1
+        else "Intervals hold for these shots only."
+    )
+    base, *new = experiment.task_sizes
+    return {
+        "Experiment": study.describe(),
+        "Sessions": f"{base} base classes, then {', '.join(map(str, new))} new ones.",
+        "Protocol": (
+            f"Every choice is made on validation images ({experiment.validation}). All methods "
+            "have the same preprocessing, and the same budgets to choose from. Joint training has "
+            f"{experiment.joint_data.replace('-', ' ')} of the base images; FSCIL methods have "
+            "nine tenths, and in each later session only its shots. They also choose their epoch "
+            "on the other tenth, which flatters their validation scores, though not their test "
+            f"scores. {shots}"
+        ),
+        "Training data": f"Fingerprint {', '.join(fingerprints)}.",
+        "Test data": f"Fingerprint {', '.join(sorted(tested))}." if tested else "Not opened.",
+        "Trained with": "; ".join(sorted(filter(None, machines))) or "Nothing yet.",
+        "Reported with": f"fscil-search {version('fscil-search')}",
+    }
+
+
+def reproduction(evidence: Evidence) -> str:
+    """The studies that it draws on come first."""
+    own, *others = evidence.studies
+    searches = {s.name.partition(STAGE_SEPARATOR)[0]: s.definition for s in [*others, own]}
+    return "\n".join(commands.reproduction(*search) for search in searches.items())

@@ -1,0 +1,145 @@
+"""Put a report together and write its folder."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import jinja2
+import matplotlib
+
+from search.reporting import accuracy_figures, answer, exports, model_figures, tables
+from search.reporting.content import Missing, Plot, Table
+from search.reporting.report_data import Evidence
+from search.reporting.style import SETTINGS
+from spaces.errors import InputError
+
+SIGNATURE = '<meta name="generator" content="fscil-search">'
+TABLE_FORMS = {"md": exports.as_markdown, "csv": exports.as_csv, "tex": exports.as_latex}
+SUFFIXES = {"tables": [*TABLE_FORMS], "figures": ["png", "pdf"]}
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    table: Table | None = None
+    plot: Plot | None = None
+    missing: Missing | None = None
+
+
+def write_report(
+    evidence: Evidence, folder: Path, against: str | None, rank_by: str
+) -> list[Section]:
+    """Everything is worked out before the first file is written."""
+    _check_folder(folder)
+    parts: dict[str, tuple[str, Callable[[Evidence], Table | Plot]]] = {
+        "comparison": ("Accuracy by session", tables.comparison),
+        "sessions": ("Curves by session", accuracy_figures.by_session),
+        "validation": ("Accuracy on validation", tables.validation),
+        "costs": ("Choice and cost", tables.costs),
+        "time": ("Accuracy against time", accuracy_figures.by_time),
+        "ablation": ("Ablation", tables.ablation),
+        "trials": ("Best trials", tables.leaderboard),
+        "techniques": ("Trials by technique", accuracy_figures.top_trials),
+        "base-new": ("Base against new", accuracy_figures.base_against_new),
+        "expected-best": ("Would more trials help?", accuracy_figures.expected_best),
+        "confusion": ("Confusions", model_figures.confusions),
+        "errors": ("Error rates", tables.error_rates),
+        "tsne": ("Feature map", model_figures.feature_map),
+        "cka": ("Likeness to full data", model_figures.similarity),
+        "ranks": (
+            "Rank shift",
+            partial(accuracy_figures.rank_shift, against=against, metric=rank_by),
+        ),
+        "classes": ("Accuracy by class", tables.per_class),
+        "protocol": ("Protocol of each method", tables.protocol),
+    }
+    if not evidence.tests_new_classes:  # then it is the only table that has them
+        parts = {"validation": parts["validation"]} | parts
+    files: dict[str, bytes] = {}
+    with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        sections = [_section(evidence, name, *part) for name, part in parts.items()]
+        for section in sections:
+            files |= _files(section)
+    named = [section.name for section in sections if section.table]
+    files["tables/all.tex"] = exports.latex_document(named).encode()
+    files["index.html"] = _page(evidence, sections, files).encode()
+
+    try:
+        for name, (place, suffixes) in product(parts, SUFFIXES.items()):
+            for suffix in suffixes:  # an earlier report's, which this one may lack
+                (folder / place / f"{name}.{suffix}").unlink(missing_ok=True)
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+    except OSError as error:
+        raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    return sections
+
+
+def _check_folder(folder: Path) -> None:
+    index = folder / "index.html"
+    is_ours = index.is_file() and SIGNATURE.encode() in index.read_bytes()
+    if not is_ours and any(
+        (folder / name).exists() for name in ("index.html", "tables", "figures")
+    ):
+        raise InputError(f"{folder} holds files that a report would overwrite. Give another --out.")
+
+
+def _section(
+    evidence: Evidence, name: str, title: str, make: Callable[[Evidence], Table | Plot]
+) -> Section:
+    try:
+        made = make(evidence)
+    except Missing as missing:
+        return Section(name, title, missing=missing)
+    return (
+        Section(name, title, table=made)
+        if isinstance(made, Table)
+        else Section(name, title, plot=made)
+    )
+
+
+def _files(section: Section) -> dict[str, bytes]:
+    files = {}
+    if table := section.table:
+        files = {
+            f"tables/{section.name}.{suffix}": form(table).encode()
+            for suffix, form in TABLE_FORMS.items()
+        }
+    for suffix in SUFFIXES["figures"] if section.plot else ():
+        assert section.plot is not None
+        section.plot.figure.savefig(image := io.BytesIO(), format=suffix, dpi=200)
+        files[f"figures/{section.name}.{suffix}"] = image.getvalue()
+    return files
+
+
+def _page(evidence: Evidence, sections: list[Section], files: dict[str, bytes]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
+    )
+    return templates.get_template("page.html").render(
+        name=evidence.name,
+        experiment=evidence.study.describe(),
+        answer=answer.answer(evidence),
+        sections=[section for section in sections if not section.missing],
+        missing=_alike(sections),
+        embedded=lambda name: base64.b64encode(files[f"figures/{name}.png"]).decode(),
+        provenance=answer.provenance(evidence),
+        command=answer.reproduction(evidence),
+    )
+
+
+def _alike(sections: list[Section]) -> list[list[Section]]:
+    """The missing ones, grouped by what would make them."""
+    groups: dict[str, list[Section]] = {}
+    for section in sections:
+        if missing := section.missing:
+            groups.setdefault(missing.command or missing.reason, []).append(section)
+    return list(groups.values())

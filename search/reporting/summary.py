@@ -1,0 +1,191 @@
+"""What a study found, in sentences and tables, for the terminal and the dashboard's note."""
+
+from collections.abc import Mapping, Sequence
+
+from search.analysis.results import StudyResults
+from search.analysis.verdict import Difference, Estimate, Role, Row, Verdict
+from search.records import Trial
+from search.reporting.comparison_tables import comparison_blocks
+from search.reporting.formatting import TEXT_COLUMNS, Block, Grid, percent, with_interval
+from spaces.ranges import Value
+from spaces.settings import Params
+
+LEADERBOARD_ROWS = 10
+ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}
+ROLES: dict[Role, str] = {
+    "standard": "standard joint training",
+    "tuned-standard": "tuned standard training",
+    "paper": "the paper's recipe",
+    "best-without-head": "best of the paper's space",
+    "best-with-head": "best with a searched head",
+}
+
+
+def summarise(results: StudyResults) -> list[Block]:
+    if results.comparison:
+        return comparison_blocks(results.definition, results.comparison)
+    if results.verdict:
+        return _verdict(results, results.verdict)
+    failed = sum(trial.state == "FAIL" for trial in results.trials)
+    complete = sum(trial.state == "COMPLETE" for trial in results.trials)
+    count = f"{complete} of {len(results.trials)} trials complete"
+    count += f", {failed} failed." if failed else "."
+    blocks: list[Block] = [
+        f"{count} {split_note(results, results.ranked)}",
+        trial_grid(results, results.ranked[:LEADERBOARD_ROWS]),
+    ]
+    if results.ranked:
+        best, objective = results.ranked[0], results.definition.objective
+        line = (
+            f"Best: trial {_label(results, best)}, {best.method}, {objective} {percent(best.value)}"
+        )
+        if best.value is not None and results.baseline and results.baseline.value is not None:
+            gain = best.value - results.baseline.value
+            line += f" ({gain:+.1f} against {_name_of(results.baseline)})"
+        blocks.append(f"{line}. The top validation score is partly luck.")
+    return blocks
+
+
+def split_note(results: StudyResults, trials: Sequence[Trial]) -> str:
+    note = f"Accuracy in % on validation images ({results.definition.experiment.validation})"
+    has_test = any(trial.split == "test" for trial in trials)
+    return f"{note}, except in rows marked test." if has_test else f"{note}."
+
+
+def trial_grid(results: StudyResults, trials: Sequence[Trial]) -> Grid:
+    """The trials, then standard joint training. The objective never appears alone."""
+    objective = results.definition.objective
+    standard = results.definition.space.standard().to_params()
+
+    def row(label: str, trial: Trial, *notes: str) -> list[str]:
+        if trial.state != "COMPLETE":
+            notes = (*notes, trial.state + (f": {trial.error}" if trial.error else ""))
+        scores = (percent(trial.metrics.get(name)) for name in (objective, *ACCURACIES))
+        return [label, trial.method, *scores, " ".join(filter(None, notes))]
+
+    grid = Grid(["trial", "method", objective, *ACCURACIES.values(), "settings"])
+    for trial in trials:
+        session = "" if trial.session is None else f", session {trial.session}"
+        test = f"test{session}," if trial.split == "test" else ""
+        seed = "" if trial.seed in (None, results.definition.seed) else f"seed {trial.seed}"
+        again = "" if trial.retry_of is None else f"retry of {trial.retry_of}:"
+        settings = settings_text(trial.params, standard)
+        grid.rows.append(row(_label(results, trial), trial, again, test, seed, settings))
+    if results.baseline:
+        grid.rows.append(row("", results.baseline, _name_of(results.baseline)))
+    return grid
+
+
+def _name_of(baseline: Trial) -> str:
+    return ROLES["standard"] if baseline.method == "joint" else "plain class means"
+
+
+def as_markdown(blocks: Sequence[Block]) -> str:
+    """For the dashboard, which shows HTML as text."""
+
+    def table(grid: Grid) -> str:
+        rule = ["---" if header in TEXT_COLUMNS else "---:" for header in grid.headers]
+        # The dashboard gives cells no padding, so neighbouring numbers would run together.
+        header, *rows = (
+            ["&emsp;" + cell.replace("|", r"\|") for cell in row]
+            for row in [grid.headers, *grid.rows]
+        )
+        return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+    return "\n\n".join(block if isinstance(block, str) else table(block) for block in blocks)
+
+
+def settings_text(params: Params, standard: Params) -> str:
+    """Shared settings only where they differ from standard joint training's."""
+    shown = {key: value for key, value in params.items() if standard.get(key) != value}
+    is_solo = len({key.partition(".")[0] for key in shown if "." in key}) == 1
+    return " ".join(
+        f"{key.rpartition('.')[2] if is_solo else key}={_short(v)}" for key, v in shown.items()
+    )
+
+
+def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
+    study, winner = results.definition, verdict.winning()
+    objective = study.objective
+    headers = [objective, *ACCURACIES.values()]
+
+    def cells(metrics: Mapping[str, Estimate]) -> list[str]:
+        return [with_interval(metrics.get(name)) for name in (objective, *ACCURACIES)]
+
+    def step(row: Row) -> str:
+        return row.method if row.method == "joint" else f"+ {row.method.rpartition('+')[2]}"
+
+    value = with_interval(winner.metrics.get(objective))
+    headline = f"Winner: {winner.method}, {objective} {value} on the test set."
+    if winner.metrics and "inc_acc" not in winner.metrics:
+        headline = (
+            f"Winner: {winner.method}. The new classes have no test images, so their accuracy is "
+            f"unmeasured. The {study.experiment.validation} estimate of {objective} is "
+            f"{percent(winner.validation)}."
+        )
+    blocks: list[Block] = [
+        headline,
+        f"Settings: {settings_text(winner.params, {})}",
+        f"Test accuracy in % after the last session: mean of {len(study.test_seeds)} seeds ± 95% "
+        "interval, for these shots. Every choice was made on validation images "
+        f"({study.experiment.validation}).",
+        Grid(
+            ["recipe", *headers, "trials"],
+            [
+                [ROLES[c.role] + " (winner)" * (c is winner), *cells(c.metrics), str(c.trials)]
+                for c in verdict.contenders
+            ],
+        ),
+        f"The winner's {objective} minus each rival's, with paired 95% intervals:",
+        Grid(
+            ["against", "gain", "over seeds", "over images", ""],
+            [*map(_difference, verdict.differences)],
+        ),
+        "Ablation: the winner's techniques added one at a time, with its shared settings.",
+        Grid(["recipe", *headers], [[step(row), *cells(row.metrics)] for row in verdict.ablation]),
+        "The winner by session"
+        + "".join(f"; {name} {with_interval(e)}" for name, e in verdict.over_sessions.items())
+        + ":",
+        Grid(
+            ["session", *ACCURACIES.values()],
+            [[str(n), *cells(m)[1:]] for n, m in enumerate(verdict.sessions)],
+        ),
+        f"The finalists on validation, over {len(study.confirmation_seeds)} other seeds:",
+        Grid(
+            ["method", *headers], [[row.method, *cells(row.metrics)] for row in verdict.finalists]
+        ),
+    ]
+    if lead := verdict.lead:
+        call = ": too close to call" * (lead.interval is None or lead.interval[0] <= 0)
+        blocks.append(f"The first finalist leads the second by {with_interval(lead)}{call}.")
+    if verdict.left_out:
+        blocks.append(f"{verdict.left_out} runs are left out: they saw another test folder.")
+    if failed := sum(trial.state == "FAIL" for trial in results.trials):
+        blocks.append(
+            f"{failed} jobs failed, so a mean may cover fewer seeds. See `search trials`."
+        )
+    return blocks
+
+
+def _label(results: StudyResults, trial: Trial) -> str:
+    """Its number, after its stage where the study has several."""
+    return f"{trial.study.removeprefix(results.name)} {trial.number}".lstrip("/ ")
+
+
+def _difference(difference: Difference) -> list[str]:
+    def span(interval: tuple[float, float] | None) -> str:
+        return "–" if interval is None else f"{interval[0]:+.1f} to {interval[1]:+.1f}"
+
+    gain = difference.over_seeds
+    call = "too close to call" if difference.too_close else "better" if gain.mean > 0 else "worse"
+    return [
+        ROLES[difference.against],
+        f"{gain.mean:+.1f}",
+        span(gain.interval),
+        span(difference.over_images),
+        call,
+    ]
+
+
+def _short(value: Value) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()

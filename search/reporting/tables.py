@@ -1,0 +1,215 @@
+"""A report's tables, numbered in their captions as in the paper."""
+
+import numpy as np
+
+from search.reporting.comparison_tables import SUMMARY, cost_cells
+from search.reporting.content import Mark, Missing, Table
+from search.reporting.formatting import Grid, duration, percent, with_interval
+from search.reporting.paper import caveat, paper_scores
+from search.reporting.report_data import Evidence
+from search.reporting.summary import ACCURACIES, trial_grid
+from trainers.data.splits import rehearsed_sizes
+
+PAPERS = "the paper's"
+
+
+def comparison(evidence: Evidence) -> Table:
+    rows, sessions = evidence.tested(), range(len(evidence.experiment.task_sizes))
+    columns = {f"acc_s{number}": f"S{number}" for number in sessions} | SUMMARY
+    grid = Grid(["method", *columns.values()])
+    grid.rows.extend(
+        [label, *(with_interval(row.metrics.get(c)) for c in columns)]
+        for label, row in rows.items()
+    )
+    marks: dict[tuple[int, int], Mark] = {}
+    for column, metric in enumerate(columns, start=1):
+        means = {
+            place: round(row.metrics[metric].mean, 1)
+            for place, row in enumerate(rows.values())
+            if metric in row.metrics and not row.recipe.full_data
+        }
+        ranks: dict[float, Mark] = dict(
+            zip(sorted(set(means.values()), reverse=True), ("best", "second"), strict=False)
+        )
+        marks |= {(place, column): ranks[mean] for place, mean in means.items() if mean in ranks}
+    caption = (
+        "Test accuracy in % after each session (the paper's Tables 3 to 5): the mean over seeds, "
+        "with its 95% interval where there are several. Base and new are after the last session. "
+        "The best is bold and the second underlined."
+    )
+    caption += " joint-full is not few-shot, and does not compete." * any(
+        row.recipe.full_data for row in rows.values()
+    )
+    caption += " Whatever needs test images of the new classes is unmeasured." * (
+        not evidence.tests_new_classes
+    )
+    if published := paper_scores(evidence.experiment):
+        grid.rows.extend(
+            [f"{m} ({PAPERS})", *(percent(s.get(c)) for c in columns)] for m, s in published.items()
+        )
+        caption += " The paper's rows are as printed, for its own budgets and the standard split."
+        caption += caveat(evidence.experiment)
+    return Table(caption, grid, marks=marks)
+
+
+def validation(evidence: Evidence) -> Table:
+    objective, experiment = evidence.study.objective, evidence.experiment
+    columns = {objective: objective} | ACCURACIES
+    grid = Grid(["method", *columns.values()])
+    grid.rows.extend(
+        [label, *(with_interval(row.validation_metrics.get(name)) for name in columns)]
+        for label, row in evidence.tested().items()
+        if row.validation_metrics
+    )
+    if not grid.rows:
+        raise Missing("No row has been validated yet.")
+    caption = f"Validation accuracy in % after the last session. Rows are picked by {objective}."
+    if experiment.validation == "rehearsal":
+        base, *new = rehearsed_sizes(experiment.task_sizes)
+        caption += (
+            f" This is a rehearsal: {sum(new)} old classes, cut down to the shots, play the new "
+            f"ones beside {base} others. With fewer classes than the real task, it is easier."
+        )
+    return Table(caption, grid)
+
+
+def costs(evidence: Evidence) -> Table:
+    objective = evidence.study.objective
+    grid = Grid(
+        [
+            "method",
+            f"{objective}, validation",
+            f"{objective}, test",
+            "seeds",
+            "GFLOPs",
+            "parameters",
+            "all sessions",
+            "last update",
+        ]
+    )
+    for label, row in evidence.tested().items():
+        scores = percent(row.validation), with_interval(row.metrics.get(objective))
+        times = map(duration, (row.train_seconds, row.cost("update_seconds")))
+        grid.rows.append([label, *scores, str(len(row.outcomes)), *cost_cells(row), *times])
+    caption = (
+        "What each method was picked by, and what it costs. FLOPs are for scoring one image with "
+        "all of its views. Times count a shared first stage in full, and compare only on one "
+        "kind of device."
+    )
+    return Table(caption, grid)
+
+
+def ablation(evidence: Evidence) -> Table:
+    study = next((study for study in evidence.studies if study.verdict), None)
+    if not (study and study.verdict):
+        raise evidence.lacking_search("It comes from the last stage of a whole search.")
+    columns = {"gacc_last": "gacc_last"} | ACCURACIES
+    grid = Grid(["recipe", *columns.values()])
+    grid.rows.extend(
+        [row.method, *(with_interval(row.metrics.get(c)) for c in columns)]
+        for row in study.verdict.ablation
+    )
+    published = paper_scores(study.definition.experiment, ablation=True)
+    grid.rows.extend(
+        [f"{m} ({PAPERS})", *(percent(s.get(c)) for c in columns)] for m, s in published.items()
+    )
+    return Table(
+        f"The winner of {study.name} ({study.definition.experiment.epochs} epochs), one technique "
+        "at a time (the paper's Table 1). Test accuracy in % after the last session.",
+        grid,
+    )
+
+
+def protocol(evidence: Evidence) -> Table:
+    grid = Grid(
+        [
+            "method",
+            "old images",
+            "own views",
+            "teacher",
+            "pretraining",
+            "stages",
+            "epochs",
+            "trials",
+        ]
+    )
+    for label, row in evidence.tested().items():
+        own = row.outcomes[0].last.get("protocol", {})
+        stages = ", ".join(
+            f"{name.replace('_', ' ')} {size}" for name, size in own.get("stages", {}).items()
+        )
+        declared = (
+            own.get(key) or ("none" if own else "not recorded")
+            for key in ("views", "teacher", "pretraining")
+        )
+        grid.rows.append(
+            [
+                label,
+                "yes" if row.uses_old_data else "no",
+                *declared,
+                stages,
+                str(row.epochs),
+                str(row.trials),
+            ]
+        )
+    caption = (
+        "The protocol of each method (the paper's Table 2). None sees a test image in any "
+        "choice, and none uses AutoAugment. Trials are those that tuned it."
+    )
+    return Table(caption, grid, text_columns=6)
+
+
+def error_rates(evidence: Evidence) -> Table:
+    grid, base = (
+        Grid(["method", "FP rate", "FN rate", "never predicted", "new as base", "base as new"]),
+        evidence.experiment.task_sizes[0],
+    )
+    for label, row in evidence.tested().items():
+        by_seed = []
+        for outcome in row.outcomes:
+            labels, guesses = evidence.predictions(outcome)
+            classes = labels.max() + 1
+            hits, true, guessed = (
+                np.bincount(x, minlength=classes)[:classes]
+                for x in (labels[labels == guesses], labels, guesses)
+            )
+            new_as_base = (guesses[labels >= base] < base).mean() if classes > base else np.nan
+            rates = 1 - np.mean(hits / guessed.clip(min=1)), 1 - np.mean(hits / true)
+            by_seed.append(
+                [*rates, (guessed == 0).sum(), new_as_base, (guesses[labels < base] >= base).mean()]
+            )
+        forms = zip(np.mean(by_seed, axis=0), (".3f", ".3f", ".3g", ".3f", ".3f"), strict=True)
+        grid.rows.append(
+            [label, *("–" if np.isnan(value) else format(value, form) for value, form in forms)]
+        )
+    caption = (
+        "Errors after the last session (the paper's Table A1, which defines neither rate). FP is "
+        "1 minus the mean precision of the classes, where one that is never predicted has 0; FN "
+        "is 1 minus their mean recall. The last two are shares of the new and of the base images."
+    )
+    return Table(caption, grid)
+
+
+def per_class(evidence: Evidence) -> Table:
+    rows, sizes = evidence.showcase(), evidence.experiment.task_sizes
+    grid, counts = (
+        Grid(["class", "session", *map(evidence.label, rows)]),
+        [*map(evidence.confusion, rows)],
+    )
+    for label, session in enumerate(np.repeat(range(len(sizes)), sizes)[: len(counts[0])]):
+        recalls = (100 * own[label, label] / own[label].sum() for own in counts)
+        grid.rows.append([evidence.class_names[label], str(session), *map(percent, recalls)])
+    return Table("Test accuracy in % of each class after the last session, over all seeds.", grid)
+
+
+def leaderboard(evidence: Evidence) -> Table:
+    study, trials = evidence.trials()
+    if study.definition.halving and not (trials := study.ranked):
+        raise Missing("With halving, it needs the last rung's trials, which train in full.")
+    top = trial_grid(study, sorted(trials, key=lambda trial: -(trial.value or 0))[:10])
+    order = [0, 1, len(top.headers) - 1, *range(2, len(top.headers) - 1)]  # text first
+    grid = Grid([top.headers[i] for i in order], [[row[i] for i in order] for row in top.rows])
+    caption = (
+        f"The best trials of {study.name}. Validation accuracy in %; the top ones are partly luck."
+    )
+    return Table(caption, grid, text_columns=3)

@@ -1,0 +1,131 @@
+"""The one training loop. It never asks which technique or method it is running."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spaces.shared import SharedSettings
+from trainers.data.dataset import Indices
+from trainers.engine import graphs
+from trainers.engine.heartbeat import pulse
+from trainers.engine.randomness import Stream, generator
+from trainers.imbalance.parts import Parts
+from trainers.imbalance.resampler import Batch, Order, Shuffle
+from trainers.results import Diverged
+
+B = TypeVar("B")
+Schedule = Callable[[int, int], float]  # (epoch, epochs) → share of the peak learning rate
+MOMENTUM = 0.9
+
+
+def cosine_decay(epoch: int, epochs: int) -> float:
+    return (1 + math.cos(math.pi * epoch / epochs)) / 2
+
+
+def constant(epoch: int, epochs: int) -> float:
+    return 1.0
+
+
+def base_optimizer(
+    groups: Iterable[Any], settings: SharedSettings, fused_on: torch.device | None = None
+) -> torch.optim.SGD:
+    return torch.optim.SGD(
+        groups,
+        lr=torch.tensor(settings.lr, device=fused_on) if fused_on else settings.lr,
+        momentum=MOMENTUM,
+        nesterov=True,
+        weight_decay=settings.weight_decay,
+        foreach=not fused_on,
+        fused=bool(fused_on),
+    )
+
+
+class Loop(Generic[B]):
+    """An epoch depends only on the model, the optimizer and its own number."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        epochs: int,
+        seed: int,
+        batches: Callable[[int, np.random.Generator], Iterator[B]],
+        gradient: Callable[[B], Tensor],
+        schedule: Schedule = cosine_decay,
+    ) -> None:
+        self.model, self.optimizer, self.epochs, self.seed = model, optimizer, epochs, seed
+        self.batches, self.schedule = batches, schedule
+        # Not a bound method: that cycle would keep the model and the pixels on the GPU afterwards.
+        self.step: Callable[[B], Tensor] = partial(_eager_step, optimizer, gradient)
+        self.peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
+
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        """Train one epoch, yielding each batch's loss on the device: no step waits for it."""
+        for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+            rate = peak * self.schedule(epoch, self.epochs)
+            # A CUDA graph keeps reading the one tensor that it was captured with.
+            group["lr"] = group["lr"].fill_(rate) if torch.is_tensor(group["lr"]) else rate
+        for batch in self.batches(epoch, generator(self.seed, Stream.EPOCH, epoch)):
+            yield self.step(batch)
+
+
+def _eager_step(
+    optimizer: torch.optim.Optimizer, gradient: Callable[[B], Tensor], batch: B
+) -> Tensor:
+    optimizer.zero_grad()
+    loss = gradient(batch)
+    optimizer.step()
+    return loss
+
+
+class Training(Loop[Any]):
+    """A classifier with a recipe's parts, by Nesterov SGD on a cosine schedule."""
+
+    def __init__(
+        self, model: nn.Module, parts: Parts, settings: SharedSettings, epochs: int, seed: int
+    ) -> None:
+        resampler, view = parts.resampler, parts.resampler.view
+        is_planned = type(resampler).batches is Shuffle.batches and not view.source.streams
+        as_graphs = is_planned and graphs.are_wanted(view.device)
+
+        def batches(epoch: int, rng: np.random.Generator) -> Iterator[Batch | Order]:
+            model.train()
+            parts.objective.begin_epoch(epoch)
+            if as_graphs:
+                return resampler.orders(epoch, rng)
+            return view.source.ahead(resampler.batches(epoch, rng))
+
+        def gradient(given: Batch | Order) -> Tensor:
+            batch = resampler.batch(given) if isinstance(given, Order) else given
+            return parts.step(model, parts.objective, batch)
+
+        optimizer = base_optimizer(model.parameters(), settings, view.device if as_graphs else None)
+        super().__init__(model, optimizer, epochs, seed, batches, gradient)
+        self.parts = parts
+        if as_graphs:
+            self.step = graphs.ReplayedStep(self.step, graphs.capture_on_cuda)
+
+
+def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:
+    """The mean batch loss. This is an epoch's one wait for the device."""
+    loss = torch.stack(list(pulse.over(steps))).mean().item()
+    if not math.isfinite(loss):
+        raise Diverged(f"the loss is {loss} in epoch {epoch + 1}")
+    return loss
+
+
+@torch.no_grad()
+def predict(model: nn.Module, batches: Iterable[Tensor]) -> Indices:
+    model.eval()
+    return top_classes(torch.cat([model(images) for images in batches]))
+
+
+def top_classes(scores: Tensor) -> Indices:
+    if not scores.isfinite().all():
+        raise Diverged("its scores are not finite")
+    return scores.argmax(dim=1).cpu().numpy()

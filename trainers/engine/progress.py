@@ -1,0 +1,21 @@
+"""A line now and then while something other than training takes long."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from trainers.engine.heartbeat import pulse
+
+T = TypeVar("T")
+log = logging.getLogger("search.data")
+LINE_SECONDS = 5
+
+
+def announced(items: Iterable[T], total: int, message: str) -> Iterator[T]:
+    last_line_at = time.monotonic()
+    for done, item in enumerate(pulse.over(items)):
+        if time.monotonic() - last_line_at > LINE_SECONDS:
+            last_line_at = time.monotonic()
+            log.info(message.format(done, total))
+        yield item

@@ -1,0 +1,1 @@
+"""How a trained model is scored, and what it costs to run."""
