@@ -17,7 +17,7 @@ from sqlalchemy import text
 
 import search
 from search.execution.attempt import Attempt
-from search.execution.worker import Terms, Worker
+from search.execution.worker import Worker, WorkerConfig
 from storage.database import Database
 from storage.mirror import Mirror
 from tests.support.postgres import throwaway_postgres
@@ -54,13 +54,13 @@ def seconds_per_trial(url: str) -> float:
                 self.stop.set()
 
     with Database(url) as db:
-        Timed("timed", "cpu", Mirror(db), Terms(), threading.Event()).run()
+        Timed("timed", "cpu", Mirror(db), WorkerConfig(), threading.Event()).run()
     return median(after - before for before, after in pairwise(stored_at))
 
 
 def work(url: str, name: str) -> None:
     with Database(url) as db:
-        InstantWorker(name, "cpu", Mirror(db), Terms(), threading.Event()).run()
+        InstantWorker(name, "cpu", Mirror(db), WorkerConfig(), threading.Event()).run()
 
 
 def serve_many(url: str) -> None:

@@ -7,11 +7,11 @@ from multiprocessing.queues import SimpleQueue
 from multiprocessing.synchronize import Barrier
 
 from benchmarks.throughput import CASES, rate, set_up
-from trainers.engine.hardware import occupy
+from trainers.engine.hardware import configure_device
 
 
 def train(device: str, steps: int, together: Barrier, rates: "SimpleQueue[float]") -> None:
-    occupy(device, threads=1)
+    configure_device(device, threads=1)
     training = set_up(CASES["joint"], device, "mixed").set_up(8)[1]
     losses = chain.from_iterable(map(training.steps, count()))
     rate(losses, steps // 4 + 1)
@@ -27,17 +27,17 @@ def main() -> None:
     args, spawn = parser.parse_args(), multiprocessing.get_context("spawn")
     for slots in args.slots:
         together, rates = spawn.Barrier(slots, timeout=300), spawn.SimpleQueue()
-        crew = [
+        pool = [
             spawn.Process(target=train, args=(args.device, args.steps, together, rates))
             for _ in range(slots)
         ]
-        for process in crew:
+        for process in pool:
             process.start()
-        for process in crew:
+        for process in pool:
             process.join()
-        if any(process.exitcode for process in crew):
+        if any(process.exitcode for process in pool):
             raise SystemExit(f"A training failed with {slots} slots.")
-        print(f"{slots} slots: {sum(rates.get() for _ in crew):.0f} images/s in all", flush=True)
+        print(f"{slots} slots: {sum(rates.get() for _ in pool):.0f} images/s in all", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import argparse
 
 from spaces.jobs import Job
 from spaces.recipe import PAPER, Recipe
-from trainers.engine.hardware import occupy
+from trainers.engine.hardware import configure_device
 from trainers.preparation import prepare
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--epochs", type=int, default=100)
     args = parser.parse_args()
-    occupy(args.device, threads=1)
+    configure_device(args.device, threads=1)
     prepared = prepare(
         args.dataset, {"epochs": args.epochs, "joint_data": "all"}, None, scores_test=True
     )
@@ -31,7 +31,7 @@ def main() -> None:
             split="test",
             objective="gacc_last",
         )
-        result = LocalHost(prepared.dataset, args.device).run(job)
+        result = LocalContext(prepared.dataset, args.device).run(job)
         scores = (
             f"{name} {result.metrics[name]:.1f}"
             for name in ("acc_last", "gacc_last", "base_acc", "inc_acc")

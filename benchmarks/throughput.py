@@ -20,12 +20,12 @@ from benchmarks.usual_script import usual_steps
 from spaces.jobs import Job
 from spaces.recipe import PAPER, STANDARD, Recipe
 from trainers.data.dataset import Dataset, Images
-from trainers.engine.hardware import Hardware, occupy
+from trainers.engine.hardware import Hardware, configure_device
 from trainers.evaluation.costs import count_flops
 from trainers.joint import JointTraining
 from trainers.preparation import define_experiment
 from trainers.protocol import SessionData
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 BATCH = 128
 
@@ -73,7 +73,7 @@ def set_up(case: Case, device: str, precision: str) -> JointTraining:
     )
     hardware = Hardware.choose(device, experiment.precision)
     return JointTraining(
-        job, SessionData(data, experiment, "test"), hardware, LocalHost(data, device)
+        job, SessionData(data, experiment, "test"), hardware, LocalContext(data, device)
     )
 
 
@@ -131,7 +131,7 @@ def main() -> None:
     args = parser.parse_args()
     # First, while the process is still as the usual script would find it.
     baselines = {name: baseline_rate(CASES[name], args.device) for name in args.cases}
-    occupy(args.device, threads=torch.get_num_threads())
+    configure_device(args.device, threads=torch.get_num_threads())
     table, rows = sys.stderr if args.json else sys.stdout, []
     print(Hardware.choose(args.device, args.precision).describe(), file=table)
     print("case                ours  baseline  ratio  share of matrix-product rate", file=table)

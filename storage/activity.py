@@ -34,7 +34,7 @@ class AttemptRow:
 
 
 @dataclass(frozen=True)
-class Setback:
+class FailedAttempt:
     """An attempt that ended without a result, with its job."""
 
     attempt: AttemptRow
@@ -78,7 +78,7 @@ def list_attempts(db: Database, study: StudyRow) -> list[AttemptRow]:
     return [AttemptRow(*row) for row in db.read(query.order_by(attempts.c.attempt))]
 
 
-def latest_setbacks(db: Database, study: StudyRow, count: int) -> list[Setback]:
+def latest_failed_attempts(db: Database, study: StudyRow, count: int) -> list[FailedAttempt]:
     query = (
         select(*_ATTEMPT_COLUMNS, *jobs.c["role", "number", "spec"])
         .join(jobs)
@@ -88,7 +88,7 @@ def latest_setbacks(db: Database, study: StudyRow, count: int) -> list[Setback]:
     )
     with db.transaction() as connection:
         rows = connection.execute(query).all()
-    return [Setback(AttemptRow(*row[:-3]), *row[-3:]) for row in reversed(rows)]
+    return [FailedAttempt(AttemptRow(*row[:-3]), *row[-3:]) for row in reversed(rows)]
 
 
 def tally_attempts(db: Database, study: StudyRow) -> tuple[dict[str, int], float]:

@@ -18,13 +18,13 @@ from trainers.data.views import EvaluationView
 from trainers.model_file import TrainedModel
 from trainers.preparation import define_experiment
 from trainers.results import Progress, Result
-from trainers.run import LocalHost, run_job, train_model
+from trainers.run import LocalContext, run_job, train_model
 
 IMAGES_PER_CLASS, EPOCHS, BATCH_SIZE = 12, 2, 32
 
 
 @dataclass
-class Keeping(LocalHost):
+class RecordingContext(LocalContext):
     """Keeps every epoch's checkpoint, and runs each need once."""
 
     kept: list[tuple[Progress, bytes]] = field(default_factory=list)
@@ -34,7 +34,7 @@ class Keeping(LocalHost):
 
     def artifact(self, need: Need) -> bytes | None:
         if (key := need.model_dump_json()) not in self.memo:
-            self.memo[key] = LocalHost(self.dataset, self.device, memo=self.memo).artifact(need)
+            self.memo[key] = LocalContext(self.dataset, self.device, memo=self.memo).artifact(need)
         artifact: bytes | None = self.memo[key]
         return artifact
 
@@ -70,8 +70,8 @@ def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str
         objective="gacc_last",
         keep_weights=True,
     )
-    host = Keeping(data, "cpu")
-    result, model = train_model(job, data, "cpu", host)
+    context = RecordingContext(data, "cpu")
+    result, model = train_model(job, data, "cpu", context)
 
     def weights(result: Result) -> object:
         tensors = safetensors.torch.load(result.artifact or b"")
@@ -79,8 +79,8 @@ def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str
 
     def rerun(
         job: AnyJob, data: Dataset, checkpoint: bytes | None = None
-    ) -> tuple[Result, Keeping]:
-        own = Keeping(data, "cpu", memo=host.memo, checkpoint=checkpoint)
+    ) -> tuple[Result, RecordingContext]:
+        own = RecordingContext(data, "cpu", memo=context.memo, checkpoint=checkpoint)
         return run_job(job, data, "cpu", own), own
 
     def resumes(job: AnyJob, whole: Result, kept: list[tuple[Progress, bytes]]) -> bool:
@@ -92,13 +92,13 @@ def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str
     stages = [(need, *rerun(need, data)) for need in job.needs() if need.kind != "weights"]
     again = rerun(job, data)[0]
     same_stages = all(
-        timeless(own).artifact == timeless(replace(own, artifact=host.artifact(need))).artifact
+        timeless(own).artifact == timeless(replace(own, artifact=context.artifact(need))).artifact
         for need, own, _ in stages
     )
     yield "The same seed gives the same model", same_stages and timeless(again) == timeless(result)
     yield (
         "An interrupted run resumes to the same model",
-        resumes(job, result, host.kept) and all(resumes(n, own, h.kept) for n, own, h in stages),
+        resumes(job, result, context.kept) and all(resumes(n, own, h.kept) for n, own, h in stages),
     )
 
     test = data.read_test()

@@ -14,10 +14,10 @@ from spaces.jobs import Need
 from trainers.data.dataset import Images, Store
 from trainers.data.decoding import Unreadable, decode
 from trainers.data.views import EvaluationView
-from trainers.engine.checkpoints import Course
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.fscil.method import FscilMethod
 from trainers.fscil.protocol import learn_session
-from trainers.fscil.session import Context
+from trainers.fscil.session import SessionContext
 from trainers.model_file import TrainedModel
 from trainers.results import Progress
 
@@ -61,7 +61,9 @@ def learn_classes(model: TrainedModel, files: Mapping[str, Sequence[str]]) -> Tr
     labels = len(card.class_names) + np.repeat(
         np.arange(len(names)), [len(files[n]) for n in names]
     )
-    context = Context(model.preprocessing, card.recipe().shared, card.seed, Course(_Unwatched()))
+    context = SessionContext(
+        model.preprocessing, card.recipe().shared, card.seed, CheckpointedRun(_Unwatched())
+    )
     learn_session(model.network, shots.labelled(labels), card.sessions, context)
     grown = {"class_names": (*card.class_names, *names), "sessions": card.sessions + 1}
     return TrainedModel(card.model_copy(update=grown), model.network)

@@ -9,7 +9,7 @@ from spaces.jobs import Job
 from spaces.recipe import Recipe
 from trainers.data.views import EvaluationView, Preprocessing, TrainingView
 from trainers.engine.artifacts import load_pretrained, require_artifact, stored_seconds, unpack
-from trainers.engine.checkpoints import Course
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.engine.loop import Training, predict
 from trainers.imbalance.objective import CrossEntropy, Session
@@ -17,14 +17,16 @@ from trainers.imbalance.parts import build_objective, build_parts
 from trainers.imbalance.resampler import TrainingSet
 from trainers.models.classifier import Classifier
 from trainers.protocol import SessionData
-from trainers.results import Host, SessionScores
+from trainers.results import JobContext, SessionScores
 
 CURVE_POINTS = 20
 
 
 class JointTraining:
-    def __init__(self, job: Job, data: SessionData, hardware: Hardware, host: Host) -> None:
-        self.job, self.data, self.hardware, self.host = job, data, hardware, host
+    def __init__(
+        self, job: Job, data: SessionData, hardware: Hardware, context: JobContext
+    ) -> None:
+        self.job, self.data, self.hardware, self.context = job, data, hardware, context
         self.epochs = job.experiment.epochs
         self.inherited_seconds = 0.0  # of the jobs that this one builds on
         self.sessions = data.sessions(job.sessions)
@@ -32,9 +34,9 @@ class JointTraining:
             job.experiment, data.training_images(0), hardware.device
         )
 
-    def train(self, session: int, course: Course) -> Classifier:
+    def train(self, session: int, run: CheckpointedRun) -> Classifier:
         """Session 0 keeps its best validation epoch; the others their last."""
-        with course.paused():  # a generator counts at what it cost, wherever it was trained
+        with run.paused():  # a generator counts at what it cost, wherever it was trained
             model, training = self.set_up(session)
         if generator := training.parts.resampler.data.generator:
             self.inherited_seconds += stored_seconds(generator)
@@ -46,9 +48,9 @@ class JointTraining:
             return self.data.metrics([self.validate(model, held_out, session)])[self.job.objective]
 
         if session == 0:
-            course.train(training, accuracy=lambda: self.validate(model, held_out, 0).acc or 0)
+            run.train(training, accuracy=lambda: self.validate(model, held_out, 0).acc or 0)
         else:
-            course.train(training, objective=objective)
+            run.train(training, objective=objective)
         return model
 
     def set_up(self, session: int) -> tuple[Classifier, Training]:
@@ -60,11 +62,11 @@ class JointTraining:
             batch_size=recipe.shared.batch_size,
             experiment=experiment,
             seed=self.job.seed,
-            generator=require_artifact(self.host, generator) if generator else None,
+            generator=require_artifact(self.context, generator) if generator else None,
         )
         parts = build_parts(recipe, training_set, all_classes=sum(self.data.task_sizes))
         model = self.new_model(parts.objective)
-        load_pretrained(model.backbone, experiment, self.host)
+        load_pretrained(model.backbone, experiment, self.context)
         return model, Training(model, parts, recipe.shared, self.epochs, self.job.seed)
 
     def restore(self, weights: bytes, session: int) -> tuple[Classifier, CrossEntropy]:

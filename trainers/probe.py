@@ -16,7 +16,7 @@ from trainers.engine.hardware import Hardware
 from trainers.imbalance import deepsmote
 from trainers.joint import JointTraining
 from trainers.protocol import SessionData
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 WARM_UP_STEPS = 2
 PROBE_SECONDS = 1.5
@@ -33,7 +33,7 @@ class Probe:
         experiment = standard.experiment
         experiment = experiment.model_copy(update={"epochs": max(1, experiment.epochs)})
         self.standard = standard.model_copy(update={"experiment": experiment})
-        self.host = LocalHost(dataset, device)
+        self.context = LocalContext(dataset, device)
         self.hardware = Hardware.choose(device, standard.experiment.precision)
         self.data = SessionData(dataset, standard.experiment, standard.split)
         (self.session,) = self.data.sessions("last")
@@ -46,7 +46,7 @@ class Probe:
         if isinstance(job, HeadTrial) or job.recipe().part("head"):
             return 0.0  # a head needs no training
         recipe, epochs = job.recipe(), job.experiment.epochs
-        data = SessionData(self.host.dataset, job.experiment, job.split, recipe.full_data)
+        data = SessionData(self.context.dataset, job.experiment, job.split, recipe.full_data)
         if isinstance(job, Job) and not recipe.part("fscil"):
             sessions = map(data.training_images, data.sessions(job.sessions))
             return epochs * sum(self._epoch_seconds(recipe, images) for images in sessions)
@@ -63,7 +63,7 @@ class Probe:
             job = self.standard.model_copy(
                 update={"method": timed.method, "params": timed.to_params()}
             )
-            _, training = JointTraining(job, self.data, self.hardware, self.host).set_up(
+            _, training = JointTraining(job, self.data, self.hardware, self.context).set_up(
                 self.session
             )
             epoch = training.epochs // 2  # CMO leaves the first ones unmixed

@@ -17,14 +17,14 @@ class Progress:
     objective: float | None  # on validation images, in the epochs that measure it
 
 
-class Host(Protocol):
+class JobContext(Protocol):
     """All that a job knows about whoever runs it."""
 
     memo: dict[str, Any]  # lasts for the jobs of one search
     checkpoint: bytes | None  # to resume from
 
     def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
-        """The host may take a checkpoint, but only during this call."""
+        """The context may take a checkpoint, but only during this call."""
 
     def artifact(self, need: Need) -> bytes | None:
         """What one of the job's `needs()` built. None if that job failed."""

@@ -12,7 +12,7 @@ from spaces.resampling import DeepSmoteSettings
 from trainers.data.cache import cached_weights
 from trainers.data.dataset import Dataset
 from trainers.engine.artifacts import pack
-from trainers.engine.checkpoints import Course
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.evaluation.scoring import Scoring
 from trainers.fscil.protocol import FscilTraining
@@ -21,33 +21,33 @@ from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
 from trainers.model_file import TrainedModel
 from trainers.protocol import SessionData
-from trainers.results import Host, JobFailed, Progress, Result
+from trainers.results import JobContext, JobFailed, Progress, Result
 
 
-def run_job(job: AnyJob, dataset: Dataset, device: str, host: Host) -> Result:
-    run = _Run(job, dataset, Hardware.choose(device, job.experiment.precision), host)
+def run_job(job: AnyJob, dataset: Dataset, device: str, context: JobContext) -> Result:
+    runner = _JobRunner(job, dataset, Hardware.choose(device, job.experiment.precision), context)
     match job:
         case Job():
-            return run.train_and_score(job)
+            return runner.train_and_score(job)
         case GeneratorJob():
-            return run.fit_generator(job)
+            return runner.fit_generator(job)
         case StageJob():
-            return run.pretrain(job)
+            return runner.pretrain(job)
         case HeadTrial():
-            return run.try_head(job)
+            return runner.try_head(job)
 
 
 def train_model(
-    job: Job, dataset: Dataset, device: str, host: Host, stored: bytes | None = None
+    job: Job, dataset: Dataset, device: str, context: JobContext, stored: bytes | None = None
 ) -> tuple[Result, TrainedModel]:
     """The result and the model itself. `stored` is the job's artifact, if it has run before."""
-    run = _Run(job, dataset, Hardware.choose(device, job.experiment.precision), host)
-    scoring = Scoring(job, dataset, run.data, run.hardware, run.course, stored)
-    return run.result(**scoring.outcome()), scoring.trained_model()
+    runner = _JobRunner(job, dataset, Hardware.choose(device, job.experiment.precision), context)
+    scoring = Scoring(job, dataset, runner.data, runner.hardware, runner.run, stored)
+    return runner.result(**scoring.outcome()), scoring.trained_model()
 
 
 @dataclass
-class LocalHost:
+class LocalContext:
     """Runs a job in this process, and each of its needs when it asks for one."""
 
     dataset: Dataset
@@ -70,20 +70,22 @@ class LocalHost:
         return self.stored(need) or self.run(need).artifact
 
 
-class _Run:
-    def __init__(self, job: AnyJob, dataset: Dataset, hardware: Hardware, host: Host) -> None:
-        self.job, self.dataset, self.hardware, self.host = job, dataset, hardware, host
+class _JobRunner:
+    def __init__(
+        self, job: AnyJob, dataset: Dataset, hardware: Hardware, context: JobContext
+    ) -> None:
+        self.job, self.dataset, self.hardware, self.context = job, dataset, hardware, context
         full_data = job.full_data if isinstance(job, GeneratorJob) else job.recipe().full_data
         self.data = SessionData(dataset, job.experiment, job.split, full_data)
-        self.course = Course(host)
+        self.run = CheckpointedRun(context)
 
     def train_and_score(self, job: Job) -> Result:
         return self.result(
-            **Scoring(job, self.dataset, self.data, self.hardware, self.course).outcome()
+            **Scoring(job, self.dataset, self.data, self.hardware, self.run).outcome()
         )
 
     def pretrain(self, job: StageJob) -> Result:
-        training = FscilTraining(job, self.data, self.hardware, self.host, self.course)
+        training = FscilTraining(job, self.data, self.hardware, self.context, self.run)
         return self.result(artifact=training.pretrain())
 
     def fit_generator(self, job: GeneratorJob) -> Result:
@@ -95,9 +97,9 @@ class _Run:
             job.seed,
             self.hardware.device,
         )
-        self.course.train(training)
+        self.run.train(training)
         return self.result(
-            artifact=pack({"generator": training.model}, seconds=torch.tensor(self.course.seconds))
+            artifact=pack({"generator": training.model}, seconds=torch.tensor(self.run.seconds))
         )
 
     def try_head(self, trial: HeadTrial) -> Result:
@@ -120,17 +122,17 @@ class _Run:
 
     def _readout(self, model: Job, session: int) -> Readout | None:
         key = model.model_dump_json()
-        if key not in self.host.memo and (weights := self.host.artifact(model)):
-            joint = JointTraining(model, self.data, self.hardware, self.host)
-            self.host.memo[key] = Readout.of(joint, weights, session, self.data.held_out)
-        return self.host.memo.get(key)  # a failure is not kept, since `retry` may mend it
+        if key not in self.context.memo and (weights := self.context.artifact(model)):
+            joint = JointTraining(model, self.data, self.hardware, self.context)
+            self.context.memo[key] = Readout.of(joint, weights, session, self.data.held_out)
+        return self.context.memo.get(key)  # a failure is not kept, since `retry` may mend it
 
     def result(self, **outcome: Any) -> Result:
         job = self.job
         usual: dict[str, Any] = {
             "method": job.method,
             "params": job.params,
-            "train_seconds": self.course.seconds,
+            "train_seconds": self.run.seconds,
         }
         outcome = usual | outcome
         return Result(

@@ -20,7 +20,7 @@ from trainers.data.catalog import find_dataset
 from trainers.data.dataset import Dataset
 from trainers.model_file import TrainedModel
 from trainers.results import Progress
-from trainers.run import LocalHost, train_model
+from trainers.run import LocalContext, train_model
 
 
 def best_model(
@@ -37,9 +37,9 @@ def best_model(
     if all_images:
         job, dataset = on_all_images(job, dataset)
     stored = partial(_stored, db, require_study(db, results.name).root_id)
-    host = LocalHost(dataset, device, report, job=job, stored=stored)
+    context = LocalContext(dataset, device, report, job=job, stored=stored)
     weights = None if job.recipe().part("head") else stored(job)  # a head's are its need's
-    return train_model(job, _without_test_set(dataset), device, host, weights)[1]
+    return train_model(job, _without_test_set(dataset), device, context, weights)[1]
 
 
 def on_all_images(job: Job, dataset: Dataset) -> tuple[Job, Dataset]:

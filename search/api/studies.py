@@ -60,8 +60,8 @@ def start(
     root_folder = None if data_root is None else Path(data_root).expanduser().absolute()
     # Here, so that reading results does not import Optuna.
     from search.execution.devices import assign_devices
-    from search.execution.pool import Crew
-    from search.execution.worker import Terms
+    from search.execution.pool import WorkerPool
+    from search.execution.worker import WorkerConfig
     from search.planning.orchestrator import open_search, plan_search
 
     with Database(storage) as db:
@@ -86,8 +86,8 @@ def start(
         )
         devices = assign_devices(device, workers=workers)
         root = open_search(db, plan)
-        with Crew(db, devices, Terms(root.id, data_root=root_folder)) as crew:
-            crew.wait()
+        with WorkerPool(db, devices, WorkerConfig(root.id, data_root=root_folder)) as pool:
+            pool.wait()
         return read_statuses(db, root.name)[0]
 
 

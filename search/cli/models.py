@@ -68,11 +68,13 @@ def learn(
     """Add classes to a saved FSCIL model, from a few images and without the old ones."""
     require_new(save)
     from trainers.data.folder import new_classes_in
-    from trainers.engine.hardware import occupy
+    from trainers.engine.hardware import configure_device
     from trainers.inference import learn_classes
     from trainers.model_file import TrainedModel
 
-    occupy(device := find_devices(device)[0], threads=1)  # as in a worker, to get the same model
+    configure_device(
+        device := find_devices(device)[0], threads=1
+    )  # as in a worker, to get the same model
     loaded, files = TrainedModel.load(model, device), new_classes_in(path)
     grown = learn_classes(loaded, files)
     write_whole(save, grown.to_bytes())
@@ -103,9 +105,9 @@ def check(
 ) -> None:
     """Check in seconds that a method repeats, resumes, saves and ignores test labels."""
     from trainers.conformance import check_method
-    from trainers.engine.hardware import occupy
+    from trainers.engine.hardware import configure_device
 
-    occupy("cpu", threads=1)
+    configure_device("cpu", threads=1)
     passed = True
     try:
         for claim, holds in check_method(method, options.parse_settings(settings)):

@@ -33,12 +33,12 @@ def report(
     """Write the answer, tables and figures of a study or a benchmark, finished or not."""
     from search.reporting.answer import answer
     from search.reporting.pages import write_report
-    from search.reporting.report_data import Evidence
+    from search.reporting.report_data import ReportData
 
     with Database(storage) as db:
-        evidence = Evidence(db, name, companions or [])
-        sections = write_report(evidence, out, against, rank_by)
-        show(*answer(evidence))
+        data = ReportData(db, name, companions or [])
+        sections = write_report(data, out, against, rank_by)
+        show(*answer(data))
     say(f"\nWrote {out / 'index.html'}.")
     if missing := [section.name for section in sections if section.missing]:
         say(f"It says how to get what is missing: {', '.join(missing)}.")

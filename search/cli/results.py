@@ -66,9 +66,9 @@ def best(
         found = results.best() if as_json or not results.comparison else None
         if save:
             from search.api.saving import best_model
-            from trainers.engine.hardware import occupy
+            from trainers.engine.hardware import configure_device
 
-            occupy(device := find_devices(device)[0], threads=1)
+            configure_device(device := find_devices(device)[0], threads=1)
             with EpochDisplay() as display:
                 model = best_model(db, results, row, all_images, data_root, device, display.report)
             write_whole(save, model.to_bytes())

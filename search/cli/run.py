@@ -24,7 +24,7 @@ from trainers.results import JobFailed, Result
 
 if TYPE_CHECKING:
     from trainers.model_file import TrainedModel
-    from trainers.run import LocalHost
+    from trainers.run import LocalContext
 
 JSON_FIELDS = {"params", "split", "scored_on", "metrics", "sessions", "train_seconds"}
 JSON_FIELDS |= {"hardware", "protocol", "flops", "parameters"}
@@ -90,15 +90,15 @@ def run(
     job.recipe().check_budget(job.experiment.epochs)
 
     from search.api.saving import on_all_images
-    from trainers.engine.hardware import occupy
-    from trainers.run import LocalHost, train_model
+    from trainers.engine.hardware import configure_device
+    from trainers.run import LocalContext, train_model
 
     final = on_all_images(job, data) if all_images else None
     say(f"Training {job.method} on {device}: {experiment_note(job.experiment)}")
-    occupy(device, threads)
+    configure_device(device, threads)
     with EpochDisplay() as display:
         result, model = train_model(
-            job, data, device, LocalHost(data, device, display.report, job=job)
+            job, data, device, LocalContext(data, device, display.report, job=job)
         )
     estimate = None
     try:
@@ -106,7 +106,7 @@ def run(
             _save(model, save)
         if result.metrics["inc_acc"] is None:
             with EpochDisplay() as display:
-                estimate = _estimate(job, LocalHost(data, device, display.report))
+                estimate = _estimate(job, LocalContext(data, device, display.report))
     finally:  # whatever becomes of those
         if as_json:
             show_json(_as_json(method, job, result, estimate))
@@ -115,8 +115,8 @@ def run(
     if save and final:
         say("Training once more, on all images. The scores are those of the first training.")
         with EpochDisplay() as display:
-            host = LocalHost(final[1], device, display.report)
-            _save(train_model(*final, device, host)[1], save)
+            local = LocalContext(final[1], device, display.report)
+            _save(train_model(*final, device, local)[1], save)
 
 
 def _as_json(method: str, job: Job, result: Result, estimate: Result | None) -> dict[str, object]:
@@ -134,10 +134,10 @@ def _save(model: "TrainedModel", file: Path) -> None:
     say(f"Wrote {file}.")
 
 
-def _estimate(job: Job, host: "LocalHost") -> Result | None:
+def _estimate(job: Job, context: "LocalContext") -> Result | None:
     say("Training once more, to estimate the accuracy on new classes.")
     try:
-        return host.run(job.model_copy(update={"split": "validation", "sessions": "last"}))
+        return context.run(job.model_copy(update={"split": "validation", "sessions": "last"}))
     except (InputError, JobFailed) as error:
         say(f"Warning: there is no estimate. {error}")
         return None

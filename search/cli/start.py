@@ -134,19 +134,19 @@ def _note_small_spaces(plan: "Plan") -> None:
 
 
 def run_search(db: Database, root: StudyRow, devices: list[str], data_root: Path | None) -> None:
-    from search.execution.pool import Crew
-    from search.execution.worker import Terms
+    from search.execution.pool import WorkerPool
+    from search.execution.worker import WorkerConfig
 
     if complete := tally(db, root).trials[COMPLETE]:
         say(f"Resuming with {complete} trials complete.")
     say(describe_workers(devices))
     try:
         with (
-            Crew(db, devices, Terms(root.id, data_root=data_root)) as crew,
+            WorkerPool(db, devices, WorkerConfig(root.id, data_root=data_root)) as pool,
             ProgressDisplay() as display,
         ):
             follower = _Follower(db, root, display)
-            while not crew.wait(REFRESH_SECONDS):
+            while not pool.wait(REFRESH_SECONDS):
                 with suppress(Unreachable):  # the workers report an outage and wait it out
                     follower.refresh()
     except KeyboardInterrupt:

@@ -14,12 +14,12 @@ from search.records import StudyStatus, WorkerStatus
 from search.reporting.formatting import Block, Grid
 from search.reporting.terminal import say, show, show_json, stdout
 from spaces.errors import InputError
-from storage.activity import latest_setbacks
+from storage.activity import latest_failed_attempts
 from storage.database import Database
 from storage.errors import Unreachable
 
 WATCH_SECONDS = 2
-SETBACKS_SHOWN = 20
+FAILED_ATTEMPTS_SHOWN = 20
 
 
 def status(
@@ -105,10 +105,10 @@ def _attempts(db: Database, study: StudyStatus) -> list[Block]:
     counts = ", ".join(f"{count} {ending}" for ending, count in study.endings.items())
     line = f"Attempts in {study.name}: {counts}."
     grid = Grid(["job", "attempt", "worker", "ending", "reason"])
-    for setback in latest_setbacks(db, require_study(db, study.name), SETBACKS_SHOWN):
-        label, attempt = job_label(setback.role, setback.number, setback.spec), setback.attempt
+    for failed in latest_failed_attempts(db, require_study(db, study.name), FAILED_ATTEMPTS_SHOWN):
+        label, attempt = job_label(failed.role, failed.number, failed.spec), failed.attempt
         ending = [str(attempt.ending), attempt.reason or ""]
         grid.rows.append([label, str(attempt.attempt), attempt.worker, *ending])
-    if len(grid.rows) == SETBACKS_SHOWN:
+    if len(grid.rows) == FAILED_ATTEMPTS_SHOWN:
         line += " The latest without a result (`search trials --json` has all):"
     return [line, grid] if grid.rows else [line]

@@ -94,14 +94,14 @@ def worker(
             say(f"Submitted Slurm job {job}. Logs go to {LOGS}/. To stop: scancel {job}")
             return
 
-        from search.execution.pool import Crew
-        from search.execution.worker import Terms
+        from search.execution.pool import WorkerPool
+        from search.execution.worker import WorkerConfig
 
         if data_root and not data_root.is_dir():
             raise InputError(f"--data-root must be a folder, and there is no folder {data_root}.")
         quieten_optuna()
         devices = assign_devices(device, slots=slots)
-        with Crew(db, devices, Terms(only, exit_when_idle, lease, data_root)) as crew:
+        with WorkerPool(db, devices, WorkerConfig(only, exit_when_idle, lease, data_root)) as pool:
             say(f"Attached to {db}. {describe_workers(devices)}")
-            crew.wait()
+            pool.wait()
     say("Nothing is left to do.")

@@ -22,8 +22,8 @@ from spaces import jobs
 from spaces.errors import InputError
 from spaces.jobs import AnyJob, parse_job
 from trainers.data.catalog import find_dataset
-from trainers.engine.hardware import occupy
-from trainers.engine.heartbeat import pulse
+from trainers.engine.hardware import configure_device
+from trainers.engine.heartbeat import heartbeat
 from trainers.results import JobFailed, Progress
 from trainers.run import run_job
 
@@ -31,7 +31,7 @@ CHECKPOINT_SHARE = 0.02  # of the time, at most
 
 
 @dataclass
-class PipeHost:
+class PipeContext:
     """The worker holds a recent checkpoint in memory, so it never has to wait for one."""
 
     pipe: Connection
@@ -56,8 +56,8 @@ class PipeHost:
 
 def serve(device: str, pipe: Connection) -> None:
     # One thread, because CPU results depend on the thread count, and workers' machines differ.
-    occupy(device, threads=1)
-    pulse.listener = lambda: pipe.send(Alive())
+    configure_device(device, threads=1)
+    heartbeat.listener = lambda: pipe.send(Alive())
     pipe.send(Alive())
     memos: dict[object, dict[str, Any]] = {}
     while True:
@@ -75,7 +75,7 @@ def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) 
     try:
         job = parse_job(order.spec)
         dataset = _last_dataset(job.experiment, order.data_root)
-        return run_job(job, dataset, device, PipeHost(pipe, job, memo, order.checkpoint))
+        return run_job(job, dataset, device, PipeContext(pipe, job, memo, order.checkpoint))
     except InputError as error:  # the same input passed where the study was started
         _last_dataset.cache_clear()  # it may be mended before the worker looks again
         return Declined(str(error))

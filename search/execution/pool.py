@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from search.errors import WorkerError
-from search.execution.worker import Terms, Worker
+from search.execution.worker import Worker, WorkerConfig
 from storage.claims import Claim
 from storage.database import Database
 from storage.mirror import Mirror
@@ -19,11 +19,11 @@ from storage.mirror import Mirror
 log = logging.getLogger(__name__)
 
 
-class Crew:
+class WorkerPool:
     """Works from entry to exit. Leaving early hands the running jobs back, with checkpoints."""
 
-    def __init__(self, db: Database, devices: Sequence[str], terms: Terms) -> None:
-        self.db, self.devices, self.terms = db, devices, terms
+    def __init__(self, db: Database, devices: Sequence[str], config: WorkerConfig) -> None:
+        self.db, self.devices, self.config = db, devices, config
 
     def __enter__(self) -> Self:
         self.db.set_up()
@@ -35,7 +35,7 @@ class Crew:
                 f"{process}.{slot}/{device}",
                 device,
                 mirror,
-                self.terms,
+                self.config,
                 stop,
                 crashed_jobs=crashed[device],
             )

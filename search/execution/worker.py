@@ -18,7 +18,7 @@ from search.errors import WorkerError
 from search.execution.attempt import RENEWALS_PER_LEASE, Attempt
 from search.execution.messages import Crashed, Declined, Failed, Need, Order, Outcome
 from search.execution.training_process import TrainingProcess
-from search.planning.jobs import sound_job
+from search.planning.jobs import smoke_job
 from search.planning.orchestrator import advance
 from storage import activity, queue
 from storage.claims import Claim
@@ -41,7 +41,7 @@ DELIVERY_SECONDS = 20.0  # how long a stopped worker goes on trying; Slurm allow
 
 
 @dataclass(frozen=True)
-class Terms:
+class WorkerConfig:
     """What the workers of one process have in common."""
 
     only: uuid.UUID | None = None  # the one search to work on
@@ -55,7 +55,7 @@ class Worker:
     name: str
     device: str
     mirror: Mirror
-    terms: Terms
+    config: WorkerConfig
     stop: threading.Event
     declined: dict[uuid.UUID, str] = field(default_factory=dict)  # search → why it cannot run here
     reconsider_at: float = 0.0
@@ -70,18 +70,18 @@ class Worker:
     def run(self) -> None:
         try:
             while not self.stop.is_set():
-                self._patiently(self._check_in)
-                has_open_searches = self._patiently(self._advance_searches)
-                if claim := self._patiently(self._claim):
+                self._retrying(self._check_in)
+                has_open_searches = self._retrying(self._advance_searches)
+                if claim := self._retrying(self._claim):
                     self._work_on(Attempt(claim))
                     continue
                 # For workers that died between a result and its copy.
-                self._patiently(self.mirror.publish_pending)
+                self._retrying(self.mirror.publish_pending)
                 # A job running elsewhere keeps its search open: its worker may yet be lost.
-                if self.terms.exit_when_idle and not has_open_searches:
+                if self.config.exit_when_idle and not has_open_searches:
                     return
-                if not self.terms.exit_when_idle:
-                    self._patiently(self._look_around)
+                if not self.config.exit_when_idle:
+                    self._retrying(self._look_around)
                 self.stop.wait(IDLE_SECONDS)
         finally:
             self._end_process()
@@ -89,23 +89,23 @@ class Worker:
                 activity.check_out(self.mirror.db, self._row())
 
     def _look_around(self) -> None:
-        if self.terms.only and not studies_of_search(self.mirror.db, self.terms.only):
+        if self.config.only and not studies_of_search(self.mirror.db, self.config.only):
             raise WorkerError("The study that it was to work on has been deleted.")
         if time.monotonic() > self.reconsider_at:  # a mount may be back, or a file mended
             self.declined = {root: self.declined[root] for root in self.given_up}
 
     def _row(self) -> activity.WorkerRow:
-        host, terms = socket.gethostname(), self.terms
-        return activity.WorkerRow(self.name, host, self.device, terms.only, terms.lease_seconds)
+        host, config = socket.gethostname(), self.config
+        return activity.WorkerRow(self.name, host, self.device, config.only, config.lease_seconds)
 
     def _check_in(self) -> None:
         if time.monotonic() >= self.check_in_at:
             activity.check_in(self.mirror.db, self._row())
-            self.check_in_at = time.monotonic() + self.terms.lease_seconds / RENEWALS_PER_LEASE
+            self.check_in_at = time.monotonic() + self.config.lease_seconds / RENEWALS_PER_LEASE
 
     def _scope(self) -> Scope:
         return Scope(
-            self.terms.only, self.declined, takes_over=time.monotonic() > self.take_over_at
+            self.config.only, self.declined, takes_over=time.monotonic() > self.take_over_at
         )
 
     def _advance_searches(self) -> bool:
@@ -113,7 +113,7 @@ class Worker:
         self.mirror.db.set_up()  # a newer release may have upgraded it meanwhile
         for root in queue.open_searches(self.mirror.db, self._scope()):
             try:
-                advance(self.mirror, root, self.terms.lease_seconds)
+                advance(self.mirror, root, self.config.lease_seconds)
             except StorageError:
                 raise
             except Exception as error:  # one search that cannot be planned must not starve the rest
@@ -128,7 +128,7 @@ class Worker:
     def _claim(self) -> Claim | None:
         """Not a job that has just crashed here, if there is another: the fault may be ours."""
         take = partial(
-            queue.claim, self.mirror.db, self.name, lease_seconds=self.terms.lease_seconds
+            queue.claim, self.mirror.db, self.name, lease_seconds=self.config.lease_seconds
         )
         untried = replace(self._scope(), avoided_jobs=self.crashed_jobs.copy())
         if (claim := take(untried)) or not self.crashed_jobs:
@@ -184,7 +184,7 @@ class Worker:
         """The fault may lie with those jobs or with the device. A sound job tells which."""
         process = self._live_process()
         process.listener = lambda news: None
-        process.send(Order(uuid.uuid4(), sound_job().model_dump(mode="json"), None, None))
+        process.send(Order(uuid.uuid4(), smoke_job().model_dump(mode="json"), None, None))
         while not (outcome := process.receive(POLL_SECONDS)) and not self.stop.is_set():
             pass
         if isinstance(outcome, Failed | Crashed) and not self.stop.is_set():
@@ -197,22 +197,22 @@ class Worker:
     def _live_process(self) -> TrainingProcess:
         if self.process is None or not self.process.is_alive():
             self._end_process()
-            hang_seconds = max(MIN_HANG_SECONDS, LEASES_UNTIL_HUNG * self.terms.lease_seconds)
+            hang_seconds = max(MIN_HANG_SECONDS, LEASES_UNTIL_HUNG * self.config.lease_seconds)
             self.process = TrainingProcess(self.device, hang_seconds)
         return self.process
 
     def _train(self, attempt: Attempt) -> Outcome | None:
         """None if the worker was stopped, or lost the job, first."""
         claim, checkpoint, process = attempt.claim, None, self._live_process()
-        if claim.saved_epoch and (checkpoint := self._patiently(claim.checkpoint)):
+        if claim.saved_epoch and (checkpoint := self._retrying(claim.checkpoint)):
             log.info("%s: resuming after epoch %d", attempt, claim.saved_epoch)
         process.listener = attempt.note
-        process.send(Order(claim.root_id, claim.spec, checkpoint, self.terms.data_root))
+        process.send(Order(claim.root_id, claim.spec, checkpoint, self.config.data_root))
 
         while True:
             message = process.receive(POLL_SECONDS)
             if isinstance(message, Need):
-                process.send(self._patiently(partial(claim.needed_artifact, message.position)))
+                process.send(self._retrying(partial(claim.needed_artifact, message.position)))
             elif message is not None:
                 return message
             if not process.inbox.empty():
@@ -233,14 +233,14 @@ class Worker:
         return True
 
     def _store(self, attempt: Attempt, outcome: Outcome | None) -> None:
-        if self._patiently(partial(attempt.store, outcome), grace=DELIVERY_SECONDS):
+        if self._retrying(partial(attempt.store, outcome), grace=DELIVERY_SECONDS):
             level = logging.INFO if isinstance(outcome, Result) else logging.WARNING
             log.log(level, "%s: %s", attempt, attempt.describe(outcome))
         else:
             log.warning("%s: dropped, as it was cancelled or another worker took it over", attempt)
-        self._patiently(partial(self.mirror.publish, attempt.claim.job_id))
+        self._retrying(partial(self.mirror.publish, attempt.claim.job_id))
 
-    def _patiently(self, call: Callable[[], T], grace: float = 0.0) -> T:
+    def _retrying(self, call: Callable[[], T], grace: float = 0.0) -> T:
         """Wait out a database outage. Once told to stop, go on for `grace` seconds only."""
         deadline: float | None = None
 
@@ -251,7 +251,7 @@ class Worker:
             return deadline is not None and time.monotonic() >= deadline
 
         # Within the period of grace that leases get after a restart of the database.
-        longest = min(3.0, self.terms.lease_seconds / RENEWALS_PER_LEASE)
+        longest = min(3.0, self.config.lease_seconds / RENEWALS_PER_LEASE)
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unreachable),
             wait=tenacity.wait_exponential(0.25, max=longest),
@@ -262,7 +262,7 @@ class Worker:
 
     def _spare_leases(self) -> None:
         """The others were probably cut off too, and get a lease period to renew."""
-        self.take_over_at = time.monotonic() + self.terms.lease_seconds
+        self.take_over_at = time.monotonic() + self.config.lease_seconds
 
     def _note_outage(self, state: tenacity.RetryCallState) -> None:
         self._spare_leases()

@@ -18,7 +18,7 @@ from storage.creation import NewJob, job_key
 from storage.database import Database
 from storage.schema import TRIAL, UNFINISHED
 from storage.studies import reusable_keys
-from trainers.engine.hardware import occupy
+from trainers.engine.hardware import configure_device
 from trainers.probe import Probe
 
 
@@ -35,7 +35,7 @@ class _Costing:
 
     def __init__(self, plan: Plan, device: str, finished: Iterable[str] = ()) -> None:
         study = plan.definition
-        occupy(device, threads=1)
+        configure_device(device, threads=1)
         self.probe = Probe(plan.dataset, study.trial_job(study.space.standard()), device)
         self.counted = set(finished)
 

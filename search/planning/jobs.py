@@ -26,7 +26,7 @@ def trial_jobs(
     return [new_job(TRIAL, study.trial_job(r), d) for r, d in zip(recipes, described, strict=True)]
 
 
-def sound_job() -> Job:
+def smoke_job() -> Job:
     """One that takes a moment and cannot fail on a device that works."""
     experiment = define_experiment("digits", load_digits(), epochs=1)
     scoring = {"split": "validation", "objective": DEFAULT_OBJECTIVE}

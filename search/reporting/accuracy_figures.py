@@ -14,7 +14,7 @@ from search.records import Trial
 from search.reporting.comparison_tables import SUMMARY
 from search.reporting.content import Missing, Plot
 from search.reporting.paper import caveat, paper_scores
-from search.reporting.report_data import Evidence, trials_of
+from search.reporting.report_data import ReportData, trials_of
 from search.reporting.style import legend_beside, panels, points, series, wrapped
 from search.reporting.summary import ACCURACIES
 from spaces.errors import InputError
@@ -22,12 +22,12 @@ from spaces.errors import InputError
 TOP_TRIALS, MAX_GROUPS, MAX_CSV_BYTES = 5, 11, 10**6
 
 
-def by_session(evidence: Evidence) -> Plot:
-    if evidence.tested() and not evidence.tests_new_classes:
+def by_session(data: ReportData) -> Plot:
+    if data.tested() and not data.tests_new_classes:
         raise Missing("It needs test images of the new classes.")
     figure, (axes,) = panels(1, 1, 3.6)
-    sessions = range(len(evidence.experiment.task_sizes))
-    for number, (label, row) in enumerate(evidence.tested().items()):
+    sessions = range(len(data.experiment.task_sizes))
+    for number, (label, row) in enumerate(data.tested().items()):
         known = {s: row.metrics[f"acc_s{s}"].mean for s in sessions if f"acc_s{s}" in row.metrics}
         style = series(number, "--" if row.uses_old_data else "-")
         axes.plot([*known], [*known.values()], label=label, **style)
@@ -38,11 +38,11 @@ def by_session(evidence: Evidence) -> Plot:
     )
 
 
-def by_time(evidence: Evidence) -> Plot:
+def by_time(data: ReportData) -> Plot:
     methods: dict[str, list[Contestant]] = defaultdict(list)
-    for row in evidence.tested().values():
+    for row in data.tested().values():
         methods[row.label] += [row] * bool(row.train_seconds)
-    is_tested = evidence.tests_new_classes
+    is_tested = data.tests_new_classes
     split, shown = ("Test", SUMMARY) if is_tested else ("Validation", ACCURACIES)
     figure, grid = panels(2, 2, 5) if is_tested else panels(1, 3, 2.6)
     for axes, (metric, name) in zip(grid, shown.items(), strict=True):
@@ -68,8 +68,8 @@ def by_time(evidence: Evidence) -> Plot:
     return Plot(f"{caption}; a benchmark can have several.", figure)
 
 
-def top_trials(evidence: Evidence) -> Plot:
-    study, trials = evidence.trials()
+def top_trials(data: ReportData) -> Plot:
+    study, trials = data.trials()
     groups = _by_technique(trials)
     baseline = study.baseline.value if study.baseline and not study.definition.halving else None
     figure, (axes,) = panels(1, 1, 1 + 0.36 * len(groups))
@@ -89,8 +89,8 @@ def top_trials(evidence: Evidence) -> Plot:
     )
 
 
-def base_against_new(evidence: Evidence) -> Plot:
-    study, trials = evidence.trials()
+def base_against_new(data: ReportData) -> Plot:
+    study, trials = data.trials()
     figure, (axes,) = panels(1, 1, 3.8)
     for number, (label, own) in enumerate(_by_technique(trials).items()):
         base, new = (
@@ -107,8 +107,8 @@ def base_against_new(evidence: Evidence) -> Plot:
     )
 
 
-def expected_best(evidence: Evidence) -> Plot:
-    study, trials = evidence.trials()
+def expected_best(data: ReportData) -> Plot:
+    study, trials = data.trials()
     stages = defaultdict(list)
     for trial in trials:
         stages[trial.study.removeprefix(f"{study.name}/")].append(trial.value or 0)
@@ -131,14 +131,14 @@ def expected_maximum(values: list[float], draws: int) -> float:
     return float(np.diff(np.linspace(0, 1, len(values) + 1) ** draws) @ np.sort(values))
 
 
-def rank_shift(evidence: Evidence, against: str | None, metric: str) -> Plot:
-    ours = _scores(evidence, metric)
+def rank_shift(data: ReportData, against: str | None, metric: str) -> Plot:
+    ours = _scores(data, metric)
     if against is None:
-        theirs = {m: s[metric] for m, s in paper_scores(evidence.experiment).items() if metric in s}
+        theirs = {m: s[metric] for m, s in paper_scores(data.experiment).items() if metric in s}
     elif against.lower().endswith(".csv"):
         theirs = read_scores(Path(against), metric)
     else:
-        theirs = _scores(Evidence(evidence.db, against, ()), metric)
+        theirs = _scores(ReportData(data.db, against, ()), metric)
     if len(common := [method for method in ours if method in theirs]) < 2:
         raise Missing(
             "It needs a second ranking with two of these methods: another benchmark, or a CSV "
@@ -147,7 +147,7 @@ def rank_shift(evidence: Evidence, against: str | None, metric: str) -> Plot:
                 [
                     "search",
                     "report",
-                    evidence.name,
+                    data.name,
                     "--against",
                     "NAME-OR-FILE.csv",
                     "--out",
@@ -166,10 +166,10 @@ def rank_shift(evidence: Evidence, against: str | None, metric: str) -> Plot:
             axes.text(
                 1.1 * x - 0.05, order.index(method), text, ha=("right", "left")[x], va="center"
             )
-    axes.set_xticks([0, 1], [Path(against).name if against else "the paper's", evidence.name])
+    axes.set_xticks([0, 1], [Path(against).name if against else "the paper's", data.name])
     axes.set(xlim=(-0.9, 1.9), ylim=(len(common) - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
-    note = caveat(evidence.experiment) * (against is None and metric == "aacc")
+    note = caveat(data.experiment) * (against is None and metric == "aacc")
     return Plot(f"How the ranking by {metric} shifts (the paper's Figure 5).{note}", figure)
 
 
@@ -217,9 +217,9 @@ def read_scores(file: Path, metric: str) -> dict[str, float]:
     return scores
 
 
-def _scores(evidence: Evidence, metric: str) -> dict[str, float]:
+def _scores(data: ReportData, metric: str) -> dict[str, float]:
     """Each method's, at its largest budget."""
-    rows = evidence.tested().values()
+    rows = data.tested().values()
     return {row.label.lower(): row.metrics[metric].mean for row in rows if metric in row.metrics}
 
 

@@ -4,43 +4,43 @@ from importlib.metadata import version
 
 from search.analysis.comparison import Contestant
 from search.reporting import commands
-from search.reporting.comparison_tables import setbacks
+from search.reporting.comparison_tables import failure_notes
 from search.reporting.difference import difference
 from search.reporting.formatting import duration, percent, with_interval
-from search.reporting.report_data import Evidence
+from search.reporting.report_data import ReportData
 from search.reporting.summary import summarise
 from storage.creation import STAGE_SEPARATOR
 
 
-def answer(evidence: Evidence) -> list[str]:
-    results = evidence.results
+def answer(data: ReportData) -> list[str]:
+    results = data.results
     lines = ["This search has not finished, so everything here may change."] * results.is_open
-    if not evidence.rows:
+    if not data.rows:
         sentences = [block for block in summarise(results) if isinstance(block, str)]
         return [
             *lines,
             *sentences[: 0 if results.comparison else None],
             "Nothing has been scored on the test set.",
-            *setbacks(evidence.contestants),
+            *failure_notes(data.contestants),
         ]
 
-    joint, fscil = evidence.best(with_old_data=True), evidence.best(with_old_data=False)
+    joint, fscil = data.best(with_old_data=True), data.best(with_old_data=False)
     absent = "no method has a result yet."
-    if not evidence.study.benchmark:
+    if not data.study.benchmark:
         absent = "this search has no result. `search benchmark` compares both kinds."
     for row, kind in ((joint, "With the old images"), (fscil, "Without the old images")):
-        lines.append(f"{kind}, {_describe(evidence, row) if row else absent}")
-    rival = fscil if joint and fscil else evidence.named("joint", joint)
+        lines.append(f"{kind}, {_describe(data, row) if row else absent}")
+    rival = fscil if joint and fscil else data.named("joint", joint)
     if joint and rival and rival is not joint:
-        lines.append(difference(evidence, joint, rival))
-    if not evidence.tests_new_classes:
+        lines.append(difference(data, joint, rival))
+    if not data.tests_new_classes:
         lines.append(
             "The new classes have no test images, so they are unmeasured. The estimates are from "
             "validation."
         )
-    tuned = {row.trials for row in evidence.rows.values() if row.validation is not None}
+    tuned = {row.trials for row in data.rows.values() if row.validation is not None}
     lines.append(
-        f"Each was picked on validation images ({evidence.experiment.validation}), never on the "
+        f"Each was picked on validation images ({data.experiment.validation}), never on the "
         "test set."
     )
     if len(tuned) > 1:
@@ -48,11 +48,11 @@ def answer(evidence: Evidence) -> list[str]:
             f"Warning: tuning was unequal, from {min(tuned)} to {max(tuned)} trials a method. "
             "That favours the ones with more."
         )
-    return [*lines, *setbacks(evidence.contestants)]
+    return [*lines, *failure_notes(data.contestants)]
 
 
-def _describe(evidence: Evidence, row: Contestant) -> str:
-    objective, metrics = evidence.study.objective, row.metrics
+def _describe(data: ReportData, row: Contestant) -> str:
+    objective, metrics = data.study.objective, row.metrics
     if "inc_acc" in metrics:
         score = (
             f"{objective} {with_interval(metrics[objective])} on the test set, with "
@@ -70,14 +70,14 @@ def _describe(evidence: Evidence, row: Contestant) -> str:
     )
     update = duration(row.cost("update_seconds"))
     return (
-        f"the best is {evidence.label(row)}: {score}. It takes {training}{update} to add the last "
+        f"the best is {data.label(row)}: {score}. It takes {training}{update} to add the last "
         "session's classes."
     )
 
 
-def provenance(evidence: Evidence) -> dict[str, str]:
-    experiment, study = evidence.experiment, evidence.study
-    results = [job.result for job in evidence.history.jobs if job.result]
+def provenance(data: ReportData) -> dict[str, str]:
+    experiment, study = data.experiment, data.study
+    results = [job.result for job in data.history.jobs if job.result]
     machines = {", ".join(f"{k} {v}" for k, v in r.get("hardware", {}).items()) for r in results}
     tested = {r["scored_on"] for r in results if r.get("split") == "test" and r.get("scored_on")}
     fingerprints = study.benchmark.fingerprints() if study.benchmark else [experiment.fingerprint]
@@ -105,8 +105,8 @@ def provenance(evidence: Evidence) -> dict[str, str]:
     }
 
 
-def reproduction(evidence: Evidence) -> str:
+def reproduction(data: ReportData) -> str:
     """The studies that it draws on come first."""
-    own, *others = evidence.studies
+    own, *others = data.studies
     searches = {s.name.partition(STAGE_SEPARATOR)[0]: s.definition for s in [*others, own]}
     return "\n".join(commands.reproduction(*search) for search in searches.items())

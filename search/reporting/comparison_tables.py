@@ -14,7 +14,7 @@ def labels(contestants: Sequence[Contestant]) -> list[str]:
     return [c.label + f", {c.epochs} epochs" * has_budgets for c in contestants]
 
 
-def setbacks(contestants: Sequence[Contestant]) -> list[str]:
+def failure_notes(contestants: Sequence[Contestant]) -> list[str]:
     """Sentences on the runs that failed or are left out."""
 
     def listed(counts: list[int]) -> str:
@@ -63,7 +63,7 @@ def comparison_blocks(study: StudyDefinition, contestants: Sequence[Contestant])
     ]
     if best := best_on_validation(contestants):
         blocks.append(f"Best on validation: {labels(contestants)[contestants.index(best)]}.")
-    return [*blocks, *setbacks(contestants)]
+    return [*blocks, *failure_notes(contestants)]
 
 
 def cost_cells(row: Contestant) -> list[str]:

@@ -2,21 +2,21 @@
 
 from search.analysis.comparison import Contestant
 from search.analysis.intervals import estimate, may_be_zero, over_images
-from search.reporting.report_data import Evidence
+from search.reporting.report_data import ReportData
 from spaces.experiment import Split
 from storage.studies import JobRow, Json
 
 
-def difference(evidence: Evidence, ours: Contestant, theirs: Contestant) -> str:
+def difference(data: ReportData, ours: Contestant, theirs: Contestant) -> str:
     """On the test set. If that has no new classes, on the validation images."""
-    objective, names = evidence.study.objective, [f'"{evidence.label(r)}"' for r in (ours, theirs)]
+    objective, names = data.study.objective, [f'"{data.label(r)}"' for r in (ours, theirs)]
     split: Split = "test" if objective in ours.metrics else "validation"
     own, other = _metrics(ours, split), _metrics(theirs, split)
     if not (seeds := own.keys() & other.keys()):
         return f"{names[0]} and {names[1]} have no {split} run of the same seed to compare."
 
     gain = estimate([own[seed][objective] - other[seed][objective] for seed in seeds])
-    intervals = {"seeds": gain.interval, "images": _over_images(evidence, ours, theirs, split)}
+    intervals = {"seeds": gain.interval, "images": _over_images(data, ours, theirs, split)}
     spans = [f"{i[0]:+.1f} to {i[1]:+.1f} over {over}" for over, i in intervals.items() if i]
     text = f"{names[0]} minus {names[1]} is {gain.mean:+.1f} in {objective}"
     text += " on the validation images that picked them" * (split == "validation")
@@ -41,14 +41,14 @@ def _jobs(row: Contestant, split: Split) -> dict[int, JobRow]:
 
 
 def _over_images(
-    evidence: Evidence, ours: Contestant, theirs: Contestant, split: Split
+    data: ReportData, ours: Contestant, theirs: Contestant, split: Split
 ) -> tuple[float, float] | None:
     """None unless jobs have stored their predictions for images of every class."""
     own, other = _jobs(ours, split), _jobs(theirs, split)
     seeds = [seed for seed in own if seed in other]
-    if not seeds or (split == "test" and not evidence.tests_new_classes):
+    if not seeds or (split == "test" and not data.tests_new_classes):
         return None
-    benchmark = evidence.study.benchmark
+    benchmark = data.study.benchmark
     if split == "validation" and benchmark and benchmark.vary_shots:
         seeds = seeds[:1]  # each has validation images of its own
-    return over_images(evidence.db, evidence.study, [(own[s], other[s]) for s in seeds])
+    return over_images(data.db, data.study, [(own[s], other[s]) for s in seeds])

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from search.analysis.comparison import Contestant, Outcome
 from search.reporting.content import Plot
-from search.reporting.report_data import Evidence
+from search.reporting.report_data import ReportData
 from search.reporting.style import COLOURS, MARKERS, legend_beside, panels, series, wrapped
 from spaces.recipe import FULL_DATA, PAPER, STANDARD
 
@@ -14,9 +14,9 @@ Matrix = NDArray[np.float64]
 CLASSES_MAPPED = 4  # base ones, and as many new ones
 
 
-def confusions(evidence: Evidence) -> Plot:
-    rows, base = evidence.showcase(), evidence.experiment.task_sizes[0]
-    matrices = [*map(evidence.confusion, rows)]
+def confusions(data: ReportData) -> Plot:
+    rows, base = data.showcase(), data.experiment.task_sizes[0]
+    matrices = [*map(data.confusion, rows)]
     side, (true, predicted) = min(3, 6.3 / len(rows)), matrices[0].shape
     figure, grid = panels(1, len(rows), 0.7 + side * true / predicted, 1.2 + side * len(rows))
     for axes, row, counts in zip(grid, rows, matrices, strict=True):
@@ -28,7 +28,7 @@ def confusions(evidence: Evidence) -> Plot:
         axes.set_yticks([*tested.values()], [*tested], rotation=90, va="center")
         for line in (axes.axvline, axes.axhline)[: len(tested)]:
             line(base - 0.5, color="black", linewidth=0.7)
-        axes.set(title=wrapped(evidence.label(row)), xlabel="Predicted")
+        axes.set(title=wrapped(data.label(row)), xlabel="Predicted")
         axes.spines[:].set_visible(True)
     grid[0].set_ylabel("True")
     figure.colorbar(image, ax=grid, shrink=0.75, label="Share of the true class")
@@ -39,15 +39,15 @@ def confusions(evidence: Evidence) -> Plot:
     )
 
 
-def feature_map(evidence: Evidence) -> Plot:
+def feature_map(data: ReportData) -> Plot:
     from sklearn.manifold import TSNE
 
-    sizes = evidence.experiment.task_sizes
-    rows = evidence.showcase()
-    mapped = (evidence.features(outcome, len(sizes) - 1) for outcome in _of_one_seed(rows))
+    sizes = data.experiment.task_sizes
+    rows = data.showcase()
+    mapped = (data.features(outcome, len(sizes) - 1) for outcome in _of_one_seed(rows))
     found = [(row, own) for row, own in zip(rows, mapped, strict=False) if own]
     if not found:
-        raise evidence.lacking("It needs the features that test runs store.")
+        raise data.lacking("It needs the features that test runs store.")
     present, rng = np.unique(found[0][1][1]), np.random.default_rng(0)
     groups = present[present < sizes[0]], present[present >= sizes[0]]
     classes = [
@@ -72,10 +72,10 @@ def feature_map(evidence: Evidence) -> Plot:
                 markeredgewidth=0.6,
                 color=COLOURS[number],
                 fillstyle="none" if is_new else "full",
-                label=f"{evidence.class_names[label]} ({'new' if is_new else 'base'})",
+                label=f"{data.class_names[label]} ({'new' if is_new else 'base'})",
             )
         at_home = np.mean(np.array(classes)[_nearest(flat, sites)] == labels)
-        axes.set(title=f"{wrapped(evidence.label(row))}\n{at_home:.0%} in their own cell")
+        axes.set(title=f"{wrapped(data.label(row))}\n{at_home:.0%} in their own cell")
     for axes in grid:
         axes.set_axis_off()
     legend_beside(figure, grid[0])
@@ -83,7 +83,7 @@ def feature_map(evidence: Evidence) -> Plot:
         "t-SNE of test images' features after the last session, with the Voronoi cells of the "
         "class means (the paper's Figure 1). The cells are not the classifier's boundaries."
         + " New classes are hollow."
-        * evidence.tests_new_classes,
+        * data.tests_new_classes,
         figure,
     )
 
@@ -100,24 +100,22 @@ def _draw_cells(axes: Axes, sites: Matrix, reach: float) -> None:
     axes.set_aspect("equal")
 
 
-def similarity(evidence: Evidence) -> Plot:
-    evidence.tested()
-    sessions = range(1, len(evidence.experiment.task_sizes))
+def similarity(data: ReportData) -> Plot:
+    data.tested()
+    sessions = range(1, len(data.experiment.task_sizes))
 
     def models_beside(recipe: Contestant) -> list[list[Matrix]]:
         """Its own, standard and full-data models by session, of one budget and seed; or none."""
-        rows = [recipe, evidence.named(STANDARD, recipe), evidence.named(FULL_DATA, recipe)]
+        rows = [recipe, data.named(STANDARD, recipe), data.named(FULL_DATA, recipe)]
         outcomes = _of_one_seed([row for row in rows if row and row.epochs == recipe.epochs])
-        found = [[evidence.features(own, session) for session in sessions] for own in outcomes]
+        found = [[data.features(own, session) for session in sessions] for own in outcomes]
         is_whole = len(found) == len(rows) and all(map(all, found))
         return [[own[0] for own in side if own] for side in found] if is_whole else []
 
-    for recipe in filter(None, [evidence.recipe(), evidence.named(PAPER)]):
+    for recipe in filter(None, [data.recipe(), data.named(PAPER)]):
         if models := models_beside(recipe):
-            return _draw_similarity(evidence.label(recipe), sessions, models)
-    raise evidence.lacking(
-        "It needs every session of full-data, standard and repaired joint training."
-    )
+            return _draw_similarity(data.label(recipe), sessions, models)
+    raise data.lacking("It needs every session of full-data, standard and repaired joint training.")
 
 
 def _draw_similarity(label: str, sessions: range, models: list[list[Matrix]]) -> Plot:

@@ -14,7 +14,7 @@ import matplotlib
 
 from search.reporting import accuracy_figures, answer, exports, model_figures, tables
 from search.reporting.content import Missing, Plot, Table
-from search.reporting.report_data import Evidence
+from search.reporting.report_data import ReportData
 from search.reporting.style import SETTINGS
 from spaces.errors import InputError
 
@@ -33,11 +33,11 @@ class Section:
 
 
 def write_report(
-    evidence: Evidence, folder: Path, against: str | None, rank_by: str
+    data: ReportData, folder: Path, against: str | None, rank_by: str
 ) -> list[Section]:
     """Everything is worked out before the first file is written."""
     _check_folder(folder)
-    parts: dict[str, tuple[str, Callable[[Evidence], Table | Plot]]] = {
+    parts: dict[str, tuple[str, Callable[[ReportData], Table | Plot]]] = {
         "comparison": ("Accuracy by session", tables.comparison),
         "sessions": ("Curves by session", accuracy_figures.by_session),
         "validation": ("Accuracy on validation", tables.validation),
@@ -59,17 +59,17 @@ def write_report(
         "classes": ("Accuracy by class", tables.per_class),
         "protocol": ("Protocol of each method", tables.protocol),
     }
-    if not evidence.tests_new_classes:  # then it is the only table that has them
+    if not data.tests_new_classes:  # then it is the only table that has them
         parts = {"validation": parts["validation"]} | parts
     files: dict[str, bytes] = {}
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        sections = [_section(evidence, name, *part) for name, part in parts.items()]
+        sections = [_section(data, name, *part) for name, part in parts.items()]
         for section in sections:
             files |= _files(section)
     named = [section.name for section in sections if section.table]
     files["tables/all.tex"] = exports.latex_document(named).encode()
-    files["index.html"] = _page(evidence, sections, files).encode()
+    files["index.html"] = _page(data, sections, files).encode()
 
     try:
         for name, (place, suffixes) in product(parts, SUFFIXES.items()):
@@ -93,10 +93,10 @@ def _check_folder(folder: Path) -> None:
 
 
 def _section(
-    evidence: Evidence, name: str, title: str, make: Callable[[Evidence], Table | Plot]
+    data: ReportData, name: str, title: str, make: Callable[[ReportData], Table | Plot]
 ) -> Section:
     try:
-        made = make(evidence)
+        made = make(data)
     except Missing as missing:
         return Section(name, title, missing=missing)
     return (
@@ -120,19 +120,19 @@ def _files(section: Section) -> dict[str, bytes]:
     return files
 
 
-def _page(evidence: Evidence, sections: list[Section], files: dict[str, bytes]) -> str:
+def _page(data: ReportData, sections: list[Section], files: dict[str, bytes]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
     return templates.get_template("page.html").render(
-        name=evidence.name,
-        experiment=evidence.study.describe(),
-        answer=answer.answer(evidence),
+        name=data.name,
+        experiment=data.study.describe(),
+        answer=answer.answer(data),
         sections=[section for section in sections if not section.missing],
         missing=_alike(sections),
         embedded=lambda name: base64.b64encode(files[f"figures/{name}.png"]).decode(),
-        provenance=answer.provenance(evidence),
-        command=answer.reproduction(evidence),
+        provenance=answer.provenance(data),
+        command=answer.reproduction(data),
     )
 
 

@@ -29,7 +29,7 @@ from trainers.preparation import FINE_TUNING_EPOCHS
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ReportData:
     db: Database
     name: str
     companions: Sequence[str]  # other studies whose trials and ablation belong in the report

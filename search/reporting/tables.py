@@ -6,15 +6,15 @@ from search.reporting.comparison_tables import SUMMARY, cost_cells
 from search.reporting.content import Mark, Missing, Table
 from search.reporting.formatting import Grid, duration, percent, with_interval
 from search.reporting.paper import caveat, paper_scores
-from search.reporting.report_data import Evidence
+from search.reporting.report_data import ReportData
 from search.reporting.summary import ACCURACIES, trial_grid
 from trainers.data.splits import rehearsed_sizes
 
 PAPERS = "the paper's"
 
 
-def comparison(evidence: Evidence) -> Table:
-    rows, sessions = evidence.tested(), range(len(evidence.experiment.task_sizes))
+def comparison(data: ReportData) -> Table:
+    rows, sessions = data.tested(), range(len(data.experiment.task_sizes))
     columns = {f"acc_s{number}": f"S{number}" for number in sessions} | SUMMARY
     grid = Grid(["method", *columns.values()])
     grid.rows.extend(
@@ -41,24 +41,24 @@ def comparison(evidence: Evidence) -> Table:
         row.recipe.full_data for row in rows.values()
     )
     caption += " Whatever needs test images of the new classes is unmeasured." * (
-        not evidence.tests_new_classes
+        not data.tests_new_classes
     )
-    if published := paper_scores(evidence.experiment):
+    if published := paper_scores(data.experiment):
         grid.rows.extend(
             [f"{m} ({PAPERS})", *(percent(s.get(c)) for c in columns)] for m, s in published.items()
         )
         caption += " The paper's rows are as printed, for its own budgets and the standard split."
-        caption += caveat(evidence.experiment)
+        caption += caveat(data.experiment)
     return Table(caption, grid, marks=marks)
 
 
-def validation(evidence: Evidence) -> Table:
-    objective, experiment = evidence.study.objective, evidence.experiment
+def validation(data: ReportData) -> Table:
+    objective, experiment = data.study.objective, data.experiment
     columns = {objective: objective} | ACCURACIES
     grid = Grid(["method", *columns.values()])
     grid.rows.extend(
         [label, *(with_interval(row.validation_metrics.get(name)) for name in columns)]
-        for label, row in evidence.tested().items()
+        for label, row in data.tested().items()
         if row.validation_metrics
     )
     if not grid.rows:
@@ -73,8 +73,8 @@ def validation(evidence: Evidence) -> Table:
     return Table(caption, grid)
 
 
-def costs(evidence: Evidence) -> Table:
-    objective = evidence.study.objective
+def costs(data: ReportData) -> Table:
+    objective = data.study.objective
     grid = Grid(
         [
             "method",
@@ -87,7 +87,7 @@ def costs(evidence: Evidence) -> Table:
             "last update",
         ]
     )
-    for label, row in evidence.tested().items():
+    for label, row in data.tested().items():
         scores = percent(row.validation), with_interval(row.metrics.get(objective))
         times = map(duration, (row.train_seconds, row.cost("update_seconds")))
         grid.rows.append([label, *scores, str(len(row.outcomes)), *cost_cells(row), *times])
@@ -99,10 +99,10 @@ def costs(evidence: Evidence) -> Table:
     return Table(caption, grid)
 
 
-def ablation(evidence: Evidence) -> Table:
-    study = next((study for study in evidence.studies if study.verdict), None)
+def ablation(data: ReportData) -> Table:
+    study = next((study for study in data.studies if study.verdict), None)
     if not (study and study.verdict):
-        raise evidence.lacking_search("It comes from the last stage of a whole search.")
+        raise data.lacking_search("It comes from the last stage of a whole search.")
     columns = {"gacc_last": "gacc_last"} | ACCURACIES
     grid = Grid(["recipe", *columns.values()])
     grid.rows.extend(
@@ -120,7 +120,7 @@ def ablation(evidence: Evidence) -> Table:
     )
 
 
-def protocol(evidence: Evidence) -> Table:
+def protocol(data: ReportData) -> Table:
     grid = Grid(
         [
             "method",
@@ -133,7 +133,7 @@ def protocol(evidence: Evidence) -> Table:
             "trials",
         ]
     )
-    for label, row in evidence.tested().items():
+    for label, row in data.tested().items():
         own = row.outcomes[0].last.get("protocol", {})
         stages = ", ".join(
             f"{name.replace('_', ' ')} {size}" for name, size in own.get("stages", {}).items()
@@ -159,15 +159,15 @@ def protocol(evidence: Evidence) -> Table:
     return Table(caption, grid, text_columns=6)
 
 
-def error_rates(evidence: Evidence) -> Table:
+def error_rates(data: ReportData) -> Table:
     grid, base = (
         Grid(["method", "FP rate", "FN rate", "never predicted", "new as base", "base as new"]),
-        evidence.experiment.task_sizes[0],
+        data.experiment.task_sizes[0],
     )
-    for label, row in evidence.tested().items():
+    for label, row in data.tested().items():
         by_seed = []
         for outcome in row.outcomes:
-            labels, guesses = evidence.predictions(outcome)
+            labels, guesses = data.predictions(outcome)
             classes = labels.max() + 1
             hits, true, guessed = (
                 np.bincount(x, minlength=classes)[:classes]
@@ -190,20 +190,20 @@ def error_rates(evidence: Evidence) -> Table:
     return Table(caption, grid)
 
 
-def per_class(evidence: Evidence) -> Table:
-    rows, sizes = evidence.showcase(), evidence.experiment.task_sizes
+def per_class(data: ReportData) -> Table:
+    rows, sizes = data.showcase(), data.experiment.task_sizes
     grid, counts = (
-        Grid(["class", "session", *map(evidence.label, rows)]),
-        [*map(evidence.confusion, rows)],
+        Grid(["class", "session", *map(data.label, rows)]),
+        [*map(data.confusion, rows)],
     )
     for label, session in enumerate(np.repeat(range(len(sizes)), sizes)[: len(counts[0])]):
         recalls = (100 * own[label, label] / own[label].sum() for own in counts)
-        grid.rows.append([evidence.class_names[label], str(session), *map(percent, recalls)])
+        grid.rows.append([data.class_names[label], str(session), *map(percent, recalls)])
     return Table("Test accuracy in % of each class after the last session, over all seeds.", grid)
 
 
-def leaderboard(evidence: Evidence) -> Table:
-    study, trials = evidence.trials()
+def leaderboard(data: ReportData) -> Table:
+    study, trials = data.trials()
     if study.definition.halving and not (trials := study.ranked):
         raise Missing("With halving, it needs the last rung's trials, which train in full.")
     top = trial_grid(study, sorted(trials, key=lambda trial: -(trial.value or 0))[:10])

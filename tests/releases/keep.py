@@ -23,7 +23,7 @@ from storage.schema import VERSION, artifacts
 from tests.support.jobs import make_job
 from tests.support.postgres import PASSWORD, throwaway_postgres
 from trainers.conformance import tiny_digits
-from trainers.run import LocalHost, train_model
+from trainers.run import LocalContext, train_model
 
 FOLDER = Path(__file__).parent / VERSION
 
@@ -72,7 +72,7 @@ def keep_models():
     for method in ("ldam+class-mean", "teen"):
         job = make_job(data, method, split="test", epochs=1)
         file = FOLDER / f"{method}.safetensors"
-        file.write_bytes(train_model(job, data, "cpu", LocalHost(data, "cpu"))[1].to_bytes())
+        file.write_bytes(train_model(job, data, "cpu", LocalContext(data, "cpu"))[1].to_bytes())
         scores[file.name] = dict(search.predict(file, FOLDER / "image.png", top=10)[0].top)
     (FOLDER / "scores.json").write_text(json.dumps(scores, indent=1))
 

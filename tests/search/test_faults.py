@@ -12,7 +12,7 @@ from storage.schema import TRIAL
 from storage.studies import find_study, list_jobs
 from tests.support.jobs import digits
 from tests.support.postgres import throwaway_postgres
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 _undisturbed = {}
 
@@ -25,7 +25,7 @@ def undisturbed(spec):
             curve[progress.epochs_done] = progress.objective
 
     if (key := job.model_dump_json()) not in _undisturbed:
-        metrics = LocalHost(digits(), "cpu", note).run(job).metrics
+        metrics = LocalContext(digits(), "cpu", note).run(job).metrics
         _undisturbed[key] = ("COMPLETE", metrics["gacc_last"], curve, metrics)
     return _undisturbed[key]
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 from search.analysis.intervals import estimate, metric_on, paired_bootstrap
 from tests.support.jobs import digits, make_job
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 LABELS = np.repeat(range(4), 500)
 
@@ -50,7 +50,7 @@ def test_the_bootstrap_is_paired_and_follows_the_metric():
 def test_the_resampled_metric_is_the_one_that_the_job_reported(split, validation):
     job = make_job(digits(), "balanced-softmax", split=split, epochs=1)
     experiment = job.experiment.model_copy(update={"validation": validation})
-    result = LocalHost(digits(), "cpu").run(job.model_copy(update={"experiment": experiment}))
+    result = LocalContext(digits(), "cpu").run(job.model_copy(update={"experiment": experiment}))
     labels = np.array(result.labels)
     counts = np.bincount(labels, labels == result.predictions), np.bincount(labels)
     for name in ("gacc_last", "acc_last", "harmonic"):

@@ -35,8 +35,8 @@ from tests.support.studies import ENDLESS, is_training, queue_study
 @contextmanager
 def working(url, lease_seconds=60):
     with Database(url) as db, ThreadPoolExecutor(1) as pool:
-        terms = worker.Terms(lease_seconds=lease_seconds)
-        one = worker.Worker("tested", "cpu", Mirror(db), terms, threading.Event())
+        config = worker.WorkerConfig(lease_seconds=lease_seconds)
+        one = worker.Worker("tested", "cpu", Mirror(db), config, threading.Event())
         finished = pool.submit(one.run)
         try:
             yield one, finished
@@ -216,8 +216,8 @@ def test_a_worker_that_was_cut_off_gives_the_others_time_to_renew(sqlite_url):
         held = claim(db, "cut off too", Scope())
         with db.transaction() as connection:
             connection.execute(update(jobs).filter_by(id=held.job_id).values(lease_expires_at=0))
-        one = worker.Worker("tested", "cpu", Mirror(db), worker.Terms(), threading.Event())
-        one._patiently(Mock(side_effect=[Unreachable("a cut cable"), None]))
+        one = worker.Worker("tested", "cpu", Mirror(db), worker.WorkerConfig(), threading.Event())
+        one._retrying(Mock(side_effect=[Unreachable("a cut cable"), None]))
         assert one._claim().job_id != held.job_id
         assert claim(db, "never cut off", Scope()).job_id == held.job_id
 
@@ -225,10 +225,10 @@ def test_a_worker_that_was_cut_off_gives_the_others_time_to_renew(sqlite_url):
 def test_a_worker_for_one_study_ends_when_that_is_deleted(cli):
     queue_study()
     with Database() as db:
-        terms = worker.Terms(only=find_study(db, "s").id, exit_when_idle=False)
+        config = worker.WorkerConfig(only=find_study(db, "s").id, exit_when_idle=False)
         cli("delete", "s")
         with pytest.raises(search.WorkerError, match="deleted"):
-            worker.Worker("tested", "cpu", Mirror(db), terms, threading.Event()).run()
+            worker.Worker("tested", "cpu", Mirror(db), config, threading.Event()).run()
 
 
 def test_a_child_reads_a_test_folder_again_once_it_is_mended(cli, folder):
@@ -250,9 +250,9 @@ def test_a_child_reads_a_test_folder_again_once_it_is_mended(cli, folder):
 @pytest.mark.parametrize("is_faulty", [False, True])
 def test_diverging_jobs_stop_a_worker_only_if_a_sound_job_diverges_too(monkeypatch, is_faulty):
     if is_faulty:
-        sound = worker.sound_job()
+        sound = worker.smoke_job()
         diverging = sound.model_copy(update={"params": sound.params | {"lr": 1e30}})
-        monkeypatch.setattr(worker, "sound_job", lambda: diverging)
+        monkeypatch.setattr(worker, "smoke_job", lambda: diverging)
     with pytest.raises(search.WorkerError, match="at fault") if is_faulty else nullcontext():
         search.start("reweighting", trials=4, epochs=1, workers=1, settings={"lr": 1e30})
     assert search.status()[0].failed == (2 if is_faulty else 4)

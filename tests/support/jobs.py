@@ -12,7 +12,7 @@ from trainers.engine.hardware import Hardware
 from trainers.joint import JointTraining
 from trainers.preparation import define_experiment
 from trainers.protocol import SessionData
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 # Between them, every part that runs in a step.
 STEP_METHODS = ["joint", "ldam", "class-balanced+sam", "balanced-batch+etf+imbsam", "joint-paper"]
@@ -42,15 +42,15 @@ def make_job(
 def train(data, device="cpu", **options):
     """The result, and the progress reported on the way."""
     reports = []
-    host = LocalHost(data, device, lambda job, progress: reports.append(progress))
-    return host.run(make_job(data, **options)), reports
+    context = LocalContext(data, device, lambda job, progress: reports.append(progress))
+    return context.run(make_job(data, **options)), reports
 
 
-def joint_training(hardware, data=None, host=None, **options):
+def joint_training(hardware, data=None, context=None, **options):
     data = data or digits()
     job = make_job(data, **options)
     sessions = SessionData(data, job.experiment, job.split, job.recipe().full_data)
-    return JointTraining(job, sessions, hardware, host or LocalHost(data, "cpu"))
+    return JointTraining(job, sessions, hardware, context or LocalContext(data, "cpu"))
 
 
 def weights_after_two_epochs(device, method):
@@ -63,7 +63,7 @@ def weights_after_two_epochs(device, method):
     return model.state_dict()
 
 
-class Serving(LocalHost):
+class Serving(LocalContext):
     """Answers every need with the same artifact."""
 
     def artifact(self, need):

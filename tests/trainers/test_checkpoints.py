@@ -8,11 +8,11 @@ import torch
 from tests.support.jobs import digits, make_job
 from trainers.conformance import timeless
 from trainers.data.source import PixelSource
-from trainers.run import LocalHost, run_job
+from trainers.run import LocalContext, run_job
 
 
 @dataclass
-class Keeping(LocalHost):
+class RecordingContext(LocalContext):
     """Takes a checkpoint after every epoch."""
 
     kept: list = field(default_factory=list)
@@ -21,12 +21,12 @@ class Keeping(LocalHost):
         self.kept.append((progress, checkpoint()))
 
     def run(self, job):
-        return LocalHost(self.dataset, self.device).run(job)
+        return LocalContext(self.dataset, self.device).run(job)
 
 
 def run(job, checkpoint=None):
-    host = Keeping(digits(), "cpu", checkpoint=checkpoint)
-    return run_job(job, digits(), "cpu", host), host.kept
+    context = RecordingContext(digits(), "cpu", checkpoint=checkpoint)
+    return run_job(job, digits(), "cpu", context), context.kept
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_finished_job_frees_its_pixels_without_the_garbage_collector(method):
     gc.collect()
     gc.disable()
     try:
-        LocalHost(digits(), "cpu").run(job)
+        LocalContext(digits(), "cpu").run(job)
         assert not [held for held in gc.get_objects() if type(held) is PixelSource]
     finally:
         gc.enable()

@@ -65,9 +65,9 @@ def saved_and_loaded(model):
 
 @pytest.mark.parametrize("method", [*METHODS, *JOINT])
 def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
-    host = conformance.Keeping(data, "cpu")
+    context = conformance.RecordingContext(data, "cpu")
     job = make_job(data, method, QUICKER.get(method, {}), split="test", epochs=1)
-    result, whole = train_model(job, data, "cpu", host)
+    result, whole = train_model(job, data, "cpu", context)
     model, test = saved_and_loaded(whole), data.read_test()
     files = sorted(
         (f for own in as_files(test, data.class_names).values() for f in own), key=lambda f: f[2:]
@@ -80,7 +80,7 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
         with pytest.raises(InputError, match="need retraining"):
             learn_classes(model, shots)
     else:
-        earlier = train_model(job.model_copy(update={"sessions": 1}), data, "cpu", host)[1]
+        earlier = train_model(job.model_copy(update={"sessions": 1}), data, "cpu", context)[1]
         assert learn_classes(saved_and_loaded(earlier), shots).to_bytes() == whole.to_bytes()
 
     runtime = onnxruntime.InferenceSession(to_onnx(model))
@@ -92,6 +92,6 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
 
 def test_a_small_yourself_centres_its_features_so_that_new_rows_share_no_common_direction(data):
     job = make_job(data, "yourself", QUICKER["yourself"], sessions=0, epochs=1)
-    network = train_model(job, data, "cpu", conformance.Keeping(data, "cpu"))[1].network
+    network = train_model(job, data, "cpu", conformance.RecordingContext(data, "cpu"))[1].network
     assert network.centre.norm(dim=1).min() > 1
     assert network.means.mean(dim=0).norm(dim=1).max() < 1e-3

@@ -13,15 +13,15 @@ from spaces.fscil import THE_EIGHT, PrototypeSettings
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Images
 from trainers.data.views import Preprocessing, TrainingView
-from trainers.engine.checkpoints import Course
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.evaluation.costs import count_parameters
 from trainers.fscil import savc
 from trainers.fscil.method import Setup, cosine
 from trainers.fscil.protocol import learn_session, new_method
-from trainers.fscil.session import BaseSession, Context, Session
+from trainers.fscil.session import BaseSession, Session, SessionContext
 from trainers.imbalance.resampler import TrainingSet
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 CPU = Hardware(torch.device("cpu"))
 SETTINGS = {settings.name: settings for settings in (PrototypeSettings, *THE_EIGHT)}
@@ -57,9 +57,11 @@ class Run:
         )
         self.tasks, self.shots_each, self.shape, self.losses = tasks, shots, shape, []
         self.images = patterns(range(tasks[0]), each, shape)
-        host = LocalHost(None, "cpu", lambda job, progress: self.losses.append(progress.loss))
+        context = LocalContext(None, "cpu", lambda job, progress: self.losses.append(progress.loss))
         preprocessing = Preprocessing.of(self.experiment, self.images, CPU.device)
-        self.context = Context(preprocessing, SharedSettings(batch_size=12), 1, Course(host))
+        self.context = SessionContext(
+            preprocessing, SharedSettings(batch_size=12), 1, CheckpointedRun(context)
+        )
         self.setup = Setup(self.experiment, tasks, len(self.images), shape, CPU)
         self.method = new_method(SETTINGS[name](**BRIEF.get(name, {}) | settings), self.setup, 1)
         self.base = self.base_session(self.images)

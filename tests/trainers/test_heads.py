@@ -9,7 +9,7 @@ from spaces.jobs import HeadTrial, Method
 from spaces.recipe import Recipe
 from tests.support.jobs import digits, make_job
 from trainers.heads import Readout, class_mean, logit_adjust, tau_norm
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 MODEL = Readout(
     features=torch.eye(3),
@@ -41,7 +41,7 @@ def test_logit_adjustment_subtracts_the_log_prior():
     torch.testing.assert_close((MODEL.logits - adjusted).exp(), torch.tensor([[10.0, 10, 1]]))
 
 
-class Remembering(LocalHost):
+class Remembering(LocalContext):
     """Trains each model once, as the database would."""
 
     def artifact(self, need):
@@ -52,31 +52,31 @@ class Remembering(LocalHost):
 
 
 @pytest.fixture(scope="module")
-def host():
+def context():
     return Remembering(digits(), "cpu")
 
 
-def metrics(host, method, params=(), **options):
-    return host.run(make_job(digits(), method, params, **{"epochs": 6} | options)).metrics
+def metrics(context, method, params=(), **options):
+    return context.run(make_job(digits(), method, params, **{"epochs": 6} | options)).metrics
 
 
 @pytest.mark.parametrize("head", ["class-mean", "tau-norm", "logit-adjust"])
-def test_each_head_recovers_new_classes_from_a_standard_model(host, head):
-    unchanged = metrics(host, "tau-norm", {"tau-norm.tau": 0})
+def test_each_head_recovers_new_classes_from_a_standard_model(context, head):
+    unchanged = metrics(context, "tau-norm", {"tau-norm.tau": 0})
     assert (
-        metrics(host, head, {"tau-norm.tau": 4} if head == "tau-norm" else {})["inc_acc"]
+        metrics(context, head, {"tau-norm.tau": 4} if head == "tau-norm" else {})["inc_acc"]
         > unchanged["inc_acc"] + 10
     )
 
 
 @pytest.mark.parametrize("method", ["joint", "ldam", "etf"])
-def test_a_model_read_back_from_its_weights_predicts_the_same_in_every_session(host, method):
+def test_a_model_read_back_from_its_weights_predicts_the_same_in_every_session(context, method):
     options = {"epochs": 1, "sessions": "all", "split": "test"}
-    reloaded = metrics(host, f"{method}+logit-adjust", {"logit-adjust.strength": 0}, **options)
-    assert reloaded == metrics(host, method, **options)
+    reloaded = metrics(context, f"{method}+logit-adjust", {"logit-adjust.strength": 0}, **options)
+    assert reloaded == metrics(context, method, **options)
 
 
-def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one(host):
+def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one(context):
     def finalist(**params):
         return Method.of(Recipe.parse("joint", digits().shared.to_params() | params))
 
@@ -87,8 +87,8 @@ def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one
         seeds=[1, 2],
         objective="gacc_last",
     )
-    result = replace(host, dataset=replace(digits(), read_test=pytest.fail)).run(trial)
-    singles = [metrics(host, "class-mean", epochs=2, seed=seed)["gacc_last"] for seed in (1, 2)]
+    result = replace(context, dataset=replace(digits(), read_test=pytest.fail)).run(trial)
+    singles = [metrics(context, "class-mean", epochs=2, seed=seed)["gacc_last"] for seed in (1, 2)]
     assert (result.method, result.params["lr"], result.params["batch_size"]) == (
         "class-mean",
         0.1,

@@ -10,7 +10,7 @@ from spaces.experiment import Backbone
 from tests.support.folders import swap
 from tests.support.jobs import STEP_METHODS, digits, joint_training, train
 from trainers.data.catalog import load_dataset
-from trainers.engine.checkpoints import Course
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.results import Diverged, SessionScores
 
@@ -73,7 +73,7 @@ def test_the_base_session_keeps_its_best_epoch_and_the_later_of_a_tie(monkeypatc
 
     monkeypatch.setattr(joint, "validate", validate)
     torch.testing.assert_close(
-        joint.train(0, Course(joint.host)).state_dict(), states[2], rtol=0, atol=0
+        joint.train(0, CheckpointedRun(joint.context)).state_dict(), states[2], rtol=0, atol=0
     )
 
 

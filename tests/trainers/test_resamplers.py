@@ -17,15 +17,17 @@ from trainers.imbalance.deepsmote import GeneratorTraining, interpolate
 from trainers.models.autoencoder import Autoencoder
 from trainers.protocol import SessionData
 from trainers.results import JobFailed
-from trainers.run import LocalHost
+from trainers.run import LocalContext
 
 BASE, IMAGES = 6, 805  # of digits' last session
 
 
 def parts(method, params=(), artifact=None, **options):
-    host = Serving(digits(), "cpu", memo={"artifact": artifact})
+    context = Serving(digits(), "cpu", memo={"artifact": artifact})
     return (
-        joint_training(CPU, host=host, method=method, params=params, **options).set_up(2)[1].parts
+        joint_training(CPU, context=context, method=method, params=params, **options)
+        .set_up(2)[1]
+        .parts
     )
 
 
@@ -145,7 +147,7 @@ SMALL_GENERATOR = {
 @cache
 def trained_generator():
     generator = make_job(digits(), "deepsmote", SMALL_GENERATOR).needs()[0]
-    return LocalHost(digits(), "cpu").run(generator).artifact
+    return LocalContext(digits(), "cpu").run(generator).artifact
 
 
 def test_deepsmote_fills_small_classes_with_images_that_look_like_them():

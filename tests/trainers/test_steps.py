@@ -87,12 +87,12 @@ def test_all_sixty_combinations_take_finite_steps_and_no_two_take_the_same():
         for taxonomy in PAPER_TAXONOMIES
     ]
     generator = pack({"generator": Autoencoder(8, "resnet8", 1, CPU.device)})
-    host = Serving(digits(), "cpu", memo={"artifact": generator})
+    context = Serving(digits(), "cpu", memo={"artifact": generator})
     outcomes = set()
     for names in product(*slots):
         params = {"deepsmote.latent_dim": 8, "deepsmote.fill": 0.1} if "deepsmote" in names else {}
         model, training = joint_training(
-            CPU, host=host, method="+".join(names), params=params
+            CPU, context=context, method="+".join(names), params=params
         ).set_up(2)
         losses = torch.stack([*islice(training.steps(1), 4)])
         weights = nn.utils.parameters_to_vector(w.contiguous() for w in model.backbone.parameters())

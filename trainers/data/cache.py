@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 from spaces.errors import InputError
 from trainers.data.dataset import Store
 from trainers.data.decoding import Layout, Shape, Unreadable, choose_layout, decode
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 from trainers.engine.progress import announced
 
 DECODER_VERSION = 2  # raise it when the same files would decode to other pixels
@@ -51,7 +51,7 @@ def building(target: Path) -> Iterator[bool]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         while not lock.is_locked:
-            pulse.beat()
+            heartbeat.beat()
             with suppress(Timeout):
                 lock.acquire(timeout=1)
         yield not target.exists()
@@ -84,7 +84,7 @@ def read_images(files: Sequence[str], layout: Layout | int | None) -> Decoded:
 
 def _signature(files: Sequence[str], layout: Layout | int | None) -> str:
     digest = hashlib.sha256(repr((DECODER_VERSION, layout)).encode())
-    for file in pulse.over(files):
+    for file in heartbeat.over(files):
         digest.update(os.fsencode(file))
         with suppress(OSError):  # decoding reports it
             # ctime, unlike mtime, also changes when two files swap names or a copy keeps its date.

@@ -17,7 +17,7 @@ from trainers.data.findings import Findings
 from trainers.data.folder import load_folder
 from trainers.data.sessions import rearranged
 from trainers.data.standard import cifar100, cub200, mini_imagenet
-from trainers.data.standard.copies import Places, downloads
+from trainers.data.standard.copies import SearchPaths, downloads
 
 BENCHMARKS = {"cifar100": cifar100, "mini_imagenet": mini_imagenet, "cub200": cub200}
 NAMES = ("digits", *BENCHMARKS)
@@ -65,7 +65,7 @@ def survey(
     with _explaining_errors():
         if location in BENCHMARKS:
             folders = [*filter(None, [data_root]), Path.cwd(), Path.cwd() / "data", downloads()]
-            found = BENCHMARKS[location].load(Places(folders, may_download), options, findings)
+            found = BENCHMARKS[location].load(SearchPaths(folders, may_download), options, findings)
         elif location == "digits":
             if options.image_size:
                 raise InputError("The digits are 8 pixels a side. --image-size is for image files.")
@@ -118,9 +118,9 @@ def _load_path(path: Path, options: DataOptions, findings: Findings, may_downloa
             f"There is no dataset folder {path}. "
             f"Give an existing folder or one of: {', '.join(NAMES)}."
         )
-    places = Places([path, downloads()], may_download)
+    places = SearchPaths([path, downloads()], may_download)
     for benchmark in () if _has_lists(path) else BENCHMARKS.values():
-        if Places([path], False).find(benchmark.NAMES, benchmark.is_copy):
+        if SearchPaths([path], False).find(benchmark.NAMES, benchmark.is_copy):
             dataset: Dataset = benchmark.load(places, options, findings)
             return dataset
     if cifar100.is_export(path) and not _has_lists(path):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from trainers.data.findings import Findings
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 
 Indices = NDArray[np.int64]
 Pixels = NDArray[np.uint8]  # [image, row, column, RGB]
@@ -65,7 +65,7 @@ class Images:
         return self.store.files[row] if self.store.files else f"image {row}"
 
     def chunks(self) -> Iterator[Pixels]:
-        for rows in pulse.over(np.array_split(self.rows, 1 + self.nbytes // CHUNK_BYTES)):
+        for rows in heartbeat.over(np.array_split(self.rows, 1 + self.nbytes // CHUNK_BYTES)):
             yield self.store.pixels[rows]
 
     def take(self, chosen: Indices | NDArray[np.bool_]) -> "Images":

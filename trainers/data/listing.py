@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainers.data.findings import Findings, Part
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 UNSUPPORTED_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jxl", ".ppm")
@@ -34,7 +34,7 @@ def images_in(
     """Through nested folders and links, in the order of their paths."""
     if (real := os.path.realpath(folder)) in above:  # a link back up
         return
-    for entry in pulse.over(_visible(folder, findings)):
+    for entry in heartbeat.over(_visible(folder, findings)):
         name = entry.name.lower()
         if entry.is_dir():
             yield from images_in(entry.path, findings, part, above | {real})

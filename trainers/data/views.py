@@ -13,7 +13,7 @@ from spaces.experiment import Channels, Experiment
 from trainers.data.crops import centre_boxes, random_boxes, resample
 from trainers.data.dataset import Images, Indices
 from trainers.data.source import PixelSource
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 
 EVALUATION_BATCH = 256
 CROP_AREA = (0.08, 1.0)
@@ -131,7 +131,7 @@ class EvaluationView:
 
     def batches(self, size: int) -> Iterator[Tensor]:
         indices = torch.arange(len(self.images), device=self.source.index_device)
-        return pulse.over(self.source.ahead(map(self._batch, indices.split(size))))
+        return heartbeat.over(self.source.ahead(map(self._batch, indices.split(size))))
 
     def _batch(self, indices: Tensor) -> Tensor:
         pixels = self.source[indices]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from spaces.experiment import Experiment
 from spaces.jobs import Need, weights_of
-from trainers.results import Host, JobFailed
+from trainers.results import JobContext, JobFailed
 
 
 def copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -47,15 +47,15 @@ def load_resized(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     module.load_state_dict(tensors, strict=False)
 
 
-def require_artifact(host: Host, need: Need) -> bytes:
-    if (artifact := host.artifact(need)) is None:
+def require_artifact(context: JobContext, need: Need) -> bytes:
+    if (artifact := context.artifact(need)) is None:
         raise JobFailed(f"The {need.kind} job that it builds on failed.")
     return artifact
 
 
-def load_pretrained(backbone: nn.Module, experiment: Experiment, host: Host) -> None:
+def load_pretrained(backbone: nn.Module, experiment: Experiment, context: JobContext) -> None:
     """Does nothing in an experiment that starts from scratch."""
     for need in weights_of(experiment):
-        if need.fingerprint not in host.memo:
-            host.memo[need.fingerprint] = safetensors.torch.load(require_artifact(host, need))
-        backbone.load_state_dict(backbone.state_dict() | host.memo[need.fingerprint])
+        if need.fingerprint not in context.memo:
+            context.memo[need.fingerprint] = safetensors.torch.load(require_artifact(context, need))
+        backbone.load_state_dict(backbone.state_dict() | context.memo[need.fingerprint])

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from trainers.engine.artifacts import copied, under
 from trainers.engine.loop import run_epoch
-from trainers.results import Host, Progress
+from trainers.results import JobContext, Progress
 
 FORMAT = 1  # raise it when an older checkpoint would resume wrongly; the job then starts over
 Tensors = dict[str, Tensor]
@@ -37,11 +37,11 @@ class Trainable(Protocol):
     def steps(self, epoch: int) -> Iterator[Tensor]: ...
 
 
-class Course:
-    def __init__(self, host: Host) -> None:
-        self.host = host
+class CheckpointedRun:
+    def __init__(self, context: JobContext) -> None:
+        self.context = context
         self.epochs = 0  # of all the trainings together, as far as they are known
-        self.saved = _read(host.checkpoint)
+        self.saved = _read(context.checkpoint)
         self.started = time.perf_counter()
         self.done = 0
         self.finished: Tensors = {}
@@ -92,7 +92,7 @@ class Course:
                 best, best_accuracy = copied(model.state_dict()), reached
             self.done += 1
             progress = Progress(self.done, self.epochs, loss, objective(epoch))
-            self.host.epoch_done(progress, checkpoint)
+            self.context.epoch_done(progress, checkpoint)
         if best:
             model.load_state_dict(best)
         if training.epochs:

@@ -18,7 +18,7 @@ def count_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def occupy(device: str, threads: int) -> None:
+def configure_device(device: str, threads: int) -> None:
     """Set this process up for training on `device`."""
     torch.set_num_threads(threads)
     if torch.device(device).type == "cuda":

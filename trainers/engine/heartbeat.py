@@ -10,7 +10,7 @@ BEAT_SECONDS = 1.0
 
 
 @dataclass
-class _Pulse:
+class _Heartbeat:
     listener: Callable[[], None] = lambda: None
     last_at: float = 0.0
 
@@ -25,4 +25,4 @@ class _Pulse:
             yield item
 
 
-pulse = _Pulse()
+heartbeat = _Heartbeat()

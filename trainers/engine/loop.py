@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Indices
 from trainers.engine import graphs
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 from trainers.engine.randomness import Stream, generator
 from trainers.imbalance.parts import Parts
 from trainers.imbalance.resampler import Batch, Order, Shuffle
@@ -113,7 +113,7 @@ class Training(Loop[Any]):
 
 def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:
     """The mean batch loss. This is an epoch's one wait for the device."""
-    loss = torch.stack(list(pulse.over(steps))).mean().item()
+    loss = torch.stack(list(heartbeat.over(steps))).mean().item()
     if not math.isfinite(loss):
         raise Diverged(f"the loss is {loss} in epoch {epoch + 1}")
     return loss

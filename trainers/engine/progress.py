@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 
 T = TypeVar("T")
 log = logging.getLogger("search.data")
@@ -14,7 +14,7 @@ LINE_SECONDS = 5
 
 def announced(items: Iterable[T], total: int, message: str) -> Iterator[T]:
     last_line_at = time.monotonic()
-    for done, item in enumerate(pulse.over(items)):
+    for done, item in enumerate(heartbeat.over(items)):
         if time.monotonic() - last_line_at > LINE_SECONDS:
             last_line_at = time.monotonic()
             log.info(message.format(done, total))

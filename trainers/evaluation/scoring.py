@@ -18,7 +18,7 @@ from trainers.engine.artifacts import (
     stored_seconds,
     unpack_tensors,
 )
-from trainers.engine.checkpoints import Course
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.engine.loop import predict
 from trainers.evaluation.costs import count_flops, count_parameters
@@ -41,18 +41,18 @@ class Scoring:
         dataset: Dataset,
         data: SessionData,
         hardware: Hardware,
-        course: Course,
+        run: CheckpointedRun,
         stored: bytes | None = None,
     ) -> None:
         self.job, self.dataset, self.data = job, dataset, data
-        self.course, self.stored = course, stored
+        self.run, self.stored = run, stored
         self.class_names = [*map(as_text, dataset.class_names)]
         self.sessions = self.data.sessions(job.sessions)
         self.trainer: FscilTraining | JointTraining
         if job.recipe().part("fscil"):
-            self.trainer = FscilTraining(job, data, hardware, course.host, course)
+            self.trainer = FscilTraining(job, data, hardware, run.context, run)
         else:
-            self.trainer = JointTraining(job, data, hardware, course.host)
+            self.trainer = JointTraining(job, data, hardware, run.context)
         self.preprocessing: Preprocessing = self.trainer.preprocessing
 
     def outcome(self) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class Scoring:
         scores, seconds, began = [], [], 0.0
         kept: dict[str, nn.Module] = {}
         for session, self.model in self._models():  # noqa: B020
-            seconds.append(self.course.seconds - began)
+            seconds.append(self.run.seconds - began)
             if session in self.sessions:
                 scored = data.seen(all_scored, session)
                 predictions = predict(self.model, EvaluationView(scored, self.preprocessing))
@@ -71,7 +71,7 @@ class Scoring:
                 # An FSCIL method is one model that grows.
                 kept = {} if isinstance(self.trainer, FscilTraining) else kept
                 kept[f"session{session}"] = self.model
-            began = self.course.seconds
+            began = self.run.seconds
 
         is_joint = isinstance(self.trainer, JointTraining)
         inherited = self.trainer.inherited_seconds
@@ -82,7 +82,7 @@ class Scoring:
             "labels": scored.labels.tolist(),
             "predictions": predictions.tolist(),
             "protocol": self._protocol(),
-            "train_seconds": self.course.seconds + inherited,
+            "train_seconds": self.run.seconds + inherited,
             "update_seconds": seconds[-1] + inherited * is_joint,
         }
         if job.split == "test":
@@ -128,13 +128,13 @@ class Scoring:
             return
         head, weights = self.job.recipe().part("head"), self.stored
         if head:
-            with self.course.paused():
-                weights = require_artifact(self.course.host, self.job.trained_model())
+            with self.run.paused():
+                weights = require_artifact(self.run.context, self.job.trained_model())
             trainer.inherited_seconds = stored_seconds(weights)
-        self.course.epochs = len(self.sessions) * trainer.epochs
+        self.run.epochs = len(self.sessions) * trainer.epochs
         for session in self.sessions:
             if weights is None:
-                yield session, trainer.train(session, self.course)
+                yield session, trainer.train(session, self.run)
             elif own_head := trainer.recipe(session).part("head"):
                 yield session, Headed.fit(trainer, weights, session, own_head)
             else:

@@ -18,16 +18,16 @@ from trainers.engine.artifacts import (
     stored_seconds,
     unpack_tensors,
 )
-from trainers.engine.checkpoints import Course
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.fscil import cec, fact, limit, prototype, s3c, savc, teen, warp, yourself
 from trainers.fscil.method import FscilMethod, Setup
-from trainers.fscil.session import BaseSession, Context, Session
+from trainers.fscil.session import BaseSession, Session, SessionContext
 from trainers.imbalance.resampler import TrainingSet
 from trainers.models.backbones import ResNet
 from trainers.models.classifier import seeded
 from trainers.protocol import SessionData
-from trainers.results import Host
+from trainers.results import JobContext
 
 METHODS: dict[str, type[FscilMethod]] = {
     "prototype": prototype.Prototype,
@@ -48,7 +48,7 @@ def new_method(settings: MethodSettings, setup: Setup, seed: int) -> FscilMethod
     return setup.hardware.place(method).eval()
 
 
-def learn_session(method: FscilMethod, shots: Images, number: int, context: Context) -> None:
+def learn_session(method: FscilMethod, shots: Images, number: int, context: SessionContext) -> None:
     """Its randomness depends on the session's number alone, so a saved model goes on alike."""
     session = Session(shots.copied(), number, context)
     torch.manual_seed(int(session.rng.integers(2**63)))
@@ -58,12 +58,19 @@ def learn_session(method: FscilMethod, shots: Images, number: int, context: Cont
 
 class FscilTraining:
     def __init__(
-        self, job: Job | StageJob, data: SessionData, hardware: Hardware, host: Host, course: Course
+        self,
+        job: Job | StageJob,
+        data: SessionData,
+        hardware: Hardware,
+        context: JobContext,
+        run: CheckpointedRun,
     ) -> None:
-        self.job, self.data, self.host, self.course = job, data, host, course
+        self.job, self.data, self.context, self.run = job, data, context, run
         self.base_images = data.training_images(0)
         self.preprocessing = Preprocessing.of(job.experiment, self.base_images, hardware.device)
-        self.context = Context(self.preprocessing, job.recipe().shared, job.seed, course)
+        self.session_context = SessionContext(
+            self.preprocessing, job.recipe().shared, job.seed, run
+        )
         shape = self.preprocessing.input_shape(self.base_images)
         self.setup = Setup(job.experiment, data.task_sizes, len(self.base_images), shape, hardware)
         self.method = self._new_method(job)
@@ -72,12 +79,12 @@ class FscilTraining:
     def pretrain(self) -> bytes:
         assert isinstance(self.job, StageJob)
         if isinstance(self.method.backbone, ResNet):
-            load_pretrained(self.method.backbone, self.job.experiment, self.host)
+            load_pretrained(self.method.backbone, self.job.experiment, self.context)
         teacher = None
         if stage := self.job.teacher():
             self._inherit(stage, teacher := self._new_method(stage))
         self.method.pretrain(self._base_session(teacher))
-        seconds = torch.tensor(self.course.seconds + self.inherited_seconds)
+        seconds = torch.tensor(self.run.seconds + self.inherited_seconds)
         return pack({"method": self.method}, seconds=seconds)
 
     def sessions(self) -> Iterator[int]:
@@ -88,7 +95,7 @@ class FscilTraining:
         self.method.eval()
         yield 0
         for number in range(1, len(self.data.task_sizes)):
-            learn_session(self.method, self.data.shots(number), number, self.context)
+            learn_session(self.method, self.data.shots(number), number, self.session_context)
             yield number
 
     def _new_method(self, job: Job | StageJob) -> FscilMethod:
@@ -96,13 +103,15 @@ class FscilTraining:
 
     def _base_session(self, teacher: FscilMethod | None) -> BaseSession:
         view, job = TrainingView(self.base_images, self.preprocessing), self.job
-        batch_size = self.context.shared.batch_size
+        batch_size = self.session_context.shared.batch_size
         images = TrainingSet(view, self.setup.base_classes, batch_size, job.experiment, job.seed)
         torch.manual_seed(job.seed)
-        return BaseSession(images, self.data.seen(self.data.held_out, 0), self.context, teacher)
+        return BaseSession(
+            images, self.data.seen(self.data.held_out, 0), self.session_context, teacher
+        )
 
     def _inherit(self, stage: StageJob, into: FscilMethod) -> None:
-        with self.course.paused():
-            artifact = require_artifact(self.host, stage)
+        with self.run.paused():
+            artifact = require_artifact(self.context, stage)
         self.inherited_seconds += stored_seconds(artifact)
         load_resized(into, unpack_tensors(artifact, "method"))

@@ -13,7 +13,7 @@ from spaces.shared import SharedSettings
 from trainers.data.crops import Floats, random_boxes, resample
 from trainers.data.dataset import Images, Indices
 from trainers.data.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
-from trainers.engine.checkpoints import Course
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.loop import (
     Loop,
     Schedule,
@@ -35,17 +35,17 @@ Labelled = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
-class Context:
+class SessionContext:
     preprocessing: Preprocessing
     shared: SharedSettings
     seed: int
-    course: Course
+    run: CheckpointedRun
 
 
 class Session:
     """Labels count from the first base class, so a session's own come after all earlier ones."""
 
-    def __init__(self, images: Images, number: int, context: Context) -> None:
+    def __init__(self, images: Images, number: int, context: SessionContext) -> None:
         self._images, self._context, self.number = images, context, number
         self.device = context.preprocessing.device
         self.batch_size = context.shared.batch_size
@@ -143,7 +143,7 @@ class Session:
         if self.number and epochs == 1:  # cheaper to repeat than to keep
             run_epoch(loop.steps(0), 0)
         else:
-            self._context.course.train(loop, accuracy)
+            self._context.run.train(loop, accuracy)
         model.eval()
 
     @cached_property
@@ -162,7 +162,7 @@ class BaseSession(Session):
         self,
         training_set: TrainingSet,
         held_out: Images,
-        context: Context,
+        context: SessionContext,
         teacher: nn.Module | None,
     ) -> None:
         super().__init__(training_set.view.images, 0, context)
@@ -175,7 +175,7 @@ class BaseSession(Session):
 
     def expect(self, epochs: int) -> None:
         """For progress and ETAs: the epochs of all sessions together, if later ones train too."""
-        self._context.course.epochs = epochs
+        self._context.run.epochs = epochs
 
     def train_classifier(self, model: nn.Module) -> None:
         """Plain cross-entropy on the model's logits, keeping its best epoch."""
@@ -184,7 +184,7 @@ class BaseSession(Session):
         entropy = objective.CrossEntropy(objective.Session(counts, len(counts), epochs))
         parts = Parts(Shuffle(data), entropy, plain_step)
         training = Training(model, parts, self._context.shared, epochs, data.seed)
-        self._context.course.train(training, lambda: self.accuracy(model))
+        self._context.run.train(training, lambda: self.accuracy(model))
         model.eval()
 
 

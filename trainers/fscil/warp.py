@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.fscil import WarpSettings
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 from trainers.engine.loop import constant
 from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine
 from trainers.fscil.session import BaseSession, Labelled, Session
@@ -53,7 +53,7 @@ class Warp(FscilMethod):
         for layer, warp, moments in zip(
             self.layers.values(), self.warps, self.patch_moments(base), strict=True
         ):
-            pulse.beat()
+            heartbeat.beat()
             warp.basis = torch.linalg.eigh(moments).eigenvectors.float().contiguous()
             warp.coefficients = layer.weight.detach().flatten(1) @ warp.basis
             warp.frozen = torch.zeros_like(warp.coefficients, dtype=torch.bool)

@@ -16,7 +16,7 @@ from spaces.resampling import DeepSmoteSettings
 from trainers.data.dataset import Images
 from trainers.data.source import PixelSource
 from trainers.engine.artifacts import unpack
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 from trainers.engine.randomness import Stream, generator
 from trainers.imbalance.resampler import Shuffle, TrainingSet
 from trainers.models.autoencoder import Autoencoder, from_pixels, to_pixels
@@ -96,7 +96,7 @@ class DeepSmote(Shuffle):
         real = self.view.images
         lacking = (round(settings.fill * self.real_counts.max()) - self.real_counts).clip(min=0)
         pixels = [real.store.pixels[:0]]
-        for label in pulse.over(np.flatnonzero(lacking).tolist()):
+        for label in heartbeat.over(np.flatnonzero(lacking).tolist()):
             own = torch.tensor(real.take(real.labels == label).pixels, device=self.view.device)
             with torch.no_grad():
                 codes = torch.cat([model.encoder(from_pixels(part)) for part in own.split(BATCH)])

@@ -57,7 +57,7 @@ def run_on_ray(address: str, placement: Placement, secrets: Mapping[str, str]) -
         log.info("Placed a worker on each of %d free %ss. Ctrl-C stops them.", count, kind)
         codes = []
         for actor in actors:
-            while (code := _patiently(ray, actor.exit_code.remote())) is None:
+            while (code := _await(ray, actor.exit_code.remote())) is None:
                 time.sleep(1)
             codes.append(code)
     finally:
@@ -68,7 +68,7 @@ def run_on_ray(address: str, placement: Placement, secrets: Mapping[str, str]) -
         raise WorkerError(f"{failed} of {count} workers ended with an error, which is shown above.")
 
 
-def _patiently(ray: ModuleType, answer: object) -> int | None:
+def _await(ray: ModuleType, answer: object) -> int | None:
     while not ray.wait([answer], timeout=0)[0]:
         time.sleep(0.2)  # and not within Ray, which would swallow a signal's exit code
     code: int | None = ray.get(answer)

@@ -18,7 +18,7 @@ from trainers.data.findings import Findings
 from trainers.data.folder import load_folder
 from trainers.data.session_lists import read_lines, read_sessions
 from trainers.data.sessions import rearranged
-from trainers.data.standard.copies import Archive, Lists, Places
+from trainers.data.standard.copies import Archive, Lists, SearchPaths
 
 NAMES = ("cifar100", "cifar-100-python", "cifar-100-binary")
 ARCHIVES = (
@@ -50,21 +50,21 @@ def is_copy(folder: Path) -> bool:
     )
 
 
-def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
-    if not places.find(NAMES, is_copy) and (export := places.find(NAMES, is_export)):
+def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) -> Dataset:
+    if not search_paths.find(NAMES, is_copy) and (export := search_paths.find(NAMES, is_export)):
         return load_export(export, options, findings)
     if options.image_size not in (None, 32):
         raise InputError(
             "CIFAR-100's own files train at 32 pixels. --image-size is for image files."
         )
-    copy = places.obtain(NAMES, is_copy, ARCHIVES)
+    copy = search_paths.obtain(NAMES, is_copy, ARCHIVES)
     train, is_standard = _read(copy, "train")
     if (copy / "meta").is_file():
         names = _unpickle(copy / "meta")["fine_label_names"]
     else:
         names = [line for _, line in read_lines(copy / "fine_label_names.txt")]
 
-    if lists := places.find_lists(LISTS, copy):
+    if lists := search_paths.find_lists(LISTS, copy):
         rows = {str(row): (f"{label:03}", str(row)) for row, label in enumerate(train.labels)}
         sessions = read_sessions(lists, rows, findings)
         tasks = [sorted({int(label) for label, _ in session}) for session in sessions]

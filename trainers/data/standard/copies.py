@@ -12,7 +12,7 @@ from pathlib import Path
 from spaces.errors import InputError
 from trainers.data.cache import building, cache_folder
 from trainers.data.session_lists import list_files, read_lines
-from trainers.engine.heartbeat import pulse
+from trainers.engine.heartbeat import heartbeat
 from trainers.engine.progress import log
 
 LISTS_URL = (
@@ -43,7 +43,7 @@ class Lists:
 
 
 @dataclass(frozen=True)
-class Places:
+class SearchPaths:
     """Where to look, and whether to download what is not there. Workers never download."""
 
     folders: Sequence[Path]
@@ -70,7 +70,7 @@ class Places:
                     f"Put {wanted.url or wanted.name} into {downloads()}, or give --data-root."
                 )
             download(wanted.url, file, wanted.sha256)
-        if found := Places([_unpacked(file)], False).find(names, is_copy):
+        if found := SearchPaths([_unpacked(file)], False).find(names, is_copy):
             return found
         raise InputError(f"{file} does not hold {names[0]}. Remove it.")
 
@@ -154,7 +154,7 @@ def _unpacked(archive: Path) -> Path:
             shutil.rmtree(partial, ignore_errors=True)
             try:
                 with tarfile.open(archive) as tar:
-                    tar.extractall(partial, pulse.over(tar), filter="data")
+                    tar.extractall(partial, heartbeat.over(tar), filter="data")
                     while tar.fileobj.read(2**20):  # gzip checks its sum only at the very end
                         pass
             except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error):

@@ -13,7 +13,7 @@ from trainers.data.decoding import Layout
 from trainers.data.files import FileSplit, load_files
 from trainers.data.findings import Findings
 from trainers.data.session_lists import plain_path, read_lines, read_sessions
-from trainers.data.standard.copies import Archive, Lists, Places
+from trainers.data.standard.copies import Archive, Lists, SearchPaths
 
 NAMES = ("cub200", "CUB_200_2011")
 ARCHIVES = (
@@ -31,10 +31,10 @@ def is_copy(folder: Path) -> bool:
     return (folder / "train_test_split.txt").is_file() and (folder / "images").is_dir()
 
 
-def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
+def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) -> Dataset:
     """By images.txt and not by the folders, where some copies have extra files."""
-    copy = places.obtain(NAMES, is_copy, ARCHIVES)
-    lists = places.obtain_lists(LISTS, copy)
+    copy = search_paths.obtain(NAMES, is_copy, ARCHIVES)
+    lists = search_paths.obtain_lists(LISTS, copy)
     is_train = _table(copy / "train_test_split.txt")
     train: dict[str, list[str]] = defaultdict(list)
     test: dict[str, list[str]] = defaultdict(list)

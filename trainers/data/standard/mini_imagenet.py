@@ -14,7 +14,7 @@ from trainers.data.files import FileSplit, load_files
 from trainers.data.findings import Findings
 from trainers.data.listing import file_name, images_in
 from trainers.data.session_lists import plain_path, read_lines, read_sessions
-from trainers.data.standard.copies import Archive, Lists, Places, checksum
+from trainers.data.standard.copies import Archive, Lists, SearchPaths, checksum
 
 NAMES = ("mini_imagenet", "miniimagenet", "mini-imagenet", "MINI-ImageNet")
 ARCHIVES = (Archive("miniimagenet.tar"),)
@@ -37,12 +37,14 @@ def is_copy(folder: Path) -> bool:
     return any(next(folder.glob(pattern), None) for pattern in patterns)
 
 
-def load(places: Places, options: DataOptions, findings: Findings) -> Dataset:
-    copy = places.obtain(NAMES, is_copy, ARCHIVES)
-    lists = places.obtain_lists(LISTS, copy)
-    found = _find_tables([lists, copy / "split"]) or _find_tables([places.fetch_lists(LISTS)])
+def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) -> Dataset:
+    copy = search_paths.obtain(NAMES, is_copy, ARCHIVES)
+    lists = search_paths.obtain_lists(LISTS, copy)
+    found = _find_tables([lists, copy / "split"]) or _find_tables([search_paths.fetch_lists(LISTS)])
     if not found:
-        raise InputError(f"The tables in {places.fetch_lists(LISTS)} are not FSCIL's. Remove them.")
+        raise InputError(
+            f"The tables in {search_paths.fetch_lists(LISTS)} are not FSCIL's. Remove them."
+        )
     tables, train, test = found
     folders = [
         folder for part in ("images", "train", "val", "test") if (folder := copy / part).is_dir()
