@@ -20,6 +20,7 @@ from benchmarks.usual_script import usual_steps
 from spaces.jobs import Job
 from spaces.recipe import PAPER, STANDARD, Recipe
 from trainers.data.dataset import Dataset, Images
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, configure_device
 from trainers.evaluation.costs import count_flops
 from trainers.joint import JointTraining
@@ -73,7 +74,10 @@ def set_up(case: Case, device: str, precision: str) -> JointTraining:
     )
     hardware = Hardware.choose(device, experiment.precision)
     return JointTraining(
-        job, SessionData(data, experiment, "test"), hardware, LocalContext(data, device)
+        job,
+        SessionData(data, experiment, "test"),
+        hardware,
+        CheckpointedRun(LocalContext(data, device)),
     )
 
 

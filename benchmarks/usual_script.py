@@ -17,7 +17,7 @@ from torchvision import transforms
 
 from trainers.data.dataset import Images
 from trainers.imbalance.cmo import cut_box
-from trainers.models.backbones import BACKBONES
+from trainers.models.backbones import new_backbone
 
 BATCH, WORKERS, BASE_CLASSES, MIX_PROB, RHO = 128, 4, 60, 0.2, 0.05
 
@@ -43,7 +43,7 @@ class Pictures(Dataset[tuple[Tensor, int]]):
 
 def usual_steps(images: Images, backbone: str, is_paper: bool, device: str) -> Iterator[Tensor]:
     torch.backends.cudnn.benchmark = True
-    body, counts = BACKBONES[backbone](), np.bincount(images.labels)
+    body, counts = new_backbone(backbone), np.bincount(images.labels)
     model = nn.Sequential(body, nn.Linear(body.width, len(counts), bias=False)).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
     log_prior, rng = torch.tensor(counts, device=device).log(), np.random.default_rng(0)

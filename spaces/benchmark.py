@@ -1,9 +1,10 @@
 """A benchmark: methods × seeds × epoch budgets, under one protocol."""
 
-from spaces.experiment import Experiment, Seed, optional
-from spaces.jobs import Job, Method
+from spaces.experiment import Experiment, Seed
+from spaces.jobs import Job
+from spaces.method import Method
 from spaces.recipe import Recipe
-from spaces.settings import Settings
+from spaces.settings import Settings, optional
 
 
 class Entry(Method):

@@ -1,14 +1,13 @@
 """What is held equal across the trainings of a study."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from spaces.settings import Settings
+from spaces.errors import InputError
+from spaces.settings import Settings, optional
 
-Backbone = Literal["resnet20", "resnet20-narrow", "resnet8", "resnet18"]
-SMALL_BACKBONES = ("resnet8", "resnet20-narrow")  # with which extra networks shrink too
 Validation = Literal["spare", "rehearsal"]
 JointData = Literal["nine-tenths", "all"]
 Precision = Literal["mixed", "float32"]
@@ -19,11 +18,6 @@ Count = Annotated[int, Field(ge=1)]
 Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
 IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-
-
-def optional(default: Any) -> Any:
-    """Left out of the JSON at its default, so that a job's key is the same in every release."""
-    return Field(default, exclude_if=lambda value: value == default)
 
 
 class DataOptions(Settings):
@@ -45,7 +39,7 @@ class Experiment(DataOptions):
     dataset: str
     fingerprint: str  # of the training images and session lists; test images have no part in it
     task_sizes: tuple[int, ...]  # classes in the base session, then in each later one
-    backbone: Backbone
+    backbone: str
     epochs: Annotated[int, Field(ge=0)]
     pad: Annotated[int, Field(ge=0)]
     flip: bool
@@ -59,6 +53,10 @@ class Experiment(DataOptions):
     weights_fingerprint: str | None = optional(None)
     standard_split: bool | None = optional(None)  # None where there is no standard
 
+    def check_budget(self, epochs: int) -> None:
+        if not (epochs or self.weights):
+            raise InputError("epochs cannot be 0 without --weights: nothing would be learned.")
+
     def describe(self, budgets: Sequence[int] = ()) -> str:
         """What a reader must know before comparing its results with any others."""
         start = f"pretrained ({self.weights})" if self.weights else "from scratch"
@@ -71,7 +69,9 @@ class Experiment(DataOptions):
             text += f" With {shown.replace('_', ' ')}."
         if self.weights and self.standard_split is not None and sum(self.task_sizes) == 200:
             text += " CUB's images overlap ImageNet, so pretraining may have seen some test images."
-        return text + " This is a non-standard split." * (self.standard_split is False)
+        if self.standard_split is False:
+            text += " This is a non-standard split."
+        return text
 
 
 def fit_epochs(published: int, epochs: int) -> int:

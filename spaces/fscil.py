@@ -1,6 +1,6 @@
 """FSCIL methods: each setting with its search range and its published default for CIFAR-100."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -17,18 +17,17 @@ class MethodSettings(Technique):
     """The settings of one FSCIL method."""
 
     taxonomy = "fscil"
-    needs_training: ClassVar[bool] = True  # False if `--epochs 0` makes sense
 
     def first_stage(self) -> "MethodSettings":
-        """Whose `pretrain` gives this method's first weights. Equal ones are trained once."""
+        """Return the settings of the method whose base-session training this one reuses."""
         return self
 
     def teacher(self) -> "MethodSettings | None":
-        """A first stage that this method's own `pretrain` learns from."""
+        """Return the settings of the first stage that this method's `pretrain` learns from."""
         return None
 
     def with_only(self, *fields: str) -> Self:
-        """The other settings at their defaults."""
+        """Return a copy in which all other settings have their defaults."""
         return type(self)(**{field: getattr(self, field) for field in fields})
 
 
@@ -36,8 +35,8 @@ class PrototypeSettings(MethodSettings):
     name = "prototype"
     needs_training = False
 
-    head: Literal["cosine", "linear"] = "cosine"  # of base training
-    temperature: Temperature = 16.0
+    head: Annotated[Literal["cosine", "linear"], "The classifier of base training"] = "cosine"
+    temperature: Annotated[Temperature, "Multiplies the cosines"] = 16.0
 
 
 COSINE, LINEAR = PrototypeSettings(), PrototypeSettings(head="linear")
@@ -45,13 +44,16 @@ COSINE, LINEAR = PrototypeSettings(), PrototypeSettings(head="linear")
 
 class CecSettings(MethodSettings):
     name = "cec"
+    paper = "Zhang et al., CVPR 2021"
 
-    meta_share: Annotated[Positive, Uniform(0.1, 1)] = 1.0  # of `--epochs`
-    backbone_lr: Annotated[Weight, LogUniform(1e-4, 5e-3)] = 2e-3
-    attention_lr: Annotated[Weight, LogUniform(5e-5, 5e-3)] = 2e-4
-    ways: Annotated[Count, Integer(5, 20)] = 15
-    shots: Annotated[Count, Choice((1, 5))] = 1
-    queries: Count = 15
+    meta_share: Annotated[
+        Positive, Uniform(0.1, 1), "Meta-training epochs, as a share of --epochs"
+    ] = 1.0
+    backbone_lr: Annotated[Weight, LogUniform(1e-4, 5e-3), "In meta-training"] = 2e-3
+    attention_lr: Annotated[Weight, LogUniform(5e-5, 5e-3), "In meta-training"] = 2e-4
+    ways: Annotated[Count, Integer(5, 20), "Classes in an episode"] = 15
+    shots: Annotated[Count, Choice((1, 5)), "Images that make a prototype"] = 1
+    queries: Annotated[Count, "Scored images of a class"] = 15
 
     def first_stage(self) -> MethodSettings:
         return COSINE
@@ -59,11 +61,12 @@ class CecSettings(MethodSettings):
 
 class FactSettings(MethodSettings):
     name = "fact"
+    paper = "Zhou et al., CVPR 2022"
 
-    gamma: Annotated[Weight, LogUniform(1e-4, 0.1)] = 0.001
-    alpha: Annotated[Positive, LogUniform(0.2, 4)] = 0.5
-    start: Annotated[Fraction, Uniform(0, 0.3)] = 0.0  # as a share of the epochs
-    eta: Annotated[Fraction, Uniform(0, 0.5)] = 0.1
+    gamma: Annotated[Weight, LogUniform(1e-4, 0.1), "Weight of the virtual-class losses"] = 0.001
+    alpha: Annotated[Positive, LogUniform(0.2, 4), "Mixtures are drawn from Beta(α, α)"] = 0.5
+    start: Annotated[Fraction, Uniform(0, 0.3), "Share of the epochs before those losses"] = 0.0
+    eta: Annotated[Fraction, Uniform(0, 0.5), "Weight of the virtual rows' vote"] = 0.1
 
     def first_stage(self) -> MethodSettings:
         return self.with_only("gamma", "alpha", "start")
@@ -71,11 +74,14 @@ class FactSettings(MethodSettings):
 
 class TeenSettings(MethodSettings):
     name = "teen"
+    paper = "Wang et al., NeurIPS 2023"
     needs_training = False
 
-    temperature: Temperature = 16.0
-    alpha: Annotated[Fraction, Uniform(0, 0.9)] = 0.1
-    sharpness: Annotated[Positive, LogUniform(4, 64)] = 16.0
+    temperature: Annotated[Temperature, "Multiplies the cosines"] = 16.0
+    alpha: Annotated[Fraction, Uniform(0, 0.9), "How far new prototypes move"] = 0.1
+    sharpness: Annotated[
+        Positive, LogUniform(4, 64), "How much the nearest base class dominates"
+    ] = 16.0
 
     def first_stage(self) -> MethodSettings:
         return PrototypeSettings(temperature=self.temperature)
@@ -83,10 +89,11 @@ class TeenSettings(MethodSettings):
 
 class S3cSettings(MethodSettings):
     name = "s3c"
+    paper = "Kalla and Biswas, ECCV 2022"
 
-    session_lr: Annotated[Weight, LogUniform(1e-3, 0.1)] = 0.01
-    session_steps: Annotated[Count, Integer(20, 200)] = 100
-    old_weight: Annotated[Weight, LogUniform(0.5, 20)] = 5.0
+    session_lr: Annotated[Weight, LogUniform(1e-3, 0.1), "Learning rate in later sessions"] = 0.01
+    session_steps: Annotated[Count, Integer(20, 200), "Steps in each later session"] = 100
+    old_weight: Annotated[Weight, LogUniform(0.5, 20), "Weight of the old prototypes' loss"] = 5.0
 
     def first_stage(self) -> MethodSettings:
         return self.with_only()
@@ -94,10 +101,11 @@ class S3cSettings(MethodSettings):
 
 class WarpSettings(MethodSettings):
     name = "warp"
+    paper = "Kim et al., ICLR 2023"
 
-    kept: Annotated[Fraction, LogUniform(0.02, 0.5)] = 0.1
-    session_lr: Annotated[Weight, LogUniform(1e-3, 0.05)] = 0.01
-    session_steps: Annotated[Count, Integer(5, 100)] = 30
+    kept: Annotated[Fraction, LogUniform(0.02, 0.5), "Share of directions that is frozen"] = 0.1
+    session_lr: Annotated[Weight, LogUniform(1e-3, 0.05), "Learning rate in later sessions"] = 0.01
+    session_steps: Annotated[Count, Integer(5, 100), "Steps in each later session"] = 30
 
     def first_stage(self) -> MethodSettings:
         return LINEAR
@@ -105,29 +113,37 @@ class WarpSettings(MethodSettings):
 
 class SavcSettings(MethodSettings):
     name = "savc"
+    paper = "Song et al., CVPR 2023"
 
-    transforms: Annotated[Literal["two", "four", "twelve"], Choice(("two", "four"))] = "two"
-    projection: Count = 32
-    momentum: Annotated[Fraction, NearOne(0.99, 0.999)] = 0.995
-    alpha: Annotated[Weight, Uniform(0.05, 1)] = 0.2
-    beta: Annotated[Weight, Uniform(0.05, 1)] = 0.8
-    contrast_temperature: Annotated[Positive, LogUniform(0.05, 0.2)] = 0.07
-    large_area: Fraction = 0.9  # the least
-    small_side: Annotated[Fraction, Field(gt=0)] = 0.5625  # as a share of the image's
-    small_area_low: Fraction = 0.2
-    small_area_high: Fraction = 0.7
+    transforms: Annotated[
+        Literal["two", "four", "twelve"], Choice(("two", "four")), "Virtual classes for each class"
+    ] = "two"
+    projection: Annotated[Count, "Width of the contrastive embedding"] = 32
+    momentum: Annotated[Fraction, NearOne(0.99, 0.999), "Of the key encoder"] = 0.995
+    alpha: Annotated[Weight, Uniform(0.05, 1), "Weight of the large crops' contrast"] = 0.2
+    beta: Annotated[Weight, Uniform(0.05, 1), "Weight of the small crops' contrast"] = 0.8
+    contrast_temperature: Annotated[Positive, LogUniform(0.05, 0.2), "Divides similarities"] = 0.07
+    large_area: Annotated[Fraction, "Least share of the image in a large crop"] = 0.9
+    small_side: Annotated[
+        Fraction, Field(gt=0), "A small crop's side, as a share of the image's"
+    ] = 0.5625
+    small_area_low: Annotated[Fraction, "Least share of the image in a small crop"] = 0.2
+    small_area_high: Annotated[Fraction, "Largest share of the image in a small crop"] = 0.7
 
 
 class LimitSettings(MethodSettings):
     name = "limit"
+    paper = "Zhou et al., TPAMI 2023"
 
-    meta_epochs: Annotated[Count, Integer(5, 40)] = 20
-    backbone_lr: Annotated[Weight, LogUniform(2e-5, 2e-3)] = 2e-4
-    attention_lr: Annotated[Weight, LogUniform(5e-5, 5e-3)] = 2e-4
-    ways: Annotated[Count, Integer(5, 30)] = 16
-    shots: Annotated[Count, Choice((1, 5))] = 1
-    score: Literal["cosine", "projection"] = "cosine"
-    temperature: Positive = 16.0  # multiplies a cosine, and divides a projection
+    meta_epochs: Annotated[
+        Count, Integer(5, 40), "Meta-training epochs; shrinks below 100 epochs"
+    ] = 20
+    backbone_lr: Annotated[Weight, LogUniform(2e-5, 2e-3), "In meta-training"] = 2e-4
+    attention_lr: Annotated[Weight, LogUniform(5e-5, 5e-3), "In meta-training"] = 2e-4
+    ways: Annotated[Count, Integer(5, 30), "Rows that a task replaces"] = 16
+    shots: Annotated[Count, Choice((1, 5)), "Images that make a replaced row"] = 1
+    score: Annotated[Literal["cosine", "projection"], "How a feature meets a row"] = "cosine"
+    temperature: Annotated[Positive, "Multiplies a cosine, or divides a projection"] = 16.0
 
     def first_stage(self) -> MethodSettings:
         return LINEAR
@@ -135,19 +151,22 @@ class LimitSettings(MethodSettings):
 
 class YourselfSettings(MethodSettings):
     name = "yourself"
+    paper = "Tang et al., ECCV 2024"
 
-    first_tap: Annotated[int, Field(ge=0, le=9), Integer(5, 8)] = 7
-    kl_weight: Annotated[Weight, LogUniform(0.05, 2)] = 0.5
-    new_weight: Annotated[Weight, LogUniform(0.2, 4)] = 2.0
-    cosine_weight: Annotated[Weight, LogUniform(0.02, 1)] = 0.1
-    relation_weight: Annotated[Weight, LogUniform(0.2, 3)] = 1.0
-    batch_classes: Count = 16
-    batch_draws: Count = 8
-    ridge: Positive = 1e-6
-    rectifier_epochs: Count = 100
-    vit_batch: Count = 256
-    vit_lr: Positive = 5e-4  # per 1024 images
-    vit_final_lr: Weight = 5e-6
+    first_tap: Annotated[
+        int, Field(ge=0, le=9), Integer(5, 8), "First of the three ViT blocks read"
+    ] = 7
+    kl_weight: Annotated[Weight, LogUniform(0.05, 2), "Weight of the KL loss"] = 0.5
+    new_weight: Annotated[Weight, LogUniform(0.2, 4), "Weight of the new classes' loss"] = 2.0
+    cosine_weight: Annotated[Weight, LogUniform(0.02, 1), "Weight of the cosine loss"] = 0.1
+    relation_weight: Annotated[Weight, LogUniform(0.2, 3), "Weight of the relation loss"] = 1.0
+    batch_classes: Annotated[Count, "Classes in a rectifier batch"] = 16
+    batch_draws: Annotated[Count, "Draws of a class in a rectifier batch"] = 8
+    ridge: Annotated[Positive, "Added to the covariances' diagonal"] = 1e-6
+    rectifier_epochs: Annotated[Count, "Shrinks below 20 epochs"] = 100
+    vit_batch: Annotated[Count, "The ViT's batch size"] = 256
+    vit_lr: Annotated[Positive, "The ViT's peak rate, per 1024 images"] = 5e-4
+    vit_final_lr: Annotated[Weight, "The ViT's last rate"] = 5e-6
 
     def first_stage(self) -> MethodSettings:
         return self.with_only("vit_batch", "vit_lr", "vit_final_lr")

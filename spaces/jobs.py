@@ -7,23 +7,9 @@ from pydantic import Field, TypeAdapter
 from spaces.errors import reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.fscil import MethodSettings
-from spaces.recipe import Recipe
+from spaces.method import Method
 from spaces.resampling import DeepSmoteSettings
-from spaces.settings import Params, Settings
-
-
-class Method(Settings):
-    """A recipe in its stored form."""
-
-    method: str
-    params: Params
-
-    @classmethod
-    def of(cls, recipe: Recipe, **rest: object) -> Self:
-        return cls.checked(method=recipe.method, params=recipe.to_params(), **rest)
-
-    def recipe(self) -> Recipe:
-        return Recipe.parse(self.method, self.params)
+from spaces.settings import Settings
 
 
 class WeightsJob(Settings):
@@ -149,6 +135,10 @@ class HeadTrial(Method):
             Job.checked(**dict(finalist), **common, sessions="last", seed=seed, keep_weights=True)
             for seed in self.seeds
         ]
+
+    def require_plugins(self) -> None:
+        for finalist in self.finalists:
+            finalist.require_plugins()
 
     def needs(self) -> list["Need"]:
         return [model for finalist in self.finalists for model in self.models(finalist)]

@@ -1,37 +1,15 @@
-"""The table of techniques, and how a method's name and parameters become a joint recipe."""
+"""How a method's name and parameters become a recipe."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Self
 
-from spaces import fscil, heads, optimizer, resampling, reweighting
+from spaces import registry
 from spaces.errors import InputError, require_known
-from spaces.plugins import load_plugin, plugin_names
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
 from spaces.shared import SharedSettings
 
-# By taxonomy, in the order in which a recipe lists them.
-TECHNIQUES: dict[str, type[Technique]] = {
-    technique.name: technique
-    for technique in (
-        resampling.CmoSettings,
-        resampling.DeepSmoteSettings,
-        resampling.BalancedBatchSettings,
-        reweighting.LdamSettings,
-        reweighting.ClassBalancedSettings,
-        reweighting.BalancedSoftmaxSettings,
-        reweighting.EtfSettings,
-        optimizer.ImbSamSettings,
-        optimizer.SamSettings,
-        heads.ClassMeanSettings,
-        heads.TauNormSettings,
-        heads.LogitAdjustSettings,
-        fscil.PrototypeSettings,
-        *fscil.THE_EIGHT,
-    )
-}
 PAPER_TAXONOMIES = ("resampling", "reweighting", "optimizer")
 TAXONOMIES = (*PAPER_TAXONOMIES, "head")
 _ORDER = (*TAXONOMIES, "fscil")
@@ -44,35 +22,10 @@ NAMED_RECIPES: dict[str, tuple[list[str], Params]] = {
 }
 
 
-def find_technique(name: str) -> type[Technique]:
-    if name in TECHNIQUES:
-        return TECHNIQUES[name]
-    try:
-        require_known("method", name, [*NAMED_RECIPES, *TECHNIQUES, *plugin_names()])
-    except InputError as error:
-        raise InputError(f"{error} A plugin must be installed on every machine.") from None
-    return cast(type[Technique], load_plugin(name).Settings)
-
-
-def every_technique() -> list[type[Technique]]:
-    """The built-in ones, then the installed plugins' that load."""
-    found = list(TECHNIQUES.values())
-    for name in (name for name in plugin_names() if name not in TECHNIQUES):
-        try:
-            found.append(find_technique(name))
-        except InputError as error:
-            logging.getLogger("search.plugins").warning("Warning: %s", error)
-    return found
-
-
-def techniques_of(taxonomy: str) -> list[type[Technique]]:
-    return [t for t in every_technique() if t.taxonomy == taxonomy and not t.opt_in]
-
-
 def check_params(params: Mapping[str, Value], techniques: Iterable[type[Technique]]) -> Params:
     """Return `params` as typed values, refusing a key that none of the techniques has."""
     groups: list[type[Settings]] = [SharedSettings, *techniques]
-    known = {k: v for group in groups for k, v in group.from_params(params).to_params().items()}
+    known = {k: v for group in groups for k, v in group.from_params(params).all_params().items()}
     for key in params:
         require_known("setting", key, known)
     return {key: known[key] for key in params}
@@ -103,7 +56,7 @@ class Recipe:
         for name in names:
             members, preset = NAMED_RECIPES.get(name, ([name], {}))
             params = {**preset, **params}
-            for technique in map(find_technique, members):
+            for technique in (registry.find(m, [*NAMED_RECIPES]).settings for m in members):
                 if rival := chosen.get(technique.taxonomy):
                     raise InputError(
                         f"{rival.name} and {technique.name} are both {rival.taxonomy} techniques. "
@@ -126,6 +79,10 @@ class Recipe:
         groups = [*self.techniques, self.shared]
         return {key: value for group in groups for key, value in group.to_params().items()}
 
+    def all_params(self) -> Params:
+        groups = [*self.techniques, self.shared]
+        return {key: value for group in groups for key, value in group.all_params().items()}
+
     def part(self, taxonomy: str) -> Technique | None:
         return next((part for part in self.techniques if part.taxonomy == taxonomy), None)
 
@@ -134,16 +91,18 @@ class Recipe:
         return replace(self.of(self.shared, filter(None, techniques)), full_data=self.full_data)
 
     def needs_training(self) -> bool:
-        """False if it classifies well with a pretrained backbone as it was loaded."""
-        method = self.part("fscil")
-        return getattr(method, "needs_training", True) and not self.method.endswith("class-mean")
+        """Return False if every part of it works on a pretrained backbone as it was loaded."""
+        return not self.techniques or any(part.needs_training for part in self.techniques)
 
     def check_budget(self, epochs: int) -> None:
-        if self.needs_training() and not epochs:
-            raise InputError(
-                f"With --epochs 0, the classifier of {self.method} would stay random. "
-                "Use prototype, teen or class-mean, which need no training."
-            )
+        if epochs or not self.needs_training():
+            return
+        idle = [part.name for part in self.techniques if part.needs_training]
+        problem = f"the classifier of {self.method} would stay random"
+        if 0 < len(idle) < len(self.techniques):
+            problem = f"{' and '.join(idle)} would have no effect"
+        ready = [t.name for t in registry.every_technique() if not t.needs_training]
+        raise InputError(f"With --epochs 0, {problem}. These need no training: {', '.join(ready)}.")
 
     def without_head(self) -> Self:
         return self.keeping(map(self.part, PAPER_TAXONOMIES))

@@ -10,14 +10,19 @@ from spaces.settings import Fraction, Technique
 
 class LdamSettings(Technique):
     name = "ldam"
+    paper = "Cao et al., NeurIPS 2019"
     taxonomy = "reweighting"
     uses_counts = True
 
-    max_margin: Annotated[float, Field(ge=0), Uniform(0.1, 1)] = 0.5
-    scale: Annotated[float, Field(gt=0), LogUniform(8, 64)] = 30.0
-    drw: Annotated[bool, EITHER] = True
-    drw_start: Annotated[Fraction, Uniform(0.5, 0.9)] = 0.8
-    drw_beta: Fraction = 0.9999
+    max_margin: Annotated[float, Field(ge=0), Uniform(0.1, 1), "The smallest class's margin"] = 0.5
+    scale: Annotated[
+        float, Field(gt=0), LogUniform(8, 64), "Multiplies the cosine head's scores"
+    ] = 30.0
+    drw: Annotated[bool, EITHER, "Reweight the classes in the last epochs"] = True
+    drw_start: Annotated[Fraction, Uniform(0.5, 0.9), "Share of the epochs before reweighting"] = (
+        0.8
+    )
+    drw_beta: Annotated[Fraction, "β of those class weights"] = 0.9999
 
     def canonical(self) -> Self:
         return self if self.drw else self.model_copy(update={"drw_start": type(self)().drw_start})
@@ -28,27 +33,32 @@ class LdamSettings(Technique):
 
 class ClassBalancedSettings(Technique):
     name = "class-balanced"
+    paper = "Cui et al., CVPR 2019"
     taxonomy = "reweighting"
     uses_counts = True
 
-    beta: Annotated[Fraction, NearOne(0.9, 0.9999)] = 1.0
-    reduction: Literal["weighted_mean", "batch_mean"] = "weighted_mean"
+    beta: Annotated[Fraction, NearOne(0.9, 0.9999), "1 weights by inverse frequency"] = 1.0
+    reduction: Annotated[
+        Literal["weighted_mean", "batch_mean"], "What the weighted losses are divided by"
+    ] = "weighted_mean"
 
 
 class BalancedSoftmaxSettings(Technique):
     name = "balanced-softmax"
+    paper = "Ren et al., NeurIPS 2020"
     taxonomy = "reweighting"
     uses_counts = True
 
-    tau: Annotated[float, Field(ge=0), Uniform(0.5, 2)] = 1.0
+    tau: Annotated[float, Field(ge=0), Uniform(0.5, 2), "Strength of the log prior"] = 1.0
 
 
 class EtfSettings(Technique):
     name = "etf"
+    paper = "Yang et al., NeurIPS 2022"
     taxonomy = "reweighting"
 
-    batch_lengths: Annotated[bool, EITHER] = True
-    bn_affine: Annotated[bool, EITHER] = False
+    batch_lengths: Annotated[bool, EITHER, "Weight classes by their rarity in the batch"] = True
+    bn_affine: Annotated[bool, EITHER, "Train the feature BatchNorm's scale and shift"] = False
 
     def in_base_session(self) -> Self:
         return self

@@ -1,15 +1,28 @@
 """Frozen, validated settings, and the flat form (`ldam.scale = 30`) in which they travel."""
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
 
 from spaces.errors import InputError, reading_stored_json
 from spaces.ranges import Range, TimesDefault, Value
 
 Params = dict[str, Value]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def optional(default: Any) -> Any:
+    """Declare a field that is left out of the JSON while it has its default.
+
+    Every field that is added after a release needs this, or all job keys would change.
+    """
+    return Field(default, exclude_if=lambda value: value == default)
+
+
+def explain(key: str, problem: ErrorDetails) -> str:
+    return f"{key} cannot be {problem['input']!r}: {problem['msg'].replace('Input', 'it', 1)}."
 
 
 class Settings(BaseModel):
@@ -30,12 +43,8 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problems = {
-                cls.key(str(problem["loc"][0])): f"cannot be {problem['input']!r}: "
-                f"{problem['msg'].replace('Input', 'it', 1)}."
-                for problem in error.errors()
-            }
-            raise InputError(" ".join(map(" ".join, problems.items()))) from None
+            problems = {cls.key(str(problem["loc"][0])): problem for problem in error.errors()}
+            raise InputError(" ".join(explain(*item) for item in problems.items())) from None
 
     @classmethod
     def from_stored(cls, json: object) -> Self:
@@ -57,7 +66,19 @@ class Settings(BaseModel):
             if isinstance(mark, Range | TimesDefault)
         }
 
+    @classmethod
+    def meanings(cls) -> dict[str, str]:
+        """Return each setting's description, which is a string among its annotations."""
+        return {
+            cls.key(name): " ".join(mark for mark in field.metadata if isinstance(mark, str))
+            for name, field in cls.model_fields.items()
+        }
+
     def to_params(self) -> Params:
+        """Return the stored form, which leaves out `optional` settings at their defaults."""
+        return {self.key(field): value for field, value in self.model_dump().items()}
+
+    def all_params(self) -> Params:
         return {self.key(field): value for field, value in self}
 
 
@@ -66,6 +87,8 @@ class Technique(Settings):
 
     name: ClassVar[str]
     taxonomy: ClassVar[str]
+    paper: ClassVar[str | None] = None
+    needs_training: ClassVar[bool] = True  # False if `--epochs 0` makes sense
     opt_in: ClassVar[bool] = False  # left out of its taxonomy's study
     views: ClassVar[str | None] = None  # what it shows beyond the shared training view
     uses_counts: ClassVar[bool] = False  # so that `class_counts` makes a difference

@@ -129,7 +129,7 @@ class Space(Settings):
         groups: list[type[Settings]] = [*techniques, SharedSettings]
         ranges: dict[str, Range] = {}
         for group in groups:
-            for key, default in group.from_params(self.defaults()).to_params().items():
+            for key, default in group.from_params(self.defaults()).all_params().items():
                 mark = group.ranges().get(key)
                 built_in = mark.around(float(default)) if isinstance(mark, TimesDefault) else mark
                 changed = self.changes[key].applied_to(built_in) if key in self.changes else None
@@ -140,7 +140,7 @@ class Space(Settings):
 
     def admitted(self, recipe: Recipe) -> Recipe:
         """The nearest recipe that respects what the user has fixed or narrowed."""
-        techniques, params = [*map(type, recipe.techniques)], recipe.to_params()
+        techniques, params = [*map(type, recipe.techniques)], recipe.all_params()
         for key, span in self.searched(techniques, with_shared=False).items():
             if key in self.changes and self.changes[key].applied_to(None):
                 params[key] = _nearest(span, params[key])

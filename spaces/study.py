@@ -7,11 +7,11 @@ from pydantic import Field
 
 from spaces.benchmark import Benchmark
 from spaces.errors import InputError, require_known
-from spaces.experiment import Experiment, Seed, Sessions, Split, optional
+from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.fscil import PrototypeSettings
 from spaces.jobs import Job
 from spaces.recipe import Recipe
-from spaces.settings import Settings
+from spaces.settings import Settings, optional
 from spaces.space import Space
 
 Objective = Literal["gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic"]

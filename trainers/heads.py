@@ -1,17 +1,19 @@
 """Heads: other ways to score a trained model's features, with no further training."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from spaces import registry
 from spaces.heads import ClassMeanSettings, LogitAdjustSettings, TauNormSettings
 from spaces.settings import Technique
 from trainers.data.dataset import Images, Indices
 from trainers.data.views import EvaluationView
+from trainers.engine.artifacts import require_artifact, stored_seconds
 from trainers.engine.loop import top_classes
 from trainers.fscil.method import TEMPERATURE
 from trainers.fscil.teen import calibrated
@@ -38,7 +40,8 @@ class Readout:
         return headed.read(torch.cat([*map(headed.features, view)]))
 
     def scores(self, head: Technique | None) -> Tensor:
-        return HEADS[head.name](head, self) if head else self.logits
+        scores: Tensor = registry.find(head.name).load()(head, self) if head else self.logits
+        return scores
 
     def predict(self, head: Technique | None) -> Indices:
         return top_classes(self.scores(head))
@@ -101,6 +104,20 @@ class Headed(nn.Module):
         return scale * self.read(self.features(images)).scores(self.settings)
 
 
+class HeadFitting(JointTraining):
+    """Puts the job's head on the models that the same job without a head has trained."""
+
+    def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
+        with self.run.paused():
+            weights = require_artifact(self.context, self.job.trained_model())
+        self.inherited.later_sessions = stored_seconds(weights)
+        for session in self.sessions:
+            if head := self.recipe(session).part("head"):
+                yield session, Headed.fit(self, weights, session, head)
+            else:
+                yield session, self.restore(weights, session)[0]
+
+
 def class_mean(settings: ClassMeanSettings, model: Readout) -> Tensor:
     """The cosine to each class's mean feature, with TEEN's calibration if it is asked for."""
     means = F.normalize(model.class_means)
@@ -119,10 +136,3 @@ def tau_norm(settings: TauNormSettings, model: Readout) -> Tensor:
 def logit_adjust(settings: LogitAdjustSettings, model: Readout) -> Tensor:
     """Menon et al., "Long-tail learning via logit adjustment", ICLR 2021: u − strength·log n."""
     return model.logits - settings.strength * model.counts.log()
-
-
-HEADS: dict[str, Callable[[Any, Readout], Tensor]] = {
-    "class-mean": class_mean,
-    "tau-norm": tau_norm,
-    "logit-adjust": logit_adjust,
-}

@@ -1,9 +1,11 @@
 """Joint training: each session trains from scratch on all the classes seen so far."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import nn
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
@@ -17,29 +19,40 @@ from trainers.imbalance.parts import build_objective, build_parts
 from trainers.imbalance.resampler import TrainingSet
 from trainers.models.classifier import Classifier
 from trainers.protocol import SessionData
-from trainers.results import JobContext, SessionScores
+from trainers.results import SessionScores
+from trainers.trainer import Declaration, InheritedSeconds
 
 CURVE_POINTS = 20
 
 
 class JointTraining:
     def __init__(
-        self, job: Job, data: SessionData, hardware: Hardware, context: JobContext
+        self, job: Job, data: SessionData, hardware: Hardware, run: CheckpointedRun
     ) -> None:
-        self.job, self.data, self.hardware, self.context = job, data, hardware, context
+        self.job, self.data, self.hardware = job, data, hardware
+        self.run, self.context = run, run.context
         self.epochs = job.experiment.epochs
-        self.inherited_seconds = 0.0  # of the jobs that this one builds on
+        self.inherited = InheritedSeconds()
         self.sessions = data.sessions(job.sessions)
         self.preprocessing = Preprocessing.of(
             job.experiment, data.training_images(0), hardware.device
         )
 
-    def train(self, session: int, run: CheckpointedRun) -> Classifier:
+    def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
+        self.run.epochs = len(self.sessions) * self.epochs
+        for session in self.sessions:
+            yield session, self.restore(stored, session)[0] if stored else self.train(session)
+
+    def declaration(self) -> Declaration:
+        resampling = self.job.recipe().part("resampling")
+        return Declaration(old_data=True, views=resampling.views if resampling else None)
+
+    def train(self, session: int) -> Classifier:
         """Session 0 keeps its best validation epoch; the others their last."""
-        with run.paused():  # a generator counts at what it cost, wherever it was trained
+        with self.run.paused():  # a generator counts at what it cost, wherever it was trained
             model, training = self.set_up(session)
         if generator := training.parts.resampler.data.generator:
-            self.inherited_seconds += stored_seconds(generator)
+            self.inherited.later_sessions += stored_seconds(generator)
         held_out = EvaluationView(self.data.seen(self.data.held_out, session), self.preprocessing)
 
         def objective(epoch: int) -> float | None:
@@ -48,9 +61,9 @@ class JointTraining:
             return self.data.metrics([self.validate(model, held_out, session)])[self.job.objective]
 
         if session == 0:
-            run.train(training, accuracy=lambda: self.validate(model, held_out, 0).acc or 0)
+            self.run.train(training, accuracy=lambda: self.validate(model, held_out, 0).acc or 0)
         else:
-            run.train(training, objective=objective)
+            self.run.train(training, objective=objective)
         return model
 
     def set_up(self, session: int) -> tuple[Classifier, Training]:

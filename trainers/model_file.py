@@ -14,10 +14,12 @@ from torch import nn
 from spaces.errors import InputError
 from spaces.experiment import Channels, Experiment
 from spaces.fscil import MethodSettings
-from spaces.jobs import Method
+from spaces.method import Method
+from spaces.recipe import Recipe
 from trainers.data.views import Preprocessing
 from trainers.engine.artifacts import copied, load_resized
 from trainers.engine.hardware import Hardware
+from trainers.engine.progress import log
 from trainers.fscil.method import Setup
 from trainers.fscil.protocol import new_method
 from trainers.heads import Headed
@@ -81,11 +83,21 @@ class TrainedModel:
             raise InputError(
                 f"{file} was not written by `search run --save` or `search best --save`."
             ) from None
+        card = _with_plugins_at_hand(card, file)
         network = _untrained(card, Hardware.choose(device, card.experiment.precision))
         if odd := tensors.keys() ^ network.state_dict().keys():
             raise InputError(f"{file} does not hold the weights of {card.method}: see {min(odd)}.")
         load_resized(network, tensors)
         return cls(card, network.eval())
+
+
+def _with_plugins_at_hand(card: Card, file: Path) -> Card:
+    """Only warn of changed code, since a model must outlive small edits to its plugin."""
+    current = Method.of(Recipe.parse(card.method, card.params)).plugins
+    for name, record in card.plugins.items():
+        if name in current and current[name].source != record.source:
+            log.warning("Warning: %s was trained with other code of the plugin %s.", file, name)
+    return card.model_copy(update={"plugins": current})
 
 
 def _untrained(card: Card, hardware: Hardware) -> nn.Module:

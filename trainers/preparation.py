@@ -7,6 +7,7 @@ from typing import Any
 
 from spaces.errors import InputError
 from spaces.experiment import IMAGENET_CHANNELS, NO_WEIGHTS, TORCHVISION, DataOptions, Experiment
+from spaces.registry import find_backbone
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from trainers.data.catalog import load_dataset, locate
@@ -81,9 +82,9 @@ def define_experiment(location: str, dataset: Dataset, **choices: object) -> Exp
     if weights != NO_WEIGHTS:
         values |= {} if "weights" in dataset.defaults else FINE_TUNING
     experiment = Experiment.checked(**values | given)
+    find_backbone(experiment.backbone)
     if weights == NO_WEIGHTS:
-        if not experiment.epochs:
-            raise InputError("epochs cannot be 0 without --weights: nothing would be learned.")
+        experiment.check_budget(experiment.epochs)
         return experiment
     if weights == TORCHVISION and experiment.backbone != "resnet18":
         raise InputError(

@@ -12,6 +12,7 @@ from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, StageJob
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
 from trainers.data.dataset import Dataset, Images
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.imbalance import deepsmote
 from trainers.joint import JointTraining
@@ -63,9 +64,9 @@ class Probe:
             job = self.standard.model_copy(
                 update={"method": timed.method, "params": timed.to_params()}
             )
-            _, training = JointTraining(job, self.data, self.hardware, self.context).set_up(
-                self.session
-            )
+            _, training = JointTraining(
+                job, self.data, self.hardware, CheckpointedRun(self.context)
+            ).set_up(self.session)
             epoch = training.epochs // 2  # CMO leaves the first ones unmixed
             self.step_seconds[timed.method] = _time(
                 chain.from_iterable(training.steps(epoch) for _ in count())

@@ -16,19 +16,26 @@ from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.evaluation.scoring import Scoring
 from trainers.fscil.protocol import FscilTraining
-from trainers.heads import Readout
+from trainers.heads import HeadFitting, Readout
 from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
 from trainers.model_file import TrainedModel
 from trainers.protocol import SessionData
 from trainers.results import JobContext, JobFailed, Progress, Result
+from trainers.trainer import Trainer
+
+# By the taxonomy of a recipe's part. Any other recipe is trained jointly.
+TRAINERS: dict[str, Callable[[Job, SessionData, Hardware, CheckpointedRun], Trainer]] = {
+    "fscil": FscilTraining,
+    "head": HeadFitting,
+}
 
 
 def run_job(job: AnyJob, dataset: Dataset, device: str, context: JobContext) -> Result:
     runner = _JobRunner(job, dataset, Hardware.choose(device, job.experiment.precision), context)
     match job:
         case Job():
-            return runner.train_and_score(job)
+            return runner.result(**runner.scoring(job).outcome())
         case GeneratorJob():
             return runner.fit_generator(job)
         case StageJob():
@@ -42,8 +49,8 @@ def train_model(
 ) -> tuple[Result, TrainedModel]:
     """The result and the model itself. `stored` is the job's artifact, if it has run before."""
     runner = _JobRunner(job, dataset, Hardware.choose(device, job.experiment.precision), context)
-    scoring = Scoring(job, dataset, runner.data, runner.hardware, runner.run, stored)
-    return runner.result(**scoring.outcome()), scoring.trained_model()
+    scoring = runner.scoring(job)
+    return runner.result(**scoring.outcome(stored)), scoring.trained_model()
 
 
 @dataclass
@@ -79,13 +86,13 @@ class _JobRunner:
         self.data = SessionData(dataset, job.experiment, job.split, full_data)
         self.run = CheckpointedRun(context)
 
-    def train_and_score(self, job: Job) -> Result:
-        return self.result(
-            **Scoring(job, self.dataset, self.data, self.hardware, self.run).outcome()
-        )
+    def scoring(self, job: Job) -> Scoring:
+        kinds = (TRAINERS.get(part.taxonomy) for part in job.recipe().techniques)
+        trainer = next(filter(None, kinds), JointTraining)(job, self.data, self.hardware, self.run)
+        return Scoring(job, self.dataset, self.data, trainer, self.run)
 
     def pretrain(self, job: StageJob) -> Result:
-        training = FscilTraining(job, self.data, self.hardware, self.context, self.run)
+        training = FscilTraining(job, self.data, self.hardware, self.run)
         return self.result(artifact=training.pretrain())
 
     def fit_generator(self, job: GeneratorJob) -> Result:
@@ -123,7 +130,7 @@ class _JobRunner:
     def _readout(self, model: Job, session: int) -> Readout | None:
         key = model.model_dump_json()
         if key not in self.context.memo and (weights := self.context.artifact(model)):
-            joint = JointTraining(model, self.data, self.hardware, self.context)
+            joint = JointTraining(model, self.data, self.hardware, self.run)
             self.context.memo[key] = Readout.of(joint, weights, session, self.data.held_out)
         return self.context.memo.get(key)  # a failure is not kept, since `retry` may mend it
 

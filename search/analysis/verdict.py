@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from spaces.jobs import Method
+from spaces.method import Method
 from spaces.settings import Settings
 
 Role = Literal["standard", "tuned-standard", "paper", "best-without-head", "best-with-head"]

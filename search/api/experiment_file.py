@@ -11,7 +11,7 @@ import tomli_w
 from search.analysis.results import StudyResults
 from spaces.errors import InputError, require_known
 from spaces.experiment import CHOICES, NO_WEIGHTS
-from spaces.recipe import TECHNIQUES
+from spaces.registry import BUILT_IN
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 
@@ -52,7 +52,7 @@ class ExperimentFile:
         flags: dict[str, str | list[str]] = {}
         for key, value in document.items():
             flag = key.replace("-", "_")
-            if key in SharedSettings.model_fields or key.partition(".")[0] in TECHNIQUES:
+            if key in SharedSettings.model_fields or key.partition(".")[0] in BUILT_IN:
                 raise InputError(f"{key} is a setting. Put it under [set] or [ranges].")
             require_known("key", flag, [*known_flags, *tables])
             if flag in LIST_FLAGS and flag not in flags and isinstance(value, list):

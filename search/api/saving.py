@@ -38,7 +38,7 @@ def best_model(
         job, dataset = on_all_images(job, dataset)
     stored = partial(_stored, db, require_study(db, results.name).root_id)
     context = LocalContext(dataset, device, report, job=job, stored=stored)
-    weights = None if job.recipe().part("head") else stored(job)  # a head's are its need's
+    weights = stored(job)
     return train_model(job, _without_test_set(dataset), device, context, weights)[1]
 
 

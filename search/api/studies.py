@@ -8,7 +8,7 @@ from search.analysis.results import read_results
 from search.analysis.status import read_statuses
 from search.records import Best, Prediction, StudyStatus, Trial
 from spaces.errors import InputError
-from spaces.experiment import Backbone, JointData, Precision, Validation, choices_in
+from spaces.experiment import JointData, Precision, Validation, choices_in
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS, Objective
 from storage.database import Database
 
@@ -19,7 +19,7 @@ def start(
     method: str | None = None,
     name: str | None = None,
     dataset: str | os.PathLike[str] = "digits",
-    backbone: Backbone | None = None,
+    backbone: str | None = None,
     epochs: int | None = None,
     trials: int = DEFAULT_TRIALS,
     trials_per_method: int | None = None,

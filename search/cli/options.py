@@ -153,7 +153,7 @@ Weights = Annotated[
     ),
 ]
 Backbone = Annotated[
-    experiment.Backbone | None,
+    str | None,
     Option(
         metavar="NAME",
         help="resnet20, resnet20-narrow, resnet8 or resnet18.",

@@ -17,7 +17,8 @@ from search.reporting.terminal import say, show, show_json
 from spaces.errors import InputError
 from spaces.experiment import Sessions, choices_in
 from spaces.jobs import Job
-from spaces.recipe import TECHNIQUES, Recipe, every_technique
+from spaces.recipe import Recipe
+from spaces.registry import BUILT_IN, every_technique
 from spaces.space import Space
 from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED
 from trainers.results import JobFailed, Result
@@ -36,7 +37,7 @@ def run(
         str,
         Option(
             help="joint (standard), joint-paper, joint-full, an FSCIL method, or techniques "
-            f"joined by +: {', '.join(TECHNIQUES)}."
+            f"joined by +: {', '.join(BUILT_IN)}."
         ),
     ],
     sessions: Annotated[Sessions, Option(help="Each session is a training of its own.")] = "all",
@@ -73,7 +74,7 @@ def run(
     # A file may serve many methods, so it may set techniques that this one lacks. A flag may not.
     file, flagged = options.experiment_file(context), options.parse_settings(settings)
     from_file = Space.parse(file.settings, file.ranges, every_technique()).chosen_values()
-    own_keys = Recipe.parse(method, flagged).to_params()
+    own_keys = Recipe.parse(method, flagged).all_params()
     fixed = {key: value for key, value in from_file.items() if key in own_keys} | flagged
 
     device = find_devices(device)[0]

@@ -74,6 +74,7 @@ _last_dataset = lru_cache(maxsize=1)(find_dataset)
 def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) -> Outcome:
     try:
         job = parse_job(order.spec)
+        job.require_plugins()
         dataset = _last_dataset(job.experiment, order.data_root)
         return run_job(job, dataset, device, PipeContext(pipe, job, memo, order.checkpoint))
     except InputError as error:  # the same input passed where the study was started

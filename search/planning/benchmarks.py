@@ -13,7 +13,8 @@ from spaces.benchmark import Benchmark, Entry, Run
 from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.ranges import Value
-from spaces.recipe import Recipe, every_technique
+from spaces.recipe import Recipe
+from spaces.registry import every_technique
 from spaces.space import Space
 from spaces.study import MAX_TRIALS, StudyDefinition, check_objective
 from storage.creation import STAGE_SEPARATOR, extend_search
@@ -64,6 +65,7 @@ def plan_benchmark(
         dataset, {**choices, "epochs": max(epochs, default=None)}, data_root, scores_test=True
     )
     first = prepared.experiment
+    first.check_budget(min(epochs, default=first.epochs))
     SessionData(prepared.dataset, first, "validation")
     shots = {seed: _with_shots(first, seed, data_root) if vary_shots else first for seed in seeds}
     runs = [
@@ -175,7 +177,7 @@ def _with_shots(experiment: Experiment, seed: int, data_root: Path | None) -> Ex
 
 def _entry(db: Database, method: str, prepared: Prepared, space: Space) -> Entry:
     if not method.startswith(WINNER_OF):
-        own = Recipe.parse(method, {}).to_params()
+        own = Recipe.parse(method, {}).all_params()
         chosen = {key: value for key, value in space.chosen_values().items() if key in own}
         return Entry.of(Recipe.parse(method, prepared.defaults(method) | chosen), label=method)
 

@@ -29,7 +29,7 @@ def describe_trials(recipes: Sequence[Recipe], space: Space, with_shared: bool) 
     trials = []
     values: dict[str, list[Value]] = defaultdict(list)
     for recipe in recipes:
-        searched = {key: value for key, value in recipe.to_params().items() if key in ranges}
+        searched = {key: value for key, value in recipe.all_params().items() if key in ranges}
         trials.append(_slots(recipe, taxonomies) | searched)
         for key, value in trials[-1].items():
             values[key].append(value)

@@ -14,15 +14,8 @@ from search.planning.stages import first_stages, next_stages
 from search.reporting.summary import as_markdown, summarise
 from spaces.errors import InputError, require_known
 from spaces.ranges import Value
-from spaces.recipe import (
-    FULL_DATA,
-    PAPER,
-    STANDARD,
-    TAXONOMIES,
-    Recipe,
-    every_technique,
-    techniques_of,
-)
+from spaces.recipe import FULL_DATA, PAPER, STANDARD, TAXONOMIES, Recipe
+from spaces.registry import every_technique, techniques_of
 from spaces.settings import Technique
 from spaces.space import Space
 from spaces.study import MAX_TRIALS, StudyDefinition, StudyOptions, check_objective

@@ -11,8 +11,10 @@ from search.analysis.selection import SEARCH_STAGES, Scored, Selection
 from search.planning.halving import opening, promotions
 from search.planning.jobs import new_job
 from search.planning.optuna_params import describe_trials
-from spaces.jobs import HeadTrial, Method
-from spaces.recipe import PAPER_TAXONOMIES, Recipe, techniques_of
+from spaces.jobs import HeadTrial
+from spaces.method import Method
+from spaces.recipe import PAPER_TAXONOMIES, Recipe
+from spaces.registry import techniques_of
 from spaces.sampling import sample_combinations, sample_methods
 from spaces.space import Techniques
 from spaces.study import StudyDefinition

@@ -10,7 +10,7 @@ from sqlalchemy import update
 
 import search
 from search.analysis.results import read_results
-from spaces import plugins
+from spaces import registry
 from storage.database import Database
 from storage.schema import studies
 from storage.studies import find_study
@@ -170,17 +170,17 @@ def install_example(tmp_path, monkeypatch):
         site, example = tmp_path / "site", ROOT / "examples/plugin"
         (info := site / "example-0.1.dist-info").mkdir(parents=True)
         points = tomllib.loads((example / "pyproject.toml").read_text())["project"]["entry-points"]
-        lines = [f"{name} = {value}" for name, value in points[plugins.GROUP].items()]
+        lines = [f"{name} = {value}" for name, value in points[registry.ENTRY_POINTS].items()]
         (info / "entry_points.txt").write_text(
-            "\n".join([f"[{plugins.GROUP}]", *lines, "broken = gone:X"])
+            "\n".join([f"[{registry.ENTRY_POINTS}]", *lines, "broken = gone:X"])
         )
         (info / "METADATA").write_text("Name: example\nVersion: 0.1")
         shutil.copy(example / "fscil_search_example.py", site)
         monkeypatch.syspath_prepend(site)
-        plugins.plugin_names.cache_clear()
+        registry.installed_names.cache_clear()
 
     yield install
-    plugins.plugin_names.cache_clear()
+    registry.installed_names.cache_clear()
 
 
 def test_the_example_plugins_conform_and_are_searched_and_benchmarked_like_built_ins(
@@ -204,7 +204,7 @@ def test_a_worker_without_the_plugin_leaves_the_study_to_others(cli, install_exa
     install_example()
     search.start(method="focal", name="s", trials=1, epochs=1, workers=0)
     shutil.rmtree("site")
-    plugins.plugin_names.cache_clear()
+    registry.installed_names.cache_clear()
     output = cli("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle")
     assert (output.code, search.trials("s")[0].state) == (1, "WAITING")
     assert "plugin must be installed" in output.err

@@ -16,7 +16,7 @@ from search.api.files import write_whole
 from storage.database import Database
 from storage.studies import find_study, list_jobs, read_artifact
 from tests.support.folders import without_lists
-from trainers.models.backbones import BACKBONES
+from trainers.models.backbones import new_backbone
 
 SMALL = ("--backbone", "resnet8", "--epochs", 1)
 
@@ -128,7 +128,7 @@ def test_new_classes_without_test_images_are_unmeasured_and_get_a_rehearsal_esti
 
 @pytest.fixture
 def weights():
-    tensors = {f"module.{k}": t for k, t in BACKBONES["resnet8"]().state_dict().items()}
+    tensors = {f"module.{k}": t for k, t in new_backbone("resnet8").state_dict().items()}
     torch.save({"state_dict": tensors | {"module.fc.weight": torch.ones(3)}}, "start.pth")
     return tensors
 

@@ -27,7 +27,7 @@ from tests.support import ROOT, require_program
 from tests.support.folders import without_lists
 from tests.support.jobs import digits, make_job
 from tests.support.scripted import merit, run_all, work_off
-from trainers.models.backbones import BACKBONES
+from trainers.models.backbones import new_backbone
 
 HOSTILE = "=1+<b>$a_&%#{\\|"
 
@@ -111,7 +111,7 @@ def test_the_engineers_walk_through_ends_with_a_model_that_learns_more(cli, fold
     Path("more").mkdir()
     Path("photos/seven").rename(f"more/{HOSTILE}")
     (folder / "test").rename("inbox")
-    safetensors.torch.save_file(BACKBONES["resnet8"]().state_dict(), "start.safetensors")
+    safetensors.torch.save_file(new_backbone("resnet8").state_dict(), "start.safetensors")
     smaller = {
         "timm/resnet18.a1_in1k": "start.safetensors --backbone resnet8",
         "size 64": "size 8",

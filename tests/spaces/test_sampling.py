@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from spaces.errors import InputError
 from spaces.ranges import Choice
-from spaces.recipe import PAPER_TAXONOMIES, TAXONOMIES, TECHNIQUES, techniques_of
+from spaces.recipe import PAPER_TAXONOMIES, TAXONOMIES
+from spaces.registry import every_technique, find, techniques_of
 from spaces.sampling import sample_combinations, sample_methods
 from spaces.space import Space
 
@@ -15,7 +16,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def space(fixed=None, ranges=None):
-    return Space.parse(fixed or {}, ranges or {}, list(TECHNIQUES.values()))
+    return Space.parse(fixed or {}, ranges or {}, every_technique())
 
 
 def sample(taxonomy, count, seed=1, **changes):
@@ -24,7 +25,7 @@ def sample(taxonomy, count, seed=1, **changes):
 
 def values(key, count=20, method=None, **changes):
     names = [key.partition(".")[0]] if "." in key else [method] if method else []
-    recipes = sample_methods(space(**changes), [[TECHNIQUES[name] for name in names]], count, 1)
+    recipes = sample_methods(space(**changes), [[find(name).settings for name in names]], count, 1)
     return [recipe.to_params()[key] for recipe in recipes]
 
 
@@ -78,7 +79,7 @@ def test_trials_are_distinct_in_range_and_evenly_spread(taxonomy, seed, count):
 def test_the_seed_alone_decides_the_settings(seed):
     recipes = sample("reweighting", 12, seed)
     assert sample("reweighting", 8, seed) == recipes[:8]
-    assert sample_methods(space(), [[TECHNIQUES["ldam"]]], 3, seed) == recipes[::4]
+    assert sample_methods(space(), [[find("ldam").settings]], 3, seed) == recipes[::4]
     assert sample("reweighting", 12, seed ^ 1) != recipes
 
 

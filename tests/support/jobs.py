@@ -7,7 +7,9 @@ import torch
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
+from spaces.registry import BUILT_IN
 from trainers.data.catalog import load_dataset
+from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.joint import JointTraining
 from trainers.preparation import define_experiment
@@ -16,6 +18,7 @@ from trainers.run import LocalContext
 
 # Between them, every part that runs in a step.
 STEP_METHODS = ["joint", "ldam", "class-balanced+sam", "balanced-batch+etf+imbsam", "joint-paper"]
+METHODS = [name for name, part in BUILT_IN.items() if part.settings.taxonomy == "fscil"]
 CPU = Hardware(torch.device("cpu"))
 
 
@@ -50,7 +53,9 @@ def joint_training(hardware, data=None, context=None, **options):
     data = data or digits()
     job = make_job(data, **options)
     sessions = SessionData(data, job.experiment, job.split, job.recipe().full_data)
-    return JointTraining(job, sessions, hardware, context or LocalContext(data, "cpu"))
+    return JointTraining(
+        job, sessions, hardware, CheckpointedRun(context or LocalContext(data, "cpu"))
+    )
 
 
 def weights_after_two_epochs(device, method):

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from spaces.errors import InputError
-from tests.support.jobs import make_job
+from spaces.registry import BUILT_IN, Part
+from tests.support.jobs import METHODS, make_job
 from trainers import conformance
-from trainers.fscil.protocol import METHODS
 from trainers.fscil.prototype import Prototype
 from trainers.inference import learn_classes, probabilities, read_for, to_onnx
 from trainers.model_file import TrainedModel
@@ -46,7 +46,7 @@ def test_the_check_fails_a_method_with_hidden_state_that_looks_across_its_batch(
             features = super().features(images)
             return features - features.mean(dim=0) + self.shift
 
-    monkeypatch.setitem(METHODS, "prototype", Sloppy)
+    monkeypatch.setitem(BUILT_IN, "prototype", Part(Prototype.Settings, Sloppy))
     assert not any(holds for _, holds in conformance.check_method("prototype", {}))
 
 

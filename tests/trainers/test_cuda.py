@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.support.jobs import (
+    METHODS,
     STEP_METHODS,
     digits,
     joint_training,
@@ -13,7 +14,6 @@ from tests.support.jobs import (
 from trainers.data import source
 from trainers.engine.hardware import Hardware
 from trainers.engine.randomness import Stream, generator
-from trainers.fscil.protocol import METHODS
 
 pytestmark = [
     pytest.mark.cuda,

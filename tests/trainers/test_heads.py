@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from spaces.heads import ClassMeanSettings, LogitAdjustSettings, TauNormSettings
-from spaces.jobs import HeadTrial, Method
+from spaces.jobs import HeadTrial
+from spaces.method import Method
 from spaces.recipe import Recipe
 from tests.support.jobs import digits, make_job
 from trainers.heads import Readout, class_mean, logit_adjust, tau_norm

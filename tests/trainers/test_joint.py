@@ -1,16 +1,14 @@
 from copy import deepcopy
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
 import torch
 
-from spaces.experiment import Backbone
+from spaces.registry import BACKBONES
 from tests.support.folders import swap
 from tests.support.jobs import STEP_METHODS, digits, joint_training, train
 from trainers.data.catalog import load_dataset
-from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.results import Diverged, SessionScores
 
@@ -34,7 +32,7 @@ def test_each_reweighting_technique_recovers_new_classes(method, standard):
     assert metrics["gacc_last"] > standard["gacc_last"]
 
 
-@pytest.mark.parametrize("backbone", get_args(Backbone))
+@pytest.mark.parametrize("backbone", BACKBONES)
 def test_every_backbone_trains(folder, backbone):
     _, epochs = train(load_dataset(str(folder)), backbone=backbone, epochs=3, params={"lr": 0.01})
     assert epochs[-1].loss < epochs[0].loss
@@ -72,9 +70,7 @@ def test_the_base_session_keeps_its_best_epoch_and_the_later_of_a_tie(monkeypatc
         return SessionScores(0, accuracies[len(states) - 1], 0, None, [])
 
     monkeypatch.setattr(joint, "validate", validate)
-    torch.testing.assert_close(
-        joint.train(0, CheckpointedRun(joint.context)).state_dict(), states[2], rtol=0, atol=0
-    )
+    torch.testing.assert_close(joint.train(0).state_dict(), states[2], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

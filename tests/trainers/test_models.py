@@ -1,14 +1,12 @@
-from typing import get_args
-
 import pytest
 import torch
 import torchvision
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from spaces.experiment import Backbone
+from spaces.registry import BACKBONES
 from trainers.engine.hardware import Hardware
-from trainers.models.backbones import BACKBONES
+from trainers.models.backbones import new_backbone
 from trainers.models.classifier import Classifier
 
 
@@ -36,11 +34,11 @@ def test_backbones_have_the_published_size(backbone, side, parameters, macs):
 
 
 def test_every_backbone_that_can_be_asked_for_exists():
-    assert set(get_args(Backbone)) == set(BACKBONES)
+    assert [new_backbone(name).width for name in BACKBONES] == [128, 64, 64, 512]
 
 
 def test_resnet18_is_torchvisions():
-    theirs, ours = torchvision.models.resnet18().eval(), BACKBONES["resnet18"]().eval()
+    theirs, ours = torchvision.models.resnet18().eval(), new_backbone("resnet18").eval()
     theirs.fc = nn.Identity()
     ours.load_state_dict(theirs.state_dict())
     images = torch.randn(2, 3, 64, 64)

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 from spaces.optimizer import ImbSamSettings, SamSettings
-from spaces.recipe import PAPER_TAXONOMIES, TECHNIQUES
+from spaces.recipe import PAPER_TAXONOMIES
+from spaces.registry import every_technique
 from spaces.reweighting import BalancedSoftmaxSettings
 from tests.support import reference
 from tests.support.jobs import CPU, Serving, digits, joint_training
@@ -81,9 +82,10 @@ def test_imbsam_takes_a_second_pass_only_for_a_tail_sample_and_restores_the_weig
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
+@pytest.mark.slow
 def test_all_sixty_combinations_take_finite_steps_and_no_two_take_the_same():
     slots = [
-        ["joint", *(n for n, t in TECHNIQUES.items() if t.taxonomy == taxonomy)]
+        ["joint", *(t.name for t in every_technique() if t.taxonomy == taxonomy)]
         for taxonomy in PAPER_TAXONOMIES
     ]
     generator = pack({"generator": Autoencoder(8, "resnet8", 1, CPU.device)})

@@ -31,7 +31,7 @@ def unpack_tensors(artifact: bytes, name: str) -> dict[str, Tensor]:
 
 
 def stored_seconds(artifact: bytes) -> float:
-    """What it took to train."""
+    """Return how long the artifact took to train."""
     return float(safetensors.torch.load(artifact).get("seconds", 0))
 
 

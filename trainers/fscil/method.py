@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from spaces.experiment import SMALL_BACKBONES, Experiment
+from spaces.experiment import Experiment
+from spaces.registry import find_backbone
 from trainers.engine.hardware import Hardware
 from trainers.fscil.session import BaseSession, Session
-from trainers.models.backbones import BACKBONES
+from trainers.models.backbones import new_backbone
 
 TEMPERATURE = 16.0
 CIFAR_BASE_IMAGES = 27_000
@@ -43,7 +44,7 @@ class Setup:
     @property
     def is_small(self) -> bool:
         """Whether a method's extra networks should shrink to match the backbone."""
-        return self.experiment.backbone in SMALL_BACKBONES
+        return find_backbone(self.experiment.backbone).is_small
 
     @property
     def quarter_turns(self) -> tuple[int, ...]:
@@ -75,7 +76,7 @@ class FscilMethod(nn.Module):
         self.stages: dict[str, int | float] = {}  # its sizes here, for the record
 
     def make_backbone(self) -> Any:
-        return BACKBONES[self.setup.experiment.backbone]()
+        return new_backbone(self.setup.experiment.backbone)
 
     def pretrain(self, base: BaseSession) -> None:
         """The first stage, if the settings' `first_stage` is this method's own."""

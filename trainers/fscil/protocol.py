@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import cast
 
 import torch
+from torch import nn
 
+from spaces import registry
 from spaces.fscil import MethodSettings
 from spaces.jobs import Job, StageJob
-from spaces.plugins import load_plugin
 from trainers.data.dataset import Images
 from trainers.data.views import Preprocessing, TrainingView
 from trainers.engine.artifacts import (
@@ -20,31 +21,18 @@ from trainers.engine.artifacts import (
 )
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
-from trainers.fscil import cec, fact, limit, prototype, s3c, savc, teen, warp, yourself
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Session, SessionContext
 from trainers.imbalance.resampler import TrainingSet
 from trainers.models.backbones import ResNet
 from trainers.models.classifier import seeded
 from trainers.protocol import SessionData
-from trainers.results import JobContext
-
-METHODS: dict[str, type[FscilMethod]] = {
-    "prototype": prototype.Prototype,
-    "cec": cec.Cec,
-    "fact": fact.Fact,
-    "teen": teen.Teen,
-    "s3c": s3c.S3c,
-    "warp": warp.Warp,
-    "savc": savc.Savc,
-    "limit": limit.Limit,
-    "yourself": yourself.Yourself,
-}
+from trainers.trainer import Declaration, InheritedSeconds
 
 
 def new_method(settings: MethodSettings, setup: Setup, seed: int) -> FscilMethod:
     with seeded(seed):
-        method = (METHODS.get(settings.name) or load_plugin(settings.name))(settings, setup)
+        method: FscilMethod = registry.find(settings.name).load()(settings, setup)
     return setup.hardware.place(method).eval()
 
 
@@ -58,14 +46,9 @@ def learn_session(method: FscilMethod, shots: Images, number: int, context: Sess
 
 class FscilTraining:
     def __init__(
-        self,
-        job: Job | StageJob,
-        data: SessionData,
-        hardware: Hardware,
-        context: JobContext,
-        run: CheckpointedRun,
+        self, job: Job | StageJob, data: SessionData, hardware: Hardware, run: CheckpointedRun
     ) -> None:
-        self.job, self.data, self.context, self.run = job, data, context, run
+        self.job, self.data, self.context, self.run = job, data, run.context, run
         self.base_images = data.training_images(0)
         self.preprocessing = Preprocessing.of(job.experiment, self.base_images, hardware.device)
         self.session_context = SessionContext(
@@ -74,7 +57,7 @@ class FscilTraining:
         shape = self.preprocessing.input_shape(self.base_images)
         self.setup = Setup(job.experiment, data.task_sizes, len(self.base_images), shape, hardware)
         self.method = self._new_method(job)
-        self.inherited_seconds = 0.0  # what the shared stages cost when they were trained
+        self.inherited = InheritedSeconds()
 
     def pretrain(self) -> bytes:
         assert isinstance(self.job, StageJob)
@@ -84,19 +67,30 @@ class FscilTraining:
         if stage := self.job.teacher():
             self._inherit(stage, teacher := self._new_method(stage))
         self.method.pretrain(self._base_session(teacher))
-        seconds = torch.tensor(self.run.seconds + self.inherited_seconds)
+        seconds = torch.tensor(self.run.seconds + self.inherited.total)
         return pack({"method": self.method}, seconds=seconds)
 
-    def sessions(self) -> Iterator[int]:
-        """Yield each session's number once the method has learned it."""
+    def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
+        """Yield one model again and again, as it learns each session."""
         assert isinstance(self.job, Job)
+        last = self.data.sessions(self.job.sessions)[-1]
+        if stored:
+            load_resized(self.method, unpack_tensors(stored, f"session{last}"))
+            yield last, self.method
+            return
         self._inherit(self.job.first_stage(), self.method)
         self.method.fit_base(self._base_session(None))
         self.method.eval()
-        yield 0
-        for number in range(1, len(self.data.task_sizes)):
+        yield 0, self.method
+        for number in range(1, last + 1):
             learn_session(self.method, self.data.shots(number), number, self.session_context)
-            yield number
+            yield number, self.method
+
+    def declaration(self) -> Declaration:
+        method = self.method
+        return Declaration(
+            old_data=False, views=method.views, teacher=method.teacher, stages=method.stages
+        )
 
     def _new_method(self, job: Job | StageJob) -> FscilMethod:
         return new_method(cast(MethodSettings, job.recipe().part("fscil")), self.setup, job.seed)
@@ -113,5 +107,5 @@ class FscilTraining:
     def _inherit(self, stage: StageJob, into: FscilMethod) -> None:
         with self.run.paused():
             artifact = require_artifact(self.context, stage)
-        self.inherited_seconds += stored_seconds(artifact)
+        self.inherited.base_session += stored_seconds(artifact)
         load_resized(into, unpack_tensors(artifact, "method"))

@@ -1,11 +1,14 @@
 """Residual networks (He et al., CVPR 2016), with torchvision's layer names."""
 
+import pkgutil
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from torch import nn
 from torchvision.models.resnet import BasicBlock
+
+from spaces.registry import find_backbone
 
 
 class ResNet(nn.Sequential):
@@ -48,9 +51,12 @@ def _stage(incoming: int, width: int, blocks: int, halve: bool) -> nn.Sequential
     return nn.Sequential(first, *(BasicBlock(width, width) for _ in range(blocks - 1)))
 
 
-BACKBONES: dict[str, Callable[[], ResNet]] = {
-    "resnet20": partial(ResNet, (32, 64, 128), blocks=3),
-    "resnet20-narrow": partial(ResNet, (16, 32, 64), blocks=3),
-    "resnet8": partial(ResNet, (16, 32, 64), blocks=1),
-    "resnet18": partial(ResNet, (64, 128, 256, 512), blocks=2, large_images=True),
-}
+resnet20 = partial(ResNet, (32, 64, 128), blocks=3)
+resnet20_narrow = partial(ResNet, (16, 32, 64), blocks=3)
+resnet8 = partial(ResNet, (16, 32, 64), blocks=1)
+resnet18 = partial(ResNet, (64, 128, 256, 512), blocks=2, large_images=True)
+
+
+def new_backbone(name: str) -> ResNet:
+    backbone: ResNet = pkgutil.resolve_name(find_backbone(name).code)()
+    return backbone

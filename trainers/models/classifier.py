@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from trainers.engine.hardware import Hardware
-from trainers.models.backbones import BACKBONES
+from trainers.models.backbones import new_backbone
 
 
 @contextmanager
@@ -29,7 +29,7 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         with seeded(seed):
-            self.backbone = BACKBONES[backbone]()
+            self.backbone = new_backbone(backbone)
             self.head = make_head(self.backbone.width)
         self.seen_classes = seen_classes
         self.hardware = hardware

@@ -13,7 +13,7 @@ from torch import Tensor
 from spaces.errors import InputError
 from spaces.experiment import TORCHVISION
 from trainers.data.cache import building, cached_weights
-from trainers.models.backbones import BACKBONES
+from trainers.models.backbones import new_backbone
 
 PREFIXES = ("", "module.", "backbone.", "encoder.", "model.")
 
@@ -22,7 +22,7 @@ def obtain_weights(source: str, backbone: str) -> str:
     """Put the backbone's tensors into the cache, and return their fingerprint."""
     found = _load(source)
     with torch.device("meta"):
-        wanted = BACKBONES[backbone]().state_dict()
+        wanted = new_backbone(backbone).state_dict()
     wanted = {name: t for name, t in wanted.items() if not name.endswith("num_batches_tracked")}
     prefix = max(PREFIXES, key=lambda prefix: sum(prefix + name in found for name in wanted))
     for name, tensor in wanted.items():

@@ -1,0 +1,158 @@
+"""A plugin's code: read it once, fingerprint it, and import exactly what was read.
+
+A file is often edited while a benchmark of it runs. So every training process imports the text
+that its worker read at the start, and never the file or its cached bytecode.
+"""
+
+import ast
+import hashlib
+import importlib
+import json
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.machinery import ModuleSpec
+from importlib.util import decode_source, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+
+from spaces.errors import InputError
+
+OUR_PACKAGES = {"search", "spaces", "storage", "trainers"}
+MAX_FILE_BYTES = 10**7
+
+
+@dataclass(frozen=True)
+class Module:
+    file: str
+    text: str
+
+
+@dataclass(frozen=True)
+class PluginFile:
+    """A Python file, and the modules beside it that it imports, directly or not."""
+
+    name: str  # of the file's own module
+    modules: Mapping[str, Module]
+
+    @classmethod
+    def read(cls, path: Path) -> "PluginFile":
+        path = path.expanduser().absolute()
+        name = f"fscil_search_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+        modules = {name: _read(path)}
+        unscanned = [modules[name]]
+        while unscanned:
+            for imported in _imports_of(unscanned.pop()) - modules.keys() - OUR_PACKAGES:
+                found = _modules_in(path.parent, imported)
+                modules |= found
+                unscanned += found.values()
+        return cls(name, modules)
+
+    def __str__(self) -> str:
+        return self.modules[self.name].file
+
+    @property
+    def fingerprint(self) -> str:
+        """It is the same for a copy under another path or name, or with other line ends."""
+        return _fingerprint({"" if n == self.name else n: m for n, m in self.modules.items()})
+
+    @contextmanager
+    def imported(self) -> Iterator[ModuleType]:
+        """Import the file afresh. Modules of the same names are hidden until the block ends."""
+        importer = _Importer(self.modules)
+        hidden = {name: sys.modules.pop(name) for name in self.modules if name in sys.modules}
+        sys.meta_path.insert(0, importer)
+        try:
+            yield self._import()
+        finally:
+            sys.meta_path.remove(importer)
+            for name in self.modules:
+                sys.modules.pop(name, None)
+            sys.modules.update(hidden)
+
+    def _import(self) -> ModuleType:
+        try:
+            return importlib.import_module(self.name)
+        except (Exception, SystemExit) as error:
+            files = {module.file for module in self.modules.values()}
+            frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
+            place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else self
+            raise InputError(f"The plugin cannot be loaded: {place}: {error!r}") from None
+
+
+class _Importer(MetaPathFinder, SourceLoader):  # type: ignore[misc]
+    def __init__(self, modules: Mapping[str, Module]) -> None:
+        self.modules = modules
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return spec_from_loader(name, self) if name in self.modules else None
+
+    def get_filename(self, name: str) -> str:
+        return self.modules[name].file
+
+    def get_data(self, path: str) -> bytes:
+        return next(m.text for m in self.modules.values() if m.file == path).encode()
+
+
+def fingerprint_installed(module: str) -> str:
+    """Fingerprint the whole top-level package that holds an imported module."""
+    name = module.partition(".")[0]
+    top = sys.modules[name]
+    places = getattr(top, "__path__", None) or [str(top.__file__)]
+    return _fingerprint(
+        {n: m for p in places for n, m in _modules_in(Path(p).parent, name).items()}
+    )
+
+
+def _fingerprint(modules: Mapping[str, Module]) -> str:
+    texts = json.dumps({name: module.text for name, module in modules.items()}, sort_keys=True)
+    return hashlib.sha256(texts.encode()).hexdigest()[:16]
+
+
+def _modules_in(folder: Path, name: str) -> dict[str, Module]:
+    """Read the module or the whole package of this name, if Python would take it from here."""
+    package, file = folder / name, folder / f"{name}.py"
+    if not (package / "__init__.py").is_file():
+        if file.is_file():
+            return {name: _read(file)}
+        if not package.is_dir() or _is_installed(name):  # such as wandb beside its own logs
+            return {}
+    modules: dict[str, Module] = {}
+    for file in sorted(package.rglob("*.py")):
+        parts = file.relative_to(folder).with_suffix("").parts
+        if all(part.isidentifier() for part in parts):
+            for depth in range(1, len(parts)):  # a package need not have an __init__.py
+                empty = Module(str(folder.joinpath(*parts[:depth], "__init__.py")), "")
+                modules.setdefault(".".join(parts[:depth]), empty)
+            modules[".".join(parts).removesuffix(".__init__")] = _read(file)
+    return modules
+
+
+def _is_installed(name: str) -> bool:
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin is not None
+
+
+def _read(file: Path) -> Module:
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"The plugin {file} is larger than {MAX_FILE_BYTES} bytes.")
+        return Module(str(file), decode_source(file.read_bytes()))
+    except OSError as error:
+        raise InputError(f"Cannot read the plugin {file}: {error.strerror}.") from None
+    except (SyntaxError, UnicodeDecodeError):
+        raise InputError(f"The plugin {file} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _imports_of(module: Module) -> set[str]:
+    """Return the top-level names in its absolute imports."""
+    try:
+        nodes = list(ast.walk(ast.parse(module.text)))
+    except (SyntaxError, ValueError):  # importing it reports the place
+        return set()
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level]
+    return {name.partition(".")[0] for name in names}

@@ -1,0 +1,225 @@
+"""The one table of parts: techniques, heads, FSCIL methods and backbones, built in or plugged in.
+
+A built-in part names its code as text, so that listing and sampling parts never imports torch.
+"""
+
+import logging
+import pkgutil
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+from spaces import fscil, heads, optimizer, resampling, reweighting
+from spaces.errors import InputError, require_known
+from spaces.plugin_code import PluginFile, fingerprint_installed
+from spaces.settings import Settings, Technique
+
+ENTRY_POINTS = "fscil_search.plugins"
+PLUGIN_KINDS = ("resampling", "reweighting", "optimizer", "fscil")
+HOW_TO_LOAD = "A plugin must be installed, or given with --plugin FILE.py, on every machine."
+
+
+class PluginOrigin(Settings):
+    source: str  # the fingerprint of its code
+    file: str | None  # None for an installed plugin
+
+
+@dataclass(frozen=True)
+class Part:
+    settings: type[Technique]
+    code: Any  # its class or function, or "module:name"
+    origin: PluginOrigin | None = None  # None for a built-in part
+
+    def load(self) -> Any:
+        return pkgutil.resolve_name(self.code) if isinstance(self.code, str) else self.code
+
+
+# Within a taxonomy, the order decides which trial tries which technique.
+BUILT_IN = {
+    part.settings.name: part
+    for part in (
+        Part(resampling.CmoSettings, "trainers.imbalance.cmo:Cmo"),
+        Part(resampling.DeepSmoteSettings, "trainers.imbalance.deepsmote:DeepSmote"),
+        Part(resampling.BalancedBatchSettings, "trainers.imbalance.balanced_batch:BalancedBatch"),
+        Part(reweighting.LdamSettings, "trainers.imbalance.ldam:Ldam"),
+        Part(reweighting.ClassBalancedSettings, "trainers.imbalance.class_balanced:ClassBalanced"),
+        Part(
+            reweighting.BalancedSoftmaxSettings,
+            "trainers.imbalance.balanced_softmax:BalancedSoftmax",
+        ),
+        Part(reweighting.EtfSettings, "trainers.imbalance.etf:Etf"),
+        Part(optimizer.ImbSamSettings, "trainers.imbalance.imbsam:ImbSam"),
+        Part(optimizer.SamSettings, "trainers.imbalance.sam:Sam"),
+        Part(heads.ClassMeanSettings, "trainers.heads:class_mean"),
+        Part(heads.TauNormSettings, "trainers.heads:tau_norm"),
+        Part(heads.LogitAdjustSettings, "trainers.heads:logit_adjust"),
+        Part(fscil.PrototypeSettings, "trainers.fscil.prototype:Prototype"),
+        Part(fscil.CecSettings, "trainers.fscil.cec:Cec"),
+        Part(fscil.FactSettings, "trainers.fscil.fact:Fact"),
+        Part(fscil.TeenSettings, "trainers.fscil.teen:Teen"),
+        Part(fscil.S3cSettings, "trainers.fscil.s3c:S3c"),
+        Part(fscil.WarpSettings, "trainers.fscil.warp:Warp"),
+        Part(fscil.SavcSettings, "trainers.fscil.savc:Savc"),
+        Part(fscil.LimitSettings, "trainers.fscil.limit:Limit"),
+        Part(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself"),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    code: str
+    paper: str = "He et al., CVPR 2016"
+    is_small: bool = False  # then a method's extra networks shrink to match
+
+
+BACKBONES = {
+    "resnet20": Backbone("trainers.models.backbones:resnet20"),
+    "resnet20-narrow": Backbone("trainers.models.backbones:resnet20_narrow", is_small=True),
+    "resnet8": Backbone("trainers.models.backbones:resnet8", is_small=True),
+    "resnet18": Backbone("trainers.models.backbones:resnet18"),
+}
+
+_files: list[PluginFile] = []
+_from_files: dict[str, Part] = {}
+
+
+def find_backbone(name: str) -> Backbone:
+    require_known("backbone", name, BACKBONES)
+    return BACKBONES[name]
+
+
+def names() -> list[str]:
+    """List the built-in parts, and then the plugins by name."""
+    return list(dict.fromkeys([*BUILT_IN, *sorted([*_from_files, *installed_names()])]))
+
+
+def find(name: str, other_names: Sequence[str] = ()) -> Part:
+    """Return the part with this name. A plugin file takes precedence over an installed plugin."""
+    if part := BUILT_IN.get(name) or _from_files.get(name):
+        return part
+    try:
+        require_known("method", name, [*other_names, *names()])
+    except InputError as error:
+        raise InputError(f"{error} {HOW_TO_LOAD}") from None
+    return _load_installed(name)
+
+
+def every_part() -> list[Part]:
+    """List all parts. An installed plugin that cannot be loaded is left out, with a warning."""
+    found = []
+    for name in names():
+        try:
+            found.append(find(name))
+        except InputError as error:
+            logging.getLogger("search.plugins").warning("Warning: %s", error)
+    return found
+
+
+def every_technique() -> list[type[Technique]]:
+    return [part.settings for part in every_part()]
+
+
+def techniques_of(taxonomy: str) -> list[type[Technique]]:
+    """List the techniques that a study of this taxonomy tries."""
+    return [t for t in every_technique() if t.taxonomy == taxonomy and not t.opt_in]
+
+
+def has_plugin(name: str, source: str) -> bool:
+    try:
+        origin = find(name).origin
+    except InputError:
+        return False
+    return origin is not None and origin.source == source
+
+
+def require_plugin(name: str, source: str) -> None:
+    """Refuse unless this process has the plugin with exactly this code."""
+    origin = find(name).origin
+    if origin is None or origin.source != source:
+        raise InputError(
+            f"The plugin {name!r} has other code here than the study was started with "
+            f"(fingerprint {origin and origin.source}, not {source}). Give that version of it."
+        )
+
+
+def files_in_use() -> tuple[PluginFile, ...]:
+    return tuple(_files)
+
+
+@contextmanager
+def using(files: Sequence[PluginFile]) -> Iterator[None]:
+    """Register the parts that these files define, until the block ends."""
+    before, added = dict(_from_files), dict[str, Part]()
+    with ExitStack() as stack:
+        for file in files:
+            for part in _parts_in(file, stack.enter_context(file.imported())):
+                if added.setdefault(name := part.settings.name, part) != part:
+                    raise InputError(f"Two plugins are named {name!r}. Rename the one in {file}.")
+        _from_files.update(added)
+        _files.extend(files)
+        try:
+            yield
+        finally:
+            del _files[len(_files) - len(files) :]
+            for name in added.keys() - before.keys():
+                del _from_files[name]
+            _from_files.update(before)
+
+
+@cache
+def installed_names() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINTS).names)
+
+
+@cache
+def _load_installed(name: str) -> Part:
+    entry = entry_points(group=ENTRY_POINTS)[name]
+    try:
+        plugin = entry.load()
+    except Exception as error:
+        raise InputError(
+            f"The plugin {name!r} ({entry.value}) cannot be loaded: {error!r}"
+        ) from None
+    settings = _settings_of(plugin, entry.value)
+    if settings.name != name:
+        raise InputError(f"The settings of {entry.value} need name = {name!r}.")
+    return Part(
+        settings, plugin, PluginOrigin(source=fingerprint_installed(entry.module), file=None)
+    )
+
+
+def _parts_in(file: PluginFile, module: object) -> list[Part]:
+    """Find the classes that the file itself defines with an attribute `Settings`."""
+    origin, parts = PluginOrigin(source=file.fingerprint, file=str(file)), []
+    for value in vars(module).values():
+        if isinstance(value, type) and value.__module__ == file.name and "Settings" in vars(value):
+            settings = _settings_of(value, f"{value.__name__} in {file}")
+            if settings.name in BUILT_IN or not re.fullmatch(r"(?!joint\b)\w[\w-]*", settings.name):
+                raise InputError(
+                    f"{value.__name__} in {file} cannot be named {settings.name!r}. Choose a name "
+                    "of letters, digits and hyphens that no built-in method has."
+                )
+            parts.append(Part(settings, value, origin))
+    if not parts:
+        raise InputError(f"{file} defines no plugin. A plugin is a class that sets `Settings`.")
+    return parts
+
+
+def _settings_of(plugin: object, place: str) -> type[Technique]:
+    settings = getattr(plugin, "Settings", None)
+    if not (
+        isinstance(settings, type)
+        and issubclass(settings, Technique)
+        and isinstance(getattr(settings, "name", None), str)
+        and getattr(settings, "taxonomy", None) in PLUGIN_KINDS
+    ):
+        raise InputError(
+            f"{place} needs an attribute Settings: a MethodSettings or Technique with a name, and "
+            f"a taxonomy among {', '.join(PLUGIN_KINDS)}."
+        )
+    return settings
