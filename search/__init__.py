@@ -4,24 +4,7 @@ The names in `__all__`, here and in `search.plugins`, are the public API. Everyt
 internal, the packages `spaces`, `storage` and `trainers` included.
 """
 
-from search.api.studies import baseline, best, predict, start, status, trials
-from search.errors import WorkerError
-from search.records import Best, Prediction, StudyStatus, Trial
-from spaces.errors import InputError
-from storage.errors import StorageError
+import lazy_loader
 
-__all__ = [
-    "Best",
-    "InputError",
-    "Prediction",
-    "StorageError",
-    "StudyStatus",
-    "Trial",
-    "WorkerError",
-    "baseline",
-    "best",
-    "predict",
-    "start",
-    "status",
-    "trials",
-]
+# __init__.pyi lists the names. Each is imported when it is first used, so commands start quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

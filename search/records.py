@@ -1,13 +1,21 @@
-"""What users read back. The fields are also those of the command line's JSON."""
+"""What users get back. The fields are also those of the command line's JSON."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from trainers.results import SessionScores
 
 State = Literal["WAITING", "RUNNING", "COMPLETE", "FAIL"]
+Role = Literal["standard", "tuned-standard", "paper", "best-without-head", "best-with-head"]
+Params = dict[str, bool | int | float | str]
+Curve = list[tuple[int, float]]  # (epochs done, the objective on validation images)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerStatus:
+    """One attached worker."""
+
     name: str
     host: str
     device: str
@@ -50,45 +58,259 @@ class StudyStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """One training. Accuracies are percentages; `value` is the study's objective."""
+    """One training. Accuracies are percentages."""
 
     study: str
     number: int
-    state: State
+    state: State  # WAITING, RUNNING, COMPLETE or FAIL
     method: str
-    params: dict[str, bool | int | float | str]
-    value: float | None
+    params: Params
+    value: float | None  # the study's objective
     metrics: dict[str, float | None]  # empty until it is COMPLETE
     split: str  # the images that `metrics` were measured on
     validation: str  # how the study validates new classes
     seed: int | None  # None for a head trial, which averages several
     session: int | None  # None is the last
-    attempts: int
+    attempts: int  # 0 for a reused one
     seconds: float | None  # of the last attempt
     worker: str | None
     error: str | None
     retry_of: int | None = None  # the number of the failed trial that it repeats
     history: tuple[Attempt, ...] = ()
+    reused_from: str | None = None  # the study that trained it, if this one did not
+
+    def flat(self) -> dict[str, Any]:
+        """Return one row of a table, with a column for each metric and each setting."""
+        nested = ("metrics", "params", "history")
+        own = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in nested}
+        return own | self.metrics | self.params
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """A mean over seeds."""
+
+    mean: float
+    interval: tuple[float, float] | None  # 95%, Student's; one seed alone has none
+    seeds: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredRecipe:
+    """A recipe with its scores after the last session."""
+
+    method: str
+    params: Params
+    metrics: dict[str, Estimate]  # empty if every seed failed
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictRow(ScoredRecipe):
+    """One of the recipes that a search scores on the test set."""
+
+    role: Role  # standard, tuned-standard, paper, best-without-head or best-with-head
+    trials: int  # that went into choosing it
+    validation: float | None  # the mean on which it was chosen
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """The winner's objective minus a rival's, paired by seed and by test image."""
+
+    against: Role
+    over_seeds: Estimate
+    over_images: tuple[float, float]  # a 95% bootstrap interval
+    too_close: bool  # one of the two intervals includes 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """The conclusion of an `all` search."""
+
+    winner: Role
+    left_out: int  # test runs that saw other test images than the rest
+    contenders: tuple[VerdictRow, ...]  # on the test set
+    differences: tuple[Difference, ...]
+    sessions: tuple[dict[str, Estimate], ...]  # the winner's, on the test set
+    over_sessions: dict[str, Estimate]  # the winner's aacc and gacc
+    ablation: tuple[ScoredRecipe, ...]  # the winner's techniques, added one at a time
+    finalists: tuple[ScoredRecipe, ...]  # on validation, best first
+    lead: Estimate | None  # of the first finalist over the second
+
+    def winning(self) -> VerdictRow:
+        """Return the winner's row."""
+        return next(row for row in self.contenders if row.role == self.winner)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkRow:
+    """One method at one budget. Its numbers are means over seeds."""
+
+    label: str  # as it was asked for
+    method: str
+    params: Params
+    epochs: int
+    trials: int  # that tuned it
+    seeds: tuple[int, ...]  # that have a test score
+    failed: int  # seeds
+    metrics: dict[str, Estimate]  # on the test set
+    validation: float | None  # the objective on validation images, by which rows are picked
+    train_seconds: float | None  # of all sessions
+    update_seconds: float | None  # of the last session
+    flops: float | None  # to score one image
+    parameters: float | None
+    protocol: dict[str, Any] | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Best:
-    """A study's best trial on validation, or a finished `all` search's winner on the test set."""
+    """A study's best trial, an `all` search's winner, or a benchmark's best row on validation."""
 
     method: str
-    params: dict[str, bool | int | float | str]
-    value: float
+    params: Params
+    value: float  # the objective
     metrics: dict[str, float | None]  # a winner's are means over seeds
-    split: str
+    split: str  # test for a winner or a row, and validation for a trial
     validation: str
     study: str
     number: int | None  # of a best trial, within `study`
     interval: tuple[float, float] | None  # 95%, of a winner's value
+    baseline: Trial | None = None  # a benchmark has none
+    verdict: Verdict | None = None  # of a finished `all` search
+    benchmark: tuple[BenchmarkRow, ...] | None = None  # all rows of a benchmark
+    experiment: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidationEstimate:
+    """Stands in for test scores where the new classes have no test images."""
+
+    validation: str | None  # spare or rehearsal
+    metrics: dict[str, float | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """The test scores of one method with one seed."""
+
+    method: str
+    seed: int
+    experiment: dict[str, Any]
+    estimate: ValidationEstimate | None  # set where new classes are unmeasured
+    params: Params
+    split: str
+    scored_on: str | None  # the fingerprint of the test set
+    metrics: dict[str, float | None]
+    sessions: tuple[SessionScores, ...]
+    train_seconds: float
+    hardware: dict[str, str | int]
+    protocol: dict[str, Any]
+    flops: int | None  # to score one image
+    parameters: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageCost:
+    """What is left of one stage of a search, or of one method of a benchmark."""
+
+    stage: str
+    trials: int
+    trainings: int  # shared stages and the baseline included
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """The answer of a dry run."""
+
+    stages: tuple[StageCost, ...]
+    devices: tuple[str, ...]  # one for each worker here; the first was timed
+    reused: int = 0  # finished runs of other studies that would not be trained again
+
+    @property
+    def trainings(self) -> int:
+        """All stages' trainings."""
+        return sum(stage.trainings for stage in self.stages)
+
+    @property
+    def seconds(self) -> float:
+        """The time that one worker would take."""
+        return sum(stage.seconds for stage in self.stages)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """A report that has been written."""
+
+    page: Path
+    answer: tuple[str, ...]  # the sentences that it opens with
+    missing: tuple[str, ...]  # the tables and figures that need more runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassCounts:
+    """One class and its numbers of images."""
+
+    name: str
+    session: int
+    train: int
+    spare: int
+    test: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataProblem:
+    """Something that is wrong with a dataset."""
+
+    severity: str  # error or warning
+    kind: str
+    part: str  # train or test
+    path: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataCheck:
+    """What a dataset holds, and everything that is wrong with it."""
+
+    dataset: str
+    fingerprint: str | None = None  # None if it cannot be read
+    image_size: tuple[int, int] | None = None  # height and width
+    standard_split: bool | None = None  # None where there is no standard
+    classes: tuple[ClassCounts, ...] = ()
+    sessions: tuple[tuple[str, ...], ...] = ()  # each session's class names
+    ok: bool  # no problem is an error
+    notes: tuple[str, ...]  # what was decided for you
+    skipped: dict[str, int]  # stray files and folders, by kind
+    problems: tuple[DataProblem, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
+    """One image's labels."""
+
     path: str
     label: str
     score: float  # the softmax of the model's logits; it is not calibrated
     top: tuple[tuple[str, float], ...]  # (label, score), best first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """One setting of a part."""
+
+    name: str
+    default: bool | int | float | str
+    range: str | None  # in words; None if it is not searched
+    meaning: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """Something that can be asked for by name."""
+
+    name: str
+    kind: str  # recipe, resampling, reweighting, optimizer, head, fscil or backbone
+    paper: str | None
+    plugin: str | None = None  # a plugin's file, or "installed"
+    settings: tuple[Setting, ...] = ()

@@ -1,33 +1,45 @@
 """A benchmark: methods × seeds × epoch budgets, under one protocol."""
 
-from spaces.experiment import Experiment, Seed
-from spaces.jobs import Job
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from spaces.errors import InputError
 from spaces.method import Method
-from spaces.recipe import Recipe
-from spaces.settings import Settings, optional
+from spaces.runs import Run
+from spaces.study import SearchDefinition, StudyDefinition
+
+WINNER_OF = "study:"
+# What may differ between the runs of one benchmark, or between it and a study whose winner it has.
+AXES = {"epochs", "dataset", "weights"}
 
 
-class Entry(Method):
+class BenchmarkMethod(Method):
     """A method with the settings that it starts from."""
 
     label: str
-    trials: int = 0  # that chose them, for a study's winner
+    trials: int = 0  # for a study's winner: how many trials chose it
 
 
-class Run(Settings):
-    experiment: Experiment  # with this run's epochs and shots
-    seed: Seed
+class BenchmarkDefinition(StudyDefinition):
+    """Its `experiment` and `seed` are those of tuning, at the largest budget it started with."""
 
-
-class Benchmark(Settings):
-    entries: list[Entry]
+    methods: list[BenchmarkMethod]
     runs: list[Run]
-    tune: int  # trials for each entry, at the largest budget that it was started with
+    tune: int  # trials for each method
     vary_shots: bool
-    test_fingerprint: str | None = optional(None)  # of the test set when it was started
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_nested_form(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Read the older form: a search's definition with the benchmark inside it."""
+        if "benchmark" not in stored:
+            return stored
+        inner = dict(stored["benchmark"])
+        common = {key: stored[key] for key in ("objective", "seed", "experiment", "space")}
+        return common | {"methods": inner.pop("entries")} | inner
 
     def fingerprints(self) -> list[str]:
-        """Several where the seeds have shots of their own."""
         return [*dict.fromkeys(run.experiment.fingerprint for run in self.runs)]
 
     def seeds(self) -> list[int]:
@@ -36,39 +48,50 @@ class Benchmark(Settings):
     def budgets(self) -> list[int]:
         return sorted({run.experiment.epochs for run in self.runs})
 
-    def runs_of(self, entry: Entry) -> list[Run]:
-        needs_training = entry.recipe().needs_training()
+    def runs_of(self, method: BenchmarkMethod) -> list[Run]:
+        needs_training = method.recipe().needs_training()
         return [run for run in self.runs if run.experiment.epochs or not needs_training]
 
-    def is_tuned(self, entry: Entry, epochs: int) -> bool:
-        if entry.recipe().needs_training() and not epochs:
-            return False
+    def is_tuned(self, method: BenchmarkMethod) -> bool:
+        recipe = method.recipe()
+        can_run = self.experiment.epochs or not recipe.needs_training()
         # Full data has no images left to validate its new classes on.
-        return bool(self.tune) and not entry.trials and not entry.recipe().full_data
+        return bool(self.tune and can_run and not method.trials and not recipe.full_data)
+
+    def continued_by(self, asked: StudyDefinition, name: str) -> Self:
+        if not isinstance(asked, BenchmarkDefinition):
+            raise InputError(f"{name!r} is a benchmark. Give another --name.")
+        self._check_reuse(asked, name)
+        if self.test_fingerprint not in (None, asked.test_fingerprint):
+            raise InputError(
+                f"The benchmark {name!r} was scored on other test images than these. "
+                "Give another --name."
+            )
+        axes = {axis: getattr(self.experiment, axis) for axis in AXES}
+        aligned = asked.model_copy(update={"experiment": asked.experiment.model_copy(update=axes)})
+        differences = self._differences(aligned, ignored={"methods", "runs"})
+        methods = {method.label: method for method in self.methods}
+        for method in asked.methods:
+            if methods.setdefault(method.label, method).recipe() != method.recipe():
+                differences.append(f"{method.label} has other settings there")
+        if differences:
+            raise InputError(
+                f"The benchmark {name!r} exists with other settings: {'; '.join(differences)}. "
+                "Repeat its settings to add to it, or give another --name."
+            )
+
+        runs = {(run.experiment.epochs, run.seed): run for run in self.runs}
+        place = {axis: axes[axis] for axis in AXES - {"epochs"}}
+        for run in asked.runs:
+            moved = Run(experiment=run.experiment.model_copy(update=place), seed=run.seed)
+            runs.setdefault((run.experiment.epochs, run.seed), moved)
+        used = {plugin for method in methods.values() for plugin in method.plugins}
+        plugins = {n: o for n, o in (asked.plugins | self.plugins).items() if n in used}
+        return self.model_copy(
+            update={"methods": [*methods.values()], "runs": [*runs.values()], "plugins": plugins}
+        )
 
 
-def test_jobs(recipe: Recipe, run: Run, objective: str) -> list[Job]:
-    """An FSCIL method's sessions follow one another. Joint training's are jobs of their own."""
-    common = {
-        "experiment": run.experiment,
-        "seed": run.seed,
-        "split": "test",
-        "objective": objective,
-    }
-    if recipe.part("fscil"):
-        return [Job.of(recipe, sessions="all", keep_weights=True, **common)]
-    first = Recipe.of(recipe.shared, recipe.in_base_session().techniques)  # it has no new classes
-    return [
-        Job.of(own, sessions=session, keep_weights=not own.part("head"), **common)
-        for session, own in enumerate([first, *[recipe] * (len(run.experiment.task_sizes) - 1)])
-    ]
-
-
-def validation_job(recipe: Recipe, run: Run, objective: str) -> Job | None:
-    """None where the last test job gives the validation score too, or where there can be none."""
-    last = test_jobs(recipe, run, objective)[-1]
-    if last.validates_too() or recipe.full_data:
-        return None
-    return last.model_copy(
-        update={"split": "validation", "sessions": "last", "keep_weights": False}
-    )
+def parse_definition(stored: dict[str, Any]) -> StudyDefinition:
+    is_benchmark = "runs" in stored or "benchmark" in stored
+    return (BenchmarkDefinition if is_benchmark else SearchDefinition).from_stored(stored)

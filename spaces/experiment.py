@@ -1,6 +1,6 @@
 """What is held equal across the trainings of a study."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -77,14 +77,3 @@ class Experiment(DataOptions):
 def fit_epochs(published: int, epochs: int) -> int:
     """Scale a number of epochs to a short budget. The paper's budgets, 100 and more, stay exact."""
     return published * min(epochs, 100) // 100
-
-
-# What users choose of an experiment, by flag or by argument.
-CHOICES = (
-    *("backbone", "weights", "epochs", "validation", "joint_data", "precision", "flip"),
-    *("image_size", "shots", "ways", "base_classes", "new_classes", "split_seed", "skip_bad"),
-)
-
-
-def choices_in(arguments: Mapping[str, object]) -> dict[str, object]:
-    return {name: arguments[name] for name in CHOICES if name in arguments}

@@ -11,10 +11,18 @@ if TYPE_CHECKING:
 Value = bool | int | float | str
 
 
+def spelled(value: Value) -> str:
+    """Write a value briefly, as it is typed."""
+    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()
+
+
 @dataclass(frozen=True)
 class Uniform:
     low: float
     high: float
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}"
 
     def draw(self, trial: Trial, name: str) -> float:
         return trial.suggest_float(name, self.low, self.high)
@@ -25,6 +33,9 @@ class LogUniform:
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}, log"
+
     def draw(self, trial: Trial, name: str) -> float:
         return trial.suggest_float(name, self.low, self.high, log=True)
 
@@ -34,6 +45,9 @@ class Integer:
     low: int
     high: int
     log: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.low} to {self.high}{', log' if self.log else ''}"
 
     def draw(self, trial: Trial, name: str) -> int:
         return trial.suggest_int(name, self.low, self.high, log=self.log)
@@ -46,6 +60,9 @@ class NearOne:
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}, log from 1"
+
     def draw(self, trial: Trial, name: str) -> float:
         return 1 - trial.suggest_float(name, 1 - self.high, 1 - self.low, log=True)
 
@@ -53,6 +70,9 @@ class NearOne:
 @dataclass(frozen=True)
 class Choice:
     options: tuple[Value, ...]
+
+    def __str__(self) -> str:
+        return ", ".join(map(spelled, self.options))
 
     def draw(self, trial: Trial, name: str) -> Value:
         return self.options[trial.suggest_int(name, 0, len(self.options) - 1)]
@@ -64,6 +84,9 @@ class TimesDefault:
 
     low: float
     high: float
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g} times the default, log"
 
     def around(self, default: float) -> LogUniform:
         return LogUniform(self.low * default, self.high * default)

@@ -1,7 +1,7 @@
 """How a method's name and parameters become a recipe."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from spaces import registry
@@ -15,10 +15,23 @@ TAXONOMIES = (*PAPER_TAXONOMIES, "head")
 _ORDER = (*TAXONOMIES, "fscil")
 
 STANDARD, FULL_DATA, PAPER = "joint", "joint-full", "joint-paper"
-NAMED_RECIPES: dict[str, tuple[list[str], Params]] = {
-    STANDARD: ([], {}),
-    FULL_DATA: ([], {}),
-    PAPER: (["cmo", "balanced-softmax", "imbsam"], {"cmo.mix_prob": 0.2, "cmo.cooldown": 0}),
+
+
+@dataclass(frozen=True)
+class NamedRecipe:
+    techniques: tuple[str, ...] = ()
+    params: Params = field(default_factory=dict)  # where they differ from the techniques' defaults
+    paper: str | None = None
+
+
+NAMED_RECIPES = {
+    STANDARD: NamedRecipe(),
+    FULL_DATA: NamedRecipe(),
+    PAPER: NamedRecipe(
+        ("cmo", "balanced-softmax", "imbsam"),
+        {"cmo.mix_prob": 0.2, "cmo.cooldown": 0},
+        "Kim et al., arXiv 2503.10003",
+    ),
 }
 
 
@@ -54,9 +67,11 @@ class Recipe:
         names = [name.strip() for name in method.split("+")]
         chosen: dict[str, type[Technique]] = {}
         for name in names:
-            members, preset = NAMED_RECIPES.get(name, ([name], {}))
-            params = {**preset, **params}
-            for technique in (registry.find(m, [*NAMED_RECIPES]).settings for m in members):
+            named = NAMED_RECIPES.get(name, NamedRecipe((name,)))
+            params = {**named.params, **params}
+            for technique in (
+                registry.find(m, [*NAMED_RECIPES]).settings for m in named.techniques
+            ):
                 if rival := chosen.get(technique.taxonomy):
                     raise InputError(
                         f"{rival.name} and {technique.name} are both {rival.taxonomy} techniques. "

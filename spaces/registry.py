@@ -6,7 +6,7 @@ A built-in part names its code as text, so that listing and sampling parts never
 import logging
 import pkgutil
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -129,6 +129,11 @@ def techniques_of(taxonomy: str) -> list[type[Technique]]:
     return [t for t in every_technique() if t.taxonomy == taxonomy and not t.opt_in]
 
 
+def origins_of(names: Iterable[str]) -> dict[str, PluginOrigin]:
+    """Return where those of these parts that are plugins come from."""
+    return {name: origin for name in names if (origin := find(name).origin)}
+
+
 def has_plugin(name: str, source: str) -> bool:
     try:
         origin = find(name).origin
@@ -222,4 +227,6 @@ def _settings_of(plugin: object, place: str) -> type[Technique]:
             f"{place} needs an attribute Settings: a MethodSettings or Technique with a name, and "
             f"a taxonomy among {', '.join(PLUGIN_KINDS)}."
         )
+    if required := [name for name, field in settings.model_fields.items() if field.is_required()]:
+        raise InputError(f"The setting {required[0]} of {place} needs a default.")
     return settings

@@ -1,21 +1,25 @@
 """Draw all the trials of a study in advance, so that they depend on the seed alone."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
-
-import optuna
+from typing import TYPE_CHECKING
 
 from spaces.ranges import Choice
 from spaces.recipe import Recipe
 from spaces.settings import Technique
 from spaces.space import Space, Techniques
 
+if TYPE_CHECKING:
+    import optuna
+
 # Counting a space is not enough, since settings that are switched off collapse. This many
 # repeats in a row overlook the last of 16 settings with a chance of 3 in a million.
 REPEATS_UNTIL_USED_UP = 200
 
-Draw = Callable[[optuna.Trial], Recipe]
+Draw = Callable[["optuna.Trial"], Recipe]
 
 
 def sample_methods(
@@ -70,7 +74,7 @@ def _draw_settings(
 
 def _distinct(first: Sequence[Recipe], draw: Draw, stream: str) -> Iterator[Recipe]:
     yield from dict.fromkeys(first)
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(zlib.crc32(stream.encode())))
+    study = _random_study(zlib.crc32(stream.encode()))
     seen, repeats = set(first), 0
     while repeats < REPEATS_UNTIL_USED_UP:
         recipe = draw(study.ask())
@@ -80,3 +84,14 @@ def _distinct(first: Sequence[Recipe], draw: Draw, stream: str) -> Iterator[Reci
             repeats = 0
             seen.add(recipe)
             yield recipe
+
+
+def _random_study(seed: int) -> optuna.Study:
+    import optuna  # here, so that reading results does not import it
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce a "no-name" study
+    try:
+        return optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -1,20 +1,23 @@
-"""Everything that decides a study's trials and their values."""
+"""Everything that decides a study's jobs and their results: what is stored when it starts."""
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Collection, Iterator, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field
 
-from spaces.benchmark import Benchmark
+from spaces import registry
 from spaces.errors import InputError, require_known
-from spaces.experiment import Experiment, Seed, Sessions, Split
+from spaces.experiment import Experiment, Seed
 from spaces.fscil import PrototypeSettings
 from spaces.jobs import Job
 from spaces.recipe import Recipe
-from spaces.settings import Settings, optional
+from spaces.registry import PluginOrigin
+from spaces.runs import Run
+from spaces.settings import Settings, Technique, optional
 from spaces.space import Space
 
 Objective = Literal["gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic"]
+OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 DEFAULT_OBJECTIVE: Objective = "gacc_last"
 DEFAULT_TRIALS = 30
 DEFAULT_SEED = 1
@@ -24,58 +27,103 @@ FRESH_SEEDS = 3
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
 
-class StudyOptions(Settings):
-    """What a study searches. Known, and checked, before any data is read."""
+class StudyDefinition(Settings):
+    """What a search and a benchmark have in common."""
 
+    objective: Objective
+    seed: Seed  # of the sampler and of the trials' training, as two separate streams
+    experiment: Experiment
+    space: Space
+    test_fingerprint: str | None = optional(None)  # of the test set when it was started
+    plugins: dict[str, PluginOrigin] = optional({})
+    fresh: bool = optional(False)  # whether it trains what other studies have trained already
+
+    def budgets(self) -> list[int]:
+        return [self.experiment.epochs]
+
+    def fingerprints(self) -> list[str]:
+        return [self.experiment.fingerprint]
+
+    def describe(self) -> str:
+        return self.experiment.describe(self.budgets())
+
+    def trial_job(self, recipe: Recipe) -> Job:
+        return Run(experiment=self.experiment, seed=self.seed).job(
+            recipe, self.objective, "validation"
+        )
+
+    def require_plugins(self, only: Collection[str] | None = None) -> None:
+        for name, origin in self.plugins.items():
+            if only is None or name in only:
+                registry.require_plugin(name, origin.source)
+
+    def continued_by(self, asked: "StudyDefinition", name: str) -> Self:
+        """Return this stored study with what a later command adds to it, or refuse the command."""
+        raise NotImplementedError
+
+    def _check_reuse(self, asked: "StudyDefinition", name: str) -> None:
+        """Refuse a command that would show stored results as those of a new training."""
+        if asked.fresh and not self.fresh:
+            raise InputError(
+                f"{name!r} exists, and --fresh never replaces results. Give another --name, or "
+                "delete it first."
+            )
+        for plugin, origin in self.plugins.items():
+            if not registry.has_plugin(plugin, origin.source):
+                place = f" from {origin.file}" if origin.file else ""
+                if plugin in registry.names():
+                    raise InputError(
+                        f"{name!r} was started with other code of the plugin {plugin}{place}. "
+                        "To run the present code, give another --name."
+                    )
+                raise InputError(
+                    f"{name!r} uses the plugin {plugin}{place}. {registry.HOW_TO_LOAD}"
+                )
+
+    def _differences(self, asked: "StudyDefinition", ignored: set[str]) -> list[str]:
+        ignored = ignored | {"test_fingerprint", "plugins", "fresh"}
+        ours, theirs = (dict(_leaves(study.model_dump(exclude=ignored))) for study in (self, asked))
+        return [
+            f"{key} is {ours.get(key, 'not set')} there and {theirs.get(key, 'not set')} here"
+            for key in ours | theirs
+            if ours.get(key) != theirs.get(key)
+        ]
+
+
+class SearchDefinition(StudyDefinition):
     taxonomy: str | None
     method: str | None  # in place of a taxonomy
     trials: TrialCount
     trials_per_method: TrialCount | None
     head: bool  # whether `all` includes the head study
-    objective: Objective
-    seed: Seed  # of the sampler and of training, as two separate streams
     halving: bool = optional(False)
-
-
-class StudyDefinition(StudyOptions):
-    experiment: Experiment
-    space: Space
-    benchmark: Benchmark | None = optional(None)  # then `taxonomy` says "benchmark"
 
     @property
     def confirmation_seeds(self) -> list[int]:
         return [(self.seed + 1 + offset) % 2**32 for offset in range(FRESH_SEEDS)]
 
     @property
-    def test_seeds(self) -> list[int]:
-        """Not the confirmation's, on which the winner was picked for doing well."""
-        return [(seed + FRESH_SEEDS) % 2**32 for seed in self.confirmation_seeds]
+    def test_runs(self) -> list[Run]:
+        """Their seeds are not the confirmation's, on which the winner was picked for doing well."""
+        seeds = ((seed + FRESH_SEEDS) % 2**32 for seed in self.confirmation_seeds)
+        return [Run(experiment=self.experiment, seed=seed) for seed in seeds]
 
-    def budgets(self) -> list[int]:
-        return self.benchmark.budgets() if self.benchmark else [self.experiment.epochs]
-
-    def describe(self) -> str:
-        return self.experiment.describe(self.budgets())
+    def confirmation_jobs(self, recipe: Recipe) -> list[Job]:
+        runs = (Run(experiment=self.experiment, seed=seed) for seed in self.confirmation_seeds)
+        return [run.job(recipe, self.objective, "validation", keep_weights=True) for run in runs]
 
     def baseline(self) -> Recipe:
-        """What the trials are compared with: for an FSCIL method, plain class means."""
+        """Return what the trials are compared with: for an FSCIL method, plain class means."""
         is_fscil = self.method and Recipe.parse(self.method, {}).part("fscil")
         return self.space.recipe([PrototypeSettings] if is_fscil else [], {})
 
-    def trial_job(self, recipe: Recipe) -> Job:
-        return self._job(recipe, "last", self.seed, "validation", keep_weights=False)
+    def techniques_of(self, taxonomy: str) -> list[type[Technique]]:
+        """List the techniques to try. A plugin that was added later is not among them."""
+        known = registry.BUILT_IN.keys() | self.plugins.keys()
+        return [t for t in registry.techniques_of(taxonomy) if t.name in known]
 
-    def confirmation_jobs(self, recipe: Recipe) -> list[Job]:
-        seeds = self.confirmation_seeds
-        return [self._job(recipe, "last", seed, "validation", keep_weights=True) for seed in seeds]
-
-    def test_jobs(self, recipe: Recipe, session: int) -> list[Job]:
-        recipe = recipe if session else recipe.in_base_session()
-        keep = not recipe.part("head")  # a head's weights are those of the job that it needs
-        return [self._job(recipe, session, seed, "test", keep) for seed in self.test_seeds]
-
-    def is_comparable(self, other: "StudyDefinition") -> bool:
-        """Whether trials of both may be ranked together. Where the images lie does not matter."""
+    def is_comparable(self, other: "SearchDefinition") -> bool:
+        """Return whether the trials of both may be ranked together, wherever the images lie."""
         ours, theirs = (
             s.experiment.model_dump(exclude={"dataset", "joint_data", "weights"})
             for s in (self, other)
@@ -83,42 +131,44 @@ class StudyDefinition(StudyOptions):
         same_start = self.space.standard() == other.space.standard()
         return ours == theirs and same_start and self.objective == other.objective
 
-    def differences(self, asked: "StudyDefinition") -> list[str]:
-        ours, theirs = dict(_leaves(self.model_dump())), dict(_leaves(asked.model_dump()))
-        return [
-            f"{key} is {ours.get(key, 'not set')} there and {theirs.get(key, 'not set')} here"
-            for key in ours | theirs
-            if ours.get(key) != theirs.get(key)
+    def continued_by(self, asked: StudyDefinition, name: str) -> Self:
+        if not isinstance(asked, SearchDefinition):
+            raise InputError(f"{name!r} is a study and not a benchmark. Give another --name.")
+        self._check_reuse(asked, name)
+        counts = ["trials"]
+        if self.trials_per_method and asked.trials_per_method:
+            counts.append("trials_per_method")
+        differences = self._differences(asked, ignored=set(counts))
+        differences += [
+            f"it does not try the plugin {plugin}"
+            for plugin, origin in asked.plugins.items()
+            if origin.file and plugin not in self.plugins
         ]
-
-    def _job(
-        self, recipe: Recipe, sessions: Sessions | int, seed: int, split: Split, keep_weights: bool
-    ) -> Job:
-        return Job.of(
-            recipe,
-            experiment=self.experiment,
-            sessions=sessions,
-            seed=seed,
-            split=split,
-            objective=self.objective,
-            keep_weights=keep_weights,
+        if differences:
+            raise InputError(
+                f"The study {name!r} exists with other settings: {'; '.join(differences)}. "
+                "Repeat its settings to resume it, or give another --name."
+            )
+        return self.model_copy(
+            update={count: max(getattr(self, count), getattr(asked, count)) for count in counts}
         )
 
 
-def check_objective(objective: str) -> None:
+def check_objective(objective: str) -> str:
     if objective in ("aacc", "gacc"):
         raise InputError(
             f"{objective} is a mean over all sessions, and a trial trains only the last. "
-            f"Choose from: {', '.join(get_args(Objective))}."
+            f"Choose from: {', '.join(OBJECTIVES)}."
         )
-    require_known("objective", objective, get_args(Objective))
+    require_known("objective", objective, OBJECTIVES)
+    return objective
 
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value that is set, under the name that a user knows it by."""
+    """Yield each value that is set, under the name that a user knows it by."""
     for key, value in tree.items():
         if isinstance(value, Mapping):
-            is_grouping = key in ("experiment", "space", "fixed", "changes", "benchmark")
+            is_grouping = key in ("experiment", "space", "fixed", "changes")
             yield from _leaves(value, prefix if is_grouping else f"{key}.")
         elif value is not None:
             yield prefix + key, value

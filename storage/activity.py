@@ -73,8 +73,10 @@ def list_workers(db: Database) -> list[tuple[WorkerRow, float]]:
         return [(WorkerRow(*row), max(0, seconds)) for seconds, *row in connection.execute(query)]
 
 
-def list_attempts(db: Database, study: StudyRow) -> list[AttemptRow]:
+def list_attempts(db: Database, study: StudyRow, job_id: int | None = None) -> list[AttemptRow]:
     query = select(*_ATTEMPT_COLUMNS).join(jobs).where(belongs_to(study))
+    if job_id is not None:
+        query = query.where(jobs.c.id == job_id)
     return [AttemptRow(*row) for row in db.read(query.order_by(attempts.c.attempt))]
 
 

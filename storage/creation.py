@@ -1,17 +1,16 @@
 """Create a search, add its stages and conclude it. Each is all or nothing, and safe to repeat."""
 
-import hashlib
-import json
 import uuid
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from sqlalchemy import Connection, exists, insert, literal, select, update
 
 from storage.blobs import write_blob
 from storage.database import Database
+from storage.new_job import NewJob
+from storage.reuse import FinishedJobs
 from storage.schema import (
     COMPLETE,
     SUPPORT,
@@ -27,24 +26,6 @@ from storage.studies import Json, StudyRow, find_study, studies_of_search
 STAGE_SEPARATOR = "/"
 
 
-@dataclass(frozen=True)
-class NewJob:
-    role: str
-    spec: Json
-    searched: Json = field(default_factory=dict)  # for Optuna: name → {"value", "distribution"}
-    needs: Sequence["NewJob"] = ()
-    artifact: Callable[[], bytes] | None = None  # of a job that is complete from the start
-    accepts_twin: Callable[[Json], bool] | None = None  # by its result; None always runs anew
-
-    @cached_property
-    def key(self) -> str:
-        return job_key(self.spec)
-
-
-def job_key(spec: Json) -> str:
-    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()
-
-
 Stages = Mapping[str | None, Sequence[NewJob]]  # None holds the root's own jobs
 
 
@@ -58,37 +39,35 @@ def create_search(db: Database, name: str, definition: Json, stages: Stages) -> 
         connection.execute(
             insert(studies).values(**vars(root), position=0, created_at=db.backend.now)
         )
-        _Writer(db, connection, root).add(stages, first_position=1)
+        _Writer(db, connection, [root]).add(stages)
         return root
 
 
 def add_stages(db: Database, root: StudyRow, stages: Stages) -> None:
-    """Does nothing if a racing worker has added them."""
+    """Does nothing if a racing worker has added them, or the search has changed since `root`."""
     with db.lock("studies") as connection:
         existing = studies_of_search(db, root.id)
-        if not any(study.stage in stages for study in existing) and _is_settled(connection, root):
-            _Writer(db, connection, root).add(stages, first_position=len(existing))
+        is_new = not any(study.stage in stages for study in existing[1:])
+        if is_new and _is_settled(connection, root) and existing[0].definition == root.definition:
+            _Writer(db, connection, existing).add(stages)
 
 
-def extend_search(db: Database, root: StudyRow, definition: Json, stages: Stages) -> bool:
-    """Add the stages and jobs that it lacks. False if its definition is no longer `root`'s."""
+def extend_search(db: Database, seen: Sequence[StudyRow], definition: Json, stages: Stages) -> None:
+    """Give a search a larger definition and more jobs, unless its studies differ from `seen`."""
+    root = seen[0]
     with db.lock("studies") as connection:
-        existing = studies_of_search(db, root.id)
-        if not existing or existing[0].definition != root.definition:
-            return False
-        known = {study.stage for study in existing[1:]}
-        lacking = {stage: listed for stage, listed in stages.items() if stage not in known}
-        _Writer(db, connection, replace(root, definition=definition)).add(lacking, len(existing))
-        connection.execute(update(studies).filter_by(root_id=root.id).values(definition=definition))
-        connection.execute(update(studies).filter_by(id=root.id).values(is_open=True))
-        return True
+        if studies_of_search(db, root.id) == list(seen):
+            _Writer(db, connection, [replace(root, definition=definition), *seen[1:]]).add(stages)
+            own = update(studies).filter_by(root_id=root.id)
+            connection.execute(own.values(definition=definition))
+            connection.execute(own.filter_by(id=root.id).values(is_open=True))
 
 
 def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:
     still_open = update(studies).where(studies.c.id == root.id, studies.c.is_open)
     with db.lock("studies") as connection:
         stored = connection.scalar(select(studies.c.definition).filter_by(id=root.id))
-        if _is_settled(connection, root) and stored == root.definition:  # a benchmark can grow
+        if _is_settled(connection, root) and stored == root.definition:  # it may have grown
             connection.execute(still_open.values(is_open=False, verdict=verdict))
 
 
@@ -101,17 +80,19 @@ def _is_settled(connection: Connection, root: StudyRow) -> bool:
 class _Writer:
     """Inserts jobs after their needs. Only a trial is ever added twice to one search."""
 
-    def __init__(self, db: Database, connection: Connection, root: StudyRow) -> None:
-        self.db, self.connection, self.root = db, connection, root
+    def __init__(self, db: Database, connection: Connection, existing: Sequence[StudyRow]) -> None:
+        self.db, self.connection, self.root = db, connection, existing[0]
+        self.study_ids = {study.stage: study.id for study in existing}
         self.listed: dict[str, tuple[NewJob, uuid.UUID]] = {}
-        taken = select(jobs.c.study_id, jobs.c.role).where(jobs.c.root_id == root.id)
+        taken = select(jobs.c.study_id, jobs.c.role).where(jobs.c.root_id == self.root.id)
         self.numbers = Counter(map(tuple, connection.execute(taken)))
+        self.finished = FinishedJobs(lambda query: connection.execute(query).all())
 
-    def add(self, stages: Stages, first_position: int) -> None:
-        study_ids = {None: self.root.id} | {
-            stage: self._add_study(stage, position)
-            for position, stage in enumerate(filter(None, stages), first_position)
-        }
+    def add(self, stages: Stages) -> None:
+        study_ids = self.study_ids
+        for stage in stages:
+            if stage and stage not in study_ids:
+                study_ids[stage] = self._add_study(stage, position=len(study_ids))
         wanted = [(job, study_ids[stage]) for stage, listed in stages.items() for job in listed]
         # A job that is both listed and needed keeps the place where it is first listed.
         self.listed = {job.key: (job, study_id) for job, study_id in reversed(wanted)}
@@ -132,12 +113,12 @@ class _Writer:
         return study_id
 
     def _find_or_insert(self, job: NewJob, study_id: uuid.UUID, reuse_across_searches: bool) -> int:
-        usable = jobs.c.root_id == self.root.id
-        if reuse_across_searches:  # not an unfinished job: its search may have no workers
-            usable |= jobs.c.state == COMPLETE
-        found: int | None = self.connection.scalar(
-            select(jobs.c.id).where(jobs.c.key == job.key, usable).limit(1)
-        )
+        own = select(jobs.c.id).filter_by(key=job.key, root_id=self.root.id)
+        found: int | None = self.connection.scalar(own.limit(1))
+        if (
+            not found and reuse_across_searches
+        ):  # only a finished job: its search may have no workers
+            found = self.finished.builder_of(job)
         return found or self._insert(job, study_id)
 
     def _insert(self, job: NewJob, study_id: uuid.UUID) -> int:
@@ -158,8 +139,8 @@ class _Writer:
         )
         self.numbers[study_id, job.role] += 1
         job_id: int = self.connection.execute(row.returning(jobs.c.id)).scalar_one()
-        if job.accepts_twin:
-            self._copy_finished_twin(job.key, job_id, job.accepts_twin)
+        if twin := self.finished.twin_of(job):
+            self._copy_outcome(job_id, *twin)
         if job.artifact:
             write_blob(self.connection, artifacts, job_id, job.artifact())
             self.connection.execute(
@@ -172,14 +153,8 @@ class _Writer:
             self.connection.execute(insert(needs), links)
         return job_id
 
-    def _copy_finished_twin(self, key: str, job_id: int, accepts: Callable[[Json], bool]) -> None:
-        """Another search may have run this very job."""
-        outcome = jobs.c["state", "progress", "curve", "value", "result", "predictions", "worker"]
-        twins = select(jobs.c.id, *outcome).filter_by(key=key, state=COMPLETE).order_by(jobs.c.id)
-        usable = (twin for twin in self.connection.execute(twins).all() if accepts(twin.result))
-        if found := next(usable, None):
-            values = found._asdict()
-            parts = select(literal(job_id), artifacts.c.part, artifacts.c.data)
-            parts = parts.where(artifacts.c.job_id == values.pop("id"))
-            self.connection.execute(insert(artifacts).from_select(list(artifacts.c), parts))
-            self.connection.execute(update(jobs).filter_by(id=job_id).values(values))
+    def _copy_outcome(self, job_id: int, twin_id: int, outcome: Json) -> None:
+        parts = select(literal(job_id), artifacts.c.part, artifacts.c.data)
+        parts = parts.where(artifacts.c.job_id == twin_id)
+        self.connection.execute(insert(artifacts).from_select(list(artifacts.c), parts))
+        self.connection.execute(update(jobs).filter_by(id=job_id).values(outcome))

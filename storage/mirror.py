@@ -15,8 +15,12 @@ from sqlalchemy import Connection, Row, select, update
 from storage.database import Database
 from storage.errors import StorageError
 from storage.optuna_tables import OptunaTables
+from storage.reuse import REUSED_FROM
 from storage.schema import TRIAL, UNFINISHED, WAITING, jobs, studies
 from storage.studies import Json, StudyRow
+
+# A job that took another's result has no attempt either, and is not untouched.
+IS_UNTOUCHED = (jobs.c.attempt == 0) & (jobs.c.state == WAITING)
 
 
 class Mirror:
@@ -48,13 +52,14 @@ class Mirror:
             return self.tables.study_id(connection, name) is not None
 
     def publish_pending(self) -> None:
-        pending = select(*jobs.c["id", "study_id", "role", "attempt"]).where(~jobs.c.published)
+        pending = select(jobs.c.id, jobs.c.study_id, IS_UNTOUCHED.label("is_untouched"))
+        pending = pending.where(~jobs.c.published)
         with self.db.transaction() as connection:
             rows = connection.execute(pending.order_by(jobs.c.id)).all()
-        for study_id in dict.fromkeys(job.study_id for job in rows if not job.attempt):
+        for study_id in dict.fromkeys(job.study_id for job in rows if job.is_untouched):
             self._add_trials(study_id)
         for job in rows:
-            if job.attempt:
+            if not job.is_untouched:
                 self.publish(job.id)
 
     def publish(self, job_id: int) -> None:
@@ -107,7 +112,9 @@ class Mirror:
                 )
                 rows = connection.execute(missing.order_by(jobs.c.number))
                 self.tables.add_trials(connection, theirs, {row[0]: row[1] for row in rows})
-            untouched = update(jobs).filter_by(study_id=study_id, attempt=0, published=False)
+            untouched = (
+                update(jobs).filter_by(study_id=study_id, published=False).where(IS_UNTOUCHED)
+            )
             connection.execute(untouched.values(published=True))
 
     def _ensure_study(self, connection: Connection, study_id: uuid.UUID) -> int | None:
@@ -129,4 +136,5 @@ def _attributes(job: Row[*tuple[Any, ...]]) -> Json:
         return shown | {"error": job.error, "worker": job.worker}
     metrics = job.result["metrics"].items()
     scores = {name: round(value, 2) for name, value in metrics if value is not None}
-    return shown | scores | {"recipe": job.result["method"], "worker": job.worker}
+    origin = {"worker": job.worker, REUSED_FROM: job.result.get(REUSED_FROM)}
+    return shown | scores | {"recipe": job.result["method"]} | origin

@@ -2,6 +2,7 @@
 
 import uuid
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -9,7 +10,16 @@ from sqlalchemy import ColumnElement, func, select
 
 from storage.blobs import read_blob
 from storage.database import Database
-from storage.schema import COMPLETE, RUNNING, SUPPORT, TRIAL, UNFINISHED, artifacts, jobs, studies
+from storage.schema import (
+    COMPLETE,
+    RUNNING,
+    SUPPORT,
+    UNFINISHED,
+    WAITING,
+    artifacts,
+    jobs,
+    studies,
+)
 
 Json = dict[str, Any]
 
@@ -33,18 +43,18 @@ class JobRow:
     role: str
     number: int
     spec: Json
-    state: str
-    attempt: int
-    worker: str | None
-    started_at: float | None
-    finished_at: float | None
-    progress: float
-    value: float | None
-    result: Json | None
-    error: str | None
-    epoch: int
-    epochs: int | None
-    retry_of: int | None
+    state: str = WAITING
+    attempt: int = 0
+    worker: str | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+    progress: float = 0.0
+    value: float | None = None
+    result: Json | None = None
+    error: str | None = None
+    epoch: int = 0
+    epochs: int | None = None
+    retry_of: int | None = None
 
 
 @dataclass
@@ -53,6 +63,7 @@ class Tally:
     jobs: int = 0  # in every role
     unfinished: int = 0
     progress: float = 0.0  # in jobs: the finished ones, and fractions of those running
+    reused: int = 0  # jobs that were complete from the start
 
 
 def find_study(db: Database, name: str) -> StudyRow | None:
@@ -83,23 +94,35 @@ def list_jobs(db: Database, study: StudyRow, only_running: bool = False) -> list
     return [JobRow(*row) for row in db.read(query.order_by(jobs.c.id))]
 
 
+def finished_job_ids(db: Database, study: StudyRow) -> list[int]:
+    """List the study's finished trials and repeats, in the order in which they finished."""
+    query = select(jobs.c.id).where(belongs_to(study), jobs.c.role != SUPPORT)
+    query = query.where(jobs.c.state.not_in(UNFINISHED)).order_by(jobs.c.finished_at, jobs.c.id)
+    return [job_id for (job_id,) in db.read(query)]
+
+
+def read_job(db: Database, job_id: int) -> tuple[JobRow, list[tuple[int, float]]]:
+    """Read a job and its learning curve."""
+    query = select(jobs.c.curve, *(jobs.c[field.name] for field in fields(JobRow)))
+    ((curve, *row),) = db.read(query.filter_by(id=job_id))
+    return JobRow(*row), [(epoch, value) for epoch, value in curve]
+
+
 def read_artifact(db: Database, job: JobRow) -> bytes | None:
     with db.transaction() as connection:
         return read_blob(connection, artifacts, job.id)
 
 
-def find_artifact(db: Database, key: str, root_id: uuid.UUID) -> bytes | None:
-    """What a job with this key built. This search's own, as another's GPU may round otherwise."""
-    built = select(jobs.c.id).filter_by(key=key, state=COMPLETE)
-    built = built.order_by(jobs.c.root_id != root_id, jobs.c.id).limit(1)
+def find_artifact(
+    db: Database, keys: Collection[str], root_id: uuid.UUID, only_own: bool
+) -> bytes | None:
+    """Read what one of these jobs built. This search's own comes first, as GPUs round apart."""
+    built = select(jobs.c.id).where(jobs.c.key.in_(keys), jobs.c.state == COMPLETE)
+    if only_own:
+        built = built.filter_by(root_id=root_id)
+    built = built.order_by(jobs.c.root_id != root_id, jobs.c.id.desc()).limit(1)
     with db.transaction() as connection:
         return read_blob(connection, artifacts, built.scalar_subquery())
-
-
-def reusable_keys(db: Database) -> list[str]:
-    """Of the complete jobs of all searches. A trial is always run anew."""
-    query = select(jobs.c.key).where(jobs.c.state == COMPLETE, jobs.c.role != TRIAL)
-    return [key for (key,) in db.read(query)]
 
 
 def read_predictions(db: Database, job: JobRow) -> Json:
@@ -109,18 +132,20 @@ def read_predictions(db: Database, job: JobRow) -> Json:
 
 
 def tally(db: Database, study: StudyRow) -> Tally:
+    never_run = func.count().filter(jobs.c.attempt == 0)
     query = (
-        select(jobs.c.role, jobs.c.state, func.count(), func.sum(jobs.c.progress))
+        select(jobs.c.role, jobs.c.state, func.count(), func.sum(jobs.c.progress), never_run)
         .where(belongs_to(study))
         .group_by(jobs.c.role, jobs.c.state)
     )
     total = Tally(Counter())
     with db.transaction() as connection:
-        for role, state, count, progress in connection.execute(query):
+        for role, state, count, progress, untouched in connection.execute(query):
             total.trials[state] += count if role != SUPPORT else 0
             total.jobs += count
             total.unfinished += count if state in UNFINISHED else 0
             total.progress += progress
+            total.reused += untouched if state == COMPLETE else 0
     return total
 
 

@@ -1,219 +1,124 @@
-"""Methods side by side on the test set, from a benchmark's jobs or an `all` search's."""
+"""The one comparison of a search or a benchmark. The verdict and every table are views of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from statistics import fmean
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from search.analysis import selection
+from search.analysis.candidate import Candidate
 from search.analysis.history import History
-from search.analysis.verdict import Estimate
-from search.planning.tuning import chosen_recipe, tuning_stage
-from spaces.benchmark import Run, test_jobs, validation_job
-from spaces.jobs import Job
-from spaces.recipe import Recipe
-from storage.schema import FAIL
-from storage.studies import JobRow, Json
-from trainers.results import SessionScores
+from search.analysis.intervals import Interval, estimate, may_be_zero, over_images
+from search.analysis.selection import Scored
+from search.analysis.stage import Purpose
+from search.records import Estimate, Role
+from spaces.benchmark import BenchmarkDefinition
+from spaces.experiment import Split
+from spaces.recipe import PAPER, STANDARD, Recipe
+from spaces.study import SearchDefinition
+from storage.database import Database
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """One seed of a method. Its last session has been scored; earlier ones may not have."""
+class Gain:
+    """One candidate's objective minus another's, paired by seed and by image."""
 
-    run: Run
-    jobs: dict[int, JobRow]  # by session
-    validation: float | None
-
-    @property
-    def last_job(self) -> JobRow:
-        return self.jobs[max(self.jobs)]
+    split: Split
+    over_seeds: Estimate
+    over_images: Interval | None
 
     @property
-    def last(self) -> Json:
-        return self.last_job.result or {}
-
-    @property
-    def is_whole(self) -> bool:
-        return len(self.jobs) == len(self.run.experiment.task_sizes)
-
-    @cached_property
-    def metrics(self) -> dict[str, float | None]:
-        from trainers.evaluation.metrics import (
-            summarise,  # numpy, which `search status` does without
-        )
-
-        scores = [
-            SessionScores(**next(s for s in (job.result or {})["sessions"] if s["session"] == n))
-            for n, job in sorted(self.jobs.items())
-        ]
-        return summarise(scores, self.run.experiment.task_sizes)
-
-    @property
-    def train_seconds(self) -> float:
-        distinct = {job.id: job.result or {} for job in self.jobs.values()}
-        return float(sum(result.get("train_seconds", 0) for result in distinct.values()))
+    def is_too_close(self) -> bool:
+        by_images = self.over_images is not None and may_be_zero(self.over_images)
+        return by_images or may_be_zero(self.over_seeds.interval)
 
 
 @dataclass(frozen=True)
-class Contestant:
-    label: str
-    recipe: Recipe
-    epochs: int
-    trials: int  # that tuned it
-    outcomes: list[Outcome]
-    seeds: int  # asked for
-    failed: int
-    is_flattered: bool  # its validation mean may lack the seeds that went badly
-    left_out: int  # seeds that were scored on another test set
-    validation_jobs: dict[int, JobRow]  # by seed, where complete jobs of their own validated it
+class Comparison:
+    history: History
+    candidates: list[Candidate]  # a search's winner comes first
 
-    @property
-    def uses_old_data(self) -> bool:
-        return self.recipe.part("fscil") is None
+    def labelled(self) -> dict[str, Candidate]:
+        if len({candidate.epochs for candidate in self.candidates}) > 1:
+            return {f"{c.label}, {c.epochs} epochs": c for c in self.candidates}
+        return {candidate.label: candidate for candidate in self.candidates}
 
-    @cached_property
-    def metrics(self) -> dict[str, Estimate]:
-        return estimates([outcome.metrics for outcome in self.outcomes])
+    def label(self, candidate: Candidate) -> str:
+        return next(label for label, own in self.labelled().items() if own is candidate)
 
-    @cached_property
-    def validation_by_seed(self) -> dict[int, Json]:
-        """Metrics, from validation jobs or from test jobs that validate too."""
-        own = {
-            outcome.run.seed: outcome.last.get("validation_metrics") for outcome in self.outcomes
-        }
-        own |= {seed: (job.result or {})["metrics"] for seed, job in self.validation_jobs.items()}
-        return {seed: metrics for seed, metrics in own.items() if metrics}
+    def gain(self, db: Database, ours: Candidate, theirs: Candidate) -> Gain | None:
+        """Compare on the test set, or on validation if the test set has no new classes.
 
-    @cached_property
-    def validation_metrics(self) -> dict[str, Estimate]:
-        seeds = self.validation_jobs or self.validation_by_seed  # those that it was picked on
-        return estimates([self.validation_by_seed[seed] for seed in seeds])
-
-    @property
-    def validation(self) -> float | None:
-        return _mean([outcome.validation for outcome in self.outcomes])
-
-    @property
-    def train_seconds(self) -> float | None:
-        """Of all its sessions."""
-        return _mean([outcome.train_seconds for outcome in self.outcomes if outcome.is_whole])
-
-    def cost(self, name: str) -> float | None:
-        return _mean([outcome.last.get(name) for outcome in self.outcomes])
-
-    def to_json(self) -> Json:
-        return {
-            "label": self.label,
-            "method": self.recipe.method,
-            "params": self.recipe.to_params(),
-            "epochs": self.epochs,
-            "trials": self.trials,
-            "seeds": [outcome.run.seed for outcome in self.outcomes],
-            "failed": self.failed,
-            "metrics": {name: value.model_dump() for name, value in self.metrics.items()},
-            "validation": self.validation,
-            "train_seconds": self.train_seconds,
-            **{name: self.cost(name) for name in ("update_seconds", "flops", "parameters")},
-            "protocol": self.outcomes[0].last.get("protocol") if self.outcomes else None,
-        }
+        Return None if the two have no seed in common.
+        """
+        study = self.history.definition
+        split: Split = "test" if study.objective in ours.metrics else "validation"
+        if not (over_seeds := gain_over_seeds(ours, theirs, split)):
+            return None
+        own, other = ours.last_jobs(split), theirs.last_jobs(split)
+        pairs = [(own[seed], other[seed]) for seed in own if seed in other]
+        if split == "validation" and len(study.fingerprints()) > 1:
+            pairs = pairs[:1]  # each seed has validation images of its own
+        return Gain(split, over_seeds, over_images(db, study, pairs) if pairs else None)
 
 
-def compare(history: History) -> list[Contestant]:
-    """Empty for a study that scores nothing on the test set."""
-    study, found = history.definition, []
-    if benchmark := study.benchmark:
-        for epochs in benchmark.budgets():
-            for entry in benchmark.entries:
-                if runs := [r for r in benchmark.runs_of(entry) if r.experiment.epochs == epochs]:
-                    trials = entry.trials or history.count_settings([tuning_stage(entry)])
-                    recipe = chosen_recipe(history, entry)
-                    found.append(contestant(history, entry.label, recipe, trials, runs))
-    elif history.has_stage("test") and (chosen := selection.select(history)):
-        found = _of_a_search(history, chosen)
-    return found
+def compare(history: History) -> Comparison:
+    """Gather the candidates. A study that scores nothing on the test set has none."""
+    study, candidates = history.definition, []
+    if isinstance(study, BenchmarkDefinition):
+        candidates = _of_benchmark(history, study)
+    elif isinstance(study, SearchDefinition) and any(
+        map(history.has, history.stages(Purpose.TEST))
+    ):
+        candidates = _of_search(history, study)
+    return Comparison(history, candidates)
 
 
-def _of_a_search(history: History, chosen: selection.Selection) -> list[Contestant]:
-    """Each with the validation mean that the search went by, so that it has the same winner."""
-    validation = {scored.recipe: scored.value for scored in selection.confirmed(history)}
-    validation |= {chosen.with_head.recipe: chosen.with_head.value} if chosen.with_head else {}
-    searched = selection.count_trials(history, [*selection.SEARCH_STAGES, "head"])
-    rivals = {
-        f"winner: {chosen.winner.method}": (chosen.winner, searched),
-        "joint": (chosen.standard, 0),
-        "joint, tuned": (chosen.tuned_standard, selection.count_trials(history, ["control"])),
-        "joint-paper": (chosen.paper, 0),
-    }
-    found = []
-    for label, (recipe, trials) in rivals.items():
-        row = contestant(history, label, recipe, trials, _search_runs(history))
-        outcomes = [replace(own, validation=validation.get(recipe)) for own in row.outcomes]
-        confirmations = _complete(history, history.definition.confirmation_jobs(recipe))
-        found.append(
-            replace(row, outcomes=outcomes, validation_jobs=confirmations, is_flattered=False)
-        )
-    return found
-
-
-def _search_runs(history: History) -> list[Run]:
-    study = history.definition
-    return [Run(experiment=study.experiment, seed=seed) for seed in study.test_seeds]
-
-
-def contestant(
-    history: History, label: str, recipe: Recipe, trials: int, runs: Sequence[Run]
-) -> Contestant:
-    objective, outcomes, failed, left_out = history.definition.objective, [], 0, 0
-    for run in runs:
-        rows = [row for job in test_jobs(recipe, run, objective) if (row := history.find(job))]
-        asked = validation_job(recipe, run, objective)
-        apart = history.find(asked) if asked else None
-        failed += any(row and row.state == FAIL for row in [*rows, apart])
-        left_out += any(row.id in history.on_another_test_set for row in rows)
-        jobs = {
-            scores["session"]: row
-            for row in rows
-            if row.result and row.id not in history.on_another_test_set
-            for scores in row.result["sessions"]
-        }
-        if last := jobs.get(len(run.experiment.task_sizes) - 1):
-            own = ((last.result or {}).get("validation_metrics") or {}).get(objective)
-            outcomes.append(Outcome(run, jobs, apart.value if apart else own))
-    return Contestant(
-        label,
-        recipe,
-        runs[0].experiment.epochs,
-        trials,
-        outcomes,
-        seeds=len(runs),
-        failed=failed,
-        is_flattered=bool(failed),
-        left_out=left_out,
-        validation_jobs=_complete(history, (validation_job(recipe, r, objective) for r in runs)),
-    )
-
-
-def best_on_validation(contestants: Sequence[Contestant]) -> Contestant | None:
-    validated = [c for c in contestants if c.validation is not None]
+def best_on_validation(candidates: Iterable[Candidate]) -> Candidate | None:
+    """Pick the best, preferring candidates that no failed seed flatters."""
+    validated = [c for c in candidates if c.validation is not None]
     return max(validated, key=lambda c: (not c.is_flattered, c.validation or 0), default=None)
 
 
-def _complete(history: History, jobs: Iterable[Job | None]) -> dict[int, JobRow]:
-    return {job.seed: row for job in jobs if job and (row := history.find(job)) and row.result}
+def gain_over_seeds(ours: Candidate, theirs: Candidate, split: Split) -> Estimate | None:
+    own, other = ours.values(split), theirs.values(split)
+    gains = [own[seed] - other[seed] for seed in own if seed in other]
+    return estimate(gains) if gains else None
 
 
-def estimates(runs: Sequence[Mapping[str, float | None]]) -> dict[str, Estimate]:
-    from search.analysis.intervals import estimate  # numpy, which `search status` does without
+def _of_benchmark(history: History, benchmark: BenchmarkDefinition) -> list[Candidate]:
+    tunings = {stage.label: stage for stage in history.stages(Purpose.TUNING)}
+    candidates = []
+    for method in benchmark.methods:
+        tuning = [tunings[method.label]] if method.label in tunings else []
+        recipe = selection.best_recipe(history.listed(tuning), method.recipe())
+        trials = method.trials or history.count_settings(tuning)
+        for epochs in benchmark.budgets():
+            runs = [run for run in benchmark.runs if run.experiment.epochs == epochs]
+            candidate = Candidate(history, method.label, recipe, runs, trials)
+            if epochs or not recipe.needs_training() or candidate.outcomes:
+                candidates.append(candidate)
+    return sorted(candidates, key=lambda candidate: candidate.epochs)
 
-    names = dict.fromkeys(name for run in runs for name in run)
-    found = {name: _known([run.get(name) for run in runs]) for name in names}
-    return {name: estimate(values) for name, values in found.items() if values}
 
+def _of_search(history: History, study: SearchDefinition) -> list[Candidate]:
+    if not (chosen := selection.select(history)):
+        return []
+    validated: Sequence[Scored] = [*chosen.finalists, *filter(None, [chosen.with_head])]
 
-def _known(values: Sequence[float | None]) -> list[float]:
-    return [value for value in values if value is not None]
+    def candidate(role: Role, label: str, recipe: Recipe, *tuned_by: Purpose) -> Candidate:
+        trials = history.count_settings(history.stages(*tuned_by))
+        jobs = next((scored.jobs for scored in validated if scored.recipe == recipe), ())
+        return Candidate(history, label, recipe, study.test_runs, trials, role, chosen_by=jobs)
 
+    def best(role: Role, label: str, recipe: Recipe, *more: Purpose) -> Candidate:
+        label = "winner" if recipe == chosen.winner else label
+        return candidate(role, f"{label}: {recipe.method}", recipe, *selection.SEARCHING, *more)
 
-def _mean(values: Sequence[float | None]) -> float | None:
-    return fmean(known) if (known := _known(values)) else None
+    searched = [best("best-without-head", "best without a head", chosen.plain.recipe)]
+    if head := chosen.with_head:
+        searched.append(best("best-with-head", "best with a head", head.recipe, Purpose.HEADS))
+    return [
+        *sorted(searched, key=lambda candidate: candidate.recipe != chosen.winner),
+        candidate("standard", STANDARD, chosen.standard),
+        candidate("tuned-standard", f"{STANDARD}, tuned", chosen.tuned_standard, Purpose.CONTROL),
+        candidate("paper", PAPER, chosen.paper),
+    ]

@@ -1,74 +1,80 @@
-"""A stored search in memory: its definition, its stages and all their jobs."""
+"""A stored search or benchmark in memory: its definition, its plan and all its jobs."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
 from statistics import mode
-from typing import Self
 
-from spaces.errors import InputError
-from spaces.jobs import Job
+from search.analysis.stage import Purpose, Stage
+from spaces.method import Method
 from spaces.recipe import Recipe
 from spaces.study import StudyDefinition
-from storage.activity import AttemptRow, list_attempts
-from storage.database import Database
+from storage.activity import AttemptRow
 from storage.schema import SUPPORT, UNFINISHED
-from storage.studies import JobRow, Json, StudyRow, list_jobs, studies_of_search
+from storage.studies import JobRow, Json, StudyRow
+
+_run_of = itemgetter("method", "sessions", "seed", "split")
 
 
 @dataclass(frozen=True)
 class History:
-    studies: list[StudyRow]  # the root, then its stages
-    jobs: list[JobRow]
-    attempts: dict[int, list[AttemptRow]]  # by job
-
-    @classmethod
-    def read(cls, db: Database, study: StudyRow) -> Self:
-        studies = studies_of_search(db, study.root_id)
-        if not studies:
-            raise InputError(f"The study {study.name!r} has been deleted.")
-        known = {stage.id for stage in studies}
-        # A worker may add a stage between the two reads.
-        jobs = [job for job in list_jobs(db, studies[0]) if job.study_id in known]
-        attempts = defaultdict(list)
-        for attempt in list_attempts(db, studies[0]):
-            attempts[attempt.job_id].append(attempt)
-        return cls(studies, jobs, attempts)
+    definition: StudyDefinition
+    plan: Sequence[Stage]
+    studies: Sequence[StudyRow] = ()  # the root, then its stages; none before it is stored
+    jobs: Sequence[JobRow] = ()
+    attempts: Mapping[int, list[AttemptRow]] = field(default_factory=dict)  # by job
 
     @property
     def root(self) -> StudyRow:
         return self.studies[0]
 
-    @cached_property
-    def definition(self) -> StudyDefinition:
-        return StudyDefinition.from_stored(self.root.definition)
-
     def is_settled(self) -> bool:
         return all(job.state not in UNFINISHED for job in self.jobs)
 
-    def has_stage(self, stage: str) -> bool:
-        return any(study.stage == stage for study in self.studies)
+    def stages(self, *purposes: Purpose) -> list[Stage]:
+        return [stage for stage in self.plan if stage.purpose in purposes]
 
-    def listed(self, stages: Collection[str | None]) -> list[JobRow]:
-        """The trials or repeats of these stages. None is the root."""
-        wanted = {study.id for study in self.studies if study.stage in stages}
+    def has(self, stage: Stage) -> bool:
+        return any(study.stage == stage.name for study in self.studies)
+
+    def has_finished(self, stage: Stage) -> bool:
+        return self.has(stage) and all(job.state not in UNFINISHED for job in self.listed([stage]))
+
+    def is_frozen(self, stage: Stage) -> bool:
+        """Return whether a later stage was chosen from its results, which must then not change."""
+        return any(
+            stage in later.after and not later.replans and self.has(later) for later in self.plan
+        )
+
+    def listed(self, stages: Iterable[Stage]) -> list[JobRow]:
+        """List the trials or repeats of these stages, in the order in which they were queued."""
+        names = {stage.name for stage in stages}
+        wanted = {study.id for study in self.studies if study.stage in names}
         return [job for job in self.jobs if job.study_id in wanted and job.role != SUPPORT]
 
-    def find(self, job: Job) -> JobRow | None:
-        """Through Recipe, so that a setting which a later release adds does not break the match."""
-        alike = self._by_run.get(_run_of(job.model_dump()), [])
-        recipe = job.recipe()
-        return next((row for row in reversed(alike) if _asked_for(row) == recipe), None)
+    def competing(self, *purposes: Purpose) -> list[JobRow]:
+        """List the trials that can win, of all stages or of those with these purposes."""
+        stages = self.stages(*purposes) if purposes else self.plan
+        return self.listed(stage for stage in stages if stage.competes)
 
-    def count_settings(self, stages: Collection[str | None]) -> int:
-        """The settings that these stages tried. A retry tries none that is new."""
-        return sum(job.retry_of is None for job in self.listed(stages))
+    def count_settings(self, stages: Iterable[Stage]) -> int:
+        """Count the settings that these stages tried. Retries and later rungs try no new ones."""
+        return sum(job.retry_of is None for job in self.listed(s for s in stages if s.samples))
+
+    def find(self, spec: Json) -> JobRow | None:
+        """Find the latest job that trains this recipe in this whole experiment.
+
+        Not by its key, which also covers versions of code that may have changed since.
+        """
+        alike = reversed(self._by_run.get(_run_of(spec), []))
+        rest = itemgetter("params", "experiment")
+        return next((row for row in alike if rest(row.spec) == rest(spec)), None)
 
     @cached_property
     def on_another_test_set(self) -> set[int]:
-        """Jobs that saw other test images than most did, as on a host with a partial copy."""
+        """The jobs that saw other test images than most did, as on a host with a partial copy."""
         seen = {
             job.id: job.result["scored_on"]
             for job in self.jobs
@@ -87,15 +93,10 @@ class History:
 
 
 def recipe_of(job: JobRow) -> Recipe:
-    """A head trial's result names the finalist that it chose, so the result comes first."""
-    source = job.result or job.spec
-    return Recipe.parse(source["method"], source["params"])
-
-
-def _run_of(spec: Json) -> object:
-    axes = itemgetter("epochs", "split_seed")(spec["experiment"])
-    return itemgetter("method", "sessions", "seed", "split")(spec), axes
-
-
-def _asked_for(job: JobRow) -> Recipe:
-    return Recipe.parse(job.spec["method"], job.spec["params"])
+    """Return the recipe that a job scored. For a head trial that includes the finalist it chose."""
+    scored, plugins = job.result or job.spec, dict[str, Json]()
+    for part in [job.spec, *job.spec.get("finalists", [])]:
+        if part["params"].items() <= scored["params"].items():
+            plugins |= part.get("plugins", {})
+    stored = {"method": scored["method"], "params": scored["params"], "plugins": plugins}
+    return Method.from_stored(stored).recipe()

@@ -1,12 +1,12 @@
 """How sure a mean or a difference is: over training seeds, and over the scored images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, stdev
 
 import numpy as np
 from numpy.typing import NDArray
 
-from search.analysis.verdict import Estimate
+from search.records import Estimate
 from spaces.experiment import Experiment, Split
 from spaces.study import StudyDefinition
 from storage.database import Database
@@ -16,6 +16,7 @@ from trainers.data.splits import rehearsed_sizes
 from trainers.evaluation.metrics import base_ratio, class_balanced, score_counts, summarise
 
 RESAMPLES = 2000
+Interval = tuple[float, float]
 Metric = Callable[[Indices, Indices], float | None]  # of each class's right answers and images
 
 
@@ -29,8 +30,15 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(mean=mean, interval=(mean - half, mean + half), seeds=seeds)
 
 
+def estimates(runs: Sequence[Mapping[str, float | None]]) -> dict[str, Estimate]:
+    """Estimate each metric over the runs that have it."""
+    names = dict.fromkeys(name for run in runs for name in run)
+    found = {name: [v for run in runs if (v := run.get(name)) is not None] for name in names}
+    return {name: estimate(values) for name, values in found.items() if values}
+
+
 def metric_on(split: Split, name: str, experiment: Experiment) -> Metric:
-    """As a job on this split works it out after its last session."""
+    """Return the metric as a job on this split computes it after its last session."""
     sizes, ratio = experiment.task_sizes, base_ratio(experiment.task_sizes)
     if split == "validation" and experiment.validation == "rehearsal":
         sizes = rehearsed_sizes(sizes)
@@ -43,10 +51,8 @@ def metric_on(split: Split, name: str, experiment: Experiment) -> Metric:
     return metric
 
 
-def paired_bootstrap(
-    ours: Indices, theirs: Indices, labels: Indices, metric: Metric
-) -> tuple[float, float]:
-    """The 95% interval of a difference of means over seeds. Predictions are [seed, image].
+def paired_bootstrap(ours: Indices, theirs: Indices, labels: Indices, metric: Metric) -> Interval:
+    """Return the 95% interval of a difference of means over seeds, from predictions [seed, image].
 
     Both sides see the same resampled images, drawn within each class as a test set's are.
     """
@@ -65,13 +71,13 @@ def paired_bootstrap(
 
 def over_images(
     db: Database, study: StudyDefinition, pairs: Sequence[tuple[JobRow, JobRow]]
-) -> tuple[float, float]:
-    """That interval for the objective, from pairs of jobs that were scored on the same images."""
+) -> Interval:
+    """Bootstrap the objective's difference, from pairs of jobs that scored the same images."""
     stored = [[read_predictions(db, job) for job in side] for side in zip(*pairs, strict=True)]
     ours, theirs = (np.array([job["predictions"] for job in side]) for side in stored)
     metric = metric_on(pairs[0][0].spec["split"], study.objective, study.experiment)
     return paired_bootstrap(ours, theirs, np.array(stored[0][0]["labels"]), metric)
 
 
-def may_be_zero(interval: tuple[float, float] | None) -> bool:
+def may_be_zero(interval: Interval | None) -> bool:
     return interval is None or interval[0] <= 0 <= interval[1]

@@ -1,169 +1,147 @@
-"""Stored studies as users see them."""
+"""A stored study as users see it: its trials, its baseline and its best result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import cast
 
-from search.analysis.comparison import Contestant, best_on_validation, compare
+from search.analysis.candidate import Candidate
+from search.analysis.comparison import Comparison, best_on_validation, compare
 from search.analysis.history import History
-from search.analysis.selection import REPEATS, SEARCH_STAGES
-from search.analysis.verdict import Verdict
-from search.records import Attempt, Best, State, Trial
-from search.reporting.comparison_tables import labels
+from search.analysis.stage import Stage
+from search.records import Attempt, Best, Estimate, State, Trial, Verdict
+from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError, require_known
 from spaces.fscil import PrototypeSettings
 from spaces.study import StudyDefinition
 from storage.activity import AttemptRow
-from storage.database import Database
-from storage.schema import TRIAL
-from storage.studies import JobRow, Json, StudyRow, list_studies
+from storage.reuse import REUSED_FROM
+from storage.schema import SUPPORT
+from storage.studies import JobRow, StudyRow
 
 
 @dataclass(frozen=True)
 class StudyResults:
-    name: str
-    definition: StudyDefinition
-    trials: list[Trial]  # for an `all` search, those of every stage
-    ranked: list[Trial]  # the complete ones that compete on validation, best first
-    baseline: Trial | None  # a benchmark has none
-    verdict: Verdict | None
-    is_open: bool
-    comparison: list[Contestant]  # of a whole benchmark
+    history: History
+    study: StudyRow  # the whole search, or one of its stages
+    verdict: Verdict | None  # of the whole search
 
-    def row(self, label: str | None) -> Contestant:
-        """Of a benchmark: the one with this label, or else the best on validation."""
-        if not self.comparison:
+    @property
+    def name(self) -> str:
+        return self.study.name
+
+    @property
+    def definition(self) -> StudyDefinition:
+        return self.history.definition
+
+    @property
+    def is_open(self) -> bool:
+        return self.history.root.is_open
+
+    @property
+    def is_benchmark(self) -> bool:
+        """Whether it is a whole benchmark, and not one of its tuning stages."""
+        return isinstance(self.definition, BenchmarkDefinition) and not self.study.stage
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for stage in self.history.plan if self.study.stage in (None, stage.name)]
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        return compare(self.history)
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """Its trials and repeats. A whole search lists them stage by stage."""
+        places = {study.id: place for place, study in enumerate(self._studies)}
+        own = (job for job in self.history.jobs if job.study_id in places and job.role != SUPPORT)
+        return self.trials_of(sorted(own, key=lambda job: places[job.study_id]))
+
+    @cached_property
+    def ranked(self) -> list[Trial]:
+        """The complete trials that compete on validation, best first."""
+        stages = (s for s in self.stages if (s.has_trials if self.study.stage else s.competes))
+        scored = [job for job in self.history.listed(stages) if job.value is not None]
+        return self.trials_of(sorted(scored, key=lambda job: -(job.value or 0)))
+
+    @cached_property
+    def baseline(self) -> Trial | None:
+        """Found without naming the study's own method, which may be a plugin that is absent."""
+        study = self.definition
+        if isinstance(study, BenchmarkDefinition):
+            return None
+        recipes = (study.space.standard(), study.space.recipe([PrototypeSettings], {}))
+        found = (self.history.find(study.trial_job(r).model_dump(mode="json")) for r in recipes)
+        return next(iter(self.trials_of([*filter(None, found)])), None)
+
+    def trials_of(self, jobs: Sequence[JobRow]) -> list[Trial]:
+        names, attempts = {s.id: s.name for s in self.history.studies}, self.history.attempts
+        return [as_trial(job, names[job.study_id], attempts.get(job.id, [])) for job in jobs]
+
+    def row(self, label: str | None) -> Candidate:
+        """Return the benchmark's row with this label, or else its best row on validation."""
+        if not self.is_benchmark:
             raise InputError(f"--row is for a benchmark, and {self.name} is not one.")
-        rows = dict(zip(labels(self.comparison), self.comparison, strict=True))
+        rows = self.comparison.labelled()
         if label is not None:
             require_known("row", label, rows)
-        chosen = best_on_validation(self.comparison) if label is None else rows[label]
+        chosen = best_on_validation(rows.values()) if label is None else rows[label]
         if not (chosen and chosen.outcomes):
             which = "No method" if label is None else f"No seed of {label}"
             raise InputError(f"{which} in {self.name!r} has finished a run yet.")
         return chosen
 
     def best(self) -> Best:
-        validation = self.definition.experiment.validation
-        if self.comparison:
-            return self._best_contestant()
+        experiment = self.definition.experiment
+        best = partial(
+            Best,
+            validation=experiment.validation,
+            study=self.name,
+            number=None,
+            interval=None,
+            baseline=self.baseline,
+            verdict=self.verdict,
+            experiment=experiment.model_dump(),
+        )
+        if self.is_benchmark:
+            row = self.row(None).as_row()
+            rows = tuple(candidate.as_row() for candidate in self.comparison.candidates)
+            best = partial(best, method=row.method, params=row.params, benchmark=rows)
+            return self._tested(best, row.metrics, row.validation)
         if self.verdict:
             winner = self.verdict.winning()
             if not winner.metrics:
                 raise InputError(f"The winner, {winner.method}, failed on every test seed.")
-            # Without test images of the new classes, validation has the only estimate.
-            value = winner.metrics.get(self.definition.objective)
-            means = {n: e.mean for n, e in (winner.metrics | self.verdict.over_sessions).items()}
-            return Best(
-                method=winner.method,
-                params=winner.params,
-                value=value.mean if value else winner.validation or 0.0,
-                metrics=dict(means) if value else {self.definition.objective: winner.validation},
-                split="test" if value else "validation",
-                validation=validation,
-                study=self.name,
-                number=None,
-                interval=value.interval if value else None,
+            best = partial(best, method=winner.method, params=winner.params)
+            return self._tested(
+                best, winner.metrics | self.verdict.over_sessions, winner.validation
             )
         if not self.ranked:
             raise InputError(
                 f"The study {self.name!r} has no complete trial to rank. See `search trials`."
             )
         top = self.ranked[0]
-        return Best(
-            method=top.method,
-            params=top.params,
-            value=top.value or 0.0,
-            metrics=top.metrics,
-            split=top.split,
-            validation=validation,
-            study=top.study,
-            number=top.number,
-            interval=None,
-        )
+        fields = ("method", "params", "value", "metrics", "split", "study", "number")
+        return best(**{name: getattr(top, name) for name in fields})
 
-    def _best_contestant(self) -> Best:
-        best = self.row(None)
-        tested = best.metrics.get(self.definition.objective)
-        means: dict[str, float | None] = {name: value.mean for name, value in best.metrics.items()}
-        return Best(
-            method=best.recipe.method,
-            params=best.recipe.to_params(),
-            value=tested.mean if tested else best.validation or 0.0,
-            metrics=means if tested else {self.definition.objective: best.validation},
-            split="test" if tested else "validation",
-            validation=self.definition.experiment.validation,
-            study=self.name,
-            number=None,
-            interval=tested.interval if tested else None,
-        )
+    @property
+    def _studies(self) -> Sequence[StudyRow]:
+        return [self.study] if self.study.stage else self.history.studies
+
+    def _tested(
+        self, best: partial[Best], metrics: dict[str, Estimate], validation: float | None
+    ) -> Best:
+        objective = self.definition.objective
+        if not (value := metrics.get(objective)):  # the new classes have no test images
+            return best(
+                value=validation or 0.0, metrics={objective: validation}, split="validation"
+            )
+        means = {name: estimate.mean for name, estimate in metrics.items()}
+        return best(value=value.mean, metrics=means, split="test", interval=value.interval)
 
 
-def read_results(db: Database, name: str) -> StudyResults:
-    study = require_study(db, name)
-    history = History.read(db, study)
-    stored = history.root.verdict
-    return results_of(history, study, Verdict.from_stored(stored) if stored else None)
-
-
-def results_of(history: History, study: StudyRow, verdict: Verdict | None) -> StudyResults:
-    names = {stage.id: stage.name for stage in history.studies}
-    definition = history.definition
-    stages = [study.stage] if study.stage else [stage.stage for stage in history.studies]
-    competing = {None, *SEARCH_STAGES} if study.stage is None else {study.stage} - {*REPEATS}
-    if definition.benchmark:  # its root holds test runs, which never compete
-        competing = set(stages) - {None} if study.stage else set()
-    scored = [job for job in history.listed(competing & set(stages)) if job.value is not None]
-    baseline = None if definition.benchmark else _baseline(history)
-    trials = {
-        job.id: _trial(job, names[job.study_id], history.attempts.get(job.id, []))
-        for job in [*history.listed(stages), *filter(None, [baseline])]
-    }
-    return StudyResults(
-        study.name,
-        definition,
-        trials=[trials[job.id] for stage in stages for job in history.listed([stage])],
-        ranked=[trials[job.id] for job in sorted(scored, key=lambda job: -(job.value or 0))],
-        baseline=trials[baseline.id] if baseline else None,
-        is_open=history.root.is_open,
-        comparison=compare(history) if definition.benchmark and not study.stage else [],
-        verdict=verdict if study.stage is None else None,
-    )
-
-
-def _baseline(history: History) -> JobRow | None:
-    """Without naming the study's own method, which may be a plugin that is not installed here."""
-    study = history.definition
-    recipes = (study.space.standard(), study.space.recipe([PrototypeSettings], {}))
-    return next(filter(None, (history.find(study.trial_job(recipe)) for recipe in recipes)), None)
-
-
-def require_study(db: Database, name: str) -> StudyRow:
-    studies = {study.name: study for study in all_studies(db)}
-    if not studies:
-        raise InputError(f"There are no studies in {db}. Check --storage, or run `search start`.")
-    require_known("study", name, studies)
-    return studies[name]
-
-
-def job_label(role: str, number: int, spec: Json) -> str:
-    """A job's name in logs and progress bars."""
-    if spec["kind"] == "weights":
-        return "pretrained weights"
-    if role == TRIAL:
-        return f"trial {number} ({spec['method']})"
-    session = spec.get("sessions", spec.get("session"))
-    details = [spec["method"], f"{spec['experiment']['epochs']} epochs", f"seed {spec['seed']}"]
-    details += [f"session {session}"] * isinstance(session, int)
-    kind = f"{spec['split']} run" if spec["kind"] == "joint" else spec["kind"]
-    return f"{kind} ({', '.join(details)})"
-
-
-def all_studies(db: Database) -> list[StudyRow]:
-    return list_studies(db) if db.has_tables() else []
-
-
-def _trial(job: JobRow, study: str, attempts: Sequence[AttemptRow]) -> Trial:
+def as_trial(job: JobRow, study: str, attempts: Sequence[AttemptRow]) -> Trial:
     started, finished = job.started_at, job.finished_at
     recipe, session = job.result or job.spec, job.spec.get("sessions")
     return Trial(
@@ -193,4 +171,5 @@ def _trial(job: JobRow, study: str, attempts: Sequence[AttemptRow]) -> Trial:
             )
             for attempt in attempts
         ),
+        reused_from=job.result.get(REUSED_FROM) if job.result else None,
     )

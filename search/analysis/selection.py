@@ -1,10 +1,11 @@
 """Every choice that a search makes. All of them are made on validation scores."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from search.analysis.history import History, recipe_of
+from search.analysis.stage import Purpose
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
 from spaces.settings import Technique
 from spaces.space import Space
@@ -13,36 +14,33 @@ from storage.studies import JobRow
 TECHNIQUES_PER_SLOT = 2
 TOP_TRIALS = 3
 
-# The stages whose trials are sampled trainings.
-FIRST_RUNG, SECOND_RUNG, LAST_RUNG = "rung-1", "rung-2", "rung-3"
-SEARCH_STAGES = (*PAPER_TAXONOMIES, "control", "combination", LAST_RUNG)
-REPEATS = ("confirmation", "test", "ablation")
+# The stages whose trials are trainings that a search chooses among.
+SEARCHING = (Purpose.TECHNIQUES, Purpose.CONTROL, Purpose.COMBINATION)
 
 
 @dataclass(frozen=True)
 class Scored:
     recipe: Recipe
     value: float
+    jobs: Sequence[JobRow]  # whose mean the value is
 
 
 def ranked(trials: Iterable[JobRow]) -> list[Scored]:
-    """Best first. The earlier wins a tie, so published defaults beat an equal draw."""
+    """Rank trials, best first. The earlier wins a tie, so published defaults beat an equal draw."""
     scored = [
-        Scored(recipe_of(trial), trial.value)
+        Scored(recipe_of(trial), trial.value, [trial])
         for trial in trials
         if trial.value is not None and trial.spec["split"] == "validation"
     ]
     return sorted(scored, key=lambda trial: -trial.value)
 
 
-def count_trials(history: History, stages: Collection[str]) -> int:
-    """The settings that these stages tried. With halving, only a first rung has them all."""
-    first_rungs = [f"{stage}-{FIRST_RUNG}" for stage in stages] + ["head"] * ("head" in stages)
-    return history.count_settings(first_rungs if history.definition.halving else stages)
+def best_recipe(trials: Iterable[JobRow], untuned: Recipe) -> Recipe:
+    return next((trial.recipe for trial in ranked(trials)), untuned)
 
 
 def solo_trials(ranking: Sequence[Scored], taxonomy: str) -> list[Scored]:
-    """Those that tried one technique of this taxonomy on its own."""
+    """Keep the trials that tried one technique of this taxonomy on its own."""
     return [s for s in ranking if [part.taxonomy for part in s.recipe.techniques] == [taxonomy]]
 
 
@@ -52,7 +50,7 @@ def best_techniques(ranking: Sequence[Scored], taxonomy: str) -> list[type[Techn
 
 
 def join_of_winners(ranking: Sequence[Scored], space: Space) -> Recipe | None:
-    """Each taxonomy's best trial in one recipe, with the shared settings of the best of them."""
+    """Join each taxonomy's best trial in one recipe, with the best one's shared settings."""
     winners = [best for taxonomy in PAPER_TAXONOMIES for best in solo_trials(ranking, taxonomy)[:1]]
     if len(winners) < 2:
         return None
@@ -65,20 +63,20 @@ def tuned_standard(ranking: Sequence[Scored], space: Space) -> Recipe:
 
 
 def finalists(ranking: Sequence[Scored], space: Space) -> list[Recipe]:
-    """The top trials, with the paper's recipe and the control's best beside them."""
+    """Pick the top trials, the paper's recipe and the best trial of the control study."""
     top = list(dict.fromkeys(s.recipe for s in ranking if s.recipe.techniques))[:TOP_TRIALS]
     return list(dict.fromkeys([*top, space.paper_recipe(), tuned_standard(ranking, space)]))
 
 
 def confirmed(history: History) -> list[Scored]:
-    """The finalists by their mean over the fresh seeds. One that failed on a seed is out."""
-    values: dict[Recipe, list[float | None]] = {}
-    for job in history.listed(["confirmation"]):
-        values.setdefault(recipe_of(job), []).append(job.value)
+    """Rank the finalists by their mean over the fresh seeds. One that failed on a seed is out."""
+    runs: dict[Recipe, list[JobRow]] = {}
+    for job in history.listed(history.stages(Purpose.CONFIRMATION)):
+        runs.setdefault(recipe_of(job), []).append(job)
     means = [
-        Scored(recipe, fmean(value or 0 for value in seeds))
-        for recipe, seeds in values.items()
-        if None not in seeds
+        Scored(recipe, fmean(job.value or 0 for job in jobs), jobs)
+        for recipe, jobs in runs.items()
+        if all(job.value is not None for job in jobs)
     ]
     return sorted(means, key=lambda finalist: -finalist.value)
 
@@ -90,29 +88,38 @@ class Selection:
     standard: Recipe
     tuned_standard: Recipe
     paper: Recipe
-    plain: Scored  # the best within the paper's search space
+    finalists: Sequence[Scored]  # best first
     with_head: Scored | None
+
+    @property
+    def plain(self) -> Scored:
+        """The best within the paper's search space."""
+        return self.finalists[0]
 
     @property
     def winner(self) -> Recipe:
         use_head = self.with_head and self.with_head.value > self.plain.value
         return (self.with_head if self.with_head and use_head else self.plain).recipe
 
+    def rivals(self) -> list[Recipe]:
+        best = [scored.recipe for scored in (self.plain, self.with_head) if scored]
+        return [self.standard, self.tuned_standard, self.paper, *best]
+
     def ablation(self) -> list[Recipe]:
-        """The paper's Table 1: the winner's techniques, added one at a time."""
+        """Add the winner's techniques one at a time, as in the paper's Table 1."""
         parts = self.winner.techniques
         return [self.winner.keeping(parts[:count]) for count in range(len(parts) + 1)]
 
 
 def select(history: History) -> Selection | None:
-    """None if no finalist trained on all of its seeds."""
+    """Return None if no finalist trained on all of its seeds."""
     if not (best := confirmed(history)):
         return None
     space = history.definition.space
     return Selection(
         standard=space.standard(),
-        tuned_standard=tuned_standard(ranked(history.listed(["control"])), space),
+        tuned_standard=tuned_standard(ranked(history.competing(Purpose.CONTROL)), space),
         paper=space.paper_recipe(),
-        plain=best[0],
-        with_head=next(iter(ranked(history.listed(["head"]))), None),
+        finalists=best,
+        with_head=next(iter(ranked(history.listed(history.stages(Purpose.HEADS)))), None),
     )

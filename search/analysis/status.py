@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
-from search.analysis.results import all_studies, job_label, require_study
+from search.analysis.studies import all_studies, job_label, require_study
 from search.records import StudyStatus, WorkerStatus
 from storage import activity
 from storage.creation import STAGE_SEPARATOR
@@ -70,7 +70,7 @@ def _status(
 
     own = tuple(filter(serves, workers))
     busy = sum(worker.job is not None and not worker.lost for worker in own)
-    left = counts.jobs - counts.progress
+    left, trained = counts.jobs - counts.progress, counts.progress - counts.reused
     return StudyStatus(
         name=study.name,
         stage=study.stage,
@@ -80,7 +80,7 @@ def _status(
         failed=counts.trials[FAIL],
         finished=finished,
         cancelled=root.cancelled and not finished,
-        eta=round(left * seconds / counts.progress / busy) if busy and counts.progress else None,
+        eta=round(left * seconds / trained / busy) if busy and trained > 0 else None,
         endings=endings,
         workers=own,
     )

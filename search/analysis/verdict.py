@@ -1,50 +1,76 @@
-"""The conclusion of `--taxonomy all`. It is computed once and stored, so it never shifts."""
+"""The conclusion of `--taxonomy all`: its comparison, stored once so that it never shifts."""
 
-from typing import Literal
+from typing import get_args
 
-from spaces.method import Method
-from spaces.settings import Settings
+from pydantic import TypeAdapter
 
-Role = Literal["standard", "tuned-standard", "paper", "best-without-head", "best-with-head"]
-
-
-class Estimate(Settings):
-    """A mean over seeds with its 95% Student interval, which one seed alone does not have."""
-
-    mean: float
-    interval: tuple[float, float] | None
-    seeds: int
+from search.analysis import selection
+from search.analysis.candidate import Candidate
+from search.analysis.comparison import Comparison, gain_over_seeds
+from search.records import Difference, Estimate, Role, ScoredRecipe, Verdict, VerdictRow
+from spaces.errors import reading_stored_json
+from storage.database import Database
+from storage.studies import Json
 
 
-class Row(Method):
-    metrics: dict[str, Estimate]  # of the last session; empty if every seed failed
+def reach_verdict(db: Database, comparison: Comparison) -> Verdict | None:
+    """Return None unless a search has chosen a winner. Test scores choose nothing here."""
+    history = comparison.history
+    if not (comparison.candidates and (chosen := selection.select(history))):
+        return None
+    winner = comparison.candidates[0]
+    assert winner.role is not None
+    by_role = {candidate.role: candidate for candidate in comparison.candidates}
+    rows = [(role, by_role[role]) for role in get_args(Role) if role in by_role]
+    sessions = range(len(history.definition.experiment.task_sizes))
+    ablation = [Candidate(history, step.method, step, winner.runs) for step in chosen.ablation()]
+    finalists = [
+        Candidate(history, scored.recipe.method, scored.recipe, (), chosen_by=scored.jobs)
+        for scored in chosen.finalists
+    ]
+    differences = (
+        _difference(db, comparison, role, row) for role, row in rows if row is not winner
+    )
+    return Verdict(
+        winner=winner.role,
+        left_out=len(history.on_another_test_set),
+        contenders=tuple(
+            VerdictRow(
+                **vars(_scored(row, row.metrics_of_session(sessions[-1]))),
+                role=role,
+                trials=row.trials,
+                validation=row.validation,
+            )
+            for role, row in rows
+        ),
+        differences=tuple(filter(None, differences)),
+        sessions=tuple(map(winner.metrics_of_session, sessions)),
+        over_sessions={n: winner.metrics[n] for n in ("aacc", "gacc") if n in winner.metrics},
+        ablation=tuple(_scored(row, row.metrics_of_session(sessions[-1])) for row in ablation),
+        finalists=tuple(_scored(row, row.validation_metrics) for row in finalists),
+        lead=gain_over_seeds(finalists[0], finalists[1], "validation") if finalists[1:] else None,
+    )
 
 
-class Contender(Row):
-    role: Role
-    trials: int  # that went into choosing it
-    validation: float | None  # the mean on which it was chosen
+def parse_verdict(stored: Json) -> Verdict:
+    with reading_stored_json():
+        return TypeAdapter(Verdict).validate_python(stored)
 
 
-class Difference(Settings):
-    """The winner's objective minus a rival's, paired by seed and by test image."""
-
-    against: Role
-    over_seeds: Estimate
-    over_images: tuple[float, float]
-    too_close: bool
+def _scored(candidate: Candidate, metrics: dict[str, Estimate]) -> ScoredRecipe:
+    recipe = candidate.recipe
+    return ScoredRecipe(method=recipe.method, params=recipe.to_params(), metrics=metrics)
 
 
-class Verdict(Settings):
-    winner: Role
-    left_out: int  # test runs that saw other test images than the rest
-    contenders: list[Contender]  # on the test set
-    differences: list[Difference]
-    sessions: list[dict[str, Estimate]]  # the winner's, on the test set
-    over_sessions: dict[str, Estimate]  # its aacc and gacc
-    ablation: list[Row]
-    finalists: list[Row]  # on validation, best first
-    lead: Estimate | None  # of the first finalist over the second
-
-    def winning(self) -> Contender:
-        return next(contender for contender in self.contenders if contender.role == self.winner)
+def _difference(
+    db: Database, comparison: Comparison, role: Role, rival: Candidate
+) -> Difference | None:
+    gain = comparison.gain(db, comparison.candidates[0], rival)
+    if not (gain and gain.split == "test" and gain.over_images):
+        return None
+    return Difference(
+        against=role,
+        over_seeds=gain.over_seeds,
+        over_images=gain.over_images,
+        too_close=gain.is_too_close,
+    )

@@ -1,48 +1,64 @@
-"""Cancel, retry and delete a search by its name."""
+"""Cancel, retry and delete a search or a benchmark."""
 
-from search.analysis.history import History
-from search.analysis.results import require_study
-from search.analysis.selection import FIRST_RUNG, SECOND_RUNG
-from search.planning.halving import next_rung
+import shlex
+
+from search.analysis.status import read_statuses
+from search.analysis.studies import require_root
+from search.api.use_case import use_case
+from search.planning.plans import read_history
+from search.records import StudyStatus
+from search.reporting.commands import worker_command
+from search.reporting.terminal import say
+from search.requests.studies import NamedRequest
 from spaces.errors import InputError
 from storage import control
 from storage.database import Database
 from storage.mirror import Mirror
-from storage.studies import StudyRow, list_studies
-
-# Stages that are planned together, in order. Each later group is chosen from those before it.
-COMBINATION = (f"combination-{FIRST_RUNG}", f"combination-{SECOND_RUNG}", "combination")
-ROUNDS = (COMBINATION, ("confirmation",), ("head",), ("test", "ablation"))
 
 
-def cancel(db: Database, name: str) -> bool:
-    """False if it had finished."""
-    root = require_root(db, name)
-    control.cancel(db, root)
-    Mirror(db).publish_pending()
-    return root.is_open
+@use_case(NamedRequest)
+def cancel(request: NamedRequest) -> StudyStatus:
+    """Stop a study. Its results and checkpoints are kept, so it can be resumed."""
+    with Database(request.storage) as db:
+        root = require_root(db, request.name)
+        control.cancel(db, root)
+        Mirror(db).publish_pending()
+        if root.is_open:
+            say(f"Cancelled. To resume: {shlex.join(['search', 'retry', root.name])}")
+        else:
+            say(f"{root.name} has finished, so there is nothing to cancel.")
+        return read_statuses(db, root.name)[0]
 
 
-def retry(db: Database, name: str) -> control.Retried:
-    """Not in a stage that a later one was chosen from, whose choice must stay as it was."""
-    history = History.read(db, require_root(db, name))
-    latest = next((r for r in reversed(ROUNDS) if any(map(history.has_stage, r))), None)
-    settled = [s.id for s in history.studies if latest and s.stage and s.stage not in latest]
-    settled += [s.id for s in history.studies if history.has_stage(next_rung(s.stage or "") or "")]
-    retried = control.retry(db, history.root, settled)
-    Mirror(db).publish_pending()
-    return retried
+@use_case(NamedRequest)
+def retry(request: NamedRequest) -> StudyStatus:
+    """Queue a study's failed trials again, and resume it if it was cancelled.
 
-
-def delete(db: Database, name: str) -> None:
-    root = require_root(db, name)
-    if not control.delete_search(Mirror(db), root):
-        raise InputError(f"{name!r} has running trials. Stop them first with `search cancel`.")
-
-
-def require_root(db: Database, name: str) -> StudyRow:
-    study = require_study(db, name)
-    if study.stage:
-        root = next(other for other in list_studies(db) if other.id == study.root_id)
-        raise InputError(f"{name!r} is a stage. Name its whole search, {root.name!r}.")
+    A stage is left as it is once a later stage has been chosen from its results.
+    """
+    with Database(request.storage) as db:
+        history = read_history(db, require_root(db, request.name))
+        frozen = {stage.name for stage in history.plan if history.is_frozen(stage)}
+        retried = control.retry(
+            db, history.root, [s.id for s in history.studies if s.stage in frozen]
+        )
+        Mirror(db).publish_pending()
+        study = read_statuses(db, request.name)[0]
+    say(f"Failed jobs queued again: {retried.queued}.")
+    if retried.left:
+        say(f"Left as they are, since later stages were chosen without them: {retried.left}.")
+    if not study.finished and all(worker.lost for worker in study.workers):
+        say(f"No worker is attached. Run: {worker_command(study.name, history.definition)}")
     return study
+
+
+@use_case(NamedRequest)
+def delete(request: NamedRequest) -> None:
+    """Remove a study with its stages, results, weights and checkpoints."""
+    with Database(request.storage) as db:
+        root = require_root(db, request.name)
+        if not control.delete_search(Mirror(db), root):
+            raise InputError(
+                f"{root.name!r} has running trials. Stop them first with `search cancel`."
+            )
+    say(f"Deleted {root.name}.")

@@ -8,20 +8,13 @@ from spaces.errors import InputError
 
 
 def require_new(file: Path) -> None:
-    """Before any work is done for it."""
+    """Refuse a file that exists or cannot be written, before any work is done for it."""
     if os.path.lexists(file):
         raise InputError(f"{file} exists. Remove it, or give another name.")
     try:
         tempfile.TemporaryFile(dir=file.parent).close()
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror}.") from None
-
-
-def check_saving(save: Path | None, all_images: bool) -> None:
-    if save:
-        require_new(save)
-    elif all_images:
-        raise InputError("--all-images goes with --save FILE.")
 
 
 def write_whole(file: Path, content: bytes) -> None:

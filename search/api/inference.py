@@ -1,36 +1,44 @@
-"""Label image files with a saved model."""
+"""Use a saved model: label images, learn more classes, export it."""
 
-from collections.abc import Iterable, Iterator
+import logging
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
+from search.api.files import require_new, write_whole
+from search.api.use_case import use_case, variadic
 from search.execution.devices import find_devices
+from search.extras import import_extra
 from search.records import Prediction
+from search.reporting.terminal import say
+from search.requests.models import ExportRequest, LearnRequest, PredictRequest
 from spaces.errors import InputError
 from trainers.data.findings import Findings
+from trainers.data.folder import new_classes_in
 from trainers.data.listing import images_in
 from trainers.data.views import EVALUATION_BATCH
+from trainers.engine.hardware import training_on
 from trainers.engine.progress import announced, log
-from trainers.inference import probabilities, read_for
+from trainers.inference import learn_classes, probabilities, read_for, to_onnx
 from trainers.model_file import TrainedModel
 
 
-def label_files(
-    model_file: Path, paths: Iterable[Path], top: int, device: str, skip_bad: bool
-) -> list[Prediction]:
-    if top < 1:
-        raise InputError(f"top cannot be {top}: give 1 or more.")
-    files = list(dict.fromkeys(file for path in paths for file in _files_at(path)))
-    model = TrainedModel.load(model_file, find_devices(device)[0])
+@variadic
+@use_case(PredictRequest)
+def predict(request: PredictRequest) -> list[Prediction]:
+    """Label image files, or all those in folders, with a saved model."""
+    files = list(dict.fromkeys(file for path in request.paths for file in _files_at(Path(path))))
+    model = TrainedModel.load(Path(request.model), find_devices(request.device)[0])
     names, predictions = model.card.class_names, []
     starts = range(0, len(files), EVALUATION_BATCH)
     for start in announced(starts, len(starts), "Labelled {} of {} batches."):
         images, unreadable = read_for(model, files[start : start + EVALUATION_BATCH])
         for problem in unreadable.values():
-            if not skip_bad:
+            if not request.skip_bad:
                 raise InputError(f"{problem} Remove it, or give --skip-bad.")
             log.warning("Warning: %s It is skipped.", problem)
         if len(images):
-            scores, labels = probabilities(model, images).topk(min(top, len(names)))
+            scores, labels = probabilities(model, images).topk(min(request.top, len(names)))
             for file, own, ranked in zip(
                 images.store.files, scores.tolist(), labels.tolist(), strict=True
             ):
@@ -41,6 +49,35 @@ def label_files(
                     Prediction(path=file, label=best[0][0], score=best[0][1], top=best)
                 )
     return predictions
+
+
+@use_case(LearnRequest)
+def learn(request: LearnRequest) -> Path:
+    """Add classes to a saved FSCIL model, from a few images and without the old ones."""
+    require_new(file := Path(request.save))
+    device = find_devices(request.device)[0]
+    with training_on(device, threads=1):  # as in a worker, to get the same model
+        model = TrainedModel.load(Path(request.model), device)
+        shots = new_classes_in(Path(request.path))
+        grown = learn_classes(model, shots)
+    write_whole(file, grown.to_bytes())
+    learned = ", ".join(f"{name} ({len(own)} images)" for name, own in shots.items())
+    say(f"Learned {learned}. Wrote {file}, which knows {len(grown.card.class_names)} classes.")
+    return file
+
+
+@use_case(ExportRequest)
+def export(request: ExportRequest) -> Path:
+    """Write a saved model as ONNX."""
+    require_new(file := Path(request.onnx))
+    import_extra("onnxscript", "onnx")
+    model = TrainedModel.load(Path(request.model), "cpu")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        write_whole(file, to_onnx(model))
+    height, width = model.card.input_shape
+    say(f"Wrote {file}. Its input is float32 [images, 3, {height}, {width}], RGB from 0 to 1.")
+    return file
 
 
 def _files_at(path: Path) -> Iterator[str]:

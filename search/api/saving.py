@@ -1,52 +1,62 @@
 """The model of a study's best recipe: taken from the database where it is there, else trained."""
 
-import uuid
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from search.analysis.results import StudyResults, require_study
+from search.analysis.results import StudyResults
+from search.api.files import require_new, write_whole
+from search.api.use_case import use_case
+from search.execution.devices import find_devices
 from search.planning.jobs import new_job
+from search.planning.plans import read_results
+from search.reporting.progress import EpochDisplay
+from search.reporting.terminal import say
+from search.requests.studies import SaveModelRequest
 from spaces.errors import InputError
-from spaces.jobs import AnyJob, Job, Need, parse_job
+from spaces.jobs import Job, Need, parse_job
 from spaces.recipe import Recipe
+from spaces.runs import Run
+from spaces.study import SearchDefinition
 from storage.database import Database
 from storage.schema import SUPPORT
 from storage.studies import find_artifact
 from trainers.data.catalog import find_dataset
 from trainers.data.dataset import Dataset
-from trainers.model_file import TrainedModel
-from trainers.results import Progress
+from trainers.engine.hardware import training_on
 from trainers.run import LocalContext, train_model
 
 
-def best_model(
-    db: Database,
-    results: StudyResults,
-    row: str | None,
-    all_images: bool,
-    data_root: Path | None,
-    device: str,
-    report: Callable[[AnyJob | None, Progress], None],
-) -> TrainedModel:
-    job = _job_of(results, row)
-    dataset = find_dataset(job.experiment, data_root)
-    if all_images:
-        job, dataset = on_all_images(job, dataset)
-    stored = partial(_stored, db, require_study(db, results.name).root_id)
-    context = LocalContext(dataset, device, report, job=job, stored=stored)
-    weights = stored(job)
-    return train_model(job, _without_test_set(dataset), device, context, weights)[1]
+@use_case(SaveModelRequest)
+def save_model(request: SaveModelRequest) -> Path:
+    """Write the model of a search's winner, a benchmark's row or a study's best trial.
+
+    Its weights come from the database if they are there, and are trained otherwise.
+    """
+    require_new(file := Path(request.save))
+    with Database(request.storage) as db:
+        results = read_results(db, request.name)
+        job, device = _job_of(results, request.row), find_devices(request.device)[0]
+        job.require_plugins()
+        dataset = find_dataset(job.experiment, request.data_folder)
+        if request.all_images:
+            job, dataset = on_all_images(job, dataset)
+        stored = partial(_stored, db, results)
+        with training_on(device, threads=1), EpochDisplay() as display:
+            context = LocalContext(dataset, device, display.report, job=job, stored=stored)
+            model = train_model(job, _without_test_set(dataset), device, context, stored(job))[1]
+    write_whole(file, model.to_bytes())
+    say(f"Wrote {file}: {model.card.method}, {model.card.experiment.epochs} epochs.")
+    return file
 
 
 def on_all_images(job: Job, dataset: Dataset) -> tuple[Job, Dataset]:
-    """The spare and test images too. Nothing is then left to score it on."""
+    """Add the spare and test images to a job's training set. None is then left to score it on."""
     if job.experiment.standard_split is not None:
         raise InputError(
-            "--all-images is for your own data. A benchmark's test set must stay apart."
+            "--all-images is for your own data. A standard dataset's test set must stay apart."
         )
     images = dataset.train + dataset.read_test()
     whole = replace(dataset, train=images, listed=np.ones(len(images), bool))
@@ -58,22 +68,26 @@ def on_all_images(job: Job, dataset: Dataset) -> tuple[Job, Dataset]:
 
 
 def _without_test_set(dataset: Dataset) -> Dataset:
-    """A job scores what it trains. Here nobody reads the score, so one image a class will do."""
+    """Score on one training image a class, since every job scores and nobody reads this score."""
     stand_in = dataset.train.take(np.unique(dataset.train.labels, return_index=True)[1])
     return replace(dataset, read_test=lambda: stand_in)
 
 
 def _job_of(results: StudyResults, row: str | None) -> Job:
     study = results.definition
-    if results.comparison or row is not None:
+    if results.is_benchmark or row is not None:
         job = parse_job(results.row(row).outcomes[0].last_job.spec)
         assert isinstance(job, Job)
         return job
     best = results.best()
-    last = len(study.experiment.task_sizes) - 1
-    job = study.test_jobs(Recipe.parse(best.method, best.params), last)[0]
-    return job if results.verdict else job.model_copy(update={"seed": study.seed})
+    recipe = Recipe.parse(best.method, best.params)
+    study.require_plugins(only=best.method.split("+"))
+    run = Run(experiment=study.experiment, seed=study.seed)
+    if results.verdict and isinstance(study, SearchDefinition):
+        run = study.test_runs[0]
+    return run.test_jobs(recipe, study.objective)[-1]
 
 
-def _stored(db: Database, root_id: uuid.UUID, need: Need) -> bytes | None:
-    return find_artifact(db, new_job(SUPPORT, need).key, root_id)
+def _stored(db: Database, results: StudyResults, need: Need) -> bytes | None:
+    row = new_job(results.definition, SUPPORT, need)
+    return find_artifact(db, [row.key, *row.aliases], results.study.root_id, only_own=row.fresh)

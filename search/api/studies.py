@@ -1,138 +1,144 @@
-"""The public functions. `storage` is a database URL; the default is as on the command line."""
+"""Start a search or a benchmark, and see it through."""
 
-import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from search.analysis.results import read_results
+from search.analysis.history import History
 from search.analysis.status import read_statuses
-from search.records import Best, Prediction, StudyStatus, Trial
-from spaces.errors import InputError
-from spaces.experiment import JointData, Precision, Validation, choices_in
-from spaces.study import DEFAULT_OBJECTIVE, DEFAULT_SEED, DEFAULT_TRIALS, Objective
+from search.analysis.studies import require_study
+from search.api.follower import Follower, TrialFeed
+from search.api.use_case import use_case
+from search.execution.devices import assign_devices, find_devices
+from search.execution.pool import WorkerPool
+from search.execution.worker import WorkerConfig
+from search.planning.benchmarks import draft_benchmark
+from search.planning.orchestrator import Draft, open_study, propose
+from search.planning.plans import read_results
+from search.planning.searches import draft_search
+from search.records import BenchmarkRow, Cost, StudyStatus
+from search.reporting.commands import worker_command
+from search.reporting.formatting import counted, describe_workers, experiment_note
+from search.reporting.progress import ProgressDisplay
+from search.reporting.terminal import say
+from search.requests.training import BenchmarkRequest, StartRequest, StudyRequest
+from spaces import registry
+from spaces.benchmark import BenchmarkDefinition, parse_definition
+from spaces.study import SearchDefinition
 from storage.database import Database
+from storage.reuse import count_borrowed, count_copied
+from storage.schema import COMPLETE
+from storage.studies import StudyRow, tally
+
+REFRESH_SECONDS = 0.5
 
 
-def start(
-    taxonomy: str | None = None,
-    *,
-    method: str | None = None,
-    name: str | None = None,
-    dataset: str | os.PathLike[str] = "digits",
-    backbone: str | None = None,
-    epochs: int | None = None,
-    trials: int = DEFAULT_TRIALS,
-    trials_per_method: int | None = None,
-    head: bool = True,
-    seed: int = DEFAULT_SEED,
-    objective: Objective = DEFAULT_OBJECTIVE,
-    validation: Validation | None = None,
-    joint_data: JointData = "nine-tenths",
-    precision: Precision = "mixed",
-    settings: Mapping[str, bool | int | float | str] | None = None,
-    ranges: Mapping[str, Mapping[str, object]] | None = None,
-    workers: int | None = None,
-    device: str = "auto",
-    storage: str | None = None,
-    data_root: str | os.PathLike[str] | None = None,
-    weights: str | os.PathLike[str] | None = None,
-    image_size: int | None = None,
-    flip: bool | None = None,
-    shots: int | None = None,
-    ways: int | None = None,
-    base_classes: int | None = None,
-    new_classes: Sequence[str] | None = None,
-    split_seed: int | None = None,
-    skip_bad: bool = False,
-    halving: bool = False,
-) -> StudyStatus:
-    """Create a study, or resume the same one, and return when it has finished.
+@use_case(StartRequest)
+def start(request: StartRequest) -> StudyStatus | Cost:
+    """Create a study, or resume the same one, and return its status once it has finished.
 
-    The arguments are the flags of `search start`. `settings` and `ranges` are an experiment
-    file's `[set]` and `[ranges]`. With `workers=0` the study is only queued.
-
-    Raises:
-        InputError: An argument or the dataset is wrong. Nothing was stored.
-        StorageError: The database cannot be used.
-        WorkerError: This machine cannot train. The study can be resumed.
+    With `workers=0` the study is only queued. With `dry_run=True` the answer is a `Cost`.
     """
-    choices = choices_in(locals())
-    root_folder = None if data_root is None else Path(data_root).expanduser().absolute()
-    # Here, so that reading results does not import Optuna.
-    from search.execution.devices import assign_devices
-    from search.execution.pool import WorkerPool
-    from search.execution.worker import WorkerConfig
-    from search.planning.orchestrator import open_search, plan_search
+    with Database(request.storage) as db:
+        draft = draft_search(db, request)
+        return _launch(db, draft, request) or read_statuses(db, draft.name)[0]
 
-    with Database(storage) as db:
-        plan = plan_search(
-            db,
-            name=name,
-            dataset=dataset if isinstance(dataset, str) else Path(dataset),
-            settings=settings or {},
-            ranges=ranges or {},
-            options={
-                "taxonomy": taxonomy,
-                "method": method,
-                "trials": trials,
-                "trials_per_method": trials_per_method,
-                "head": head,
-                "objective": objective,
-                "seed": seed,
-                "halving": halving,
-            },
-            experiment=choices,
-            data_root=root_folder,
+
+@use_case(BenchmarkRequest)
+def benchmark(request: BenchmarkRequest) -> list[BenchmarkRow] | Cost:
+    """Compare methods on the test set under one protocol, and return the table's rows.
+
+    With `workers=0` the runs are only queued. With `dry_run=True` the answer is a `Cost`.
+    """
+    with Database(request.storage) as db:
+        draft = draft_benchmark(db, request)
+        if cost := _launch(db, draft, request):
+            return cost
+        return [row.as_row() for row in read_results(db, draft.name).comparison.candidates]
+
+
+def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
+    devices = assign_devices(request.device, workers=request.workers)
+    proposed = propose(db, draft)
+    _say_additions(draft, proposed)
+    note = experiment_note(proposed.definition.experiment, proposed.definition.budgets())
+    if request.dry_run:
+        from search.planning.estimate import estimate  # imports torch
+
+        timed = devices or find_devices(request.device)[:1]
+        say(f"Timing a few steps on {timed[0]}: {note}")
+        return estimate(db, proposed, draft.dataset, timed)
+
+    feed = TrialFeed(db, proposed, request.on_trial)
+    history = open_study(db, draft)
+    root = history.root
+    say(f"Study {root.name} in {db}: {note}")
+    _say_small_spaces(history)
+    if proposed.studies and root.is_open and (complete := tally(db, root).trials[COMPLETE]):
+        say(f"Resuming with {complete} trials complete.")
+    said = _say_reuse(db, root)
+    if root.is_open and devices:
+        config = WorkerConfig(
+            root.id, data_root=request.data_folder, plugins=registry.files_in_use()
         )
-        devices = assign_devices(device, workers=workers)
-        root = open_search(db, plan)
-        with WorkerPool(db, devices, WorkerConfig(root.id, data_root=root_folder)) as pool:
-            pool.wait()
-        return read_statuses(db, root.name)[0]
+        _work_on(db, root, devices, config, feed)
+        _say_reuse(db, root, said)  # later stages may have reused more
+    elif root.is_open:
+        say(f"Queued. With the same storage, run: {worker_command(root.name, history.definition)}")
+    feed.deliver(root)
+    return None
 
 
-def status(name: str | None = None, *, storage: str | None = None) -> list[StudyStatus]:
-    """Every study, oldest first, or the named one. An `all` search is followed by its stages."""
-    with Database(storage) as db:
-        return read_statuses(db, name)
+def _work_on(
+    db: Database, root: StudyRow, devices: Sequence[str], config: WorkerConfig, feed: TrialFeed
+) -> None:
+    say(describe_workers(devices))
+    try:
+        with WorkerPool(db, devices, config) as pool, ProgressDisplay() as display:
+            follower = Follower(db, root, display, feed)
+            while not pool.wait(REFRESH_SECONDS):
+                follower.refresh()
+    except KeyboardInterrupt:
+        say("Stopped. Finished trials are kept; the same command resumes.")
+        raise
+    if require_study(db, root.name).cancelled:
+        say("The study was cancelled. The same command resumes it.")
 
 
-def trials(name: str, *, storage: str | None = None) -> list[Trial]:
-    """All of a study's trials, by number. For an `all` search, stage by stage."""
-    with Database(storage) as db:
-        return read_results(db, name).trials
+def _say_additions(draft: Draft, proposed: History) -> None:
+    """Say what a stored study gains, since a flag that is left out adds its default."""
+    if not proposed.studies:
+        return
+    before, after = parse_definition(proposed.root.definition), proposed.definition
+    if isinstance(before, BenchmarkDefinition) and isinstance(after, BenchmarkDefinition):
+        added: dict[str, Sequence[object]] = {
+            "methods": [method.label for method in after.methods if method not in before.methods],
+            "seeds": [seed for seed in after.seeds() if seed not in before.seeds()],
+            "epochs": [epochs for epochs in after.budgets() if epochs not in before.budgets()],
+        }
+        if flags := [f"--{flag} {','.join(map(str, own))}" for flag, own in added.items() if own]:
+            say(f"{draft.name} exists. This adds {' '.join(flags)}. Every method gets every run.")
+    elif isinstance(before, SearchDefinition) and isinstance(after, SearchDefinition):
+        count = "trials_per_method" if after.trials_per_method else "trials"
+        had, asked = getattr(before, count), getattr(draft.definition, count)
+        if asked != had:
+            change = f"this raises it to {asked}" if asked > had else "it keeps them all"
+            say(f"{draft.name} exists with --{count.replace('_', '-')} {had}, and {change}.")
 
 
-def best(name: str, *, storage: str | None = None) -> Best:
-    """The winner of a finished `all` search, else the best trial so far.
-
-    Raises:
-        InputError: No trial is complete.
-    """
-    with Database(storage) as db:
-        return read_results(db, name).best()
+def _say_small_spaces(history: History) -> None:
+    study = history.definition
+    if isinstance(study, SearchDefinition) and not study.trials_per_method:
+        for stage in history.plan:
+            if 0 < (count := history.count_settings([stage])) < study.trials:
+                say(f"The {stage.label} space holds only {count} different trials.")
 
 
-def baseline(name: str, *, storage: str | None = None) -> Trial:
-    """Standard joint training with the study's data, seed and budget; for FSCIL, `prototype`."""
-    with Database(storage) as db:
-        if found := read_results(db, name).baseline:
-            return found
-    raise InputError(f"{name!r} is a benchmark, which has no baseline.")
-
-
-def predict(
-    model: str | os.PathLike[str],
-    *paths: str | os.PathLike[str],
-    top: int = 1,
-    device: str = "auto",
-    skip_bad: bool = False,
-) -> list[Prediction]:
-    """Label image files, or all those in folders, with a saved model.
-
-    Raises:
-        InputError: The model or an image cannot be read.
-    """
-    from search.api.inference import label_files  # imports torch
-
-    return label_files(Path(model), map(Path, paths), top, device, skip_bad)
+def _say_reuse(db: Database, root: StudyRow, said: Sequence[str] = ()) -> list[str]:
+    copied, borrowed, lines = count_copied(db, root), count_borrowed(db, root), []
+    for source in copied | borrowed:
+        counts = {"run": copied[source], "shared stage": borrowed[source]}
+        what = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        lines.append(f"{what} reused from {source}. To train again, give --fresh and a new --name.")
+    for line in lines:
+        if line not in said:
+            say(line)
+    return lines

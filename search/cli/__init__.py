@@ -1,4 +1,4 @@
-"""The `search` command. Commands import torch and Optuna only once they run, to start quickly."""
+"""The `search` command. Each subcommand parses a request, calls the API and prints."""
 
 import gc
 import signal
@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from search.cli import benchmark, data, manage, models, report, results, run, start, status, worker
+from search.cli import control, data, models, parts, results, status, training
 from search.errors import WorkerError
-from search.reporting.terminal import log_to_terminal, say
+from search.reporting.terminal import say_always
 from spaces.errors import InputError
 from storage.errors import StorageError
 from storage.url import hide_passwords
@@ -21,25 +21,15 @@ STOPS = (signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (
-    start.start,
-    worker.worker,
-    status.status,
-    results.trials,
-    results.best,
-    manage.cancel,
-    manage.retry,
-    manage.delete,
-    run.run,
-    benchmark.benchmark,
-    report.report,
-    results.dashboard,
-    models.predict,
-    models.learn,
-    models.export,
-    models.check,
+    *(training.start, control.worker, status.status, results.trials, results.best),
+    *(control.cancel, control.retry, control.delete, training.run, training.benchmark),
+    *(results.report, control.dashboard, models.predict, models.learn, models.export, parts.check),
 ):
     app.command()(command)
-app.add_typer(data.data, name="data")
+app.command("list")(parts.list_parts)
+data_app = typer.Typer(help="Look at a dataset.", no_args_is_help=True)
+data_app.command()(data.check)
+app.add_typer(data_app, name="data")
 
 
 def _print_version(wanted: bool) -> None:
@@ -68,7 +58,6 @@ def _stop(number: int, _: object) -> None:
 
 def main() -> None:
     gc.set_threshold(50_000)  # at the default, collecting takes a third of a large listing
-    log_to_terminal()
     # A scheduler's stop or a closed terminal hands trials back, as Ctrl-C does.
     for stop in STOPS:
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
@@ -78,7 +67,7 @@ def main() -> None:
 
 def execute(arguments: list[str]) -> int:
     if arguments[:1] == ["benchmark"]:
-        arguments = benchmark.with_lists_joined(arguments)
+        arguments = training.with_lists_joined(arguments)
     try:
         return app(arguments, prog_name="search", standalone_mode=False) or 0
     except typer.TyperException as error:
@@ -87,5 +76,5 @@ def execute(arguments: list[str]) -> int:
         message, code = str(error), USER_MISTAKE
     except (WorkerError, JobFailed) as error:
         message, code = str(error), WORK_FAILED
-    say(f"Error: {hide_passwords(message)}")
+    say_always(f"Error: {hide_passwords(message)}")
     return code

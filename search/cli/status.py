@@ -5,14 +5,17 @@ from datetime import timedelta
 from typing import Annotated
 
 from rich.live import Live
-from typer import Argument, Option
+from typer import Option
 
-from search.analysis.results import job_label, require_study
+import search
 from search.analysis.status import read_statuses, read_workers
-from search.cli import options, tables
+from search.analysis.studies import job_label, require_study
+from search.cli import tables
+from search.cli.flags import AsJson, takes
 from search.records import StudyStatus, WorkerStatus
 from search.reporting.formatting import Block, Grid
 from search.reporting.terminal import say, show, show_json, stdout
+from search.requests.studies import StatusRequest
 from spaces.errors import InputError
 from storage.activity import latest_failed_attempts
 from storage.database import Database
@@ -22,22 +25,22 @@ WATCH_SECONDS = 2
 FAILED_ATTEMPTS_SHOWN = 20
 
 
+@takes(StatusRequest)
 def status(
-    name: Annotated[str | None, Argument(help="One study.", show_default="all")] = None,
+    request: StatusRequest,
     watch: Annotated[
         bool, Option("--watch", help="Keep it up to date until nothing is left to run.")
     ] = False,
-    as_json: options.AsJson = False,
-    storage: options.Storage = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show each study's trials by state, the time left and the workers."""
     if watch and as_json:
         raise InputError("Give --watch or --json, not both.")
-    with Database(storage) as db:
-        studies = read_statuses(db, name)
-        if as_json:
-            show_json(studies)
-            return
+    name, studies = request.name, search.status.execute(request)
+    if as_json:
+        show_json(studies)
+        return
+    with Database(request.storage) as db:
         if watch:
             studies = _watch(db, name, studies)
         if not studies:
@@ -84,7 +87,8 @@ def _study_row(study: StudyStatus) -> list[str]:
     elif study.eta is not None:
         note = f"ETA {timedelta(seconds=study.eta)}"
     else:
-        note = "no worker" * (not study.stage and all(worker.lost for worker in study.workers))
+        is_unserved = not study.stage and all(worker.lost for worker in study.workers)
+        note = "no worker" if is_unserved else ""
     return [study.name, *map(str, counts), note]
 
 
@@ -95,7 +99,7 @@ def _worker_row(worker: WorkerStatus) -> list[str]:
         worker.study or "",
         worker.job or "idle",
         f"{worker.epoch} of {worker.epochs}" if worker.epochs else "",
-        f"{worker.last_seen:.0f} s ago" + " (lost)" * worker.lost,
+        f"{worker.last_seen:.0f} s ago{' (lost)' if worker.lost else ''}",
     ]
 
 

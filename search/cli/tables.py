@@ -3,7 +3,6 @@
 import csv
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from rich import box
 from rich.console import Group
@@ -12,7 +11,6 @@ from rich.table import Column, Table
 from search.records import Trial
 from search.reporting.formatting import TEXT_COLUMNS, Block, Grid, as_cell
 from search.reporting.terminal import show
-from spaces.experiment import Experiment
 
 
 def show_blocks(*blocks: Block) -> None:
@@ -24,20 +22,9 @@ def render(*blocks: Block) -> Group:
     return Group(*(part if isinstance(part, str) else _table(part) for part in spaced))
 
 
-def experiment_note(experiment: Experiment, budgets: Sequence[int] = ()) -> str:
-    note = experiment.describe(budgets)
-    if experiment.dataset == "digits":
-        note += "\nThis is a demo on 8×8 handwritten digits. Give --dataset for your own images."
-    return note
-
-
 def write_csv(trials: Sequence[Trial]) -> None:
-    rows = []
-    for trial in trials:
-        row = asdict(trial)
-        del row["history"], row["retry_of"]
-        nested = row.pop("metrics") | row.pop("params")
-        rows.append({key: as_cell(value) for key, value in (row | nested).items()})
+    left_out = ("retry_of", "reused_from")  # scripts may count on the columns' places
+    rows = [{k: as_cell(v) for k, v in t.flat().items() if k not in left_out} for t in trials]
     writer = csv.DictWriter(sys.stdout, list({key: None for row in rows for key in row}))
     writer.writeheader()
     writer.writerows(rows)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import asdict
 
-from search.analysis.results import job_label
+from search.analysis.studies import job_label
 from search.execution.messages import Checkpoint, Crashed, Declined, Failed, Outcome
 from storage.claims import Claim, Curve
 from trainers.results import Progress, Result

@@ -18,7 +18,7 @@ from search.execution.messages import (
     Order,
     Outcome,
 )
-from spaces import jobs
+from spaces import jobs, registry
 from spaces.errors import InputError
 from spaces.jobs import AnyJob, parse_job
 from trainers.data.catalog import find_dataset
@@ -73,10 +73,11 @@ _last_dataset = lru_cache(maxsize=1)(find_dataset)
 
 def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) -> Outcome:
     try:
-        job = parse_job(order.spec)
-        job.require_plugins()
-        dataset = _last_dataset(job.experiment, order.data_root)
-        return run_job(job, dataset, device, PipeContext(pipe, job, memo, order.checkpoint))
+        with registry.using(order.plugins):
+            job = parse_job(order.spec)
+            job.require_plugins()
+            dataset = _last_dataset(job.experiment, order.data_root)
+            return run_job(job, dataset, device, PipeContext(pipe, job, memo, order.checkpoint))
     except InputError as error:  # the same input passed where the study was started
         _last_dataset.cache_clear()  # it may be mended before the worker looks again
         return Declined(str(error))

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from itertools import cycle, islice
 
 from spaces.errors import InputError
@@ -56,10 +55,6 @@ def find_devices(request: str) -> list[str]:
     if request not in gpus:
         raise InputError(f"There is no {request}. The visible GPUs are: {', '.join(gpus)}.")
     return [request]
-
-
-def describe_workers(devices: list[str]) -> str:
-    return f"Workers: {', '.join(f'{n} on {device}' for device, n in Counter(devices).items())}."
 
 
 def _count_gpus() -> int:

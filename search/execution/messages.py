@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from spaces.plugin_code import PluginFile
 from trainers.results import Result
 
 
@@ -14,6 +15,7 @@ class Order:
     spec: dict[str, Any]
     checkpoint: bytes | None
     data_root: Path | None
+    plugins: tuple[PluginFile, ...] = ()  # the worker's own, which never came from the database
 
 
 @dataclass(frozen=True)

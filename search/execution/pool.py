@@ -71,7 +71,9 @@ class WorkerPool:
         return True
 
     def _reasons_for_work_left(self) -> set[str]:
-        declined = [worker.declined for worker in self.workers if worker.name not in self.unfit]
+        declined = [
+            worker.searches.declined for worker in self.workers if worker.name not in self.unfit
+        ]
         if not declined:
             return set(self.unfit.values())
         by_all = set.intersection(*map(set, declined))

@@ -1,122 +1,88 @@
-"""`--dry-run`: a search's stages, their trainings and their time, from a short timed probe."""
+"""`--dry-run`: what a plan has left to train, and how long that takes, from a short timed probe.
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+The plan's own stages make their jobs from made-up results, so a new stage needs no code here.
+"""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from search.analysis.history import History
-from search.analysis.selection import FIRST_RUNG, TOP_TRIALS
-from search.planning.benchmark_jobs import benchmark_stages, runs_of
-from search.planning.benchmarks import merged
-from search.planning.orchestrator import Plan
-from search.planning.stages import first_stages
-from search.planning.tuning import chosen_recipe, tuning_stage
+from search.analysis.stage import Stage
+from search.planning.plans import missing
+from search.records import Cost, StageCost
 from spaces.jobs import AnyJob, HeadTrial, parse_job
-from spaces.recipe import PAPER_TAXONOMIES
-from spaces.study import FRESH_SEEDS
-from storage.creation import NewJob, job_key
 from storage.database import Database
-from storage.schema import TRIAL, UNFINISHED
-from storage.studies import reusable_keys
-from trainers.engine.hardware import configure_device
+from storage.new_job import NewJob, job_key
+from storage.reuse import FinishedJobs
+from storage.schema import COMPLETE, TRIAL, UNFINISHED
+from storage.studies import JobRow, StudyRow
+from trainers.data.dataset import Dataset
+from trainers.engine.hardware import training_on
 from trainers.probe import Probe
 
 
-@dataclass(frozen=True)
-class StageCost:
-    stage: str
-    trials: int
-    trainings: int  # generators and the baseline included
-    seconds: float
-
-
-class _Costing:
-    """Counts each job once, however many need it."""
-
-    def __init__(self, plan: Plan, device: str, finished: Iterable[str] = ()) -> None:
-        study = plan.definition
-        configure_device(device, threads=1)
-        self.probe = Probe(plan.dataset, study.trial_job(study.space.standard()), device)
-        self.counted = set(finished)
-
-    def of(self, stage: str, jobs: Sequence[NewJob]) -> StageCost:
-        trainings, trials = self._trainings(jobs), sum(job.role == TRIAL for job in jobs)
-        return StageCost(stage, trials, len(trainings), sum(map(self.probe.seconds, trainings)))
-
-    def _trainings(self, jobs: Iterable[NewJob]) -> list[AnyJob]:
-        found = []
-        for job in jobs:
-            if job.key not in self.counted and not job.artifact:
-                self.counted.add(job.key)
-                found += [*self._trainings(job.needs), parse_job(job.spec)]
-        return [job for job in found if not isinstance(job, HeadTrial)]
-
-
-def estimate_benchmark(
-    db: Database, plan: Plan, stored: History | None, device: str
-) -> list[StageCost]:
-    """What is left to run of each method. One that is yet to be tuned is costed as it starts."""
-    study = merged(plan.name, stored.definition, plan.definition) if stored else plan.definition
-    assert study.benchmark is not None
-    finished = reusable_keys(db) if db.has_tables() else []
-    if stored:
-        finished += [job_key(job.spec) for job in stored.jobs if job.state not in UNFINISHED]
-    costing, tuning = _Costing(plan, device, finished), benchmark_stages(study, None)
-    costs = []
-    for entry in study.benchmark.entries:
-        recipe = chosen_recipe(stored, entry) if stored else entry.recipe()
-        jobs = [*tuning.get(tuning_stage(entry), []), *runs_of(study, entry, recipe)]
-        costs.append(costing.of(entry.label, jobs))
-    return [cost for cost in costs if cost.trainings]
-
-
-def estimate_stages(plan: Plan, device: str) -> list[StageCost]:
-    """Recipes that are yet to be chosen are costed as the paper's, a dear one."""
-    study, costing = plan.definition, _Costing(plan, device)
-    probe = costing.probe
-
-    def known(stage: str | None, jobs: Sequence[NewJob]) -> StageCost:
-        has_trials = any(job.role == TRIAL for job in jobs)
-        own_name = str(study.method or study.taxonomy) if has_trials else "baseline"
-        return costing.of(stage or own_name, jobs)
-
-    costs = [cost for stage, jobs in plan.stages.items() if (cost := known(stage, jobs)).trainings]
-    if study.halving:
-        costs = [_with_later_rungs(cost) if cost.trials else cost for cost in costs]
-    if study.taxonomy != "all":
-        return costs
-
-    dear = probe.seconds(study.trial_job(study.space.paper_recipe()))
-    plain = probe.seconds(study.trial_job(study.space.standard()))
-
-    def assumed(stage: str, trials: int, dear_ones: int, plain_ones: int) -> StageCost:
-        return StageCost(
-            stage, trials, dear_ones + plain_ones, dear_ones * dear + plain_ones * plain
+def estimate(db: Database, history: History, dataset: Dataset, devices: Sequence[str]) -> Cost:
+    study = history.definition
+    work = _Work(history, FinishedJobs(db.read if db.has_tables() else lambda query: []))
+    trials, trainings = dict[str, int](), dict[str, list[AnyJob]]()
+    for stage in history.plan:
+        jobs = stage.jobs(history) or []
+        count = sum(job.role == TRIAL for job in jobs) if stage.samples else 0
+        trials[stage.label] = trials.get(stage.label, 0) + count
+        trainings.setdefault(stage.label, []).extend(work.left(jobs))
+        history = _with_guessed_results(history, stage, jobs)
+    with training_on(devices[0], threads=1):
+        probe = Probe(dataset, study.trial_job(study.space.standard()), devices[0])
+        stages = tuple(
+            StageCost(
+                stage=label,
+                trials=trials[label],
+                trainings=sum(not isinstance(job, HeadTrial) for job in jobs),
+                seconds=sum(map(probe.seconds, jobs)),
+            )
+            for label, jobs in trainings.items()
+            if jobs
         )
-
-    combination = assumed("combination", study.trials, study.trials, 0)
-    if study.halving:
-        combination = _with_later_rungs(replace(combination, seconds=combination.seconds / 9))
-    later_sessions = len(study.experiment.task_sizes) - 1
-    costs += [
-        combination,
-        assumed("confirmation", 0, (TOP_TRIALS + 1) * FRESH_SEEDS, FRESH_SEEDS),
-    ]
-    if study.head:
-        heads = first_stages(study.model_copy(update={"taxonomy": "head"}), [])[None]
-        costs.append(assumed("head", sum(job.role == TRIAL for job in heads), 0, 0))
-    # Dear: the winner's sessions, the paper's recipe and the head study's other pick.
-    # Plain: the winner's session 0, and standard training untuned and tuned.
-    return [
-        *costs,
-        assumed("test", 0, (later_sessions + 1 + study.head) * FRESH_SEEDS, 3 * FRESH_SEEDS),
-        assumed("ablation", 0, 0, len(PAPER_TAXONOMIES) * FRESH_SEEDS),
-    ]
+    return Cost(stages=stages, devices=tuple(devices), reused=work.reused)
 
 
-def _with_later_rungs(first: StageCost) -> StageCost:
-    second = math.ceil(first.trials / 3)
-    last = min(TOP_TRIALS, second)
-    seconds = first.seconds * (1 + (3 * second + 9 * last) / first.trials)
-    stage = first.stage.removesuffix(FIRST_RUNG).rstrip("-") or "rungs"
-    return StageCost(stage, first.trials, first.trainings + second + last, seconds)
+class _Work:
+    """Counts each job once, however many need it, and by the rules by which it would be queued."""
+
+    def __init__(self, history: History, finished: FinishedJobs) -> None:
+        self.finished, self.reused = finished, 0
+        self.stored = {job_key(job.spec) for job in history.jobs}
+        self.counted = {job_key(job.spec) for job in history.jobs if job.state not in UNFINISHED}
+
+    def left(self, jobs: Iterable[NewJob], are_needs: bool = False) -> Iterator[AnyJob]:
+        for job in jobs:
+            if job.key in self.counted or job.artifact:
+                continue
+            if job.key not in self.stored:
+                if are_needs and self.finished.builder_of(job):
+                    continue
+                if self.finished.twin_of(job):
+                    self.counted.add(job.key)
+                    self.reused += 1
+                    continue
+            self.counted.add(job.key)
+            yield from self.left(job.needs, are_needs=True)
+            yield parse_job(job.spec)
+
+
+def _with_guessed_results(history: History, stage: Stage, jobs: Sequence[NewJob]) -> History:
+    """Assume that later trials score higher, and that the paper's recipe, a dear one, wins."""
+    new, studies = missing(history, stage, jobs), [*history.studies]
+    if not history.has(stage):
+        studies.append(StudyRow(uuid.uuid4(), "", uuid.uuid4(), stage.name, {}, False, None))
+    study = next(study for study in studies if study.stage == stage.name)
+    rows = [*history.jobs, *(JobRow(0, study.id, job.role, 0, job.spec) for job in new)]
+    paper = history.definition.space.paper_recipe().to_params()
+
+    def guessed(place: int, job: JobRow) -> JobRow:
+        is_winner = job.role != TRIAL and job.spec.get("params") == paper
+        return replace(job, state=COMPLETE, value=100 if is_winner else place / 10**6)
+
+    rows = [guessed(*row) if row[1].state in UNFINISHED else row[1] for row in enumerate(rows)]
+    return replace(history, studies=studies, jobs=rows)

@@ -1,25 +1,27 @@
-"""Successive halving: all trials at a ninth of the epochs, a third at a third, the best 3 in full.
+"""Stages that sample trials, with successive halving where it is asked for.
 
-Each rung is a study of its own with a whole schedule, since a cosine schedule that is cut short
-says little about how it would have ended.
+Halving runs all trials at a ninth of the epochs, a third of them at a third, and the best 3 in
+full. Each rung is a study of its own with a whole schedule, since a cosine schedule that is cut
+short says little about how it would have ended.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from search.analysis import selection
 from search.analysis.history import History
-from search.analysis.selection import FIRST_RUNG, LAST_RUNG, SECOND_RUNG
+from search.analysis.stage import Purpose, Stage
 from search.planning.jobs import trial_jobs
 from spaces.errors import InputError
 from spaces.recipe import Recipe
-from spaces.study import StudyDefinition
-from storage.creation import NewJob, Stages
+from spaces.study import SearchDefinition
+from storage.new_job import NewJob
 
 MIN_EPOCHS = 3
 
 
-def check_halving(study: StudyDefinition) -> None:
+def check_halving(study: SearchDefinition) -> None:
     if study.taxonomy == "head":
         raise InputError("Head trials train nothing, so --halving would save nothing.")
     if study.experiment.epochs // 9 < MIN_EPOCHS:
@@ -29,44 +31,40 @@ def check_halving(study: StudyDefinition) -> None:
         )
 
 
-def opening(
-    study: StudyDefinition, stage: str | None, recipes: Sequence[Recipe], with_shared: bool
-) -> Stages:
-    """The first study of these trials: their only one, or their first rung."""
+def sampling_stages(
+    study: SearchDefinition,
+    name: str | None,
+    purpose: Purpose,
+    sample: Callable[[History], Sequence[Recipe]],
+    after: tuple[Stage, ...] = (),
+) -> list[Stage]:
+    """Return the one stage that trains the sampled recipes, or its three rungs."""
+    label = name or str(study.method or study.taxonomy)
+
+    def sampled(divisor: int, history: History) -> list[NewJob]:
+        recipes = sample(history)
+        with_shared = purpose is Purpose.COMBINATION or not any(r.techniques for r in recipes)
+        return trial_jobs(_shortened(study, divisor), recipes, with_shared)
+
+    def promoted(rung: Stage, divisor: int, history: History) -> list[NewJob] | None:
+        best = dict.fromkeys(scored.recipe for scored in selection.ranked(history.listed([rung])))
+        third = math.ceil(history.count_settings([rung]) / 3)
+        kept = [*best][: third if rung.samples else selection.TOP_TRIALS]
+        if not (kept or name):  # a study on its own ends here, and can be retried
+            return None
+        return trial_jobs(_shortened(study, divisor), kept, with_shared=True)
+
     if not study.halving:
-        return {stage: trial_jobs(study, recipes, with_shared)}
-    return {
-        f"{stage}-{FIRST_RUNG}" if stage else FIRST_RUNG: trial_jobs(
-            shortened(study, 9), recipes, with_shared
-        )
-    }
+        return [
+            Stage(name, label, purpose, partial(sampled, 1), after, samples=True, competes=True)
+        ]
+    prefix = f"{name}-" if name else ""
+    first = Stage(f"{prefix}rung-1", label, purpose, partial(sampled, 9), after, samples=True)
+    second = Stage(f"{prefix}rung-2", label, purpose, partial(promoted, first, 3), (first,))
+    last = partial(promoted, second, 1)
+    return [first, second, Stage(name or "rung-3", label, purpose, last, (second,), competes=True)]
 
 
-def promotions(history: History) -> Stages:
-    """The next rung of each one that has none yet."""
-    stages: dict[str | None, list[NewJob]] = {}
-    for rung in (str(study.stage) for study in history.studies):
-        if (following := next_rung(rung)) and not history.has_stage(following):
-            trials, study = history.listed([rung]), history.definition
-            is_first = rung.endswith(FIRST_RUNG)
-            best = dict.fromkeys(scored.recipe for scored in selection.ranked(trials))
-            third = math.ceil(history.count_settings([rung]) / 3)
-            kept = [*best][: third if is_first else selection.TOP_TRIALS]
-            if kept or study.taxonomy == "all":  # a study on its own ends here, and can be retried
-                longer = shortened(study, 3 if is_first else 1)
-                stages[following] = trial_jobs(longer, kept, with_shared=True)
-    return stages
-
-
-def next_rung(stage: str) -> str | None:
-    """In an `all` search, the last rung has the stage's own name."""
-    if stage.endswith(FIRST_RUNG):
-        return stage.removesuffix(FIRST_RUNG) + SECOND_RUNG
-    if stage.endswith(SECOND_RUNG):
-        return stage.removesuffix(SECOND_RUNG).rstrip("-") or LAST_RUNG
-    return None
-
-
-def shortened(study: StudyDefinition, by: int) -> StudyDefinition:
-    experiment = study.experiment.model_copy(update={"epochs": study.experiment.epochs // by})
+def _shortened(study: SearchDefinition, divisor: int) -> SearchDefinition:
+    experiment = study.experiment.model_copy(update={"epochs": study.experiment.epochs // divisor})
     return study.model_copy(update={"experiment": experiment})

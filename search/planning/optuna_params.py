@@ -3,14 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-    distribution_to_json,
-)
-
 from spaces.ranges import Choice, Integer, LogUniform, Range, Value
 from spaces.recipe import TAXONOMIES, Recipe
 from spaces.settings import Params
@@ -35,7 +27,7 @@ def describe_trials(recipes: Sequence[Recipe], space: Space, with_shared: bool) 
             values[key].append(value)
     # Optuna wants one distribution a name throughout a study.
     distributions = {
-        key: distribution_to_json(_distribution(ranges.get(key, Choice(())), taken))
+        key: _distribution(ranges.get(key, Choice(())), taken)
         for key, taken in values.items()
         if key not in SharedSettings.model_fields or len(set(taken)) > 1
     }
@@ -55,11 +47,20 @@ def _slots(recipe: Recipe, taxonomies: Sequence[str]) -> Params:
     return {t: part.name if (part := recipe.part(t)) else "none" for t in taxonomies}
 
 
-def _distribution(span: Range, taken: Sequence[Value]) -> BaseDistribution:
-    """Widened to the values taken, as Optuna refuses a default outside its range (β = 1)."""
+def _distribution(span: Range, taken: Sequence[Value]) -> str:
+    """Widen a range to the values taken, as Optuna refuses a default outside it (β = 1)."""
+    from optuna import distributions  # here, so that reading results does not import it
+
+    widened: distributions.BaseDistribution
     if isinstance(span, Choice):
-        return CategoricalDistribution([*dict.fromkeys([*span.options, *taken])])
-    low, high = min(span.low, *map(float, taken)), max(span.high, *map(float, taken))
-    if isinstance(span, Integer):
-        return IntDistribution(int(low), int(high))
-    return FloatDistribution(low, high, log=isinstance(span, LogUniform) and low > 0)
+        widened = distributions.CategoricalDistribution([*dict.fromkeys([*span.options, *taken])])
+    else:
+        low, high = min(span.low, *map(float, taken)), max(span.high, *map(float, taken))
+        widened = (
+            distributions.IntDistribution(int(low), int(high))
+            if isinstance(span, Integer)
+            else distributions.FloatDistribution(
+                low, high, isinstance(span, LogUniform) and low > 0
+            )
+        )
+    return distributions.distribution_to_json(widened)

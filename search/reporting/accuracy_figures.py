@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
 
-from search.analysis.comparison import Contestant
+from search.analysis.candidate import Candidate
 from search.records import Trial
 from search.reporting.comparison_tables import SUMMARY
 from search.reporting.content import Missing, Plot
+from search.reporting.formatting import ACCURACIES
 from search.reporting.paper import caveat, paper_scores
-from search.reporting.report_data import ReportData, trials_of
+from search.reporting.report_data import ReportData, is_shortened, trials_of
 from search.reporting.style import legend_beside, panels, points, series, wrapped
-from search.reporting.summary import ACCURACIES
 from spaces.errors import InputError
 
 TOP_TRIALS, MAX_GROUPS, MAX_CSV_BYTES = 5, 11, 10**6
@@ -39,7 +39,7 @@ def by_session(data: ReportData) -> Plot:
 
 
 def by_time(data: ReportData) -> Plot:
-    methods: dict[str, list[Contestant]] = defaultdict(list)
+    methods: dict[str, list[Candidate]] = defaultdict(list)
     for row in data.tested().values():
         methods[row.label] += [row] * bool(row.train_seconds)
     is_tested = data.tests_new_classes
@@ -71,7 +71,7 @@ def by_time(data: ReportData) -> Plot:
 def top_trials(data: ReportData) -> Plot:
     study, trials = data.trials()
     groups = _by_technique(trials)
-    baseline = study.baseline.value if study.baseline and not study.definition.halving else None
+    baseline = study.baseline.value if study.baseline and not is_shortened(study) else None
     figure, (axes,) = panels(1, 1, 1 + 0.36 * len(groups))
     for number, own in enumerate(groups.values()):
         values = sorted((trial.value or 0 for trial in own), reverse=True)

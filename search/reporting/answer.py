@@ -2,14 +2,13 @@
 
 from importlib.metadata import version
 
-from search.analysis.comparison import Contestant
+from search.analysis.candidate import Candidate
 from search.reporting import commands
 from search.reporting.comparison_tables import failure_notes
 from search.reporting.difference import difference
 from search.reporting.formatting import duration, percent, with_interval
 from search.reporting.report_data import ReportData
 from search.reporting.summary import summarise
-from storage.creation import STAGE_SEPARATOR
 
 
 def answer(data: ReportData) -> list[str]:
@@ -19,14 +18,14 @@ def answer(data: ReportData) -> list[str]:
         sentences = [block for block in summarise(results) if isinstance(block, str)]
         return [
             *lines,
-            *sentences[: 0 if results.comparison else None],
+            *sentences[: 0 if results.is_benchmark else None],
             "Nothing has been scored on the test set.",
-            *failure_notes(data.contestants),
+            *failure_notes(data.comparison),
         ]
 
     joint, fscil = data.best(with_old_data=True), data.best(with_old_data=False)
     absent = "no method has a result yet."
-    if not data.study.benchmark:
+    if not data.is_benchmark:
         absent = "this search has no result. `search benchmark` compares both kinds."
     for row, kind in ((joint, "With the old images"), (fscil, "Without the old images")):
         lines.append(f"{kind}, {_describe(data, row) if row else absent}")
@@ -48,10 +47,10 @@ def answer(data: ReportData) -> list[str]:
             f"Warning: tuning was unequal, from {min(tuned)} to {max(tuned)} trials a method. "
             "That favours the ones with more."
         )
-    return [*lines, *failure_notes(data.contestants)]
+    return [*lines, *failure_notes(data.comparison)]
 
 
-def _describe(data: ReportData, row: Contestant) -> str:
+def _describe(data: ReportData, row: Candidate) -> str:
     objective, metrics = data.study.objective, row.metrics
     if "inc_acc" in metrics:
         score = (
@@ -80,13 +79,14 @@ def provenance(data: ReportData) -> dict[str, str]:
     results = [job.result for job in data.history.jobs if job.result]
     machines = {", ".join(f"{k} {v}" for k, v in r.get("hardware", {}).items()) for r in results}
     tested = {r["scored_on"] for r in results if r.get("split") == "test" and r.get("scored_on")}
-    fingerprints = study.benchmark.fingerprints() if study.benchmark else [experiment.fingerprint]
+    fingerprints = study.fingerprints()
     shots = (
         "Each seed has its own shots."
         if len(fingerprints) > 1
         else "Intervals hold for these shots only."
     )
     base, *new = experiment.task_sizes
+    plugins = " ".join(f"{name}: code {own.source}." for name, own in study.plugins.items())
     return {
         "Experiment": study.describe(),
         "Sessions": f"{base} base classes, then {', '.join(map(str, new))} new ones.",
@@ -100,6 +100,7 @@ def provenance(data: ReportData) -> dict[str, str]:
         ),
         "Training data": f"Fingerprint {', '.join(fingerprints)}.",
         "Test data": f"Fingerprint {', '.join(sorted(tested))}." if tested else "Not opened.",
+        **({"Plugins": plugins} if plugins else {}),
         "Trained with": "; ".join(sorted(filter(None, machines))) or "Nothing yet.",
         "Reported with": f"fscil-search {version('fscil-search')}",
     }
@@ -108,5 +109,5 @@ def provenance(data: ReportData) -> dict[str, str]:
 def reproduction(data: ReportData) -> str:
     """The studies that it draws on come first."""
     own, *others = data.studies
-    searches = {s.name.partition(STAGE_SEPARATOR)[0]: s.definition for s in [*others, own]}
+    searches = {s.history.root.name: s.definition for s in [*others, own]}
     return "\n".join(commands.reproduction(*search) for search in searches.items())

@@ -1,80 +1,105 @@
-"""The commands that make a study again, or add what its report lacks."""
+"""The commands and experiment files that make a study again, or add what its report lacks."""
 
 import shlex
 from collections.abc import Iterable, Sequence
 
 import tomli_w
 
-from spaces.experiment import CHOICES
-from spaces.study import StudyDefinition
+from search.analysis.results import StudyResults
+from search.requests.shared import WithPlugins
+from search.requests.training import BenchmarkRequest, RunRequest, StartRequest, StudyRequest
+from spaces.benchmark import BenchmarkDefinition
+from spaces.experiment import NO_WEIGHTS, Experiment
+from spaces.study import SearchDefinition, StudyDefinition
 
 RANGES_FILE = "ranges.toml"
 
 
 def reproduction(name: str, study: StudyDefinition) -> str:
-    if benchmark := study.benchmark:
-        methods, budgets = [entry.label for entry in benchmark.entries], benchmark.budgets()
-        whole = benchmark_command(name, study, methods, budgets)
-        if not benchmark.tune or max(budgets) == study.experiment.epochs:
-            return whole
-        # It was tuned at a smaller budget than it has now.
-        first = study.experiment.epochs
-        early = [e.label for e in benchmark.entries if first or not e.recipe().needs_training()]
-        return f"{benchmark_command(name, study, early, [first])}\n{whole}"
-    options = study.model_dump(
-        include={"taxonomy", "method", "trials", "trials_per_method", "seed"}, exclude_none=True
-    )
-    words = ["start", "--name", name, *_as_flags(options.items())]
-    words += ["--no-head"] * (not study.head) + ["--halving"] * study.halving
-    return _with_space(study, [*words, *_experiment_flags(study, study.budgets())])
+    if not isinstance(study, BenchmarkDefinition):
+        return _whole_command("start", StartRequest, study, name=name)
+    methods, budgets = [method.label for method in study.methods], study.budgets()
+    whole = benchmark_command(name, study, methods, budgets)
+    if not study.tune or max(budgets) == study.experiment.epochs:
+        return whole
+    # It was tuned at a smaller budget than it has now.
+    first = study.experiment.epochs
+    early = [m.label for m in study.methods if first or not m.recipe().needs_training()]
+    return f"{benchmark_command(name, study, early, [first])}\n{whole}"
 
 
 def benchmark_command(
     name: str, study: StudyDefinition, methods: Sequence[str], budgets: Sequence[int]
 ) -> str:
-    """For a benchmark, one that adds to it. Otherwise a new one of the same experiment."""
-    words = ["benchmark", "--methods", ",".join(methods), *_experiment_flags(study, budgets)]
-    if not (benchmark := study.benchmark):
-        return shlex.join(["search", *words])
-    words += ["--name", name, "--seeds", _listed(benchmark.seeds())]
-    words += ["--tune", str(benchmark.tune)] * bool(benchmark.tune)
-    return _with_space(study, words + ["--vary-shots"] * benchmark.vary_shots)
+    """Return a command that adds to a benchmark, or starts one with a search's experiment."""
+    asked = {"methods": _listed(methods), "epochs": _listed(budgets)}
+    if isinstance(study, BenchmarkDefinition):
+        seeds = _listed(study.seeds())
+        return _whole_command("benchmark", BenchmarkRequest, study, **asked, name=name, seeds=seeds)
+    return shlex.join(["search", "benchmark", *BenchmarkRequest.as_words(_shared(study) | asked)])
 
 
 def search_command(name: str, study: StudyDefinition, epochs: int) -> str:
-    words = ["start", "--taxonomy", "all", "--name", name, *_experiment_flags(study, [epochs])]
-    return shlex.join(["search", *words])
+    asked = {"taxonomy": "all", "name": name, "epochs": epochs}
+    return shlex.join(["search", "start", *StartRequest.as_words(_shared(study) | asked)])
 
 
-def _experiment_flags(study: StudyDefinition, budgets: Sequence[int]) -> list[str]:
-    chosen: dict[str, object] = {"dataset": study.experiment.dataset, "weights": "none"}
-    chosen |= study.experiment.model_dump(include=set(CHOICES))
-    chosen |= {"epochs": _listed(budgets), "objective": study.objective}
-    # --vary-shots refuses any split seed, even the default.
-    return _as_flags(option for option in chosen.items() if option != ("split_seed", 1))
+def worker_command(name: str, study: StudyDefinition) -> str:
+    plugins = WithPlugins.as_words({"plugins": _plugin_files(study)})
+    return shlex.join(["search", "worker", "--study", name, *plugins])
 
 
-def _as_flags(options: Iterable[tuple[str, object]]) -> list[str]:
-    words = []
-    for name, value in options:
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            for one in value if isinstance(value, tuple) else [value]:
-                words += [f"--{flag}", str(one)]
-    return words
+def recipe_toml(results: StudyResults, row: str | None = None) -> str:
+    """Write the best recipe as a file that `search run --config` scores on the test set."""
+    study = results.definition
+    if results.is_benchmark or row is not None:
+        chosen = results.row(row)
+        method, params = chosen.recipe.method, chosen.recipe.to_params()
+        runs, is_tested = [own.run for own in chosen.outcomes], study.objective in chosen.metrics
+        experiment, seeds = runs[0].experiment, [run.seed for run in runs]
+    else:
+        best = results.best()
+        method, params, is_tested = best.method, best.params, best.split == "test"
+        experiment, seeds = study.experiment, [study.seed]
+        if is_tested and isinstance(study, SearchDefinition):
+            seeds = [run.seed for run in study.test_runs]
+    flags = {k: value for k, value in _choices(experiment).items() if k in RunRequest.options()}
+    if files := _plugin_files(study, method.split("+")):
+        flags["plugins"] = files
+    comment = "# Train and score it with: search run --config THIS_FILE\n"
+    if is_tested:
+        comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
+    return comment + tomli_w.dumps({"method": method, **flags, "seed": seeds[0], "set": params})
 
 
-def _with_space(study: StudyDefinition, words: Sequence[str]) -> str:
-    fixed = _as_flags(("set", f"{key}={value}") for key, value in study.space.fixed.items())
-    command = shlex.join(["search", *words, *fixed])
+def _choices(experiment: Experiment) -> dict[str, object]:
+    return {"weights": NO_WEIGHTS} | experiment.model_dump()
+
+
+def _shared(study: StudyDefinition) -> dict[str, object]:
+    """Return the options that searches and benchmarks of one experiment have in common."""
+    options = _choices(study.experiment)
+    if options["split_seed"] == 1:  # --vary-shots refuses any split seed, even the default
+        del options["split_seed"]
+    return options | {"objective": study.objective, "plugins": _plugin_files(study)}
+
+
+def _whole_command(
+    command: str, request: type[StudyRequest], study: StudyDefinition, **asked: object
+) -> str:
+    options = study.model_dump() | _shared(study) | {"settings": study.space.fixed} | asked
+    line = shlex.join(["search", command, *request.as_words(options)])
     if not study.space.changes:
-        return command
+        return line
     ranges = {key: own.model_dump(exclude_none=True) for key, own in study.space.changes.items()}
     file = f"cat > {RANGES_FILE} <<'END'\n{tomli_w.dumps({'ranges': ranges})}END\n"
-    return f"{file}{command} --config {RANGES_FILE}"
+    return f"{file}{line} --config {RANGES_FILE}"
 
 
-def _listed(numbers: Iterable[int]) -> str:
-    return ",".join(map(str, numbers))
+def _plugin_files(study: StudyDefinition, only: Sequence[str] | None = None) -> list[str]:
+    origins = (origin for name, origin in study.plugins.items() if only is None or name in only)
+    return list(dict.fromkeys(origin.file for origin in origins if origin.file))
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ",".join(map(str, values))

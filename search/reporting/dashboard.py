@@ -3,6 +3,7 @@
 import base64
 import hmac
 import ipaddress
+import logging
 import socket
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ def serve(
     db: Database, host: str, port: int, password: str | None, announce: Callable[[str], None]
 ) -> None:
     with _listen(host, port, password) as listener:
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         db.set_up()
         mirror = Mirror(db)
         mirror.publish_pending()

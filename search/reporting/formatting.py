@@ -1,12 +1,16 @@
 """Sentences and tables as plain text, before a terminal, a page or a file gives them a form."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from search.analysis.verdict import Estimate
+from search.records import Estimate
+from spaces.experiment import Experiment
 
 TEXT_COLUMNS = {"", "study", "method", "recipe", "settings", "against", "names", "class", "path"}
 TEXT_COLUMNS |= {"worker", "device", "job", "ending", "reason", "label", "check", "result"}
+TEXT_COLUMNS |= {"setting", "range", "meaning"}
+ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,21 @@ def duration(seconds: float | None) -> str:
         if seconds >= 1.5 * size:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds:.2g} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def describe_workers(devices: Sequence[str]) -> str:
+    return f"Workers: {', '.join(f'{n} on {device}' for device, n in Counter(devices).items())}."
+
+
+def experiment_note(experiment: Experiment, budgets: Sequence[int] = ()) -> str:
+    note = experiment.describe(budgets)
+    if experiment.dataset == "digits":
+        note += "\nThis is a demo on 8×8 handwritten digits. Give --dataset for your own images."
+    return note
 
 
 def as_cell(value: object) -> object:

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from search.analysis.comparison import Contestant, Outcome
+from search.analysis.candidate import Candidate, Outcome
 from search.reporting.content import Plot
 from search.reporting.report_data import ReportData
 from search.reporting.style import COLOURS, MARKERS, legend_beside, panels, series, wrapped
@@ -104,7 +104,7 @@ def similarity(data: ReportData) -> Plot:
     data.tested()
     sessions = range(1, len(data.experiment.task_sizes))
 
-    def models_beside(recipe: Contestant) -> list[list[Matrix]]:
+    def models_beside(recipe: Candidate) -> list[list[Matrix]]:
         """Its own, standard and full-data models by session, of one budget and seed; or none."""
         rows = [recipe, data.named(STANDARD, recipe), data.named(FULL_DATA, recipe)]
         outcomes = _of_one_seed([row for row in rows if row and row.epochs == recipe.epochs])
@@ -171,7 +171,7 @@ def cka(x: Matrix, y: Matrix) -> float:
     return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else float("nan")
 
 
-def _of_one_seed(rows: list[Contestant]) -> list[Outcome]:
+def _of_one_seed(rows: list[Candidate]) -> list[Outcome]:
     """Each row's outcome for the first seed that all have finished. Empty if there is none."""
     by_seed = [{outcome.run.seed: outcome for outcome in row.outcomes} for row in rows]
     common = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]

@@ -1,15 +1,18 @@
-"""Progress with an ETA: live bars on a terminal, an occasional plain line elsewhere."""
+"""Progress with an ETA: live bars on a terminal or in a notebook, and else a line now and then."""
 
+import importlib
 import time
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Self
+from html import escape
+from typing import Any, Self
 
+from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from search.reporting.terminal import say, stderr
+from search.reporting.terminal import is_verbose, say, stderr
 from spaces.jobs import AnyJob
 from trainers.results import Progress
 
@@ -41,30 +44,49 @@ class ProgressDisplay:
         self.eta = Eta()
         self.live = Live(console=stderr, transient=True, auto_refresh=False)
         self.last_line_at = time.monotonic()
+        self.cell: Any = None  # the output of a notebook that it keeps up to date
 
     def __enter__(self) -> Self:
-        if stderr.is_interactive:
+        if is_verbose() and Console().is_jupyter:
+            self.cell = importlib.import_module("IPython.display").DisplayHandle()
+            self.cell.display(_as_notebook_output([]), raw=True)
+        elif is_verbose() and stderr.is_interactive:
             self.live.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.live.stop()
+        if self.cell:
+            self.cell.update(_as_notebook_output([]), raw=True)
 
-    def restart(self) -> None:
-        self.eta = Eta(initial=0.0)
+    def restart(self, initial: float | None = 0.0) -> None:
+        self.eta = Eta(initial)
 
     def update(self, label: str, done: float, details: Sequence[Bar] = ()) -> None:
         now = time.monotonic()
         left = self.eta.seconds_left(done, now)
         note = f"{done:.0%}, ETA {'unknown' if left is None else timedelta(seconds=round(left))}"
-        if stderr.is_interactive:
+        bars = [(label, done, note), *details]
+        if self.cell:
+            self.cell.update(_as_notebook_output(bars), raw=True)
+        elif self.live.is_started:
             grid = Table.grid(padding=(0, 2))
-            for text, fraction, remark in [(label, done, note), *details]:
+            for text, fraction, remark in bars:
                 grid.add_row(text, ProgressBar(total=1, completed=fraction, width=20), remark)
             self.live.update(grid, refresh=True)
         elif now - self.last_line_at >= PLAIN_LINE_SECONDS:
             self.last_line_at = now
             say(f"{label}: {note}")
+
+
+def _as_notebook_output(bars: Sequence[Bar]) -> dict[str, str]:
+    return {
+        "text/plain": "\n".join(f"{text}: {remark}" for text, _, remark in bars),
+        "text/html": "".join(
+            f'<div><progress value="{done:.3f}"></progress> {escape(f"{text}: {remark}")}</div>'
+            for text, done, remark in bars
+        ),
+    }
 
 
 class EpochDisplay(ProgressDisplay):

@@ -9,15 +9,17 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from search.analysis.comparison import Contestant, Outcome, best_on_validation, compare
+from search.analysis.candidate import Candidate, Outcome
+from search.analysis.comparison import Comparison, best_on_validation
 from search.analysis.history import History
-from search.analysis.results import StudyResults, read_results, require_study
-from search.analysis.selection import FIRST_RUNG, REPEATS
-from search.planning.benchmarks import WINNER_OF
+from search.analysis.results import StudyResults
+from search.analysis.selection import SEARCHING
+from search.analysis.stage import Purpose, Stage
+from search.planning.plans import read_results
 from search.records import Trial
 from search.reporting import commands
-from search.reporting.comparison_tables import labels
 from search.reporting.content import Missing
+from spaces.benchmark import WINNER_OF, BenchmarkDefinition
 from spaces.experiment import Experiment
 from spaces.jobs import Job, parse_job
 from spaces.recipe import FULL_DATA, PAPER, STANDARD
@@ -40,15 +42,19 @@ class ReportData:
 
     @cached_property
     def studies(self) -> list[StudyResults]:
-        """This one, those named beside it, and those whose winners it has as rows."""
-        entries = self.study.benchmark.entries if self.study.benchmark else []
-        winners = (entry.label.removeprefix(WINNER_OF) for entry in entries if entry.trials)
+        """This study, those named beside it, and those whose winners it has as rows."""
+        methods = self.study.methods if isinstance(self.study, BenchmarkDefinition) else []
+        winners = (method.label.removeprefix(WINNER_OF) for method in methods if method.trials)
         names = [*self.companions, *(name for name in winners if find_study(self.db, name))]
         return [self.results, *(read_results(self.db, name) for name in dict.fromkeys(names))]
 
-    @cached_property
+    @property
     def history(self) -> History:
-        return History.read(self.db, require_study(self.db, self.name))
+        return self.results.history
+
+    @property
+    def is_benchmark(self) -> bool:
+        return isinstance(self.study, BenchmarkDefinition)
 
     @property
     def study(self) -> StudyDefinition:
@@ -58,19 +64,18 @@ class ReportData:
     def experiment(self) -> Experiment:
         return self.study.experiment
 
-    @cached_property
-    def contestants(self) -> list[Contestant]:
-        return self.results.comparison or compare(self.history)
+    @property
+    def comparison(self) -> Comparison:
+        return self.results.comparison
 
     @cached_property
-    def rows(self) -> dict[str, Contestant]:
-        """Those that have a test result, by label."""
-        labelled = zip(labels(self.contestants), self.contestants, strict=True)
-        return {label: row for label, row in labelled if row.outcomes}
+    def rows(self) -> dict[str, Candidate]:
+        """The candidates that have a test result, by label."""
+        return {label: row for label, row in self.comparison.labelled().items() if row.outcomes}
 
-    def tested(self) -> dict[str, Contestant]:
+    def tested(self) -> dict[str, Candidate]:
         if not self.rows:
-            own = [] if self.study.benchmark else [WINNER_OF + self.name]
+            own = [] if self.is_benchmark else [WINNER_OF + self.name]
             raise self.lacking(
                 "It needs runs that are scored on the test set.", [STANDARD, "prototype", *own]
             )
@@ -81,26 +86,26 @@ class ReportData:
         """Not where they have no images beyond their shots."""
         return any("inc_acc" in row.metrics for row in self.rows.values())
 
-    def label(self, row: Contestant) -> str:
-        return next(label for label, own in self.rows.items() if own is row)
+    def label(self, row: Candidate) -> str:
+        return self.comparison.label(row)
 
-    def best(self, with_old_data: bool) -> Contestant | None:
+    def best(self, with_old_data: bool) -> Candidate | None:
         return best_on_validation(
             [r for r in self.rows.values() if r.uses_old_data == with_old_data]
         )
 
-    def named(self, method: str, beside: Contestant | None = None) -> Contestant | None:
+    def named(self, method: str, beside: Candidate | None = None) -> Candidate | None:
         """At the budget of the row that it is shown beside, or else at its largest."""
         own = [row for row in self.rows.values() if row.label == method]
         wanted = beside.epochs if beside else None
         return max(own, key=lambda row: (row.epochs == wanted, row.epochs), default=None)
 
-    def recipe(self) -> Contestant | None:
+    def recipe(self) -> Candidate | None:
         """The best joint recipe that does something about the imbalance."""
         rows = self.rows.values()
         return best_on_validation([r for r in rows if r.uses_old_data and r.recipe.techniques])
 
-    def showcase(self) -> list[Contestant]:
+    def showcase(self) -> list[Candidate]:
         """What the paper's figures compare, and the best FSCIL method."""
         self.tested()
         recipe = self.recipe()
@@ -113,10 +118,13 @@ class ReportData:
         return [row for row in rows if row] or list(self.rows.values())[:1]
 
     def trials(self) -> tuple[StudyResults, list[Trial]]:
-        """The sampled trainings of the first study that has any; a benchmark's own come last."""
-        for study in sorted(self.studies, key=lambda study: bool(study.definition.benchmark)):
-            if sampled := [trial for trial in study.trials if _is_sampled(trial, study)]:
-                return study, sampled
+        """Return the sampled trainings of the first study with any. A benchmark's come last."""
+        for study in sorted(
+            self.studies, key=lambda s: isinstance(s.definition, BenchmarkDefinition)
+        ):
+            done = [job for job in study.history.listed(_sampling(study)) if job.value is not None]
+            if done:
+                return study, study.trials_of(done)
         raise self.lacking_search("It needs complete trials.")
 
     def predictions(self, outcome: Outcome) -> tuple[Indices, Indices]:
@@ -124,7 +132,7 @@ class ReportData:
         stored = read_predictions(self.db, outcome.last_job)
         return np.array(stored["labels"]), np.array(stored["predictions"])
 
-    def confusion(self, row: Contestant) -> NDArray[np.int64]:
+    def confusion(self, row: Candidate) -> NDArray[np.int64]:
         """Counts [true, predicted], summed over its seeds. Classes without images have no row."""
         counts = np.zeros((sum(self.experiment.task_sizes),) * 2, np.int64)
         for outcome in row.outcomes:
@@ -137,7 +145,7 @@ class ReportData:
         """Of test images, with their labels, from this session's model."""
         job = outcome.jobs.get(session)
         if job and isinstance(asked := parse_job(job.spec), Job) and asked.recipe().part("head"):
-            job = self.history.find(asked.trained_model())  # a head changes no feature
+            job = self.history.find(asked.trained_model().model_dump(mode="json"))  # same features
         tensors = (
             safetensors.numpy.load(blob) if job and (blob := read_artifact(self.db, job)) else {}
         )
@@ -170,18 +178,19 @@ class ReportData:
         return max(self.study.budgets()) or FINE_TUNING_EPOCHS
 
 
-def _is_sampled(trial: Trial, study: StudyResults) -> bool:
-    stage = trial.study.partition("/")[2]
-    if trial.value is None or trial.split != "validation" or stage in REPEATS:
-        return False
-    if study.definition.benchmark:
-        return bool(stage)
-    if trial.study == study.name:
-        return True
-    # Later rungs hold only the survivors, and head trials train nothing.
-    return stage.endswith(FIRST_RUNG) if study.definition.halving else stage != "head"
+def _sampling(study: StudyResults) -> list[Stage]:
+    """Leave out later rungs, which hold only survivors, and heads, which train nothing."""
+    stages = [s for s in study.stages if s.has_trials]
+    if len(stages) > 1:
+        stages = [s for s in stages if s.samples and s.purpose is not Purpose.HEADS]
+    return stages
+
+
+def is_shortened(study: StudyResults) -> bool:
+    """Return whether its sampled trials trained for fewer epochs than the study has."""
+    return any(s.purpose in SEARCHING and not s.competes for s in _sampling(study))
 
 
 def trials_of(study: StudyResults) -> str:
-    is_halved = study.definition.halving and "/" not in study.name
-    return f"trials of {study.name}" + ", at a ninth of the epochs" * is_halved
+    has_rungs = is_shortened(study) and not study.study.stage
+    return f"trials of {study.name}{', at a ninth of the epochs' if has_rungs else ''}"

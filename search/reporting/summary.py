@@ -3,15 +3,21 @@
 from collections.abc import Mapping, Sequence
 
 from search.analysis.results import StudyResults
-from search.analysis.verdict import Difference, Estimate, Role, Row, Verdict
-from search.records import Trial
+from search.records import Difference, Estimate, Role, ScoredRecipe, Trial, Verdict
 from search.reporting.comparison_tables import comparison_blocks
-from search.reporting.formatting import TEXT_COLUMNS, Block, Grid, percent, with_interval
-from spaces.ranges import Value
+from search.reporting.formatting import (
+    ACCURACIES,
+    TEXT_COLUMNS,
+    Block,
+    Grid,
+    percent,
+    with_interval,
+)
+from spaces.ranges import spelled
 from spaces.settings import Params
+from spaces.study import FRESH_SEEDS
 
 LEADERBOARD_ROWS = 10
-ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}
 ROLES: dict[Role, str] = {
     "standard": "standard joint training",
     "tuned-standard": "tuned standard training",
@@ -22,8 +28,8 @@ ROLES: dict[Role, str] = {
 
 
 def summarise(results: StudyResults) -> list[Block]:
-    if results.comparison:
-        return comparison_blocks(results.definition, results.comparison)
+    if results.is_benchmark:
+        return comparison_blocks(results.comparison)
     if results.verdict:
         return _verdict(results, results.verdict)
     failed = sum(trial.state == "FAIL" for trial in results.trials)
@@ -100,7 +106,7 @@ def settings_text(params: Params, standard: Params) -> str:
     shown = {key: value for key, value in params.items() if standard.get(key) != value}
     is_solo = len({key.partition(".")[0] for key in shown if "." in key}) == 1
     return " ".join(
-        f"{key.rpartition('.')[2] if is_solo else key}={_short(v)}" for key, v in shown.items()
+        f"{key.rpartition('.')[2] if is_solo else key}={spelled(v)}" for key, v in shown.items()
     )
 
 
@@ -112,7 +118,7 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
     def cells(metrics: Mapping[str, Estimate]) -> list[str]:
         return [with_interval(metrics.get(name)) for name in (objective, *ACCURACIES)]
 
-    def step(row: Row) -> str:
+    def step(row: ScoredRecipe) -> str:
         return row.method if row.method == "joint" else f"+ {row.method.rpartition('+')[2]}"
 
     value = with_interval(winner.metrics.get(objective))
@@ -126,13 +132,17 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
     blocks: list[Block] = [
         headline,
         f"Settings: {settings_text(winner.params, {})}",
-        f"Test accuracy in % after the last session: mean of {len(study.test_seeds)} seeds ± 95% "
+        f"Test accuracy in % after the last session: mean of {FRESH_SEEDS} seeds ± 95% "
         "interval, for these shots. Every choice was made on validation images "
         f"({study.experiment.validation}).",
         Grid(
             ["recipe", *headers, "trials"],
             [
-                [ROLES[c.role] + " (winner)" * (c is winner), *cells(c.metrics), str(c.trials)]
+                [
+                    ROLES[c.role] + (" (winner)" if c is winner else ""),
+                    *cells(c.metrics),
+                    str(c.trials),
+                ]
                 for c in verdict.contenders
             ],
         ),
@@ -150,13 +160,13 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
             ["session", *ACCURACIES.values()],
             [[str(n), *cells(m)[1:]] for n, m in enumerate(verdict.sessions)],
         ),
-        f"The finalists on validation, over {len(study.confirmation_seeds)} other seeds:",
+        f"The finalists on validation, over {FRESH_SEEDS} other seeds:",
         Grid(
             ["method", *headers], [[row.method, *cells(row.metrics)] for row in verdict.finalists]
         ),
     ]
     if lead := verdict.lead:
-        call = ": too close to call" * (lead.interval is None or lead.interval[0] <= 0)
+        call = ": too close to call" if lead.interval is None or lead.interval[0] <= 0 else ""
         blocks.append(f"The first finalist leads the second by {with_interval(lead)}{call}.")
     if verdict.left_out:
         blocks.append(f"{verdict.left_out} runs are left out: they saw another test folder.")
@@ -185,7 +195,3 @@ def _difference(difference: Difference) -> list[str]:
         span(difference.over_images),
         call,
     ]
-
-
-def _short(value: Value) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()

@@ -4,10 +4,10 @@ import numpy as np
 
 from search.reporting.comparison_tables import SUMMARY, cost_cells
 from search.reporting.content import Mark, Missing, Table
-from search.reporting.formatting import Grid, duration, percent, with_interval
+from search.reporting.formatting import ACCURACIES, Grid, duration, percent, with_interval
 from search.reporting.paper import caveat, paper_scores
-from search.reporting.report_data import ReportData
-from search.reporting.summary import ACCURACIES, trial_grid
+from search.reporting.report_data import ReportData, is_shortened
+from search.reporting.summary import trial_grid
 from trainers.data.splits import rehearsed_sizes
 
 PAPERS = "the paper's"
@@ -204,7 +204,7 @@ def per_class(data: ReportData) -> Table:
 
 def leaderboard(data: ReportData) -> Table:
     study, trials = data.trials()
-    if study.definition.halving and not (trials := study.ranked):
+    if is_shortened(study) and not (trials := study.ranked):
         raise Missing("With halving, it needs the last rung's trials, which train in full.")
     top = trial_grid(study, sorted(trials, key=lambda trial: -(trial.value or 0))[:10])
     order = [0, 1, len(top.headers) - 1, *range(2, len(top.headers) - 1)]  # text first

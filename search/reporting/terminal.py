@@ -3,6 +3,7 @@
 import logging
 import sys
 from contextlib import suppress
+from functools import cache
 
 from pydantic_core import to_json
 from rich.console import Console, RenderableType
@@ -14,10 +15,22 @@ class _Stderr(Console):
         self.quiet = True
 
 
-stderr = _Stderr(stderr=True, markup=False, emoji=False, highlight=False)
+log = logging.getLogger("search")
+# In a notebook too it writes plain text, which keeps its lines together.
+stderr = _Stderr(stderr=True, markup=False, emoji=False, highlight=False, force_jupyter=False)
+
+
+def is_verbose() -> bool:
+    """Return False if the user has raised the level of the logger `search`."""
+    return log.level <= logging.INFO
 
 
 def say(message: str) -> None:
+    if is_verbose():
+        say_always(message)
+
+
+def say_always(message: str) -> None:
     with suppress(OSError):  # work goes on when its terminal has gone
         stderr.print(message, soft_wrap=True)
 
@@ -38,17 +51,11 @@ def show_json(data: object) -> None:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())  # through the console, to appear above a live display
+        if not logging.root.handlers:  # a program that has set up logging gets it there
+            say_always(record.getMessage())  # through the console, to appear above a live display
 
 
+@cache
 def log_to_terminal() -> None:
-    log = logging.getLogger("search")
-    log.setLevel(logging.INFO)
+    log.setLevel(log.level or logging.INFO)
     log.addHandler(_Handler())
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-
-
-def quieten_optuna() -> None:
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -7,8 +7,9 @@ import pytest
 from optuna_dashboard import get_note
 
 import search
-from search.analysis.history import History
+from search.execution import searches
 from search.planning import orchestrator
+from search.planning.plans import read_history
 from storage.database import Database
 from storage.studies import find_study
 from tests.support.folders import swap
@@ -59,7 +60,7 @@ def test_interrupted_at_every_stage_boundary_it_ends_with_the_same_winner(
     # Other test labels too, which must not change any choice.
     swap(folder / "test/zero", folder / "test/six")
     monkeypatch.setattr(orchestrator, "add_stages", then_interrupt(orchestrator.add_stages))
-    monkeypatch.setattr(orchestrator, "conclude", then_interrupt(orchestrator.conclude))
+    monkeypatch.setattr(searches, "conclude", then_interrupt(searches.conclude))
     for _ in range(5):
         with pytest.raises(Interrupted):
             search.start("all", **options)
@@ -71,7 +72,7 @@ def test_interrupted_at_every_stage_boundary_it_ends_with_the_same_winner(
     assert resumed["verdict"]["finalists"] == undisturbed["verdict"]["finalists"]
     assert resumed["value"] != undisturbed["value"]
     with Database() as db:
-        jobs = History.read(db, find_study(db, "s")).jobs
+        jobs = read_history(db, find_study(db, "s")).jobs
     assert {(job.state, job.attempt) for job in jobs} == {("COMPLETE", 1)}
     assert set(Counter(str(job.spec) for job in jobs).values()) == {1}
 

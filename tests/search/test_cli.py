@@ -148,8 +148,8 @@ def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli, monke
         "combination": ["30", "30"],
         "confirmation": ["15"],
         "head": ["30", "0"],
-        "test": ["21"],
-        "ablation": ["9"],
+        "test": ["18"],  # on three seeds: the winner's three sessions, and three rivals
+        "ablation": ["6"],  # its first and last steps are among those
     }
     assert rows["optimizer"][-1] != "0:00:00"
     assert list(Path().iterdir()) == []

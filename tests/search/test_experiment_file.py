@@ -61,7 +61,7 @@ def test_a_dataset_is_found_beside_the_file_and_run_takes_what_applies_to_its_me
         ("epochs", "epoch", "Unknown key 'epoch'. Did you mean epochs?"),
         ("[ranges]", "[range]", "Did you mean ranges?"),
         ("ldam.drw", "ldam.dwr", "Did you mean ldam.drw?"),
-        ("epochs = 7", "epochs = 7.5", "'--epochs': Input should be a valid integer"),
+        ("epochs = 7", "epochs = 7.5", "epochs cannot be '7.5': it should be a valid integer"),
         ("epochs = 7", "epochs = [7, 8]", "epochs takes one value"),
         ("epochs = 7", "batch_size = 7", "Put it under [set]"),
         ("lr = 0.05", "seed = 2", "seed belongs at the top"),

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
@@ -53,7 +54,8 @@ def test_a_slurm_job_gets_the_password_by_its_environment_alone(
     assert shows_the_password((programs / "seen").read_bytes())
     assert not any(shows_the_password(f.read_bytes()) for f in tmp_path.rglob("*") if f.is_file())
     placed = pickle.loads(next(tmp_path.rglob("77_0_submitted.pkl")).read_bytes())
-    assert {"--data-root=/scratch", "--exit-when-idle"} <= set(placed.function.arguments)
+    assert "--exit-when-idle" in placed.function.arguments
+    assert ("--data-root", "/scratch") in pairwise(placed.function.arguments)
     assert placed._timeout_min == 120  # which submitit needs as a number, to requeue at the limit
 
 

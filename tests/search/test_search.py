@@ -83,7 +83,7 @@ def test_neither_test_labels_nor_the_number_of_workers_change_a_trial(folder):
     options["settings"] = {"batch_size": 16}
     assert search.start("reweighting", name="one", workers=1, **options).complete == 9
     swap(folder / "test/zero", folder / "test/six")
-    search.start("reweighting", name="three", workers=3, **options)
+    search.start("reweighting", name="three", workers=3, fresh=True, **options)
     assert outcomes("three") == outcomes("one")
     assert len({value for _, _, value, _ in outcomes("one")}) > 4
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import search
-from search.analysis.history import History
+from search.planning.plans import read_history
 from storage.database import Database
 from storage.studies import find_study
 from tests.support.scripted import ELSEWHERE, merit, run_all, work_off
@@ -43,7 +43,7 @@ def test_a_whole_search_goes_through_every_stage(url):
     )
     assert [row.trials for row in verdict.contenders] == [0, 6, 0, 30, 36]
     with Database(url) as db:
-        specs = Counter(str(job.spec) for job in History.read(db, find_study(db, "s")).jobs)
+        specs = Counter(str(job.spec) for job in read_history(db, find_study(db, "s")).jobs)
     assert set(specs.values()) == {1}
 
 

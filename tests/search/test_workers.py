@@ -16,7 +16,7 @@ import pytest
 from sqlalchemy import update
 
 import search
-from search.execution import devices, worker
+from search.execution import devices, health, worker
 from search.execution.messages import Order
 from search.execution.training_process import TrainingProcess
 from spaces.errors import InputError
@@ -217,7 +217,7 @@ def test_a_worker_that_was_cut_off_gives_the_others_time_to_renew(sqlite_url):
         with db.transaction() as connection:
             connection.execute(update(jobs).filter_by(id=held.job_id).values(lease_expires_at=0))
         one = worker.Worker("tested", "cpu", Mirror(db), worker.WorkerConfig(), threading.Event())
-        one._retrying(Mock(side_effect=[Unreachable("a cut cable"), None]))
+        one.outages.retrying(Mock(side_effect=[Unreachable("a cut cable"), None]))
         assert one._claim().job_id != held.job_id
         assert claim(db, "never cut off", Scope()).job_id == held.job_id
 
@@ -250,9 +250,9 @@ def test_a_child_reads_a_test_folder_again_once_it_is_mended(cli, folder):
 @pytest.mark.parametrize("is_faulty", [False, True])
 def test_diverging_jobs_stop_a_worker_only_if_a_sound_job_diverges_too(monkeypatch, is_faulty):
     if is_faulty:
-        sound = worker.smoke_job()
+        sound = health.smoke_job()
         diverging = sound.model_copy(update={"params": sound.params | {"lr": 1e30}})
-        monkeypatch.setattr(worker, "smoke_job", lambda: diverging)
+        monkeypatch.setattr(health, "smoke_job", lambda: diverging)
     with pytest.raises(search.WorkerError, match="at fault") if is_faulty else nullcontext():
         search.start("reweighting", trials=4, epochs=1, workers=1, settings={"lr": 1e30})
     assert search.status()[0].failed == (2 if is_faulty else 4)

@@ -1,8 +1,9 @@
 import pytest
 from optuna.distributions import FloatDistribution, distribution_to_json
 
-from storage.creation import NewJob, create_search
+from storage.creation import create_search
 from storage.database import Database
+from storage.new_job import NewJob
 from storage.schema import TRIAL
 
 

@@ -9,10 +9,11 @@ from sqlalchemy import inspect, text
 from sqlalchemy.exc import StatementError
 
 from storage import schema
-from storage.creation import NewJob, create_search
+from storage.creation import create_search
 from storage.database import Database
 from storage.errors import StorageError
 from storage.mirror import Mirror
+from storage.new_job import NewJob
 from storage.studies import list_jobs, list_studies
 
 

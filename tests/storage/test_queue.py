@@ -6,8 +6,9 @@ import pytest
 
 from storage.activity import list_attempts
 from storage.blobs import PART_BYTES
-from storage.creation import NewJob, conclude, create_search
+from storage.creation import conclude, create_search
 from storage.database import Database
+from storage.new_job import NewJob
 from storage.queue import Scope, claim, has_unfinished_jobs, open_searches, planning
 from storage.schema import TRIAL
 from storage.studies import list_jobs, tally

@@ -2,7 +2,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from storage.blobs import PART_BYTES
-from storage.creation import NewJob, add_stages, conclude, create_search
+from storage.creation import add_stages, conclude, create_search
+from storage.new_job import NewJob
 from storage.queue import Scope, claim
 from storage.schema import REPEAT, SUPPORT, TRIAL
 from storage.studies import find_study, list_jobs, studies_of_search, tally

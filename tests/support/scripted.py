@@ -1,16 +1,18 @@
 """The real queue and planner, with scripted scores in place of training."""
 
 from dataclasses import asdict
+from functools import cache
 
 import numpy as np
 
 import search
-from search.analysis.results import read_results
-from search.planning.orchestrator import advance
+from search.execution.searches import advance
+from search.planning.plans import read_results
 from spaces.jobs import parse_job
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.queue import Scope, claim, open_searches
+from trainers.data.digits import load_digits
 from trainers.evaluation.metrics import score_session, summarise
 
 SIZES = (6, 2, 2)
@@ -30,11 +32,17 @@ MERIT = {
 }
 
 
+@cache
+def digits_test_set():
+    """Its fingerprint, for scripted test scores that other studies may reuse."""
+    return load_digits().read_test().fingerprint()
+
+
 def merit(recipe):
     return 30 + sum(MERIT.get(part.name, 0) for part in recipe.techniques)
 
 
-def work_off(accuracy, url=None, rounds=100):
+def work_off(accuracy, url=None, rounds=100, **result):
     """`accuracy(job, recipe)` gives each job's whole percentage, or None to fail it.
 
     A round finishes the queued jobs, and then plans what follows them.
@@ -45,12 +53,12 @@ def work_off(accuracy, url=None, rounds=100):
             if not (roots := open_searches(db, Scope())):
                 return
             for job in iter(lambda: claim(db, "scripted", Scope()), None):
-                finish(job, accuracy)
+                finish(job, accuracy, **result)
             for root in roots:
                 advance(mirror, root)
 
 
-def finish(claimed, accuracy):
+def finish(claimed, accuracy, test_set="the test set"):
     job = parse_job(claimed.spec)
     recipe = job.recipe()
     if job.kind == "head-trial":
@@ -69,7 +77,7 @@ def finish(claimed, accuracy):
         "metrics": summarise([scores], SIZES),
         "validation_metrics": summarise([scores], SIZES),
         "sessions": [asdict(scores)],
-        "scored_on": "a partial copy" if percent == ELSEWHERE else "the test set",
+        "scored_on": "a partial copy" if percent == ELSEWHERE else test_set,
     }
     per_image = {"labels": labels.tolist(), "predictions": predictions.tolist()}
     claimed.complete(result["metrics"]["gacc_last"], result, [], per_image)

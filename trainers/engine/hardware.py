@@ -2,7 +2,8 @@
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -26,6 +27,18 @@ def configure_device(device: str, threads: int) -> None:
         torch.backends.cudnn.benchmark = True
     elif platform.libc_ver()[0] == "glibc":
         _keep_freed_memory()
+
+
+@contextmanager
+def training_on(device: str, threads: int) -> Iterator[None]:
+    """Train in a user's own process, and give it back its thread count and its random numbers."""
+    before = torch.get_num_threads()
+    with torch.random.fork_rng(devices=[]):
+        configure_device(device, threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
 
 def _keep_freed_memory() -> None:

@@ -11,15 +11,16 @@ from dataclasses import replace
 from types import ModuleType
 
 from search.errors import WorkerError
-from search.execution.launchers.placement import Placement
+from search.execution.launchers.placement import worker_arguments
 from search.extras import import_extra
+from search.requests.studies import WorkerRequest
 from spaces.errors import InputError
 
 log = logging.getLogger(__name__)
 STOP_SECONDS = 30
 
 
-def run_on_ray(address: str, placement: Placement, secrets: Mapping[str, str]) -> None:
+def run_on_ray(address: str, request: WorkerRequest, secrets: Mapping[str, str]) -> None:
     ray = import_extra("ray", "ray")
 
     # Nested, so that Ray sends it by value and imports none of our packages beside the user's.
@@ -42,18 +43,18 @@ def run_on_ray(address: str, placement: Placement, secrets: Mapping[str, str]) -
     signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would abort
     actors = []
     try:
-        on_cpu = placement.device == "cpu" or (
-            placement.device == "auto" and not ray.cluster_resources().get("GPU")
+        on_cpu = request.device == "cpu" or (
+            request.device == "auto" and not ray.cluster_resources().get("GPU")
         )
         kind = "CPU" if on_cpu else "GPU"
         if not (count := int(ray.available_resources().get(kind, 0))):
             raise InputError(f"The Ray cluster at {address} has no free {kind}.")
         if on_cpu:
-            placement = replace(placement, device="cpu", slots=placement.slots or 1)
+            request = replace(request, device="cpu", slots=request.slots or 1)
         # Ray starts an actor again elsewhere when its node is lost.
         resources = {"num_cpus": int(on_cpu), "num_gpus": int(not on_cpu)}
         placed = ray.remote(**resources, max_restarts=-1, max_task_retries=-1)(Placed)
-        actors = [placed.remote(placement.python_arguments(), dict(secrets)) for _ in range(count)]
+        actors = [placed.remote(worker_arguments(request), dict(secrets)) for _ in range(count)]
         log.info("Placed a worker on each of %d free %ss. Ctrl-C stops them.", count, kind)
         codes = []
         for actor in actors:

@@ -13,8 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from search.execution.launchers.placement import Placement
+from search.execution.launchers.placement import worker_arguments
 from search.extras import import_extra
+from search.requests.studies import WorkerRequest
 from spaces.errors import InputError
 
 LOGS = Path("slurm-logs")
@@ -26,8 +27,8 @@ WARNING_SECONDS = 60  # before the time limit
 class SlurmWorker:
     """What submitit pickles into the log folder, so it holds no secret."""
 
-    def __init__(self, placement: Placement) -> None:
-        self.arguments = placement.python_arguments()
+    def __init__(self, request: WorkerRequest) -> None:
+        self.arguments = worker_arguments(request)
 
     def __call__(self) -> None:
         self.process = subprocess.Popen([sys.executable, *self.arguments], stdin=subprocess.PIPE)
@@ -47,19 +48,12 @@ class SlurmWorker:
         return import_extra("submitit", "slurm").helpers.DelayedSubmission(self)
 
 
-def submit_to_slurm(
-    count: int,
-    placement: Placement,
-    secrets: Mapping[str, str],
-    partition: str | None,
-    gpus: int | None,
-    time: str | None,
-) -> str:
+def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
     """Return the array's job id."""
     submitit = import_extra("submitit", "slurm")
-    minutes = _minutes(time or DEFAULT_TIME)
+    count, gpus, minutes = request.slurm or 1, request.gpus, _minutes(request.time or DEFAULT_TIME)
     if gpus is None:
-        gpus = 0 if placement.device == "cpu" else 1
+        gpus = 0 if request.device == "cpu" else 1
     os.environ.update(secrets)  # sbatch passes its environment on, outside the job script
     try:
         executor = submitit.SlurmExecutor(
@@ -67,16 +61,16 @@ def submit_to_slurm(
         )
         executor.update_parameters(
             job_name="fscil-search",
-            partition=partition,
+            partition=request.partition,
             time=minutes,  # submitit calculates with it
             gres=f"gpu:{gpus}" if gpus else None,
-            cpus_per_task=CPUS_PER_GPU * gpus or placement.slots or 1,
+            cpus_per_task=CPUS_PER_GPU * gpus or request.slots or 1,
             signal_delay_s=WARNING_SECONDS,
             array_parallelism=count,
             stderr_to_stdout=True,
             additional_parameters={"requeue": True, "export": "ALL"},
         )
-        first, *_ = executor.submit_array([SlurmWorker(placement) for _ in range(count)])
+        first, *_ = executor.submit_array([SlurmWorker(request) for _ in range(count)])
     except (RuntimeError, OSError) as error:
         raise InputError(f"Slurm did not take the job: {str(error).strip()}") from None
     return str(first.job_id).partition("_")[0]

@@ -1,36 +1,33 @@
 """Experiment files: TOML with flags at the top, then `[set]` and `[ranges]`."""
 
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import tomli_w
-
-from search.analysis.results import StudyResults
+from search.requests.base import Option, as_list
 from spaces.errors import InputError, require_known
-from spaces.experiment import CHOICES, NO_WEIGHTS
 from spaces.registry import BUILT_IN
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 
 MAX_BYTES = 100_000
-LIST_FLAGS = ("new_classes", "methods", "seeds", "epochs")
 
 
 @dataclass(frozen=True)
 class ExperimentFile:
-    flags: dict[str, str | list[str]] = field(default_factory=dict)  # as if typed, with _ for -
+    path: Path = Path()
+    flags: dict[str, str | list[str]] = field(default_factory=dict)  # as if typed, by option
     settings: Params = field(default_factory=dict)
     ranges: dict[str, object] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path, known_flags: Collection[str]) -> Self:
+    def read(cls, path: Path, options: Sequence[Option]) -> Self:
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise InputError(f"It is larger than {MAX_BYTES} bytes.")
-            return cls._parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), known_flags)
+            return cls._parse(path, tomllib.loads(path.read_text(encoding="utf-8-sig")), options)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         except UnicodeDecodeError:
@@ -43,8 +40,30 @@ class ExperimentFile:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
+    def values(self, options: Iterable[Option]) -> dict[str, Any]:
+        """Return what it says for these options, with its paths resolved from its own folder."""
+        try:
+            return {o.name: self._value_of(o) for o in options if o.name in self.flags}
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+
+    def _value_of(self, option: Option) -> Any:
+        given, folder = self.flags[option.name], self.path.parent
+        if isinstance(given, list) and not option.is_list:
+            raise InputError(f"{option.name} takes one value for this command.")
+        values = as_list(given)
+        if option.locate:  # a path from Windows has backslashes
+            paths = (p if (folder / p).exists() else p.replace("\\", "/") for p in values)
+            values = [option.locate(path, folder) for path in paths]
+        return option.checked(values if option.is_list else values[0])
+
     @classmethod
-    def _parse(cls, document: dict[str, Any], known_flags: Collection[str]) -> Self:
+    def _parse(cls, path: Path, document: dict[str, Any], options: Sequence[Option]) -> Self:
+        # A key is an option's name or its flag, with _ or -.
+        known_flags = {
+            key: o.name for o in options for key in (o.flag[2:].replace("-", "_"), o.name)
+        }
+        lists = {option.name for option in options if option.is_list}
         tables = {name: document.pop(name, {}) for name in ("set", "ranges")}
         for name, table in tables.items():
             if not isinstance(table, dict):
@@ -55,7 +74,8 @@ class ExperimentFile:
             if key in SharedSettings.model_fields or key.partition(".")[0] in BUILT_IN:
                 raise InputError(f"{key} is a setting. Put it under [set] or [ranges].")
             require_known("key", flag, [*known_flags, *tables])
-            if flag in LIST_FLAGS and flag not in flags and isinstance(value, list):
+            flag = known_flags[flag]
+            if flag in lists and flag not in flags and isinstance(value, list):
                 flags[flag] = [*map(str, value)]
                 continue
             if flag in flags or not isinstance(value, str | int | float):
@@ -69,11 +89,11 @@ class ExperimentFile:
                 raise InputError(f"{key} belongs at the top of the file, above the first [table].")
             if key in settings and key in ranges:
                 raise InputError(f"{key} is under both [set] and [ranges]. Keep one.")
-        return cls(flags, settings, ranges)
+        return cls(path, flags, settings, ranges)
 
 
 def _flatten(table: Mapping[str, Any]) -> dict[str, Any]:
-    """TOML reads `ldam.scale = 16` as a table `ldam`, and `"ldam.scale" = 16` as one key."""
+    """Join nested keys: TOML reads `ldam.scale = 16` as a table `ldam`, unless it is quoted."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         is_technique = (
@@ -84,23 +104,3 @@ def _flatten(table: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"{min(twice)} is given twice.")
         flat |= entries
     return flat
-
-
-def recipe_toml(results: StudyResults, row: str | None = None) -> str:
-    """The best recipe, as a file that `search run --config` trains and scores on the test set."""
-    study = results.definition
-    if results.comparison or row is not None:
-        chosen = results.row(row)
-        method, params = chosen.recipe.method, chosen.recipe.to_params()
-        runs, is_tested = [own.run for own in chosen.outcomes], study.objective in chosen.metrics
-        experiment, seeds = runs[0].experiment, [run.seed for run in runs]
-    else:
-        best = results.best()
-        method, params, is_tested = best.method, best.params, best.split == "test"
-        experiment, seeds = study.experiment, study.test_seeds if is_tested else [study.seed]
-    flags = {"dataset": experiment.dataset, "weights": NO_WEIGHTS}
-    flags |= experiment.model_dump(include=set(CHOICES) - {"validation"})
-    comment = "# Train and score it with: search run --config THIS_FILE\n"
-    if is_tested:
-        comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
-    return comment + tomli_w.dumps({"method": method, **flags, "seed": seeds[0], "set": params})

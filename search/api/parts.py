@@ -1,0 +1,84 @@
+"""List the parts that can be asked for by name, and check one."""
+
+from typing import Literal, get_args, get_origin
+
+from search.api.use_case import use_case
+from search.records import Part, Setting
+from search.requests.models import CheckMethodRequest, ListRequest
+from spaces import registry
+from spaces.errors import require_known
+from spaces.recipe import NAMED_RECIPES, STANDARD, Recipe
+from spaces.settings import Settings
+from spaces.shared import SharedSettings
+from trainers.results import JobFailed
+
+
+@use_case(ListRequest)
+def list_parts(request: ListRequest) -> list[Part]:
+    """List the recipes, techniques, heads, FSCIL methods and backbones, with their settings."""
+    parts = [
+        *map(_recipe, NAMED_RECIPES),
+        *map(_technique, registry.every_part()),
+        *(
+            Part(name=name, kind="backbone", paper=b.paper)
+            for name, b in registry.BACKBONES.items()
+        ),
+    ]
+    kinds = [*dict.fromkeys(part.kind for part in parts)]
+    parts.sort(key=lambda part: kinds.index(part.kind))
+    if request.only is not None:
+        require_known("name or kind", request.only, [*kinds, *(part.name for part in parts)])
+    return [part for part in parts if request.only in (None, part.name, part.kind)]
+
+
+@use_case(CheckMethodRequest)
+def check_method(request: CheckMethodRequest) -> dict[str, bool]:
+    """Check in seconds that a method repeats, resumes, saves and ignores test labels.
+
+    Return each claim, and whether it holds.
+    """
+    from trainers import conformance  # these import torch
+    from trainers.engine.hardware import training_on
+
+    claims = {}
+    try:
+        with training_on("cpu", threads=1):
+            for claim, holds in conformance.check_method(request.method, request.settings or {}):
+                claims[claim] = holds
+    except JobFailed as error:
+        claims[str(error)] = False
+    return claims
+
+
+def _recipe(name: str) -> Part:
+    """Standard joint training shows the shared settings, and other recipes what they change."""
+    named, changed = NAMED_RECIPES[name], NAMED_RECIPES[name].params
+    settings = _settings(SharedSettings()) if name == STANDARD else []
+    for technique in Recipe.parse(name, {}).techniques:
+        settings += [own for own in _settings(technique, searched=False) if own.name in changed]
+    return Part(name=name, kind="recipe", paper=named.paper, settings=tuple(settings))
+
+
+def _technique(part: registry.Part) -> Part:
+    return Part(
+        name=part.settings.name,
+        kind=part.settings.taxonomy,
+        paper=part.settings.paper,
+        plugin=(part.origin.file or "installed") if part.origin else None,
+        settings=tuple(_settings(part.settings.from_params({}))),
+    )
+
+
+def _settings(defaults: Settings, searched: bool = True) -> list[Setting]:
+    ranges, meanings, found = defaults.ranges() if searched else {}, defaults.meanings(), []
+    for name, field in type(defaults).model_fields.items():
+        key = defaults.key(name)
+        meaning = meanings[key]
+        if get_origin(field.annotation) is Literal:
+            values = f"One of {', '.join(map(str, get_args(field.annotation)))}"
+            meaning = f"{meaning}. {values}" if meaning else values
+        span = str(ranges[key]) if key in ranges else None
+        found.append(
+            Setting(name=key, default=getattr(defaults, name), range=span, meaning=meaning)
+        )
+    return found

@@ -1,0 +1,69 @@
+"""Read a study's results, and write them as a recipe or a report."""
+
+import shlex
+from pathlib import Path
+
+from search.analysis.results import StudyResults
+from search.api.use_case import use_case
+from search.planning.plans import read_results
+from search.records import Best, Report, Trial
+from search.reporting.commands import recipe_toml
+from search.reporting.terminal import say
+from search.requests.studies import NamedRequest, ReportRequest, SaveRecipeRequest
+from spaces.errors import InputError
+from storage.database import Database
+
+
+def results_of(name: str, storage: str | None) -> StudyResults:
+    with Database(storage) as db:
+        return read_results(db, name)
+
+
+@use_case(NamedRequest)
+def trials(request: NamedRequest) -> list[Trial]:
+    """List all of a study's trials by number. An `all` search lists them stage by stage."""
+    return results_of(request.name, request.storage).trials
+
+
+@use_case(NamedRequest)
+def best(request: NamedRequest) -> Best:
+    """Return an `all` search's winner, a benchmark's best row, or else the best trial so far."""
+    return results_of(request.name, request.storage).best()
+
+
+@use_case(NamedRequest)
+def baseline(request: NamedRequest) -> Trial:
+    """Return the study's run of standard joint training; for an FSCIL method, of `prototype`."""
+    if found := results_of(request.name, request.storage).baseline:
+        return found
+    raise InputError(f"{request.name!r} is a benchmark, which has no baseline.")
+
+
+@use_case(SaveRecipeRequest)
+def save_recipe(request: SaveRecipeRequest) -> Path:
+    """Write the best recipe as an experiment file, which `run` trains and scores."""
+    file = Path(request.recipe)
+    content = recipe_toml(results_of(request.name, request.storage), request.row).encode()
+    try:
+        if file.exists() and file.read_bytes() != content:
+            raise InputError(f"{file} exists and differs. Remove it, or give another name.")
+        file.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
+    say(f"Wrote the recipe. To train it: search run --config {shlex.quote(str(file))}")
+    return file
+
+
+@use_case(ReportRequest)
+def report(request: ReportRequest) -> Report:
+    """Write the answer, tables and figures of a study or a benchmark, finished or not."""
+    from search.reporting.answer import answer  # these import matplotlib
+    from search.reporting.pages import write_report
+    from search.reporting.report_data import ReportData
+
+    out, against = Path(request.out), None if request.against is None else str(request.against)
+    with Database(request.storage) as db:
+        data = ReportData(db, request.name, request.companions or [])
+        sections = write_report(data, out, against, request.rank_by)
+        missing = tuple(section.name for section in sections if section.missing)
+        return Report(page=out / "index.html", answer=tuple(answer(data)), missing=missing)

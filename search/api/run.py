@@ -1,0 +1,119 @@
+"""One job, trained in this process and scored on the test set. Nothing is stored."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
+
+from search.api.files import require_new, write_whole
+from search.api.saving import on_all_images
+from search.api.use_case import use_case
+from search.execution.devices import find_devices
+from search.records import Cost, RunResult, StageCost, ValidationEstimate
+from search.reporting.formatting import experiment_note, percent
+from search.reporting.progress import EpochDisplay
+from search.reporting.terminal import say
+from search.requests.training import RunRequest
+from spaces import registry
+from spaces.errors import InputError
+from spaces.jobs import AnyJob, Job, Need, WeightsJob
+from spaces.recipe import Recipe
+from spaces.runs import Run
+from spaces.space import Space
+from spaces.study import DEFAULT_OBJECTIVE
+from trainers.data.dataset import Dataset
+from trainers.engine.hardware import training_on
+from trainers.model_file import TrainedModel
+from trainers.preparation import prepare
+from trainers.probe import Probe
+from trainers.results import JobFailed, Result
+from trainers.run import LocalContext, train_model
+
+
+def _say_scores(scores: RunResult) -> None:
+    shown = (
+        f"{name} {percent(scores.metrics[name])}" for name in ("acc_last", "base_acc", "inc_acc")
+    )
+    say(f"{scores.method} on the test set: {', '.join(shown)}.")
+
+
+@use_case(RunRequest)
+def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) -> RunResult | Cost:
+    """Train one method in this process and score it on the test set, without a database."""
+    if request.save:
+        require_new(Path(request.save))
+    elif request.all_images:
+        raise InputError("--all-images goes with --save FILE.")
+    # A file may serve many methods, so it may set techniques that this one lacks. A flag may not.
+    file, given = request.file, dict(request.settings or {})
+    from_file = Space.parse(file.settings, file.ranges, registry.every_technique()).chosen_values()
+    own_keys = Recipe.parse(request.method, given).all_params()
+    fixed = {key: value for key, value in from_file.items() if key in own_keys} | given
+
+    device = find_devices(request.device)[0]
+    prepared = prepare(request.dataset, request.choices(), request.data_folder, scores_test=True)
+    recipe = Recipe.parse(request.method, prepared.defaults(request.method) | fixed)
+    recipe.check_budget(prepared.experiment.epochs)
+    seeded = Run(experiment=prepared.experiment, seed=request.seed)
+    job = seeded.job(recipe, DEFAULT_OBJECTIVE, "test", request.sessions)
+    with training_on(device, request.threads):
+        if not request.dry_run:
+            return _train(request, job, prepared.dataset, device, show)
+        standard = seeded.job(recipe.keeping([]), DEFAULT_OBJECTIVE, "test")
+        return _cost(job, Probe(prepared.dataset, standard, device), device)
+
+
+def _train(
+    request: RunRequest, job: Job, data: Dataset, device: str, show: Callable[[RunResult], None]
+) -> RunResult:
+    final = on_all_images(job, data) if request.all_images else None
+    say(f"Training {job.method} on {device}: {experiment_note(job.experiment)}")
+    result, model = _train_model(job, data, device)
+    copied = {f.name: getattr(result, f.name) for f in fields(RunResult) if hasattr(result, f.name)}
+    copied |= {"method": request.method, "sessions": tuple(result.sessions)}
+    scores = RunResult(
+        **copied, seed=job.seed, experiment=job.experiment.model_dump(), estimate=None
+    )
+    try:
+        if request.save and not final:
+            _save(model, Path(request.save))
+        if result.metrics["inc_acc"] is None:
+            scores = replace(scores, estimate=_estimate(job, data, device))
+    finally:  # whatever becomes of those steps, the scores are not lost
+        show(scores)
+    if request.save and final:
+        say("Training once more, on all images. The scores are those of the first training.")
+        _save(_train_model(*final, device)[1], Path(request.save))
+    return scores
+
+
+def _train_model(job: Job, data: Dataset, device: str) -> tuple[Result, TrainedModel]:
+    with EpochDisplay() as display:
+        return train_model(job, data, device, LocalContext(data, device, display.report, job=job))
+
+
+def _save(model: TrainedModel, file: Path) -> None:
+    write_whole(file, model.to_bytes())
+    say(f"Wrote {file}.")
+
+
+def _estimate(job: Job, data: Dataset, device: str) -> ValidationEstimate | None:
+    say("Training once more, to estimate the accuracy on new classes.")
+    validating = job.model_copy(update={"split": "validation", "sessions": "last"})
+    try:
+        result = _train_model(validating, data, device)[0]
+    except (InputError, JobFailed) as error:
+        say(f"Warning: there is no estimate. {error}")
+        return None
+    return ValidationEstimate(validation=result.validation, metrics=result.metrics)
+
+
+def _cost(job: Job, probe: Probe, device: str) -> Cost:
+    def trainings(need: Need) -> list[AnyJob]:
+        if isinstance(need, WeightsJob):
+            return []
+        return [need, *(own for inner in need.needs() for own in trainings(inner))]
+
+    jobs = trainings(job)
+    seconds = sum(map(probe.seconds, jobs))
+    stage = StageCost(stage=job.method, trials=0, trainings=len(jobs), seconds=seconds)
+    return Cost(stages=(stage,), devices=(device,))

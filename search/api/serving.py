@@ -1,0 +1,75 @@
+"""What runs until it is stopped: workers and the dashboard."""
+
+import os
+from dataclasses import replace
+
+from search.analysis.studies import require_study
+from search.api.use_case import use_case
+from search.execution.devices import assign_devices, check_request
+from search.execution.pool import WorkerPool
+from search.execution.worker import WorkerConfig
+from search.reporting.formatting import describe_workers
+from search.reporting.terminal import say
+from search.requests.studies import DashboardRequest, WorkerRequest
+from spaces import registry
+from spaces.errors import InputError
+from storage.database import Database
+
+MIN_LEASE, MAX_LEASE = 1, 86_400
+
+
+@use_case(WorkerRequest)
+def worker(request: WorkerRequest) -> None:
+    """Attach this machine, or a Slurm or Ray cluster, and work on queued trials."""
+    lease, folder = request.lease, request.data_folder
+    if not MIN_LEASE <= lease <= MAX_LEASE:
+        raise InputError(f"--lease cannot be {lease:g}: give {MIN_LEASE} to {MAX_LEASE} seconds.")
+    check_request(request.device, request.slots)
+    if request.slurm and request.ray:
+        raise InputError("Give --slurm or --ray, not both.")
+    if not request.slurm and (request.partition, request.gpus, request.time) != (None, None, None):
+        raise InputError("--partition, --gpus and --time go with --slurm N.")
+
+    with Database(request.storage) as db:
+        only = None if request.study is None else require_study(db, request.study).root_id
+        if request.slurm or request.ray:
+            _place(db, replace(request, data_root=folder, plugins=request.plugin_files))
+            return
+        if folder and not folder.is_dir():
+            raise InputError(f"--data-root must be a folder, and there is no folder {folder}.")
+        devices = assign_devices(request.device, slots=request.slots)
+        config = WorkerConfig(only, request.exit_when_idle, lease, folder, registry.files_in_use())
+        with WorkerPool(db, devices, config) as pool:
+            say(f"Attached to {db}. {describe_workers(devices)}")
+            pool.wait()
+    say("Nothing is left to do.")
+
+
+@use_case(DashboardRequest)
+def dashboard(request: DashboardRequest) -> None:
+    """Serve the studies in a read-only optuna-dashboard, until interrupted."""
+    from search.reporting.dashboard import serve  # slow to import
+
+    password = os.environ.get("SEARCH_DASHBOARD_PASSWORD")
+    with Database(request.storage) as db:
+
+        def announce(url: str) -> None:
+            say(f"Showing {db} at {url} (Ctrl-C stops)")
+
+        serve(db, request.host, request.port, password, announce)
+
+
+def _place(db: Database, request: WorkerRequest) -> None:
+    from search.execution.launchers.ray_actors import run_on_ray
+    from search.execution.launchers.slurm_jobs import LOGS, submit_to_slurm
+
+    db.set_up()
+    if db.url.get_backend_name() == "sqlite":
+        say("With SQLite, only workers on this host can attach. Others need Postgres.")
+    secrets = {name: value for name, value in os.environ.items() if name.startswith("PG")}
+    secrets["SEARCH_STORAGE"] = db.url.render_as_string(hide_password=False)
+    if request.ray:
+        run_on_ray(request.ray, request, secrets)
+    else:
+        job = submit_to_slurm(replace(request, exit_when_idle=True), secrets)  # idling wastes a GPU
+        say(f"Submitted Slurm job {job}. Logs go to {LOGS}/. To stop: scancel {job}")

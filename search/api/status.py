@@ -1,0 +1,14 @@
+"""Where studies stand. It imports nothing slow, since people ask often."""
+
+from search.analysis.status import read_statuses
+from search.api.use_case import use_case
+from search.records import StudyStatus
+from search.requests.studies import StatusRequest
+from storage.database import Database
+
+
+@use_case(StatusRequest)
+def status(request: StatusRequest) -> list[StudyStatus]:
+    """List every study, oldest first, or the named one. A search is followed by its stages."""
+    with Database(request.storage) as db:
+        return read_statuses(db, request.name)

@@ -1,0 +1,118 @@
+"""`search start`, `benchmark` and `run`."""
+
+import shlex
+from datetime import timedelta
+
+from typer import Exit
+
+import search
+from search.cli.flags import AsJson, takes
+from search.cli.results import show_best
+from search.cli.tables import show_blocks
+from search.records import Cost, RunResult
+from search.reporting.formatting import ACCURACIES, Grid, counted, describe_workers, percent
+from search.reporting.terminal import say, show, show_json
+from search.requests.training import BenchmarkRequest, RunRequest, StartRequest
+from spaces.experiment import Experiment
+from trainers.results import JobFailed
+
+LISTS = ("--methods", "--seeds", "--epochs")
+
+
+@takes(StartRequest)
+def start(request: StartRequest) -> None:
+    """Create a study, or resume the same one, and run it."""
+    from search.api.results import results_of
+
+    status = search.start.execute(request)
+    if isinstance(status, Cost):
+        _show_cost(status, "study")
+    elif status.cancelled:
+        raise Exit(1)
+    elif status.finished:
+        results = results_of(status.name, request.storage)
+        has_winner = results.verdict and results.verdict.winning().metrics
+        if not (has_winner if request.taxonomy == "all" else results.ranked):
+            error = next(trial.error for trial in reversed(results.trials) if trial.error)
+            raise JobFailed(f"there is no result, because trials failed. The last one: {error}")
+        show_best(results)
+
+
+@takes(BenchmarkRequest)
+def benchmark(request: BenchmarkRequest, as_json: AsJson = False) -> None:
+    """Compare methods on the test set, over all sessions, under one protocol."""
+    from search.api.results import results_of
+    from search.planning.benchmarks import benchmark_name
+
+    rows = search.benchmark.execute(request)
+    if isinstance(rows, Cost):
+        _show_cost(rows, "method")
+        return
+    results = results_of(benchmark_name(request), request.storage)
+    if results.is_open:
+        raise Exit(1 if results.study.cancelled else 0)
+    if as_json:
+        show_json(rows)
+    else:
+        show_best(results, hint=False)
+        command = shlex.join(["search", "report", results.name, "--out", "report"])
+        say(f"\nFor tables and figures: {command}")
+    if not any(row.seeds for row in rows):
+        raise Exit(1)
+
+
+@takes(RunRequest)
+def run(request: RunRequest, as_json: AsJson = False) -> None:
+    """Train one method and score it on the test set."""
+    outcome = search.run.execute(request, show_json if as_json else _show_scores)
+    if isinstance(outcome, Cost):
+        _show_cost(outcome, "method")
+
+
+def with_lists_joined(arguments: list[str]) -> list[str]:
+    """Read `--seeds 1 2` as `--seeds 1,2`. The parser takes only one word for each flag."""
+    joined: list[str] = []
+    for word in arguments:
+        goes_on = len(joined) > 1 and (joined[-2] in LISTS or joined[-1].partition("=")[0] in LISTS)
+        if goes_on and joined[-1] not in LISTS and not word.startswith("-"):
+            joined[-1] += f",{word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _show_cost(cost: Cost, heading: str) -> None:
+    def clock(seconds: float) -> str:
+        return str(timedelta(seconds=round(seconds)))
+
+    grid = Grid([heading, "trials", "trainings", "time"])
+    for stage in cost.stages:
+        grid.rows.append(
+            [stage.stage, str(stage.trials or ""), str(stage.trainings), clock(stage.seconds)]
+        )
+    reuse = (
+        f"{counted(cost.reused, 'run')} of other studies would be reused. " if cost.reused else ""
+    )
+    show_blocks(
+        grid,
+        f"About {counted(cost.trainings, 'training')}: {clock(cost.seconds)} for one worker, "
+        f"{clock(cost.seconds / len(cost.devices))} here. {describe_workers(cost.devices)} {reuse}"
+        "Scoring and class means are not counted. Nothing was stored.",
+    )
+
+
+def _show_scores(result: RunResult) -> None:
+    grid = Grid(["session", "overall", "base", "new"])
+    for s in result.sessions:
+        grid.rows.append([str(s.session), *map(percent, (s.acc, s.base_acc, s.inc_acc))])
+    names = [name for name in ("gacc_last", "harmonic", "aacc", "gacc") if name in result.metrics]
+    show_blocks(
+        f"{result.method}, seed {result.seed}: accuracy in % on the test set.\n"
+        + Experiment.from_stored(result.experiment).describe(),
+        grid,
+        ", ".join(f"{name} {percent(result.metrics[name])}" for name in names)
+        + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
+    )
+    if estimate := result.estimate:
+        scores = ", ".join(f"{ACCURACIES[m]} {percent(estimate.metrics[m])}" for m in ACCURACIES)
+        show(f"\nNew classes are unmeasured. The {estimate.validation} estimate: {scores}.")

@@ -1,0 +1,70 @@
+"""Tell a faulty device from faulty jobs, when jobs keep crashing or diverging."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from search.errors import WorkerError
+from search.execution.messages import Crashed, Failed, Outcome
+from spaces.jobs import Job
+from spaces.recipe import STANDARD, Recipe
+from spaces.runs import Run
+from spaces.study import DEFAULT_OBJECTIVE
+from storage.claims import Claim
+from storage.schema import TRIAL
+from trainers.data.digits import load_digits
+from trainers.preparation import define_experiment
+
+MAX_CRASHED_JOBS = 3
+
+
+def smoke_job() -> Job:
+    """Return a job that takes a moment and cannot fail on a device that works."""
+    run = Run(experiment=define_experiment("digits", load_digits(), epochs=1), seed=1)
+    return run.job(Recipe.parse(STANDARD, {}), DEFAULT_OBJECTIVE, "validation")
+
+
+@dataclass
+class DeviceHealth:
+    """It raises WorkerError once the device fails the smoke job too."""
+
+    device: str
+    train: Callable[[Job], Outcome | None]  # None if the worker was stopped first
+    crashed_jobs: dict[int, Claim]  # since the last result; the device's slots share them
+    failures: int = 0  # likewise
+    tested_after: set[int] = field(default_factory=set)  # the crashed jobs at the last smoke job
+
+    def note_result(self) -> None:
+        self.crashed_jobs.clear()
+        self.failures, self.tested_after = 0, set()
+
+    def note_failure(self) -> None:
+        self.failures += 1
+        if self.failures % MAX_CRASHED_JOBS == 0:
+            self._test_device("diverged")
+
+    def note_crash(self, claim: Claim) -> int | None:
+        """Return how many of a search's jobs crashed, if it should be left to other workers.
+
+        The runs of one method may crash until they fail. That is the method's fault.
+        """
+        self.crashed_jobs[claim.job_id] = claim
+        crashed = list(self.crashed_jobs.values())  # the other slots may add to them meanwhile
+        ids = {job.job_id for job in crashed}
+        if len(ids) < MAX_CRASHED_JOBS or ids == self.tested_after:
+            return None
+        self.tested_after = ids
+        self._test_device("crashed")
+        suspects = {
+            job.job_id if job.role == TRIAL else job.spec["method"]
+            for job in crashed
+            if job.root_id == claim.root_id
+        }
+        return len(suspects) if len(suspects) >= MAX_CRASHED_JOBS else None
+
+    def _test_device(self, symptom: str) -> None:
+        if isinstance(outcome := self.train(smoke_job()), Failed | Crashed):
+            raise WorkerError(
+                f"{MAX_CRASHED_JOBS} jobs in a row {symptom} on {self.device}, and so did the "
+                f"demo, so the device is at fault. {outcome.reason} `search retry` queues any "
+                "that failed here again."
+            )

@@ -1,0 +1,46 @@
+"""The stages of a benchmark: for each method its trials, if it is tuned, and then its runs."""
+
+from functools import partial
+
+from search.analysis import selection
+from search.analysis.history import History
+from search.analysis.stage import Purpose, Stage
+from search.planning.jobs import new_job, trial_jobs
+from spaces.benchmark import BenchmarkDefinition, BenchmarkMethod
+from spaces.sampling import sample_methods
+from storage.new_job import NewJob
+from storage.schema import REPEAT
+
+
+def benchmark_plan(benchmark: BenchmarkDefinition) -> list[Stage]:
+    stages: list[Stage] = []
+    for method in benchmark.methods:
+        label, tuning = method.label, list[Stage]()
+        if benchmark.is_tuned(method):
+            trials = partial(_trials, benchmark, method)
+            tuning = [Stage(f"tune-{label}", label, Purpose.TUNING, trials, samples=True)]
+        runs = partial(_runs, benchmark, method, tuning)
+        stages += [*tuning, Stage(None, label, Purpose.TEST, runs, tuple(tuning), replans=True)]
+    return stages
+
+
+def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History) -> list[NewJob]:
+    """Sample the method's trials. The first has the settings that it starts from."""
+    space = benchmark.space.model_copy(update={"dataset_defaults": method.params})
+    techniques = [*map(type, method.recipe().techniques)]
+    recipes = sample_methods(space, [techniques], benchmark.tune, benchmark.seed)
+    own = benchmark.model_copy(update={"space": space})
+    return trial_jobs(own, recipes, with_shared=not techniques)
+
+
+def _runs(
+    benchmark: BenchmarkDefinition, method: BenchmarkMethod, tuning: list[Stage], history: History
+) -> list[NewJob]:
+    recipe = selection.best_recipe(history.listed(tuning), method.recipe())
+    objective = benchmark.objective
+    return [
+        new_job(benchmark, REPEAT, job)
+        for run in benchmark.runs_of(method)
+        for job in [*run.test_jobs(recipe, objective), run.validation_job(recipe, objective)]
+        if job
+    ]

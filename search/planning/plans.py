@@ -1,0 +1,83 @@
+"""The plan of any stored study, the jobs of it that are due, and reading a study with its plan."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from search.analysis.history import History
+from search.analysis.results import StudyResults
+from search.analysis.selection import Scored
+from search.analysis.stage import Stage
+from search.analysis.studies import require_study
+from search.analysis.verdict import parse_verdict
+from search.planning.benchmark_plan import benchmark_plan
+from search.planning.search_plan import search_plan
+from spaces.benchmark import BenchmarkDefinition, parse_definition
+from spaces.errors import InputError
+from spaces.study import SearchDefinition, StudyDefinition
+from storage.activity import list_attempts
+from storage.creation import Stages
+from storage.database import Database
+from storage.new_job import NewJob, job_key
+from storage.schema import SUPPORT, TRIAL
+from storage.studies import StudyRow, list_jobs, studies_of_search
+
+
+def plan_of(definition: StudyDefinition, earlier: Sequence[Scored] = ()) -> list[Stage]:
+    if isinstance(definition, BenchmarkDefinition):
+        return benchmark_plan(definition)
+    assert isinstance(definition, SearchDefinition)
+    return search_plan(definition, earlier)
+
+
+def read_history(db: Database, study: StudyRow) -> History:
+    """Read the whole search that this study belongs to."""
+    studies = studies_of_search(db, study.root_id)
+    if not studies:
+        raise InputError(f"The study {study.name!r} has been deleted.")
+    known = {stage.id for stage in studies}
+    # A worker may add a stage between the two reads.
+    jobs = [job for job in list_jobs(db, studies[0]) if job.study_id in known]
+    attempts = defaultdict(list)
+    for attempt in list_attempts(db, studies[0]):
+        attempts[attempt.job_id].append(attempt)
+    definition = parse_definition(studies[0].definition)
+    return History(definition, plan_of(definition), studies, jobs, attempts)
+
+
+def read_results(db: Database, name: str) -> StudyResults:
+    study = require_study(db, name)
+    history = read_history(db, study)
+    stored = None if study.stage else history.root.verdict
+    return StudyResults(history, study, parse_verdict(stored) if stored else None)
+
+
+def due_jobs(history: History, has_grown: bool = False) -> Stages:
+    """Return the stages that can begin, and the jobs that stored stages lack, by study.
+
+    `has_grown` says that the definition asks for more than when those stages were stored.
+    """
+    due: dict[str | None, list[NewJob]] = {}
+    for stage in history.plan:
+        is_new = not history.has(stage)
+        may_grow = stage.replans or (has_grown and stage.samples)
+        if not ((is_new or may_grow) and all(map(history.has_finished, stage.after))):
+            continue
+        jobs = stage.jobs(history)
+        if jobs is not None and ((lacking := missing(history, stage, jobs)) or is_new):
+            due.setdefault(stage.name, []).extend(lacking)
+    if own := due.get(None):  # the baseline runs first, unless it is one of the trials
+        trials = {job.key for jobs in due.values() for job in jobs if job.role == TRIAL}
+        own = [job for job in own if job.role == TRIAL or job.key not in trials]
+        due[None] = sorted(own, key=lambda job: job.role != SUPPORT)
+    return due
+
+
+def missing(history: History, stage: Stage, jobs: Sequence[NewJob]) -> list[NewJob]:
+    """Return those of a stage's jobs that are not stored yet."""
+    if not history.has(stage):
+        return list(jobs)
+    if not stage.has_trials:
+        return [job for job in jobs if not history.find(job.spec)]
+    stored = {job_key(job.spec) for job in history.listed([stage])}
+    # The count holds even if the stage would be sampled differently by now.
+    return [job for job in jobs if job.key not in stored][: max(0, len(jobs) - len(stored))]

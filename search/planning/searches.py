@@ -1,0 +1,117 @@
+"""From a request for a search to its draft."""
+
+from pathlib import Path
+
+from search.analysis import selection
+from search.analysis.stage import Purpose
+from search.analysis.studies import all_studies
+from search.planning.halving import check_halving
+from search.planning.orchestrator import Draft, check_name
+from search.planning.plans import read_history
+from search.requests.training import StartRequest
+from spaces import registry
+from spaces.errors import InputError, require_known
+from spaces.method import AbsentPlugin
+from spaces.recipe import FULL_DATA, PAPER, PAPER_TAXONOMIES, STANDARD, TAXONOMIES, Recipe
+from spaces.settings import Technique
+from spaces.space import Space
+from spaces.study import MAX_TRIALS, SearchDefinition
+from storage.database import Database
+from trainers.data.catalog import locate
+from trainers.preparation import prepare
+from trainers.protocol import SessionData
+
+
+def draft_search(db: Database, request: StartRequest) -> Draft:
+    """Check the whole request, the cheap parts first."""
+    techniques = _techniques_within(request)
+    space = Space.parse(request.all_settings(), request.all_ranges(), techniques)
+    location, name = locate(request.dataset), request.name
+    if name is None:
+        name = f"{Path(location).resolve().name}-{request.method or request.taxonomy}"
+    check_name(name)
+
+    choices, is_whole = request.choices(), request.taxonomy == "all"
+    experiments = (study.definition["experiment"] for study in all_studies(db))
+    if any(e["dataset"] == location and not e.get("by_name") for e in experiments):
+        choices["by_name"] = False  # keep to the order of images that its studies already have
+    prepared = prepare(request.dataset, choices, request.data_folder, scores_test=is_whole)
+    tried = (t.name for t in techniques if request.method or not t.opt_in)
+    definition = SearchDefinition.checked(
+        **request.values_for(SearchDefinition)
+        | {
+            "experiment": prepared.experiment,
+            "space": space.model_copy(
+                update={"dataset_defaults": prepared.defaults(request.method)}
+            ),
+            "test_fingerprint": prepared.dataset.read_test().fingerprint() if is_whole else None,
+            "plugins": registry.origins_of(tried),
+        }
+    )
+    # What would fail every job is refused now.
+    SessionData(prepared.dataset, definition.experiment, "validation")
+    Recipe.parse(request.method or STANDARD, {}).check_budget(definition.experiment.epochs)
+    if definition.halving:
+        check_halving(definition)
+    builds_on_others = request.taxonomy in ("combination", "head")
+    earlier = _earlier_trials(db, definition) if builds_on_others else []
+    used = registry.origins_of(t.name for trial in earlier for t in trial.recipe.techniques)
+    definition = definition.model_copy(update={"plugins": definition.plugins | used})
+    return Draft(name, definition, prepared.dataset, earlier)
+
+
+def _techniques_within(request: StartRequest) -> list[type[Technique]]:
+    """Check the search's scope and size, and list the techniques that it may try."""
+    if (request.taxonomy is None) == (request.method is None):
+        raise InputError("Give either --taxonomy, such as reweighting or all, or --method.")
+    if request.method is not None:
+        recipe = Recipe.parse(request.method, {})
+        if recipe.part("head") or FULL_DATA in request.method or PAPER in request.method:
+            raise InputError(
+                f"{request.method} cannot be searched on its own. `search run` trains it, "
+                "and --taxonomy head searches the heads."
+            )
+        return [type(technique) for technique in recipe.techniques]
+
+    assert request.taxonomy is not None
+    require_known("taxonomy", request.taxonomy, [*TAXONOMIES, "combination", "all"])
+    is_single = request.taxonomy in TAXONOMIES
+    techniques = (
+        registry.techniques_of(request.taxonomy)
+        if is_single
+        else [t for t in registry.every_technique() if t.taxonomy != "fscil"]
+    )
+    if not is_single and request.trials < 2:
+        raise InputError(
+            "A combination study needs at least 2 trials: the paper's recipe and the winners' join."
+        )
+    largest = max(sum(t.taxonomy == taxonomy for t in techniques) for taxonomy in TAXONOMIES)
+    if (size := largest * (request.trials_per_method or 0)) > MAX_TRIALS:
+        raise InputError(f"That makes a study of {size} trials, and the limit is {MAX_TRIALS}.")
+    return techniques
+
+
+def _earlier_trials(db: Database, asked: SearchDefinition) -> list[selection.Scored]:
+    """Rank the trials of the finished searches that were scored on the same images alike."""
+    purposes = [Purpose.TECHNIQUES, Purpose.CONTROL]
+    if asked.taxonomy == "head":  # tuned shared settings would blur a ranking of techniques
+        purposes.append(Purpose.COMBINATION)
+    trials = []
+    for study in all_studies(db):
+        if study.stage or study.is_open:
+            continue
+        try:
+            history = read_history(db, study)
+        except InputError:  # from a newer release
+            continue
+        theirs = history.definition
+        if isinstance(theirs, SearchDefinition) and theirs.is_comparable(asked):
+            trials += history.competing(*purposes)
+    return [
+        trial
+        for trial in selection.ranked(trials)
+        if all(
+            part.taxonomy in PAPER_TAXONOMIES and not isinstance(part, AbsentPlugin)
+            for part in trial.recipe.techniques
+        )
+    ]

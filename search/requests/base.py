@@ -1,0 +1,128 @@
+"""What all requests share: their options, and how given values are checked."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Self, Union, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from spaces.errors import InputError
+from spaces.settings import explain
+
+REQUIRED: Any = inspect.Parameter.empty  # in place of a default
+
+
+@dataclass(frozen=True)
+class Option:
+    """Annotates a request's field. The last three attributes are filled in from that field."""
+
+    help: str
+    flags: tuple[str, ...] = ()  # where they are not the field's name
+    metavar: str | None = None
+    default_text: str | None = None  # what None stands for
+    panel: str | None = None  # in --help
+    is_argument: bool = False  # on the command line it takes no flag
+    on_command_line: bool = True
+    in_file: bool = True
+    excludes: str | None = None  # giving this option displaces that one from an experiment file
+    parse: Callable[[Any], Any] | None = None  # from the forms that people give to the field's type
+    locate: Callable[[str, Path], object] | None = None  # a path, from the experiment file's folder
+    name: str = ""
+    annotation: Any = None
+    default: Any = REQUIRED
+
+    @property
+    def types(self) -> list[Any]:
+        """The alternatives of its type, without None and without constraints."""
+        return [kind for kind in _alternatives(self.annotation) if kind is not NoneType]
+
+    @property
+    def is_list(self) -> bool:
+        return get_origin(self.types[0]) in (Sequence, Mapping)
+
+    @property
+    def flag(self) -> str:
+        return self.flags[0] if self.flags else f"--{self.name.replace('_', '-')}"
+
+    def checked(self, value: Any) -> Any:
+        value = self.parse(value) if self.parse else value
+        if isinstance(value, bool) and self.types[0] in (int, float):  # pydantic would read 1
+            raise InputError(f"{self.name} cannot be {value}: it should be a number.")
+        try:
+            return TypeAdapter(self.annotation).validate_python(value)
+        except ValidationError as error:
+            raise InputError(explain(self.name, error.errors()[0])) from None
+
+    def as_words(self, value: object) -> list[str]:
+        """Spell a value as it is typed on the command line."""
+        if value is True or (value is False and self.default is not False):
+            return [self.flag if value else self.flag.replace("--", "--no-", 1)]
+        if isinstance(value, Mapping):
+            value = [f"{key}={own}" for key, own in value.items()]
+        values = value if isinstance(value, list | tuple) else [value]
+        return [w for v in values if v is not None and v is not False for w in (self.flag, str(v))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    @classmethod
+    @cache
+    def options(cls) -> Mapping[str, Option]:
+        """Return its options by name: the positional ones, its own, and the inherited ones."""
+        hints, fields = (
+            get_type_hints(cls, include_extras=True),
+            inspect.signature(cls).parameters,
+        )
+        names = [name for name, own in fields.items() if own.kind is not own.KEYWORD_ONLY]
+        names += [name for owner in cls.__mro__ for name in inspect.get_annotations(owner)]
+        return {
+            name: replace(mark, name=name, annotation=hints[name], default=fields[name].default)
+            for name in dict.fromkeys(names)
+            for mark in getattr(hints[name], "__metadata__", ())
+            if isinstance(mark, Option)
+        }
+
+    @classmethod
+    def build(cls, given: Mapping[str, Any]) -> Self:
+        """Check the options that were given. None counts as not given."""
+        options = cls.options()
+        values = {n: options[n].checked(value) for n, value in given.items() if value is not None}
+        for name, option in options.items():
+            if option.default is REQUIRED and name not in values:
+                raise InputError(f"{name} is required.")
+        return cls(**values)
+
+    @classmethod
+    def as_words(cls, values: Mapping[str, object]) -> list[str]:
+        """Spell those of the values that are its options as flags."""
+        options = (option for name, option in cls.options().items() if name in values)
+        return [word for option in options for word in option.as_words(values[option.name])]
+
+    def values_for(self, model: type[BaseModel]) -> dict[str, Any]:
+        """Return the options that this model has a field of the same name for."""
+        return {name: getattr(self, name) for name in self.options() if name in model.model_fields}
+
+
+def as_path(value: object) -> object:
+    """Leave text as it is, since it may be a name: the dataset "digits" is not the folder."""
+    return Path(value) if isinstance(value, os.PathLike) else value
+
+
+def as_list(value: Any) -> list[Any]:
+    is_single = isinstance(value, str | os.PathLike) or not hasattr(value, "__iter__")
+    return [*map(as_path, [value] if is_single else value)]
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    if get_origin(annotation) is Annotated:
+        yield from _alternatives(get_args(annotation)[0])
+    elif get_origin(annotation) in (Union, UnionType):
+        for inner in get_args(annotation):
+            yield from _alternatives(inner)
+    else:
+        yield annotation

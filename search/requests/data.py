@@ -1,0 +1,41 @@
+"""How a dataset is read and split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from search.requests.base import Option, as_list, as_path
+from search.requests.shared import DATA, SkipBad, WithDataRoot
+from spaces.experiment import Experiment
+
+by_dataset = partial(Option, default_text="by dataset", panel=DATA)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithData(WithDataRoot):
+    image_size: Annotated[
+        int | None, by_dataset("The side that images are trained at, in pixels.")
+    ] = None
+    shots: Annotated[int | None, by_dataset("Training images of each new class.")] = None
+    ways: Annotated[int | None, by_dataset("New classes in each session.")] = None
+    base_classes: Annotated[int | None, by_dataset("How many classes the base session has.")] = None
+    new_classes: Annotated[
+        Sequence[str] | None,
+        by_dataset("The names of the new classes, with commas between them.", parse=as_list),
+    ] = None
+    split_seed: Annotated[int | None, by_dataset("Draws other shots and validation images.")] = None
+    skip_bad: SkipBad = False
+
+    def choices(self) -> dict[str, Any]:
+        """Return what it says about the experiment, besides the dataset. None is the default."""
+        return {k: value for k, value in self.values_for(Experiment).items() if k != "dataset"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckDataRequest(WithData):
+    dataset: Annotated[
+        str | Path,
+        Option("A folder, or a dataset's name.", metavar="PATH", is_argument=True, parse=as_path),
+    ] = field(kw_only=False)

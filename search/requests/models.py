@@ -1,0 +1,68 @@
+"""Requests about saved models, and about the parts that models are made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from search.requests.base import Option, as_list, as_path
+from search.requests.shared import Device, FixedSettings, SkipBad, WithPlugins
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest(WithPlugins):
+    model: Annotated[
+        str | Path, Option("A saved model's file.", is_argument=True, parse=as_path)
+    ] = field(kw_only=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictRequest(ModelRequest):
+    paths: Annotated[
+        Sequence[str | Path],
+        Option("Image files, or folders of them.", is_argument=True, parse=as_list),
+    ] = field(kw_only=False)
+    top: Annotated[
+        int, Field(ge=1), Option("Labels for each image.", flags=("--top", "--top-k"), metavar="K")
+    ] = 1
+    skip_bad: SkipBad = False
+    device: Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnRequest(ModelRequest):
+    path: Annotated[
+        str | Path,
+        Option(
+            "A folder with a folder of images for each new class.", is_argument=True, parse=as_path
+        ),
+    ] = field(kw_only=False)
+    save: Annotated[
+        str | Path, Option("Write the grown model to this new file.", metavar="FILE", parse=as_path)
+    ] = field(kw_only=False)
+    device: Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportRequest(ModelRequest):
+    onnx: Annotated[
+        str | Path, Option("The new ONNX file to write.", metavar="FILE", parse=as_path)
+    ] = field(kw_only=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckMethodRequest(WithPlugins):
+    method: Annotated[str, Option("A plugin's name, or any other method.", is_argument=True)] = (
+        field(kw_only=False)
+    )
+    settings: FixedSettings = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListRequest(WithPlugins):
+    only: Annotated[
+        str | None,
+        Option("A name, or a kind.", metavar="NAME|KIND", default_text="all", is_argument=True),
+    ] = field(default=None, kw_only=False)

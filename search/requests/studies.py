@@ -1,0 +1,139 @@
+"""Requests about stored studies, and about the workers that train them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from search.requests.base import Option, Request, as_list, as_path
+from search.requests.shared import AllImages, Device, Storage, WithDataRoot, WithPlugins
+from storage.queue import LEASE_SECONDS
+
+RankMetric = Literal["acc_last", "aacc", "gacc", "base_acc", "inc_acc", "gacc_last"]
+many_machines = partial(Option, panel="Many machines")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusRequest(Request):
+    name: Annotated[str | None, Option("One study.", default_text="all", is_argument=True)] = field(
+        default=None, kw_only=False
+    )
+    storage: Storage = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedRequest(Request):
+    name: Annotated[str, Option("A study, as listed by `search status`.", is_argument=True)] = (
+        field(kw_only=False)
+    )
+    storage: Storage = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowRequest(NamedRequest):
+    row: Annotated[
+        str | None, Option("The row of a benchmark to save.", default_text="the best on validation")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaveRecipeRequest(RowRequest):
+    recipe: Annotated[
+        str | Path,
+        Option("Write the recipe to this experiment file.", metavar="FILE", parse=as_path),
+    ] = field(kw_only=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BestRequest(RowRequest):
+    all_images: AllImages = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaveModelRequest(BestRequest, WithDataRoot, WithPlugins):
+    save: Annotated[
+        str | Path, Option("Write the model to this new file.", metavar="FILE", parse=as_path)
+    ] = field(kw_only=False)
+    device: Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportRequest(NamedRequest):
+    out: Annotated[
+        str | Path,
+        Option("The folder for index.html, tables and figures.", metavar="DIR", parse=as_path),
+    ] = field(kw_only=False)
+    companions: Annotated[
+        Sequence[str] | None,
+        Option(
+            "Take trials and the ablation from this study.",
+            flags=("--with",),
+            metavar="NAME",
+            parse=as_list,
+        ),
+    ] = None
+    against: Annotated[
+        str | Path | None,
+        Option(
+            "Another benchmark, or published scores, to compare the ranking with.",
+            metavar="NAME|FILE.csv",
+            default_text="the paper's, on its datasets",
+            parse=as_path,
+        ),
+    ] = None
+    rank_by: Annotated[RankMetric, Option("The metric of that ranking.", metavar="METRIC")] = (
+        "acc_last"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DashboardRequest(Request):
+    host: Annotated[str, Option("Any address but loopback needs SEARCH_DASHBOARD_PASSWORD.")] = (
+        "127.0.0.1"
+    )
+    port: Annotated[int, Field(ge=0, le=65535), Option("0 takes a free port.")] = 8080
+    storage: Storage = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalWorkerRequest(WithDataRoot, WithPlugins):
+    """The options that Slurm and Ray pass on to the workers that they place."""
+
+    study: Annotated[str | None, Option("Work on one study.", default_text="all")] = None
+    device: Device = "auto"
+    slots: Annotated[
+        int | None,
+        Option("Trials at once on each device.", default_text="one a GPU, else one a core"),
+    ] = None
+    lease: Annotated[
+        float, Option("After this much silence, others take its trial over.", metavar="SECONDS")
+    ] = LEASE_SECONDS
+    exit_when_idle: Annotated[bool, Option("Exit once every study has finished.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerRequest(LocalWorkerRequest):
+    storage: Storage = None
+    slurm: Annotated[
+        Annotated[int, Field(ge=1, le=1000)] | None,
+        many_machines("Submit N workers to Slurm.", metavar="N"),
+    ] = None
+    partition: Annotated[str | None, many_machines("The Slurm partition.")] = None
+    gpus: Annotated[
+        Annotated[int, Field(ge=0)] | None,
+        many_machines("GPUs for each Slurm job.", default_text="1"),
+    ] = None
+    time: Annotated[
+        str | None,
+        many_machines(
+            "Each Slurm job's limit, as for sbatch. It is requeued when that is up.",
+            default_text="4:00:00",
+        ),
+    ] = None
+    ray: Annotated[
+        str | None,
+        many_machines("Run a worker on each free GPU of this Ray cluster.", metavar="ADDRESS"),
+    ] = None

@@ -1,0 +1,247 @@
+"""The requests that train: `start`, `benchmark` and `run`. An experiment file can fill them in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field
+
+from search.records import Curve, Trial
+from search.requests.base import Option, as_list, as_path
+from search.requests.data import WithData, by_dataset
+from search.requests.experiment_file import ExperimentFile
+from search.requests.shared import (
+    DATA,
+    EXPERIMENT,
+    AllImages,
+    Device,
+    FixedSettings,
+    Storage,
+    WithPlugins,
+)
+from spaces.errors import InputError
+from spaces.experiment import JointData, Precision, Seed, Sessions, Validation
+from spaces.registry import BACKBONES
+from spaces.study import (
+    DEFAULT_OBJECTIVE,
+    DEFAULT_SEED,
+    DEFAULT_TRIALS,
+    Objective,
+    TrialCount,
+    check_objective,
+)
+
+
+def _locate_dataset(dataset: str, folder: Path) -> str:
+    from trainers.data.catalog import locate  # imports numpy
+
+    return locate(dataset, folder)
+
+
+def _locate_weights(weights: str, folder: Path) -> str:
+    from trainers.preparation import locate_weights  # imports numpy
+
+    return locate_weights(weights, folder)
+
+
+def _words(given: Any) -> list[str]:
+    words = (word.strip() for entry in as_list(given) for word in str(entry).split(","))
+    return list(dict.fromkeys(filter(None, words)))
+
+
+def _numbers(flag: str, given: Any) -> list[int]:
+    try:
+        return list(dict.fromkeys(map(int, _words(given))))
+    except ValueError:
+        raise InputError(f"{flag} takes whole numbers, such as 1,2,3.") from None
+
+
+Epochs = Annotated[int | None, by_dataset("Epochs of each training.", panel=EXPERIMENT)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRequest(WithData, WithPlugins):
+    config: Annotated[
+        str | Path | None,
+        Option(
+            "An experiment file (TOML). Other options override it.",
+            metavar="FILE",
+            panel=EXPERIMENT,
+            in_file=False,
+        ),
+    ] = None
+    dataset: Annotated[
+        str | Path,
+        Option(
+            "digits (a demo), cifar100, mini_imagenet, cub200 or a folder of your own.",
+            panel=DATA,
+            parse=as_path,
+            locate=_locate_dataset,
+        ),
+    ] = "digits"
+    flip: Annotated[bool | None, by_dataset("Mirror training images at random.")] = None
+    backbone: Annotated[
+        str | None, by_dataset(f"One of {', '.join(BACKBONES)}.", metavar="NAME", panel=EXPERIMENT)
+    ] = None
+    weights: Annotated[
+        str | Path | None,
+        Option(
+            "Start from imagenet (torchvision's), a Hugging Face name, a file, or none.",
+            default_text="imagenet for cub200, else none",
+            panel=EXPERIMENT,
+            parse=as_path,
+            locate=_locate_weights,
+        ),
+    ] = None
+    joint_data: Annotated[
+        JointData,
+        Option(
+            "With all, test-scored runs also train on the base images held out for validation.",
+            panel=EXPERIMENT,
+        ),
+    ] = "nine-tenths"
+    precision: Annotated[
+        Precision, Option("mixed is bfloat16 on GPUs that have it.", panel=EXPERIMENT)
+    ] = "mixed"
+    settings: FixedSettings = None
+    device: Device = "auto"
+    dry_run: Annotated[bool, Option("Train and store nothing, and estimate the cost.")] = False
+    file: ExperimentFile = field(default_factory=ExperimentFile)  # what `config` held
+
+    @classmethod
+    def build(cls, given: Mapping[str, Any]) -> Self:
+        given = {name: value for name, value in given.items() if value is not None}
+        if (config := given.pop("config", None)) is None:
+            return super().build(given)
+        file = config if isinstance(config, ExperimentFile) else read_experiment_file(config)
+        options = cls.options()
+        overridden = {*given, *(options[name].excludes for name in given)}
+        from_file = file.values([o for name, o in options.items() if name not in overridden])
+        return replace(super().build(from_file | given), config=file.path, file=file)
+
+    def all_settings(self) -> dict[str, Any]:
+        return {**self.file.settings, **(self.settings or {})}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRequest(TrainingRequest):
+    """What is stored in a database and trained by workers."""
+
+    objective: Annotated[
+        Objective,
+        Option(
+            "What to maximise: gacc_last, acc_last, base_acc, inc_acc or harmonic.",
+            metavar="METRIC",
+            parse=check_objective,
+        ),
+    ] = DEFAULT_OBJECTIVE
+    validation: Annotated[
+        Validation | None,
+        Option(
+            "Validate new classes on their spare images, or rehearse with base classes.",
+            default_text="spare where each new class has 5",
+        ),
+    ] = None
+    ranges: Annotated[
+        Mapping[str, Any] | None,
+        Option("Search ranges, as in an experiment file.", on_command_line=False, in_file=False),
+    ] = None
+    fresh: Annotated[bool, Option("Train again what other studies have already trained.")] = False
+    workers: Annotated[
+        int | None,
+        Option("Local workers; 0 only queues.", default_text="one a GPU, else one a core"),
+    ] = None
+    storage: Storage = None
+    on_trial: Annotated[
+        Callable[[Trial, Curve], object] | None,
+        Option(
+            "Called with each trial as it finishes, and with its learning curve.",
+            on_command_line=False,
+            in_file=False,
+        ),
+    ] = None
+
+    def all_ranges(self) -> dict[str, Any]:
+        return {**self.file.ranges, **(self.ranges or {})}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartRequest(StudyRequest):
+    taxonomy: Annotated[
+        str | None,
+        Option("resampling, reweighting, optimizer, combination, head or all.", excludes="method"),
+    ] = field(default=None, kw_only=False)
+    method: Annotated[
+        str | None,
+        Option("Search one FSCIL method, or techniques joined by +, instead.", excludes="taxonomy"),
+    ] = None
+    name: Annotated[str | None, Option("The study's name.", default_text="DATASET-TAXONOMY")] = None
+    trials: Annotated[TrialCount, Option("Settings to try in each study.")] = DEFAULT_TRIALS
+    trials_per_method: Annotated[
+        TrialCount | None, Option("Give each technique of a taxonomy this many trials instead.")
+    ] = None
+    head: Annotated[bool, Option("Whether all includes the head study.")] = True
+    halving: Annotated[bool, Option("Weed trials out at a ninth and a third of the epochs.")] = (
+        False
+    )
+    seed: Annotated[Seed, Option("Seed of sampling and of training.")] = DEFAULT_SEED
+    epochs: Epochs = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkRequest(StudyRequest):
+    methods: Annotated[
+        Sequence[str] | None,
+        Option(
+            "As for run, with commas between them. study:NAME is that study's winner.",
+            default_text="joint, joint-paper, prototype and the eight FSCIL methods",
+            parse=_words,
+        ),
+    ] = field(default=None, kw_only=False)
+    seeds: Annotated[
+        Sequence[int] | int | None,
+        Option("Seeds of training.", default_text="1,2,3", parse=partial(_numbers, "--seeds")),
+    ] = None
+    epochs: Annotated[
+        Sequence[int] | int | None,
+        by_dataset("One budget, or several.", panel=None, parse=partial(_numbers, "--epochs")),
+    ] = None
+    tune: Annotated[int, Field(ge=0), Option("First give each method N trials.", metavar="N")] = 0
+    vary_shots: Annotated[bool, Option("Each seed draws its own shots.")] = False
+    name: Annotated[
+        str | None,
+        Option(
+            "The benchmark's name. An existing one is added to.", default_text="DATASET-benchmark"
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest(TrainingRequest):
+    method: Annotated[
+        str,
+        Option(
+            "joint (standard), joint-paper, joint-full, an FSCIL method, or techniques joined "
+            "by +. `search list` shows them all."
+        ),
+    ] = field(kw_only=False)
+    sessions: Annotated[Sessions, Option("Each session is a training of its own.")] = "all"
+    seed: Annotated[Seed, Option("Seed of training; the split stays the same.")] = DEFAULT_SEED
+    epochs: Epochs = None
+    threads: Annotated[
+        int, Field(ge=1, le=1024), Option("CPU threads. Results repeat exactly at an equal count.")
+    ] = 1
+    save: Annotated[
+        str | Path | None,
+        Option("Write the model to this new file.", metavar="FILE", in_file=False, parse=as_path),
+    ] = None
+    all_images: AllImages = False
+
+
+def read_experiment_file(path: str | Path) -> ExperimentFile:
+    """One file may serve all three requests, and each ignores the others' keys."""
+    requests = (StartRequest, RunRequest, BenchmarkRequest)
+    options = [option for request in requests for option in request.options().values()]
+    return ExperimentFile.read(Path(path), [option for option in options if option.in_file])

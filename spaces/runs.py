@@ -1,0 +1,48 @@
+"""One seed of one experiment, and the jobs that score a recipe on it."""
+
+from spaces.experiment import Experiment, Seed, Sessions, Split
+from spaces.jobs import Job
+from spaces.recipe import Recipe
+from spaces.settings import Settings
+
+
+class Run(Settings):
+    experiment: Experiment  # with this run's epochs and shots
+    seed: Seed
+
+    def job(
+        self,
+        recipe: Recipe,
+        objective: str,
+        split: Split,
+        sessions: Sessions | int = "last",
+        keep_weights: bool = False,
+    ) -> Job:
+        return Job.of(
+            recipe,
+            experiment=self.experiment,
+            sessions=sessions,
+            seed=self.seed,
+            split=split,
+            objective=objective,
+            keep_weights=keep_weights,
+        )
+
+    def test_jobs(self, recipe: Recipe, objective: str) -> list[Job]:
+        """Return one job for an FSCIL method, and one for each session of joint training."""
+        if recipe.part("fscil"):
+            return [self.job(recipe, objective, "test", "all", keep_weights=True)]
+        # Session 0 has no new classes, so it is the same with full data.
+        first = Recipe.of(recipe.shared, recipe.in_base_session().techniques)
+        recipes = [first, *[recipe] * (len(self.experiment.task_sizes) - 1)]
+        # A head's weights are those of the job that it needs.
+        return [
+            self.job(own, objective, "test", session, keep_weights=not own.part("head"))
+            for session, own in enumerate(recipes)
+        ]
+
+    def validation_job(self, recipe: Recipe, objective: str) -> Job | None:
+        """Return None if the last test job validates too, or if no validation images are left."""
+        if recipe.full_data or self.test_jobs(recipe, objective)[-1].validates_too():
+            return None
+        return self.job(recipe, objective, "validation")
