@@ -10,6 +10,8 @@ from storage.database import Database
 from storage.studies import find_study
 from tests.support.scripted import ELSEWHERE, merit, run_all, work_off
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_whole_search_goes_through_every_stage(url):
     verdict = run_all(lambda job, recipe: merit(recipe), url, trials=6)
@@ -157,3 +159,13 @@ def test_a_head_study_alone_trains_its_own_models_once_and_names_the_whole_recip
     assert trained == [(method, seed) for method in methods for seed in (2, 3, 4)]
     best = search.best("digits-head")
     assert (best.method, best.number, best.params["batch_size"]) == ("tau-norm", 1, 64)
+
+
+def test_a_job_is_found_by_its_whole_experiment():
+    search.start("reweighting", name="s", trials=1, workers=0)
+    with Database() as db:
+        history = read_history(db, find_study(db, "s"))
+    spec = history.jobs[0].spec
+    assert history.find(spec) is history.jobs[0]
+    for change in ({"backbone": "resnet20"}, {"fingerprint": "other"}, {"shots": 3}):
+        assert history.find(spec | {"experiment": spec["experiment"] | change}) is None
