@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test test-fast lint docs
 
 run: .venv/installed
 	$(BIN)/search start --taxonomy reweighting
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 3 --dist worksteal
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+
+docs: .venv/installed
+	$(BIN)/python -m docs.generate
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -13,7 +13,9 @@ Value = bool | int | float | str
 
 def spelled(value: Value) -> str:
     """Write a value briefly, as it is typed."""
-    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 @dataclass(frozen=True)

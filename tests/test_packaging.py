@@ -6,7 +6,11 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from tests.support import ROOT, require_program
+
+pytestmark = pytest.mark.slow
 
 
 def run(*command, **options):

@@ -32,7 +32,7 @@ class JobContext(Protocol):
 
 @dataclass(frozen=True)
 class SessionScores:
-    """What needs test images of the new classes is None without them."""
+    """The accuracies after one session. Those that need new test images are None without them."""
 
     session: int
     acc: float | None

@@ -18,7 +18,12 @@ from storage.mirror import Mirror
 
 @use_case(NamedRequest)
 def cancel(request: NamedRequest) -> StudyStatus:
-    """Stop a study. Its results and checkpoints are kept, so it can be resumed."""
+    """Stop a study. Its results and checkpoints are kept, so it can be resumed.
+
+    Example:
+        search.start("optimizer", name="later", trials=1, epochs=1, workers=0)
+        assert search.cancel("later").cancelled
+    """
     with Database(request.storage) as db:
         root = require_root(db, request.name)
         control.cancel(db, root)
@@ -35,6 +40,9 @@ def retry(request: NamedRequest) -> StudyStatus:
     """Queue a study's failed trials again, and resume it if it was cancelled.
 
     A stage is left as it is once a later stage has been chosen from its results.
+
+    Example:
+        search.retry("later")
     """
     with Database(request.storage) as db:
         history = read_history(db, require_root(db, request.name))
@@ -54,7 +62,11 @@ def retry(request: NamedRequest) -> StudyStatus:
 
 @use_case(NamedRequest)
 def delete(request: NamedRequest) -> None:
-    """Remove a study with its stages, results, weights and checkpoints."""
+    """Remove a study with its stages, results, weights and checkpoints.
+
+    Example:
+        search.delete("later")
+    """
     with Database(request.storage) as db:
         root = require_root(db, request.name)
         if not control.delete_search(Mirror(db), root):

@@ -20,7 +20,11 @@ from trainers.preparation import data_options
 
 @use_case(CheckDataRequest)
 def check_data(request: CheckDataRequest) -> DataCheck:
-    """Describe a dataset's classes and sessions, and everything that is wrong with it."""
+    """Describe a dataset's classes and sessions, and everything that is wrong with it.
+
+    Example:
+        print(search.check_data("images").problems)
+    """
     findings, options = Findings(), data_options(request.choices())
     location, contents = locate(request.dataset), {}
     try:

@@ -26,7 +26,12 @@ from trainers.model_file import TrainedModel
 @variadic
 @use_case(PredictRequest)
 def predict(request: PredictRequest) -> list[Prediction]:
-    """Label image files, or all those in folders, with a saved model."""
+    """Label image files, or all those in folders, with a saved model.
+
+    Example:
+        for found in search.predict("teen.safetensors", "more", top=3):
+            print(found.path, found.label, found.score)
+    """
     files = list(dict.fromkeys(file for path in request.paths for file in _files_at(Path(path))))
     model = TrainedModel.load(Path(request.model), find_devices(request.device)[0])
     names, predictions = model.card.class_names, []
@@ -53,7 +58,11 @@ def predict(request: PredictRequest) -> list[Prediction]:
 
 @use_case(LearnRequest)
 def learn(request: LearnRequest) -> Path:
-    """Add classes to a saved FSCIL model, from a few images and without the old ones."""
+    """Add classes to a saved FSCIL model, from a few images and without the old ones.
+
+    Example:
+        search.learn("teen.safetensors", "more", "grown.safetensors")
+    """
     require_new(file := Path(request.save))
     device = find_devices(request.device)[0]
     with training_on(device, threads=1):  # as in a worker, to get the same model
@@ -68,7 +77,11 @@ def learn(request: LearnRequest) -> Path:
 
 @use_case(ExportRequest)
 def export(request: ExportRequest) -> Path:
-    """Write a saved model as ONNX."""
+    """Write a saved model as ONNX.
+
+    Example:
+        search.export("grown.safetensors", "grown.onnx")
+    """
     require_new(file := Path(request.onnx))
     import_extra("onnxscript", "onnx")
     model = TrainedModel.load(Path(request.model), "cpu")

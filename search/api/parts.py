@@ -15,7 +15,11 @@ from trainers.results import JobFailed
 
 @use_case(ListRequest)
 def list_parts(request: ListRequest) -> list[Part]:
-    """List the recipes, techniques, heads, FSCIL methods and backbones, with their settings."""
+    """List the recipes, techniques, heads, FSCIL methods and backbones, with their settings.
+
+    Example:
+        print([part.name for part in search.list_parts("fscil")])
+    """
     parts = [
         *map(_recipe, NAMED_RECIPES),
         *map(_technique, registry.every_part()),
@@ -36,6 +40,9 @@ def check_method(request: CheckMethodRequest) -> dict[str, bool]:
     """Check in seconds that a method repeats, resumes, saves and ignores test labels.
 
     Return each claim, and whether it holds.
+
+    Example:
+        assert all(search.check_method("teen").values())
     """
     from trainers import conformance  # these import torch
     from trainers.engine.hardware import training_on
@@ -73,11 +80,10 @@ def _settings(defaults: Settings, searched: bool = True) -> list[Setting]:
     ranges, meanings, found = defaults.ranges() if searched else {}, defaults.meanings(), []
     for name, field in type(defaults).model_fields.items():
         key = defaults.key(name)
-        meaning = meanings[key]
-        if get_origin(field.annotation) is Literal:
-            values = f"One of {', '.join(map(str, get_args(field.annotation)))}"
-            meaning = f"{meaning}. {values}" if meaning else values
-        span = str(ranges[key]) if key in ranges else None
+        meaning, span = meanings[key], str(ranges[key]) if key in ranges else None
+        values = ", ".join(map(str, get_args(field.annotation)))
+        if get_origin(field.annotation) is Literal and values != span:
+            meaning = ". ".join(filter(None, [meaning, f"One of {values}"]))
         found.append(
             Setting(name=key, default=getattr(defaults, name), range=span, meaning=meaning)
         )

@@ -21,19 +21,31 @@ def results_of(name: str, storage: str | None) -> StudyResults:
 
 @use_case(NamedRequest)
 def trials(request: NamedRequest) -> list[Trial]:
-    """List all of a study's trials by number. An `all` search lists them stage by stage."""
+    """List all of a study's trials by number. An `all` search lists them stage by stage.
+
+    Example:
+        print([trial.value for trial in search.trials("first")])
+    """
     return results_of(request.name, request.storage).trials
 
 
 @use_case(NamedRequest)
 def best(request: NamedRequest) -> Best:
-    """Return an `all` search's winner, a benchmark's best row, or else the best trial so far."""
+    """Return an `all` search's winner, a benchmark's best row, or else the best trial so far.
+
+    Example:
+        print(search.best("first").params)
+    """
     return results_of(request.name, request.storage).best()
 
 
 @use_case(NamedRequest)
 def baseline(request: NamedRequest) -> Trial:
-    """Return the study's run of standard joint training; for an FSCIL method, of `prototype`."""
+    """Return the study's run of standard joint training; for an FSCIL method, of `prototype`.
+
+    Example:
+        print(search.baseline("first").value)
+    """
     if found := results_of(request.name, request.storage).baseline:
         return found
     raise InputError(f"{request.name!r} is a benchmark, which has no baseline.")
@@ -41,7 +53,12 @@ def baseline(request: NamedRequest) -> Trial:
 
 @use_case(SaveRecipeRequest)
 def save_recipe(request: SaveRecipeRequest) -> Path:
-    """Write the best recipe as an experiment file, which `run` trains and scores."""
+    """Write the best recipe as an experiment file, which `run` trains and scores.
+
+    Example:
+        recipe = search.save_recipe("first", "recipe.toml")
+        print(search.run(config=recipe, sessions="last").metrics)
+    """
     file = Path(request.recipe)
     content = recipe_toml(results_of(request.name, request.storage), request.row).encode()
     try:
@@ -56,7 +73,11 @@ def save_recipe(request: SaveRecipeRequest) -> Path:
 
 @use_case(ReportRequest)
 def report(request: ReportRequest) -> Report:
-    """Write the answer, tables and figures of a study or a benchmark, finished or not."""
+    """Write the answer, tables and figures of a study or a benchmark, finished or not.
+
+    Example:
+        print(search.report("first", "report").answer)
+    """
     from search.reporting.answer import answer  # these import matplotlib
     from search.reporting.pages import write_report
     from search.reporting.report_data import ReportData

@@ -38,7 +38,12 @@ def _say_scores(scores: RunResult) -> None:
 
 @use_case(RunRequest)
 def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) -> RunResult | Cost:
-    """Train one method in this process and score it on the test set, without a database."""
+    """Train one method in this process and score it on the test set, without a database.
+
+    Example:
+        result = search.run("ldam", epochs=2, settings={"ldam.scale": 16})
+        print(result.metrics["inc_acc"])
+    """
     if request.save:
         require_new(Path(request.save))
     elif request.all_images:

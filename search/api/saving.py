@@ -34,6 +34,9 @@ def save_model(request: SaveModelRequest) -> Path:
     """Write the model of a search's winner, a benchmark's row or a study's best trial.
 
     Its weights come from the database if they are there, and are trained otherwise.
+
+    Example:
+        search.save_model("table", "teen.safetensors", row="teen")
     """
     require_new(file := Path(request.save))
     with Database(request.storage) as db:

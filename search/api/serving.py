@@ -20,7 +20,11 @@ MIN_LEASE, MAX_LEASE = 1, 86_400
 
 @use_case(WorkerRequest)
 def worker(request: WorkerRequest) -> None:
-    """Attach this machine, or a Slurm or Ray cluster, and work on queued trials."""
+    """Attach this machine, or a Slurm or Ray cluster, and work on queued trials.
+
+    Example:
+        search.worker(study="later", slots=1, exit_when_idle=True)
+    """
     lease, folder = request.lease, request.data_folder
     if not MIN_LEASE <= lease <= MAX_LEASE:
         raise InputError(f"--lease cannot be {lease:g}: give {MIN_LEASE} to {MAX_LEASE} seconds.")

@@ -9,6 +9,10 @@ from storage.database import Database
 
 @use_case(StatusRequest)
 def status(request: StatusRequest) -> list[StudyStatus]:
-    """List every study, oldest first, or the named one. A search is followed by its stages."""
+    """List every study, oldest first, or the named one. A search is followed by its stages.
+
+    Example:
+        print(search.status("first")[0].complete)
+    """
     with Database(request.storage) as db:
         return read_statuses(db, request.name)

@@ -36,6 +36,9 @@ def start(request: StartRequest) -> StudyStatus | Cost:
     """Create a study, or resume the same one, and return its status once it has finished.
 
     With `workers=0` the study is only queued. With `dry_run=True` the answer is a `Cost`.
+
+    Example:
+        search.start("reweighting", name="first", trials=4, epochs=2)
     """
     with Database(request.storage) as db:
         draft = draft_search(db, request)
@@ -47,6 +50,11 @@ def benchmark(request: BenchmarkRequest) -> list[BenchmarkRow] | Cost:
     """Compare methods on the test set under one protocol, and return the table's rows.
 
     With `workers=0` the runs are only queued. With `dry_run=True` the answer is a `Cost`.
+
+    Example:
+        small = {"dataset": "images", "backbone": "resnet8", "epochs": 1}
+        rows = search.benchmark(["joint", "teen"], name="table", seeds=[1], **small)
+        print({row.label: row.metrics["acc_last"].mean for row in rows})
     """
     with Database(request.storage) as db:
         draft = draft_benchmark(db, request)

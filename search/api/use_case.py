@@ -44,7 +44,9 @@ def use_case(
                 return function(request, *more)
 
         def public(*arguments: Any, **options: Any) -> T | Cost:
-            return execute(request_type.build(signature.bind(*arguments, **options).arguments))
+            # An experiment file may hold a required argument.
+            bind = signature.bind_partial if options.get("config") else signature.bind
+            return execute(request_type.build(bind(*arguments, **options).arguments))
 
         for attribute in ("__name__", "__qualname__", "__module__"):
             setattr(public, attribute, getattr(function, attribute))

@@ -14,6 +14,8 @@ from storage.database import Database
 from storage.studies import find_study
 from tests.support.folders import swap
 
+pytestmark = pytest.mark.slow
+
 
 class Interrupted(BaseException):
     pass

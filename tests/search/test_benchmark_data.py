@@ -19,6 +19,8 @@ from spaces.experiment import DataOptions
 from trainers.data.catalog import load_dataset, locate
 from trainers.data.standard import cifar100, copies, cub200
 
+pytestmark = pytest.mark.slow
+
 QUICKLY = ("--method", "joint", "--backbone", "resnet8", "--epochs", 1, "--sessions", "last")
 
 

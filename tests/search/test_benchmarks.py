@@ -19,6 +19,8 @@ from tests.support.folders import swap
 from tests.support.scripted import digits_test_set, merit, work_off
 from tests.support.studies import jobs_of
 
+pytestmark = pytest.mark.slow
+
 
 def test_thirty_teen_trials_cost_three_base_trainings(folder):
     status = search.start(method="teen", name="s", dataset=folder, backbone="resnet8", epochs=1)

@@ -10,6 +10,8 @@ from storage.mirror import Mirror
 from storage.queue import Scope, claim
 from tests.support.scripted import finish, merit, run_all, work_off
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _storage(url, monkeypatch):

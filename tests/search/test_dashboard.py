@@ -11,6 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 import search
 from tests.support import require_program, wait_until
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 

@@ -14,6 +14,8 @@ from tests.support.jobs import digits
 from tests.support.postgres import throwaway_postgres
 from trainers.run import LocalContext
 
+pytestmark = pytest.mark.slow
+
 _undisturbed = {}
 
 

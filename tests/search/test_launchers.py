@@ -18,6 +18,8 @@ from tests.support import wait_until
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.studies import ENDLESS, is_training, queue_study
 
+pytestmark = pytest.mark.slow
+
 RAY_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on loopback, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",

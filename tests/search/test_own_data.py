@@ -18,6 +18,8 @@ from storage.studies import find_study, list_jobs, read_artifact
 from tests.support.folders import without_lists
 from trainers.models.backbones import new_backbone
 
+pytestmark = pytest.mark.slow
+
 SMALL = ("--backbone", "resnet8", "--epochs", 1)
 
 

@@ -14,6 +14,8 @@ from tests.support import ROOT
 from tests.support.releases import holds, restore
 from tests.support.scripted import work_off
 
+pytestmark = pytest.mark.slow
+
 RELEASES = sorted((ROOT / "tests/releases").glob("[0-9]*"))
 
 

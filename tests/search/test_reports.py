@@ -23,28 +23,16 @@ from search.reporting.model_figures import cka
 from search.reporting.paper import paper_scores
 from storage.database import Database
 from storage.studies import find_study
-from tests.support import ROOT, require_program
+from tests.support import require_program
 from tests.support.folders import without_lists
 from tests.support.jobs import digits, make_job
+from tests.support.manual import follow_commands, follow_python
 from tests.support.scripted import merit, run_all, work_off
 from trainers.models.backbones import new_backbone
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "=1+<b>$a_&%#{\\|"
-
-
-def follow(cli, page, smaller):
-    text = (ROOT / "docs" / page).read_text().replace("\\\n", " ")
-    commands = [
-        line for block in re.findall(r"```sh\n(.*?)```", text, re.S) for line in block.splitlines()
-    ]
-    assert all(any(old in command for command in commands) for old in smaller)
-    outputs = []
-    for command in commands:
-        for old, new in smaller.items():
-            command = command.replace(old, new)
-        outputs.append(cli(*shlex.split(command, comments=True)[1:]))
-        assert outputs[-1].code == 0, f"{command}\n{outputs[-1].err}"
-    return outputs
 
 
 def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
@@ -54,13 +42,24 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
     lists.write_text(lists.read_text().replace("six", HOSTILE.replace("\\", "")))
     Path("published.csv").write_text("method,acc_last\nTEEN,52.6\nCEC,49.1\n")
     smaller = {
+        '"cifar100"': '"images", "backbone": "resnet8", "epochs": 1',
+        '"all",': '"all", trials=2, head=False, settings={"deepsmote.gen_epochs": 1},',
+        ', "fact", "s3c", "warp", "savc", "limit", "yourself"': "",
+        "[1, 2, 3]": "[1, 2]",
+        '"tune": 30,': "",
+    }
+    follow_python("researchers.md", smaller)
+    assert {trial.method for trial in search.trials("v2") if not trial.reused_from} == {"mine"}
+    smaller = {
         "--dataset cifar100": "--dataset images --backbone resnet8 --epochs 1",
         "--taxonomy all": "--taxonomy all --trials 2 --no-head --set deepsmote.gen_epochs=1",
         ",fact,s3c,warp,savc,limit,yourself": "",
         "1,2,3": "1,2",
         "--tune 30": "",
     }
-    follow(cli, "researchers.md", smaller)
+    before = search.status()
+    follow_commands(cli, "researchers.md", smaller)
+    assert search.status() == before
     assert (
         len([*Path("report/figures").glob("*.pdf")])
         == len([*Path("report/figures").glob("*.png")])
@@ -117,7 +116,7 @@ def test_the_engineers_walk_through_ends_with_a_model_that_learns_more(cli, fold
         "size 64": "size 8",
         "1,2,3": "1",
     }
-    outputs = follow(cli, "engineers.md", smaller)
+    outputs = follow_commands(cli, "engineers.md", smaller)
     answer = next(output.out for output in outputs if "With the old images" in output.out)
     assert "unmeasured" in answer
     first_table = re.search(
@@ -197,6 +196,28 @@ def test_a_searchs_report_keeps_its_winner_when_one_of_its_test_runs_fails(cli):
 
     winner = run_all(flaky, trials=2, head=False).winning()
     assert f"the best is winner: {winner.method}:" in cli("report", "s", "--out", "out").out
+
+
+@pytest.mark.parametrize("with_head", [20, 60])
+def test_the_report_gives_a_search_the_rows_of_its_verdict(with_head):
+    def accuracy(job, recipe):
+        return with_head + 5 * (job.split == "test") if recipe.part("head") else merit(recipe)
+
+    verdict = run_all(accuracy, trials=2)
+    search.report("s", "out")
+    protocol, validation = (
+        list(csv.DictReader(Path(f"out/tables/{name}.csv").read_text().splitlines()))
+        for name in ("protocol", "validation")
+    )
+    winner = verdict.winning()
+    assert (protocol[0]["method"], int(protocol[0]["trials"])) == (
+        f"winner: {winner.method}",
+        winner.trials,
+    )
+    assert sorted(int(row["trials"]) for row in protocol) == sorted(
+        r.trials for r in verdict.contenders
+    )
+    assert float(validation[0]["gacc_last"]) == pytest.approx(winner.validation, abs=0.05)
 
 
 def test_the_commands_of_a_report_are_accepted_by_its_benchmark(cli):

@@ -15,6 +15,8 @@ import search
 from tests.support.folders import swap
 from tests.support.postgres import PASSWORD
 
+pytestmark = pytest.mark.slow
+
 START = ("start", "--taxonomy", "reweighting")
 
 

@@ -31,6 +31,8 @@ from tests.support.folders import swap
 from tests.support.postgres import throwaway_postgres
 from tests.support.studies import ENDLESS, is_training, queue_study
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def working(url, lease_seconds=60):

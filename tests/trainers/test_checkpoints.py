@@ -10,6 +10,8 @@ from trainers.conformance import timeless
 from trainers.data.source import PixelSource
 from trainers.run import LocalContext, run_job
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass
 class RecordingContext(LocalContext):

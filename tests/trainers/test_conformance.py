@@ -17,6 +17,8 @@ from trainers.inference import learn_classes, probabilities, read_for, to_onnx
 from trainers.model_file import TrainedModel
 from trainers.run import train_model
 
+pytestmark = pytest.mark.slow
+
 QUICKER = {"s3c": {"s3c.session_steps": 5}, "warp": {"warp.session_steps": 3}}
 QUICKER["yourself"] = {"yourself.rectifier_epochs": 20}
 JOINT = ["etf+logit-adjust", "ldam+class-mean", "joint"]

@@ -8,6 +8,8 @@ from trainers.data.views import Preprocessing
 from trainers.engine import graphs
 from trainers.engine.hardware import Hardware
 
+pytestmark = pytest.mark.slow
+
 
 def replaying(monkeypatch, capture):
     monkeypatch.setattr(graphs, "are_wanted", lambda device: True)

@@ -12,6 +12,8 @@ from tests.support.jobs import digits, make_job
 from trainers.heads import Readout, class_mean, logit_adjust, tau_norm
 from trainers.run import LocalContext
 
+pytestmark = pytest.mark.slow
+
 MODEL = Readout(
     features=torch.eye(3),
     logits=torch.tensor([[8.0, 4.0, 3.0]]),

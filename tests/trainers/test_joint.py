@@ -12,6 +12,8 @@ from trainers.data.catalog import load_dataset
 from trainers.engine.hardware import Hardware
 from trainers.results import Diverged, SessionScores
 
+pytestmark = pytest.mark.slow
+
 CPU = Hardware(torch.device("cpu"))
 
 

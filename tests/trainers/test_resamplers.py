@@ -19,6 +19,8 @@ from trainers.protocol import SessionData
 from trainers.results import JobFailed
 from trainers.run import LocalContext
 
+pytestmark = pytest.mark.slow
+
 BASE, IMAGES = 6, 805  # of digits' last session
 
 

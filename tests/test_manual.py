@@ -1,0 +1,70 @@
+"""The manual agrees with the code, and its Python examples run."""
+
+import logging
+import re
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import search
+from docs.generate import PAGES
+from tests.support import ROOT
+from tests.support.manual import follow_python
+
+DOCS = ROOT / "docs"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_generated_page_is_up_to_date(page):
+    assert (DOCS / page).read_text() == PAGES[page](), "Run `make docs`."
+
+
+def test_the_reference_has_every_public_name():
+    page = (DOCS / "api.md").read_text()
+    assert [
+        n for n in search.__all__ if f"### {n}\n" not in page and f"| `{n}` |" not in page
+    ] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    dead = [
+        f"{page.name}: {file}#{anchor}"
+        for page in [ROOT / "README.md", *DOCS.glob("*.md")]
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+        for target in [page.parent / file if file else page]
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert dead == []
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_reference_run(folder):
+    Path("more/eight").mkdir(parents=True)
+    (folder / "train/seven/29.png").rename("more/eight/a.png")
+    variables = follow_python("api.md")
+    assert [row.label for row in variables["rows"]] == ["joint", "teen"]
+    assert len(search.predict("grown.safetensors", "more", top=99)[0].top) == 9
+    assert Path("grown.onnx").exists()
+    assert [study.name for study in search.status()] == ["first", "table"]
+
+
+@pytest.mark.slow
+def test_the_introduction_gives_a_flat_table_and_tensorboard_curves():
+    try:
+        variables = follow_python("python.md")
+    finally:
+        logging.getLogger("search").setLevel(logging.INFO)
+    table = variables["table"]
+    assert table["inc_acc"].tolist() == [t.metrics["inc_acc"] for t in search.trials("first")]
+    assert (table["ldam.scale"][0], table["lr"].tolist()) == (30, [0.05] * 4)
+    assert variables["cost"].trainings == 5
+    for trial in search.trials("logged"):
+        points = EventAccumulator(f"runs/logged/{trial.number}").Reload().Scalars("validation")
+        assert [point.step for point in points] == [1, 2]
+        assert points[-1].value == pytest.approx(trial.value)
