@@ -24,5 +24,5 @@ def require_known(kind: str, name: str, known: Collection[str]) -> None:
     if name in known:
         return
     guess = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, n=1))
-    listed = ", ".join(list(known)[:MAX_LISTED]) + ", …" * (len(known) > MAX_LISTED)
+    listed = ", ".join(list(known)[:MAX_LISTED]) + (", …" if len(known) > MAX_LISTED else "")
     raise InputError(f"Unknown {kind} {name!r}.{guess} Choose from: {listed}.")

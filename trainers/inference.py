@@ -23,7 +23,7 @@ from trainers.results import Progress
 
 
 def read_for(model: TrainedModel, files: Sequence[str]) -> tuple[Images, dict[str, str]]:
-    """The readable ones as training saw its images, and for the others what is wrong."""
+    """Decode files as training did. Return the readable images, and what ails the others."""
     decoded, unreadable = {}, {}
     for file in files:
         try:
@@ -45,7 +45,7 @@ def probabilities(model: TrainedModel, images: Images) -> Tensor:
 
 
 def learn_classes(model: TrainedModel, files: Mapping[str, Sequence[str]]) -> TrainedModel:
-    """One more session. The network is changed in place."""
+    """Learn one more session. The network is changed in place."""
     card, names = model.card, sorted(files)
     if not isinstance(model.network, FscilMethod):
         raise InputError(
@@ -70,7 +70,7 @@ def learn_classes(model: TrainedModel, files: Mapping[str, Sequence[str]]) -> Tr
 
 
 def to_onnx(model: TrainedModel) -> bytes:
-    """Input `images`: float32 [image, RGB, row, column] in 0…1. Output `probabilities`."""
+    """Export a graph from `images`, float32 [image, RGB, row, column], to `probabilities`."""
     program = torch.onnx.export(
         _Standalone(model).eval(),
         (torch.rand(2, 3, *model.card.input_shape),),

@@ -58,7 +58,7 @@ def check_method(request: CheckMethodRequest) -> dict[str, bool]:
 
 
 def _recipe(name: str) -> Part:
-    """Standard joint training shows the shared settings, and other recipes what they change."""
+    """Describe a named recipe by the settings that it changes; `joint` by the shared ones."""
     named, changed = NAMED_RECIPES[name], NAMED_RECIPES[name].params
     settings = _settings(SharedSettings()) if name == STANDARD else []
     for technique in Recipe.parse(name, {}).techniques:

@@ -31,7 +31,7 @@ def write_csv(trials: Sequence[Trial]) -> None:
 
 
 def _table(grid: Grid) -> Table:
-    """Text wraps in a narrow terminal; numbers are never cut."""
+    """Build a table whose text wraps in a narrow terminal, and whose numbers do not."""
     columns = (
         Column(header, overflow="fold")
         if header in TEXT_COLUMNS

@@ -32,7 +32,7 @@ class Attempt:
         return sorted(self.points.items())
 
     def note(self, news: Progress | Checkpoint) -> None:
-        """Called from the thread that reads the training process."""
+        """Record news from the training process. The thread that reads that process calls this."""
         if isinstance(news, Checkpoint):
             self.checkpoint = news
             return
@@ -57,7 +57,7 @@ class Attempt:
         return True
 
     def store(self, outcome: Outcome | None) -> bool:
-        """None hands the job back. False if it is no longer this attempt's."""
+        """Store the outcome, or hand the job back for None. Return False if the job was lost."""
         claim = self.claim
         match outcome:
             case Result():

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 
 
 def exit_with_parent() -> None:
-    """Standard input closes when the worker dies, however it dies. No orphan keeps a GPU."""
+    """Exit when the worker dies and standard input closes, so that no orphan keeps a GPU."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 

@@ -14,7 +14,7 @@ MAX_WORKERS = 256
 def assign_devices(
     request: str, *, workers: int | None = None, slots: int | None = None
 ) -> list[str]:
-    """One entry a worker: `workers` in all or `slots` a device, else one a GPU or CPU core."""
+    """Return each worker's device. By default there is one worker for each GPU or CPU core."""
     if workers is not None and workers < 0:
         raise InputError(f"workers cannot be {workers}: give 0 to only queue the study, or more.")
     check_request(request, slots)
@@ -31,7 +31,7 @@ def assign_devices(
 
 
 def check_request(request: str, slots: int | None = None) -> None:
-    """What is wrong on any machine."""
+    """Refuse what would be wrong on any machine."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", request):
         raise InputError(f"Unknown device {request!r}. Choose from: auto, cpu, cuda, cuda:N.")
     if slots is not None and slots < 1:

@@ -92,5 +92,5 @@ class TrainingProcess:
                 f"The training process for {self.device} {ending} while starting. "
                 "Its error is shown above."
             )
-        hint = " That is often for lack of memory." * (code == -signal.SIGKILL)
+        hint = " That is often for lack of memory." if code == -signal.SIGKILL else ""
         return Crashed(f"The training process {ending}.{hint}")

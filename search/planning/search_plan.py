@@ -25,7 +25,7 @@ from storage.schema import REPEAT, SUPPORT, TRIAL
 
 
 def search_plan(study: SearchDefinition, earlier: Sequence[Scored] = ()) -> list[Stage]:
-    """`earlier` ranks the trials of other studies, for a lone combination or head study."""
+    """List a search's stages. A lone combination or head study builds on the `earlier` trials."""
     planner = _Planner(study)
     stages = planner.whole_search() if study.taxonomy == "all" else planner.one_study(earlier)
     return [*stages, Stage(None, "baseline", Purpose.BASELINE, planner.baseline)]

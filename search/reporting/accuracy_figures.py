@@ -41,7 +41,7 @@ def by_session(data: ReportData) -> Plot:
 def by_time(data: ReportData) -> Plot:
     methods: dict[str, list[Candidate]] = defaultdict(list)
     for row in data.tested().values():
-        methods[row.label] += [row] * bool(row.train_seconds)
+        methods[row.label] += [row] if row.train_seconds else []
     is_tested = data.tests_new_classes
     split, shown = ("Test", SUMMARY) if is_tested else ("Validation", ACCURACIES)
     figure, grid = panels(2, 2, 5) if is_tested else panels(1, 3, 2.6)
@@ -84,7 +84,7 @@ def top_trials(data: ReportData) -> Plot:
     return Plot(
         f"The {trials_of(study)} by technique (the paper's Figure 3). Each one's top "
         f"{TOP_TRIALS} are "
-        "filled." + " The dotted line is the baseline." * (baseline is not None),
+        "filled." + ("" if baseline is None else " The dotted line is the baseline."),
         figure,
     )
 
@@ -169,12 +169,12 @@ def rank_shift(data: ReportData, against: str | None, metric: str) -> Plot:
     axes.set_xticks([0, 1], [Path(against).name if against else "the paper's", data.name])
     axes.set(xlim=(-0.9, 1.9), ylim=(len(common) - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
-    note = caveat(data.experiment) * (against is None and metric == "aacc")
+    note = caveat(data.experiment) if against is None and metric == "aacc" else ""
     return Plot(f"How the ranking by {metric} shifts (the paper's Figure 5).{note}", figure)
 
 
 def read_scores(file: Path, metric: str) -> dict[str, float]:
-    """Published scores: a column `method`, and one named for the metric or `score`."""
+    """Read published scores from a CSV with the columns `method` and `score`, or the metric."""
     try:
         if file.stat().st_size > MAX_CSV_BYTES:
             raise InputError(f"{file} is larger than {MAX_CSV_BYTES} bytes.")
@@ -218,13 +218,13 @@ def read_scores(file: Path, metric: str) -> dict[str, float]:
 
 
 def _scores(data: ReportData, metric: str) -> dict[str, float]:
-    """Each method's, at its largest budget."""
+    """Return each method's score at its largest budget."""
     rows = data.tested().values()
     return {row.label.lower(): row.metrics[metric].mean for row in rows if metric in row.metrics}
 
 
 def _by_technique(trials: list[Trial]) -> dict[str, list[Trial]]:
-    """Best first. Recipes of several techniques are one group, unless there are no others."""
+    """Group trials, best first. Combinations form one group, unless there are no others."""
     has_solos = any("+" not in trial.method for trial in trials)
     groups = defaultdict(list)
     for trial in sorted(trials, key=lambda trial: -(trial.value or 0)):

@@ -13,12 +13,14 @@ from search.reporting.summary import summarise
 
 def answer(data: ReportData) -> list[str]:
     results = data.results
-    lines = ["This search has not finished, so everything here may change."] * results.is_open
+    lines = []
+    if results.is_open:
+        lines.append("This search has not finished, so everything here may change.")
     if not data.rows:
-        sentences = [block for block in summarise(results) if isinstance(block, str)]
+        if not results.is_benchmark:
+            lines += [block for block in summarise(results) if isinstance(block, str)]
         return [
             *lines,
-            *sentences[: 0 if results.is_benchmark else None],
             "Nothing has been scored on the test set.",
             *failure_notes(data.comparison),
         ]
@@ -64,9 +66,9 @@ def _describe(data: ReportData, row: Candidate) -> str:
             f"{percent(metrics['base_acc'].mean)}% on the base classes' test images, and an "
             f"estimated {objective} of {percent(row.validation)}"
         ) + (f", with {percent(new.mean)}% on new classes" if new else "")
-    training = f"{duration(row.train_seconds)} to train all sessions, and " * (
-        row.train_seconds is not None
-    )
+    training = ""
+    if row.train_seconds is not None:
+        training = f"{duration(row.train_seconds)} to train all sessions, and "
     update = duration(row.cost("update_seconds"))
     return (
         f"the best is {data.label(row)}: {score}. It takes {training}{update} to add the last "
@@ -107,7 +109,7 @@ def provenance(data: ReportData) -> dict[str, str]:
 
 
 def reproduction(data: ReportData) -> str:
-    """The studies that it draws on come first."""
+    """Return the commands that make the report's studies again, in the order they need."""
     own, *others = data.studies
     searches = {s.history.root.name: s.definition for s in [*others, own]}
     return "\n".join(commands.reproduction(*search) for search in searches.items())

@@ -26,7 +26,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_csv(table: Table) -> str:
-    """A mean and its interval get a column each, so that both are numbers."""
+    """Write a table as CSV. A mean and its interval get a column each, to stay numbers."""
     columns = []
     for place, (header, *cells) in enumerate(
         zip(table.grid.headers, *table.grid.rows, strict=True)

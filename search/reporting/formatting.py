@@ -57,7 +57,7 @@ def experiment_note(experiment: Experiment, budgets: Sequence[int] = ()) -> str:
 
 
 def as_cell(value: object) -> object:
-    """For CSV: a spreadsheet would run text that starts like a formula."""
+    """Quote text that starts like a formula, since a spreadsheet would run it."""
     is_formula = isinstance(value, str) and value.lstrip(" ").startswith(
         ("=", "+", "-", "@", "\t", "\r")
     )

@@ -82,14 +82,13 @@ def feature_map(data: ReportData) -> Plot:
     return Plot(
         "t-SNE of test images' features after the last session, with the Voronoi cells of the "
         "class means (the paper's Figure 1). The cells are not the classifier's boundaries."
-        + " New classes are hollow."
-        * data.tests_new_classes,
+        + (" New classes are hollow." if data.tests_new_classes else ""),
         figure,
     )
 
 
 def _draw_cells(axes: Axes, sites: Matrix, reach: float) -> None:
-    """Tinted, and with borders for where the tints look alike."""
+    """Draw tinted Voronoi cells, with borders for where the tints look alike."""
     line = np.linspace(-reach, reach, 500)
     plane = np.stack(np.meshgrid(line, line), axis=-1)
     distances = np.linalg.norm(plane[..., None, :] - sites, axis=-1)
@@ -105,7 +104,7 @@ def similarity(data: ReportData) -> Plot:
     sessions = range(1, len(data.experiment.task_sizes))
 
     def models_beside(recipe: Candidate) -> list[list[Matrix]]:
-        """Its own, standard and full-data models by session, of one budget and seed; or none."""
+        """Return the features of its own, the standard and the full-data models, by session."""
         rows = [recipe, data.named(STANDARD, recipe), data.named(FULL_DATA, recipe)]
         outcomes = _of_one_seed([row for row in rows if row and row.epochs == recipe.epochs])
         found = [[data.features(own, session) for session in sessions] for own in outcomes]
@@ -172,7 +171,7 @@ def cka(x: Matrix, y: Matrix) -> float:
 
 
 def _of_one_seed(rows: list[Candidate]) -> list[Outcome]:
-    """Each row's outcome for the first seed that all have finished. Empty if there is none."""
+    """Return each row's outcome for the first seed that all have finished, if there is one."""
     by_seed = [{outcome.run.seed: outcome for outcome in row.outcomes} for row in rows]
     common = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
     return [own[common[0]] for own in by_seed] if common else []

@@ -35,7 +35,7 @@ class Section:
 def write_report(
     data: ReportData, folder: Path, against: str | None, rank_by: str
 ) -> list[Section]:
-    """Everything is worked out before the first file is written."""
+    """Write a report's folder. Everything is worked out before the first file is written."""
     _check_folder(folder)
     parts: dict[str, tuple[str, Callable[[ReportData], Table | Plot]]] = {
         "comparison": ("Accuracy by session", tables.comparison),
@@ -137,7 +137,7 @@ def _page(data: ReportData, sections: list[Section], files: dict[str, bytes]) ->
 
 
 def _alike(sections: list[Section]) -> list[list[Section]]:
-    """The missing ones, grouped by what would make them."""
+    """Group the missing sections by what would make them."""
     groups: dict[str, list[Section]] = {}
     for section in sections:
         if missing := section.missing:

@@ -23,8 +23,9 @@ def paper_scores(experiment: Experiment, ablation: bool = False) -> Scores:
 
 
 def caveat(experiment: Experiment) -> str:
-    is_cub = _dataset_of(experiment) == "cub200"
-    return " The paper's aAcc leaves out sessions 0 and 1, so it is 1.5 to 3.3 too low." * is_cub
+    if _dataset_of(experiment) != "cub200":
+        return ""
+    return " The paper's aAcc leaves out sessions 0 and 1, so it is 1.5 to 3.3 too low."
 
 
 def _dataset_of(experiment: Experiment) -> str | None:

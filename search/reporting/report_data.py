@@ -95,18 +95,18 @@ class ReportData:
         )
 
     def named(self, method: str, beside: Candidate | None = None) -> Candidate | None:
-        """At the budget of the row that it is shown beside, or else at its largest."""
+        """Find a method's row at the budget of `beside`, or else at its largest budget."""
         own = [row for row in self.rows.values() if row.label == method]
         wanted = beside.epochs if beside else None
         return max(own, key=lambda row: (row.epochs == wanted, row.epochs), default=None)
 
     def recipe(self) -> Candidate | None:
-        """The best joint recipe that does something about the imbalance."""
+        """Return the best joint recipe that does something about the imbalance."""
         rows = self.rows.values()
         return best_on_validation([r for r in rows if r.uses_old_data and r.recipe.techniques])
 
     def showcase(self) -> list[Candidate]:
-        """What the paper's figures compare, and the best FSCIL method."""
+        """Return the rows that the paper's figures compare, and the best FSCIL method."""
         self.tested()
         recipe = self.recipe()
         rows = [
@@ -128,12 +128,12 @@ class ReportData:
         raise self.lacking_search("It needs complete trials.")
 
     def predictions(self, outcome: Outcome) -> tuple[Indices, Indices]:
-        """Labels and predictions after the last session."""
+        """Read the labels and the predictions after the last session."""
         stored = read_predictions(self.db, outcome.last_job)
         return np.array(stored["labels"]), np.array(stored["predictions"])
 
     def confusion(self, row: Candidate) -> NDArray[np.int64]:
-        """Counts [true, predicted], summed over its seeds. Classes without images have no row."""
+        """Count [true, predicted] over all seeds. Classes without images have no row."""
         counts = np.zeros((sum(self.experiment.task_sizes),) * 2, np.int64)
         for outcome in row.outcomes:
             np.add.at(counts, self.predictions(outcome), 1)
@@ -142,7 +142,7 @@ class ReportData:
     def features(
         self, outcome: Outcome, session: int
     ) -> tuple[NDArray[np.float64], Indices] | None:
-        """Of test images, with their labels, from this session's model."""
+        """Read the features that this session's model gave test images, and their labels."""
         job = outcome.jobs.get(session)
         if job and isinstance(asked := parse_job(job.spec), Job) and asked.recipe().part("head"):
             job = self.history.find(asked.trained_model().model_dump(mode="json"))  # same features
@@ -163,7 +163,7 @@ class ReportData:
     def lacking(
         self, reason: str, methods: Sequence[str] = (FULL_DATA, STANDARD, PAPER)
     ) -> Missing:
-        """In a benchmark the command adds to it; otherwise it makes one, to report on."""
+        """Say what is missing, with a command that adds to this benchmark or starts one."""
         name, budgets = self.history.root.name, [self._training_budget()]
         return Missing(reason, commands.benchmark_command(name, self.study, methods, budgets))
 

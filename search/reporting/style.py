@@ -44,7 +44,7 @@ def panels(
 
 
 def legend_beside(figure: Figure, axes: Axes) -> None:
-    """Its labels are passed on by hand, since matplotlib drops those that begin with _."""
+    """Add a legend. Its labels are passed by hand, as matplotlib drops those starting with _."""
     lines = [line for line in axes.get_lines() if not str(line.get_label()).startswith("_child")]
     figure.legend(
         lines, [wrapped(str(line.get_label())) for line in lines], loc="outside right upper"

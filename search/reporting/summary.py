@@ -59,7 +59,7 @@ def split_note(results: StudyResults, trials: Sequence[Trial]) -> str:
 
 
 def trial_grid(results: StudyResults, trials: Sequence[Trial]) -> Grid:
-    """The trials, then standard joint training. The objective never appears alone."""
+    """Tabulate the trials and the baseline, with base and new accuracy beside the objective."""
     objective = results.definition.objective
     standard = results.definition.space.standard().to_params()
 
@@ -87,7 +87,7 @@ def _name_of(baseline: Trial) -> str:
 
 
 def as_markdown(blocks: Sequence[Block]) -> str:
-    """For the dashboard, which shows HTML as text."""
+    """Write blocks for the dashboard's note, which shows HTML as text."""
 
     def table(grid: Grid) -> str:
         rule = ["---" if header in TEXT_COLUMNS else "---:" for header in grid.headers]
@@ -102,7 +102,7 @@ def as_markdown(blocks: Sequence[Block]) -> str:
 
 
 def settings_text(params: Params, standard: Params) -> str:
-    """Shared settings only where they differ from standard joint training's."""
+    """List settings briefly. Shared ones appear only where they differ from `standard`."""
     shown = {key: value for key, value in params.items() if standard.get(key) != value}
     is_solo = len({key.partition(".")[0] for key in shown if "." in key}) == 1
     return " ".join(
@@ -178,7 +178,7 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
 
 
 def _label(results: StudyResults, trial: Trial) -> str:
-    """Its number, after its stage where the study has several."""
+    """Name a trial by its number, after its stage if the study has several."""
     return f"{trial.study.removeprefix(results.name)} {trial.number}".lstrip("/ ")
 
 

@@ -37,12 +37,10 @@ def comparison(data: ReportData) -> Table:
         "with its 95% interval where there are several. Base and new are after the last session. "
         "The best is bold and the second underlined."
     )
-    caption += " joint-full is not few-shot, and does not compete." * any(
-        row.recipe.full_data for row in rows.values()
-    )
-    caption += " Whatever needs test images of the new classes is unmeasured." * (
-        not data.tests_new_classes
-    )
+    if any(row.recipe.full_data for row in rows.values()):
+        caption += " joint-full is not few-shot, and does not compete."
+    if not data.tests_new_classes:
+        caption += " Whatever needs test images of the new classes is unmeasured."
     if published := paper_scores(data.experiment):
         grid.rows.extend(
             [f"{m} ({PAPERS})", *(percent(s.get(c)) for c in columns)] for m, s in published.items()

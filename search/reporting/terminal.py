@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 
 class _Stderr(Console):
     def on_broken_pipe(self) -> None:
-        """rich would exit here."""
+        """Go on in silence, where rich would exit."""
         self.quiet = True
 
 

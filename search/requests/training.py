@@ -241,7 +241,7 @@ class RunRequest(TrainingRequest):
 
 
 def read_experiment_file(path: str | Path) -> ExperimentFile:
-    """One file may serve all three requests, and each ignores the others' keys."""
+    """Read a file that may hold the keys of all three requests."""
     requests = (StartRequest, RunRequest, BenchmarkRequest)
     options = [option for request in requests for option in request.options().values()]
     return ExperimentFile.read(Path(path), [option for option in options if option.in_file])

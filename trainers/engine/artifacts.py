@@ -12,7 +12,7 @@ from trainers.results import JobContext, JobFailed
 
 
 def copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """On the CPU and contiguous, as safetensors needs them."""
+    """Copy tensors to the CPU and make them contiguous, as safetensors needs them."""
     plain = torch.contiguous_format
     return {name: t.to("cpu", copy=True, memory_format=plain) for name, t in tensors.items()}
 
@@ -54,7 +54,7 @@ def require_artifact(context: JobContext, need: Need) -> bytes:
 
 
 def load_pretrained(backbone: nn.Module, experiment: Experiment, context: JobContext) -> None:
-    """Does nothing in an experiment that starts from scratch."""
+    """Load the experiment's pretrained weights, if it has any."""
     for need in weights_of(experiment):
         if need.fingerprint not in context.memo:
             context.memo[need.fingerprint] = safetensors.torch.load(require_artifact(context, need))

@@ -63,7 +63,7 @@ class CheckpointedRun:
         accuracy: Callable[[], float] | None = None,
         objective: Callable[[int], float | None] = lambda epoch: None,
     ) -> None:
-        """With `accuracy`, keep the best epoch (the later on a tie), else the last.
+        """Train, and keep the last epoch. With `accuracy`, keep the best (the later on a tie).
 
         `objective` gives an epoch's point on the learning curve, if it has one.
         """

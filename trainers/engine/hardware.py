@@ -15,7 +15,7 @@ M = TypeVar("M", bound=torch.nn.Module)
 
 
 def count_gpus() -> int:
-    """The GPUs that this process may use, which respects CUDA_VISIBLE_DEVICES."""
+    """Count the GPUs that CUDA_VISIBLE_DEVICES lets this process use."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
@@ -42,7 +42,7 @@ def training_on(device: str, threads: int) -> Iterator[None]:
 
 
 def _keep_freed_memory() -> None:
-    """glibc returns every large tensor to the kernel, and the next step faults it all in again."""
+    """Stop glibc from returning large tensors to the kernel, only to fault them in again."""
     trim_threshold, mmap_max = -1, -4  # from malloc.h
     for option, value in ((mmap_max, 0), (trim_threshold, 2**31 - 1)):
         ctypes.CDLL(None).mallopt(option, value)
@@ -55,7 +55,7 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str, precision: Precision) -> Self:
-        """Mixed precision is bfloat16, which needs no loss scaling, on the GPUs that have it."""
+        """Choose bfloat16 for mixed precision on the GPUs that have it, and else float32."""
         mixed = (
             precision == "mixed"
             and torch.device(device).type == "cuda"
@@ -73,7 +73,7 @@ class Hardware:
         return model
 
     def laid_out(self, images: torch.Tensor) -> torch.Tensor:
-        """Channels last, as the weights are. ONNX has no layouts."""
+        """Lay images out channels last, as the weights are. ONNX has no layouts."""
         if torch.onnx.is_in_onnx_export():
             return images
         return images.contiguous(memory_format=torch.channels_last)

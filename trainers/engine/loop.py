@@ -112,7 +112,7 @@ class Training(Loop[Any]):
 
 
 def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:
-    """The mean batch loss. This is an epoch's one wait for the device."""
+    """Run an epoch and return its mean batch loss. This is its one wait for the device."""
     loss = torch.stack(list(heartbeat.over(steps))).mean().item()
     if not math.isfinite(loss):
         raise Diverged(f"the loss is {loss} in epoch {epoch + 1}")

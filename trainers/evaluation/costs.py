@@ -13,7 +13,7 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def count_flops(model: nn.Module, shape: Sequence[int]) -> int:
-    """Twice the multiply-accumulates of scoring one image, with all the views that it takes."""
+    """Count twice the multiply-accumulates of scoring one image, with all of its views."""
     image = torch.zeros(1, 3, *shape, device=next(model.parameters()).device)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         model.eval()(image)

@@ -14,13 +14,13 @@ from trainers.results import SessionScores
 def score_session(
     predictions: Indices, labels: Indices, task_sizes: Sequence[int]
 ) -> SessionScores:
-    """`task_sizes` covers the tasks so far. `labels` holds all their classes, or no new one."""
+    """Score the tasks so far. `labels` must hold all their classes, or no new class."""
     hits = np.bincount(labels[predictions == labels], minlength=sum(task_sizes))
     return score_counts(hits, np.bincount(labels, minlength=sum(task_sizes)), task_sizes)
 
 
 def score_counts(hits: Indices, totals: Indices, task_sizes: Sequence[int]) -> SessionScores:
-    """From each class's number of right answers and of images."""
+    """Score from each class's number of right answers and of images."""
     if not totals.all():
         base = score_counts(hits[: task_sizes[0]], totals[: task_sizes[0]], task_sizes[:1])
         unmeasured = [None] * (session := len(task_sizes) - 1)
@@ -37,7 +37,7 @@ def score_counts(hits: Indices, totals: Indices, task_sizes: Sequence[int]) -> S
 
 
 def class_balanced(scores: SessionScores, task_sizes: Sequence[int]) -> SessionScores:
-    """For validation images, whose class sizes are an accident of the split: each counts once."""
+    """Count each class once, since the sizes of validation classes are an accident."""
     if scores.inc_acc is None:
         return scores
     new_share = 1 - task_sizes[0] / sum(task_sizes[: scores.session + 1])
@@ -47,7 +47,7 @@ def class_balanced(scores: SessionScores, task_sizes: Sequence[int]) -> SessionS
 def summarise(
     sessions: Sequence[SessionScores], task_sizes: Sequence[int], ratio: int | None = None
 ) -> dict[str, float | None]:
-    """The metrics of a job. Means over sessions exist only when every session was scored."""
+    """Compute a job's metrics. Means over sessions exist only if every session was scored."""
     last, ratio = sessions[-1], ratio or base_ratio(task_sizes)
     metrics = {
         "gacc_last": gacc_area(last.task_acc, ratio),
@@ -67,7 +67,7 @@ def harmonic(base: float, new: float) -> float:
 
 
 def base_ratio(task_sizes: Sequence[int]) -> int:
-    """R: how many new tasks of mean size fit into the base task."""
+    """Return R: how many new tasks of mean size fit into the base task."""
     base, *new = task_sizes
     return max(1, base * len(new) // sum(new))
 

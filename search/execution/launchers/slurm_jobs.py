@@ -40,7 +40,7 @@ class SlurmWorker:
             sys.exit(code)
 
     def checkpoint(self) -> Any:
-        """submitit calls this from a signal handler when time is nearly up, then requeues."""
+        """Hand the trial back and requeue. submitit calls this when time is nearly up."""
         process = vars(self).pop("process")
         process.stdin.close()
         with suppress(ChildProcessError):
@@ -77,7 +77,7 @@ def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
 
 
 def _minutes(time: str) -> int:
-    """sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Read one of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     minutes = 0.0
     if form := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time):
         parts = [int(part) for part in form[2].split(":")]
