@@ -10,7 +10,7 @@ from spaces.settings import Settings, optional
 
 Validation = Literal["spare", "rehearsal"]
 JointData = Literal["nine-tenths", "all"]
-Precision = Literal["mixed", "float32"]
+Precision = Literal["mixed", "bfloat16", "float32"]
 Sessions = Literal["all", "last"]
 Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

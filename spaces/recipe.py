@@ -59,7 +59,7 @@ class Recipe:
         resamples = any(part.taxonomy == "resampling" for part in parts)
         if not (resamples and any(part.uses_counts for part in parts)):
             shared = shared.model_copy(update={"class_counts": "real"})
-        return cls(shared, tuple(parts))
+        return cls(shared.canonical(), tuple(parts))
 
     @classmethod
     def parse(cls, method: str, params: Mapping[str, Value]) -> Self:

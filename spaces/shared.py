@@ -1,22 +1,30 @@
 """Settings that every method has. Their defaults come with the dataset."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from spaces.ranges import Choice, LogUniform, TimesDefault
-from spaces.settings import Settings
+from spaces.ranges import Choice, LogUniform, TimesDefault, Uniform
+from spaces.settings import Settings, optional
+
+Rate = Annotated[float, Field(gt=0, le=1e30)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+# The rates that each solver reads. Muon leaves all but the convolutions to SGD.
+RATES = {
+    "sgd": ("lr", "weight_decay"),
+    "adamw": ("adamw_lr", "adamw_decay"),
+    "muon": ("muon_lr", "lr", "weight_decay"),
+}
+BEYOND_THE_PAPER = ("solver", "muon_lr", "adamw_lr", "adamw_decay", "warmup", "label_smoothing")
 
 
 class SharedSettings(Settings):
     lr: Annotated[
-        float,
-        Field(gt=0, le=1e30),
-        TimesDefault(0.1, 3),
-        "Peak learning rate; its default depends on the dataset",
+        Rate, TimesDefault(0.1, 3), "SGD's peak learning rate; its default depends on the dataset"
     ] = 0.1
     weight_decay: Annotated[
-        float, Field(ge=0, le=1e30), LogUniform(1e-4, 2e-3), "Applies to every parameter"
+        float, Field(ge=0, le=1e30), LogUniform(1e-4, 2e-3), "Applies to all that SGD trains"
     ] = 5e-4
     # BatchNorm cannot train on one image.
     batch_size: Annotated[
@@ -27,3 +35,36 @@ class SharedSettings(Settings):
         Choice(("real", "effective")),
         "Whether reweighting counts images before resampling (real) or after it",
     ] = "real"
+    solver: Annotated[
+        Literal["sgd", "adamw", "muon"],
+        Choice(("sgd", "adamw", "muon")),
+        "What turns gradients into updates; muon is for training from scratch",
+    ] = optional("sgd")
+    muon_lr: Annotated[Rate, LogUniform(0.04, 0.3), "Muon's peak rate, for the convolutions"] = (
+        optional(0.08)
+    )
+    adamw_lr: Annotated[Rate, LogUniform(1e-3, 2e-2), "AdamW's peak rate"] = optional(5e-3)
+    adamw_decay: Annotated[
+        float, Field(ge=0, le=1e30), LogUniform(0.01, 0.3), "AdamW's weight decay"
+    ] = optional(0.05)
+    warmup: Annotated[Share, Uniform(0, 0.2), "Share of the steps in which the rates rise"] = (
+        optional(0.0)
+    )
+    label_smoothing: Annotated[
+        Share, Uniform(0, 0.3), "Share of each label that is spread over all classes"
+    ] = optional(0.0)
+
+    def idle_rates(self) -> set[str]:
+        """Return the rates that only another solver reads."""
+        return {rate for rates in RATES.values() for rate in rates} - {*RATES[self.solver]}
+
+    def canonical(self) -> Self:
+        """Reset idle rates. SGD's stay, since they train an FSCIL method's later stages too."""
+        return self._reset(*self.idle_rates().intersection(BEYOND_THE_PAPER))
+
+    def as_in_the_paper(self) -> Self:
+        """Return these settings with SGD, no warm-up and no smoothing."""
+        return self._reset(*BEYOND_THE_PAPER)
+
+    def _reset(self, *names: str) -> Self:
+        return self.model_copy(update={n: SharedSettings.model_fields[n].default for n in names})

@@ -61,9 +61,8 @@ def learn_classes(model: TrainedModel, files: Mapping[str, Sequence[str]]) -> Tr
     labels = len(card.class_names) + np.repeat(
         np.arange(len(names)), [len(files[n]) for n in names]
     )
-    context = SessionContext(
-        model.preprocessing, card.recipe().shared, card.seed, CheckpointedRun(_Unwatched())
-    )
+    shared = card.recipe().shared.as_in_the_paper()
+    context = SessionContext(model.preprocessing, shared, card.seed, CheckpointedRun(_Unwatched()))
     learn_session(model.network, shots.labelled(labels), card.sessions, context)
     grown = {"class_names": (*card.class_names, *names), "sessions": card.sessions + 1}
     return TrainedModel(card.model_copy(update=grown), model.network)

@@ -103,7 +103,11 @@ class TrainingRequest(WithData, WithPlugins):
         ),
     ] = "nine-tenths"
     precision: Annotated[
-        Precision, Option("mixed is bfloat16 on GPUs that have it.", panel=EXPERIMENT)
+        Precision,
+        Option(
+            "mixed is bfloat16 on GPUs that have it. bfloat16 uses it on such processors too.",
+            panel=EXPERIMENT,
+        ),
     ] = "mixed"
     settings: FixedSettings = None
     device: Device = "auto"

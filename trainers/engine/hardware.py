@@ -55,12 +55,13 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str, precision: Precision) -> Self:
-        """Choose bfloat16 for mixed precision on the GPUs that have it, and else float32."""
-        mixed = (
-            precision == "mixed"
-            and torch.device(device).type == "cuda"
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
+        """Choose bfloat16 where it is asked for and the device has it, and else float32."""
+        if torch.device(device).type == "cuda":
+            mixed = precision != "float32" and torch.cuda.is_bf16_supported(
+                including_emulation=False
+            )
+        else:
+            mixed = precision == "bfloat16" and torch.cpu._is_avx512_bf16_supported()
         return cls(torch.device(device), torch.bfloat16 if mixed else torch.float32)
 
     def autocast(self) -> AbstractContextManager[object]:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,16 +15,16 @@ from trainers.data.dataset import Indices
 from trainers.engine import graphs
 from trainers.engine.heartbeat import heartbeat
 from trainers.engine.randomness import Stream, generator
+from trainers.engine.solvers import new_optimizer
 from trainers.imbalance.parts import Parts
 from trainers.imbalance.resampler import Batch, Order, Shuffle
 from trainers.results import Diverged
 
 B = TypeVar("B")
-Schedule = Callable[[int, int], float]  # (epoch, epochs) → share of the peak learning rate
-MOMENTUM = 0.9
+Schedule = Callable[[Any, int], float]  # (epoch, epochs) → share of the peak learning rate
 
 
-def cosine_decay(epoch: int, epochs: int) -> float:
+def cosine_decay(epoch: float, epochs: int) -> float:
     return (1 + math.cos(math.pi * epoch / epochs)) / 2
 
 
@@ -31,18 +32,27 @@ def constant(epoch: int, epochs: int) -> float:
     return 1.0
 
 
-def base_optimizer(
-    groups: Iterable[Any], settings: SharedSettings, fused_on: torch.device | None = None
-) -> torch.optim.SGD:
-    return torch.optim.SGD(
-        groups,
-        lr=torch.tensor(settings.lr, device=fused_on) if fused_on else settings.lr,
-        momentum=MOMENTUM,
-        nesterov=True,
-        weight_decay=settings.weight_decay,
-        foreach=not fused_on,
-        fused=bool(fused_on),
-    )
+@dataclass(frozen=True)
+class Pace:
+    """How the rate moves within an epoch. By default it stays, as in the paper."""
+
+    steps: int = 1  # in an epoch
+    decays_by_step: bool = False
+    warmup: float = 0.0  # share of all steps
+
+    @classmethod
+    def of(cls, settings: SharedSettings, images: int) -> Self:
+        steps = math.ceil(images / settings.batch_size)
+        return cls(steps, settings.solver != "sgd", settings.warmup)
+
+    def share(self, schedule: Schedule, epoch: int, step: int, epochs: int) -> float:
+        """Return the share of the peak learning rate at this step of this epoch."""
+        position = epoch + min(step / self.steps, 1) if self.decays_by_step else epoch
+        warming_steps = max(1, self.warmup * epochs * self.steps)
+        return schedule(position, epochs) * min(1, (epoch * self.steps + step + 1) / warming_steps)
+
+
+STEADY = Pace()
 
 
 class Loop(Generic[B]):
@@ -57,21 +67,29 @@ class Loop(Generic[B]):
         batches: Callable[[int, np.random.Generator], Iterator[B]],
         gradient: Callable[[B], Tensor],
         schedule: Schedule = cosine_decay,
+        pace: Pace = STEADY,
     ) -> None:
         self.model, self.optimizer, self.epochs, self.seed = model, optimizer, epochs, seed
-        self.batches, self.schedule = batches, schedule
+        self.batches, self.schedule, self.pace = batches, schedule, pace
         # Not a bound method: that cycle would keep the model and the pixels on the GPU afterwards.
         self.step: Callable[[B], Tensor] = partial(_eager_step, optimizer, gradient)
         self.peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         """Train one epoch, yielding each batch's loss on the device: no step waits for it."""
+        applied = None
+        for step, batch in enumerate(
+            self.batches(epoch, generator(self.seed, Stream.EPOCH, epoch))
+        ):
+            if (share := self.pace.share(self.schedule, epoch, step, self.epochs)) != applied:
+                self._scale_rates(applied := share)
+            yield self.step(batch)
+
+    def _scale_rates(self, share: float) -> None:
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-            rate = peak * self.schedule(epoch, self.epochs)
+            rate = peak * share
             # A CUDA graph keeps reading the one tensor that it was captured with.
             group["lr"] = group["lr"].fill_(rate) if torch.is_tensor(group["lr"]) else rate
-        for batch in self.batches(epoch, generator(self.seed, Stream.EPOCH, epoch)):
-            yield self.step(batch)
 
 
 def _eager_step(
@@ -84,14 +102,14 @@ def _eager_step(
 
 
 class Training(Loop[Any]):
-    """A classifier with a recipe's parts, by Nesterov SGD on a cosine schedule."""
+    """A classifier with a recipe's parts, by the shared solver on a cosine schedule."""
 
     def __init__(
         self, model: nn.Module, parts: Parts, settings: SharedSettings, epochs: int, seed: int
     ) -> None:
         resampler, view = parts.resampler, parts.resampler.view
         is_planned = type(resampler).batches is Shuffle.batches and not view.source.streams
-        as_graphs = is_planned and graphs.are_wanted(view.device)
+        as_graphs = is_planned and settings.solver == "sgd" and graphs.are_wanted(view.device)
 
         def batches(epoch: int, rng: np.random.Generator) -> Iterator[Batch | Order]:
             model.train()
@@ -104,8 +122,9 @@ class Training(Loop[Any]):
             batch = resampler.batch(given) if isinstance(given, Order) else given
             return parts.step(model, parts.objective, batch)
 
-        optimizer = base_optimizer(model.parameters(), settings, view.device if as_graphs else None)
-        super().__init__(model, optimizer, epochs, seed, batches, gradient)
+        optimizer = new_optimizer(model.parameters(), settings, view.device if as_graphs else None)
+        pace = Pace.of(settings, len(view.images))
+        super().__init__(model, optimizer, epochs, seed, batches, gradient, pace=pace)
         self.parts = parts
         if as_graphs:
             self.step = graphs.ReplayedStep(self.step, graphs.capture_on_cuda)

@@ -58,7 +58,7 @@ class Fact(FscilMethod):
             optimizer,
             self.setup.epochs,
             batches,
-            self.loss,
+            lambda batch: self.loss(batch, base.label_smoothing),
             accuracy=lambda: base.accuracy(self),
         )
 
@@ -66,13 +66,13 @@ class Fact(FscilMethod):
         self.replace_rows(base)
         self.virtual.requires_grad_(False)  # no longer part of the classifier
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
         (early, late), base, labels = self.backbone.halves(), len(self.rows), batch.labels
         with self.setup.hardware.autocast():
             hidden = early(batch.images)
             features = late(hidden)
         logits = TEMPERATURE * cosine(features.float(), torch.cat([self.rows, self.first_virtual]))
-        plain = F.cross_entropy(logits[:, :base], labels)
+        plain = F.cross_entropy(logits[:, :base], labels, label_smoothing=smoothing)
         if batch.partners is None:
             return plain
         reserving = F.cross_entropy(_without(logits, labels), self.linked_row(logits, labels))

@@ -51,9 +51,10 @@ class FscilTraining:
         self.job, self.data, self.context, self.run = job, data, run.context, run
         self.base_images = data.training_images(0)
         self.preprocessing = Preprocessing.of(job.experiment, self.base_images, hardware.device)
-        self.session_context = SessionContext(
-            self.preprocessing, job.recipe().shared, job.seed, run
-        )
+        # The published rates of the stages after the first are rates for SGD.
+        shared = job.recipe().shared
+        shared = shared if isinstance(job, StageJob) else shared.as_in_the_paper()
+        self.session_context = SessionContext(self.preprocessing, shared, job.seed, run)
         shape = self.preprocessing.input_shape(self.base_images)
         self.setup = Setup(job.experiment, data.task_sizes, len(self.base_images), shape, hardware)
         self.method = self._new_method(job)

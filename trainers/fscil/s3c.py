@@ -36,9 +36,8 @@ class S3c(FscilMethod):
 
     def pretrain(self, base: BaseSession) -> None:
         def loss(batch: Labelled) -> Tensor:
-            return self.joint_loss(
-                self.embed(self.rotated_features(batch[0])), batch[1], self.sampled_rows()
-            )
+            embedded = self.embed(self.rotated_features(batch[0]))
+            return self.joint_loss(embedded, batch[1], self.sampled_rows(), base.label_smoothing)
 
         base.train(
             self,
@@ -91,9 +90,12 @@ class S3c(FscilMethod):
     def sampled_rows(self) -> Tensor:
         return self.rows + F.softplus(self.spreads - 4) * torch.randn_like(self.rows)
 
-    def joint_loss(self, embedded: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+    def joint_loss(
+        self, embedded: Tensor, labels: Tensor, rows: Tensor, smoothing: float = 0.0
+    ) -> Tensor:
         joint = self.turns * labels[:, None] + torch.arange(self.turns, device=labels.device)
-        return F.cross_entropy(TEMPERATURE * cosine(embedded.flatten(0, 1), rows), joint.flatten())
+        logits = TEMPERATURE * cosine(embedded.flatten(0, 1), rows)
+        return F.cross_entropy(logits, joint.flatten(), label_smoothing=smoothing)
 
     def forward(self, images: Tensor) -> Tensor:
         return mean_over_views(self.embed(self.rotated_features(images)), self.rows)

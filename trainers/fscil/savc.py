@@ -53,7 +53,7 @@ class Savc(FscilMethod):
         self.stages = {"transforms": len(self.transforms)}
 
     def pretrain(self, base: BaseSession) -> None:
-        contrast = MomentumContrast(self, base.batch_size).to(base.device)
+        contrast = MomentumContrast(self, base.batch_size, base.label_smoothing).to(base.device)
         base.train(
             contrast,
             base.optimizer(self.parameters()),
@@ -111,9 +111,9 @@ class MomentumContrast(nn.Module):
     queue: Tensor
     queue_labels: Tensor
 
-    def __init__(self, method: Savc, batch_size: int) -> None:
+    def __init__(self, method: Savc, batch_size: int, smoothing: float = 0.0) -> None:
         super().__init__()
-        self.method = method
+        self.method, self.smoothing = method, smoothing
         self.key_backbone = deepcopy(method.backbone).requires_grad_(False)
         self.key_projector = deepcopy(method.projector).requires_grad_(False)
         transforms, setup = len(method.transforms), method.setup
@@ -140,7 +140,8 @@ class MomentumContrast(nn.Module):
             return self.contrastive_loss(queries, keys, labels)
 
         features = method.transformed_features(views.usual).flatten(0, 1)
-        loss = F.cross_entropy(TEMPERATURE * cosine(features, method.rows), labels)
+        logits = TEMPERATURE * cosine(features, method.rows)
+        loss = F.cross_entropy(logits, labels, label_smoothing=self.smoothing)
         loss = loss + settings.alpha * contrast(views.query) + settings.beta * contrast(views.small)
         self.queue = torch.cat([self.queue[len(keys) :], keys])
         self.queue_labels = torch.cat([self.queue_labels[len(keys) :], labels])

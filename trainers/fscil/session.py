@@ -15,15 +15,17 @@ from trainers.data.dataset import Images, Indices
 from trainers.data.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.loop import (
+    STEADY,
     Loop,
+    Pace,
     Schedule,
     Training,
-    base_optimizer,
     cosine_decay,
     predict,
     run_epoch,
 )
 from trainers.engine.randomness import Stream, generator
+from trainers.engine.solvers import new_optimizer
 from trainers.imbalance import objective
 from trainers.imbalance.parts import Parts
 from trainers.imbalance.resampler import Shuffle, TrainingSet
@@ -49,6 +51,7 @@ class Session:
         self._images, self._context, self.number = images, context, number
         self.device = context.preprocessing.device
         self.batch_size = context.shared.batch_size
+        self.label_smoothing = context.shared.label_smoothing
         self.labels = torch.tensor(images.labels, device=self.device)
         self.classes = range(int(images.labels.min()), int(images.labels.max()) + 1)
         self.members = [np.flatnonzero(images.labels == label) for label in self.classes]
@@ -106,9 +109,11 @@ class Session:
         values = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
         return values.to(self.device, non_blocking=True)
 
-    def optimizer(self, groups: Iterable[Tensor] | Iterable[dict[str, object]]) -> torch.optim.SGD:
-        """Nesterov SGD with the shared settings. A group may have an lr of its own."""
-        return base_optimizer(groups, self._context.shared)
+    def optimizer(
+        self, groups: Iterable[Tensor] | Iterable[dict[str, object]]
+    ) -> torch.optim.Optimizer:
+        """The shared solver in `pretrain`, and Nesterov SGD later. A group may have its own lr."""
+        return new_optimizer(groups, self._context.shared)
 
     def train(
         self,
@@ -137,9 +142,9 @@ class Session:
             torch.manual_seed(int(rng.integers(2**63)))  # for dropout
             return self._training.source.ahead(batches(epoch, rng))
 
-        loop = Loop(
-            model, optimizer, epochs, int(self.rng.integers(2**32)), begin, gradient, schedule
-        )
+        pace = Pace.of(self._context.shared, len(self)) if schedule is cosine_decay else STEADY
+        seed = int(self.rng.integers(2**32))
+        loop = Loop(model, optimizer, epochs, seed, begin, gradient, schedule, pace)
         if self.number and epochs == 1:  # cheaper to repeat than to keep
             run_epoch(loop.steps(0), 0)
         else:
@@ -181,8 +186,8 @@ class BaseSession(Session):
         """Plain cross-entropy on the model's logits, keeping its best epoch."""
         data, epochs = self._training_set, self._training_set.experiment.epochs
         counts = self.tensor(np.array([len(members) for members in self.members], float))
-        entropy = objective.CrossEntropy(objective.Session(counts, len(counts), epochs))
-        parts = Parts(Shuffle(data), entropy, plain_step)
+        known = objective.Session(counts, len(counts), epochs, self.label_smoothing)
+        parts = Parts(Shuffle(data), objective.CrossEntropy(known), plain_step)
         training = Training(model, parts, self._context.shared, epochs, data.seed)
         self._context.run.train(training, lambda: self.accuracy(model))
         model.eval()

@@ -125,7 +125,8 @@ class Yourself(FscilMethod):
         assert base.teacher is not None
         with torch.no_grad():
             labels = base.teacher(images).argmax(dim=1)
-        return F.cross_entropy(VIT_TEMPERATURE * cosine(self.features(images), self.rows), labels)
+        logits = VIT_TEMPERATURE * cosine(self.features(images), self.rows)
+        return F.cross_entropy(logits, labels, label_smoothing=base.label_smoothing)
 
     def fit_base(self, base: BaseSession) -> None:
         features = base.extract(self.tapped)

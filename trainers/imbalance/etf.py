@@ -3,6 +3,7 @@
 The head is a fixed equiangular tight frame M = √(C/(C−1))·P·(I − 11ᵀ/C), with P orthonormal.
 With h the batch-normalised feature at length 1, ℓ(y) = ½·r_y²·(M_yᵀh − 1)², where
 r_c = √(m/(K·m_c)) for a class that occurs m_c times among the K classes of a batch of m.
+Label smoothing ε moves the target from 1 to 1 − ε.
 """
 
 import math
@@ -54,4 +55,4 @@ class Etf(CrossEntropy):
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
         lengths = self.class_lengths(targets.labels)[labels]
         alignment = scores.gather(1, labels[:, None])[:, 0]
-        return 0.5 * lengths**2 * (alignment - 1) ** 2
+        return 0.5 * lengths**2 * (alignment - (1 - self.session.label_smoothing)) ** 2

@@ -14,6 +14,7 @@ class Session:
     counts: Tensor  # training images of each class seen so far, on the device
     all_classes: int  # those still to come included
     epochs: int
+    label_smoothing: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class CrossEntropy:
 
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
         """ℓ of each sample for `labels`, which is one of the label sets in `targets`."""
-        return F.cross_entropy(scores, labels, reduction="none")
+        smoothing = self.session.label_smoothing
+        return F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
 
     def denominator(self, weights: Tensor) -> Tensor | int:
         return weights.sum()

@@ -26,9 +26,10 @@ def build_parts(recipe: Recipe, data: TrainingSet, all_classes: int) -> Parts:
     is_effective = recipe.shared.class_counts == "effective"
     counts = resampler.effective_counts() if is_effective else resampler.real_counts
     on_device = torch.tensor(counts, dtype=torch.float32, device=data.view.device)
+    session = Session(on_device, all_classes, data.experiment.epochs, recipe.shared.label_smoothing)
     return Parts(
         resampler,
-        build_objective(recipe, Session(on_device, all_classes, data.experiment.epochs)),
+        build_objective(recipe, session),
         registry.find(optimizer.name).load()(optimizer, data.base_classes)
         if optimizer
         else plain_step,

@@ -1,4 +1,4 @@
-"""A step turns a batch into the gradient that SGD then follows."""
+"""A step turns a batch into the gradient that the solver then follows."""
 
 from typing import Protocol
 
