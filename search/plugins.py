@@ -1,11 +1,13 @@
 """What a plugin needs: see docs/plugins.md. Importing this imports torch."""
 
 from spaces.fscil import MethodSettings, PrototypeSettings
+from spaces.heads import HeadSettings
 from spaces.ranges import Choice, Integer, LogUniform, Uniform
 from spaces.settings import Technique
 from trainers.data.dataset import Indices
 from trainers.fscil.method import FscilMethod, Setup, cosine
 from trainers.fscil.session import BaseSession, Session
+from trainers.heads.head import Head, TrainingFeatures
 from trainers.imbalance.objective import CrossEntropy, Targets
 from trainers.imbalance.resampler import Batch, Shuffle
 
@@ -15,6 +17,8 @@ __all__ = [
     "Choice",
     "CrossEntropy",
     "FscilMethod",
+    "Head",
+    "HeadSettings",
     "Indices",
     "Integer",
     "LogUniform",
@@ -25,6 +29,7 @@ __all__ = [
     "Shuffle",
     "Targets",
     "Technique",
+    "TrainingFeatures",
     "Uniform",
     "cosine",
 ]

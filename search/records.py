@@ -4,10 +4,12 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from trainers.results import SessionScores
+from trainers.results import HeadScore, SessionScores
 
 State = Literal["WAITING", "RUNNING", "COMPLETE", "FAIL"]
-Role = Literal["standard", "tuned-standard", "paper", "best-without-head", "best-with-head"]
+Role = Literal[
+    "standard", "tuned-standard", "paper", "best-without-head", "best-with-head", "best-extended"
+]
 Params = dict[str, bool | int | float | str]
 Curve = list[tuple[int, float]]  # (epochs done, the objective on validation images)
 
@@ -78,10 +80,11 @@ class Trial:
     retry_of: int | None = None  # the number of the failed trial that it repeats
     history: tuple[Attempt, ...] = ()
     reused_from: str | None = None  # the study that trained it, if this one did not
+    heads: tuple[HeadScore, ...] = ()  # with their offsets, if it chose any; the chosen one first
 
     def flat(self) -> dict[str, Any]:
         """Return one row of a table, with a column for each metric and each setting."""
-        nested = ("metrics", "params", "history")
+        nested = ("metrics", "params", "history", "heads")
         own = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in nested}
         return own | self.metrics | self.params
 
@@ -108,7 +111,7 @@ class ScoredRecipe:
 class VerdictRow(ScoredRecipe):
     """One of the recipes that a search scores on the test set."""
 
-    role: Role  # standard, tuned-standard, paper, best-without-head or best-with-head
+    role: Role  # standard, tuned-standard, paper, best-without-head, best-with-head, best-extended
     trials: int  # that went into choosing it
     validation: float | None  # the mean on which it was chosen
 
@@ -179,6 +182,7 @@ class Best:
     verdict: Verdict | None = None  # of a finished `all` search
     benchmark: tuple[BenchmarkRow, ...] | None = None  # all rows of a benchmark
     experiment: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # about its base accuracy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +211,7 @@ class RunResult:
     protocol: dict[str, Any]
     flops: int | None  # to score one image
     parameters: int | None
+    heads: tuple[HeadScore, ...] = ()  # with their offsets, if it chose any; the chosen one first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -310,7 +315,7 @@ class Part:
     """Something that can be asked for by name."""
 
     name: str
-    kind: str  # recipe, resampling, reweighting, optimizer, head, fscil or backbone
+    kind: str  # recipe, resampling, reweighting, optimizer, head, balance, fscil or backbone
     paper: str | None
     plugin: str | None = None  # a plugin's file, or "installed"
     settings: tuple[Setting, ...] = ()

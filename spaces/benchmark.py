@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from spaces.errors import InputError
+from spaces.experiment import Experiment
 from spaces.method import Method
 from spaces.runs import Run
 from spaces.study import SearchDefinition, StudyDefinition
@@ -41,6 +42,9 @@ class BenchmarkDefinition(StudyDefinition):
 
     def fingerprints(self) -> list[str]:
         return [*dict.fromkeys(run.experiment.fingerprint for run in self.runs)]
+
+    def experiments(self) -> list[Experiment]:
+        return [self.experiment, *(run.experiment for run in self.runs)]
 
     def seeds(self) -> list[int]:
         return [*dict.fromkeys(run.seed for run in self.runs)]
@@ -83,7 +87,7 @@ class BenchmarkDefinition(StudyDefinition):
         runs = {(run.experiment.epochs, run.seed): run for run in self.runs}
         place = {axis: axes[axis] for axis in AXES - {"epochs"}}
         for run in asked.runs:
-            moved = Run(experiment=run.experiment.model_copy(update=place), seed=run.seed)
+            moved = run.model_copy(update={"experiment": run.experiment.model_copy(update=place)})
             runs.setdefault((run.experiment.epochs, run.seed), moved)
         used = {plugin for method in methods.values() for plugin in method.plugins}
         plugins = {n: o for n, o in (asked.plugins | self.plugins).items() if n in used}

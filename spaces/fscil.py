@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from spaces.ranges import Choice, Integer, LogUniform, NearOne, Uniform
+from spaces import heads
+from spaces.ranges import EITHER, Choice, Integer, LogUniform, NearOne, Uniform
 from spaces.settings import Fraction, Params, Technique
 
 Positive = Annotated[float, Field(gt=0)]
@@ -173,6 +174,42 @@ class YourselfSettings(MethodSettings):
 
     def teacher(self) -> MethodSettings:
         return LINEAR
+
+
+class IncrementalHeadSettings(MethodSettings):
+    """A head that needs only sums over the old classes, on a backbone that is then frozen."""
+
+    needs_training = False
+
+    blocks: heads.AnyBlocks = "two-stages"
+    mirror: Annotated[heads.Mirror, EITHER] = True
+
+    def first_stage(self) -> MethodSettings:
+        return LINEAR
+
+    def as_head(self) -> heads.HeadSettings:
+        raise NotImplementedError
+
+
+class IncrementalWhitenedSettings(IncrementalHeadSettings):
+    name = "incremental-whitened"
+
+    shrinkage: heads.Shrinkage = 0.1
+
+    def as_head(self) -> heads.HeadSettings:
+        return heads.WhitenedSettings(**dict(self))
+
+
+class IncrementalRidgeSettings(IncrementalHeadSettings):
+    name = "incremental-ridge"
+    paper = heads.RidgeSettings.paper
+
+    penalty: heads.Penalty = 0.3
+    random_features: heads.RandomFeatures = 0
+    calibrate: heads.Calibrate = False
+
+    def as_head(self) -> heads.HeadSettings:
+        return heads.RidgeSettings(**dict(self))
 
 
 THE_EIGHT = (

@@ -1,17 +1,39 @@
-"""Changes to a trained model's classifier that need no training. They go beyond the paper."""
+"""What is fitted after training: a head on the features, and an offset. The paper has neither."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from spaces.ranges import EITHER, LogUniform, Uniform
-from spaces.settings import Fraction, Technique
+from spaces.ranges import EITHER, Choice, Integer, LogUniform, Uniform
+from spaces.settings import Fraction, Technique, optional
+
+Blocks = Annotated[
+    Literal["last", "two-stages"], "Read the last block, or every block of the last two stages"
+]
+Mirror = Annotated[bool, "Read the mirrored image too, where flips are allowed; doubles the FLOPs"]
+AnyBlocks = Annotated[Blocks, Choice(("last", "two-stages"))]
+Shrinkage = Annotated[
+    Fraction, Field(gt=0), LogUniform(0.01, 0.9), "Near 1 it whitens little; suits few images"
+]
+Penalty = Annotated[float, Field(gt=0), LogUniform(0.03, 10), "λ, relative to the mean variance"]
+RandomFeatures = Annotated[
+    int, Field(ge=0, le=10_000), Choice((0, 2000)), "Width of RanPAC's random layer; 0 has none"
+]
+Calibrate = Annotated[bool, EITHER, "Replace shots by draws that borrow from similar base classes"]
 
 
-class ClassMeanSettings(Technique):
-    name = "class-mean"
+class HeadSettings(Technique):
+    """The settings of a head that reads features."""
+
     taxonomy = "head"
     needs_training = False
+
+    blocks: Blocks = optional("last")
+    mirror: Mirror = optional(False)
+
+
+class ClassMeanSettings(HeadSettings):
+    name = "class-mean"
 
     calibrate: Annotated[bool, EITHER, "Move new means towards similar base ones, as TEEN does"] = (
         False
@@ -22,7 +44,7 @@ class ClassMeanSettings(Technique):
     ] = 16.0
 
     def canonical(self) -> Self:
-        return self if self.calibrate else type(self)()
+        return self if self.calibrate else type(self)(blocks=self.blocks, mirror=self.mirror)
 
 
 class TauNormSettings(Technique):
@@ -43,3 +65,72 @@ class LogitAdjustSettings(Technique):
     strength: Annotated[
         float, Uniform(-1, 2), "Subtracts strength·log n; below 0 it undoes overcorrection"
     ] = 1.0
+
+
+class WideHeadSettings(HeadSettings):
+    """A head that reads all that it can, and whose search tries less too."""
+
+    blocks: AnyBlocks = "two-stages"
+    mirror: Annotated[Mirror, EITHER] = True
+
+
+class WhitenedSettings(WideHeadSettings):
+    name = "whitened"
+
+    shrinkage: Shrinkage = 0.1
+
+
+class RidgeSettings(WideHeadSettings):
+    name = "ridge"
+    paper = "McDonnell et al., NeurIPS 2023"
+
+    penalty: Penalty = 0.3
+    random_features: RandomFeatures = 0
+    calibrate: Calibrate = False
+
+
+class CrtSettings(WideHeadSettings):
+    name = "crt"
+    paper = "Kang et al., ICLR 2020"
+
+    lr: Annotated[float, Field(gt=0), LogUniform(0.02, 0.5), "Peak learning rate"] = 0.2
+    weight_decay: Annotated[float, Field(ge=0), LogUniform(1e-4, 1e-2), "On its rows"] = 5e-4
+    epochs: Annotated[int, Field(ge=1, le=1000), Integer(2, 20), "Passes over the features"] = 10
+
+
+class BestHeadSettings(Technique):
+    """Whichever of `candidates` does best on validation."""
+
+    name = "best-head"
+    taxonomy = "head"
+    opt_in = True
+
+
+class OffsetSettings(Technique):
+    name = "offset"
+    paper = "Chao et al., ECCV 2016"
+    taxonomy = "balance"
+    needs_training = False
+
+
+# A search with `--paper-only`, or one stored without `extended`, leaves these out.
+EXTENDED_HEADS = (WhitenedSettings, RidgeSettings, CrtSettings)
+
+
+def candidates(head: Technique | None) -> list[Technique | None]:
+    """List the heads that a recipe's head stands for. None is the model's own classifier.
+
+    Stored jobs name a place in the list of `best-head`. Another list needs another name.
+    """
+    if not isinstance(head, BestHeadSettings):
+        return [head]
+    return [
+        None,
+        ClassMeanSettings(),
+        WhitenedSettings(blocks="last", mirror=False),
+        WhitenedSettings(blocks="last"),
+        *(WhitenedSettings(shrinkage=shrinkage) for shrinkage in (0.02, 0.1, 0.5)),
+        RidgeSettings(),
+        RidgeSettings(penalty=1, random_features=2000, calibrate=True),
+        CrtSettings(),
+    ]

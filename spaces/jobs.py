@@ -4,12 +4,16 @@ from typing import Annotated, Literal, Self, cast
 
 from pydantic import Field, TypeAdapter
 
-from spaces.errors import reading_stored_json
+from spaces.errors import InputError, reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.fscil import MethodSettings
+from spaces.heads import BestHeadSettings
 from spaces.method import Method
+from spaces.recipe import STANDARD, Recipe
 from spaces.resampling import DeepSmoteSettings
-from spaces.settings import Settings
+from spaces.settings import Params, Settings, optional
+
+Points = Annotated[float, Field(ge=0, le=100)]  # of accuracy
 
 
 class WeightsJob(Settings):
@@ -67,6 +71,31 @@ class StageJob(Method):
         return [*filter(None, [self.teacher()]), *weights_of(self.experiment)]
 
 
+class BaseLimit(Settings):
+    """How much base accuracy a model may lose against standard joint training, on validation."""
+
+    points: Points
+    standard: Params  # that training's settings
+
+    def check(self, recipe: Recipe, experiment: Experiment) -> None:
+        if not (experiment.epochs or recipe.part("fscil")):
+            raise InputError(
+                "--max-base-drop measures from standard joint training, which needs some --epochs."
+            )
+
+    def reference(self, experiment: Experiment, objective: str) -> "Job":
+        """Return the one training that all seeds are held against."""
+        return Job.of(
+            Recipe.parse(STANDARD, self.standard),
+            experiment=experiment,
+            sessions="last",
+            seed=1,
+            split="validation",
+            objective=objective,
+            keep_weights=True,
+        )
+
+
 class Job(Method):
     """Train a recipe or an FSCIL method, and score it. Trials, test rows and `search run` alike."""
 
@@ -78,22 +107,46 @@ class Job(Method):
     split: Split
     objective: str  # the metric that is the job's value, and that its learning curve follows
     keep_weights: bool = False
+    base_limit: BaseLimit | None = optional(None)  # only where the recipe is tuned
 
     def needs(self) -> list["Need"]:
-        if self.recipe().part("fscil"):
-            return [self.first_stage()]
-        if self.recipe().part("head"):
-            return [self.trained_model()]
+        recipe = self.recipe()
+        tuning = [calibration] if (calibration := self.calibration()) else []
+        if self.base_limit and not (tuning or recipe.part("fscil")):
+            tuning = [self.base_limit.reference(self.experiment, self.objective)]
+        if recipe.part("fscil"):
+            return [self.first_stage(), *tuning]
+        if self.builds_on_a_model():
+            return [self.trained_model(), *tuning]
         later_sessions = range(1, len(self.experiment.task_sizes))
         sessions = later_sessions if self.sessions == "all" else [self.sessions]
-        return [*filter(None, map(self.generator, sessions)), *weights_of(self.experiment)]
+        return [*filter(None, map(self.generator, sessions)), *weights_of(self.experiment), *tuning]
+
+    def builds_on_a_model(self) -> bool:
+        """Whether another job trains its model. A trial of `best-head` leaves no head to try."""
+        recipe, is_trial = self.recipe(), self.split == "validation" and not self.keep_weights
+        tries_all_heads = isinstance(recipe.part("head"), BestHeadSettings)
+        return recipe.has_afterwork() and not (is_trial and tries_all_heads)
 
     def validates_too(self) -> bool:
         """Whether this test job's last model is the one that a validation job would train."""
+        is_last = self.sessions in ("all", "last", len(self.experiment.task_sizes) - 1)
+        return is_last and self._leaves_validation_images()
+
+    def calibration(self) -> "Job | None":
+        """The validation job that chooses the head and the offset, if this job has no images to."""
+        if self.split == "validation" or self._leaves_validation_images():
+            return None
+        if not self.recipe().is_tuned():
+            return None
+        sessions = self.sessions if self.experiment.validation == "spare" else "last"
+        changes = {"split": "validation", "sessions": sessions, "keep_weights": True}
+        return self.model_copy(update=changes)
+
+    def _leaves_validation_images(self) -> bool:
         experiment, recipe = self.experiment, self.recipe()
-        is_last = self.sessions in ("all", "last", len(experiment.task_sizes) - 1)
         same_images = experiment.joint_data == "nine-tenths" or recipe.part("fscil") is not None
-        return is_last and same_images and experiment.validation == "spare" and not recipe.full_data
+        return same_images and experiment.validation == "spare" and not recipe.full_data
 
     def first_stage(self) -> StageJob:
         return StageJob.under(self, cast(MethodSettings, self.recipe().part("fscil")).first_stage())
@@ -101,7 +154,7 @@ class Job(Method):
     def trained_model(self) -> "Job":
         """The job whose model this job's head is put on."""
         body = Method.of(self.recipe().without_head())
-        return self.model_copy(update={**dict(body), "keep_weights": True})
+        return self.model_copy(update={**dict(body), "keep_weights": True, "base_limit": None})
 
     def generator(self, session: Literal["last"] | int) -> GeneratorJob | None:
         recipe = self.recipe()
@@ -128,6 +181,7 @@ class HeadTrial(Method):
     seeds: list[Seed]
     split: Literal["validation"] = "validation"
     objective: str
+    base_limit: BaseLimit | None = optional(None)
 
     def models(self, finalist: Method) -> list[Job]:
         common = {"experiment": self.experiment, "split": self.split, "objective": self.objective}
@@ -141,7 +195,9 @@ class HeadTrial(Method):
             finalist.require_plugins()
 
     def needs(self) -> list["Need"]:
-        return [model for finalist in self.finalists for model in self.models(finalist)]
+        models = [model for finalist in self.finalists for model in self.models(finalist)]
+        limit = self.base_limit
+        return [*models, *([limit.reference(self.experiment, self.objective)] if limit else [])]
 
 
 AnyJob = Job | GeneratorJob | StageJob | HeadTrial

@@ -6,15 +6,17 @@ from typing import Self
 
 from spaces import registry
 from spaces.errors import InputError, require_known
+from spaces.experiment import Experiment
+from spaces.heads import BestHeadSettings
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
 from spaces.shared import SharedSettings
 
 PAPER_TAXONOMIES = ("resampling", "reweighting", "optimizer")
 TAXONOMIES = (*PAPER_TAXONOMIES, "head")
-_ORDER = (*TAXONOMIES, "fscil")
+_ORDER = (*TAXONOMIES, "fscil", "balance")
 
-STANDARD, FULL_DATA, PAPER = "joint", "joint-full", "joint-paper"
+STANDARD, FULL_DATA, PAPER, STRONG = "joint", "joint-full", "joint-paper", "joint-strong"
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,15 @@ NAMED_RECIPES = {
         {"cmo.mix_prob": 0.2, "cmo.cooldown": 0},
         "Kim et al., arXiv 2503.10003",
     ),
+    STRONG: NamedRecipe(
+        ("balanced-softmax", "whitened", "offset"), {"solver": "muon", "label_smoothing": 0.2}
+    ),
 }
+
+
+def strong_defaults(is_pretrained: bool) -> Params:
+    """Return where `joint-strong` departs from its named settings: Muon needs a random start."""
+    return {"solver": "sgd"} if is_pretrained else {}
 
 
 def check_params(params: Mapping[str, Value], techniques: Iterable[type[Technique]]) -> Params:
@@ -78,11 +88,18 @@ class Recipe:
                         "A method takes one of each taxonomy."
                     )
                 chosen[technique.taxonomy] = technique
-        if "fscil" in chosen and len(names) > 1:
-            raise InputError(f"{chosen['fscil'].name} is a whole FSCIL method, and joins no other.")
+        if "fscil" in chosen and len(names) > 1 + ("offset" in names):
+            raise InputError(
+                f"{chosen['fscil'].name} is a whole FSCIL method, and joins no other but offset."
+            )
         check_params(params, chosen.values())
         techniques = (technique.from_params(params) for technique in chosen.values())
         recipe = cls.of(SharedSettings.from_params(params), techniques)
+        if FULL_DATA in names and recipe.is_tuned():
+            raise InputError(
+                f"{FULL_DATA} trains on the spare images, so none is left to choose an offset or "
+                "the best head on."
+            )
         return replace(recipe, full_data=FULL_DATA in names)
 
     @property
@@ -107,7 +124,25 @@ class Recipe:
 
     def needs_training(self) -> bool:
         """Return False if every part of it works on a pretrained backbone as it was loaded."""
-        return not self.techniques or any(part.needs_training for part in self.techniques)
+        parts = [part for part in self.techniques if part.taxonomy != "balance"]
+        return not parts or any(part.needs_training for part in parts)
+
+    def is_tuned(self) -> bool:
+        """Return whether its jobs choose something on validation images, for their objective."""
+        return bool(self.part("balance")) or isinstance(self.part("head"), BestHeadSettings)
+
+    def has_afterwork(self) -> bool:
+        """Return whether a head or an offset is fitted to a jointly trained model."""
+        return not self.part("fscil") and bool(self.part("head") or self.part("balance"))
+
+    def check(self, experiment: Experiment) -> None:
+        """Refuse a recipe that this experiment cannot train."""
+        self.check_budget(experiment.epochs)
+        if experiment.weights and experiment.epochs and self.shared.solver == "muon":
+            raise InputError(
+                "The solver muon rescales every kernel, which would wreck pretrained weights. "
+                "Set solver=sgd or solver=adamw."
+            )
 
     def check_budget(self, epochs: int) -> None:
         if epochs or not self.needs_training():
@@ -117,9 +152,11 @@ class Recipe:
         if 0 < len(idle) < len(self.techniques):
             problem = f"{' and '.join(idle)} would have no effect"
         ready = [t.name for t in registry.every_technique() if not t.needs_training]
+        ready.remove("offset")  # it needs one of the others
         raise InputError(f"With --epochs 0, {problem}. These need no training: {', '.join(ready)}.")
 
     def without_head(self) -> Self:
+        """Return what is trained, without the head and the offset."""
         return self.keeping(map(self.part, PAPER_TAXONOMIES))
 
     def in_base_session(self) -> Self:

@@ -19,7 +19,7 @@ from spaces.plugin_code import PluginFile, fingerprint_installed
 from spaces.settings import Settings, Technique
 
 ENTRY_POINTS = "fscil_search.plugins"
-PLUGIN_KINDS = ("resampling", "reweighting", "optimizer", "fscil")
+PLUGIN_KINDS = ("resampling", "reweighting", "optimizer", "head", "fscil")
 HOW_TO_LOAD = "A plugin must be installed, or given with --plugin FILE.py, on every machine."
 
 
@@ -54,9 +54,14 @@ BUILT_IN = {
         Part(reweighting.EtfSettings, "trainers.imbalance.etf:Etf"),
         Part(optimizer.ImbSamSettings, "trainers.imbalance.imbsam:ImbSam"),
         Part(optimizer.SamSettings, "trainers.imbalance.sam:Sam"),
-        Part(heads.ClassMeanSettings, "trainers.heads:class_mean"),
-        Part(heads.TauNormSettings, "trainers.heads:tau_norm"),
-        Part(heads.LogitAdjustSettings, "trainers.heads:logit_adjust"),
+        Part(heads.ClassMeanSettings, "trainers.heads.class_mean:ClassMean"),
+        Part(heads.TauNormSettings, "trainers.heads.tau_norm:TauNorm"),
+        Part(heads.LogitAdjustSettings, "trainers.heads.logit_adjust:LogitAdjust"),
+        Part(heads.WhitenedSettings, "trainers.heads.whitened:Whitened"),
+        Part(heads.RidgeSettings, "trainers.heads.ridge:Ridge"),
+        Part(heads.CrtSettings, "trainers.heads.crt:Crt"),
+        Part(heads.BestHeadSettings, "spaces.heads:candidates"),
+        Part(heads.OffsetSettings, "trainers.tuning.offset:Shifted"),
         Part(fscil.PrototypeSettings, "trainers.fscil.prototype:Prototype"),
         Part(fscil.CecSettings, "trainers.fscil.cec:Cec"),
         Part(fscil.FactSettings, "trainers.fscil.fact:Fact"),
@@ -66,6 +71,8 @@ BUILT_IN = {
         Part(fscil.SavcSettings, "trainers.fscil.savc:Savc"),
         Part(fscil.LimitSettings, "trainers.fscil.limit:Limit"),
         Part(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself"),
+        Part(fscil.IncrementalWhitenedSettings, "trainers.fscil.incremental_heads:IncrementalHead"),
+        Part(fscil.IncrementalRidgeSettings, "trainers.fscil.incremental_heads:IncrementalHead"),
     )
 }
 

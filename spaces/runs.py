@@ -1,14 +1,15 @@
 """One seed of one experiment, and the jobs that score a recipe on it."""
 
 from spaces.experiment import Experiment, Seed, Sessions, Split
-from spaces.jobs import Job
+from spaces.jobs import BaseLimit, Job
 from spaces.recipe import Recipe
-from spaces.settings import Settings
+from spaces.settings import Settings, optional
 
 
 class Run(Settings):
     experiment: Experiment  # with this run's epochs and shots
     seed: Seed
+    base_limit: BaseLimit | None = optional(None)
 
     def job(
         self,
@@ -26,6 +27,7 @@ class Run(Settings):
             split=split,
             objective=objective,
             keep_weights=keep_weights,
+            base_limit=self.base_limit if recipe.is_tuned() else None,
         )
 
     def test_jobs(self, recipe: Recipe, objective: str) -> list[Job]:
@@ -37,7 +39,7 @@ class Run(Settings):
         recipes = [first, *[recipe] * (len(self.experiment.task_sizes) - 1)]
         # A head's weights are those of the job that it needs.
         return [
-            self.job(own, objective, "test", session, keep_weights=not own.part("head"))
+            self.job(own, objective, "test", session, keep_weights=not own.has_afterwork())
             for session, own in enumerate(recipes)
         ]
 
@@ -45,4 +47,5 @@ class Run(Settings):
         """Return None if the last test job validates too, or if no validation images are left."""
         if recipe.full_data or self.test_jobs(recipe, objective)[-1].validates_too():
             return None
-        return self.job(recipe, objective, "validation")
+        # A tuned recipe's test jobs read its choices, so this is the job that they need.
+        return self.job(recipe, objective, "validation", keep_weights=recipe.is_tuned())

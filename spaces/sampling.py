@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from spaces.heads import BestHeadSettings, OffsetSettings
 from spaces.ranges import Choice
-from spaces.recipe import Recipe
+from spaces.recipe import STRONG, Recipe, strong_defaults
 from spaces.settings import Technique
+from spaces.shared import BEYOND_THE_PAPER, SharedSettings
 from spaces.space import Space, Techniques
 
 if TYPE_CHECKING:
@@ -53,6 +55,26 @@ def sample_combinations(
                 return _draw_settings(space, techniques, trial, with_shared=True)
 
     return list(islice(_distinct(included, draw, f"{seed}/combination"), count))
+
+
+def sample_extended(
+    space: Space, techniques: Techniques, count: int, seed: int, is_pretrained: bool
+) -> list[Recipe]:
+    """The training of `joint-strong`, then draws of a solver, its rates and a technique or none."""
+    shared, finish = space.extended_ranges(is_pretrained), [BestHeadSettings, OffsetSettings]
+
+    def draw(trial: optuna.Trial) -> Recipe:
+        index = int(Choice((*range(len(techniques) + 1),)).draw(trial, "technique"))
+        own = techniques[index : index + 1]
+        ranges = space.searched(own, with_shared=False) | shared
+        drawn = {key: span.draw(trial, key) for key, span in ranges.items()}
+        idle = SharedSettings.from_params(space.defaults() | drawn).idle_rates()
+        return space.recipe([*own, *finish], {k: v for k, v in drawn.items() if k not in idle})
+
+    strong = Recipe.parse(STRONG, strong_defaults(is_pretrained)).without_head()
+    start = {k: v for k, v in strong.shared.to_params().items() if k in BEYOND_THE_PAPER}
+    first = space.recipe([*map(type, strong.techniques), *finish], start | space.chosen_values())
+    return list(islice(_distinct([space.admitted(first)], draw, f"{seed}/extended"), count))
 
 
 def _recipes_of(space: Space, techniques: Techniques, seed: int) -> Iterator[Recipe]:

@@ -1,6 +1,6 @@
 """The search space of one study: the built-in ranges, as a user has fixed or changed them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
 from pydantic import StrictBool, StrictFloat, StrictInt
@@ -18,9 +18,14 @@ from spaces.ranges import (
 )
 from spaces.recipe import PAPER, Recipe, check_params
 from spaces.settings import Params, Settings, Technique
-from spaces.shared import SharedSettings
+from spaces.shared import BEYOND_THE_PAPER, SharedSettings
 
 Techniques = Sequence[type[Technique]]
+EXTENDED = (*BEYOND_THE_PAPER, "lr", "weight_decay")
+FINE_TUNING_RANGES: dict[str, Range] = {
+    "solver": Choice(("sgd", "adamw")),
+    "adamw_lr": LogUniform(5e-5, 2e-3),
+}
 
 
 class RangeChange(Settings):
@@ -117,15 +122,24 @@ class Space(Settings):
         """With the paper's own values, whatever is fixed or searched for its techniques."""
         return Recipe.parse(PAPER, self.standard().to_params())
 
+    def extended_ranges(self, is_pretrained: bool) -> dict[str, Range]:
+        """The shared settings that an extended study draws."""
+        ranges = self.searched([], with_shared=False, also=EXTENDED)
+        suited = FINE_TUNING_RANGES if is_pretrained else {}
+        return ranges | {k: span for k, span in suited.items() if k in ranges.keys() - self.changes}
+
     def recipe(self, techniques: Iterable[type[Technique]], drawn: Mapping[str, Value]) -> Recipe:
         params = {**self.defaults(), **drawn}
         parts = (technique.from_params(params) for technique in techniques)
         return Recipe.of(SharedSettings.from_params(params), parts)
 
     def searched(
-        self, techniques: Iterable[type[Technique]], with_shared: bool
+        self, techniques: Iterable[type[Technique]], with_shared: bool, also: Collection[str] = ()
     ) -> dict[str, Range]:
-        """What is drawn. A range that the user gave is searched wherever its setting occurs."""
+        """What is drawn. A range that the user gave is searched wherever its setting occurs.
+
+        `with_shared` adds the paper's shared settings, and `also` any others.
+        """
         groups: list[type[Settings]] = [*techniques, SharedSettings]
         ranges: dict[str, Range] = {}
         for group in groups:
@@ -133,7 +147,8 @@ class Space(Settings):
                 mark = group.ranges().get(key)
                 built_in = mark.around(float(default)) if isinstance(mark, TimesDefault) else mark
                 changed = self.changes[key].applied_to(built_in) if key in self.changes else None
-                searched = built_in if with_shared or group is not SharedSettings else None
+                is_asked = key in also or (with_shared and key not in BEYOND_THE_PAPER)
+                searched = built_in if is_asked or group is not SharedSettings else None
                 if key not in self.fixed and (span := changed or searched):
                     ranges[key] = span
         return ranges

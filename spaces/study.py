@@ -9,7 +9,8 @@ from spaces import registry
 from spaces.errors import InputError, require_known
 from spaces.experiment import Experiment, Seed
 from spaces.fscil import PrototypeSettings
-from spaces.jobs import Job
+from spaces.heads import EXTENDED_HEADS
+from spaces.jobs import BaseLimit, Job, Points
 from spaces.recipe import Recipe
 from spaces.registry import PluginOrigin
 from spaces.runs import Run
@@ -37,6 +38,24 @@ class StudyDefinition(Settings):
     test_fingerprint: str | None = optional(None)  # of the test set when it was started
     plugins: dict[str, PluginOrigin] = optional({})
     fresh: bool = optional(False)  # whether it trains what other studies have trained already
+    max_base_drop: Points | None = optional(None)
+
+    @property
+    def base_limit(self) -> BaseLimit | None:
+        if self.max_base_drop is None:
+            return None
+        return BaseLimit(points=self.max_base_drop, standard=self.space.standard().to_params())
+
+    def run(self, seed: int) -> Run:
+        return Run(experiment=self.experiment, seed=seed, base_limit=self.base_limit)
+
+    def references(self) -> list[Job]:
+        """List the standard trainings that the limit is measured from, one for each experiment."""
+        limit, experiments = self.base_limit, dict.fromkeys(self.experiments())
+        return [limit.reference(e, self.objective) for e in experiments if limit and e.epochs]
+
+    def experiments(self) -> list[Experiment]:
+        return [self.experiment]
 
     def budgets(self) -> list[int]:
         return [self.experiment.epochs]
@@ -48,9 +67,7 @@ class StudyDefinition(Settings):
         return self.experiment.describe(self.budgets())
 
     def trial_job(self, recipe: Recipe) -> Job:
-        return Run(experiment=self.experiment, seed=self.seed).job(
-            recipe, self.objective, "validation"
-        )
+        return self.run(self.seed).job(recipe, self.objective, "validation")
 
     def require_plugins(self, only: Collection[str] | None = None) -> None:
         for name, origin in self.plugins.items():
@@ -97,6 +114,7 @@ class SearchDefinition(StudyDefinition):
     trials_per_method: TrialCount | None
     head: bool  # whether `all` includes the head study
     halving: bool = optional(False)
+    extended: bool = optional(False)  # whether `all` or `head` goes beyond the first three heads
 
     @property
     def confirmation_seeds(self) -> list[int]:
@@ -106,10 +124,10 @@ class SearchDefinition(StudyDefinition):
     def test_runs(self) -> list[Run]:
         """Their seeds are not the confirmation's, on which the winner was picked for doing well."""
         seeds = ((seed + FRESH_SEEDS) % 2**32 for seed in self.confirmation_seeds)
-        return [Run(experiment=self.experiment, seed=seed) for seed in seeds]
+        return [*map(self.run, seeds)]
 
     def confirmation_jobs(self, recipe: Recipe) -> list[Job]:
-        runs = (Run(experiment=self.experiment, seed=seed) for seed in self.confirmation_seeds)
+        runs = map(self.run, self.confirmation_seeds)
         return [run.job(recipe, self.objective, "validation", keep_weights=True) for run in runs]
 
     def baseline(self) -> Recipe:
@@ -120,7 +138,9 @@ class SearchDefinition(StudyDefinition):
     def techniques_of(self, taxonomy: str) -> list[type[Technique]]:
         """List the techniques to try. A plugin that was added later is not among them."""
         known = registry.BUILT_IN.keys() | self.plugins.keys()
-        return [t for t in registry.techniques_of(taxonomy) if t.name in known]
+        left_out = () if self.extended else EXTENDED_HEADS
+        techniques = registry.techniques_of(taxonomy)
+        return [t for t in techniques if t.name in known and t not in left_out]
 
     def is_comparable(self, other: "SearchDefinition") -> bool:
         """Return whether the trials of both may be ranked together, wherever the images lie."""
@@ -129,7 +149,8 @@ class SearchDefinition(StudyDefinition):
             for s in (self, other)
         )
         same_start = self.space.standard() == other.space.standard()
-        return ours == theirs and same_start and self.objective == other.objective
+        same_aim = (self.objective, self.max_base_drop) == (other.objective, other.max_base_drop)
+        return ours == theirs and same_start and same_aim
 
     def continued_by(self, asked: StudyDefinition, name: str) -> Self:
         if not isinstance(asked, SearchDefinition):
@@ -138,7 +159,9 @@ class SearchDefinition(StudyDefinition):
         counts = ["trials"]
         if self.trials_per_method and asked.trials_per_method:
             counts.append("trials_per_method")
-        differences = self._differences(asked, ignored=set(counts))
+        differences = self._differences(asked, ignored={*counts, "extended"})
+        if self.extended and not asked.extended:  # the other way round, it stays as it was started
+            differences.append("it was started without --paper-only")
         differences += [
             f"it does not try the plugin {plugin}"
             for plugin, origin in asked.plugins.items()

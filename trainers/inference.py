@@ -20,6 +20,7 @@ from trainers.fscil.protocol import learn_session
 from trainers.fscil.session import SessionContext
 from trainers.model_file import TrainedModel
 from trainers.results import Progress
+from trainers.tuning.offset import unshifted
 
 
 def read_for(model: TrainedModel, files: Sequence[str]) -> tuple[Images, dict[str, str]]:
@@ -47,7 +48,7 @@ def probabilities(model: TrainedModel, images: Images) -> Tensor:
 def learn_classes(model: TrainedModel, files: Mapping[str, Sequence[str]]) -> TrainedModel:
     """Learn one more session. The network is changed in place."""
     card, names = model.card, sorted(files)
-    if not isinstance(model.network, FscilMethod):
+    if not isinstance(method := unshifted(model.network), FscilMethod):
         raise InputError(
             f"This model was trained jointly ({card.method}), so new classes need retraining with "
             "the old images: add their folders to the dataset and run `search run --save` again. "
@@ -63,7 +64,7 @@ def learn_classes(model: TrainedModel, files: Mapping[str, Sequence[str]]) -> Tr
     )
     shared = card.recipe().shared.as_in_the_paper()
     context = SessionContext(model.preprocessing, shared, card.seed, CheckpointedRun(_Unwatched()))
-    learn_session(model.network, shots.labelled(labels), card.sessions, context)
+    learn_session(method, shots.labelled(labels), card.sessions, context)
     grown = {"class_names": (*card.class_names, *names), "sessions": card.sessions + 1}
     return TrainedModel(card.model_copy(update=grown), model.network)
 

@@ -41,7 +41,7 @@ class JointTraining:
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
         self.run.epochs = len(self.sessions) * self.epochs
         for session in self.sessions:
-            yield session, self.restore(stored, session)[0] if stored else self.train(session)
+            yield session, self.restore(stored, session) if stored else self.train(session)
 
     def declaration(self) -> Declaration:
         resampling = self.job.recipe().part("resampling")
@@ -82,16 +82,19 @@ class JointTraining:
         load_pretrained(model.backbone, experiment, self.context)
         return model, Training(model, parts, recipe.shared, self.epochs, self.job.seed)
 
-    def restore(self, weights: bytes, session: int) -> tuple[Classifier, CrossEntropy]:
-        """The session's model from a job's artifact, and what it was trained with."""
+    def restore(self, weights: bytes, session: int) -> Classifier:
+        """The session's model from a job's artifact."""
+        model = self.new_model(self.objective(session)).eval()
+        unpack(weights, f"session{session}", into=model)
+        return model
+
+    def objective(self, session: int) -> CrossEntropy:
+        """What the session's model was trained with, as far as its classifier depends on that."""
         counts = np.bincount(self.data.training_images(session).labels)
         known = Session(
             torch.tensor(counts, dtype=torch.float32), sum(self.data.task_sizes), self.epochs
         )
-        objective = build_objective(self.recipe(session), known)
-        model = self.new_model(objective).eval()
-        unpack(weights, f"session{session}", into=model)
-        return model, objective
+        return build_objective(self.recipe(session), known)
 
     def recipe(self, session: int) -> Recipe:
         return self.job.recipe() if session else self.job.recipe().in_base_session()

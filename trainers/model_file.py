@@ -9,7 +9,7 @@ import safetensors
 import safetensors.torch
 import torch
 from pydantic import ValidationError
-from torch import nn
+from torch import Tensor, nn
 
 from spaces.errors import InputError
 from spaces.experiment import Channels, Experiment
@@ -22,12 +22,14 @@ from trainers.engine.hardware import Hardware
 from trainers.engine.progress import log
 from trainers.fscil.method import Setup
 from trainers.fscil.protocol import new_method
-from trainers.heads import Headed
+from trainers.heads.head import new_head
+from trainers.heads.headed import Headed
 from trainers.imbalance.objective import Session
 from trainers.imbalance.parts import build_objective
 from trainers.models.classifier import Classifier
+from trainers.tuning.offset import Shifted
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "fscil-search"
 
 
@@ -85,6 +87,9 @@ class TrainedModel:
             ) from None
         card = _with_plugins_at_hand(card, file)
         network = _untrained(card, Hardware.choose(device, card.experiment.precision))
+        if card.format == 1:
+            tensors = _from_format_1(tensors, network)
+            card = card.model_copy(update={"format": FORMAT})
         if odd := tensors.keys() ^ network.state_dict().keys():
             raise InputError(f"{file} does not hold the weights of {card.method}: see {min(odd)}.")
         load_resized(network, tensors)
@@ -100,7 +105,20 @@ def _with_plugins_at_hand(card: Card, file: Path) -> Card:
     return card.model_copy(update={"plugins": current})
 
 
+def _from_format_1(tensors: dict[str, Tensor], network: nn.Module) -> dict[str, Tensor]:
+    """It kept what all three of its heads need beside the model, whichever one it had."""
+    if not isinstance(network, Headed):
+        return tensors
+    own = {f"head.{n}": tensors[n] for n in network.head.state_dict() if n in tensors}
+    return {name: t for name, t in tensors.items() if name.startswith("model.")} | own
+
+
 def _untrained(card: Card, hardware: Hardware) -> nn.Module:
+    model, base_classes = _unshifted(card, hardware), card.experiment.task_sizes[0]
+    return Shifted(model, base_classes) if card.recipe().part("balance") else model
+
+
+def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
     recipe, experiment = card.recipe(), card.experiment
     if isinstance(settings := recipe.part("fscil"), MethodSettings):
         setup = Setup(
@@ -112,5 +130,7 @@ def _untrained(card: Card, hardware: Hardware) -> nn.Module:
         recipe, Session(counts, sum(experiment.task_sizes), experiment.epochs)
     )
     model = Classifier(experiment.backbone, objective.make_head, len(counts), card.seed, hardware)
-    head = recipe.part("head")
-    return Headed(model, head, objective.logit_scale, experiment.task_sizes[0]) if head else model
+    if not recipe.has_afterwork():
+        return model
+    head = new_head(recipe.part("head"), experiment.task_sizes[0])
+    return Headed(model, objective.logit_scale, head, experiment.flip)

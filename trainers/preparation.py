@@ -7,6 +7,7 @@ from typing import Any
 
 from spaces.errors import InputError
 from spaces.experiment import IMAGENET_CHANNELS, NO_WEIGHTS, TORCHVISION, DataOptions, Experiment
+from spaces.recipe import STRONG, strong_defaults
 from spaces.registry import find_backbone
 from spaces.settings import Params
 from spaces.shared import SharedSettings
@@ -30,7 +31,10 @@ class Prepared:
 
     def defaults(self, method: str | None) -> Params:
         """With the method's published values for this dataset, where it has some."""
-        return self.shared.to_params() | dict(self.dataset.published.get(method or "", {}))
+        defaults = self.shared.to_params() | dict(self.dataset.published.get(method or "", {}))
+        return defaults | strong_defaults(
+            bool(self.experiment.weights) and STRONG in (method or "")
+        )
 
 
 def prepare(

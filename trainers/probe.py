@@ -44,7 +44,7 @@ class Probe:
     def seconds(self, job: AnyJob) -> float:
         if isinstance(job, GeneratorJob):
             return self._generator_seconds(job)
-        if isinstance(job, HeadTrial) or job.recipe().part("head"):
+        if isinstance(job, HeadTrial) or (isinstance(job, Job) and job.builds_on_a_model()):
             return 0.0  # a head needs no training
         recipe, epochs = job.recipe(), job.experiment.epochs
         data = SessionData(self.context.dataset, job.experiment, job.split, recipe.full_data)

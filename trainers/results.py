@@ -8,6 +8,8 @@ from spaces.experiment import Split, Validation
 from spaces.jobs import Need
 from spaces.settings import Params
 
+Metrics = dict[str, float | None]
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -41,6 +43,24 @@ class SessionScores:
     task_acc: list[float | None]
 
 
+@dataclass(frozen=True)
+class HeadScore:
+    """One head that a job tried, with its best offset for the new classes."""
+
+    head: str  # own is the model's own classifier
+    params: Params
+    offset: float
+    metrics: dict[str, float | None]  # on validation; empty if another job chose it
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A choice that was made on one half of the validation images, and scored on the other."""
+
+    chosen_by: float  # the objective on the first half
+    metrics: Metrics
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     method: str  # a head trial's names the finalist too
@@ -58,6 +78,11 @@ class Result:
     hardware: dict[str, str | int]
     update_seconds: float | None = None  # of the last session's training
     protocol: dict[str, Any] = field(default_factory=dict)
+    heads: list[HeadScore] = field(default_factory=list)  # of a tuned recipe; the chosen one first
+    folds: list[Fold] = field(default_factory=list)  # of a head trial
+    # (base, new) accuracy after the last session, as the offset rises.
+    trade_off: list[tuple[float, float]] = field(default_factory=list)
+    base_session_acc: float | None = None  # of an FSCIL method, on validation images
     # Of test jobs only:
     flops: int | None = None
     parameters: int | None = None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,20 +14,16 @@ from trainers.engine.artifacts import pack
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.evaluation.scoring import Scoring
-from trainers.fscil.protocol import FscilTraining
-from trainers.heads import HeadFitting, Readout
+from trainers.fscil.protocol import FscilSessions, FscilTraining
+from trainers.heads.fitting import HeadFitting
+from trainers.heads.trial import try_head
 from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
 from trainers.model_file import TrainedModel
 from trainers.protocol import SessionData
-from trainers.results import JobContext, JobFailed, Progress, Result
+from trainers.results import JobContext, Progress, Result
 from trainers.trainer import Trainer
-
-# By the taxonomy of a recipe's part. Any other recipe is trained jointly.
-TRAINERS: dict[str, Callable[[Job, SessionData, Hardware, CheckpointedRun], Trainer]] = {
-    "fscil": FscilTraining,
-    "head": HeadFitting,
-}
+from trainers.tuning.tuner import Tuner
 
 
 def run_job(job: AnyJob, dataset: Dataset, device: str, context: JobContext) -> Result:
@@ -41,7 +36,7 @@ def run_job(job: AnyJob, dataset: Dataset, device: str, context: JobContext) -> 
         case StageJob():
             return runner.pretrain(job)
         case HeadTrial():
-            return runner.try_head(job)
+            return runner.result(**try_head(job, runner.data, runner.hardware, runner.run))
 
 
 def train_model(
@@ -87,9 +82,15 @@ class _JobRunner:
         self.run = CheckpointedRun(context)
 
     def scoring(self, job: Job) -> Scoring:
-        kinds = (TRAINERS.get(part.taxonomy) for part in job.recipe().techniques)
-        trainer = next(filter(None, kinds), JointTraining)(job, self.data, self.hardware, self.run)
-        return Scoring(job, self.dataset, self.data, trainer, self.run)
+        tuner = Tuner(job, self.dataset, self.run)
+        return Scoring(job, self.dataset, self.data, self._trainer(job, tuner), tuner)
+
+    def _trainer(self, job: Job, tuner: Tuner) -> Trainer:
+        if job.recipe().part("fscil"):
+            return FscilSessions(job, self.data, self.hardware, self.run, tuner)
+        if job.recipe().has_afterwork():
+            return HeadFitting(job, self.data, self.hardware, self.run, tuner)
+        return JointTraining(job, self.data, self.hardware, self.run)
 
     def pretrain(self, job: StageJob) -> Result:
         training = FscilTraining(job, self.data, self.hardware, self.run)
@@ -108,31 +109,6 @@ class _JobRunner:
         return self.result(
             artifact=pack({"generator": training.model}, seconds=torch.tensor(self.run.seconds))
         )
-
-    def try_head(self, trial: HeadTrial) -> Result:
-        (head,), (session,) = trial.recipe().techniques, self.data.sessions("last")
-        results = []
-        for finalist in trial.finalists:
-            readouts = [self._readout(model, session) for model in trial.models(finalist)]
-            if not all(readouts):  # a finalist that diverged on one seed is out
-                continue
-            labels = self.data.held_out.labels
-            scores = [self.data.score(r.predict(head), labels, session) for r in readouts if r]
-            runs = [self.data.metrics([seed_scores]) for seed_scores in scores]
-            means = {name: fmean(run[name] or 0 for run in runs) for name in runs[0]}
-            body = finalist.recipe()
-            results.append((means, body.keeping([*body.techniques, head])))
-        if not results:
-            raise JobFailed("No finalist trained on all of its seeds.")
-        means, recipe = max(results, key=lambda result: result[0][trial.objective])
-        return self.result(method=recipe.method, params=recipe.to_params(), metrics=means)
-
-    def _readout(self, model: Job, session: int) -> Readout | None:
-        key = model.model_dump_json()
-        if key not in self.context.memo and (weights := self.context.artifact(model)):
-            joint = JointTraining(model, self.data, self.hardware, self.run)
-            self.context.memo[key] = Readout.of(joint, weights, session, self.data.held_out)
-        return self.context.memo.get(key)  # a failure is not kept, since `retry` may mend it
 
     def result(self, **outcome: Any) -> Result:
         job = self.job

@@ -74,6 +74,7 @@ class Candidate:
     role: Role | None = None  # in a search
     # The validation jobs by which a search chose it. A benchmark chooses by the runs themselves.
     chosen_by: Sequence[JobRow] | None = None
+    cross_fitted: Json | None = None  # its validation metrics, where those jobs' would flatter it
 
     @property
     def epochs(self) -> int:
@@ -113,9 +114,16 @@ class Candidate:
     @cached_property
     def validation_metrics(self) -> dict[str, Estimate]:
         """The validation scores that it was chosen by, or else those of its runs."""
+        if self.cross_fitted:
+            return estimates([self.cross_fitted])
         if self.chosen_by:
             return estimates([job.result["metrics"] for job in self.chosen_by if job.result])
         return estimates([own.validation_metrics or {} for own in self.outcomes])
+
+    @property
+    def keeps_limit(self) -> bool:
+        own = [outcome.validation_job or outcome.last_job for outcome in self.outcomes]
+        return self.history.keeps_limit(self.chosen_by or own)
 
     @property
     def validation(self) -> float | None:

@@ -73,9 +73,13 @@ def compare(history: History) -> Comparison:
 
 
 def best_on_validation(candidates: Iterable[Candidate]) -> Candidate | None:
-    """Pick the best, preferring candidates that no failed seed flatters."""
+    """Pick the best, preferring candidates that keep the limit and that no failure flatters."""
     validated = [c for c in candidates if c.validation is not None]
-    return max(validated, key=lambda c: (not c.is_flattered, c.validation or 0), default=None)
+    return max(
+        validated,
+        key=lambda c: (c.keeps_limit, not c.is_flattered, c.validation or 0),
+        default=None,
+    )
 
 
 def gain_over_seeds(ours: Candidate, theirs: Candidate, split: Split) -> Estimate | None:
@@ -89,7 +93,7 @@ def _of_benchmark(history: History, benchmark: BenchmarkDefinition) -> list[Cand
     candidates = []
     for method in benchmark.methods:
         tuning = [tunings[method.label]] if method.label in tunings else []
-        recipe = selection.best_recipe(history.listed(tuning), method.recipe())
+        recipe = selection.best_recipe(history, history.listed(tuning), method.recipe())
         trials = method.trials or history.count_settings(tuning)
         for epochs in benchmark.budgets():
             runs = [run for run in benchmark.runs if run.experiment.epochs == epochs]
@@ -106,16 +110,22 @@ def _of_search(history: History, study: SearchDefinition) -> list[Candidate]:
 
     def candidate(role: Role, label: str, recipe: Recipe, *tuned_by: Purpose) -> Candidate:
         trials = history.count_settings(history.stages(*tuned_by))
-        jobs = next((scored.jobs for scored in validated if scored.recipe == recipe), ())
-        return Candidate(history, label, recipe, study.test_runs, trials, role, chosen_by=jobs)
+        own = next((scored for scored in validated if scored.recipe == recipe), None)
+        jobs, metrics = (own.jobs, own.cross_fitted) if own else ((), None)
+        return Candidate(history, label, recipe, study.test_runs, trials, role, jobs, metrics)
 
-    def best(role: Role, label: str, recipe: Recipe, *more: Purpose) -> Candidate:
-        label = "winner" if recipe == chosen.winner else label
-        return candidate(role, f"{label}: {recipe.method}", recipe, *selection.SEARCHING, *more)
+    def best(role: Role, label: str, own: Scored | None, *tuned_by: Purpose) -> list[Candidate]:
+        label = "winner" if own and own.recipe == chosen.winner else label
+        return (
+            [candidate(role, f"{label}: {own.recipe.method}", own.recipe, *tuned_by)] if own else []
+        )
 
-    searched = [best("best-without-head", "best without a head", chosen.plain.recipe)]
-    if head := chosen.with_head:
-        searched.append(best("best-with-head", "best with a head", head.recipe, Purpose.HEADS))
+    everything = (*selection.SEARCHING, Purpose.EXTENDED, Purpose.HEADS)
+    searched = [
+        *best("best-without-head", "best without a head", chosen.plain, *selection.SEARCHING),
+        *best("best-with-head", "best with a head", chosen.with_head, *everything),
+        *best("best-extended", "best extended", chosen.extended, Purpose.EXTENDED),
+    ]
     return [
         *sorted(searched, key=lambda candidate: candidate.recipe != chosen.winner),
         candidate("standard", STANDARD, chosen.standard),

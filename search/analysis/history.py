@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
-from statistics import mode
+from statistics import fmean, mode
 
 from search.analysis.stage import Purpose, Stage
+from spaces.experiment import Experiment
 from spaces.method import Method
 from spaces.recipe import Recipe
 from spaces.study import StudyDefinition
@@ -15,6 +16,7 @@ from storage.activity import AttemptRow
 from storage.schema import SUPPORT, UNFINISHED
 from storage.studies import JobRow, Json, StudyRow
 
+ROUNDING = 1e-9
 _run_of = itemgetter("method", "sessions", "seed", "split")
 
 
@@ -71,6 +73,27 @@ class History:
         alike = reversed(self._by_run.get(_run_of(spec), []))
         rest = itemgetter("params", "experiment")
         return next((row for row in alike if rest(row.spec) == rest(spec)), None)
+
+    def keeps_limit(self, jobs: Sequence[JobRow]) -> bool:
+        """Return whether these jobs' mean base accuracy on validation is within --max-base-drop."""
+        limit = self.definition.base_limit
+        drops = [drop for job in jobs if limit and (drop := self._base_drop(job)) is not None]
+        return not (limit and drops) or fmean(drops) <= limit.points + ROUNDING
+
+    def _base_drop(self, job: JobRow) -> float | None:
+        limit, result = self.definition.base_limit, job.result
+        if not (limit and result):
+            return None
+        if (start := result.get("base_session_acc")) is None:
+            experiment = Experiment.from_stored(job.spec["experiment"])
+            reference = limit.reference(experiment, self.definition.objective)
+            found = self.find(reference.model_dump(mode="json"))
+            start = found and found.result and found.result["metrics"]["base_acc"]
+        own = result["metrics"] if job.spec["split"] == "validation" else None
+        # Where it chose a head, the model is that head's, whichever one each half preferred.
+        own = next((head["metrics"] for head in result.get("heads", [])), None) or own
+        own = own or result.get("validation_metrics")
+        return None if start is None or not own else float(start - own["base_acc"])
 
     @cached_property
     def on_another_test_set(self) -> set[int]:

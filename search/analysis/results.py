@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import cast
 
+from search.analysis import base_accuracy
 from search.analysis.candidate import Candidate
 from search.analysis.comparison import Comparison, best_on_validation, compare
 from search.analysis.history import History
@@ -18,6 +19,7 @@ from storage.activity import AttemptRow
 from storage.reuse import REUSED_FROM
 from storage.schema import SUPPORT
 from storage.studies import JobRow, StudyRow
+from trainers.results import HeadScore
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class StudyResults:
         """The complete trials that compete on validation, best first."""
         stages = (s for s in self.stages if (s.has_trials if self.study.stage else s.competes))
         scored = [job for job in self.history.listed(stages) if job.value is not None]
-        return self.trials_of(sorted(scored, key=lambda job: -(job.value or 0)))
+        scored.sort(key=lambda job: (self.history.keeps_limit([job]), job.value), reverse=True)
+        return self.trials_of(scored)
 
     @cached_property
     def baseline(self) -> Trial | None:
@@ -103,6 +106,7 @@ class StudyResults:
             baseline=self.baseline,
             verdict=self.verdict,
             experiment=experiment.model_dump(),
+            warnings=tuple(self.warnings()),
         )
         if self.is_benchmark:
             row = self.row(None).as_row()
@@ -124,6 +128,26 @@ class StudyResults:
         top = self.ranked[0]
         fields = ("method", "params", "value", "metrics", "split", "study", "number")
         return best(**{name: getattr(top, name) for name in fields})
+
+    def warnings(self) -> list[str]:
+        """Say what a reader must know about the base accuracy of the best result."""
+        rows = self.comparison.candidates
+        if self.is_benchmark or self.verdict:
+            best = best_on_validation(rows) if self.is_benchmark else next(iter(rows), None)
+            return base_accuracy.of_row(self.comparison, best) if best else []
+        if not self.ranked:
+            return []
+        top, names = self.ranked[0], {study.id: study.name for study in self.history.studies}
+        jobs = [
+            job
+            for job in self.history.listed(self.stages)
+            if (names[job.study_id], job.number) == (top.study, top.number)
+        ]
+        usual = self.baseline.metrics.get("base_acc") if self.baseline else None
+        return [
+            *base_accuracy.collapse(top.metrics.get("base_acc"), usual, "the baseline"),
+            *base_accuracy.broken_limit(self.history, self.history.keeps_limit(jobs)),
+        ]
 
     @property
     def _studies(self) -> Sequence[StudyRow]:
@@ -172,4 +196,5 @@ def as_trial(job: JobRow, study: str, attempts: Sequence[AttemptRow]) -> Trial:
             for attempt in attempts
         ),
         reused_from=job.result.get(REUSED_FROM) if job.result else None,
+        heads=tuple(HeadScore(**head) for head in (job.result or {}).get("heads", [])),
     )

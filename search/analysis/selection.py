@@ -1,7 +1,8 @@
 """Every choice that a search makes. All of them are made on validation scores."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from statistics import fmean
 
 from search.analysis.history import History, recipe_of
@@ -9,12 +10,12 @@ from search.analysis.stage import Purpose
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
 from spaces.settings import Technique
 from spaces.space import Space
-from storage.studies import JobRow
+from storage.studies import JobRow, Json
 
 TECHNIQUES_PER_SLOT = 2
 TOP_TRIALS = 3
 
-# The stages whose trials are trainings that a search chooses among.
+# The stages whose trials are trainings within the paper's search space.
 SEARCHING = (Purpose.TECHNIQUES, Purpose.CONTROL, Purpose.COMBINATION)
 
 
@@ -23,20 +24,30 @@ class Scored:
     recipe: Recipe
     value: float
     jobs: Sequence[JobRow]  # whose mean the value is
+    keeps_limit: bool = True  # of --max-base-drop
+    cross_fitted: Json | None = None  # the metrics, where they are not those of the jobs
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        return self.keeps_limit, self.value
 
 
-def ranked(trials: Iterable[JobRow]) -> list[Scored]:
+def ranked(history: History, trials: Iterable[JobRow]) -> list[Scored]:
     """Rank trials, best first. The earlier wins a tie, so published defaults beat an equal draw."""
     scored = [
-        Scored(recipe_of(trial), trial.value, [trial])
+        Scored(recipe_of(trial), trial.value, [trial], history.keeps_limit([trial]))
         for trial in trials
         if trial.value is not None and trial.spec["split"] == "validation"
     ]
-    return sorted(scored, key=lambda trial: -trial.value)
+    return best_first(scored)
 
 
-def best_recipe(trials: Iterable[JobRow], untuned: Recipe) -> Recipe:
-    return next((trial.recipe for trial in ranked(trials)), untuned)
+def best_first(scored: Iterable[Scored]) -> list[Scored]:
+    return sorted(scored, key=lambda own: own.merit, reverse=True)
+
+
+def best_recipe(history: History, trials: Iterable[JobRow], untuned: Recipe) -> Recipe:
+    return next((trial.recipe for trial in ranked(history, trials)), untuned)
 
 
 def solo_trials(ranking: Sequence[Scored], taxonomy: str) -> list[Scored]:
@@ -54,7 +65,7 @@ def join_of_winners(ranking: Sequence[Scored], space: Space) -> Recipe | None:
     winners = [best for taxonomy in PAPER_TAXONOMIES for best in solo_trials(ranking, taxonomy)[:1]]
     if len(winners) < 2:
         return None
-    leader = max(winners, key=lambda winner: winner.value)
+    leader = max(winners, key=lambda winner: winner.merit)
     return space.admitted(leader.recipe.keeping(w.recipe.techniques[0] for w in winners))
 
 
@@ -74,11 +85,28 @@ def confirmed(history: History) -> list[Scored]:
     for job in history.listed(history.stages(Purpose.CONFIRMATION)):
         runs.setdefault(recipe_of(job), []).append(job)
     means = [
-        Scored(recipe, fmean(job.value or 0 for job in jobs), jobs)
+        Scored(recipe, fmean(job.value or 0 for job in jobs), jobs, history.keeps_limit(jobs))
         for recipe, jobs in runs.items()
         if all(job.value is not None for job in jobs)
     ]
-    return sorted(means, key=lambda finalist: -finalist.value)
+    return best_first(means)
+
+
+def best_head(history: History) -> Scored | None:
+    """Return the best head trial, valued by what choosing among them all is worth.
+
+    Each half of the validation images picks a trial, which the other half then scores.
+    """
+    trials = ranked(history, history.listed(history.stages(Purpose.HEADS)))
+    rivals = [trial for trial in trials if trial.keeps_limit == trials[0].keeps_limit]
+    folds = [(trial.jobs[0].result or {}).get("folds") for trial in rivals]
+    if not (folds and all(folds)):  # an earlier release recorded no halves
+        return next(iter(trials), None)
+    picked = [
+        max(half, key=itemgetter("chosen_by"))["metrics"] for half in zip(*folds, strict=True)
+    ]
+    metrics = {name: fmean(half[name] for half in picked) for name in picked[0]}
+    return replace(trials[0], value=metrics[history.definition.objective], cross_fitted=metrics)
 
 
 @dataclass(frozen=True)
@@ -92,18 +120,25 @@ class Selection:
     with_head: Scored | None
 
     @property
-    def plain(self) -> Scored:
+    def plain(self) -> Scored | None:
         """The best within the paper's search space."""
-        return self.finalists[0]
+        return next((own for own in self.finalists if not own.recipe.is_tuned()), None)
+
+    @property
+    def extended(self) -> Scored | None:
+        return next((own for own in self.finalists if own.recipe.is_tuned()), None)
+
+    @property
+    def best(self) -> list[Scored]:
+        """The best of each kind. The simpler kind comes first, and wins a tie."""
+        return [own for own in (self.plain, self.with_head, self.extended) if own]
 
     @property
     def winner(self) -> Recipe:
-        use_head = self.with_head and self.with_head.value > self.plain.value
-        return (self.with_head if self.with_head and use_head else self.plain).recipe
+        return best_first(self.best)[0].recipe
 
     def rivals(self) -> list[Recipe]:
-        best = [scored.recipe for scored in (self.plain, self.with_head) if scored]
-        return [self.standard, self.tuned_standard, self.paper, *best]
+        return [self.standard, self.tuned_standard, self.paper, *(own.recipe for own in self.best)]
 
     def ablation(self) -> list[Recipe]:
         """Add the winner's techniques one at a time, as in the paper's Table 1."""
@@ -118,8 +153,8 @@ def select(history: History) -> Selection | None:
     space = history.definition.space
     return Selection(
         standard=space.standard(),
-        tuned_standard=tuned_standard(ranked(history.competing(Purpose.CONTROL)), space),
+        tuned_standard=tuned_standard(ranked(history, history.competing(Purpose.CONTROL)), space),
         paper=space.paper_recipe(),
         finalists=best,
-        with_head=next(iter(ranked(history.listed(history.stages(Purpose.HEADS)))), None),
+        with_head=best_head(history),
     )

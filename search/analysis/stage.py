@@ -19,6 +19,7 @@ class Purpose(Enum):
     TECHNIQUES = auto()  # trials of one taxonomy or one method
     CONTROL = auto()  # trials of standard joint training's shared settings
     COMBINATION = auto()
+    EXTENDED = auto()  # trials of the solver, each with its best head and offset
     CONFIRMATION = auto()  # the finalists, on fresh seeds
     HEADS = auto()  # trials on trained models
     TEST = auto()

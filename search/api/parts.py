@@ -61,8 +61,9 @@ def _recipe(name: str) -> Part:
     """Describe a named recipe by the settings that it changes; `joint` by the shared ones."""
     named, changed = NAMED_RECIPES[name], NAMED_RECIPES[name].params
     settings = _settings(SharedSettings()) if name == STANDARD else []
-    for technique in Recipe.parse(name, {}).techniques:
-        settings += [own for own in _settings(technique, searched=False) if own.name in changed]
+    recipe = Recipe.parse(name, {})
+    for group in [*recipe.techniques, recipe.shared]:
+        settings += [own for own in _settings(group, searched=False) if own.name in changed]
     return Part(name=name, kind="recipe", paper=named.paper, settings=tuple(settings))
 
 

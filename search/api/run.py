@@ -15,11 +15,10 @@ from search.reporting.terminal import say
 from search.requests.training import RunRequest
 from spaces import registry
 from spaces.errors import InputError
-from spaces.jobs import AnyJob, Job, Need, WeightsJob
+from spaces.jobs import AnyJob, BaseLimit, Job, Need, WeightsJob
 from spaces.recipe import Recipe
 from spaces.runs import Run
 from spaces.space import Space
-from spaces.study import DEFAULT_OBJECTIVE
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
 from trainers.model_file import TrainedModel
@@ -57,13 +56,21 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
     device = find_devices(request.device)[0]
     prepared = prepare(request.dataset, request.choices(), request.data_folder, scores_test=True)
     recipe = Recipe.parse(request.method, prepared.defaults(request.method) | fixed)
-    recipe.check_budget(prepared.experiment.epochs)
-    seeded = Run(experiment=prepared.experiment, seed=request.seed)
-    job = seeded.job(recipe, DEFAULT_OBJECTIVE, "test", request.sessions)
+    recipe.check(prepared.experiment)
+    limit = None
+    if request.max_base_drop is not None:
+        if not recipe.is_tuned():
+            raise InputError(
+                f"--max-base-drop needs an offset to choose. Give --method {recipe.method}+offset."
+            )
+        limit = BaseLimit(points=request.max_base_drop, standard=prepared.shared.to_params())
+        limit.check(recipe, prepared.experiment)
+    seeded = Run(experiment=prepared.experiment, seed=request.seed, base_limit=limit)
+    job = seeded.job(recipe, request.objective, "test", request.sessions)
     with training_on(device, request.threads):
         if not request.dry_run:
             return _train(request, job, prepared.dataset, device, show)
-        standard = seeded.job(recipe.keeping([]), DEFAULT_OBJECTIVE, "test")
+        standard = seeded.job(recipe.keeping([]), request.objective, "test")
         return _cost(job, Probe(prepared.dataset, standard, device), device)
 
 
@@ -75,6 +82,7 @@ def _train(
     result, model = _train_model(job, data, device)
     copied = {f.name: getattr(result, f.name) for f in fields(RunResult) if hasattr(result, f.name)}
     copied |= {"method": request.method, "sessions": tuple(result.sessions)}
+    copied |= {"heads": tuple(result.heads)}
     scores = RunResult(
         **copied, seed=job.seed, experiment=job.experiment.model_dump(), estimate=None
     )
@@ -118,7 +126,7 @@ def _cost(job: Job, probe: Probe, device: str) -> Cost:
             return []
         return [need, *(own for inner in need.needs() for own in trainings(inner))]
 
-    jobs = trainings(job)
+    jobs = [*{own.model_dump_json(): own for own in trainings(job)}.values()]
     seconds = sum(map(probe.seconds, jobs))
     stage = StageCost(stage=job.method, trials=0, trainings=len(jobs), seconds=seconds)
     return Cost(stages=(stage,), devices=(device,))

@@ -18,7 +18,6 @@ from search.requests.studies import SaveModelRequest
 from spaces.errors import InputError
 from spaces.jobs import Job, Need, parse_job
 from spaces.recipe import Recipe
-from spaces.runs import Run
 from spaces.study import SearchDefinition
 from storage.database import Database
 from storage.schema import SUPPORT
@@ -85,7 +84,7 @@ def _job_of(results: StudyResults, row: str | None) -> Job:
     best = results.best()
     recipe = Recipe.parse(best.method, best.params)
     study.require_plugins(only=best.method.split("+"))
-    run = Run(experiment=study.experiment, seed=study.seed)
+    run = study.run(study.seed)
     if results.verdict and isinstance(study, SearchDefinition):
         run = study.test_runs[0]
     return run.test_jobs(recipe, study.objective)[-1]

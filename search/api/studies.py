@@ -125,10 +125,15 @@ def _say_additions(draft: Draft, proposed: History) -> None:
         if flags := [f"--{flag} {','.join(map(str, own))}" for flag, own in added.items() if own]:
             say(f"{draft.name} exists. This adds {' '.join(flags)}. Every method gets every run.")
     elif isinstance(before, SearchDefinition) and isinstance(after, SearchDefinition):
+        if (
+            isinstance(asked := draft.definition, SearchDefinition)
+            and asked.extended > after.extended
+        ):
+            say(f"{draft.name} keeps to the paper's space, as when it was started.")
         count = "trials_per_method" if after.trials_per_method else "trials"
-        had, asked = getattr(before, count), getattr(draft.definition, count)
-        if asked != had:
-            change = f"this raises it to {asked}" if asked > had else "it keeps them all"
+        had, wanted = getattr(before, count), getattr(asked, count)
+        if wanted != had:
+            change = f"this raises it to {wanted}" if wanted > had else "it keeps them all"
             say(f"{draft.name} exists with --{count.replace('_', '-')} {had}, and {change}.")
 
 

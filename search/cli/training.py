@@ -113,6 +113,9 @@ def _show_scores(result: RunResult) -> None:
         ", ".join(f"{name} {percent(result.metrics[name])}" for name in names)
         + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
     )
+    if result.heads:
+        head = result.heads[0]
+        show(f"Chosen on validation: the {head.head} head, with offset {head.offset:+.2f}.")
     if estimate := result.estimate:
         scores = ", ".join(f"{ACCURACIES[m]} {percent(estimate.metrics[m])}" for m in ACCURACIES)
         show(f"\nNew classes are unmeasured. The {estimate.validation} estimate: {scores}.")

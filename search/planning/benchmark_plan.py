@@ -5,7 +5,7 @@ from functools import partial
 from search.analysis import selection
 from search.analysis.history import History
 from search.analysis.stage import Purpose, Stage
-from search.planning.jobs import new_job, trial_jobs
+from search.planning.jobs import new_job, reference_stages, trial_jobs
 from spaces.benchmark import BenchmarkDefinition, BenchmarkMethod
 from spaces.sampling import sample_methods
 from storage.new_job import NewJob
@@ -21,7 +21,7 @@ def benchmark_plan(benchmark: BenchmarkDefinition) -> list[Stage]:
             tuning = [Stage(f"tune-{label}", label, Purpose.TUNING, trials, samples=True)]
         runs = partial(_runs, benchmark, method, tuning)
         stages += [*tuning, Stage(None, label, Purpose.TEST, runs, tuple(tuning), replans=True)]
-    return stages
+    return [*stages, *reference_stages(benchmark)]
 
 
 def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History) -> list[NewJob]:
@@ -29,14 +29,13 @@ def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History)
     space = benchmark.space.model_copy(update={"dataset_defaults": method.params})
     techniques = [*map(type, method.recipe().techniques)]
     recipes = sample_methods(space, [techniques], benchmark.tune, benchmark.seed)
-    own = benchmark.model_copy(update={"space": space})
-    return trial_jobs(own, recipes, with_shared=not techniques)
+    return trial_jobs(benchmark, recipes, with_shared=not techniques, space=space)
 
 
 def _runs(
     benchmark: BenchmarkDefinition, method: BenchmarkMethod, tuning: list[Stage], history: History
 ) -> list[NewJob]:
-    recipe = selection.best_recipe(history.listed(tuning), method.recipe())
+    recipe = selection.best_recipe(history, history.listed(tuning), method.recipe())
     objective = benchmark.objective
     return [
         new_job(benchmark, REPEAT, job)

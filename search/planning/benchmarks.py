@@ -1,5 +1,6 @@
 """From a request for a benchmark to its draft."""
 
+from itertools import product
 from pathlib import Path
 
 from search.planning.orchestrator import Draft, check_name
@@ -11,7 +12,7 @@ from spaces.benchmark import AXES, WINNER_OF, BenchmarkDefinition, BenchmarkMeth
 from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT
-from spaces.recipe import PAPER, STANDARD, Recipe
+from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
 from spaces.runs import Run
 from spaces.space import Space
 from spaces.study import MAX_TRIALS
@@ -20,7 +21,7 @@ from trainers.data.catalog import load_dataset, locate
 from trainers.preparation import Prepared, prepare
 from trainers.protocol import SessionData
 
-DEFAULT_METHODS = (STANDARD, PAPER, "prototype", *(method.name for method in THE_EIGHT))
+DEFAULT_METHODS = (STANDARD, PAPER, STRONG, "prototype", *(method.name for method in THE_EIGHT))
 DEFAULT_SEEDS = (1, 2, 3)
 TUNING_SEED = 0  # none of the usual test seeds
 MAX_RUNS = 10_000
@@ -61,7 +62,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     ]
     methods = [_method(db, label, prepared, space) for label in labels]
     for method in methods:
-        method.recipe().check_budget(largest.epochs)
+        method.recipe().check(largest)
     definition = BenchmarkDefinition.checked(
         **request.values_for(BenchmarkDefinition)
         | {
@@ -74,6 +75,12 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             "runs": runs,
         }
     )
+    if limit := definition.base_limit:
+        for method, run in product(methods, runs):
+            if method.recipe().is_tuned() and run in definition.runs_of(method):
+                limit.check(method.recipe(), run.experiment)
+        limited = [run.model_copy(update={"base_limit": limit}) for run in runs]
+        definition = definition.model_copy(update={"runs": limited})
     return Draft(name, definition, prepared.dataset)
 
 

@@ -24,6 +24,11 @@ MIN_EPOCHS = 3
 def check_halving(study: SearchDefinition) -> None:
     if study.taxonomy == "head":
         raise InputError("Head trials train nothing, so --halving would save nothing.")
+    if study.base_limit:
+        raise InputError(
+            "--halving would weed trials out before their base accuracy is known, so it does not "
+            "go with --max-base-drop."
+        )
     if study.experiment.epochs // 9 < MIN_EPOCHS:
         raise InputError(
             f"--halving needs at least {9 * MIN_EPOCHS} epochs, so that its first rung has "
@@ -47,7 +52,9 @@ def sampling_stages(
         return trial_jobs(_shortened(study, divisor), recipes, with_shared)
 
     def promoted(rung: Stage, divisor: int, history: History) -> list[NewJob] | None:
-        best = dict.fromkeys(scored.recipe for scored in selection.ranked(history.listed([rung])))
+        best = dict.fromkeys(
+            own.recipe for own in selection.ranked(history, history.listed([rung]))
+        )
         third = math.ceil(history.count_settings([rung]) / 3)
         kept = [*best][: third if rung.samples else selection.TOP_TRIALS]
         if not (kept or name):  # a study on its own ends here, and can be retried

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from search.analysis.stage import Purpose, Stage
 from search.planning.optuna_params import describe_trials
 from spaces.jobs import Job, Need, WeightsJob
 from spaces.recipe import Recipe
+from spaces.space import Space
 from spaces.study import OBJECTIVES, StudyDefinition
 from storage.new_job import NewJob, job_key
 from storage.schema import SUPPORT, TRIAL
@@ -21,10 +23,11 @@ def new_job(study: StudyDefinition, role: str, job: Need, searched: Json | None 
     row = NewJob(role, spec, searched or {}, needs, fresh=study.fresh)
     if not isinstance(job, Job):
         return row
-    # The objective only picks a job's value from its metrics. The key leaves out the test images.
+    # Unless it tunes, the objective only picks a job's value. The key leaves out the test images.
+    objectives = [job.objective] if job.recipe().is_tuned() else OBJECTIVES
     return replace(
         row,
-        aliases=[job_key(spec | {"objective": other}) for other in OBJECTIVES],
+        aliases=[job_key(spec | {"objective": other}) for other in objectives],
         accepts_twin=lambda twin: (
             job.split != "test" or twin["scored_on"] == study.test_fingerprint
         ),
@@ -32,10 +35,19 @@ def new_job(study: StudyDefinition, role: str, job: Need, searched: Json | None 
 
 
 def trial_jobs(
-    study: StudyDefinition, recipes: Sequence[Recipe], with_shared: bool
+    study: StudyDefinition, recipes: Sequence[Recipe], with_shared: bool, space: Space | None = None
 ) -> list[NewJob]:
-    described = describe_trials(recipes, study.space, with_shared)
+    described = describe_trials(recipes, space or study.space, with_shared, study.experiment)
     return [
         new_job(study, TRIAL, study.trial_job(recipe), searched)
         for recipe, searched in zip(recipes, described, strict=True)
     ]
+
+
+def reference_stages(study: StudyDefinition) -> list[Stage]:
+    """Return the stage that trains what --max-base-drop is measured from, if it is given."""
+
+    def jobs(_: object) -> list[NewJob]:
+        return [new_job(study, SUPPORT, job) for job in study.references()]
+
+    return [Stage(None, "baseline", Purpose.BASELINE, jobs, replans=True)] * bool(study.base_limit)

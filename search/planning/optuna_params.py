@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from spaces.experiment import Experiment
+from spaces.heads import BestHeadSettings
 from spaces.ranges import Choice, Integer, LogUniform, Range, Value
 from spaces.recipe import TAXONOMIES, Recipe
 from spaces.settings import Params
@@ -11,17 +13,24 @@ from spaces.space import Space
 from storage.studies import Json
 
 
-def describe_trials(recipes: Sequence[Recipe], space: Space, with_shared: bool) -> list[Json]:
-    taxonomies = [t for t in TAXONOMIES if any(recipe.part(t) for recipe in recipes)]
+def describe_trials(
+    recipes: Sequence[Recipe], space: Space, with_shared: bool, experiment: Experiment
+) -> list[Json]:
+    is_extended = any(isinstance(recipe.part("head"), BestHeadSettings) for recipe in recipes)
+    if is_extended:  # every trial has that head and an offset, and at most one technique
+        recipes = [recipe.without_head() for recipe in recipes]
+    taxonomies = [t for t in TAXONOMIES if not is_extended and any(r.part(t) for r in recipes)]
     methods = {tuple(map(type, recipe.techniques)) for recipe in recipes}
     ranges = {
         key: span for method in methods for key, span in space.searched(method, with_shared).items()
     }
+    ranges |= space.extended_ranges(bool(experiment.weights)) if is_extended else {}
 
     trials = []
     values: dict[str, list[Value]] = defaultdict(list)
     for recipe in recipes:
-        searched = {key: value for key, value in recipe.all_params().items() if key in ranges}
+        active = ranges.keys() - recipe.shared.idle_rates()
+        searched = {key: value for key, value in recipe.all_params().items() if key in active}
         trials.append(_slots(recipe, taxonomies) | searched)
         for key, value in trials[-1].items():
             values[key].append(value)

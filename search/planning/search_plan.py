@@ -12,12 +12,13 @@ from search.analysis.history import History
 from search.analysis.selection import Scored
 from search.analysis.stage import JobMaker, Purpose, Stage
 from search.planning.halving import sampling_stages
-from search.planning.jobs import new_job
+from search.planning.jobs import new_job, reference_stages
 from search.planning.optuna_params import describe_trials
+from spaces.heads import OffsetSettings
 from spaces.jobs import HeadTrial
 from spaces.method import Method
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
-from spaces.sampling import sample_combinations, sample_methods
+from spaces.sampling import sample_combinations, sample_extended, sample_methods
 from spaces.space import Techniques
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
@@ -28,7 +29,8 @@ def search_plan(study: SearchDefinition, earlier: Sequence[Scored] = ()) -> list
     """List a search's stages. A lone combination or head study builds on the `earlier` trials."""
     planner = _Planner(study)
     stages = planner.whole_search() if study.taxonomy == "all" else planner.one_study(earlier)
-    return [*stages, Stage(None, "baseline", Purpose.BASELINE, planner.baseline)]
+    baseline = Stage(None, "baseline", Purpose.BASELINE, planner.baseline)
+    return [*stages, baseline, *reference_stages(study)]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class _Planner:
             finalists = selection.finalists(earlier, study.space)
             heads = Stage(None, "head", Purpose.HEADS, lambda _: self.head_trials(finalists))
             return [replace(heads, samples=True, competes=True)]
+        if study.taxonomy == "extended":
+            return sampling_stages(study, None, Purpose.EXTENDED, self.of_extended)
         if study.taxonomy == "combination":
             purpose = Purpose.COMBINATION
             return sampling_stages(study, None, purpose, lambda _: self.combinations(earlier))
@@ -56,6 +60,8 @@ class _Planner:
         stages += sampling_stages(
             study, "combination", Purpose.COMBINATION, self.of_winners, after=tuple(stages)
         )
+        if study.extended:
+            stages += sampling_stages(study, "extended", Purpose.EXTENDED, self.of_extended)
 
         def then(name: str, purpose: Purpose, jobs: JobMaker) -> Stage:
             return Stage(name, name, purpose, jobs, after=tuple(stages))
@@ -70,7 +76,10 @@ class _Planner:
         ]
 
     def baseline(self, _: History) -> list[NewJob]:
-        return [new_job(self.study, SUPPORT, self.study.trial_job(self.study.baseline()))]
+        job = self.study.trial_job(self.study.baseline())
+        if job.model_copy(update={"keep_weights": True}) in self.study.references():
+            return []  # that one serves as the baseline too
+        return [new_job(self.study, SUPPORT, job)]
 
     def of_taxonomy(self, taxonomy: str, _: History) -> list[Recipe]:
         methods = [[technique] for technique in self.study.techniques_of(taxonomy)]
@@ -83,8 +92,13 @@ class _Planner:
     def of_control(self, _: History) -> list[Recipe]:
         return self._sample([[]], each=None)
 
+    def of_extended(self, _: History) -> list[Recipe]:
+        study, is_pretrained = self.study, bool(self.study.experiment.weights)
+        techniques = [t for taxonomy in PAPER_TAXONOMIES for t in study.techniques_of(taxonomy)]
+        return sample_extended(study.space, techniques, study.trials, study.seed, is_pretrained)
+
     def of_winners(self, history: History) -> list[Recipe]:
-        return self.combinations(selection.ranked(history.competing()))
+        return self.combinations(_ranking(history, *selection.SEARCHING))
 
     def combinations(self, ranking: Sequence[Scored]) -> list[Recipe]:
         study = self.study
@@ -98,25 +112,28 @@ class _Planner:
 
     def confirmation(self, history: History) -> list[NewJob]:
         study = self.study
-        finalists = selection.finalists(selection.ranked(history.competing()), study.space)
+        finalists = selection.finalists(_ranking(history, *selection.SEARCHING), study.space)
+        finalists += [best.recipe for best in _ranking(history, Purpose.EXTENDED)[:1]]
         return [new_job(study, REPEAT, j) for f in finalists for j in study.confirmation_jobs(f)]
 
     def heads(self, history: History) -> list[NewJob] | None:
-        finalists = [finalist.recipe for finalist in selection.confirmed(history)]
+        finalists = [*dict.fromkeys(f.recipe.without_head() for f in selection.confirmed(history))]
         return self.head_trials(finalists) if finalists else None
 
     def head_trials(self, finalists: Sequence[Recipe]) -> list[NewJob]:
         study = self.study
         space = study.space.without_shared_ranges()  # the models are trained already
-        methods = [[head] for head in study.techniques_of("head")]
+        offset: Techniques = [OffsetSettings] if study.extended else []
+        methods = [[head, *offset] for head in study.techniques_of("head")]
         heads = sample_methods(space, methods, study.trials, study.seed, study.trials_per_method)
         models = {
             "experiment": study.experiment,
             "finalists": [Method.of(finalist) for finalist in finalists],
             "seeds": study.confirmation_seeds,
             "objective": study.objective,
+            "base_limit": study.base_limit,
         }
-        described = describe_trials(heads, space, with_shared=False)
+        described = describe_trials(heads, space, False, study.experiment)
         return [
             new_job(study, TRIAL, HeadTrial.of(head, **models), searched)
             for head, searched in zip(heads, described, strict=True)
@@ -145,3 +162,7 @@ class _Planner:
             for recipe in recipes
             for run in study.test_runs
         ]
+
+
+def _ranking(history: History, *purposes: Purpose) -> list[Scored]:
+    return selection.ranked(history, history.competing(*purposes))

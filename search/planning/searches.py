@@ -1,5 +1,6 @@
 """From a request for a search to its draft."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from search.analysis import selection
@@ -46,11 +47,13 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
             ),
             "test_fingerprint": prepared.dataset.read_test().fingerprint() if is_whole else None,
             "plugins": registry.origins_of(tried),
+            "extended": request.taxonomy in ("all", "head") and not request.paper_only,
         }
     )
     # What would fail every job is refused now.
     SessionData(prepared.dataset, definition.experiment, "validation")
     Recipe.parse(request.method or STANDARD, {}).check_budget(definition.experiment.epochs)
+    _check_solvers(definition)
     if definition.halving:
         check_halving(definition)
     builds_on_others = request.taxonomy in ("combination", "head")
@@ -58,6 +61,14 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     used = registry.origins_of(t.name for trial in earlier for t in trial.recipe.techniques)
     definition = definition.model_copy(update={"plugins": definition.plugins | used})
     return Draft(name, definition, prepared.dataset, earlier)
+
+
+def _check_solvers(study: SearchDefinition) -> None:
+    change = study.space.changes.get("solver")
+    for drawn in [{}, *({"solver": own} for own in (change and change.choices) or ())]:
+        recipe = study.space.recipe([], drawn | study.space.fixed)
+        if study.experiment.epochs:
+            recipe.check(study.experiment)
 
 
 def _techniques_within(request: StartRequest) -> list[type[Technique]]:
@@ -74,7 +85,11 @@ def _techniques_within(request: StartRequest) -> list[type[Technique]]:
         return [type(technique) for technique in recipe.techniques]
 
     assert request.taxonomy is not None
-    require_known("taxonomy", request.taxonomy, [*TAXONOMIES, "combination", "all"])
+    require_known("taxonomy", request.taxonomy, [*TAXONOMIES, "combination", "extended", "all"])
+    if request.taxonomy == "extended":
+        if request.paper_only:
+            raise InputError("--paper-only leaves out the extended study, so nothing is left.")
+        return [t for taxonomy in PAPER_TAXONOMIES for t in registry.techniques_of(taxonomy)]
     is_single = request.taxonomy in TAXONOMIES
     techniques = (
         registry.techniques_of(request.taxonomy)
@@ -95,7 +110,7 @@ def _earlier_trials(db: Database, asked: SearchDefinition) -> list[selection.Sco
     """Rank the trials of the finished searches that were scored on the same images alike."""
     purposes = [Purpose.TECHNIQUES, Purpose.CONTROL]
     if asked.taxonomy == "head":  # tuned shared settings would blur a ranking of techniques
-        purposes.append(Purpose.COMBINATION)
+        purposes += [Purpose.COMBINATION, *[Purpose.EXTENDED] * asked.extended]
     trials = []
     for study in all_studies(db):
         if study.stage or study.is_open:
@@ -106,12 +121,18 @@ def _earlier_trials(db: Database, asked: SearchDefinition) -> list[selection.Sco
             continue
         theirs = history.definition
         if isinstance(theirs, SearchDefinition) and theirs.is_comparable(asked):
-            trials += history.competing(*purposes)
+            trials += selection.ranked(history, history.competing(*purposes))
+    if Purpose.EXTENDED in purposes:  # heads are tried on what those trials trained
+        trials = [replace(own, recipe=_trained(own.recipe)) for own in trials]
     return [
         trial
-        for trial in selection.ranked(trials)
+        for trial in selection.best_first(trials)
         if all(
             part.taxonomy in PAPER_TAXONOMIES and not isinstance(part, AbsentPlugin)
             for part in trial.recipe.techniques
         )
     ]
+
+
+def _trained(recipe: Recipe) -> Recipe:
+    return recipe.without_head() if recipe.has_afterwork() else recipe

@@ -2,9 +2,10 @@
 
 from importlib.metadata import version
 
+from search.analysis import base_accuracy
 from search.analysis.candidate import Candidate
 from search.reporting import commands
-from search.reporting.comparison_tables import failure_notes
+from search.reporting.comparison_tables import failure_notes, solver_notes
 from search.reporting.difference import difference
 from search.reporting.formatting import duration, percent, with_interval
 from search.reporting.report_data import ReportData
@@ -31,6 +32,7 @@ def answer(data: ReportData) -> list[str]:
         absent = "this search has no result. `search benchmark` compares both kinds."
     for row, kind in ((joint, "With the old images"), (fscil, "Without the old images")):
         lines.append(f"{kind}, {_describe(data, row) if row else absent}")
+        lines += base_accuracy.of_row(data.comparison, row) if row else []
     rival = fscil if joint and fscil else data.named("joint", joint)
     if joint and rival and rival is not joint:
         lines.append(difference(data, joint, rival))
@@ -49,7 +51,7 @@ def answer(data: ReportData) -> list[str]:
             f"Warning: tuning was unequal, from {min(tuned)} to {max(tuned)} trials a method. "
             "That favours the ones with more."
         )
-    return [*lines, *failure_notes(data.comparison)]
+    return [*lines, *solver_notes(data.comparison), *failure_notes(data.comparison)]
 
 
 def _describe(data: ReportData, row: Candidate) -> str:

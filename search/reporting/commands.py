@@ -10,6 +10,7 @@ from search.requests.shared import WithPlugins
 from search.requests.training import BenchmarkRequest, RunRequest, StartRequest, StudyRequest
 from spaces.benchmark import BenchmarkDefinition
 from spaces.experiment import NO_WEIGHTS, Experiment
+from spaces.heads import BestHeadSettings, OffsetSettings
 from spaces.study import SearchDefinition, StudyDefinition
 
 RANGES_FILE = "ranges.toml"
@@ -17,7 +18,9 @@ RANGES_FILE = "ranges.toml"
 
 def reproduction(name: str, study: StudyDefinition) -> str:
     if not isinstance(study, BenchmarkDefinition):
-        return _whole_command("start", StartRequest, study, name=name)
+        assert isinstance(study, SearchDefinition)
+        paper_only = study.taxonomy in ("all", "head") and not study.extended
+        return _whole_command("start", StartRequest, study, name=name, paper_only=paper_only)
     methods, budgets = [method.label for method in study.methods], study.budgets()
     whole = benchmark_command(name, study, methods, budgets)
     if not study.tune or max(budgets) == study.experiment.epochs:
@@ -64,6 +67,8 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
         if is_tested and isinstance(study, SearchDefinition):
             seeds = [run.seed for run in study.test_runs]
     flags = {k: value for k, value in _choices(experiment).items() if k in RunRequest.options()}
+    if {OffsetSettings.name, BestHeadSettings.name} & {*method.split("+")}:
+        flags |= _aim(study)  # they choose for it
     if files := _plugin_files(study, method.split("+")):
         flags["plugins"] = files
     comment = "# Train and score it with: search run --config THIS_FILE\n"
@@ -81,7 +86,11 @@ def _shared(study: StudyDefinition) -> dict[str, object]:
     options = _choices(study.experiment)
     if options["split_seed"] == 1:  # --vary-shots refuses any split seed, even the default
         del options["split_seed"]
-    return options | {"objective": study.objective, "plugins": _plugin_files(study)}
+    return options | _aim(study) | {"plugins": _plugin_files(study)}
+
+
+def _aim(study: StudyDefinition) -> dict[str, object]:
+    return study.model_dump(include={"objective", "max_base_drop"})
 
 
 def _whole_command(

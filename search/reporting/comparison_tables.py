@@ -1,5 +1,6 @@
 """A comparison as the paper's Table 3, in two grids that fit a terminal."""
 
+from search.analysis import base_accuracy
 from search.analysis.candidate import Candidate
 from search.analysis.comparison import Comparison, best_on_validation
 from search.reporting.formatting import Block, Grid, duration, percent, with_interval
@@ -61,7 +62,22 @@ def comparison_blocks(comparison: Comparison) -> list[Block]:
     ]
     if best := best_on_validation(rows.values()):
         blocks.append(f"Best on validation: {comparison.label(best)}.")
-    return [*blocks, *failure_notes(comparison)]
+        blocks += base_accuracy.of_row(comparison, best)
+    return [*blocks, *solver_notes(comparison), *failure_notes(comparison)]
+
+
+def solver_notes(comparison: Comparison) -> list[str]:
+    """Warn where joint training has a solver that no FSCIL method was given."""
+    joint, fscil = (
+        {row.recipe.shared.solver for row in comparison.candidates if row.uses_old_data == side}
+        for side in (True, False)
+    )
+    return [
+        f"Only joint training has the solver {solver} here, which may account for much of a lead. "
+        f"--set solver={solver} gives it to every method."
+        for solver in sorted(joint - fscil - {"sgd"})
+        if fscil
+    ]
 
 
 def cost_cells(row: Candidate) -> list[str]:

@@ -144,7 +144,7 @@ class ReportData:
     ) -> tuple[NDArray[np.float64], Indices] | None:
         """Read the features that this session's model gave test images, and their labels."""
         job = outcome.jobs.get(session)
-        if job and isinstance(asked := parse_job(job.spec), Job) and asked.recipe().part("head"):
+        if job and isinstance(asked := parse_job(job.spec), Job) and asked.builds_on_a_model():
             job = self.history.find(asked.trained_model().model_dump(mode="json"))  # same features
         tensors = (
             safetensors.numpy.load(blob) if job and (blob := read_artifact(self.db, job)) else {}
@@ -188,7 +188,8 @@ def _sampling(study: StudyResults) -> list[Stage]:
 
 def is_shortened(study: StudyResults) -> bool:
     """Return whether its sampled trials trained for fewer epochs than the study has."""
-    return any(s.purpose in SEARCHING and not s.competes for s in _sampling(study))
+    training = (*SEARCHING, Purpose.EXTENDED)
+    return any(s.purpose in training and not s.competes for s in _sampling(study))
 
 
 def trials_of(study: StudyResults) -> str:

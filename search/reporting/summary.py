@@ -24,6 +24,7 @@ ROLES: dict[Role, str] = {
     "paper": "the paper's recipe",
     "best-without-head": "best of the paper's space",
     "best-with-head": "best with a searched head",
+    "best-extended": "best of the extended study",
 }
 
 
@@ -49,6 +50,7 @@ def summarise(results: StudyResults) -> list[Block]:
             gain = best.value - results.baseline.value
             line += f" ({gain:+.1f} against {_name_of(results.baseline)})"
         blocks.append(f"{line}. The top validation score is partly luck.")
+        blocks += results.warnings()
     return blocks
 
 
@@ -131,6 +133,7 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
         )
     blocks: list[Block] = [
         headline,
+        *results.warnings(),
         f"Settings: {settings_text(winner.params, {})}",
         f"Test accuracy in % after the last session: mean of {FRESH_SEEDS} seeds ± 95% "
         "interval, for these shots. Every choice was made on validation images "

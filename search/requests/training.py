@@ -23,6 +23,7 @@ from search.requests.shared import (
 )
 from spaces.errors import InputError
 from spaces.experiment import JointData, Precision, Seed, Sessions, Validation
+from spaces.jobs import Points
 from spaces.registry import BACKBONES
 from spaces.study import (
     DEFAULT_OBJECTIVE,
@@ -109,6 +110,23 @@ class TrainingRequest(WithData, WithPlugins):
             panel=EXPERIMENT,
         ),
     ] = "mixed"
+    objective: Annotated[
+        Objective,
+        Option(
+            "What to maximise: gacc_last, acc_last, base_acc, inc_acc or harmonic.",
+            metavar="METRIC",
+            parse=check_objective,
+        ),
+    ] = DEFAULT_OBJECTIVE
+    max_base_drop: Annotated[
+        Points | None,
+        Option(
+            "Keep base accuracy on validation within this of standard joint training, or of an "
+            "FSCIL method's own base session.",
+            metavar="POINTS",
+            default_text="no limit",
+        ),
+    ] = None
     settings: FixedSettings = None
     device: Device = "auto"
     dry_run: Annotated[bool, Option("Train and store nothing, and estimate the cost.")] = False
@@ -133,14 +151,6 @@ class TrainingRequest(WithData, WithPlugins):
 class StudyRequest(TrainingRequest):
     """What is stored in a database and trained by workers."""
 
-    objective: Annotated[
-        Objective,
-        Option(
-            "What to maximise: gacc_last, acc_last, base_acc, inc_acc or harmonic.",
-            metavar="METRIC",
-            parse=check_objective,
-        ),
-    ] = DEFAULT_OBJECTIVE
     validation: Annotated[
         Validation | None,
         Option(
@@ -175,7 +185,10 @@ class StudyRequest(TrainingRequest):
 class StartRequest(StudyRequest):
     taxonomy: Annotated[
         str | None,
-        Option("resampling, reweighting, optimizer, combination, head or all.", excludes="method"),
+        Option(
+            "resampling, reweighting, optimizer, combination, extended, head or all.",
+            excludes="method",
+        ),
     ] = field(default=None, kw_only=False)
     method: Annotated[
         str | None,
@@ -187,6 +200,9 @@ class StartRequest(StudyRequest):
         TrialCount | None, Option("Give each technique of a taxonomy this many trials instead.")
     ] = None
     head: Annotated[bool, Option("Whether all includes the head study.")] = True
+    paper_only: Annotated[
+        bool, Option("Leave the extended study, the offset and the newer heads out of all or head.")
+    ] = False
     halving: Annotated[bool, Option("Weed trials out at a ninth and a third of the epochs.")] = (
         False
     )
@@ -200,7 +216,7 @@ class BenchmarkRequest(StudyRequest):
         Sequence[str] | None,
         Option(
             "As for run, with commas between them. study:NAME is that study's winner.",
-            default_text="joint, joint-paper, prototype and the eight FSCIL methods",
+            default_text="joint, joint-paper, joint-strong, prototype and the eight FSCIL methods",
             parse=_words,
         ),
     ] = field(default=None, kw_only=False)
@@ -227,8 +243,8 @@ class RunRequest(TrainingRequest):
     method: Annotated[
         str,
         Option(
-            "joint (standard), joint-paper, joint-full, an FSCIL method, or techniques joined "
-            "by +. `search list` shows them all."
+            "joint (standard), joint-paper, joint-strong, joint-full, an FSCIL method, or "
+            "techniques joined by +. `search list` shows them all."
         ),
     ] = field(kw_only=False)
     sessions: Annotated[Sessions, Option("Each session is a training of its own.")] = "all"

@@ -139,9 +139,13 @@ def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:
 
 
 @torch.no_grad()
-def predict(model: nn.Module, batches: Iterable[Tensor]) -> Indices:
+def class_scores(model: nn.Module, batches: Iterable[Tensor]) -> Tensor:
     model.eval()
-    return top_classes(torch.cat([model(images) for images in batches]))
+    return torch.cat([model(images) for images in batches])
+
+
+def predict(model: nn.Module, batches: Iterable[Tensor]) -> Indices:
+    return top_classes(class_scores(model, batches))
 
 
 def top_classes(scores: Tensor) -> Indices:

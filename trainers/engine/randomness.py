@@ -16,6 +16,7 @@ class Stream(IntEnum):
     SHOTS = 6
     TEST_SHARE = 7
     SESSION = 8
+    HEAD = 9
 
 
 def generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:

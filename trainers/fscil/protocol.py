@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from spaces import registry
 from spaces.fscil import MethodSettings
 from spaces.jobs import Job, StageJob
 from trainers.data.dataset import Images
-from trainers.data.views import Preprocessing, TrainingView
+from trainers.data.views import EvaluationView, Preprocessing, TrainingView
 from trainers.engine.artifacts import (
     load_pretrained,
     load_resized,
@@ -21,6 +21,7 @@ from trainers.engine.artifacts import (
 )
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
+from trainers.engine.loop import class_scores, top_classes
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Session, SessionContext
 from trainers.imbalance.resampler import TrainingSet
@@ -28,6 +29,7 @@ from trainers.models.backbones import ResNet
 from trainers.models.classifier import seeded
 from trainers.protocol import SessionData
 from trainers.trainer import Declaration, InheritedSeconds
+from trainers.tuning.tuner import Tuner
 
 
 def new_method(settings: MethodSettings, setup: Setup, seed: int) -> FscilMethod:
@@ -110,3 +112,32 @@ class FscilTraining:
             artifact = require_artifact(self.context, stage)
         self.inherited.base_session += stored_seconds(artifact)
         load_resized(into, unpack_tensors(artifact, "method"))
+
+
+class FscilSessions(FscilTraining):
+    """A whole job of an FSCIL method. The method itself never sees what its offset is fitted on."""
+
+    def __init__(
+        self, job: Job, data: SessionData, hardware: Hardware, run: CheckpointedRun, tuner: Tuner
+    ) -> None:
+        super().__init__(job, data, hardware, run)
+        self.tuner = tuner
+
+    def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
+        assert isinstance(self.job, Job)
+        scored = self.data.sessions(self.job.sessions)
+        for number, method in super().models(stored):
+            if number == 0:
+                with self.run.paused():
+                    self.tuner.base_session_acc = self._base_accuracy()
+            if number and number in scored:
+                choice = self.tuner.choose(number, [None], lambda images: [self._scores(images)])
+                method = self.tuner.shifted(method, choice)
+            yield number, method
+
+    def _scores(self, images: Images) -> Tensor:
+        return class_scores(self.method, EvaluationView(images, self.preprocessing))
+
+    def _base_accuracy(self) -> float:
+        images = self.data.seen(self.data.held_out, 0)
+        return self.data.score(top_classes(self._scores(images)), images.labels, 0).base_acc

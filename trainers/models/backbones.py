@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
 
-from torch import nn
+from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
 from spaces.registry import find_backbone
@@ -28,10 +28,21 @@ class ResNet(nn.Sequential):
         layers.update(avgpool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten())
         super().__init__(layers)
 
-        self.width = widths[-1]
+        self.width, self.pooled_width = widths[-1], blocks * sum(widths[-2:])
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+
+    def pooled_blocks(self, images: Tensor) -> list[Tensor]:
+        """Pool the output of each block of the last two stages. The last one is `forward`'s."""
+        *early, second_last, last, pool, flatten = self
+        hidden, pooled = images, []
+        for layer in early:
+            hidden = layer(hidden)
+        for block in (*second_last.children(), *last.children()):
+            hidden = block(hidden)
+            pooled.append(flatten(pool(hidden)))
+        return pooled
 
     def halves(self) -> tuple[nn.Sequential, nn.Sequential]:
         """Up to the end of the second stage, and from there on. They share this one's layers."""

@@ -1,0 +1,1 @@
+"""Heads: other ways to score a trained model's features, one file each."""

@@ -1,0 +1,47 @@
+"""Classifier retraining: Kang et al., "Decoupling Representation and Classifier", ICLR 2020.
+
+A fresh linear head is trained on class-balanced batches of the frozen features.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from spaces.heads import CrtSettings
+from trainers.engine.heartbeat import heartbeat
+from trainers.engine.loop import cosine_decay
+from trainers.engine.randomness import Stream, generator
+from trainers.heads.head import Head, TrainingFeatures
+from trainers.imbalance.balanced_batch import WeightedDraws
+
+BATCH = 128
+LENGTH = 4.0  # features arrive at length 1, and the published rate is for unnormalised ones
+
+
+class Crt(Head):
+    settings: CrtSettings
+    rows: Tensor
+
+    def __init__(self, settings: CrtSettings, base_classes: int) -> None:
+        super().__init__(settings, base_classes)
+        self.declare("rows")
+
+    @torch.enable_grad()
+    def fit(self, train: TrainingFeatures) -> None:
+        settings, features, labels = self.settings, LENGTH * train.features, train.labels
+        rows = features.new_zeros(len(train.counts), features.shape[1]).requires_grad_()
+        optimizer = torch.optim.SGD([rows], settings.lr, 0.9, weight_decay=settings.weight_decay)
+        draws = WeightedDraws(labels.cpu().numpy(), power=1)
+        for epoch in heartbeat.over(range(settings.epochs)):
+            optimizer.param_groups[0]["lr"] = settings.lr * cosine_decay(epoch, settings.epochs)
+            order = torch.from_numpy(draws.epoch(generator(train.seed, Stream.HEAD, epoch)))
+            for batch in order.to(labels.device).chunk(math.ceil(len(order) / BATCH)):
+                optimizer.zero_grad()
+                F.cross_entropy(features[batch] @ rows.T, labels[batch]).backward()
+                optimizer.step()
+        self.rows = rows.detach()
+
+    def forward(self, features: Tensor, logits: Tensor) -> Tensor:
+        return F.linear(LENGTH * features, self.rows)

@@ -1,0 +1,57 @@
+"""What a head is: it is fitted on the training images' features, and then scores features."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from spaces import registry
+from spaces.settings import Technique
+
+
+@dataclass(frozen=True)
+class TrainingFeatures:
+    """All that a head may know of a trained model and of its training set."""
+
+    features: Tensor  # [image, d], each at length 1
+    labels: Tensor
+    row_norms: Tensor  # of the model's own classifier; 1 where it normalises its rows itself
+    seed: int
+
+    @property
+    def counts(self) -> Tensor:
+        return torch.bincount(self.labels).float()
+
+
+class Head(nn.Module):
+    """Whatever `fit` finds must be a buffer that `__init__` declares, so that it is saved."""
+
+    Settings: ClassVar[type]
+
+    def __init__(self, settings: Any, base_classes: int) -> None:
+        super().__init__()
+        self.settings, self.base_classes = settings, base_classes
+
+    def declare(self, *names: str) -> None:
+        """Register empty buffers. `fit` may give them any shape."""
+        for name in names:
+            self.register_buffer(name, torch.empty(0))
+
+    def fit(self, train: TrainingFeatures) -> None:
+        """Fit the head. Gradients are off."""
+
+    def forward(self, features: Tensor, logits: Tensor) -> Tensor:
+        """Score images from their features or the model's own logits. This head is the latter."""
+        return logits
+
+
+def new_head(settings: Technique | None, base_classes: int) -> Head:
+    """Build the head with these settings. None is the model's own classifier."""
+    kind: type[Head] = registry.find(settings.name).load() if settings else Head
+    return kind(settings, base_classes)
+
+
+def by_class(features: Tensor, labels: Tensor) -> list[Tensor]:
+    """Group features by label, in the labels' order."""
+    return [features[labels == label] for label in labels.unique()]

@@ -1,0 +1,42 @@
+"""Heads that need only sums over each class, so that they can learn without the old images."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainers.heads.head import Head, TrainingFeatures, by_class
+
+
+class SumsHead(Head):
+    means: Tensor  # [class, d]
+    scatter: Tensor  # [d, d]: the weighted sum of (x − μ_y)(x − μ_y)ᵀ over all images
+    sums = ("scatter",)  # the buffers that only later classes need
+
+    def __init__(self, settings: Any, base_classes: int) -> None:
+        super().__init__(settings, base_classes)
+        self.declare("means", *self.sums)
+
+    def fit(self, train: TrainingFeatures) -> None:
+        self.learn(train.features, train.labels, train.seed)
+        for name in self.sums:
+            setattr(self, name, self.means.new_empty(0))
+
+    def learn(self, features: Tensor, labels: Tensor, seed: int) -> None:
+        """Add whole classes, whose labels follow those that it has, and solve again."""
+        for own in by_class(features, labels):
+            self.add(own, seed)
+        self.solve()
+
+    def add(self, features: Tensor, seed: int) -> None:
+        """Add one class, by calling `accumulate`."""
+        raise NotImplementedError
+
+    def solve(self) -> None:
+        raise NotImplementedError
+
+    def accumulate(self, features: Tensor, weight: float) -> None:
+        mean = features.mean(dim=0, keepdim=True)
+        own = weight * (features - mean).T @ (features - mean)
+        self.scatter = self.scatter + own if len(self.means) else own
+        self.means = torch.cat([self.means, mean])

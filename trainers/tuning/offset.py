@@ -1,0 +1,51 @@
+"""Calibrated stacking: Chao et al., ECCV 2016. One number is added to every new class's score.
+
+An image changes sides where the offset passes its best base score minus its best new score, so
+one model gives the whole trade-off between base and new classes.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from trainers.data.dataset import Indices
+from trainers.engine.loop import top_classes
+
+
+class Shifted(nn.Module):
+    offset: Tensor
+
+    def __init__(self, model: nn.Module, base_classes: int, offset: float = 0.0) -> None:
+        super().__init__()
+        self.model, self.base_classes = model, base_classes
+        self.register_buffer("offset", torch.tensor(offset, device=next(model.parameters()).device))
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores: Tensor = self.model(images)
+        on_new = self.offset.expand(scores.shape[1] - self.base_classes)
+        return scores + F.pad(on_new, (self.base_classes, 0))
+
+
+def unshifted(model: nn.Module) -> nn.Module:
+    return model.model if isinstance(model, Shifted) else model
+
+
+class TradeOff:
+    """What a model would predict for some images at any offset."""
+
+    def __init__(self, scores: Tensor, base_classes: int) -> None:
+        base, new = scores[:, :base_classes], scores[:, base_classes:]
+        self.base, self.new = top_classes(base), base_classes + top_classes(new)
+        self.gaps = (base.amax(dim=1) - new.amax(dim=1)).double().cpu().numpy()
+
+    def predictions(self, offset: float) -> Indices:
+        return np.where(self.gaps < offset, self.new, self.base)
+
+    def offsets(self, count: int) -> NDArray[np.float64]:
+        """Return offsets that send evenly more images to the new classes, from none to all."""
+        gaps = np.sort(self.gaps)
+        # Between the gaps, so that rounding moves no image to the other side.
+        between = np.concatenate([gaps[:1] - 0.01, (gaps[:-1] + gaps[1:]) / 2, gaps[-1:] + 0.01])
+        return between.take(np.linspace(0, len(gaps), count).round().astype(np.int64))
