@@ -1,9 +1,11 @@
 """Settings that every method has. Their defaults come with the dataset."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from spaces.errors import InputError
 from spaces.ranges import Choice, LogUniform, TimesDefault, Uniform
 from spaces.settings import Settings, optional
 
@@ -68,3 +70,14 @@ class SharedSettings(Settings):
 
     def _reset(self, *names: str) -> Self:
         return self.model_copy(update={n: SharedSettings.model_fields[n].default for n in names})
+
+
+def check_rates(given: Collection[str], solvers: Collection[str]) -> None:
+    """Refuse a rate that none of the solvers in use would read."""
+    for solver, rates in RATES.items():
+        for rate in rates:
+            if rate in given and not any(rate in RATES[own] for own in solvers):
+                used = "; ".join(
+                    f"{own} reads {' and '.join(RATES[own])}" for own in sorted(solvers)
+                )
+                raise InputError(f"{rate} would have no effect without solver={solver}: {used}.")

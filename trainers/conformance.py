@@ -25,7 +25,7 @@ IMAGES_PER_CLASS, EPOCHS, BATCH_SIZE = 12, 2, 32
 
 @dataclass
 class RecordingContext(LocalContext):
-    """Keeps every epoch's checkpoint, and runs each need once."""
+    """Keeps the checkpoint of each of its own job's epochs."""
 
     kept: list[tuple[Progress, bytes]] = field(default_factory=list)
 
@@ -33,10 +33,7 @@ class RecordingContext(LocalContext):
         self.kept.append((progress, checkpoint()))
 
     def artifact(self, need: Need) -> bytes | None:
-        if (key := need.model_dump_json()) not in self.memo:
-            self.memo[key] = LocalContext(self.dataset, self.device, memo=self.memo).artifact(need)
-        artifact: bytes | None = self.memo[key]
-        return artifact
+        return LocalContext(self.dataset, self.device, memo=self.memo).artifact(need)
 
 
 def tiny_digits() -> Dataset:

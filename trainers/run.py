@@ -50,7 +50,7 @@ def train_model(
 
 @dataclass
 class LocalContext:
-    """Runs a job in this process, and each of its needs when it asks for one."""
+    """Runs a job in this process, and each of its needs once, when it asks for it."""
 
     dataset: Dataset
     device: str
@@ -69,7 +69,10 @@ class LocalContext:
     def artifact(self, need: Need) -> bytes | None:
         if isinstance(need, WeightsJob):
             return self.stored(need) or cached_weights(need.fingerprint).read_bytes()
-        return self.stored(need) or self.run(need).artifact
+        if (key := f"artifact of {need.model_dump_json()}") not in self.memo:
+            self.memo[key] = self.stored(need) or self.run(need).artifact
+        artifact: bytes | None = self.memo[key]
+        return artifact
 
 
 class _JobRunner:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from search.api.files import require_new, write_whole
 from search.api.saving import on_all_images
@@ -18,6 +20,7 @@ from spaces.errors import InputError
 from spaces.jobs import AnyJob, BaseLimit, Job, Need, WeightsJob
 from spaces.recipe import Recipe
 from spaces.runs import Run
+from spaces.shared import check_rates
 from spaces.space import Space
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
@@ -57,6 +60,7 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
     prepared = prepare(request.dataset, request.choices(), request.data_folder, scores_test=True)
     recipe = Recipe.parse(request.method, prepared.defaults(request.method) | fixed)
     recipe.check(prepared.experiment)
+    check_rates(given, [recipe.shared.solver])
     limit = None
     if request.max_base_drop is not None:
         if not recipe.is_tuned():
@@ -79,7 +83,8 @@ def _train(
 ) -> RunResult:
     final = on_all_images(job, data) if request.all_images else None
     say(f"Training {job.method} on {device}: {experiment_note(job.experiment)}")
-    result, model = _train_model(job, data, device)
+    train = partial(_train_model, device=device, memo={})  # so that a shared need runs once
+    result, model = train(job, data)
     copied = {f.name: getattr(result, f.name) for f in fields(RunResult) if hasattr(result, f.name)}
     copied |= {"method": request.method, "sessions": tuple(result.sessions)}
     copied |= {"heads": tuple(result.heads)}
@@ -90,18 +95,20 @@ def _train(
         if request.save and not final:
             _save(model, Path(request.save))
         if result.metrics["inc_acc"] is None:
-            scores = replace(scores, estimate=_estimate(job, data, device))
+            scores = replace(scores, estimate=_estimate(job, data, train))
     finally:  # whatever becomes of those steps, the scores are not lost
         show(scores)
     if request.save and final:
         say("Training once more, on all images. The scores are those of the first training.")
-        _save(_train_model(*final, device)[1], Path(request.save))
+        _save(train(*final)[1], Path(request.save))
     return scores
 
 
-def _train_model(job: Job, data: Dataset, device: str) -> tuple[Result, TrainedModel]:
+def _train_model(
+    job: Job, data: Dataset, device: str, memo: dict[str, Any]
+) -> tuple[Result, TrainedModel]:
     with EpochDisplay() as display:
-        return train_model(job, data, device, LocalContext(data, device, display.report, job=job))
+        return train_model(job, data, device, LocalContext(data, device, display.report, memo, job))
 
 
 def _save(model: TrainedModel, file: Path) -> None:
@@ -109,11 +116,13 @@ def _save(model: TrainedModel, file: Path) -> None:
     say(f"Wrote {file}.")
 
 
-def _estimate(job: Job, data: Dataset, device: str) -> ValidationEstimate | None:
+def _estimate(
+    job: Job, data: Dataset, train: Callable[[Job, Dataset], tuple[Result, TrainedModel]]
+) -> ValidationEstimate | None:
     say("Training once more, to estimate the accuracy on new classes.")
     validating = job.model_copy(update={"split": "validation", "sessions": "last"})
     try:
-        result = _train_model(validating, data, device)[0]
+        result = train(job.calibration() or validating, data)[0]
     except (InputError, JobFailed) as error:
         say(f"Warning: there is no estimate. {error}")
         return None

@@ -14,6 +14,7 @@ from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT
 from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
 from spaces.runs import Run
+from spaces.shared import check_rates
 from spaces.space import Space
 from spaces.study import MAX_TRIALS
 from storage.database import Database
@@ -63,6 +64,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     methods = [_method(db, label, prepared, space) for label in labels]
     for method in methods:
         method.recipe().check(largest)
+    check_rates(request.settings or {}, {method.recipe().shared.solver for method in methods})
     definition = BenchmarkDefinition.checked(
         **request.values_for(BenchmarkDefinition)
         | {

@@ -13,8 +13,10 @@ from search.requests.training import StartRequest
 from spaces import registry
 from spaces.errors import InputError, require_known
 from spaces.method import AbsentPlugin
+from spaces.ranges import Choice
 from spaces.recipe import FULL_DATA, PAPER, PAPER_TAXONOMIES, STANDARD, TAXONOMIES, Recipe
 from spaces.settings import Technique
+from spaces.shared import check_rates
 from spaces.space import Space
 from spaces.study import MAX_TRIALS, SearchDefinition
 from storage.database import Database
@@ -53,7 +55,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     # What would fail every job is refused now.
     SessionData(prepared.dataset, definition.experiment, "validation")
     Recipe.parse(request.method or STANDARD, {}).check_budget(definition.experiment.epochs)
-    _check_solvers(definition)
+    _check_solvers(definition, request)
     if definition.halving:
         check_halving(definition)
     builds_on_others = request.taxonomy in ("combination", "head")
@@ -63,12 +65,16 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     return Draft(name, definition, prepared.dataset, earlier)
 
 
-def _check_solvers(study: SearchDefinition) -> None:
-    change = study.space.changes.get("solver")
-    for drawn in [{}, *({"solver": own} for own in (change and change.choices) or ())]:
-        recipe = study.space.recipe([], drawn | study.space.fixed)
-        if study.experiment.epochs:
-            recipe.check(study.experiment)
+def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:
+    space, is_extended = study.space, study.taxonomy == "extended"
+    drawn = space.searched([], with_shared=False)
+    if is_extended or (study.extended and study.taxonomy == "all"):
+        drawn = space.extended_ranges(bool(study.experiment.weights))
+    options = span.options if isinstance(span := drawn.get("solver"), Choice) else ()
+    recipes = [space.standard(), *(space.recipe([], {"solver": own}) for own in options)]
+    check_rates(request.settings or {}, {recipe.shared.solver for recipe in recipes})
+    for recipe in recipes if study.experiment.epochs else ():
+        recipe.check(study.experiment)
 
 
 def _techniques_within(request: StartRequest) -> list[type[Technique]]:

@@ -16,6 +16,7 @@ from search.reporting import accuracy_figures, answer, exports, model_figures, t
 from search.reporting.content import Missing, Plot, Table
 from search.reporting.report_data import ReportData
 from search.reporting.style import SETTINGS
+from search.reporting.trade_off_figure import trade_offs
 from spaces.errors import InputError
 
 SIGNATURE = '<meta name="generator" content="fscil-search">'
@@ -40,6 +41,7 @@ def write_report(
     parts: dict[str, tuple[str, Callable[[ReportData], Table | Plot]]] = {
         "comparison": ("Accuracy by session", tables.comparison),
         "sessions": ("Curves by session", accuracy_figures.by_session),
+        "trade-off": ("The balance of base and new", trade_offs),
         "validation": ("Accuracy on validation", tables.validation),
         "costs": ("Choice and cost", tables.costs),
         "time": ("Accuracy against time", accuracy_figures.by_time),

@@ -43,12 +43,15 @@ def panels(
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
-def legend_beside(figure: Figure, axes: Axes) -> None:
-    """Add a legend. Its labels are passed by hand, as matplotlib drops those starting with _."""
+def legend_beside(figure: Figure, axes: Axes, is_own: bool = False) -> None:
+    """Add a legend to the figure, or with `is_own` to this panel alone."""
+    # Labels are passed by hand, as matplotlib drops those starting with _.
     lines = [line for line in axes.get_lines() if not str(line.get_label()).startswith("_child")]
-    figure.legend(
-        lines, [wrapped(str(line.get_label())) for line in lines], loc="outside right upper"
-    )
+    labels = [wrapped(str(line.get_label())) for line in lines]
+    if is_own:
+        axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1))
+    else:
+        figure.legend(lines, labels, loc="outside right upper")
 
 
 def wrapped(label: str) -> str:

@@ -118,6 +118,13 @@ class TrainingRequest(WithData, WithPlugins):
             parse=check_objective,
         ),
     ] = DEFAULT_OBJECTIVE
+    validation: Annotated[
+        Validation | None,
+        Option(
+            "Validate new classes on their spare images, or rehearse with base classes.",
+            default_text="spare where each new class has 5",
+        ),
+    ] = None
     max_base_drop: Annotated[
         Points | None,
         Option(
@@ -151,13 +158,6 @@ class TrainingRequest(WithData, WithPlugins):
 class StudyRequest(TrainingRequest):
     """What is stored in a database and trained by workers."""
 
-    validation: Annotated[
-        Validation | None,
-        Option(
-            "Validate new classes on their spare images, or rehearse with base classes.",
-            default_text="spare where each new class has 5",
-        ),
-    ] = None
     ranges: Annotated[
         Mapping[str, Any] | None,
         Option("Search ranges, as in an experiment file.", on_command_line=False, in_file=False),

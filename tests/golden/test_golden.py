@@ -50,6 +50,7 @@ COMMANDS = {
     "benchmark-tuned": "benchmark --methods joint,joint-full,ldam+class-mean,teen --seeds 1,2 "
     "--epochs 1,2 --tune 2 --vary-shots --joint-data all",
 }
+EXTENDED_BY_DEFAULT = ("all", "all-halving", "head")  # a new one; a stored one resumes as it was
 HALF_FINISHED = {"all": 2, "all-halving": 1, "benchmark-tuned": 0}  # after so many rounds
 
 
@@ -83,9 +84,9 @@ def accuracy(job, recipe):
     return merit(recipe) + tuned + getattr(job, "seed", 0) * len(recipe.method) % 4
 
 
-def queue(cli, case):
+def queue(cli, case, *more):
     Path("ranges.toml").write_text(RANGES)
-    output = cli(*shlex.split(COMMANDS[case]), "--name", "s", "--workers", 0)
+    output = cli(*shlex.split(COMMANDS[case]), "--name", "s", "--workers", 0, *more)
     assert output.code == 0, output.err
 
 
@@ -109,7 +110,7 @@ def stored_search(cli):
 
 @pytest.mark.parametrize("case", COMMANDS)
 def test_a_command_makes_the_same_jobs_and_reaches_the_same_answer(cli, case):
-    queue(cli, case)
+    queue(cli, case, *["--paper-only"] * (case in EXTENDED_BY_DEFAULT))
     work_off(accuracy)
     assert_pinned(case, stored_search(cli))
 

@@ -1,6 +1,6 @@
 """Keep databases and models as the installed release writes them: python -m tests.releases.keep
 
-Run it once for each schema VERSION, and commit the folder. Later releases must open them.
+Run it after a change to what is stored, and commit the new folder. Later releases must open them.
 """
 
 import gzip
@@ -25,7 +25,8 @@ from tests.support.postgres import PASSWORD, throwaway_postgres
 from trainers.conformance import tiny_digits
 from trainers.run import LocalContext, train_model
 
-FOLDER = Path(__file__).parent / VERSION
+KEPT = len([*Path(__file__).parent.glob(f"{VERSION}*")])
+FOLDER = Path(__file__).parent / (f"{VERSION}-{KEPT + 1}" if KEPT else VERSION)
 
 
 def fill(url):
@@ -34,7 +35,9 @@ def fill(url):
     benchmark = [
         "benchmark",
         "--methods",
-        "joint,teen",
+        "joint,joint-strong,teen+offset",
+        "--max-base-drop",
+        "5",
         "--seeds",
         "1",
         "--epochs",
@@ -69,7 +72,7 @@ def keep_models():
     data = tiny_digits()
     Image.fromarray(data.train.pixels[0]).save(FOLDER / "image.png")
     scores = {}
-    for method in ("ldam+class-mean", "teen"):
+    for method in ("joint-strong", "incremental-ridge+offset"):
         job = make_job(data, method, split="test", epochs=1)
         file = FOLDER / f"{method}.safetensors"
         file.write_bytes(train_model(job, data, "cpu", LocalContext(data, "cpu"))[1].to_bytes())

@@ -20,7 +20,7 @@ RELEASES = sorted((ROOT / "tests/releases").glob("[0-9]*"))
 
 
 def test_this_release_has_left_its_databases():
-    assert RELEASES[-1].name == VERSION
+    assert RELEASES[-1].name.startswith(VERSION)
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)

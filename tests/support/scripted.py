@@ -45,6 +45,8 @@ def merit(recipe):
 def work_off(accuracy, url=None, rounds=100, **result):
     """`accuracy(job, recipe)` gives each job's whole percentage, or None to fail it.
 
+    A pair of percentages is for the base and the new classes.
+
     A round finishes the queued jobs, and then plans what follows them.
     """
     with Database(url) as db:
@@ -58,7 +60,10 @@ def work_off(accuracy, url=None, rounds=100, **result):
                 advance(mirror, root)
 
 
-def finish(claimed, accuracy, test_set="the test set"):
+def finish(
+    claimed, accuracy, test_set="the test set", folds=None, base_session_acc=None, artifact=None
+):
+    """`folds(job, recipe)` gives a head trial's objective on each half and on the other half."""
     job = parse_job(claimed.spec)
     recipe = job.recipe()
     if job.kind == "head-trial":
@@ -69,7 +74,9 @@ def finish(claimed, accuracy, test_set="the test set"):
         return
     sizes = SIZES[: job.sessions + 1] if isinstance(getattr(job, "sessions", None), int) else SIZES
     labels = np.repeat(range(sum(sizes)), 100)
-    predictions = np.where(np.arange(len(labels)) % 100 < percent, labels, np.roll(labels, 100))
+    base, new = percent if isinstance(percent, tuple) else (percent, percent)
+    is_right = np.arange(len(labels)) % 100 < np.where(labels < SIZES[0], base, new)
+    predictions = np.where(is_right, labels, np.roll(labels, 100))
     scores = score_session(predictions, labels, sizes)
     result = {
         "method": recipe.method,
@@ -79,12 +86,19 @@ def finish(claimed, accuracy, test_set="the test set"):
         "sessions": [asdict(scores)],
         "scored_on": "a partial copy" if percent == ELSEWHERE else test_set,
     }
+    if base_session_acc and recipe.part("fscil"):
+        result["base_session_acc"] = base_session_acc
+    if folds and job.kind == "head-trial":
+        halves = folds(job, recipe)
+        result["folds"] = [{"chosen_by": own, "metrics": {"gacc_last": m}} for own, m in halves]
     per_image = {"labels": labels.tolist(), "predictions": predictions.tolist()}
-    claimed.complete(result["metrics"]["gacc_last"], result, [], per_image)
+    claimed.complete(result["metrics"]["gacc_last"], result, [], per_image, artifact)
 
 
 def run_all(accuracy, url=None, **options):
-    search.start("all", name="s", workers=0, storage=url, **{"trials": 4} | options)
+    search.start(
+        "all", name="s", workers=0, storage=url, **{"trials": 4, "paper_only": True} | options
+    )
     work_off(accuracy, url)
     with Database(url) as db:
         return read_results(db, "s").verdict

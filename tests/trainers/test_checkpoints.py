@@ -12,6 +12,8 @@ from trainers.run import LocalContext, run_job
 
 pytestmark = pytest.mark.slow
 
+SOLVING = {"warmup": 0.7, "label_smoothing": 0.1}  # it stops within the warm-up
+
 
 @dataclass
 class RecordingContext(LocalContext):
@@ -38,8 +40,11 @@ def run(job, checkpoint=None):
         (lambda: make_job(digits(), "cmo+ldam", sessions="all", split="test"), [1, 2, 5]),
         (lambda: make_job(digits(), "etf+imbsam"), [1, 2]),
         (lambda: make_job(digits(), "deepsmote", epochs=1).generator("last"), [1]),
+        (lambda: make_job(digits(), "imbsam", SOLVING | {"solver": "muon"}), [1]),
+        (lambda: make_job(digits(), "etf+sam", SOLVING | {"solver": "adamw"}), [1]),
+        (lambda: make_job(digits(), "fact", SOLVING | {"solver": "muon"}).first_stage(), [1]),
     ],
-    ids=["sessions", "one training", "Adam"],
+    ids=["sessions", "one training", "Adam", "Muon", "AdamW", "first stage"],
 )
 def test_a_resumed_job_equals_an_unbroken_one_bit_for_bit(job, stops):
     job = job()

@@ -21,7 +21,11 @@ pytestmark = pytest.mark.slow
 
 QUICKER = {"s3c": {"s3c.session_steps": 5}, "warp": {"warp.session_steps": 3}}
 QUICKER["yourself"] = {"yourself.rectifier_epochs": 20}
-JOINT = ["etf+logit-adjust", "ldam+class-mean", "joint"]
+QUICKER["incremental-ridge"] = {
+    "incremental-ridge.random_features": 50,
+    "incremental-ridge.calibrate": True,
+}
+JOINT = ["etf+logit-adjust", "ldam+class-mean", "joint", "joint-strong", "best-head+offset", "crt"]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +33,9 @@ def data():
     return conformance.tiny_digits()
 
 
-@pytest.mark.parametrize("method", [*METHODS, "cmo+ldam+imbsam+tau-norm"])
+@pytest.mark.parametrize(
+    "method", [*METHODS, "cmo+ldam+imbsam+tau-norm", "joint-strong", "teen+offset"]
+)
 def test_a_method_conforms(method):
     assert [
         c for c, holds in conformance.check_method(method, QUICKER.get(method, {})) if not holds

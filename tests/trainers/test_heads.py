@@ -1,34 +1,51 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.linear_model import Ridge
 
-from spaces.heads import ClassMeanSettings, LogitAdjustSettings, TauNormSettings
+from spaces import heads
 from spaces.jobs import HeadTrial
 from spaces.method import Method
 from spaces.recipe import Recipe
-from tests.support.jobs import digits, make_job
-from trainers.heads import Readout, class_mean, logit_adjust, tau_norm
+from tests.support.jobs import CPU, digits, make_job
+from trainers.heads.head import TrainingFeatures, new_head
+from trainers.heads.reading import Reading
+from trainers.models.backbones import new_backbone
 from trainers.run import LocalContext
 
 pytestmark = pytest.mark.slow
 
-MODEL = Readout(
-    features=torch.eye(3),
-    logits=torch.tensor([[8.0, 4.0, 3.0]]),
-    class_means=torch.tensor([[2.0, 0, 0], [0, 1, 0], [0.6, 0, 0.8]]),
+AXES = TrainingFeatures(
+    features=torch.tensor([[1.0, 0, 0]] * 100 + [[0, 1.0, 0]] * 100 + [[0.6, 0, 0.8]]),
+    labels=torch.tensor([0] * 100 + [1] * 100 + [2]),
     row_norms=torch.tensor([4.0, 4.0, 1.0]),
-    counts=torch.tensor([100.0, 100.0, 1.0]),
-    base_classes=2,
+    seed=1,
 )
+LOGITS = torch.tensor([[8.0, 4.0, 3.0]])
+
+
+def fitted(settings, train=AXES):
+    head = new_head(settings, base_classes=2)
+    with torch.no_grad():
+        head.fit(train)
+    return head
+
+
+def clusters(counts=(60, 40, 5, 3), width=6):
+    rng, labels = np.random.default_rng(0), np.repeat(range(len(counts)), counts)
+    noise = rng.normal(size=(len(labels), width)) @ rng.normal(size=(width, width))
+    features = F.normalize(torch.tensor(rng.normal(size=(len(counts), width))[labels] + noise / 4))
+    return TrainingFeatures(features.float(), torch.tensor(labels), torch.ones(len(counts)), 1)
 
 
 def test_class_means_are_compared_by_cosine_and_calibration_moves_only_new_ones():
     def means(**settings):
-        return class_mean(ClassMeanSettings(**settings), MODEL).T
+        return fitted(heads.ClassMeanSettings(**settings))(torch.eye(3), None).T / 16
 
-    torch.testing.assert_close(means(), F.normalize(MODEL.class_means))
+    torch.testing.assert_close(means(), AXES.features[[0, 100, 200]])
     torch.testing.assert_close(means(calibrate=True, alpha=0), means())
     halfway = means(calibrate=True, alpha=0.5, sharpness=1000)
     torch.testing.assert_close(halfway[:2], means()[:2])
@@ -36,34 +53,105 @@ def test_class_means_are_compared_by_cosine_and_calibration_moves_only_new_ones(
 
 
 def test_tau_normalisation_divides_by_a_power_of_each_rows_length():
-    assert tau_norm(TauNormSettings(tau=0.5), MODEL).tolist() == [[4, 2, 3]]
+    assert fitted(heads.TauNormSettings(tau=0.5))(None, LOGITS).tolist() == [[4, 2, 3]]
 
 
 def test_logit_adjustment_subtracts_the_log_prior():
-    adjusted = logit_adjust(LogitAdjustSettings(strength=0.5), MODEL)
-    torch.testing.assert_close((MODEL.logits - adjusted).exp(), torch.tensor([[10.0, 10, 1]]))
+    adjusted = fitted(heads.LogitAdjustSettings(strength=0.5))(None, LOGITS)
+    torch.testing.assert_close((LOGITS - adjusted).exp(), torch.tensor([[10.0, 10, 1]]))
 
 
-class Remembering(LocalContext):
-    """Trains each model once, as the database would."""
+def test_the_whitened_head_is_a_cosine_under_the_shrunk_inverse_covariance():
+    train = clusters()
+    x, y = train.features.double().numpy(), train.labels.numpy()
+    means = np.array([x[y == label].mean(axis=0) for label in range(4)])
+    covariance = np.cov((x - means[y]).T)
+    metric = np.linalg.inv(0.7 * covariance + 0.3 * np.trace(covariance) / 6 * np.eye(6))
+    a, b = x - means.mean(axis=0), means - means.mean(axis=0)
+    lengths = [np.sqrt(np.einsum("id,de,ie->i", own, metric, own)) for own in (a, b)]
+    scores = fitted(heads.WhitenedSettings(shrinkage=0.3), train)(train.features, None)
+    np.testing.assert_allclose(scores, 16 * a @ metric @ b.T / np.outer(*lengths), atol=1e-3)
+
+
+def test_the_ridge_head_is_scikit_learns_with_balanced_weights():
+    train = clusters()
+    x, y = train.features.double().numpy(), train.labels.numpy()
+    weights = 1 / np.bincount(y)[y] / 4
+    variance = weights @ ((x - weights @ x) ** 2).mean(axis=1)
+    theirs = Ridge(alpha=0.5 * variance).fit(x, np.eye(4)[y], weights).predict(x)
+    ours = fitted(heads.RidgeSettings(penalty=0.5), train)(train.features, None)
+    np.testing.assert_allclose(ours / 16 + 1 / 4, theirs, atol=1e-4)
+
+
+def test_calibrated_draws_have_the_mean_and_the_covariance_that_they_borrow():
+    train = clusters(counts=(200, 200, 5))
+    head = new_head(heads.RidgeSettings(calibrate=True), base_classes=2)
+    head.learn(train.features[:400], train.labels[:400], seed=1)
+    before = head.scatter
+    head.learn(train.features[400:], train.labels[400:], seed=1)
+    *base, shots = train.features.split([200, 200, 5])
+    means = torch.stack([own.mean(dim=0) for own in base])
+    weights = (16 * F.cosine_similarity(shots.mean(dim=0), means)).softmax(dim=0)
+    borrowed = sum(weight * own.T.cov() for weight, own in zip(weights, base, strict=True))
+    expected = (shots.T.cov() + borrowed) / 2
+    assert (head.scatter - before - expected).norm() < 0.15 * expected.norm()
+    assert (head.means[2] - 0.75 * shots.mean(dim=0) - 0.25 * weights @ means).norm() < 0.05
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [heads.WhitenedSettings(), heads.RidgeSettings(random_features=20, calibrate=True)],
+    ids=lambda settings: settings.name,
+)
+def test_sums_learned_session_by_session_give_the_head_of_all_images(settings):
+    train, head = clusters(), new_head(settings, base_classes=2)
+    for part in torch.arange(108).split([100, 5, 3]):
+        head.learn(train.features[part], train.labels[part], seed=1)
+    whole = fitted(settings, train)
+    torch.testing.assert_close(head(train.features, None), whole(train.features, None))
+
+
+@pytest.mark.parametrize("settings", heads.EXTENDED_HEADS, ids=lambda settings: settings.name)
+def test_a_head_copes_with_classes_that_do_not_vary(settings):
+    scores = fitted(settings())(AXES.features, None)
+    assert scores.argmax(dim=1).tolist() == AXES.labels.tolist()
+
+
+@torch.no_grad()
+def test_a_wide_reading_joins_blocks_and_ignores_mirroring_only_where_flips_are_allowed():
+    backbone, images = new_backbone("resnet20-narrow").eval(), torch.randn(2, 3, 16, 16)
+
+    def features(images, settings, may_flip=True):
+        reading = Reading.of([settings], backbone, may_flip)
+        return reading.features(reading.read(backbone, CPU, images)[0])
+
+    wide = heads.WhitenedSettings()
+    assert features(images, wide).shape == (2, 3 * 32 + 3 * 64)
+    torch.testing.assert_close(features(images, wide), features(images.flip(3), wide))
+    assert not features(images, wide, False).allclose(features(images.flip(3), wide, False))
+    plain = features(images, heads.ClassMeanSettings())
+    torch.testing.assert_close(plain, F.normalize(backbone(images)))
+
+
+class Failing(LocalContext):
+    """A model with a huge rate has failed, as the database would say."""
 
     def artifact(self, need):
-        key = f"trained {need.model_dump_json()}"
-        if key not in self.memo:
-            self.memo[key] = None if need.params["lr"] > 1 else self.run(need).artifact
-        return self.memo[key]
+        return None if need.params["lr"] > 1 else super().artifact(need)
 
 
 @pytest.fixture(scope="module")
 def context():
-    return Remembering(digits(), "cpu")
+    return Failing(digits(), "cpu")
 
 
 def metrics(context, method, params=(), **options):
     return context.run(make_job(digits(), method, params, **{"epochs": 6} | options)).metrics
 
 
-@pytest.mark.parametrize("head", ["class-mean", "tau-norm", "logit-adjust"])
+@pytest.mark.parametrize(
+    "head", ["class-mean", "tau-norm", "logit-adjust", "whitened", "ridge", "crt"]
+)
 def test_each_head_recovers_new_classes_from_a_standard_model(context, head):
     unchanged = metrics(context, "tau-norm", {"tau-norm.tau": 0})
     assert (
@@ -98,3 +186,18 @@ def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one
         64,
     )
     assert result.metrics["gacc_last"] == pytest.approx(sum(singles) / 2)
+    by_halves = sum(fold.metrics["gacc_last"] for fold in result.folds) / 2
+    assert by_halves == pytest.approx(result.metrics["gacc_last"], abs=1)
+
+
+def test_the_mirrored_image_is_a_declared_view_and_doubles_the_flops(context):
+    plain, mirrored = (
+        context.run(
+            make_job(
+                digits(), "whitened", {"whitened.mirror": mirror}, split="test", epochs=1, flip=True
+            )
+        )
+        for mirror in (False, True)
+    )
+    assert (plain.protocol["views"], "mirrored" in mirrored.protocol["views"]) == (None, True)
+    assert mirrored.flops == pytest.approx(2 * plain.flops, rel=0.02)

@@ -45,12 +45,12 @@ class HeadFitting(JointTraining):
         views = "; ".join(filter(None, [declared.views, MIRRORED if self.mirrors else None]))
         return replace(declared, views=views or None)
 
-    @torch.no_grad()
     def _finished(self, model: Classifier, session: int) -> nn.Module:
         heads = candidates(self.job.recipe().part("head"))
         body = Body(self, session, model, heads)
         fitted: dict[int, Headed] = {}
 
+        @torch.no_grad()
         def scores(images: Images) -> list[torch.Tensor]:
             readout = body.read(images)
             fitted.update(enumerate(map(body.with_head, heads)))

@@ -19,7 +19,6 @@ from trainers.tuning.judge import Judge
 from trainers.tuning.tuner import base_floor
 
 
-@torch.no_grad()
 def try_head(
     trial: HeadTrial, data: SessionData, hardware: Hardware, run: CheckpointedRun
 ) -> dict[str, Any]:
@@ -32,7 +31,10 @@ def try_head(
         bodies = [_read(job, head, data, hardware, run) for job in trial.models(finalist)]
         if not all(bodies):  # a finalist that diverged on one seed is out
             continue
-        fits = [judge.fit(body.with_head(head).score(own)) for body, own in filter(None, bodies)]
+        with torch.no_grad():
+            fits = [
+                judge.fit(body.with_head(head).score(own)) for body, own in filter(None, bodies)
+            ]
         means = _means([judge.metrics(judge.cross_fitted([fit])) for fit in fits])
         by_half = zip(*map(judge.folds, fits), strict=True)
         folds = [

@@ -1,0 +1,199 @@
+"""The extended study, the limit on base accuracy, and what is said of the winner."""
+
+from pathlib import Path
+
+import pytest
+
+import search
+from spaces.registry import techniques_of
+from spaces.sampling import sample_extended
+from spaces.space import Space
+from tests.support.scripted import digits_test_set, merit, run_all, work_off
+
+REWEIGHTING = techniques_of("reweighting")
+
+
+def drawn(fixed=(), ranges=(), is_pretrained=False, count=40):
+    space = Space.parse(dict(fixed), dict(ranges), REWEIGHTING)
+    return sample_extended(space, REWEIGHTING, count, 1, is_pretrained)
+
+
+def test_it_starts_from_joint_strong_and_draws_only_the_rates_of_each_solver():
+    first, *rest = recipes = drawn()
+    assert (first.method, first.shared.solver) == ("balanced-softmax+best-head+offset", "muon")
+    assert {r.without_head().method for r in rest} == {"joint", *(t.name for t in REWEIGHTING)}
+    moved = {
+        (r.shared.solver, r.shared.lr != 0.1, "muon_lr" in params, "adamw_lr" in params)
+        for r in rest
+        for params in [r.to_params()]
+    }
+    assert moved == {
+        ("sgd", True, False, False),
+        ("muon", True, True, False),
+        ("adamw", False, False, True),
+    }
+    assert all(r.shared.warmup and r.shared.label_smoothing for r in rest)
+    assert drawn(count=5) == recipes[:5]
+
+
+def test_it_keeps_to_what_is_fixed_or_narrowed_and_spares_pretrained_weights_from_muon():
+    recipes = drawn({"solver": "adamw"}, {"label_smoothing": {"low": 0.0, "high": 0.05}})
+    assert {r.shared.solver for r in recipes} == {"adamw"}
+    assert max(r.shared.label_smoothing for r in recipes) <= 0.05
+    assert {r.shared.solver for r in drawn(is_pretrained=True)} == {"sgd", "adamw"}
+
+
+@pytest.mark.parametrize(("score", "winner"), [(70, "best-extended"), (20, "best-without-head")])
+def test_the_best_extended_trial_is_confirmed_and_the_papers_space_keeps_its_row(score, winner):
+    def accuracy(job, recipe):
+        if "best-head" in recipe.method:
+            return score
+        return 10 if recipe.part("head") else merit(recipe)
+
+    verdict = run_all(accuracy, paper_only=False, trials=6)
+    rows = {row.role: row for row in verdict.contenders}
+    assert verdict.winner == winner
+    assert rows["best-without-head"].method == "cmo+ldam+imbsam"
+    assert (rows["best-extended"].metrics["acc_last"].mean, rows["best-extended"].trials) == (
+        score,
+        6,
+    )
+    assert [t.seed for t in search.trials("s/confirmation") if "offset" in t.method] == [2, 3, 4]
+    heads = {trial.method.split("+")[-2] for trial in search.trials("s/head")}
+    assert heads == {head.name for head in techniques_of("head")} > {"whitened", "ridge", "crt"}
+
+
+def test_a_head_that_wins_one_half_by_luck_is_valued_by_the_other_half():
+    def folds(job, recipe):
+        is_lucky = "tau-norm" in recipe.method
+        return [(90, 10), (10, 90)] if is_lucky else [(44, 44), (44, 44)]
+
+    def accuracy(job, recipe):
+        return (50 if "tau-norm" in recipe.method else 44) if recipe.part("head") else merit(recipe)
+
+    search.start("all", name="s", workers=0, trials=4, paper_only=True)
+    work_off(accuracy, folds=folds)
+    verdict = search.best("s").verdict
+    (with_head,) = (row for row in verdict.contenders if row.role == "best-with-head")
+    assert (verdict.winner, with_head.validation) == ("best-without-head", (10 + 44) / 2)
+
+
+def test_a_search_is_resumed_with_the_scope_that_it_was_started_with(cli):
+    start = ("start", "--taxonomy", "all", "--trials", 2, "--workers", 0, "--name")
+    cli(*start, "paper", "--paper-only")
+    assert "keeps to the paper's space" in cli(*start, "paper").err
+    cli(*start, "wide")
+    assert "started without --paper-only" in cli(*start, "wide", "--paper-only").err
+    assert [s.name for s in search.status() if s.stage == "extended"] == ["wide/extended"]
+
+
+BASE_AND_NEW = {"joint": (60, 0), "ldam": (20, 90), "etf": (56, 30), "teen": (40, 50)}
+
+
+def scripted(job, recipe):
+    return BASE_AND_NEW.get(recipe.method, (30, 10))
+
+
+@pytest.mark.parametrize(
+    ("limit", "best", "warnings"),
+    [
+        (None, "ldam", ["20.0%, is under half of the 60.0%"]),
+        (4, "etf", []),
+        (3, "ldam", ["under half", "none keeps its base accuracy within 3 points"]),
+    ],
+)
+def test_the_best_trial_keeps_the_limit_or_is_warned_of(cli, limit, best, warnings):
+    search.start("reweighting", name="s", trials=4, workers=0, max_base_drop=limit)
+    work_off(scripted)
+    found = search.best("s")
+    assert (found.method, len(found.warnings)) == (best, len(warnings))
+    shown = " ".join(cli("best", "s").out.split())
+    assert all(warning in shown for warning in warnings)
+    assert found.baseline.metrics["base_acc"] == 60
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "best"), [(None, "ldam"), (5, "teen"), (4, "etf")])
+def test_an_fscil_row_is_held_against_its_own_base_session(cli, limit, best):
+    methods = ["joint", "ldam", "etf", "teen"]
+    search.benchmark(methods, name="b", seeds=[1], workers=0, max_base_drop=limit)
+    work_off(scripted, base_session_acc=45)
+    assert search.best("b").method == best
+    assert ("under half" in cli("best", "b").out) == (best == "ldam")
+    if best == "ldam":
+        assert "under half" in search.report("b", out="out").answer[1]
+
+
+def test_an_offset_is_fitted_again_for_another_objective_on_the_same_models():
+    options = {"seeds": [1], "workers": 0}
+    search.benchmark(["joint-strong"], name="first", **options)
+    work_off(lambda job, recipe: 50, test_set=digits_test_set(), artifact=b"weights")
+    search.benchmark(["joint-strong"], name="second", objective="acc_last", **options)
+    waiting = [(t.method, t.session) for t in search.trials("second") if t.state == "WAITING"]
+    assert waiting == [("balanced-softmax+whitened+offset", session) for session in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("run --method joint --set muon_lr=0.2", "no effect without solver=muon"),
+        ("start --method ldam --set solver=adamw --set lr=0.1", "adamw reads adamw_lr"),
+        ("benchmark --methods joint --set adamw_lr=0.1", "no effect without solver=adamw"),
+        ("run --method ldam --max-base-drop 3", "--method ldam+offset"),
+        ("run --method joint-full+offset", "none is left"),
+        ("run --method teen+whitened", "joins no other but offset"),
+        ("start --taxonomy extended --paper-only", "nothing is left"),
+        ("start --taxonomy all --halving --epochs 27 --max-base-drop 1", "does not go with"),
+        ("start --taxonomy all --max-base-drop -1", "greater than or equal to 0"),
+    ],
+)
+def test_what_could_not_work_is_refused_with_its_cause(cli, command, cause):
+    output = cli(*command.split())
+    assert (output.code != 0, cause in " ".join(output.err.split())) == (True, True), output.err
+
+
+PLUGIN = """
+from search import plugins
+import torch
+
+class MedianSettings(plugins.HeadSettings):
+    name = "median"
+
+class Median(plugins.Head):
+    Settings = MedianSettings
+
+    def __init__(self, settings, base_classes):
+        super().__init__(settings, base_classes)
+        self.declare("rows")
+
+    def fit(self, train):
+        classes = (train.features[train.labels == c] for c in range(len(train.counts)))
+        self.rows = torch.stack([own.median(dim=0).values for own in classes])
+
+    def forward(self, features, logits):
+        return 16 * plugins.cosine(features, self.rows)
+"""
+
+
+@pytest.mark.slow
+def test_a_plugin_head_conforms_and_joins_the_head_study():
+    Path("mine.py").write_text(PLUGIN)
+    assert all(search.check_method("median+offset", plugins=["mine.py"]).values())
+    search.start("head", name="s", trials=7, workers=0, plugins=["mine.py"])
+    assert search.trials("s")[-1].method == "median+offset"
+
+
+@pytest.mark.slow
+def test_the_best_trial_gives_a_model_and_a_recipe_with_its_head_and_offset(folder):
+    small = {"dataset": folder, "backbone": "resnet8", "epochs": 2, "device": "cpu"}
+    aim = {"objective": "harmonic", "max_base_drop": 10, "validation": "rehearsal"}
+    search.start("extended", name="s", trials=2, workers=1, **small, **aim)
+    best = search.best("s")
+    chosen = search.trials("s")[best.number].heads[0]
+    search.save_recipe("s", "recipe.toml")
+    again = search.run(config="recipe.toml", sessions="last", save="run.safetensors", device="cpu")
+    assert (again.heads[0].head, again.heads[0].offset) == (chosen.head, chosen.offset)
+    search.save_model("s", "best.safetensors", device="cpu")
+    ours, theirs = (search.predict(f"{n}.safetensors", folder / "test") for n in ("best", "run"))
+    assert ours == theirs
+    assert "trade-off" not in search.report("s", out="out").missing
