@@ -8,6 +8,7 @@ import search
 from spaces.registry import techniques_of
 from spaces.sampling import sample_extended
 from spaces.space import Space
+from tests.support import ROOT
 from tests.support.scripted import digits_test_set, merit, run_all, work_off
 
 REWEIGHTING = techniques_of("reweighting")
@@ -152,32 +153,10 @@ def test_what_could_not_work_is_refused_with_its_cause(cli, command, cause):
     assert (output.code != 0, cause in " ".join(output.err.split())) == (True, True), output.err
 
 
-PLUGIN = """
-from search import plugins
-import torch
-
-class MedianSettings(plugins.HeadSettings):
-    name = "median"
-
-class Median(plugins.Head):
-    Settings = MedianSettings
-
-    def __init__(self, settings, base_classes):
-        super().__init__(settings, base_classes)
-        self.declare("rows")
-
-    def fit(self, train):
-        classes = (train.features[train.labels == c] for c in range(len(train.counts)))
-        self.rows = torch.stack([own.median(dim=0).values for own in classes])
-
-    def forward(self, features, logits):
-        return 16 * plugins.cosine(features, self.rows)
-"""
-
-
 @pytest.mark.slow
 def test_a_plugin_head_conforms_and_joins_the_head_study():
-    Path("mine.py").write_text(PLUGIN)
+    page = (ROOT / "docs/plugins.md").read_text().partition("## Writing a head")[2]
+    Path("mine.py").write_text(page.partition("```python")[2].partition("```")[0])
     assert all(search.check_method("median+offset", plugins=["mine.py"]).values())
     search.start("head", name="s", trials=7, workers=0, plugins=["mine.py"])
     assert search.trials("s")[-1].method == "median+offset"

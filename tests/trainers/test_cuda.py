@@ -70,6 +70,12 @@ def test_generators_and_heads_run_on_the_gpu():
     assert result.metrics["base_acc"] > 80
 
 
+@pytest.mark.parametrize("solver", ["adamw", "muon"])
+def test_each_solver_and_every_head_run_on_the_gpu(solver):
+    result, _ = train(digits(), GPU, method="best-head+offset", params={"solver": solver}, epochs=5)
+    assert min(head.metrics["base_acc"] for head in result.heads) > 50
+
+
 @pytest.mark.parametrize("method", STEP_METHODS)
 def test_cuda_graphs_give_the_eager_weights(monkeypatch, caplog, method):
     monkeypatch.delenv("SEARCH_CUDA_GRAPHS", raising=False)
