@@ -43,8 +43,10 @@ class BenchmarkDefinition(StudyDefinition):
     def fingerprints(self) -> list[str]:
         return [*dict.fromkeys(run.experiment.fingerprint for run in self.runs)]
 
-    def experiments(self) -> list[Experiment]:
-        return [self.experiment, *(run.experiment for run in self.runs)]
+    def joint_experiments(self) -> list[Experiment]:
+        joint = [method for method in self.methods if not method.recipe().part("fscil")]
+        tuning = [self.experiment for method in joint if self.is_tuned(method)]
+        return [*tuning, *(run.experiment for method in joint for run in self.runs_of(method))]
 
     def seeds(self) -> list[int]:
         return [*dict.fromkeys(run.seed for run in self.runs)]

@@ -7,7 +7,6 @@ from pydantic import Field, TypeAdapter
 from spaces.errors import InputError, reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.fscil import MethodSettings
-from spaces.heads import BestHeadSettings
 from spaces.method import Method
 from spaces.recipe import STANDARD, Recipe
 from spaces.resampling import DeepSmoteSettings
@@ -116,22 +115,18 @@ class Job(Method):
             tuning = [self.base_limit.reference(self.experiment, self.objective)]
         if recipe.part("fscil"):
             return [self.first_stage(), *tuning]
-        if self.builds_on_a_model():
+        if recipe.fits_on_features():
             return [self.trained_model(), *tuning]
         later_sessions = range(1, len(self.experiment.task_sizes))
         sessions = later_sessions if self.sessions == "all" else [self.sessions]
-        return [*filter(None, map(self.generator, sessions)), *weights_of(self.experiment), *tuning]
-
-    def builds_on_a_model(self) -> bool:
-        """Whether another job trains its model. A trial of `best-head` leaves no head to try."""
-        recipe, is_trial = self.recipe(), self.split == "validation" and not self.keep_weights
-        tries_all_heads = isinstance(recipe.part("head"), BestHeadSettings)
-        return recipe.has_afterwork() and not (is_trial and tries_all_heads)
+        return [*filter(None, map(self.generator, sessions)), *weights_of(self.experiment)]
 
     def validates_too(self) -> bool:
         """Whether this test job's last model is the one that a validation job would train."""
-        is_last = self.sessions in ("all", "last", len(self.experiment.task_sizes) - 1)
-        return is_last and self._leaves_validation_images()
+        return self.reaches_last_session() and self._leaves_validation_images()
+
+    def reaches_last_session(self) -> bool:
+        return self.sessions in ("all", "last", len(self.experiment.task_sizes) - 1)
 
     def calibration(self) -> "Job | None":
         """The validation job that chooses the head and the offset, if this job has no images to."""
@@ -139,7 +134,8 @@ class Job(Method):
             return None
         if not self.recipe().is_tuned():
             return None
-        sessions = self.sessions if self.experiment.validation == "spare" else "last"
+        is_last = self.sessions != "all" and self.reaches_last_session()
+        sessions = "last" if is_last or self.experiment.validation != "spare" else self.sessions
         changes = {"split": "validation", "sessions": sessions, "keep_weights": True}
         return self.model_copy(update=changes)
 
@@ -203,6 +199,11 @@ class HeadTrial(Method):
 AnyJob = Job | GeneratorJob | StageJob | HeadTrial
 Need = AnyJob | WeightsJob
 _ANY_JOB: TypeAdapter[AnyJob] = TypeAdapter(Annotated[AnyJob, Field(discriminator="kind")])
+
+
+def is_training(job: AnyJob) -> bool:
+    """Return False for a job that only fits a head or an offset to another job's model."""
+    return not job.recipe().fits_on_features()
 
 
 def parse_job(spec: object) -> AnyJob:

@@ -127,11 +127,15 @@ class Recipe:
         parts = [part for part in self.techniques if part.taxonomy != "balance"]
         return not parts or any(part.needs_training for part in parts)
 
+    def solvers(self) -> set[str]:
+        """Return the solvers that it may use. An FSCIL method's later stages use SGD."""
+        return {self.shared.solver, "sgd"} if self.part("fscil") else {self.shared.solver}
+
     def is_tuned(self) -> bool:
         """Return whether its jobs choose something on validation images, for their objective."""
         return bool(self.part("balance")) or isinstance(self.part("head"), BestHeadSettings)
 
-    def has_afterwork(self) -> bool:
+    def fits_on_features(self) -> bool:
         """Return whether a head or an offset is fitted to a jointly trained model."""
         return not self.part("fscil") and bool(self.part("head") or self.part("balance"))
 

@@ -19,7 +19,7 @@ class Run(Settings):
         sessions: Sessions | int = "last",
         keep_weights: bool = False,
     ) -> Job:
-        return Job.of(
+        job = Job.of(
             recipe,
             experiment=self.experiment,
             sessions=sessions,
@@ -29,6 +29,10 @@ class Run(Settings):
             keep_weights=keep_weights,
             base_limit=self.base_limit if recipe.is_tuned() else None,
         )
+        reference = self.base_limit and self.base_limit.reference(self.experiment, objective)
+        # The limit's reference is the same training, and is not run twice.
+        kept = job.model_copy(update={"keep_weights": True})
+        return kept if kept == reference else job
 
     def test_jobs(self, recipe: Recipe, objective: str) -> list[Job]:
         """Return one job for an FSCIL method, and one for each session of joint training."""
@@ -39,7 +43,7 @@ class Run(Settings):
         recipes = [first, *[recipe] * (len(self.experiment.task_sizes) - 1)]
         # A head's weights are those of the job that it needs.
         return [
-            self.job(own, objective, "test", session, keep_weights=not own.has_afterwork())
+            self.job(own, objective, "test", session, keep_weights=not own.fits_on_features())
             for session, own in enumerate(recipes)
         ]
 

@@ -51,11 +51,13 @@ class StudyDefinition(Settings):
 
     def references(self) -> list[Job]:
         """List the standard trainings that the limit is measured from, one for each experiment."""
-        limit, experiments = self.base_limit, dict.fromkeys(self.experiments())
-        return [limit.reference(e, self.objective) for e in experiments if limit and e.epochs]
+        if not (limit := self.base_limit):
+            return []
+        return [limit.reference(e, self.objective) for e in dict.fromkeys(self.joint_experiments())]
 
-    def experiments(self) -> list[Experiment]:
-        return [self.experiment]
+    def joint_experiments(self) -> list[Experiment]:
+        """List the experiments in which it trains jointly."""
+        raise NotImplementedError
 
     def budgets(self) -> list[int]:
         return [self.experiment.epochs]
@@ -129,6 +131,9 @@ class SearchDefinition(StudyDefinition):
     def confirmation_jobs(self, recipe: Recipe) -> list[Job]:
         runs = map(self.run, self.confirmation_seeds)
         return [run.job(recipe, self.objective, "validation", keep_weights=True) for run in runs]
+
+    def joint_experiments(self) -> list[Experiment]:
+        return [] if self.baseline().part("fscil") else [self.experiment]
 
     def baseline(self) -> Recipe:
         """Return what the trials are compared with: for an FSCIL method, plain class means."""

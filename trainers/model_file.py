@@ -130,7 +130,7 @@ def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
         recipe, Session(counts, sum(experiment.task_sizes), experiment.epochs)
     )
     model = Classifier(experiment.backbone, objective.make_head, len(counts), card.seed, hardware)
-    if not recipe.has_afterwork():
+    if not recipe.fits_on_features():
         return model
     head = new_head(recipe.part("head"), experiment.task_sizes[0])
     return Headed(model, objective.logit_scale, head, experiment.flip)

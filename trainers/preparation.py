@@ -31,10 +31,9 @@ class Prepared:
 
     def defaults(self, method: str | None) -> Params:
         """With the method's published values for this dataset, where it has some."""
-        defaults = self.shared.to_params() | dict(self.dataset.published.get(method or "", {}))
-        return defaults | strong_defaults(
-            bool(self.experiment.weights) and STRONG in (method or "")
-        )
+        name = "+".join(n for n in map(str.strip, (method or "").split("+")) if n != "offset")
+        defaults = self.shared.to_params() | dict(self.dataset.published.get(name, {}))
+        return defaults | strong_defaults(bool(self.experiment.weights) and STRONG in name)
 
 
 def prepare(

@@ -8,7 +8,7 @@ from itertools import chain, count, islice
 import numpy as np
 from torch import Tensor
 
-from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, StageJob
+from spaces.jobs import AnyJob, GeneratorJob, Job, StageJob, is_training
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
 from trainers.data.dataset import Dataset, Images
@@ -44,8 +44,8 @@ class Probe:
     def seconds(self, job: AnyJob) -> float:
         if isinstance(job, GeneratorJob):
             return self._generator_seconds(job)
-        if isinstance(job, HeadTrial) or (isinstance(job, Job) and job.builds_on_a_model()):
-            return 0.0  # a head needs no training
+        if not is_training(job):
+            return 0.0
         recipe, epochs = job.recipe(), job.experiment.epochs
         data = SessionData(self.context.dataset, job.experiment, job.split, recipe.full_data)
         if isinstance(job, Job) and not recipe.part("fscil"):

@@ -91,7 +91,7 @@ class _JobRunner:
     def _trainer(self, job: Job, tuner: Tuner) -> Trainer:
         if job.recipe().part("fscil"):
             return FscilSessions(job, self.data, self.hardware, self.run, tuner)
-        if job.recipe().has_afterwork():
+        if job.recipe().fits_on_features():
             return HeadFitting(job, self.data, self.hardware, self.run, tuner)
         return JointTraining(job, self.data, self.hardware, self.run)
 

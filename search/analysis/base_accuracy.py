@@ -29,6 +29,7 @@ def broken_limit(history: History, keeps_limit: bool) -> list[str]:
     if keeps_limit:
         return []
     return [
-        f"Warning: none keeps its base accuracy within {history.definition.max_base_drop:g} "
-        "points on validation. This is the best without that limit."
+        "Warning: none is shown to keep its base accuracy within "
+        f"{history.definition.max_base_drop:g} points on validation. "
+        "This is the best without that limit."
     ]

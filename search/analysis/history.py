@@ -75,10 +75,11 @@ class History:
         return next((row for row in alike if rest(row.spec) == rest(spec)), None)
 
     def keeps_limit(self, jobs: Sequence[JobRow]) -> bool:
-        """Return whether these jobs' mean base accuracy on validation is within --max-base-drop."""
-        limit = self.definition.base_limit
-        drops = [drop for job in jobs if limit and (drop := self._base_drop(job)) is not None]
-        return not (limit and drops) or fmean(drops) <= limit.points + ROUNDING
+        """Return whether these jobs' mean base accuracy is known to be within --max-base-drop."""
+        if not (limit := self.definition.base_limit):
+            return True
+        drops = [drop for drop in map(self._base_drop, jobs) if drop is not None]
+        return bool(drops) and fmean(drops) <= limit.points + ROUNDING
 
     def _base_drop(self, job: JobRow) -> float | None:
         limit, result = self.definition.base_limit, job.result
@@ -119,7 +120,7 @@ def recipe_of(job: JobRow) -> Recipe:
     """Return the recipe that a job scored. For a head trial that includes the finalist it chose."""
     scored, plugins = job.result or job.spec, dict[str, Json]()
     for part in [job.spec, *job.spec.get("finalists", [])]:
-        if part["params"].items() <= scored["params"].items():
-            plugins |= part.get("plugins", {})
+        own = part.get("plugins", {})
+        plugins |= {name: own[name] for name in scored["method"].split("+") if name in own}
     stored = {"method": scored["method"], "params": scored["params"], "plugins": plugins}
     return Method.from_stored(stored).recipe()

@@ -17,7 +17,7 @@ from search.reporting.terminal import say
 from search.requests.training import RunRequest
 from spaces import registry
 from spaces.errors import InputError
-from spaces.jobs import AnyJob, BaseLimit, Job, Need, WeightsJob
+from spaces.jobs import AnyJob, BaseLimit, Job, Need, WeightsJob, is_training
 from spaces.recipe import Recipe
 from spaces.runs import Run
 from spaces.shared import check_rates
@@ -60,7 +60,7 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
     prepared = prepare(request.dataset, request.choices(), request.data_folder, scores_test=True)
     recipe = Recipe.parse(request.method, prepared.defaults(request.method) | fixed)
     recipe.check(prepared.experiment)
-    check_rates(given, [recipe.shared.solver])
+    check_rates(given, recipe.solvers())
     limit = None
     if request.max_base_drop is not None:
         if not recipe.is_tuned():
@@ -137,5 +137,7 @@ def _cost(job: Job, probe: Probe, device: str) -> Cost:
 
     jobs = [*{own.model_dump_json(): own for own in trainings(job)}.values()]
     seconds = sum(map(probe.seconds, jobs))
-    stage = StageCost(stage=job.method, trials=0, trainings=len(jobs), seconds=seconds)
+    stage = StageCost(
+        stage=job.method, trials=0, trainings=sum(map(is_training, jobs)), seconds=seconds
+    )
     return Cost(stages=(stage,), devices=(device,))

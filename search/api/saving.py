@@ -25,6 +25,7 @@ from storage.studies import find_artifact
 from trainers.data.catalog import find_dataset
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
+from trainers.protocol import SessionData
 from trainers.run import LocalContext, train_model
 
 
@@ -59,6 +60,10 @@ def on_all_images(job: Job, dataset: Dataset) -> tuple[Job, Dataset]:
     if job.experiment.standard_split is not None:
         raise InputError(
             "--all-images is for your own data. A standard dataset's test set must stay apart."
+        )
+    if job.recipe().is_tuned():  # no spare image will be left, so it must be able to rehearse
+        SessionData(
+            dataset, job.experiment.model_copy(update={"validation": "rehearsal"}), "validation"
         )
     images = dataset.train + dataset.read_test()
     whole = replace(dataset, train=images, listed=np.ones(len(images), bool))

@@ -97,7 +97,7 @@ def _show_cost(cost: Cost, heading: str) -> None:
         grid,
         f"About {counted(cost.trainings, 'training')}: {clock(cost.seconds)} for one worker, "
         f"{clock(cost.seconds / len(cost.devices))} here. {describe_workers(cost.devices)} {reuse}"
-        "Scoring and class means are not counted. Nothing was stored.",
+        "Scoring, heads and class means are not counted. Nothing was stored.",
     )
 
 

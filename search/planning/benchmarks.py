@@ -64,7 +64,9 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     methods = [_method(db, label, prepared, space) for label in labels]
     for method in methods:
         method.recipe().check(largest)
-    check_rates(request.settings or {}, {method.recipe().shared.solver for method in methods})
+    check_rates(
+        request.settings or {}, {s for method in methods for s in method.recipe().solvers()}
+    )
     definition = BenchmarkDefinition.checked(
         **request.values_for(BenchmarkDefinition)
         | {
@@ -79,7 +81,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     )
     if limit := definition.base_limit:
         for method, run in product(methods, runs):
-            if method.recipe().is_tuned() and run in definition.runs_of(method):
+            if run in definition.runs_of(method):
                 limit.check(method.recipe(), run.experiment)
         limited = [run.model_copy(update={"base_limit": limit}) for run in runs]
         definition = definition.model_copy(update={"runs": limited})

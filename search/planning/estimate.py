@@ -11,7 +11,7 @@ from search.analysis.history import History
 from search.analysis.stage import Stage
 from search.planning.plans import missing
 from search.records import Cost, StageCost
-from spaces.jobs import AnyJob, HeadTrial, parse_job
+from spaces.jobs import AnyJob, is_training, parse_job
 from storage.database import Database
 from storage.new_job import NewJob, job_key
 from storage.reuse import FinishedJobs
@@ -38,7 +38,7 @@ def estimate(db: Database, history: History, dataset: Dataset, devices: Sequence
             StageCost(
                 stage=label,
                 trials=trials[label],
-                trainings=sum(not isinstance(job, HeadTrial) for job in jobs),
+                trainings=sum(map(is_training, jobs)),
                 seconds=sum(map(probe.seconds, jobs)),
             )
             for label, jobs in trainings.items()

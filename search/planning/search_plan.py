@@ -77,9 +77,7 @@ class _Planner:
 
     def baseline(self, _: History) -> list[NewJob]:
         job = self.study.trial_job(self.study.baseline())
-        if job.model_copy(update={"keep_weights": True}) in self.study.references():
-            return []  # that one serves as the baseline too
-        return [new_job(self.study, SUPPORT, job)]
+        return [] if job in self.study.references() else [new_job(self.study, SUPPORT, job)]
 
     def of_taxonomy(self, taxonomy: str, _: History) -> list[Recipe]:
         methods = [[technique] for technique in self.study.techniques_of(taxonomy)]

@@ -56,6 +56,8 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     SessionData(prepared.dataset, definition.experiment, "validation")
     Recipe.parse(request.method or STANDARD, {}).check_budget(definition.experiment.epochs)
     _check_solvers(definition, request)
+    if definition.base_limit:
+        definition.base_limit.check(definition.baseline(), definition.experiment)
     if definition.halving:
         check_halving(definition)
     builds_on_others = request.taxonomy in ("combination", "head")
@@ -72,7 +74,8 @@ def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:
         drawn = space.extended_ranges(bool(study.experiment.weights))
     options = span.options if isinstance(span := drawn.get("solver"), Choice) else ()
     recipes = [space.standard(), *(space.recipe([], {"solver": own}) for own in options)]
-    check_rates(request.settings or {}, {recipe.shared.solver for recipe in recipes})
+    solvers = {solver for recipe in [study.baseline(), *recipes] for solver in recipe.solvers()}
+    check_rates(request.settings or {}, solvers)
     for recipe in recipes if study.experiment.epochs else ():
         recipe.check(study.experiment)
 
@@ -106,7 +109,8 @@ def _techniques_within(request: StartRequest) -> list[type[Technique]]:
         raise InputError(
             "A combination study needs at least 2 trials: the paper's recipe and the winners' join."
         )
-    largest = max(sum(t.taxonomy == taxonomy for t in techniques) for taxonomy in TAXONOMIES)
+    sampled = [t.taxonomy for t in techniques if not t.opt_in]
+    largest = max(map(sampled.count, TAXONOMIES))
     if (size := largest * (request.trials_per_method or 0)) > MAX_TRIALS:
         raise InputError(f"That makes a study of {size} trials, and the limit is {MAX_TRIALS}.")
     return techniques
@@ -141,4 +145,4 @@ def _earlier_trials(db: Database, asked: SearchDefinition) -> list[selection.Sco
 
 
 def _trained(recipe: Recipe) -> Recipe:
-    return recipe.without_head() if recipe.has_afterwork() else recipe
+    return recipe.without_head() if recipe.fits_on_features() else recipe

@@ -15,6 +15,7 @@ from search.analysis.history import History
 from search.analysis.results import StudyResults
 from search.analysis.selection import SEARCHING
 from search.analysis.stage import Purpose, Stage
+from search.planning.jobs import new_job
 from search.planning.plans import read_results
 from search.records import Trial
 from search.reporting import commands
@@ -25,7 +26,8 @@ from spaces.jobs import Job, parse_job
 from spaces.recipe import FULL_DATA, PAPER, STANDARD
 from spaces.study import StudyDefinition
 from storage.database import Database
-from storage.studies import find_study, read_artifact, read_predictions
+from storage.schema import SUPPORT
+from storage.studies import find_artifact, find_study, read_artifact, read_predictions
 from trainers.data.dataset import Indices
 from trainers.preparation import FINE_TUNING_EPOCHS
 
@@ -143,12 +145,14 @@ class ReportData:
         self, outcome: Outcome, session: int
     ) -> tuple[NDArray[np.float64], Indices] | None:
         """Read the features that this session's model gave test images, and their labels."""
-        job = outcome.jobs.get(session)
-        if job and isinstance(asked := parse_job(job.spec), Job) and asked.builds_on_a_model():
-            job = self.history.find(asked.trained_model().model_dump(mode="json"))  # same features
-        tensors = (
-            safetensors.numpy.load(blob) if job and (blob := read_artifact(self.db, job)) else {}
-        )
+        if not (job := outcome.jobs.get(session)):
+            return None
+        if isinstance(asked := parse_job(job.spec), Job) and asked.recipe().fits_on_features():
+            model = new_job(self.study, SUPPORT, asked.trained_model())  # it has the same features
+            blob = find_artifact(self.db, [model.key, *model.aliases], self.history.root.id, False)
+        else:
+            blob = read_artifact(self.db, job)
+        tensors = safetensors.numpy.load(blob) if blob else {}
         if "features" not in tensors:
             return None
         return tensors["features"].astype(np.float64), tensors["feature_labels"]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from search.analysis.results import StudyResults
+from search.analysis.selection import best_head
+from search.analysis.stage import Purpose
 from search.records import Difference, Estimate, Role, ScoredRecipe, Trial, Verdict
 from search.reporting.comparison_tables import comparison_blocks
 from search.reporting.formatting import (
@@ -50,6 +52,12 @@ def summarise(results: StudyResults) -> list[Block]:
             gain = best.value - results.baseline.value
             line += f" ({gain:+.1f} against {_name_of(results.baseline)})"
         blocks.append(f"{line}. The top validation score is partly luck.")
+        is_of_heads = any(stage.purpose is Purpose.HEADS for stage in results.stages)
+        if is_of_heads and (head := best_head(results.history)) and head.cross_fitted:
+            blocks.append(
+                "Chosen on one half of the images and scored on the other, the best head is worth "
+                f"{percent(head.value)}."
+            )
         blocks += results.warnings()
     return blocks
 

@@ -29,7 +29,7 @@ QUEUE = (*START.split(), "--workers", 0)
         (f"{START} --method etf", "Give either --taxonomy"),
         ("start --method joint-full", "cannot be searched on its own"),
         ("start --taxonomy all --trials 1", "at least 2 trials"),
-        ("start --taxonomy all --trials-per-method 2501", "10004 trials, and the limit is 10000"),
+        ("start --taxonomy all --trials-per-method 2501", "15006 trials, and the limit is 10000"),
         (f"{START} --name a/b", "no /"),
         (f"{START} --config missing.toml", "Cannot read missing.toml"),
         (f"{START} --dataset missing", "There is no dataset folder"),
@@ -146,7 +146,8 @@ def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli, monke
         "optimizer": ["30", "30"],
         "control": ["30", "30"],  # its first trial is the baseline
         "combination": ["30", "30"],
-        "confirmation": ["15"],
+        "extended": ["30", "30"],
+        "confirmation": ["18"],
         "head": ["30", "0"],
         "test": ["18"],  # on three seeds: the winner's three sessions, and three rivals
         "ablation": ["6"],  # its first and last steps are among those

@@ -89,7 +89,7 @@ def test_each_example_queues_a_whole_search(cli, example, folder):
     small = ("--trials", 2, "--trials-per-method", 1)
     output = cli("start", "--config", example, "--dataset", folder, "--workers", 0, *small)
     assert output.code == 0, output.err
-    assert [status.waiting for status in search.status()] == [10, 3, 4, 1, 2]
+    assert [status.waiting for status in search.status()] == [12, 3, 4, 1, 2, 2]
 
 
 def test_a_recipe_never_overwrites_another_file(cli):

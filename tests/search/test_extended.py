@@ -1,15 +1,23 @@
 """The extended study, the limit on base accuracy, and what is said of the winner."""
 
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import search
+from search.analysis.history import recipe_of
+from search.planning.plans import read_results
+from spaces.fscil import CUB200
 from spaces.registry import techniques_of
 from spaces.sampling import sample_extended
 from spaces.space import Space
+from storage.database import Database
 from tests.support import ROOT
+from tests.support.jobs import digits, make_job
 from tests.support.scripted import digits_test_set, merit, run_all, work_off
+from trainers.preparation import Prepared
 
 REWEIGHTING = techniques_of("reweighting")
 
@@ -100,7 +108,7 @@ def scripted(job, recipe):
     [
         (None, "ldam", ["20.0%, is under half of the 60.0%"]),
         (4, "etf", []),
-        (3, "ldam", ["under half", "none keeps its base accuracy within 3 points"]),
+        (3, "ldam", ["under half", "none is shown to keep its base accuracy within 3 points"]),
     ],
 )
 def test_the_best_trial_keeps_the_limit_or_is_warned_of(cli, limit, best, warnings):
@@ -176,3 +184,42 @@ def test_the_best_trial_gives_a_model_and_a_recipe_with_its_head_and_offset(fold
     ours, theirs = (search.predict(f"{n}.safetensors", folder / "test") for n in ("best", "run"))
     assert ours == theirs
     assert "trade-off" not in search.report("s", out="out").missing
+
+
+def test_a_head_trial_keeps_the_plugins_of_its_result_and_no_others():
+    record = {"source": "x", "taxonomy": "head", "needs_training": False, "base_session": None}
+    loser = {"params": {}, "plugins": {"focal": record | {"taxonomy": "reweighting"}}}
+    spec = {"params": {"lr": 0.1}, "plugins": {"median": record}, "finalists": [loser]}
+    result = {"method": "median", "params": {"lr": 0.2}}
+    assert recipe_of(SimpleNamespace(spec=spec, result=result)).method == "median"
+
+
+def test_an_offset_leaves_a_methods_published_settings_as_they_are():
+    prepared = Prepared(
+        replace(digits(), published=CUB200), make_job(digits()).experiment, digits().shared
+    )
+    assert (
+        prepared.defaults("teen+offset") == prepared.defaults("teen") != prepared.defaults("joint")
+    )
+
+
+def test_a_limit_whose_reference_failed_is_not_called_kept():
+    search.start("reweighting", name="s", trials=2, workers=0, max_base_drop=50)
+    work_off(lambda job, recipe: 50 if recipe.techniques else None)
+    assert "none is shown to keep" in search.best("s").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("methods", "options", "validations"),
+    [
+        (["teen"], {"max_base_drop": 3}, []),
+        (["joint"], {"max_base_drop": 3, "validation": "rehearsal"}, [("joint", "last")]),
+        (["offset"], {"joint_data": "all"}, [("joint", 1), ("joint", "last")]),
+    ],
+)
+def test_no_joint_model_is_trained_for_validation_twice_or_in_vain(methods, options, validations):
+    search.benchmark(methods, name="b", seeds=[1], workers=0, **options)
+    with Database() as db:
+        specs = [job.spec for job in read_results(db, "b").history.jobs]
+    found = [(s["method"], s.get("sessions")) for s in specs if s["split"] == "validation"]
+    assert [own for own in found if own[0] == "joint"] == validations

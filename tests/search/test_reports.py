@@ -63,7 +63,7 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
     assert (
         len([*Path("report/figures").glob("*.pdf")])
         == len([*Path("report/figures").glob("*.png")])
-        == 9
+        == 10
     )
     assert len([*Path("report/tables").glob("*.csv")]) == 8
     compiled = subprocess.run(

@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 
 import search
+from spaces.jobs import is_training, parse_job
 from storage.database import Database
 from storage.mirror import Mirror
 from tests.support.folders import swap
@@ -47,7 +48,11 @@ def test_a_whole_search_under_another_objective_trains_no_model_again():
     for name, objective in (("first", "gacc_last"), ("second", "acc_last")):
         search.start("all", name=name, trials=2, objective=objective, workers=0)
         work_off(scripted, test_set=digits_test_set())
-    assert {job.spec["kind"] for job in jobs_of("second") if job.attempt} == {"head-trial"}
+    again = [parse_job(job.spec) for job in jobs_of("second") if job.attempt]
+    assert {(job.kind, is_training(job)) for job in again} == {
+        ("head-trial", False),
+        ("joint", False),
+    }
     assert search.best("second").value == search.best("first").metrics["acc_last"]
 
 
@@ -104,7 +109,7 @@ def test_more_trials_are_those_that_a_larger_study_would_have_had(cli):
 def test_a_stage_cannot_grow_once_a_later_one_was_chosen_from_it():
     for trials in (2, 3):
         search.start("all", name="s", trials=trials, workers=0)
-    assert [status.waiting for status in search.status()] == [12, 3, 3, 3, 3]
+    assert [status.waiting for status in search.status()] == [15, 3, 3, 3, 3, 3]
     work_off(scripted, rounds=1)
     with pytest.raises(search.InputError, match="cannot be given more trials"):
         search.start("all", name="s", trials=4, workers=0)

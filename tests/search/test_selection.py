@@ -151,14 +151,14 @@ def test_a_head_study_alone_trains_its_own_models_once_and_names_the_whole_recip
     def accuracy(job, recipe):
         if job.kind == "joint" and job.keep_weights:
             trained.append((recipe.method, job.seed))
-        return 60 if recipe.method == "tau-norm" else 50
+        return 60 if recipe.method == "tau-norm+offset" else 50
 
     search.start("head", workers=0, trials=6)
     work_off(accuracy)
     methods = ("cmo+balanced-softmax+imbsam", "joint")
     assert trained == [(method, seed) for method in methods for seed in (2, 3, 4)]
     best = search.best("digits-head")
-    assert (best.method, best.number, best.params["batch_size"]) == ("tau-norm", 1, 64)
+    assert (best.method, best.number, best.params["batch_size"]) == ("tau-norm+offset", 1, 64)
 
 
 def test_a_job_is_found_by_its_whole_experiment():

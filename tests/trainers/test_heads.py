@@ -167,21 +167,22 @@ def test_a_model_read_back_from_its_weights_predicts_the_same_in_every_session(c
     assert reloaded == metrics(context, method, **options)
 
 
-def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one(context):
+@pytest.mark.parametrize("head", ["class-mean", "whitened+offset"])
+def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one(context, head):
     def finalist(**params):
         return Method.of(Recipe.parse("joint", digits().shared.to_params() | params))
 
     trial = HeadTrial.of(
-        Recipe.parse("class-mean", {}),
+        Recipe.parse(head, {}),
         experiment=make_job(digits()).experiment,
         finalists=[finalist(lr=1e-9), finalist(lr=99), finalist()],
         seeds=[1, 2],
         objective="gacc_last",
     )
     result = replace(context, dataset=replace(digits(), read_test=pytest.fail)).run(trial)
-    singles = [metrics(context, "class-mean", epochs=2, seed=seed)["gacc_last"] for seed in (1, 2)]
+    singles = [metrics(context, head, epochs=2, seed=seed)["gacc_last"] for seed in (1, 2)]
     assert (result.method, result.params["lr"], result.params["batch_size"]) == (
-        "class-mean",
+        head,
         0.1,
         64,
     )
@@ -200,4 +201,6 @@ def test_the_mirrored_image_is_a_declared_view_and_doubles_the_flops(context):
         for mirror in (False, True)
     )
     assert (plain.protocol["views"], "mirrored" in mirrored.protocol["views"]) == (None, True)
+    own = context.run(make_job(digits(), split="test", epochs=1, flip=True))
+    assert plain.parameters == own.parameters + 96 * (96 + 2 * 10)  # whitening, means and rows
     assert mirrored.flops == pytest.approx(2 * plain.flops, rel=0.02)

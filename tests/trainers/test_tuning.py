@@ -76,7 +76,6 @@ def test_a_trial_lists_all_heads_and_never_opens_the_test_set():
     blind = LocalContext(replace(digits(), read_test=pytest.fail), "cpu")
     job = make_job(digits(), "best-head+offset")
     result = blind.run(job)
-    assert job.needs() == []
     assert {h.head for h in result.heads} == {"own", "class-mean", "whitened", "ridge", "crt"}
     own = next(head for head in result.heads if head.head == "own")
     assert result.metrics["gacc_last"] > own.metrics["gacc_last"]

@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from trainers.heads.head import Head
+
 
 def count_parameters(model: nn.Module) -> int:
-    return sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    """Count the trained weights, and what a head has fitted in order to score."""
+    weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+    for head in (module for module in model.modules() if isinstance(module, Head)):
+        weights += [own for name, own in head.named_buffers() if name not in head.sums]
+    return sum(weight.numel() for weight in weights)
 
 
 def count_flops(model: nn.Module, shape: Sequence[int]) -> int:

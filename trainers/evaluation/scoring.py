@@ -78,7 +78,7 @@ class Scoring:
             outcome["validation_metrics"] = self._validation_metrics()
             outcome["class_names"] = self.class_names
         if job.keep_weights:
-            if job.builds_on_a_model():  # that job has the weights
+            if job.recipe().fits_on_features():  # the job that it builds on has the weights
                 kept = {}
             outcome["artifact"] = pack(
                 kept,

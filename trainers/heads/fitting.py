@@ -31,13 +31,11 @@ class HeadFitting(JointTraining):
         self.tuner, self.mirrors = tuner, False
 
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
-        weights = None
-        if self.job.builds_on_a_model():
-            with self.run.paused():
-                weights = require_artifact(self.context, self.job.trained_model())
-            self.inherited.later_sessions = stored_seconds(weights)
+        with self.run.paused():
+            weights = require_artifact(self.context, self.job.trained_model())
+        self.inherited.later_sessions = stored_seconds(weights)
         for session in self.sessions:
-            model = self.restore(weights, session) if weights else self.train(session)
+            model = self.restore(weights, session)
             yield session, self._finished(model, session) if session else model
 
     def declaration(self) -> Declaration:

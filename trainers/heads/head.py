@@ -28,6 +28,7 @@ class Head(nn.Module):
     """Whatever `fit` finds must be a buffer that `__init__` declares, so that it is saved."""
 
     Settings: ClassVar[type]
+    sums: ClassVar[tuple[str, ...]] = ()  # the buffers that only later classes need
 
     def __init__(self, settings: Any, base_classes: int) -> None:
         super().__init__()

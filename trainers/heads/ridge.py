@@ -23,7 +23,7 @@ RANK = 64  # of each base class's covariance; whole ones would take a gigabyte o
 
 class Ridge(SumsHead):
     settings: RidgeSettings
-    sums = ("scatter", "base_means", "base_factors")  # type: ignore[assignment]
+    sums = ("scatter", "base_means", "base_factors")
     base_means: Tensor
     base_factors: Tensor  # [class, RANK, d]: FᵀF is the class's covariance
     projection: Tensor

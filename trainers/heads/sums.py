@@ -1,6 +1,6 @@
 """Heads that need only sums over each class, so that they can learn without the old images."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from trainers.heads.head import Head, TrainingFeatures, by_class
 class SumsHead(Head):
     means: Tensor  # [class, d]
     scatter: Tensor  # [d, d]: the weighted sum of (x − μ_y)(x − μ_y)ᵀ over all images
-    sums = ("scatter",)  # the buffers that only later classes need
+    sums: ClassVar[tuple[str, ...]] = ("scatter",)
 
     def __init__(self, settings: Any, base_classes: int) -> None:
         super().__init__(settings, base_classes)

@@ -14,7 +14,7 @@ from trainers.data.dataset import Dataset, Images, Indices
 from trainers.engine.artifacts import require_artifact, stored_seconds
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.protocol import SessionData
-from trainers.results import HeadScore, Metrics
+from trainers.results import HeadScore, JobFailed, Metrics
 from trainers.tuning.judge import Judge
 from trainers.tuning.offset import Shifted
 
@@ -71,7 +71,9 @@ class Tuner:
             return None
         with self.run.paused():
             artifact = require_artifact(self.run.context, need)
-        self.inherited_seconds = stored_seconds(artifact)
+        # The jobs of all sessions may need the same one. It counts with the last.
+        if need.sessions == self.job.sessions or self.job.reaches_last_session():
+            self.inherited_seconds = stored_seconds(artifact)
         return artifact
 
     def _judge(
@@ -100,7 +102,12 @@ def base_floor(job: Job | HeadTrial, run: CheckpointedRun, own_base: float | Non
         need = job.base_limit.reference(job.experiment, job.objective)
         with run.paused():
             reference = require_artifact(run.context, need)
-        own_base = float(safetensors.torch.load(reference)["base_acc"])
+        if (stored := safetensors.torch.load(reference).get("base_acc")) is None:
+            raise JobFailed(
+                "The standard model that --max-base-drop measures from was stored by an older "
+                "release, without its accuracy. Give --fresh and a new --name."
+            )
+        own_base = float(stored)
     return own_base - job.base_limit.points
 
 
