@@ -122,7 +122,7 @@ def _of_search(history: History, study: SearchDefinition) -> list[Candidate]:
 
     everything = (*selection.SEARCHING, Purpose.EXTENDED, Purpose.HEADS)
     searched = [
-        *best("best-without-head", "best without a head", chosen.plain, *selection.SEARCHING),
+        *best("best-without-head", "best of the paper's space", chosen.plain, *selection.SEARCHING),
         *best("best-with-head", "best with a head", chosen.with_head, *everything),
         *best("best-extended", "best extended", chosen.extended, Purpose.EXTENDED),
     ]

@@ -114,8 +114,9 @@ def _show_scores(result: RunResult) -> None:
         + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
     )
     if result.heads:
-        head = result.heads[0]
-        show(f"Chosen on validation: the {head.head} head, with offset {head.offset:+.2f}.")
+        from search.reporting.summary import choice_text
+
+        show(f"The last session's model was chosen on validation {choice_text(result.heads[0])}.")
     if estimate := result.estimate:
         scores = ", ".join(f"{ACCURACIES[m]} {percent(estimate.metrics[m])}" for m in ACCURACIES)
         show(f"\nNew classes are unmeasured. The {estimate.validation} estimate: {scores}.")

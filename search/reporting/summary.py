@@ -18,6 +18,7 @@ from search.reporting.formatting import (
 from spaces.ranges import spelled
 from spaces.settings import Params
 from spaces.study import FRESH_SEEDS
+from trainers.results import HeadScore
 
 LEADERBOARD_ROWS = 10
 ROLES: dict[Role, str] = {
@@ -86,10 +87,15 @@ def trial_grid(results: StudyResults, trials: Sequence[Trial]) -> Grid:
         seed = "" if trial.seed in (None, results.definition.seed) else f"seed {trial.seed}"
         again = "" if trial.retry_of is None else f"retry of {trial.retry_of}:"
         settings = settings_text(trial.params, standard)
-        grid.rows.append(row(_label(results, trial), trial, again, test, seed, settings))
+        chosen = choice_text(trial.heads[0]) if trial.heads else ""
+        grid.rows.append(row(_label(results, trial), trial, again, test, seed, settings, chosen))
     if results.baseline:
         grid.rows.append(row("", results.baseline, _name_of(results.baseline)))
     return grid
+
+
+def choice_text(chosen: HeadScore) -> str:
+    return f"({chosen.head} head, offset {chosen.offset:+.2f})"
 
 
 def _name_of(baseline: Trial) -> str:
@@ -115,6 +121,7 @@ def settings_text(params: Params, standard: Params) -> str:
     """List settings briefly. Shared ones appear only where they differ from `standard`."""
     shown = {key: value for key, value in params.items() if standard.get(key) != value}
     is_solo = len({key.partition(".")[0] for key in shown if "." in key}) == 1
+    is_solo &= len({key.rpartition(".")[2] for key in shown}) == len(shown)  # cmo.warmup, warmup
     return " ".join(
         f"{key.rpartition('.')[2] if is_solo else key}={spelled(v)}" for key, v in shown.items()
     )
@@ -143,6 +150,7 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
         headline,
         *results.warnings(),
         f"Settings: {settings_text(winner.params, {})}",
+        *_choices(results),
         f"Test accuracy in % after the last session: mean of {FRESH_SEEDS} seeds ± 95% "
         "interval, for these shots. Every choice was made on validation images "
         f"({study.experiment.validation}).",
@@ -186,6 +194,17 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
             f"{failed} jobs failed, so a mean may cover fewer seeds. See `search trials`."
         )
     return blocks
+
+
+def _choices(results: StudyResults) -> list[str]:
+    """Say which head and offset each of the winner's test seeds chose on validation."""
+    outcomes = (own for winner in results.comparison.candidates[:1] for own in winner.outcomes)
+    chosen = [
+        f"seed {own.run.seed} {choice_text(HeadScore(**heads[0]))}"
+        for own in outcomes
+        if (heads := own.last.get("heads"))
+    ]
+    return [f"Chosen for the last session: {', '.join(chosen)}."] if chosen else []
 
 
 def _label(results: StudyResults, trial: Trial) -> str:

@@ -35,7 +35,8 @@ def trade_offs(data: ReportData) -> Plot:
     return Plot(
         "Each line is one model after the last session, as an offset on the new classes' scores "
         "moves. The marker is the model as it is: at the offset chosen on validation if it has "
-        "one, and else at 0. A line further out is a better model, wherever its marker lies.",
+        "one, and else at 0. A line further out is a better model, wherever its marker lies. "
+        "Both are means over seeds, so a marker may lie a little off its line.",
         figure,
     )
 

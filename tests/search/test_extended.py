@@ -171,12 +171,15 @@ def test_a_plugin_head_conforms_and_joins_the_head_study():
 
 
 @pytest.mark.slow
-def test_the_best_trial_gives_a_model_and_a_recipe_with_its_head_and_offset(folder):
+def test_the_best_trial_gives_a_model_and_a_recipe_with_its_head_and_offset(cli, folder):
     small = {"dataset": folder, "backbone": "resnet8", "epochs": 2, "device": "cpu"}
     aim = {"objective": "harmonic", "max_base_drop": 10, "validation": "rehearsal"}
     search.start("extended", name="s", trials=2, workers=1, **small, **aim)
     best = search.best("s")
     chosen = search.trials("s")[best.number].heads[0]
+    assert f"({chosen.head} head, offset {chosen.offset:+.2f})" in " ".join(
+        cli("best", "s").out.split()
+    )
     search.save_recipe("s", "recipe.toml")
     again = search.run(config="recipe.toml", sessions="last", save="run.safetensors", device="cpu")
     assert (again.heads[0].head, again.heads[0].offset) == (chosen.head, chosen.offset)
