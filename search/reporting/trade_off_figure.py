@@ -1,6 +1,6 @@
 """The figure of what each model could have: base against new accuracy, as its offset moves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from search.reporting.style import legend_beside, panels, series
 from storage.studies import JobRow
 
 BEST_TRIALS = 5
-Models = dict[str, Sequence[JobRow]]  # by label, one job for each seed
+Models = Mapping[str, Sequence[JobRow]]  # by label, one job for each seed
 
 
 def trade_offs(data: ReportData) -> Plot:
@@ -64,5 +64,7 @@ def _draw(axes: Axes, number: int, label: str, jobs: Sequence[JobRow]) -> None:
     results = [job.result or {} for job in jobs]
     curve = np.mean([result["trade_off"] for result in results], axis=0)
     point = np.mean([[r["metrics"]["base_acc"], r["metrics"]["inc_acc"]] for r in results], axis=0)
-    axes.plot(*curve.T, **series(number) | {"marker": None})
-    axes.plot(*point[:, None], label=label, clip_on=False, **series(number) | {"markersize": 7})
+    (line,) = axes.plot(*curve.T, **series(number))
+    line.set_marker("none")
+    (marker,) = axes.plot(*point[:, None], label=label, clip_on=False, **series(number))
+    marker.set_markersize(7)
