@@ -46,7 +46,7 @@ def fill(url):
         "1",
     ]
     assert execute([*benchmark, "--storage", url]) == 0
-    search.start("reweighting", name="unfinished", workers=0, **small | {"trials": 4})
+    search.start("reweighting", name="unfinished", workers=0, fresh=True, **small | {"trials": 4})
     with Database(url) as db:
         baseline, failing, _running = (claim(db, "gone", Scope()) for _ in range(3))
         baseline.release()
