@@ -20,9 +20,12 @@ def reading_stored_json() -> Iterator[None]:
         raise InputError("The study is from a newer release. Upgrade fscil-search.") from None
 
 
+def guess(name: str, known: Collection[str]) -> str:
+    return "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, n=1))
+
+
 def require_known(kind: str, name: str, known: Collection[str]) -> None:
     if name in known:
         return
-    guess = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, n=1))
     listed = ", ".join(list(known)[:MAX_LISTED]) + (", …" if len(known) > MAX_LISTED else "")
-    raise InputError(f"Unknown {kind} {name!r}.{guess} Choose from: {listed}.")
+    raise InputError(f"Unknown {kind} {name!r}.{guess(name, known)} Choose from: {listed}.")

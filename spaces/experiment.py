@@ -11,6 +11,7 @@ from spaces.settings import Settings, optional
 Validation = Literal["spare", "rehearsal"]
 JointData = Literal["nine-tenths", "all"]
 Precision = Literal["mixed", "bfloat16", "float32"]
+Finetune = Literal["none", "lora", "full"]
 Sessions = Literal["all", "last"]
 Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -31,6 +32,16 @@ class DataOptions(Settings):
     split_seed: Seed = 1  # of the validation tenth; any other than 1 also redraws the shots
     skip_bad: bool = optional(False)
     by_name: bool = optional(False)  # order nested images by file name, and not by path
+    keeps_tiles: bool = optional(False)  # the backbone resizes, so `image_size` is for photos alone
+
+
+class Architecture(Settings):
+    """A network from timm or transformers, as data: enough to build it without its repository."""
+
+    library: Literal["timm", "transformers"]
+    config: str  # JSON
+    width: Count
+    filter: Literal["bilinear", "bicubic"]  # with which it resizes an input of another size
 
 
 class Experiment(DataOptions):
@@ -47,11 +58,23 @@ class Experiment(DataOptions):
     joint_data: JointData
     precision: Precision
     crop_side: int | None = optional(None)  # of the resized crops that photos get
+    crop_share: float | None = optional(None)  # of a photo, in evaluation; None is the paper's
     squash: bool = optional(False)  # whether evaluation ignores a photo's proportions
     channels: Channels | None = optional(None)  # None measures them on the base images
     weights: str | None = optional(None)
     weights_fingerprint: str | None = optional(None)
     standard_split: bool | None = optional(None)  # None where there is no standard
+    architecture: Architecture | None = optional(None)  # None for a built-in backbone
+    finetune: Finetune | None = optional(None)  # None trains every weight, from a random classifier
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.finetune == "none"
+
+    @property
+    def keeps_pretrained_weights(self) -> bool:
+        """Return whether its models are stored without the weights that they did not train."""
+        return self.finetune in ("none", "lora")
 
     def check_budget(self, epochs: int) -> None:
         if not (epochs or self.weights):
@@ -60,6 +83,8 @@ class Experiment(DataOptions):
     def describe(self, budgets: Sequence[int] = ()) -> str:
         """What a reader must know before comparing its results with any others."""
         start = f"pretrained ({self.weights})" if self.weights else "from scratch"
+        start = "pretrained" if self.weights == self.backbone else start
+        start += f", finetune {self.finetune}" if self.finetune else ""
         epochs = " or ".join(map(str, budgets or [self.epochs]))
         text = f"{self.dataset}, {self.backbone} {start}, {epochs} epochs."
         chosen = self.model_dump(include={"shots", "ways", "base_classes", "image_size"})

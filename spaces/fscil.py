@@ -35,6 +35,7 @@ class MethodSettings(Technique):
 class PrototypeSettings(MethodSettings):
     name = "prototype"
     needs_training = False
+    runs_on_features = True
 
     head: Annotated[Literal["cosine", "linear"], "The classifier of base training"] = "cosine"
     temperature: Annotated[Temperature, "Multiplies the cosines"] = 16.0
@@ -63,6 +64,7 @@ class CecSettings(MethodSettings):
 class FactSettings(MethodSettings):
     name = "fact"
     paper = "Zhou et al., CVPR 2022"
+    needs_resnet = True
 
     gamma: Annotated[Weight, LogUniform(1e-4, 0.1), "Weight of the virtual-class losses"] = 0.001
     alpha: Annotated[Positive, LogUniform(0.2, 4), "Mixtures are drawn from Beta(α, α)"] = 0.5
@@ -77,6 +79,7 @@ class TeenSettings(MethodSettings):
     name = "teen"
     paper = "Wang et al., NeurIPS 2023"
     needs_training = False
+    runs_on_features = True
 
     temperature: Annotated[Temperature, "Multiplies the cosines"] = 16.0
     alpha: Annotated[Fraction, Uniform(0, 0.9), "How far new prototypes move"] = 0.1
@@ -103,6 +106,7 @@ class S3cSettings(MethodSettings):
 class WarpSettings(MethodSettings):
     name = "warp"
     paper = "Kim et al., ICLR 2023"
+    needs_resnet = True
 
     kept: Annotated[Fraction, LogUniform(0.02, 0.5), "Share of directions that is frozen"] = 0.1
     session_lr: Annotated[Weight, LogUniform(1e-3, 0.05), "Learning rate in later sessions"] = 0.01
@@ -180,6 +184,7 @@ class IncrementalHeadSettings(MethodSettings):
     """A head that needs only sums over the old classes, on a backbone that is then frozen."""
 
     needs_training = False
+    runs_on_features = True
 
     blocks: heads.AnyBlocks = "two-stages"
     mirror: Annotated[heads.Mirror, EITHER] = True

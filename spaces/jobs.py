@@ -30,6 +30,11 @@ def weights_of(experiment: Experiment) -> list[WeightsJob]:
     return [WeightsJob(fingerprint=fingerprint)] if fingerprint else []
 
 
+def untrained_weights_of(experiment: Experiment) -> list[WeightsJob]:
+    """Return what a job needs beside another job's model, in order to use that model."""
+    return weights_of(experiment) if experiment.keeps_pretrained_weights else []
+
+
 class GeneratorJob(Method):
     """Fit DeepSMOTE's autoencoder to one session's training set."""
 
@@ -114,9 +119,9 @@ class Job(Method):
         if self.base_limit and not (tuning or recipe.part("fscil")):
             tuning = [self.base_limit.reference(self.experiment, self.objective)]
         if recipe.part("fscil"):
-            return [self.first_stage(), *tuning]
+            return [self.first_stage(), *tuning, *untrained_weights_of(self.experiment)]
         if recipe.fits_on_features():
-            return [self.trained_model(), *tuning]
+            return [self.trained_model(), *tuning, *untrained_weights_of(self.experiment)]
         later_sessions = range(1, len(self.experiment.task_sizes))
         sessions = later_sessions if self.sessions == "all" else [self.sessions]
         return [*filter(None, map(self.generator, sessions)), *weights_of(self.experiment)]
@@ -193,7 +198,8 @@ class HeadTrial(Method):
     def needs(self) -> list["Need"]:
         models = [model for finalist in self.finalists for model in self.models(finalist)]
         limit = self.base_limit
-        return [*models, *([limit.reference(self.experiment, self.objective)] if limit else [])]
+        reference = [limit.reference(self.experiment, self.objective)] if limit else []
+        return [*models, *reference, *untrained_weights_of(self.experiment)]
 
 
 AnyJob = Job | GeneratorJob | StageJob | HeadTrial

@@ -45,6 +45,23 @@ def strong_defaults(is_pretrained: bool) -> Params:
     return {"solver": "sgd"} if is_pretrained else {}
 
 
+def obstacle(technique: Technique | type[Technique], experiment: Experiment) -> str | None:
+    """Return why a technique cannot run on the experiment's backbone, if it cannot."""
+    if technique.needs_resnet and (experiment.architecture or experiment.finetune):
+        return (
+            f"{technique.name} works inside a built-in ResNet. Give a --backbone such as resnet18, "
+            "and no --finetune."
+        )
+    if (runs := technique.runs_on_features) is None:
+        runs = technique.taxonomy not in ("resampling", "fscil")
+    if experiment.is_frozen and not runs:
+        return (
+            f"{technique.name} needs images or a backbone to train, and --finetune none has only "
+            "features. Give --finetune lora or full."
+        )
+    return None
+
+
 def check_params(params: Mapping[str, Value], techniques: Iterable[type[Technique]]) -> Params:
     """Return `params` as typed values, refusing a key that none of the techniques has."""
     groups: list[type[Settings]] = [SharedSettings, *techniques]
@@ -139,8 +156,16 @@ class Recipe:
         """Return whether a head or an offset is fitted to a jointly trained model."""
         return not self.part("fscil") and bool(self.part("head") or self.part("balance"))
 
+    def obstacle(self, experiment: Experiment) -> str | None:
+        return next(filter(None, (obstacle(part, experiment) for part in self.techniques)), None)
+
+    def check_backbone(self, experiment: Experiment) -> None:
+        if reason := self.obstacle(experiment):
+            raise InputError(reason)
+
     def check(self, experiment: Experiment) -> None:
         """Refuse a recipe that this experiment cannot train."""
+        self.check_backbone(experiment)
         self.check_budget(experiment.epochs)
         if experiment.weights and experiment.epochs and self.shared.solver == "muon":
             raise InputError(

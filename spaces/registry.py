@@ -95,6 +95,10 @@ _files: list[PluginFile] = []
 _from_files: dict[str, Part] = {}
 
 
+def is_small(backbone: str) -> bool:
+    return backbone in BACKBONES and BACKBONES[backbone].is_small
+
+
 def find_backbone(name: str) -> Backbone:
     require_known("backbone", name, BACKBONES)
     return BACKBONES[name]

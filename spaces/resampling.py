@@ -75,5 +75,6 @@ class BalancedBatchSettings(Technique):
     name = "balanced-batch"
     paper = "Ghosh et al., 2024"
     taxonomy = "resampling"
+    runs_on_features = True
 
     power: Annotated[Power, Uniform(0.25, 1), "Images are drawn with chance ∝ n^−power"] = 1.0

@@ -56,6 +56,7 @@ class EtfSettings(Technique):
     name = "etf"
     paper = "Yang et al., NeurIPS 2022"
     taxonomy = "reweighting"
+    runs_on_features = False  # only training can bring features to its fixed classifier
 
     batch_lengths: Annotated[bool, EITHER, "Weight classes by their rarity in the batch"] = True
     bn_affine: Annotated[bool, EITHER, "Train the feature BatchNorm's scale and shift"] = False

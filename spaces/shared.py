@@ -45,7 +45,7 @@ class SharedSettings(Settings):
     muon_lr: Annotated[Rate, LogUniform(0.04, 0.3), "Muon's peak rate, for the convolutions"] = (
         optional(0.08)
     )
-    adamw_lr: Annotated[Rate, LogUniform(1e-3, 2e-2), "AdamW's peak rate"] = optional(5e-3)
+    adamw_lr: Annotated[Rate, TimesDefault(0.2, 4), "AdamW's peak rate"] = optional(5e-3)
     adamw_decay: Annotated[
         float, Field(ge=0, le=1e30), LogUniform(0.01, 0.3), "AdamW's weight decay"
     ] = optional(0.05)

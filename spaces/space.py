@@ -18,7 +18,7 @@ from spaces.ranges import (
 )
 from spaces.recipe import PAPER, Recipe, check_params
 from spaces.settings import Params, Settings, Technique
-from spaces.shared import BEYOND_THE_PAPER, SharedSettings
+from spaces.shared import BEYOND_THE_PAPER, RATES, SharedSettings
 
 Techniques = Sequence[type[Technique]]
 EXTENDED = (*BEYOND_THE_PAPER, "lr", "weight_decay")
@@ -125,7 +125,9 @@ class Space(Settings):
     def extended_ranges(self, is_pretrained: bool) -> dict[str, Range]:
         """The shared settings that an extended study draws."""
         ranges = self.searched([], with_shared=False, also=EXTENDED)
-        suited = FINE_TUNING_RANGES if is_pretrained else {}
+        suited = dict(FINE_TUNING_RANGES) if is_pretrained else {}
+        if "adamw_lr" in self.dataset_defaults:  # it suits the backbone, so its own range does
+            suited.pop("adamw_lr", None)
         return ranges | {k: span for k, span in suited.items() if k in ranges.keys() - self.changes}
 
     def recipe(self, techniques: Iterable[type[Technique]], drawn: Mapping[str, Value]) -> Recipe:
@@ -142,12 +144,15 @@ class Space(Settings):
         """
         groups: list[type[Settings]] = [*techniques, SharedSettings]
         ranges: dict[str, Range] = {}
+        unread: Collection[str] = BEYOND_THE_PAPER
+        if self.defaults().get("solver") == "adamw":  # then its rates stand in for SGD's
+            unread = {*BEYOND_THE_PAPER, *RATES["sgd"]} - {*RATES["adamw"]}
         for group in groups:
             for key, default in group.from_params(self.defaults()).all_params().items():
                 mark = group.ranges().get(key)
                 built_in = mark.around(float(default)) if isinstance(mark, TimesDefault) else mark
                 changed = self.changes[key].applied_to(built_in) if key in self.changes else None
-                is_asked = key in also or (with_shared and key not in BEYOND_THE_PAPER)
+                is_asked = key in also or (with_shared and key not in unread)
                 searched = built_in if is_asked or group is not SharedSettings else None
                 if key not in self.fixed and (span := changed or searched):
                     ranges[key] = span

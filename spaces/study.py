@@ -11,7 +11,7 @@ from spaces.experiment import Experiment, Seed
 from spaces.fscil import PrototypeSettings
 from spaces.heads import EXTENDED_HEADS
 from spaces.jobs import BaseLimit, Job, Points
-from spaces.recipe import Recipe
+from spaces.recipe import Recipe, obstacle
 from spaces.registry import PluginOrigin
 from spaces.runs import Run
 from spaces.settings import Settings, Technique, optional
@@ -144,7 +144,9 @@ class SearchDefinition(StudyDefinition):
         """List the techniques to try. A plugin that was added later is not among them."""
         known = registry.BUILT_IN.keys() | self.plugins.keys()
         left_out = () if self.extended else EXTENDED_HEADS
-        techniques = registry.techniques_of(taxonomy)
+        techniques = (
+            t for t in registry.techniques_of(taxonomy) if not obstacle(t, self.experiment)
+        )
         return [t for t in techniques if t.name in known and t not in left_out]
 
     def is_comparable(self, other: "SearchDefinition") -> bool:

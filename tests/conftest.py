@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from functools import cache
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from tests.support.commands import SEARCH, Output
 from tests.support.folders import write_digits_folder
 from tests.support.forked import ForkedChild
 from tests.support.postgres import throwaway_postgres
+from tests.support.published import write_published
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -109,3 +111,10 @@ def launch(tmp_path):
     for process in processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """Give the folder of a tiny pretrained model of some kind."""
+    root = tmp_path_factory.mktemp("published")
+    return cache(lambda kind: str(write_published(kind, root / kind)))

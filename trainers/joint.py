@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from spaces.jobs import Job
 from spaces.recipe import Recipe
-from trainers.data.views import EvaluationView, Preprocessing, TrainingView
-from trainers.engine.artifacts import load_pretrained, require_artifact, stored_seconds, unpack
+from trainers.data.views import EvaluationView, TrainingView
+from trainers.engine.artifacts import require_artifact, stored_seconds, unpack
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.engine.loop import Training, predict
+from trainers.frozen import preprocessing_for
 from trainers.imbalance.objective import CrossEntropy, Session
 from trainers.imbalance.parts import build_objective, build_parts
 from trainers.imbalance.resampler import TrainingSet
+from trainers.models.building import backbone_for, load_pretrained
 from trainers.models.classifier import Classifier
+from trainers.models.finetuning import at_length
 from trainers.protocol import SessionData
 from trainers.results import SessionScores
 from trainers.trainer import Declaration, InheritedSeconds
@@ -34,8 +39,8 @@ class JointTraining:
         self.epochs = job.experiment.epochs
         self.inherited = InheritedSeconds()
         self.sessions = data.sessions(job.sessions)
-        self.preprocessing = Preprocessing.of(
-            job.experiment, data.training_images(0), hardware.device
+        self.preprocessing = preprocessing_for(
+            job.experiment, data.training_images(0), hardware, run
         )
 
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
@@ -51,6 +56,8 @@ class JointTraining:
         """Session 0 keeps its best validation epoch; the others their last."""
         with self.run.paused():  # a generator counts at what it cost, wherever it was trained
             model, training = self.set_up(session)
+        if self.job.experiment.finetune:
+            self._start_from_class_means(model, session)
         if generator := training.parts.resampler.data.generator:
             self.inherited.later_sessions += stored_seconds(generator)
         held_out = EvaluationView(self.data.seen(self.data.held_out, session), self.preprocessing)
@@ -79,12 +86,14 @@ class JointTraining:
         )
         parts = build_parts(recipe, training_set, all_classes=sum(self.data.task_sizes))
         model = self.new_model(parts.objective)
-        load_pretrained(model.backbone, experiment, self.context)
+        load_pretrained(model.backbone, experiment, self.context, self.hardware)
         return model, Training(model, parts, recipe.shared, self.epochs, self.job.seed)
 
     def restore(self, weights: bytes, session: int) -> Classifier:
         """The session's model from a job's artifact."""
         model = self.new_model(self.objective(session)).eval()
+        if self.job.experiment.keeps_pretrained_weights:
+            load_pretrained(model.backbone, self.job.experiment, self.context, self.hardware)
         unpack(weights, f"session{session}", into=model)
         return model
 
@@ -100,11 +109,23 @@ class JointTraining:
         return self.job.recipe() if session else self.job.recipe().in_base_session()
 
     def new_model(self, objective: CrossEntropy) -> Classifier:
-        backbone, seen = self.job.experiment.backbone, len(objective.session.counts)
+        backbone, seen = partial(backbone_for, self.job.experiment), len(objective.session.counts)
         return Classifier(backbone, objective.make_head, seen, self.job.seed, self.hardware)
 
     def validate(self, model: Classifier, view: EvaluationView, session: int) -> SessionScores:
         return self.data.score(predict(model, view), view.host_labels, session)
+
+    @torch.no_grad()
+    def _start_from_class_means(self, model: Classifier, session: int) -> None:
+        """A random classifier's first gradients would wreck the pretrained features."""
+        rows = getattr(model.head, "weight", None)
+        if rows is None or rows.shape[1:] != (model.backbone.width,):  # as ETF's fixed frame
+            return
+        view = EvaluationView(self.data.training_images(session), self.preprocessing)
+        features = torch.cat([*map(model.eval().features, view)])
+        labels = torch.tensor(view.host_labels, device=features.device)
+        sums = F.one_hot(labels, model.seen_classes).T.float() @ features
+        rows[: model.seen_classes] = at_length(sums)
 
     def _is_on_curve(self, session: int, epoch: int) -> bool:
         if self.job.split != "validation" or session != self.sessions[-1]:

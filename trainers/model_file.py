@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -26,7 +27,9 @@ from trainers.heads.head import new_head
 from trainers.heads.headed import Headed
 from trainers.imbalance.objective import Session
 from trainers.imbalance.parts import build_objective
+from trainers.models.building import backbone_for
 from trainers.models.classifier import Classifier
+from trainers.models.finetuning import make_whole
 from trainers.tuning.offset import Shifted
 
 FORMAT = 2
@@ -62,6 +65,7 @@ class TrainedModel:
         return Preprocessing.given(self.card.experiment, self.card.channels, device)
 
     def to_bytes(self) -> bytes:
+        make_whole(self.network)
         return safetensors.torch.save(
             copied(self.network.state_dict()), {METADATA_KEY: self.card.model_dump_json()}
         )
@@ -86,7 +90,9 @@ class TrainedModel:
                 f"{file} was not written by `search run --save` or `search best --save`."
             ) from None
         card = _with_plugins_at_hand(card, file)
-        network = _untrained(card, Hardware.choose(device, card.experiment.precision))
+        hardware = Hardware.choose(device, card.experiment.precision)
+        make_whole(network := _untrained(card, hardware))
+        hardware.place(network)
         if card.format == 1:
             tensors = _from_format_1(tensors, network)
             card = card.model_copy(update={"format": FORMAT})
@@ -129,7 +135,8 @@ def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
     objective = build_objective(
         recipe, Session(counts, sum(experiment.task_sizes), experiment.epochs)
     )
-    model = Classifier(experiment.backbone, objective.make_head, len(counts), card.seed, hardware)
+    backbone = partial(backbone_for, experiment)
+    model = Classifier(backbone, objective.make_head, len(counts), card.seed, hardware)
     if not recipe.fits_on_features():
         return model
     head = new_head(recipe.part("head"), experiment.task_sizes[0])

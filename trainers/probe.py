@@ -3,15 +3,18 @@
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, count, islice
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from spaces.jobs import AnyJob, GeneratorJob, Job, StageJob, is_training
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
 from trainers.data.dataset import Dataset, Images
+from trainers.data.features import BATCH, FeatureCache, Features
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.imbalance import deepsmote
@@ -40,8 +43,34 @@ class Probe:
         (self.session,) = self.data.sessions("last")
         self.images = self.data.training_images(self.session)
         self.step_seconds: dict[str, float] = {}
+        self.features = self._joint(self.standard).preprocessing.features
+        self.counted: dict[str, set[int]] = {}  # rows whose features are paid for, by store
 
     def seconds(self, job: AnyJob) -> float:
+        """Return a job's cost, given the jobs that were asked about before it."""
+        return self._extraction_seconds(job) + self._training_seconds(job)
+
+    def _joint(self, job: Job) -> JointTraining:
+        return JointTraining(job, self.data, self.hardware, CheckpointedRun(self.context))
+
+    def _extraction_seconds(self, job: AnyJob) -> float:
+        if not (features := self.features):
+            return 0.0
+        dataset, missing = self.context.dataset, 0
+        data = SessionData(dataset, job.experiment, job.split, job.recipe().full_data)
+        read = [data.training_images(*data.sessions("last")), data.held_out]
+        for images in [*read, dataset.read_test()] if job.split == "test" else read:
+            counted = self.counted.setdefault(images.store.fingerprint, set())
+            missing += len(new := {*features.missing(images).tolist()} - counted)
+            counted |= new
+        if missing and "features" not in self.step_seconds:
+            batch = self.images.take(np.arange(BATCH) % len(self.images))
+            self.step_seconds["features"] = _time(
+                torch.tensor(features.extract(batch).sum()) for _ in count()
+            )
+        return missing / BATCH * self.step_seconds.get("features", 0)
+
+    def _training_seconds(self, job: AnyJob) -> float:
         if isinstance(job, GeneratorJob):
             return self._generator_seconds(job)
         if not is_training(job):
@@ -64,9 +93,12 @@ class Probe:
             job = self.standard.model_copy(
                 update={"method": timed.method, "params": timed.to_params()}
             )
-            _, training = JointTraining(
-                job, self.data, self.hardware, CheckpointedRun(self.context)
-            ).set_up(self.session)
+            joint = self._joint(job)
+            if self.features:
+                joint.preprocessing = replace(
+                    joint.preprocessing, features=_Ones(**vars(self.features))
+                )
+            _, training = joint.set_up(self.session)
             epoch = training.epochs // 2  # CMO leaves the first ones unmixed
             self.step_seconds[timed.method] = _time(
                 chain.from_iterable(training.steps(epoch) for _ in count())
@@ -83,6 +115,13 @@ class Probe:
             self.step_seconds[job.kind] = _time(chain.from_iterable(map(training.steps, count())))
         steps = math.ceil(len(self.images) / deepsmote.BATCH) * training.epochs
         return steps * self.step_seconds[job.kind]
+
+
+class _Ones(FeatureCache):
+    """Stands in for features that are not computed yet. A step costs the same on any."""
+
+    def read(self, images: Images) -> Features:
+        return np.ones((len(images), self.width), np.float32)
 
 
 def _time(steps: Iterator[Tensor]) -> float:

@@ -1,5 +1,6 @@
 """What a training process does. It keeps the dataset loaded, and never touches the database."""
 
+import logging
 import time
 import traceback
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from search.execution.messages import (
     Declined,
     Failed,
     Need,
+    Note,
     Order,
     Outcome,
 )
@@ -24,6 +26,7 @@ from spaces.jobs import AnyJob, parse_job
 from trainers.data.catalog import find_dataset
 from trainers.engine.hardware import configure_device
 from trainers.engine.heartbeat import heartbeat
+from trainers.engine.progress import log
 from trainers.results import JobFailed, Progress
 from trainers.run import run_job
 
@@ -54,10 +57,21 @@ class PipeContext:
         return artifact
 
 
+class _Forwarding(logging.Handler):
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self.pipe = pipe
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.pipe.send(Note(record.getMessage()))
+
+
 def serve(device: str, pipe: Connection) -> None:
     # One thread, because CPU results depend on the thread count, and workers' machines differ.
     configure_device(device, threads=1)
     heartbeat.listener = lambda: pipe.send(Alive())
+    log.setLevel(logging.INFO)
+    log.addHandler(_Forwarding(pipe))
     pipe.send(Alive())
     memos: dict[object, dict[str, Any]] = {}
     while True:

@@ -54,6 +54,13 @@ class Need:
 
 
 @dataclass(frozen=True)
+class Note:
+    """A line for the worker's log, about something other than training that takes long."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Alive:
     """The first one says that the process has its imports and its device."""
 

@@ -12,7 +12,8 @@ from multiprocessing.connection import Connection
 from queue import Empty, Queue
 
 from search.errors import WorkerError
-from search.execution.messages import Alive, Checkpoint, Crashed, Need, Outcome
+from search.execution.messages import Alive, Checkpoint, Crashed, Need, Note, Outcome
+from trainers.engine.progress import log
 from trainers.results import Progress
 
 STDERR = 2
@@ -78,6 +79,9 @@ class TrainingProcess:
                 while True:
                     if isinstance(message := self.pipe.recv(), Progress | Checkpoint):
                         self.listener(message)
+                        message = Alive()
+                    elif isinstance(message, Note):
+                        log.info("%s", message.text)
                         message = Alive()
                     self.inbox.put(message)
         finally:

@@ -3,7 +3,7 @@
 from itertools import product
 from pathlib import Path
 
-from search.planning.orchestrator import Draft, check_name
+from search.planning.orchestrator import Draft, check_name, stored_backbone
 from search.planning.plans import read_results
 from search.requests.base import as_list
 from search.requests.training import BenchmarkRequest
@@ -19,6 +19,7 @@ from spaces.space import Space
 from spaces.study import MAX_TRIALS
 from storage.database import Database
 from trainers.data.catalog import load_dataset, locate
+from trainers.engine.progress import log
 from trainers.preparation import Prepared, prepare
 from trainers.protocol import SessionData
 
@@ -48,6 +49,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     space = Space.parse(request.all_settings(), request.all_ranges(), registry.every_technique())
 
     choices = request.choices() | {"epochs": max(budgets, default=None)}
+    choices |= stored_backbone(db, name, choices)
     prepared = prepare(request.dataset, choices, request.data_folder, scores_test=True)
     largest = prepared.experiment
     largest.check_budget(min(budgets, default=largest.epochs))
@@ -62,6 +64,8 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         for seed, own in by_seed.items()
     ]
     methods = [_method(db, label, prepared, space) for label in labels]
+    if not request.methods:
+        methods = _able_to_run(methods, largest)
     for method in methods:
         method.recipe().check(largest)
     check_rates(
@@ -86,6 +90,12 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         limited = [run.model_copy(update={"base_limit": limit}) for run in runs]
         definition = definition.model_copy(update={"runs": limited})
     return Draft(name, definition, prepared.dataset)
+
+
+def _able_to_run(methods: list[BenchmarkMethod], experiment: Experiment) -> list[BenchmarkMethod]:
+    if unable := [method.label for method in methods if method.recipe().obstacle(experiment)]:
+        log.info("These cannot run on this backbone, and are left out: %s.", ", ".join(unable))
+    return [method for method in methods if method.label not in unable]
 
 
 def _with_shots(experiment: Experiment, seed: int, data_root: Path | None) -> Experiment:

@@ -1,6 +1,6 @@
 """Store a search or a benchmark, add to it, and move it on. There is no daemon: workers do that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from search.analysis.history import History
@@ -36,6 +36,14 @@ def check_name(name: str) -> str:
             f"A study's name needs 1 to {MAX_NAME_LENGTH} printable characters, and no /."
         )
     return name
+
+
+def stored_backbone(db: Database, name: str, choices: Mapping[str, object]) -> dict[str, object]:
+    """Return the backbone that a stored study gave these weights, so that its command resumes."""
+    root = find_study(db, name) if choices["weights"] and db.has_tables() else None
+    stored = root.definition["experiment"] if root and not choices["backbone"] else {}
+    is_same = stored.get("weights") == choices["weights"] and "architecture" not in stored
+    return {"backbone": stored["backbone"]} if stored and is_same else {}
 
 
 def propose(db: Database, draft: Draft) -> History:

@@ -7,7 +7,7 @@ from search.analysis import selection
 from search.analysis.stage import Purpose
 from search.analysis.studies import all_studies
 from search.planning.halving import check_halving
-from search.planning.orchestrator import Draft, check_name
+from search.planning.orchestrator import Draft, check_name, stored_backbone
 from search.planning.plans import read_history
 from search.requests.training import StartRequest
 from spaces import registry
@@ -38,6 +38,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     experiments = (study.definition["experiment"] for study in all_studies(db))
     if any(e["dataset"] == location and not e.get("by_name") for e in experiments):
         choices["by_name"] = False  # keep to the order of images that its studies already have
+    choices |= stored_backbone(db, name, choices)
     prepared = prepare(request.dataset, choices, request.data_folder, scores_test=is_whole)
     tried = (t.name for t in techniques if request.method or not t.opt_in)
     definition = SearchDefinition.checked(
@@ -55,6 +56,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     # What would fail every job is refused now.
     SessionData(prepared.dataset, definition.experiment, "validation")
     Recipe.parse(request.method or STANDARD, {}).check_budget(definition.experiment.epochs)
+    _check_backbone(definition)
     _check_solvers(definition, request)
     if definition.base_limit:
         definition.base_limit.check(definition.baseline(), definition.experiment)
@@ -65,6 +67,16 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     used = registry.origins_of(t.name for trial in earlier for t in trial.recipe.techniques)
     definition = definition.model_copy(update={"plugins": definition.plugins | used})
     return Draft(name, definition, prepared.dataset, earlier)
+
+
+def _check_backbone(study: SearchDefinition) -> None:
+    Recipe.parse(study.method or STANDARD, {}).check_backbone(study.experiment)
+    if study.taxonomy in ("all", "combination") and study.experiment.is_frozen:
+        raise InputError(
+            f"--taxonomy {study.taxonomy} includes the paper's recipe, which mixes images, and "
+            "--finetune none has only features. Give --taxonomy extended, or --finetune lora "
+            "or full."
+        )
 
 
 def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:

@@ -29,7 +29,7 @@ from storage.database import Database
 from storage.schema import SUPPORT
 from storage.studies import find_artifact, find_study, read_artifact, read_predictions
 from trainers.data.dataset import Indices
-from trainers.preparation import FINE_TUNING_EPOCHS
+from trainers.start import FINE_TUNING_EPOCHS
 
 
 @dataclass(frozen=True)

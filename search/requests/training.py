@@ -22,7 +22,7 @@ from search.requests.shared import (
     WithPlugins,
 )
 from spaces.errors import InputError
-from spaces.experiment import JointData, Precision, Seed, Sessions, Validation
+from spaces.experiment import Finetune, JointData, Precision, Seed, Sessions, Validation
 from spaces.jobs import Points
 from spaces.registry import BACKBONES
 from spaces.study import (
@@ -42,9 +42,15 @@ def _locate_dataset(dataset: str, folder: Path) -> str:
 
 
 def _locate_weights(weights: str, folder: Path) -> str:
-    from trainers.preparation import locate_weights  # imports numpy
+    from trainers.start import locate_weights  # imports numpy
 
     return locate_weights(weights, folder)
+
+
+def _locate_backbone(backbone: str, folder: Path) -> str:
+    from trainers.start import locate_backbone  # imports numpy
+
+    return locate_backbone(backbone, folder)
 
 
 def _words(given: Any) -> list[str]:
@@ -84,16 +90,32 @@ class TrainingRequest(WithData, WithPlugins):
     ] = "digits"
     flip: Annotated[bool | None, by_dataset("Mirror training images at random.")] = None
     backbone: Annotated[
-        str | None, by_dataset(f"One of {', '.join(BACKBONES)}.", metavar="NAME", panel=EXPERIMENT)
+        str | Path | None,
+        by_dataset(
+            f"{', '.join(BACKBONES)}, or a pretrained model: a timm name, a Hugging Face name or "
+            "a folder.",
+            metavar="NAME",
+            panel=EXPERIMENT,
+            parse=as_path,
+            locate=_locate_backbone,
+        ),
     ] = None
     weights: Annotated[
         str | Path | None,
         Option(
             "Start from imagenet (torchvision's), a Hugging Face name, a file, or none.",
-            default_text="imagenet for cub200, else none",
+            default_text="a pretrained backbone's own; imagenet for cub200; else none",
             panel=EXPERIMENT,
             parse=as_path,
             locate=_locate_weights,
+        ),
+    ] = None
+    finetune: Annotated[
+        Finetune | None,
+        Option(
+            "What of a pretrained backbone is trained: nothing, low-rank adapters, or all of it.",
+            default_text="none for a timm or Hugging Face backbone",
+            panel=EXPERIMENT,
         ),
     ] = None
     joint_data: Annotated[

@@ -22,9 +22,12 @@ from storage.queue import Scope, claim
 from storage.schema import VERSION, artifacts
 from tests.support.jobs import make_job
 from tests.support.postgres import PASSWORD, throwaway_postgres
+from tests.support.published import write_published
 from trainers.conformance import tiny_digits
 from trainers.run import LocalContext, train_model
 
+METHODS = ("joint-strong", "incremental-ridge+offset")
+PUBLISHED = {"dinov2": "none", "vit": "lora", "resnet": "full", "timm-vit": "lora"}
 KEPT = len([*Path(__file__).parent.glob(f"{VERSION}*")])
 FOLDER = Path(__file__).parent / (f"{VERSION}-{KEPT + 1}" if KEPT else VERSION)
 
@@ -72,9 +75,16 @@ def keep_models():
     data = tiny_digits()
     Image.fromarray(data.train.pixels[0]).save(FOLDER / "image.png")
     scores = {}
-    for method in ("joint-strong", "incremental-ridge+offset"):
-        job = make_job(data, method, split="test", epochs=1)
-        file = FOLDER / f"{method}.safetensors"
+    jobs = {m: make_job(data, m, split="test", epochs=1) for m in METHODS}
+    # These fail once a library renames its layers, which would make users' models unreadable.
+    for kind, finetune in PUBLISHED.items():
+        with tempfile.TemporaryDirectory() as folder:
+            backbone = str(write_published(kind, Path(folder) / kind))
+            job = make_job(data, "teen", split="test", backbone=backbone, finetune=finetune)
+        named = job.experiment.model_copy(update={"backbone": kind, "weights": kind})
+        jobs[kind] = job.model_copy(update={"experiment": named})
+    for name, job in jobs.items():
+        file = FOLDER / f"{name}.safetensors"
         file.write_bytes(train_model(job, data, "cpu", LocalContext(data, "cpu"))[1].to_bytes())
         scores[file.name] = dict(search.predict(file, FOLDER / "image.png", top=10)[0].top)
     (FOLDER / "scores.json").write_text(json.dumps(scores, indent=1))

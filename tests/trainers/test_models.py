@@ -14,7 +14,9 @@ def classifier(backbone, seen=100, seed=1):
     def head(width):
         return nn.Linear(width, 100, bias=False)
 
-    return Classifier(backbone, head, seen, seed, Hardware(torch.device("cpu"))).eval()
+    return Classifier(
+        lambda: new_backbone(backbone), head, seen, seed, Hardware(torch.device("cpu"))
+    ).eval()
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 
 from spaces.errors import InputError
 from trainers.data.dataset import Store
-from trainers.data.decoding import Layout, Shape, Unreadable, choose_layout, decode
+from trainers.data.decoding import Layout, Shape, Unreadable, Wanted, choose_layout, decode
 from trainers.engine.heartbeat import heartbeat
 from trainers.engine.progress import announced
 
@@ -63,7 +63,7 @@ def building(target: Path) -> Iterator[bool]:
         lock.release()
 
 
-def read_images(files: Sequence[str], layout: Layout | int | None) -> Decoded:
+def read_images(files: Sequence[str], layout: Wanted) -> Decoded:
     """In a given layout, or in one that suits the files and this image size."""
     index = cache_folder() / f"{_signature(files, layout)}.json"
     with building(index) as is_ours:
@@ -82,7 +82,7 @@ def read_images(files: Sequence[str], layout: Layout | int | None) -> Decoded:
     return Decoded(store, chosen, saved["shapes"], dict(saved["unreadable"]))
 
 
-def _signature(files: Sequence[str], layout: Layout | int | None) -> str:
+def _signature(files: Sequence[str], layout: Wanted) -> str:
     digest = hashlib.sha256(repr((DECODER_VERSION, layout)).encode())
     for file in heartbeat.over(files):
         digest.update(os.fsencode(file))

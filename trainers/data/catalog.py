@@ -67,7 +67,7 @@ def survey(
             folders = [*filter(None, [data_root]), Path.cwd(), Path.cwd() / "data", downloads()]
             found = BENCHMARKS[location].load(SearchPaths(folders, may_download), options, findings)
         elif location == "digits":
-            if options.image_size:
+            if options.image_size and not options.keeps_tiles:
                 raise InputError("The digits are 8 pixels a side. --image-size is for image files.")
             found = replace(load_digits(), findings=findings)
         else:

@@ -25,6 +25,12 @@ class Store:
     aspects: NDArray[np.float64] | None = None  # each original's width / height; None is as stored
     files: Sequence[str] = ()
 
+    @cached_property
+    def fingerprint(self) -> str:
+        rows = np.arange(len(self.pixels))
+        whole = Images(self, rows, rows)
+        return whole.fingerprint() + hashlib.sha256(whole.aspects.tobytes()).hexdigest()[:16]
+
 
 @dataclass(frozen=True)
 class Images:

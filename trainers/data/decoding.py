@@ -44,15 +44,26 @@ class Layout:
         return cls((round(PHOTO_MARGIN * side),) * 2, side)
 
 
-def choose_layout(files: Sequence[str], image_size: int | None) -> Layout:
+@dataclass(frozen=True)
+class PhotoSide:
+    """An image size that applies to photos, and leaves tiles as they are."""
+
+    pixels: int
+
+
+Wanted = Layout | PhotoSide | int | None
+
+
+def choose_layout(files: Sequence[str], size: PhotoSide | int | None) -> Layout:
     """Small images that nearly all have one size are tiles, and keep their shape."""
+    image_size, tile_size = (size.pixels, None) if isinstance(size, PhotoSide) else (size, size)
     shapes = []
     for file in files[:: 1 + len(files) // SIZE_SAMPLE]:
         with suppress(Unreadable):
             shapes.append(_open(file).size[::-1])
     (height, width), count = Counter(shapes or [(1, 1)]).most_common(1)[0]
     if count >= TILE_SHARE * len(shapes) and max(height, width) <= MAX_TILE_SIDE:
-        scale = (image_size or min(height, width)) / min(height, width)
+        scale = (tile_size or min(height, width)) / min(height, width)
         return Layout((round(scale * height), round(scale * width)))
     return Layout.for_photos(image_size or min(PHOTO_SIDE, median_low(map(min, shapes))))
 

@@ -10,7 +10,7 @@ from spaces.errors import InputError
 from spaces.experiment import DataOptions
 from trainers.data.cache import Decoded, read_images
 from trainers.data.dataset import Dataset, Images
-from trainers.data.decoding import Layout
+from trainers.data.decoding import Layout, PhotoSide, Wanted
 from trainers.data.findings import Findings, Part
 from trainers.data.session_lists import Entry
 
@@ -38,7 +38,7 @@ def load_files(
     listed = {file for session in split.sessions for _, file in session}
     shots = {file for session in split.sessions[1:] for _, file in session}
 
-    def read(files: Files, layout: Layout | int | None, part: Part) -> tuple[Images, Decoded]:
+    def read(files: Files, layout: Wanted, part: Part) -> tuple[Images, Decoded]:
         # By class name and not by label: the order that fingerprints were taken in.
         ordered = [
             (label, files.get(n, ()))
@@ -51,7 +51,9 @@ def load_files(
         rows = np.setdiff1d(np.arange(len(paths)), list(decoded.unreadable)).astype(np.int64)
         return Images(decoded.store, rows, labels[rows]), decoded
 
-    train, decoded = read(split.train, layout or options.image_size, "train")
+    side = options.image_size
+    size = PhotoSide(side) if side and options.keeps_tiles else side
+    train, decoded = read(split.train, layout or size, "train")
     is_listed = np.array([decoded.store.files[row] in listed for row in train.rows.tolist()], bool)
     for label in np.setdiff1d(range(len(names)), train.labels[is_listed]):
         findings.error("empty class", names[label], f"Class {names[label]!r} has no usable image.")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from trainers.data.dataset import Images
+from trainers.data.features import Features
 
 T = TypeVar("T")
 GPU_SHARE = 0.25  # of its memory; the model and other slots need the rest
@@ -43,6 +44,17 @@ class PixelSource:
     def ahead(self, batches: Iterator[T]) -> Iterator[T]:
         """While streaming, a thread makes the next batches during the present one's step."""
         return _prefetched(batches) if self.streams else batches
+
+
+class FeatureSource(PixelSource):
+    """A frozen backbone's features in place of pixels. They are small, so all are on the device."""
+
+    def __init__(self, features: Features, device: torch.device) -> None:
+        self.streams, self.index_device = False, device
+        self.features = torch.from_numpy(features).to(device)
+
+    def __getitem__(self, indices: Tensor) -> Tensor:
+        return self.features.index_select(0, indices)
 
 
 def _prefetched(batches: Iterator[T]) -> Iterator[T]:

@@ -12,7 +12,8 @@ from torch import Tensor
 from spaces.experiment import Channels, Experiment
 from trainers.data.crops import centre_boxes, random_boxes, resample
 from trainers.data.dataset import Images, Indices
-from trainers.data.source import PixelSource
+from trainers.data.features import FeatureCache
+from trainers.data.source import FeatureSource, PixelSource
 from trainers.engine.heartbeat import heartbeat
 
 EVALUATION_BATCH = 256
@@ -30,6 +31,8 @@ class Preprocessing:
     flip: bool = False
     crop_side: int | None = None  # set for photos, which get resized crops
     squash: bool = False
+    crop_share: float | None = None
+    features: FeatureCache | None = None  # a frozen backbone's, which the views then give
 
     @classmethod
     def of(cls, experiment: Experiment, base_images: Images, device: torch.device) -> Self:
@@ -43,12 +46,17 @@ class Preprocessing:
     @classmethod
     def given(cls, experiment: Experiment, channels: Channels, device: torch.device) -> Self:
         mean, deviation = torch.tensor(channels, dtype=torch.float32).to(device)
-        view = experiment.model_dump(include={"pad", "flip", "crop_side", "squash"})
+        view = experiment.model_dump(include={"pad", "flip", "crop_side", "squash", "crop_share"})
         return cls(mean, deviation, **view)
 
     @property
     def device(self) -> torch.device:
         return self.mean.device
+
+    def source(self, images: Images) -> PixelSource:
+        if self.features:
+            return FeatureSource(self.features.read(images), self.device)
+        return PixelSource(images, self.device)
 
     def input_shape(self, images: Images) -> tuple[int, int]:
         return (self.crop_side, self.crop_side) if self.crop_side else images.shape
@@ -76,7 +84,7 @@ class TrainingView:
         self.images, self.preprocessing, self.device = images, preprocessing, preprocessing.device
         self.shape = preprocessing.input_shape(images)
         self.augmented = len(images)  # images from this index on are shown as they are
-        self.source = PixelSource(images, self.device)
+        self.source = preprocessing.source(images)
         self.labels = torch.tensor(images.labels, device=self.device)
         self.rows, self.columns = (torch.arange(side, device=self.device) for side in images.shape)
 
@@ -101,6 +109,8 @@ class TrainingView:
 
     def __call__(self, plan: Tensor) -> tuple[Tensor, Tensor]:
         pixels, plan = self.source[plan[:, 0]], plan.to(self.device, non_blocking=True)
+        if self.preprocessing.features:
+            return pixels, self.labels[plan[:, 0]]
         flipped = plan[:, 1].bool()
         if self.preprocessing.crop_side:
             crops = resample(pixels, plan[:, 2:].float(), self.shape, flipped, cut_first=True)
@@ -121,9 +131,10 @@ class EvaluationView:
     def __init__(self, images: Images, preprocessing: Preprocessing) -> None:
         self.images, self.preprocessing = images, preprocessing
         self.host_labels = images.labels
-        self.source = PixelSource(images, preprocessing.device)
+        self.source = preprocessing.source(images)
         if side := preprocessing.crop_side:
-            boxes = centre_boxes(images.aspects, images.shape, side, preprocessing.squash)
+            squash, share = preprocessing.squash, preprocessing.crop_share
+            boxes = centre_boxes(images.aspects, images.shape, side, squash, share)
             self.boxes = torch.tensor(boxes, dtype=torch.float32, device=preprocessing.device)
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -135,6 +146,8 @@ class EvaluationView:
 
     def _batch(self, indices: Tensor) -> Tensor:
         pixels = self.source[indices]
+        if self.preprocessing.features:
+            return pixels
         if side := self.preprocessing.crop_side:
             pixels = resample(pixels, self.boxes[indices], (side, side), None, cut_first=False)
         return self.preprocessing.standardise(pixels)

@@ -6,8 +6,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from spaces.experiment import Experiment
-from spaces.jobs import Need, weights_of
+from spaces.jobs import Need
 from trainers.results import JobContext, JobFailed
 
 
@@ -51,11 +50,3 @@ def require_artifact(context: JobContext, need: Need) -> bytes:
     if (artifact := context.artifact(need)) is None:
         raise JobFailed(f"The {need.kind} job that it builds on failed.")
     return artifact
-
-
-def load_pretrained(backbone: nn.Module, experiment: Experiment, context: JobContext) -> None:
-    """Load the experiment's pretrained weights, if it has any."""
-    for need in weights_of(experiment):
-        if need.fingerprint not in context.memo:
-            context.memo[need.fingerprint] = safetensors.torch.load(require_artifact(context, need))
-        backbone.load_state_dict(backbone.state_dict() | context.memo[need.fingerprint])

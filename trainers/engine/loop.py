@@ -113,6 +113,8 @@ class Training(Loop[Any]):
 
         def batches(epoch: int, rng: np.random.Generator) -> Iterator[Batch | Order]:
             model.train()
+            if parts.resampler.data.experiment.architecture:  # the built-in ones have no dropout
+                torch.manual_seed(int(generator(seed, Stream.DROPOUT, epoch).integers(2**63)))
             parts.objective.begin_epoch(epoch)
             if as_graphs:
                 return resampler.orders(epoch, rng)

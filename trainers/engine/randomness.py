@@ -17,6 +17,7 @@ class Stream(IntEnum):
     TEST_SHARE = 7
     SESSION = 8
     HEAD = 9
+    DROPOUT = 10
 
 
 def generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:

@@ -8,11 +8,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from trainers.heads.head import Head
+from trainers.models.finetuning import Finetuned
 
 
 def count_parameters(model: nn.Module) -> int:
-    """Count the trained weights, and what a head has fitted in order to score."""
+    """Count the trained and pretrained weights, and what a head has fitted in order to score."""
     weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+    for backbone in (module for module in model.modules() if isinstance(module, Finetuned)):
+        weights += [weight for weight in backbone.parameters() if not weight.requires_grad]
     for head in (module for module in model.modules() if isinstance(module, Head)):
         weights += [own for name, own in head.named_buffers() if name not in head.sums]
     return sum(weight.numel() for weight in weights)

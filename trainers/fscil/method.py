@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.experiment import Experiment
-from spaces.registry import find_backbone
+from spaces.registry import is_small
 from trainers.engine.hardware import Hardware
 from trainers.fscil.session import BaseSession, Session
-from trainers.models.backbones import new_backbone
+from trainers.models.building import backbone_for
 
 TEMPERATURE = 16.0
 CIFAR_BASE_IMAGES = 27_000
@@ -44,7 +44,7 @@ class Setup:
     @property
     def is_small(self) -> bool:
         """Whether a method's extra networks should shrink to match the backbone."""
-        return find_backbone(self.experiment.backbone).is_small
+        return is_small(self.experiment.backbone)
 
     @property
     def quarter_turns(self) -> tuple[int, ...]:
@@ -76,10 +76,12 @@ class FscilMethod(nn.Module):
         self.stages: dict[str, int | float] = {}  # its sizes here, for the record
 
     def make_backbone(self) -> Any:
-        return new_backbone(self.setup.experiment.backbone)
+        return backbone_for(self.setup.experiment)
 
     def pretrain(self, base: BaseSession) -> None:
         """The first stage, if the settings' `first_stage` is this method's own."""
+        if self.setup.experiment.finetune:  # random rows would wreck the pretrained features
+            self.replace_rows(base)
         base.train_classifier(self)
 
     def fit_base(self, base: BaseSession) -> None:

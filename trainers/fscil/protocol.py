@@ -10,9 +10,8 @@ from spaces import registry
 from spaces.fscil import MethodSettings
 from spaces.jobs import Job, StageJob
 from trainers.data.dataset import Images
-from trainers.data.views import EvaluationView, Preprocessing, TrainingView
+from trainers.data.views import EvaluationView, TrainingView
 from trainers.engine.artifacts import (
-    load_pretrained,
     load_resized,
     pack,
     require_artifact,
@@ -22,10 +21,12 @@ from trainers.engine.artifacts import (
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.engine.loop import class_scores, top_classes
+from trainers.frozen import preprocessing_for
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Session, SessionContext
 from trainers.imbalance.resampler import TrainingSet
-from trainers.models.backbones import ResNet
+from trainers.models.backbones import Backbone
+from trainers.models.building import load_pretrained
 from trainers.models.classifier import seeded
 from trainers.protocol import SessionData
 from trainers.trainer import Declaration, InheritedSeconds
@@ -52,7 +53,7 @@ class FscilTraining:
     ) -> None:
         self.job, self.data, self.context, self.run = job, data, run.context, run
         self.base_images = data.training_images(0)
-        self.preprocessing = Preprocessing.of(job.experiment, self.base_images, hardware.device)
+        self.preprocessing = preprocessing_for(job.experiment, self.base_images, hardware, run)
         # The published rates of the stages after the first are rates for SGD.
         shared = job.recipe().shared
         shared = shared if isinstance(job, StageJob) else shared.as_in_the_paper()
@@ -64,8 +65,6 @@ class FscilTraining:
 
     def pretrain(self) -> bytes:
         assert isinstance(self.job, StageJob)
-        if isinstance(self.method.backbone, ResNet):
-            load_pretrained(self.method.backbone, self.job.experiment, self.context)
         teacher = None
         if stage := self.job.teacher():
             self._inherit(stage, teacher := self._new_method(stage))
@@ -96,7 +95,12 @@ class FscilTraining:
         )
 
     def _new_method(self, job: Job | StageJob) -> FscilMethod:
-        return new_method(cast(MethodSettings, job.recipe().part("fscil")), self.setup, job.seed)
+        method = new_method(cast(MethodSettings, job.recipe().part("fscil")), self.setup, job.seed)
+        # Otherwise the first stage brings every weight. A method's own network has none to load.
+        is_needed = isinstance(self.job, StageJob) or job.experiment.keeps_pretrained_weights
+        if is_needed and isinstance(method.backbone, Backbone):
+            load_pretrained(method.backbone, job.experiment, self.context, self.setup.hardware)
+        return method
 
     def _base_session(self, teacher: FscilMethod | None) -> BaseSession:
         view, job = TrainingView(self.base_images, self.preprocessing), self.job

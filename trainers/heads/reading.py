@@ -10,7 +10,7 @@ from torch import Tensor
 
 from spaces.heads import HeadSettings
 from trainers.engine.hardware import Hardware
-from trainers.models.backbones import ResNet
+from trainers.models.backbones import Backbone
 
 MIRRORED = "the mirrored image, at inference"
 
@@ -21,7 +21,7 @@ class Reading:
     views: int  # 2 with the mirrored image
 
     @classmethod
-    def of(cls, heads: Iterable[object], backbone: ResNet, may_flip: bool) -> Self:
+    def of(cls, heads: Iterable[object], backbone: Backbone, may_flip: bool) -> Self:
         """Return the least that serves all of these heads' settings."""
         asked = [head for head in heads if isinstance(head, HeadSettings)]
         is_wide = any(head.blocks == "two-stages" for head in asked)
@@ -30,9 +30,9 @@ class Reading:
             2 if may_flip and any(head.mirror for head in asked) else 1,
         )
 
-    def read(self, backbone: ResNet, hardware: Hardware, images: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, backbone: Backbone, hardware: Hardware, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return the blocks, each at length 1, as [image, view, width], and the plain features."""
-        views = [images, hardware.laid_out(images.flip(3))][: self.views]
+        views = [images, hardware.laid_out(images.flip(3))] if self.views > 1 else [images]
         with hardware.autocast():
             pooled = [backbone.pooled_blocks(view) for view in views]
         joined = [torch.cat([F.normalize(own.float()) for own in view], dim=1) for view in pooled]

@@ -4,13 +4,12 @@
 κ is `tail_weight`. It is 2 in the authors' code, so ImbSAM also reweights.
 """
 
-import torch
 from torch import Tensor, nn
 
 from spaces.optimizer import ImbSamSettings
 from trainers.imbalance.objective import CrossEntropy
 from trainers.imbalance.resampler import Batch
-from trainers.imbalance.sam import perturbed
+from trainers.imbalance.sam import gradients_of, perturbed
 from trainers.imbalance.step import plain_step
 
 
@@ -24,8 +23,7 @@ class ImbSam:
 
         is_tail = batch.targets.at_least(self.base_classes)
         shares = objective(model(batch.images), batch.targets)
-        weights = list(model.parameters())
-        ascent = torch.autograd.grad((shares * is_tail).sum(), weights, retain_graph=True)
+        ascent = gradients_of((shares * is_tail).sum(), model, retain_graph=True)
         (shares * ~is_tail).sum().backward()
         with perturbed(model, ascent, self.settings):
             # The whole batch again, so that BatchNorm sees the same statistics.

@@ -15,12 +15,23 @@ from trainers.imbalance.resampler import Batch
 from trainers.imbalance.step import plain_step
 
 
+def gradients_of(loss: Tensor, model: nn.Module, retain_graph: bool = False) -> Sequence[Tensor]:
+    """Return one for each trained weight, with zeros for a weight that the loss does not use."""
+    return torch.autograd.grad(
+        loss, _trained(model), retain_graph=retain_graph, materialize_grads=True
+    )
+
+
+def _trained(model: nn.Module) -> list[Tensor]:
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
 @contextmanager
 def perturbed(
     model: nn.Module, gradients: Sequence[Tensor], settings: SamSettings | ImbSamSettings
 ) -> Iterator[None]:
     """Move ρ along the gradients, then restore θ from a copy, since subtracting ε would round."""
-    weights: list[Tensor] = list(model.parameters())
+    weights = _trained(model)
     kept = [*weights, *model.buffers()] if settings.bn_second_pass == "freeze" else weights
     with torch.no_grad():
         saved = [tensor.clone() for tensor in kept]
@@ -38,6 +49,6 @@ class Sam:
 
     def __call__(self, model: nn.Module, objective: CrossEntropy, batch: Batch) -> Tensor:
         loss = objective(model(batch.images), batch.targets).sum()
-        with perturbed(model, torch.autograd.grad(loss, list(model.parameters())), self.settings):
+        with perturbed(model, gradients_of(loss, model), self.settings):
             plain_step(model, objective, batch)
         return loss.detach()

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from spaces.registry import find_backbone
+from spaces.registry import is_small
 from trainers.models.classifier import seeded
 
 SIDE = 32
@@ -18,7 +18,7 @@ SMALL_WIDTH = 8
 class Autoencoder(nn.Module):
     def __init__(self, latent_dim: int, backbone: str, seed: int, device: torch.device) -> None:
         super().__init__()
-        w = SMALL_WIDTH if find_backbone(backbone).is_small else PUBLISHED_WIDTH
+        w = SMALL_WIDTH if is_small(backbone) else PUBLISHED_WIDTH
         with seeded(seed):
             self.encoder = nn.Sequential(
                 nn.Conv2d(3, w, 4, stride=2, padding=1, bias=False),

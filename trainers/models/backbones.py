@@ -1,19 +1,40 @@
-"""Residual networks (He et al., CVPR 2016), with torchvision's layer names."""
+"""What a backbone is, and the built-in ones.
+
+Those are residual networks (He et al., CVPR 2016), with torchvision's layer names.
+"""
 
 import pkgutil
 from collections import OrderedDict
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
+import torch
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
 from spaces.registry import find_backbone
 
 
-class ResNet(nn.Sequential):
+class Backbone(nn.Module):
     """Images to pooled features of `width` values."""
 
+    width: int
+    pooled_width: int  # of all its `pooled_blocks` together
+
+    def pooled_blocks(self, images: Tensor) -> list[Tensor]:
+        """Return what a head may read. The last one is `forward`'s."""
+        return [self(images)]
+
+    def pretrained_part(self) -> nn.Module:
+        """Return the module after whose layers pretrained weights are named."""
+        return self
+
+    def load_pretrained(self, tensors: dict[str, Tensor]) -> None:
+        own = self.pretrained_part()
+        own.load_state_dict(own.state_dict() | tensors)
+
+
+class ResNet(nn.Sequential, Backbone):
     def __init__(self, widths: Sequence[int], blocks: int, large_images: bool = False) -> None:
         kernel, stride = (7, 2) if large_images else (3, 1)
         layers: OrderedDict[str, nn.Module] = OrderedDict(
@@ -71,3 +92,9 @@ resnet18 = partial(ResNet, (64, 128, 256, 512), blocks=2, large_images=True)
 def new_backbone(name: str) -> ResNet:
     backbone: ResNet = pkgutil.resolve_name(find_backbone(name).code)()
     return backbone
+
+
+@cache
+def width_of(name: str) -> int:
+    with torch.device("meta"):
+        return new_backbone(name).width

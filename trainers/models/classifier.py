@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from trainers.engine.hardware import Hardware
-from trainers.models.backbones import new_backbone
+from trainers.models.backbones import Backbone
 
 
 @contextmanager
@@ -21,7 +21,7 @@ class Classifier(nn.Module):
 
     def __init__(
         self,
-        backbone: str,
+        make_backbone: Callable[[], Backbone],
         make_head: Callable[[int], nn.Module],
         seen_classes: int,
         seed: int,
@@ -29,7 +29,7 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         with seeded(seed):
-            self.backbone = new_backbone(backbone)
+            self.backbone = make_backbone()
             self.head = make_head(self.backbone.width)
         self.seen_classes = seen_classes
         self.hardware = hardware

@@ -3,26 +3,31 @@
 import hashlib
 import pickle
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from spaces.errors import InputError
 from spaces.experiment import TORCHVISION
 from trainers.data.cache import building, cached_weights
+from trainers.engine.artifacts import copied
 from trainers.models.backbones import new_backbone
 
 PREFIXES = ("", "module.", "backbone.", "encoder.", "model.")
 
 
-def obtain_weights(source: str, backbone: str) -> str:
-    """Put the backbone's tensors into the cache, and return their fingerprint."""
-    found = _load(source)
+def skeleton_of(backbone: str) -> nn.Module:
     with torch.device("meta"):
-        wanted = new_backbone(backbone).state_dict()
+        return new_backbone(backbone)
+
+
+def fitting(source: str, backbone: str, wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the source's tensors for those that are wanted."""
+    found = _load(source)
     wanted = {name: t for name, t in wanted.items() if not name.endswith("num_batches_tracked")}
     prefix = max(PREFIXES, key=lambda prefix: sum(prefix + name in found for name in wanted))
     for name, tensor in wanted.items():
@@ -31,7 +36,12 @@ def obtain_weights(source: str, backbone: str) -> str:
                 f"The weights {source} do not fit {backbone}: they lack {name} of shape "
                 f"{list(tensor.shape)}. Layers must be named as in torchvision and timm."
             )
-    packed = safetensors.torch.save({n: found[prefix + n].float().contiguous() for n in wanted})
+    return {name: found[prefix + name].float() for name in wanted}
+
+
+def keep(tensors: Mapping[str, Tensor]) -> str:
+    """Put a backbone's tensors into the cache, and return their fingerprint."""
+    packed = safetensors.torch.save(copied(tensors))
     fingerprint = hashlib.sha256(packed).hexdigest()[:16]
     with building(file := cached_weights(fingerprint)) as is_ours:
         if is_ours:
@@ -44,6 +54,7 @@ def _load(source: str) -> dict[str, Tensor]:
     if source == TORCHVISION:
         return _from_torchvision()
     file = Path(source) if Path(source).is_absolute() else _from_hugging_face(source)
+    file = file / "model.safetensors" if file.is_dir() else file
     try:
         if file.suffix == ".safetensors":
             return safetensors.torch.load_file(file)

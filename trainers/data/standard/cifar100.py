@@ -53,7 +53,7 @@ def is_copy(folder: Path) -> bool:
 def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) -> Dataset:
     if not search_paths.find(NAMES, is_copy) and (export := search_paths.find(NAMES, is_export)):
         return load_export(export, options, findings)
-    if options.image_size not in (None, 32):
+    if options.image_size not in (None, 32) and not options.keeps_tiles:
         raise InputError(
             "CIFAR-100's own files train at 32 pixels. --image-size is for image files."
         )

@@ -1,0 +1,125 @@
+"""The commands on a pretrained backbone."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import search
+from spaces.shared import SharedSettings
+from spaces.space import Space
+
+
+def test_a_frozen_search_runs_on_a_worker_without_the_model_and_resumes(
+    cli, published, folder, monkeypatch
+):
+    shutil.copytree(published("dinov2"), "net")
+    start = ("start", "--taxonomy", "reweighting", "--dataset", folder, "--backbone", "net")
+    start += ("--trials", 4, "--epochs", 2, "--name", "frozen")
+    assert "pretrained, finetune none" in cli(*start, "--workers", 0).err
+    Path("net").rename("away")
+    monkeypatch.setenv("SEARCH_CACHE", str(Path("other-machine").absolute()))
+    assert cli("worker", "--study", "frozen", "--exit-when-idle").code == 0
+    assert [trial.state for trial in search.trials("frozen")] == ["COMPLETE"] * 4
+    assert cli("best", "frozen", "--save", "model.safetensors").code == 0
+    assert len(search.predict("model.safetensors", folder / "test")) > 8
+
+    Path("away").rename("net")
+    assert cli(*start).code == 0
+    assert cli("best", "frozen", "--recipe", "recipe.toml").code == 0
+    again = json.loads(cli("run", "--config", "recipe.toml", "--json").out)["experiment"]
+    assert (again["finetune"], again["image_size"]) == ("none", 16)
+
+
+def test_a_default_benchmark_leaves_out_what_cannot_run_and_has_a_report(
+    cli, published, folder, caplog
+):
+    asked = ("benchmark", "--dataset", folder, "--backbone", published("timm-cnn"), "--epochs", 1)
+    said = cli(*asked, "--seeds", 1, "--name", "table")
+    assert "left out: joint-paper, cec, fact, s3c, warp, savc, limit, yourself" in caplog.text
+    assert said.code == 0
+    assert cli("report", "table", "--out", "report").code == 0
+    assert cli("best", "table", "--row", "teen", "--save", "teen.safetensors").code == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("benchmark", "--methods", "teen,cec"), "cec needs images or a backbone to train"),
+        (("benchmark", "--methods", "warp", "--finetune", "full"), "inside a built-in ResNet"),
+        (("start", "--method", "fact", "--finetune", "lora"), "inside a built-in ResNet"),
+        (("start", "--taxonomy", "all"), "Give --taxonomy extended"),
+        (("start", "--method", "etf"), "etf needs images or a backbone to train"),
+        (("run", "--method", "cmo"), "Give --finetune lora or full"),
+    ],
+)
+def test_a_method_that_cannot_run_says_so_before_anything_is_queued(
+    cli, published, arguments, cause
+):
+    refused = cli(*arguments, "--backbone", published("vit"))
+    assert (refused.code, cause in refused.err) == (2, True)
+    assert not [*Path().glob("*.db")]
+
+
+def test_a_frozen_study_tries_only_the_techniques_that_work_on_features(published):
+    search.start("resampling", name="drawn", backbone=published("vit"), trials=3, workers=0)
+    assert {trial.method for trial in search.trials("drawn")} == {"balanced-batch"}
+
+
+def test_a_dry_run_counts_the_features_that_are_not_there_yet(published, folder, monkeypatch):
+    monkeypatch.setenv("SEARCH_CACHE", str(Path("cache").absolute()))
+    monkeypatch.setattr("trainers.probe._time", lambda steps: 1.0)
+    asked = {"dataset": folder, "backbone": published("vit"), "epochs": 1}
+
+    def seconds():
+        return search.run("joint", dry_run=True, **asked).stages[0].seconds
+
+    before = seconds()
+    assert not Path("cache/features").exists()
+    search.run("joint", **asked)
+    assert before > seconds() + 4  # over 128 images, in batches of 32
+
+
+def test_a_study_keeps_the_backbone_that_it_once_gave_its_weights(cli, published, monkeypatch):
+    """Before weights found their architecture, they went into the built-in ResNet-18."""
+    import safetensors.torch
+    import timm
+
+    Path("net").mkdir()
+    Path("net/config.json").write_text(json.dumps({"architecture": "resnet34"}))
+    safetensors.torch.save_model(timm.create_model("resnet34"), "net/model.safetensors")
+    start = ("start", "--taxonomy", "reweighting", "--weights", Path("net").absolute())
+    start += ("--trials", 1, "--workers", 0)
+    assert cli(*start, "--backbone", "resnet18").code == 0
+    assert "resnet18 pretrained" in cli(*start).err
+
+
+def test_a_study_of_shared_settings_draws_the_rates_that_its_solver_reads():
+    defaults = SharedSettings(solver="adamw", adamw_lr=1e-4).to_params()
+    space = Space(dataset_defaults=defaults, fixed={}, changes={})
+    ranges = space.searched([], with_shared=True)
+    assert ranges.keys() == {"adamw_lr", "adamw_decay", "batch_size", "class_counts"}
+    assert str(space.extended_ranges(is_pretrained=True)["adamw_lr"]) == "2e-05 to 0.0004, log"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "finetune"), [("dinov2", "none"), ("timm-cnn", "lora")])
+def test_a_model_learns_and_exports(published, folder, kind, finetune):
+    import onnxruntime
+
+    choices = {"backbone": published(kind), "finetune": finetune, "epochs": 1}
+    search.run("teen", dataset=folder, save="model.safetensors", **choices)
+    own = sorted((folder / "test").iterdir())[0]
+    shutil.copytree(own, "more/another")
+    search.learn("model.safetensors", "more", "grown.safetensors")
+    search.export("grown.safetensors", "grown.onnx")
+    found = search.predict("grown.safetensors", own)
+    pixels = np.stack([Image.open(one.path).convert("RGB") for one in found]).transpose(0, 3, 1, 2)
+    (exported,) = onnxruntime.InferenceSession("grown.onnx").run(
+        None, {"images": pixels.astype(np.float32) / 255}
+    )
+    assert exported.shape[1] == 9
+    np.testing.assert_allclose(exported.max(axis=1), [one.score for one in found], atol=2e-3)

@@ -1,0 +1,53 @@
+"""Tiny models with random weights, in folders as timm and transformers publish them."""
+
+import json
+
+import safetensors.torch
+import torch
+
+TINY_VIT = {"img_size": 16, "patch_size": 4, "embed_dim": 24, "depth": 1, "num_heads": 2}
+TOWER = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+ENCODER = TOWER | {"image_size": 16, "patch_size": 4, "intermediate_size": 32}
+KINDS = ("timm-vit", "timm-cnn", "vit", "dinov2", "resnet", "clip")
+
+
+def write_published(kind, folder):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        (_write_timm if kind.startswith("timm") else _write_transformers)(kind, folder)
+    return folder
+
+
+def _write_timm(kind, folder):
+    import timm
+
+    is_vit = kind == "timm-vit"
+    name, arguments = ("vit_tiny_patch16_224", TINY_VIT) if is_vit else ("test_resnet", {})
+    view = {"input_size": [3, 16, 16], "mean": [0.4] * 3, "std": [0.3] * 3, "crop_pct": 0.9}
+    view |= {"fixed_input_size": is_vit, "interpolation": "bicubic", "num_classes": 1000}
+    view |= {"classifier": "head" if is_vit else "fc"}
+    folder.mkdir()
+    config = {"architecture": name, "model_args": arguments, "pretrained_cfg": view}
+    (folder / "config.json").write_text(json.dumps(config))
+    safetensors.torch.save_model(timm.create_model(name, **arguments), folder / "model.safetensors")
+
+
+def _write_transformers(kind, folder):
+    import transformers as t
+
+    match kind:
+        case "vit":
+            model = t.ViTForImageClassification(t.ViTConfig(**ENCODER, hidden_dropout_prob=0.1))
+        case "dinov2":
+            model = t.Dinov2Model(t.Dinov2Config(**ENCODER))
+        case "resnet":
+            config = t.ResNetConfig(embedding_size=8, hidden_sizes=[16, 24], depths=[1, 1])
+            model = t.ResNetForImageClassification(config)
+        case "clip":
+            model = t.CLIPModel(t.CLIPConfig(vision_config=ENCODER, text_config=TOWER))
+        case "bert":
+            model = t.BertModel(t.BertConfig(**TOWER, vocab_size=9, intermediate_size=8))
+    model.save_pretrained(folder)
+    view = {"size": {"shortest_edge": 20}, "crop_size": 16, "do_center_crop": True, "resample": 3}
+    view |= {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(view))

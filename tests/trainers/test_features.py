@@ -1,0 +1,105 @@
+"""The cache of a frozen backbone's features."""
+
+import multiprocessing
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.jobs import CPU, make_job
+from trainers.conformance import tiny_digits
+from trainers.data.dataset import Images
+from trainers.data.features import BATCH, FeatureCache
+from trainers.engine.checkpoints import CheckpointedRun
+from trainers.frozen import preprocessing_for
+from trainers.run import LocalContext
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (5 * BATCH, 2, 2, 3), np.uint8)
+IMAGES = Images.of(PIXELS, np.zeros(len(PIXELS), np.int64))
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("SEARCH_CACHE", str(tmp_path / "cache"))
+
+
+def flattened(images):
+    return images.pixels.reshape(len(images), -1).astype(np.float32)
+
+
+def recorded(images):
+    with Path("computed").open("a") as file:
+        file.writelines(f"{row}\n" for row in images.rows)
+    time.sleep(0.05)  # so that racing processes meet
+    return flattened(images)
+
+
+def computed():
+    return sorted(map(int, Path("computed").read_text().split()))
+
+
+def test_only_what_is_asked_for_is_computed_and_only_once():
+    cache, some = FeatureCache("a", 12, recorded), IMAGES.take(np.array([70, 3, 3, 41]))
+    assert np.array_equal(cache.read(some), flattened(some))
+    assert computed() == [3, 41, 70]
+    assert len(cache.missing(IMAGES)) == len(IMAGES) - 3
+    assert np.array_equal(cache.read(IMAGES), flattened(IMAGES))
+    assert computed() == [*range(len(IMAGES))]
+
+
+def test_an_interrupted_extraction_goes_on_where_it_stopped():
+    def failing(images):
+        if images.rows[0] == 2 * BATCH:
+            raise KeyboardInterrupt
+        return recorded(images)
+
+    with pytest.raises(KeyboardInterrupt):
+        FeatureCache("a", 12, failing).read(IMAGES)
+    assert np.array_equal(FeatureCache("a", 12, recorded).read(IMAGES), flattened(IMAGES))
+    assert computed() == [*range(len(IMAGES))]
+
+
+def test_racing_processes_share_the_work():
+    def read():
+        assert np.array_equal(FeatureCache("a", 12, recorded).read(IMAGES), flattened(IMAGES))
+
+    processes = [multiprocessing.get_context("fork").Process(target=read) for _ in range(3)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0, 0, 0]
+    assert computed() == [*range(len(IMAGES))]
+
+
+def test_other_pixels_or_proportions_have_features_of_their_own():
+    cache = FeatureCache("a", 12, flattened)
+    cache.read(IMAGES)
+    wider = replace(IMAGES.store, aspects=np.full(len(IMAGES), 2.0))
+    for store in (replace(IMAGES.store, pixels=PIXELS[::-1]), wider):
+        assert len(cache.missing(replace(IMAGES, store=store))) == len(IMAGES)
+    assert not len(cache.missing(IMAGES.copied()))
+
+
+def test_features_are_cached_by_weights_and_view_and_not_by_the_budget(published):
+    data = tiny_digits()
+
+    def key(kind="dinov2", **choices):
+        experiment = make_job(data, backbone=published(kind), **choices).experiment
+        run = CheckpointedRun(LocalContext(data, "cpu"))
+        return preprocessing_for(experiment, data.train, CPU, run).features.key
+
+    assert key() == key(epochs=7, validation="rehearsal")
+    assert len({key(), key("vit"), key(image_size=24), key(squash=True), key(crop_share=0.5)}) == 5
+
+
+def test_a_trial_on_cached_features_reads_no_weights(published):
+    class Bare(LocalContext):
+        def artifact(self, need):
+            raise AssertionError(need)
+
+    data = tiny_digits()
+    job = make_job(data, "ldam", backbone=published("dinov2"))
+    assert LocalContext(data, "cpu").run(job).predictions == Bare(data, "cpu").run(job).predictions
