@@ -2,9 +2,13 @@ from .api.control import cancel as cancel
 from .api.control import delete as delete
 from .api.control import retry as retry
 from .api.data import check_data as check_data
+from .api.fit import fit as fit
+from .api.inference import evaluate as evaluate
 from .api.inference import export as export
 from .api.inference import learn as learn
+from .api.inference import load_model as load_model
 from .api.inference import predict as predict
+from .api.model import Model as Model
 from .api.parts import check_method as check_method
 from .api.parts import list_parts as list_parts
 from .api.results import baseline as baseline
@@ -28,6 +32,8 @@ from .records import Best as Best
 from .records import Cost as Cost
 from .records import DataCheck as DataCheck
 from .records import Estimate as Estimate
+from .records import Evaluation as Evaluation
+from .records import FitResult as FitResult
 from .records import Part as Part
 from .records import Prediction as Prediction
 from .records import Report as Report

@@ -294,10 +294,68 @@ class DataCheck:
 class Prediction:
     """One image's labels."""
 
-    path: str
+    path: str  # for an image in memory, its place in the list, such as "number 0"
     label: str
-    score: float  # the softmax of the model's logits; it is not calibrated
+    score: float  # the label's probability, calibrated if the model had held-out images
     top: tuple[tuple[str, float], ...]  # (label, score), best first
+    unknown: bool | None = None  # whether it looks like no class; None unless that was asked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy:
+    """A percentage, or a difference of two, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassAccuracy:
+    """How often one class's images get their label."""
+
+    name: str
+    images: int
+    accuracy: float | None  # None where its only image could not be held out
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitResult:
+    """The model that a fit has saved. Its accuracies are from cross-validation."""
+
+    study: str
+    file: Path
+    backbone: str
+    image_size: int
+    finetune: str  # none, lora or full
+    head: str
+    accuracy: Accuracy  # each class counts the same
+    large: Accuracy | None  # on classes of 20 images or more
+    small: Accuracy | None  # on the others
+    classes: tuple[ClassAccuracy, ...]  # the weakest first
+    retraining_gain: Accuracy | None  # of fine-tuning over the frozen backbone, if it was tried
+    answer: tuple[str, ...]  # all this in sentences
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confusion:
+    """One kind of mistake."""
+
+    name: str  # the true class
+    taken_for: str
+    images: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """A saved model's accuracy on labelled images, in percent."""
+
+    images: int
+    accuracy: float  # each image counts the same
+    balanced_accuracy: float  # each class counts the same
+    classes: tuple[ClassAccuracy, ...]  # the weakest first
+    confusions: tuple[Confusion, ...]  # the commonest first
+    left_out: tuple[str, ...]  # folders of classes that the model does not know
 
 
 @dataclass(frozen=True, kw_only=True)

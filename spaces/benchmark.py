@@ -8,7 +8,7 @@ from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.method import Method
 from spaces.runs import Run
-from spaces.study import SearchDefinition, StudyDefinition
+from spaces.study import StudyDefinition
 
 WINNER_OF = "study:"
 # What may differ between the runs of one benchmark, or between it and a study whose winner it has.
@@ -96,8 +96,3 @@ class BenchmarkDefinition(StudyDefinition):
         return self.model_copy(
             update={"methods": [*methods.values()], "runs": [*runs.values()], "plugins": plugins}
         )
-
-
-def parse_definition(stored: dict[str, Any]) -> StudyDefinition:
-    is_benchmark = "runs" in stored or "benchmark" in stored
-    return (BenchmarkDefinition if is_benchmark else SearchDefinition).from_stored(stored)

@@ -17,6 +17,7 @@ Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Count = Annotated[int, Field(ge=1)]
 Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
+CROSS_VALIDATION = "cross-validation"
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
 IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
@@ -33,6 +34,7 @@ class DataOptions(Settings):
     skip_bad: bool = optional(False)
     by_name: bool = optional(False)  # order nested images by file name, and not by path
     keeps_tiles: bool = optional(False)  # the backbone resizes, so `image_size` is for photos alone
+    one_task: bool = optional(False)  # no sessions and no test set: every image of every class
 
 
 class Architecture(Settings):
@@ -54,7 +56,7 @@ class Experiment(DataOptions):
     epochs: Annotated[int, Field(ge=0)]
     pad: Annotated[int, Field(ge=0)]
     flip: bool
-    validation: Validation
+    validation: Validation | Literal["cross-validation"]
     joint_data: JointData
     precision: Precision
     crop_side: int | None = optional(None)  # of the resized crops that photos get

@@ -12,6 +12,7 @@ from spaces.recipe import STANDARD, Recipe
 from spaces.resampling import DeepSmoteSettings
 from spaces.settings import Params, Settings, optional
 
+FOLDS = 5
 Points = Annotated[float, Field(ge=0, le=100)]  # of accuracy
 
 
@@ -202,7 +203,49 @@ class HeadTrial(Method):
         return [*models, *reference, *untrained_weights_of(self.experiment)]
 
 
-AnyJob = Job | GeneratorJob | StageJob | HeadTrial
+class FinetuneJob(Method):
+    """Fine-tune a backbone on a one-task dataset, and keep each image's features."""
+
+    kind: Literal["finetune"] = "finetune"
+    version: int = Field(1, le=1)  # raise both when the same job would train another model
+    experiment: Experiment
+    seed: Seed
+    fold: int | None  # the one that is left out. None trains on all images, and keeps the weights
+    split: Literal["validation"] = "validation"
+
+    def needs(self) -> list["Need"]:
+        return [*weights_of(self.experiment)]
+
+
+class CrossValidation(Method):
+    """Score a head on every image of a one-task dataset, each time fitted on the other folds."""
+
+    kind: Literal["cross-validation"] = "cross-validation"
+    version: int = Field(1, le=1)  # raise both when the same job would give other scores
+    experiment: Experiment
+    seed: Seed
+    split: Literal["validation"] = "validation"
+    objective: Literal["balanced_acc"] = "balanced_acc"
+
+    @property
+    def head_label(self) -> str:
+        """Return the head's name, with the setting that a fit varies."""
+        name = self.method.rpartition("+")[2]
+        keys = (f"{name}.shrinkage", f"{name}.penalty")
+        return " ".join([name, *(f"{self.params[key]:g}" for key in keys if key in self.params)])
+
+    def finetuning(self, fold: int | None) -> FinetuneJob:
+        trained = self.recipe().without_head()
+        return FinetuneJob.of(trained, experiment=self.experiment, seed=self.seed, fold=fold)
+
+    def needs(self) -> list["Need"]:
+        if self.experiment.is_frozen:
+            return [*weights_of(self.experiment)]
+        return [*map(self.finetuning, range(FOLDS))]
+
+
+SessionJob = Job | GeneratorJob | StageJob | HeadTrial
+AnyJob = SessionJob | FinetuneJob | CrossValidation
 Need = AnyJob | WeightsJob
 _ANY_JOB: TypeAdapter[AnyJob] = TypeAdapter(Annotated[AnyJob, Field(discriminator="kind")])
 

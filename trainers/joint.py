@@ -57,7 +57,8 @@ class JointTraining:
         with self.run.paused():  # a generator counts at what it cost, wherever it was trained
             model, training = self.set_up(session)
         if self.job.experiment.finetune:
-            self._start_from_class_means(model, session)
+            images = self.data.training_images(session)
+            start_from_class_means(model, EvaluationView(images, self.preprocessing))
         if generator := training.parts.resampler.data.generator:
             self.inherited.later_sessions += stored_seconds(generator)
         held_out = EvaluationView(self.data.seen(self.data.held_out, session), self.preprocessing)
@@ -115,20 +116,22 @@ class JointTraining:
     def validate(self, model: Classifier, view: EvaluationView, session: int) -> SessionScores:
         return self.data.score(predict(model, view), view.host_labels, session)
 
-    @torch.no_grad()
-    def _start_from_class_means(self, model: Classifier, session: int) -> None:
-        """A random classifier's first gradients would wreck the pretrained features."""
-        rows = getattr(model.head, "weight", None)
-        if rows is None or rows.shape[1:] != (model.backbone.width,):  # as ETF's fixed frame
-            return
-        view = EvaluationView(self.data.training_images(session), self.preprocessing)
-        features = torch.cat([*map(model.eval().features, view)])
-        labels = torch.tensor(view.host_labels, device=features.device)
-        sums = F.one_hot(labels, model.seen_classes).T.float() @ features
-        rows[: model.seen_classes] = at_length(sums)
-
     def _is_on_curve(self, session: int, epoch: int) -> bool:
         if self.job.split != "validation" or session != self.sessions[-1]:
             return False
         epochs_left = self.epochs - 1 - epoch
         return epochs_left % math.ceil(self.epochs / CURVE_POINTS) == 0
+
+
+@torch.no_grad()
+def start_from_class_means(model: Classifier, view: EvaluationView) -> None:
+    """A random classifier's first gradients would wreck the pretrained features."""
+    rows = getattr(model.head, "weight", None)
+    if rows is None or rows.shape[1:] != (model.backbone.width,):  # as ETF's fixed frame
+        return
+    features = torch.cat(
+        [*(view if view.preprocessing.features else map(model.eval().features, view))]
+    )
+    labels = torch.tensor(view.host_labels, device=features.device)
+    sums = F.one_hot(labels, model.seen_classes).T.float() @ features
+    rows[: model.seen_classes] = at_length(sums)

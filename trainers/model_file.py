@@ -1,5 +1,6 @@
 """A trained model with all that is needed to use it, as one safetensors file."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from spaces.errors import InputError
-from spaces.experiment import Channels, Experiment
+from spaces.experiment import Channels, Experiment, Precision
 from spaces.fscil import MethodSettings
 from spaces.method import Method
 from spaces.recipe import Recipe
@@ -21,6 +22,8 @@ from trainers.data.views import Preprocessing
 from trainers.engine.artifacts import copied, load_resized
 from trainers.engine.hardware import Hardware
 from trainers.engine.progress import log
+from trainers.evaluation.calibration import Calibration
+from trainers.fit.classifier import FeatureClassifier
 from trainers.fscil.method import Setup
 from trainers.fscil.protocol import new_method
 from trainers.heads.head import new_head
@@ -33,7 +36,7 @@ from trainers.models.finetuning import make_whole
 from trainers.tuning.offset import Shifted
 
 FORMAT = 2
-METADATA_KEY = "fscil-search"
+METADATA_KEY, CHECKSUM_KEY = "fscil-search", "sha256"
 
 
 class Card(Method):
@@ -47,6 +50,12 @@ class Card(Method):
     base_images: int
     stored_shape: tuple[int, int]  # what the decoder resizes an image to
     channels: Channels  # in 0…255
+    calibration: Calibration | None = None  # None if no image was held out
+
+    @property
+    def scale(self) -> float:
+        """Return the factor from the network's scores to calibrated logits."""
+        return self.calibration.scale if self.calibration else 1.0
 
     @property
     def input_shape(self) -> tuple[int, int]:
@@ -66,18 +75,22 @@ class TrainedModel:
 
     def to_bytes(self) -> bytes:
         make_whole(self.network)
+        tensors, card = copied(self.network.state_dict()), self.card.model_dump_json()
         return safetensors.torch.save(
-            copied(self.network.state_dict()), {METADATA_KEY: self.card.model_dump_json()}
+            tensors, {METADATA_KEY: card, CHECKSUM_KEY: _checksum(card, tensors)}
         )
 
     @classmethod
-    def load(cls, file: Path, device: str) -> Self:
+    def load(cls, file: Path, device: str, precision: Precision | None = None) -> Self:
         try:
             with safetensors.safe_open(file, "pt") as opened:
-                stored = json.loads((opened.metadata() or {})[METADATA_KEY])
+                metadata = opened.metadata() or {}
                 tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
-            if stored["format"] > FORMAT:
+            if (stored := json.loads(metadata[METADATA_KEY]))["format"] > FORMAT:
                 raise InputError(f"{file} is from a newer release. Upgrade fscil-search.")
+            # Older files have none.
+            if metadata.get(CHECKSUM_KEY) not in (None, _checksum(metadata[METADATA_KEY], tensors)):
+                raise InputError(f"{file} is damaged: its checksum differs. Copy it again.")
             card = Card.model_validate(stored)
         except FileNotFoundError:
             raise InputError(f"There is no model file {file}.") from None
@@ -87,10 +100,11 @@ class TrainedModel:
             ) from None
         except (KeyError, TypeError, json.JSONDecodeError, ValidationError):
             raise InputError(
-                f"{file} was not written by `search run --save` or `search best --save`."
+                f"{file} was not written by `search fit`, `search run --save` or "
+                "`search best --save`."
             ) from None
         card = _with_plugins_at_hand(card, file)
-        hardware = Hardware.choose(device, card.experiment.precision)
+        hardware = Hardware.choose(device, precision or card.experiment.precision)
         make_whole(network := _untrained(card, hardware))
         hardware.place(network)
         if card.format == 1:
@@ -100,6 +114,14 @@ class TrainedModel:
             raise InputError(f"{file} does not hold the weights of {card.method}: see {min(odd)}.")
         load_resized(network, tensors)
         return cls(card, network.eval())
+
+
+def _checksum(card: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(card.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def _with_plugins_at_hand(card: Card, file: Path) -> Card:
@@ -126,6 +148,8 @@ def _untrained(card: Card, hardware: Hardware) -> nn.Module:
 
 def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
     recipe, experiment = card.recipe(), card.experiment
+    if experiment.one_task:
+        return FeatureClassifier(backbone_for(experiment), recipe.part("head"), hardware)
     if isinstance(settings := recipe.part("fscil"), MethodSettings):
         setup = Setup(
             experiment, experiment.task_sizes, card.base_images, card.input_shape, hardware

@@ -40,6 +40,14 @@ def prepare(
     check_dataset(data)
     if scores_test:
         data.findings.raise_errors("test")
+    say_findings(data)
+    experiment = start.experiment(_defaults(location, data))
+    is_unexpected = experiment.finetune or (experiment.weights and "weights" not in data.defaults)
+    shared = shared_settings(experiment, data.shared) if is_unexpected else data.shared
+    return Prepared(data, experiment, shared)
+
+
+def say_findings(data: Dataset) -> None:
     problems = dict.fromkeys(data.findings.problems)
     # However many other warnings there are, no lost shot goes unsaid.
     new = tuple(f"/{name}/" for name in data.class_names[data.task_sizes[0] :])
@@ -53,11 +61,6 @@ def prepare(
         log.warning("Warning: %s", line)
     for note in [*data.findings.notes, *data.findings.describe_skipped()]:
         log.info("%s", note)
-
-    experiment = start.experiment(_defaults(location, data))
-    is_unexpected = experiment.finetune or (experiment.weights and "weights" not in data.defaults)
-    shared = shared_settings(experiment, data.shared) if is_unexpected else data.shared
-    return Prepared(data, experiment, shared)
 
 
 def data_options(choices: Mapping[str, object]) -> DataOptions:

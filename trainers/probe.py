@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spaces.experiment import Experiment
 from spaces.jobs import AnyJob, GeneratorJob, Job, StageJob, is_training
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
@@ -17,6 +18,7 @@ from trainers.data.dataset import Dataset, Images
 from trainers.data.features import BATCH, FeatureCache, Features
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
+from trainers.frozen import preprocessing_for
 from trainers.imbalance import deepsmote
 from trainers.joint import JointTraining
 from trainers.protocol import SessionData
@@ -64,11 +66,8 @@ class Probe:
             missing += len(new := {*features.missing(images).tolist()} - counted)
             counted |= new
         if missing and "features" not in self.step_seconds:
-            batch = self.images.take(np.arange(BATCH) % len(self.images))
-            self.step_seconds["features"] = _time(
-                torch.tensor(features.extract(batch).sum()) for _ in count()
-            )
-        return missing / BATCH * self.step_seconds.get("features", 0)
+            self.step_seconds["features"] = _seconds_per_image(features, self.images)
+        return missing * self.step_seconds.get("features", 0)
 
     def _training_seconds(self, job: AnyJob) -> float:
         if isinstance(job, GeneratorJob):
@@ -115,6 +114,20 @@ class Probe:
             self.step_seconds[job.kind] = _time(chain.from_iterable(map(training.steps, count())))
         steps = math.ceil(len(self.images) / deepsmote.BATCH) * training.epochs
         return steps * self.step_seconds[job.kind]
+
+
+def time_features(experiment: Experiment, dataset: Dataset, device: str) -> tuple[float, int]:
+    """Return a frozen backbone's seconds for an image, and the number of uncached images."""
+    hardware = Hardware.choose(device, experiment.precision)
+    run = CheckpointedRun(LocalContext(dataset, device))
+    features = preprocessing_for(experiment, dataset.train, hardware, run).features
+    assert features
+    return _seconds_per_image(features, dataset.train), len(features.missing(dataset.train))
+
+
+def _seconds_per_image(features: FeatureCache, images: Images) -> float:
+    batch = images.take(np.arange(BATCH) % len(images))
+    return _time(torch.tensor(features.extract(batch).sum()) for _ in count()) / BATCH
 
 
 class _Ones(FeatureCache):

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from spaces.experiment import Split, Validation
+from spaces.experiment import Split
 from spaces.jobs import Need
 from spaces.settings import Params
 
 Metrics = dict[str, float | None]
+RIGHT, WRONG, UNMEASURED = "1", "0", "-"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Result:
     method: str  # a head trial's names the finalist too
     params: Params
     split: Split
-    validation: Validation | None = None  # how new classes were validated
+    validation: str | None = None  # how new classes were validated
     scored_on: str | None = None  # the fingerprint of the split's images and labels
     metrics: dict[str, float | None] = field(default_factory=dict)
     sessions: list[SessionScores] = field(default_factory=list)
@@ -83,6 +84,9 @@ class Result:
     # (base, new) accuracy after the last session, as the offset rises.
     trade_off: list[tuple[float, float]] = field(default_factory=list)
     base_session_acc: float | None = None  # of an FSCIL method, on validation images
+    # Of a cross-validation only:
+    marks: list[str] | None = None  # by class, a letter for each image: RIGHT, WRONG or UNMEASURED
+    calibration: dict[str, Any] | None = None
     # Of test jobs only:
     flops: int | None = None
     parameters: int | None = None

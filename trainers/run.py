@@ -6,7 +6,18 @@ from typing import Any
 
 import torch
 
-from spaces.jobs import AnyJob, GeneratorJob, HeadTrial, Job, Need, StageJob, WeightsJob
+from spaces.jobs import (
+    AnyJob,
+    CrossValidation,
+    FinetuneJob,
+    GeneratorJob,
+    HeadTrial,
+    Job,
+    Need,
+    SessionJob,
+    StageJob,
+    WeightsJob,
+)
 from spaces.resampling import DeepSmoteSettings
 from trainers.data.cache import cached_weights
 from trainers.data.dataset import Dataset
@@ -14,6 +25,7 @@ from trainers.engine.artifacts import pack
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.evaluation.scoring import Scoring
+from trainers.fit.jobs import OneTask, cross_validate, finetune
 from trainers.fscil.protocol import FscilSessions, FscilTraining
 from trainers.heads.fitting import HeadFitting
 from trainers.heads.trial import try_head
@@ -27,7 +39,12 @@ from trainers.tuning.tuner import Tuner
 
 
 def run_job(job: AnyJob, dataset: Dataset, device: str, context: JobContext) -> Result:
-    runner = _JobRunner(job, dataset, Hardware.choose(device, job.experiment.precision), context)
+    hardware = Hardware.choose(device, job.experiment.precision)
+    if isinstance(job, FinetuneJob | CrossValidation):
+        task = OneTask(job.experiment, dataset, hardware, CheckpointedRun(context))
+        outcome = finetune(job, task) if isinstance(job, FinetuneJob) else cross_validate(job, task)
+        return _result(job, hardware, task.run, outcome)
+    runner = _JobRunner(job, dataset, hardware, context)
     match job:
         case Job():
             return runner.result(**runner.scoring(job).outcome())
@@ -77,7 +94,7 @@ class LocalContext:
 
 class _JobRunner:
     def __init__(
-        self, job: AnyJob, dataset: Dataset, hardware: Hardware, context: JobContext
+        self, job: SessionJob, dataset: Dataset, hardware: Hardware, context: JobContext
     ) -> None:
         self.job, self.dataset, self.hardware, self.context = job, dataset, hardware, context
         full_data = job.full_data if isinstance(job, GeneratorJob) else job.recipe().full_data
@@ -114,16 +131,20 @@ class _JobRunner:
         )
 
     def result(self, **outcome: Any) -> Result:
-        job = self.job
-        usual: dict[str, Any] = {
-            "method": job.method,
-            "params": job.params,
-            "train_seconds": self.run.seconds,
-        }
-        outcome = usual | outcome
-        return Result(
-            **outcome,
-            split=job.split,
-            validation=None if job.split == "test" else job.experiment.validation,
-            hardware=self.hardware.describe(),
-        )
+        return _result(self.job, self.hardware, self.run, outcome)
+
+
+def _result(
+    job: AnyJob, hardware: Hardware, run: CheckpointedRun, outcome: dict[str, Any]
+) -> Result:
+    usual: dict[str, Any] = {
+        "method": job.method,
+        "params": job.params,
+        "train_seconds": run.seconds,
+    }
+    return Result(
+        **usual | outcome,
+        split=job.split,
+        validation=None if job.split == "test" else job.experiment.validation,
+        hardware=hardware.describe(),
+    )

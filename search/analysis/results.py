@@ -8,13 +8,15 @@ from typing import cast
 from search.analysis import base_accuracy
 from search.analysis.candidate import Candidate
 from search.analysis.comparison import Comparison, best_on_validation, compare
+from search.analysis.fit import Validated, best_of_each, choose
 from search.analysis.history import History
 from search.analysis.stage import Stage
 from search.records import Attempt, Best, Estimate, State, Trial, Verdict
 from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError, require_known
+from spaces.fit import FitDefinition
 from spaces.fscil import PrototypeSettings
-from spaces.study import StudyDefinition
+from spaces.study import SearchDefinition, StudyDefinition
 from storage.activity import AttemptRow
 from storage.reuse import REUSED_FROM
 from storage.schema import SUPPORT
@@ -46,6 +48,10 @@ class StudyResults:
         return isinstance(self.definition, BenchmarkDefinition) and not self.study.stage
 
     @property
+    def is_fit(self) -> bool:
+        return isinstance(self.definition, FitDefinition)
+
+    @property
     def stages(self) -> list[Stage]:
         return [stage for stage in self.history.plan if self.study.stage in (None, stage.name)]
 
@@ -72,7 +78,7 @@ class StudyResults:
     def baseline(self) -> Trial | None:
         """Found without naming the study's own method, which may be a plugin that is absent."""
         study = self.definition
-        if isinstance(study, BenchmarkDefinition):
+        if not isinstance(study, SearchDefinition):
             return None
         recipes = (study.space.standard(), study.space.recipe([PrototypeSettings], {}))
         found = (self.history.find(study.trial_job(r).model_dump(mode="json")) for r in recipes)
@@ -95,8 +101,14 @@ class StudyResults:
             raise InputError(f"{which} in {self.name!r} has finished a run yet.")
         return chosen
 
+    def chosen_by_fit(self) -> Validated:
+        if chosen := choose(best_of_each(self.history)):
+            return chosen
+        raise InputError(f"The study {self.name!r} has no complete trial. See `search trials`.")
+
     def best(self) -> Best:
-        experiment = self.definition.experiment
+        chosen = self.chosen_by_fit() if self.is_fit else None
+        experiment = chosen.experiment if chosen else self.definition.experiment
         best = partial(
             Best,
             validation=experiment.validation,
@@ -125,7 +137,9 @@ class StudyResults:
             raise InputError(
                 f"The study {self.name!r} has no complete trial to rank. See `search trials`."
             )
-        top = self.ranked[0]
+        top = self.trials_of([chosen.row])[0] if chosen else self.ranked[0]
+        if chosen:
+            best = partial(best, interval=(chosen.overall.low, chosen.overall.high))
         fields = ("method", "params", "value", "metrics", "split", "study", "number")
         return best(**{name: getattr(top, name) for name in fields})
 

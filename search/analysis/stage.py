@@ -24,6 +24,8 @@ class Purpose(Enum):
     HEADS = auto()  # trials on trained models
     TEST = auto()
     TUNING = auto()  # trials of one method of a benchmark
+    FIT = auto()  # cross-validated heads on one kind of backbone
+    FINAL = auto()  # the training on all images of what a fit has chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,4 +41,9 @@ class Stage:
 
     @property
     def has_trials(self) -> bool:
-        return self.purpose not in (Purpose.BASELINE, Purpose.CONFIRMATION, Purpose.TEST)
+        return self.purpose not in (
+            Purpose.BASELINE,
+            Purpose.CONFIRMATION,
+            Purpose.TEST,
+            Purpose.FINAL,
+        )

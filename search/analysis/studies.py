@@ -33,6 +33,9 @@ def job_label(role: str, number: int, spec: Json) -> str:
     if role == TRIAL:
         return f"trial {number} ({spec['method']})"
     session = spec.get("sessions", spec.get("session"))
+    if spec["kind"] == "finetune":
+        images = "all images" if spec["fold"] is None else f"fold {spec['fold']}"
+        return f"fine-tuning ({spec['experiment']['finetune']}, {images})"
     details = [spec["method"], f"{spec['experiment']['epochs']} epochs", f"seed {spec['seed']}"]
     if isinstance(session, int):
         details.append(f"session {session}")

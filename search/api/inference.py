@@ -1,26 +1,47 @@
-"""Use a saved model: label images, learn more classes, export it."""
+"""Use a saved model: label images, score it, teach it more, export it."""
 
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 
 from search.api.files import require_new, write_whole
+from search.api.model import Model
 from search.api.use_case import use_case, variadic
 from search.execution.devices import find_devices
 from search.extras import import_extra
-from search.records import Prediction
+from search.records import ClassAccuracy, Confusion, Evaluation, Prediction
+from search.reporting.formatting import counted
 from search.reporting.terminal import say
-from search.requests.models import ExportRequest, LearnRequest, PredictRequest
-from spaces.errors import InputError
+from search.requests.models import (
+    EvaluateRequest,
+    ExportRequest,
+    LearnRequest,
+    LoadModelRequest,
+    PredictRequest,
+)
+from spaces.errors import InputError, guess
 from trainers.data.findings import Findings
-from trainers.data.folder import new_classes_in
+from trainers.data.folder import classes_in
 from trainers.data.listing import images_in
-from trainers.data.views import EVALUATION_BATCH
 from trainers.engine.hardware import training_on
-from trainers.engine.progress import announced, log
-from trainers.inference import learn_classes, probabilities, read_for, to_onnx
+from trainers.engine.progress import log
+from trainers.exporting import describe_steps, to_onnx
+from trainers.inference import by_known_name, learn_classes
 from trainers.model_file import TrainedModel
+
+
+@use_case(LoadModelRequest)
+def load_model(request: LoadModelRequest) -> Model:
+    """Open a saved model once, to label any number of images with it.
+
+    Example:
+        model = search.load_model("teen.safetensors")
+        print(model.class_names, model.module)
+    """
+    return Model(_load(request))
 
 
 @variadic
@@ -33,32 +54,59 @@ def predict(request: PredictRequest) -> list[Prediction]:
             print(found.path, found.label, found.score)
     """
     files = list(dict.fromkeys(file for path in request.paths for file in _files_at(Path(path))))
-    model = TrainedModel.load(Path(request.model), find_devices(request.device)[0])
-    names, predictions = model.card.class_names, []
-    starts = range(0, len(files), EVALUATION_BATCH)
-    for start in announced(starts, len(starts), "Labelled {} of {} batches."):
-        images, unreadable = read_for(model, files[start : start + EVALUATION_BATCH])
-        for problem in unreadable.values():
-            if not request.skip_bad:
-                raise InputError(f"{problem} Remove it, or give --skip-bad.")
-            log.warning("Warning: %s It is skipped.", problem)
-        if len(images):
-            scores, labels = probabilities(model, images).topk(min(request.top, len(names)))
-            for file, own, ranked in zip(
-                images.store.files, scores.tolist(), labels.tolist(), strict=True
-            ):
-                best = tuple(
-                    (names[label], score) for label, score in zip(ranked, own, strict=True)
-                )
-                predictions.append(
-                    Prediction(path=file, label=best[0][0], score=best[0][1], top=best)
-                )
-    return predictions
+    return Model(_load(request)).predict(
+        files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
+    )
+
+
+@use_case(EvaluateRequest)
+def evaluate(request: EvaluateRequest) -> Evaluation:
+    """Score a saved model on labelled images.
+
+    Example:
+        print(search.evaluate("teen.safetensors", "images/test").accuracy)
+    """
+    found, model = classes_in(Path(request.path), strict=False), _load(request)
+    files, known = by_known_name(model, found), model.card.class_names
+    left_out = tuple(name for name in files if name not in known)
+    if len(left_out) == len(files):
+        raise InputError(
+            f"The model knows none of the classes in {request.path}: {', '.join(left_out)}. "
+            f"Name each folder after one of: {', '.join(known)}."
+        )
+    for name in left_out:
+        log.warning(
+            "Warning: the model has no class %r, so it is left out.%s", name, guess(name, known)
+        )
+    truth = {file: name for name in known for file in files.get(name, ())}
+    predictions = Model(model).predict([*truth], skip_bad=request.skip_bad)
+    if not predictions:
+        raise InputError(f"No image in {request.path} can be read.")
+    pairs = Counter((truth[own.path], own.label) for own in predictions)
+    totals = Counter(truth[own.path] for own in predictions)
+    recalls = {name: 100 * pairs[name, name] / count for name, count in totals.items()}
+    return Evaluation(
+        images=len(predictions),
+        accuracy=100 * sum(pairs[name, name] for name in totals) / len(predictions),
+        balanced_accuracy=fmean(recalls.values()),
+        classes=tuple(
+            ClassAccuracy(name=name, images=totals[name], accuracy=recalls[name])
+            for name in sorted(recalls, key=recalls.__getitem__)
+        ),
+        confusions=tuple(
+            Confusion(name=name, taken_for=label, images=count)
+            for (name, label), count in pairs.most_common()
+            if name != label
+        ),
+        left_out=left_out,
+    )
 
 
 @use_case(LearnRequest)
 def learn(request: LearnRequest) -> Path:
-    """Add classes to a saved FSCIL model, from a few images and without the old ones.
+    """Add classes to a saved model, from a few images and without the old ones.
+
+    A model of `fit` also takes more images of the classes that it knows.
 
     Example:
         search.learn("teen.safetensors", "more", "grown.safetensors")
@@ -67,11 +115,11 @@ def learn(request: LearnRequest) -> Path:
     device = find_devices(request.device)[0]
     with training_on(device, threads=1):  # as in a worker, to get the same model
         model = TrainedModel.load(Path(request.model), device)
-        shots = new_classes_in(Path(request.path))
-        grown = learn_classes(model, shots)
+        grown, images = learn_classes(model, classes_in(Path(request.path)))
     write_whole(file, grown.to_bytes())
-    learned = ", ".join(f"{name} ({len(own)} images)" for name, own in shots.items())
-    say(f"Learned {learned}. Wrote {file}, which knows {len(grown.card.class_names)} classes.")
+    names, counts = grown.card.class_names, Counter(images.labels.tolist())
+    learned = ", ".join(f"{names[n]} ({counted(count, 'image')})" for n, count in counts.items())
+    say(f"Learned {learned}. Wrote {file}, which knows {len(names)} classes.")
     return file
 
 
@@ -84,13 +132,18 @@ def export(request: ExportRequest) -> Path:
     """
     require_new(file := Path(request.onnx))
     import_extra("onnxscript", "onnx")
-    model = TrainedModel.load(Path(request.model), "cpu")
+    model = TrainedModel.load(Path(request.model), "cpu", precision="float32")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         write_whole(file, to_onnx(model))
     height, width = model.card.input_shape
     say(f"Wrote {file}. Its input is float32 [images, 3, {height}, {width}], RGB from 0 to 1.")
+    say(describe_steps(model.card))
     return file
+
+
+def _load(request: LoadModelRequest) -> TrainedModel:
+    return TrainedModel.load(Path(request.model), find_devices(request.device)[0])
 
 
 def _files_at(path: Path) -> Iterator[str]:

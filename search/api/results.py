@@ -48,7 +48,7 @@ def baseline(request: NamedRequest) -> Trial:
     """
     if found := results_of(request.name, request.storage).baseline:
         return found
-    raise InputError(f"{request.name!r} is a benchmark, which has no baseline.")
+    raise InputError(f"{request.name!r} is a benchmark or a fit, which has no baseline.")
 
 
 @use_case(SaveRecipeRequest)

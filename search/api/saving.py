@@ -1,5 +1,7 @@
 """The model of a study's best recipe: taken from the database where it is there, else trained."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +18,7 @@ from search.reporting.progress import EpochDisplay
 from search.reporting.terminal import say
 from search.requests.studies import SaveModelRequest
 from spaces.errors import InputError
-from spaces.jobs import Job, Need, parse_job
+from spaces.jobs import AnyJob, Job, Need, parse_job
 from spaces.recipe import Recipe
 from spaces.study import SearchDefinition
 from storage.database import Database
@@ -24,7 +26,12 @@ from storage.schema import SUPPORT
 from storage.studies import find_artifact
 from trainers.data.catalog import find_dataset
 from trainers.data.dataset import Dataset
-from trainers.engine.hardware import training_on
+from trainers.engine.checkpoints import CheckpointedRun
+from trainers.engine.hardware import Hardware, training_on
+from trainers.fit.examples import Tuned
+from trainers.fit.jobs import OneTask
+from trainers.fit.model import fitted_model
+from trainers.model_file import TrainedModel
 from trainers.protocol import SessionData
 from trainers.run import LocalContext, train_model
 
@@ -41,18 +48,47 @@ def save_model(request: SaveModelRequest) -> Path:
     require_new(file := Path(request.save))
     with Database(request.storage) as db:
         results = read_results(db, request.name)
-        job, device = _job_of(results, request.row), find_devices(request.device)[0]
-        job.require_plugins()
-        dataset = find_dataset(job.experiment, request.data_folder)
-        if request.all_images:
-            job, dataset = on_all_images(job, dataset)
-        stored = partial(_stored, db, results)
-        with training_on(device, threads=1), EpochDisplay() as display:
-            context = LocalContext(dataset, device, display.report, job=job, stored=stored)
-            model = train_model(job, _without_test_set(dataset), device, context, stored(job))[1]
+        device = find_devices(request.device)[0]
+        if results.is_fit and request.row is None:
+            model = model_of_fit(db, results, request.data_folder, device)
+        else:
+            model = _model_of_recipe(db, results, request, device)
     write_whole(file, model.to_bytes())
     say(f"Wrote {file}: {model.card.method}, {model.card.experiment.epochs} epochs.")
     return file
+
+
+def model_of_fit(
+    db: Database, results: StudyResults, data_root: Path | None, device: str
+) -> TrainedModel:
+    chosen = results.chosen_by_fit()
+    job, tuned = chosen.job, Tuned.from_stored(chosen.result["calibration"])
+    dataset = find_dataset(job.experiment, data_root)
+    with _working_here(db, results, job, dataset, device) as context:
+        hardware = Hardware.choose(device, job.experiment.precision)
+        task = OneTask(job.experiment, dataset, hardware, CheckpointedRun(context))
+        return fitted_model(job, tuned, task)
+
+
+def _model_of_recipe(
+    db: Database, results: StudyResults, request: SaveModelRequest, device: str
+) -> TrainedModel:
+    job = _job_of(results, request.row)
+    job.require_plugins()
+    dataset = find_dataset(job.experiment, request.data_folder)
+    if request.all_images:
+        job, dataset = on_all_images(job, dataset)
+    with _working_here(db, results, job, dataset, device) as context:
+        return train_model(job, _without_test_set(dataset), device, context, context.stored(job))[1]
+
+
+@contextmanager
+def _working_here(
+    db: Database, results: StudyResults, job: AnyJob, dataset: Dataset, device: str
+) -> Iterator[LocalContext]:
+    with training_on(device, threads=1), EpochDisplay() as display:
+        stored = partial(_stored, db, results)
+        yield LocalContext(dataset, device, display.report, job=job, stored=stored)
 
 
 def on_all_images(job: Job, dataset: Dataset) -> tuple[Job, Dataset]:

@@ -1,6 +1,7 @@
 """Start a search or a benchmark, and see it through."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from search.analysis.history import History
 from search.analysis.status import read_statuses
@@ -21,12 +22,14 @@ from search.reporting.progress import ProgressDisplay
 from search.reporting.terminal import say
 from search.requests.training import BenchmarkRequest, StartRequest, StudyRequest
 from spaces import registry
-from spaces.benchmark import BenchmarkDefinition, parse_definition
+from spaces.benchmark import BenchmarkDefinition
+from spaces.definitions import parse_definition
+from spaces.fit import FitDefinition
 from spaces.study import SearchDefinition
 from storage.database import Database
 from storage.reuse import count_borrowed, count_copied
 from storage.schema import COMPLETE
-from storage.studies import StudyRow, tally
+from storage.studies import StudyRow, find_study, tally
 
 REFRESH_SECONDS = 0.5
 
@@ -76,23 +79,34 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
         return estimate(db, proposed, draft.dataset, timed)
 
     feed = TrialFeed(db, proposed, request.on_trial)
+    see_through(db, draft, note, devices, request.data_folder, feed)
+    return None
+
+
+def see_through(
+    db: Database,
+    draft: Draft,
+    note: str,
+    devices: Sequence[str],
+    data_root: Path | None,
+    feed: TrialFeed,
+) -> None:
+    """Store a study, and work on it with these devices until it has finished."""
+    was_stored = db.has_tables() and find_study(db, draft.name)
     history = open_study(db, draft)
     root = history.root
     say(f"Study {root.name} in {db}: {note}")
     _say_small_spaces(history)
-    if proposed.studies and root.is_open and (complete := tally(db, root).trials[COMPLETE]):
+    if was_stored and root.is_open and (complete := tally(db, root).trials[COMPLETE]):
         say(f"Resuming with {complete} trials complete.")
     said = _say_reuse(db, root)
     if root.is_open and devices:
-        config = WorkerConfig(
-            root.id, data_root=request.data_folder, plugins=registry.files_in_use()
-        )
+        config = WorkerConfig(root.id, data_root=data_root, plugins=registry.files_in_use())
         _work_on(db, root, devices, config, feed)
         _say_reuse(db, root, said)  # later stages may have reused more
     elif root.is_open:
         say(f"Queued. With the same storage, run: {worker_command(root.name, history.definition)}")
     feed.deliver(root)
-    return None
 
 
 def _work_on(
@@ -147,10 +161,12 @@ def _say_small_spaces(history: History) -> None:
 
 def _say_reuse(db: Database, root: StudyRow, said: Sequence[str] = ()) -> list[str]:
     copied, borrowed, lines = count_copied(db, root), count_borrowed(db, root), []
+    may_be_fresh = not isinstance(parse_definition(root.definition), FitDefinition)
     for source in copied | borrowed:
         counts = {"run": copied[source], "shared stage": borrowed[source]}
         what = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-        lines.append(f"{what} reused from {source}. To train again, give --fresh and a new --name.")
+        again = " To train again, give --fresh and a new --name." if may_be_fresh else ""
+        lines.append(f"{what} reused from {source}.{again}")
     for line in lines:
         if line not in said:
             say(line)

@@ -21,9 +21,17 @@ STOPS = (signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (
-    *(training.start, control.worker, status.status, results.trials, results.best),
+    *(models.fit, training.start, control.worker, status.status, results.trials, results.best),
     *(control.cancel, control.retry, control.delete, training.run, training.benchmark),
-    *(results.report, control.dashboard, models.predict, models.learn, models.export, parts.check),
+    *(
+        results.report,
+        control.dashboard,
+        models.predict,
+        models.evaluate,
+        models.learn,
+        models.export,
+        parts.check,
+    ),
 ):
     app.command()(command)
 app.command("list")(parts.list_parts)
@@ -46,7 +54,7 @@ def _search(
 ) -> None:
     """Find the best joint-training benchmark for few-shot class-incremental learning.
 
-    Try: search start --taxonomy reweighting
+    Try: search fit PHOTOS, or search start --taxonomy reweighting
     """
 
 

@@ -60,7 +60,7 @@ def best(
     if as_json:
         show_json(found)
     else:
-        show_best(results, hint=not (recipe or model))
+        show_best(results, hint=not (recipe or model or results.is_fit))
 
 
 @takes(ReportRequest)

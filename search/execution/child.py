@@ -63,7 +63,7 @@ class _Forwarding(logging.Handler):
         self.pipe = pipe
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.pipe.send(Note(record.getMessage()))
+        self.pipe.send(Note(record.getMessage(), getattr(record, "share", None)))
 
 
 def serve(device: str, pipe: Connection) -> None:

@@ -58,6 +58,7 @@ class Note:
     """A line for the worker's log, about something other than training that takes long."""
 
     text: str
+    share: float | None  # of a long task that is done
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class TrainingProcess:
                         self.listener(message)
                         message = Alive()
                     elif isinstance(message, Note):
-                        log.info("%s", message.text)
+                        log.info("%s", message.text, extra={"share": message.share})
                         message = Alive()
                     self.inbox.put(message)
         finally:

@@ -1,7 +1,7 @@
 """The parameters that vary within a study, in the form that Optuna stores for its dashboard."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from spaces.experiment import Experiment
 from spaces.heads import BestHeadSettings
@@ -27,12 +27,18 @@ def describe_trials(
     ranges |= space.extended_ranges(bool(experiment.weights)) if is_extended else {}
 
     trials = []
-    values: dict[str, list[Value]] = defaultdict(list)
     for recipe in recipes:
         active = ranges.keys() - recipe.shared.idle_rates()
         searched = {key: value for key, value in recipe.all_params().items() if key in active}
         trials.append(_slots(recipe, taxonomies) | searched)
-        for key, value in trials[-1].items():
+    return with_distributions(trials, ranges)
+
+
+def with_distributions(trials: Sequence[Params], ranges: Mapping[str, Range]) -> list[Json]:
+    """Describe each trial's values. One without a range is a choice among those that are taken."""
+    values: dict[str, list[Value]] = defaultdict(list)
+    for trial in trials:
+        for key, value in trial.items():
             values[key].append(value)
     # Optuna wants one distribution a name throughout a study.
     distributions = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from search.analysis.history import History
 from search.analysis.selection import Scored
 from search.planning.plans import due_jobs, plan_of, read_history
-from spaces.benchmark import parse_definition
+from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.study import StudyDefinition
 from storage.control import resume

@@ -10,9 +10,12 @@ from search.analysis.stage import Stage
 from search.analysis.studies import require_study
 from search.analysis.verdict import parse_verdict
 from search.planning.benchmark_plan import benchmark_plan
+from search.planning.fit_plan import fit_plan
 from search.planning.search_plan import search_plan
-from spaces.benchmark import BenchmarkDefinition, parse_definition
+from spaces.benchmark import BenchmarkDefinition
+from spaces.definitions import parse_definition
 from spaces.errors import InputError
+from spaces.fit import FitDefinition
 from spaces.study import SearchDefinition, StudyDefinition
 from storage.activity import list_attempts
 from storage.creation import Stages
@@ -25,6 +28,8 @@ from storage.studies import StudyRow, list_jobs, studies_of_search
 def plan_of(definition: StudyDefinition, earlier: Sequence[Scored] = ()) -> list[Stage]:
     if isinstance(definition, BenchmarkDefinition):
         return benchmark_plan(definition)
+    if isinstance(definition, FitDefinition):
+        return fit_plan(definition)
     assert isinstance(definition, SearchDefinition)
     return search_plan(definition, earlier)
 

@@ -20,6 +20,8 @@ def answer(data: ReportData) -> list[str]:
     if not data.rows:
         if not results.is_benchmark:
             lines += [block for block in summarise(results) if isinstance(block, str)]
+        if results.is_fit:
+            return lines
         return [
             *lines,
             "Nothing has been scored on the test set.",

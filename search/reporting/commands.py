@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 import tomli_w
 
 from search.analysis.results import StudyResults
+from search.requests.fit import FitRequest, spelled_time
 from search.requests.shared import WithPlugins
 from search.requests.training import BenchmarkRequest, RunRequest, StartRequest, StudyRequest
 from spaces.benchmark import BenchmarkDefinition
+from spaces.errors import InputError
 from spaces.experiment import NO_WEIGHTS, Experiment
+from spaces.fit import FitDefinition
 from spaces.heads import BestHeadSettings, OffsetSettings
 from spaces.study import SearchDefinition, StudyDefinition
 
@@ -17,6 +20,8 @@ RANGES_FILE = "ranges.toml"
 
 
 def reproduction(name: str, study: StudyDefinition) -> str:
+    if isinstance(study, FitDefinition):
+        return _fit_command(name, study)
     if not isinstance(study, BenchmarkDefinition):
         assert isinstance(study, SearchDefinition)
         paper_only = study.taxonomy in ("all", "head") and not study.extended
@@ -55,6 +60,10 @@ def worker_command(name: str, study: StudyDefinition) -> str:
 def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     """Write the best recipe as a file that `search run --config` scores on the test set."""
     study = results.definition
+    if results.is_fit:
+        raise InputError(
+            f"{results.name!r} is a fit, which has no recipe. --save writes its model."
+        )
     if results.is_benchmark or row is not None:
         chosen = results.row(row)
         method, params = chosen.recipe.method, chosen.recipe.to_params()
@@ -75,6 +84,12 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     if is_tested:
         comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
     return comment + tomli_w.dumps({"method": method, **flags, "seed": seeds[0], "set": params})
+
+
+def _fit_command(name: str, fit: FitDefinition) -> str:
+    asked = fit.order.model_dump() | {"name": name, "backbone": fit.order.backbones}
+    flags = FitRequest.as_words(asked | {"time": spelled_time(fit.order.seconds)})
+    return shlex.join(["search", "fit", fit.order.dataset, *flags])
 
 
 def _choices(experiment: Experiment) -> dict[str, object]:

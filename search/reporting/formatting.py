@@ -9,8 +9,9 @@ from spaces.experiment import Experiment
 
 TEXT_COLUMNS = {"", "study", "method", "recipe", "settings", "against", "names", "class", "path"}
 TEXT_COLUMNS |= {"worker", "device", "job", "ending", "reason", "label", "check", "result"}
-TEXT_COLUMNS |= {"setting", "range", "meaning"}
+TEXT_COLUMNS |= {"setting", "range", "meaning", "backbone", "training", "head", "taken for"}
 ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}
+FIT_SCORES = {"large_acc": "large", "small_acc": "small", "log_loss": "log loss"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 import jinja2
 import matplotlib
 
-from search.reporting import accuracy_figures, answer, exports, model_figures, tables
+from search.reporting import accuracy_figures, answer, exports, fit_report, model_figures, tables
 from search.reporting.content import Missing, Plot, Table
 from search.reporting.report_data import ReportData
 from search.reporting.style import SETTINGS
@@ -61,7 +61,10 @@ def write_report(
         "classes": ("Accuracy by class", tables.per_class),
         "protocol": ("Protocol of each method", tables.protocol),
     }
-    if not data.tests_new_classes:  # then it is the only table that has them
+    every_name = [*parts, *fit_report.PARTS]
+    if data.results.is_fit:
+        parts = fit_report.PARTS
+    elif not data.tests_new_classes:  # then it is the only table that has them
         parts = {"validation": parts["validation"]} | parts
     files: dict[str, bytes] = {}
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
@@ -74,7 +77,7 @@ def write_report(
     files["index.html"] = _page(data, sections, files).encode()
 
     try:
-        for name, (place, suffixes) in product(parts, SUFFIXES.items()):
+        for name, (place, suffixes) in product(every_name, SUFFIXES.items()):
             for suffix in suffixes:  # an earlier report's, which this one may lack
                 (folder / place / f"{name}.{suffix}").unlink(missing_ok=True)
         for name, content in files.items():
@@ -133,7 +136,7 @@ def _page(data: ReportData, sections: list[Section], files: dict[str, bytes]) ->
         sections=[section for section in sections if not section.missing],
         missing=_alike(sections),
         embedded=lambda name: base64.b64encode(files[f"figures/{name}.png"]).decode(),
-        provenance=answer.provenance(data),
+        provenance=(fit_report if data.results.is_fit else answer).provenance(data),
         command=answer.reproduction(data),
     )
 

@@ -1,6 +1,7 @@
 """Progress with an ETA: live bars on a terminal or in a notebook, and else a line now and then."""
 
 import importlib
+import logging
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -14,6 +15,7 @@ from rich.table import Table
 
 from search.reporting.terminal import is_verbose, say, stderr
 from spaces.jobs import AnyJob
+from trainers.engine.progress import log
 from trainers.results import Progress
 
 PLAIN_LINE_SECONDS = 15
@@ -38,6 +40,10 @@ class Eta:
             return None
         return (1 - done) * (now - self.origin[0]) / (done - self.origin[1])
 
+    def note(self, done: float) -> str:
+        left = self.seconds_left(done, time.monotonic())
+        return f"{done:.0%}, ETA {'unknown' if left is None else timedelta(seconds=round(left))}"
+
 
 class ProgressDisplay:
     def __init__(self) -> None:
@@ -45,8 +51,12 @@ class ProgressDisplay:
         self.live = Live(console=stderr, transient=True, auto_refresh=False)
         self.last_line_at = time.monotonic()
         self.cell: Any = None  # the output of a notebook that it keeps up to date
+        self.bars: list[Bar] = []
+        self.chores: list[Bar] = []  # what holds the training up, such as computing features
+        self.chore_eta = Eta()
 
     def __enter__(self) -> Self:
+        log.addFilter(self._draws_as_a_bar)
         if is_verbose() and Console().is_jupyter:
             self.cell = importlib.import_module("IPython.display").DisplayHandle()
             self.cell.display(_as_notebook_output([]), raw=True)
@@ -55,6 +65,7 @@ class ProgressDisplay:
         return self
 
     def __exit__(self, *_: object) -> None:
+        log.removeFilter(self._draws_as_a_bar)
         self.live.stop()
         if self.cell:
             self.cell.update(_as_notebook_output([]), raw=True)
@@ -63,10 +74,22 @@ class ProgressDisplay:
         self.eta = Eta(initial)
 
     def update(self, label: str, done: float, details: Sequence[Bar] = ()) -> None:
-        now = time.monotonic()
-        left = self.eta.seconds_left(done, now)
-        note = f"{done:.0%}, ETA {'unknown' if left is None else timedelta(seconds=round(left))}"
-        bars = [(label, done, note), *details]
+        self.bars = [(label, done, self.eta.note(done)), *details]
+        self._draw()
+
+    def _draws_as_a_bar(self, record: logging.LogRecord) -> bool:
+        """A logging filter: it returns False for the records that it has shown."""
+        if (done := getattr(record, "share", None)) is None:
+            return True
+        if done < 1:
+            self.chores = [(record.getMessage().rstrip("."), done, self.chore_eta.note(done))]
+        else:
+            self.chores, self.chore_eta = [], Eta()
+        self._draw()
+        return False
+
+    def _draw(self) -> None:
+        now, bars = time.monotonic(), [*self.chores, *self.bars]
         if self.cell:
             self.cell.update(_as_notebook_output(bars), raw=True)
         elif self.live.is_started:
@@ -74,8 +97,9 @@ class ProgressDisplay:
             for text, fraction, remark in bars:
                 grid.add_row(text, ProgressBar(total=1, completed=fraction, width=20), remark)
             self.live.update(grid, refresh=True)
-        elif now - self.last_line_at >= PLAIN_LINE_SECONDS:
+        elif bars and now - self.last_line_at >= PLAIN_LINE_SECONDS:
             self.last_line_at = now
+            label, _, note = bars[0]
             say(f"{label}: {note}")
 
 

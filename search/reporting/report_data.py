@@ -21,6 +21,7 @@ from search.records import Trial
 from search.reporting import commands
 from search.reporting.content import Missing
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition
+from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.jobs import Job, parse_job
 from spaces.recipe import FULL_DATA, PAPER, STANDARD
@@ -48,7 +49,10 @@ class ReportData:
         methods = self.study.methods if isinstance(self.study, BenchmarkDefinition) else []
         winners = (method.label.removeprefix(WINNER_OF) for method in methods if method.trials)
         names = [*self.companions, *(name for name in winners if find_study(self.db, name))]
-        return [self.results, *(read_results(self.db, name) for name in dict.fromkeys(names))]
+        others = [read_results(self.db, name) for name in dict.fromkeys(names)]
+        if others and any(study.is_fit for study in [self.results, *others]):
+            raise InputError("A fit has a report of its own, so it cannot go --with another study.")
+        return [self.results, *others]
 
     @property
     def history(self) -> History:

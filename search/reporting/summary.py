@@ -7,14 +7,17 @@ from search.analysis.selection import best_head
 from search.analysis.stage import Purpose
 from search.records import Difference, Estimate, Role, ScoredRecipe, Trial, Verdict
 from search.reporting.comparison_tables import comparison_blocks
+from search.reporting.fit_answer import fit_blocks
 from search.reporting.formatting import (
     ACCURACIES,
+    FIT_SCORES,
     TEXT_COLUMNS,
     Block,
     Grid,
     percent,
     with_interval,
 )
+from spaces.fit import FitDefinition
 from spaces.ranges import spelled
 from spaces.settings import Params
 from spaces.study import FRESH_SEEDS
@@ -32,6 +35,8 @@ ROLES: dict[Role, str] = {
 
 
 def summarise(results: StudyResults) -> list[Block]:
+    if isinstance(results.definition, FitDefinition):
+        return fit_blocks(results.history, results.definition)
     if results.is_benchmark:
         return comparison_blocks(results.comparison)
     if results.verdict:
@@ -73,14 +78,18 @@ def trial_grid(results: StudyResults, trials: Sequence[Trial]) -> Grid:
     """Tabulate the trials and the baseline, with base and new accuracy beside the objective."""
     objective = results.definition.objective
     standard = results.definition.space.standard().to_params()
+    beside = FIT_SCORES if results.is_fit else ACCURACIES
+
+    def score(name: str, value: float | None) -> str:
+        return f"{value:.3f}" if name == "log_loss" and value is not None else percent(value)
 
     def row(label: str, trial: Trial, *notes: str) -> list[str]:
         if trial.state != "COMPLETE":
             notes = (*notes, trial.state + (f": {trial.error}" if trial.error else ""))
-        scores = (percent(trial.metrics.get(name)) for name in (objective, *ACCURACIES))
+        scores = (score(name, trial.metrics.get(name)) for name in (objective, *beside))
         return [label, trial.method, *scores, " ".join(filter(None, notes))]
 
-    grid = Grid(["trial", "method", objective, *ACCURACIES.values(), "settings"])
+    grid = Grid(["trial", "method", objective, *beside.values(), "settings"])
     for trial in trials:
         session = "" if trial.session is None else f", session {trial.session}"
         test = f"test{session}," if trial.split == "test" else ""

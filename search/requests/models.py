@@ -19,7 +19,12 @@ class ModelRequest(WithPlugins):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictRequest(ModelRequest):
+class LoadModelRequest(ModelRequest):
+    device: Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictRequest(LoadModelRequest):
     paths: Annotated[
         Sequence[str | Path],
         Option("Image files, or folders of them.", is_argument=True, parse=as_list),
@@ -27,8 +32,24 @@ class PredictRequest(ModelRequest):
     top: Annotated[
         int, Field(ge=1), Option("Labels for each image.", flags=("--top", "--top-k"), metavar="K")
     ] = 1
+    unknown: Annotated[
+        float | None,
+        Option(
+            "Flag images that look like no class. About this share of known ones is flagged too.",
+            metavar="RATE",
+            default_text="none are flagged",
+        ),
+    ] = None
     skip_bad: SkipBad = False
-    device: Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateRequest(LoadModelRequest):
+    path: Annotated[
+        str | Path,
+        Option("A folder with a folder of images for each class.", is_argument=True, parse=as_path),
+    ] = field(kw_only=False)
+    skip_bad: SkipBad = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +57,9 @@ class LearnRequest(ModelRequest):
     path: Annotated[
         str | Path,
         Option(
-            "A folder with a folder of images for each new class.", is_argument=True, parse=as_path
+            "A folder with a folder of images for each class to learn.",
+            is_argument=True,
+            parse=as_path,
         ),
     ] = field(kw_only=False)
     save: Annotated[

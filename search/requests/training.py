@@ -20,6 +20,7 @@ from search.requests.shared import (
     FixedSettings,
     Storage,
     WithPlugins,
+    Workers,
 )
 from spaces.errors import InputError
 from spaces.experiment import Finetune, JointData, Precision, Seed, Sessions, Validation
@@ -185,10 +186,7 @@ class StudyRequest(TrainingRequest):
         Option("Search ranges, as in an experiment file.", on_command_line=False, in_file=False),
     ] = None
     fresh: Annotated[bool, Option("Train again what other studies have already trained.")] = False
-    workers: Annotated[
-        int | None,
-        Option("Local workers; 0 only queues.", default_text="one a GPU, else one a core"),
-    ] = None
+    workers: Workers = None
     storage: Storage = None
     on_trial: Annotated[
         Callable[[Trial, Curve], object] | None,

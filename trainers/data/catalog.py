@@ -15,7 +15,7 @@ from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
 from trainers.data.findings import Findings
 from trainers.data.folder import load_folder
-from trainers.data.sessions import rearranged
+from trainers.data.sessions import as_one_task, rearranged
 from trainers.data.standard import cifar100, cub200, mini_imagenet
 from trainers.data.standard.copies import SearchPaths, downloads
 
@@ -72,7 +72,7 @@ def survey(
             found = replace(load_digits(), findings=findings)
         else:
             found = _load_path(Path(location), options, findings, may_download)
-    dataset: Dataset = rearranged(found, options)
+    dataset: Dataset = as_one_task(found) if options.one_task else rearranged(found, options)
 
     @cache
     def read_test() -> Images:

@@ -20,9 +20,13 @@ def check_dataset(dataset: Dataset) -> Images | None:
         if not any(p.part == "test" and p.severity == "error" for p in findings.problems):
             findings.error("test set", "test", str(error), "test")
 
-    _report_darkness(dataset.train, findings)
-    _report_copies({"train": dataset.train, "test": test}, findings)
+    check_images(dataset, test)
     return test
+
+
+def check_images(dataset: Dataset, test: Images | None = None) -> None:
+    _report_darkness(dataset.train, dataset.findings)
+    _report_copies({"train": dataset.train, "test": test}, dataset.findings)
 
 
 def _report_darkness(images: Images, findings: Findings) -> None:

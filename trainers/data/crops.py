@@ -31,18 +31,19 @@ def random_boxes(
     return np.concatenate([start, size], axis=1)
 
 
+def resized_side(side: int, squash: bool, share: float | None) -> int:
+    """As 256 is to 224, or with `squash` as 92 to 84. A backbone may bring its crop's `share`."""
+    if share:
+        return round(side / share)
+    return round(side * 92 / 84 if squash else side * 256 / 224)
+
+
 def centre_boxes(
     aspects: Floats, shape: Sequence[int], side: int, squash: bool, share: float | None = None
 ) -> Floats:
-    """Resize the short side as 224 to 256, or with `squash` both as 84 to 92; crop the centre.
-
-    A backbone may bring its own `share` of the resized image that the crop is.
-    """
-    if squash:
-        resized = np.full((len(aspects), 2), round(side / share if share else side * 92 / 84))
-    else:
-        longer = np.stack([1 / aspects, aspects], axis=1).clip(min=1)
-        resized = np.floor(round(side / share if share else side * 256 / 224) * longer + 1e-6)
+    """Resize the short side, or with `squash` both sides, and crop the centre."""
+    longer = np.stack([1 / aspects, aspects], axis=1).clip(1, 1 if squash else None)
+    resized = np.floor(resized_side(side, squash, share) * longer + 1e-6)
     scale = np.asarray(shape) / resized
     return np.concatenate([np.round((resized - side) / 2) * scale, side * scale], axis=1)
 

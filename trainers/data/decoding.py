@@ -1,10 +1,12 @@
 """The one decoder, for training and for prediction: an image file to upright 8-bit RGB."""
 
+import io
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median_low
 
 import numpy as np
@@ -24,6 +26,8 @@ UPRIGHT = {2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T
 UPRIGHT |= {6: _T.ROTATE_270, 7: _T.TRANSVERSE, 8: _T.ROTATE_90}
 
 Shape = tuple[int, int]  # height, width
+Source = str | Path | bytes | Image.Image | Pixels  # a file, a file's content, or an image
+ARRAY_CHANNELS = ((), (1,), (3,), (4,))
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # ours is stricter
 
@@ -68,16 +72,16 @@ def choose_layout(files: Sequence[str], size: PhotoSide | int | None) -> Layout:
     return Layout.for_photos(image_size or min(PHOTO_SIDE, median_low(map(min, shapes))))
 
 
-def decode(file: str, shape: Shape) -> tuple[Pixels, Shape]:
+def decode(source: Source, shape: Shape) -> tuple[Pixels, Shape]:
     """The pixels in `shape`, and the shape that they had."""
-    image = _open(file)
+    image = _open(source)
     resized = image.resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
     return np.asarray(resized), (image.height, image.width)
 
 
-def _open(file: str) -> Image.Image:
+def _open(source: Source) -> Image.Image:
     try:
-        with Image.open(file) as image:
+        with _opened(source) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.load()
@@ -90,6 +94,19 @@ def _open(file: str) -> Image.Image:
         raise Unreadable("it is empty, damaged or not an image") from None
     except Exception as error:  # decoders raise all kinds
         raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+
+
+def _opened(source: Source) -> AbstractContextManager[Image.Image]:
+    if isinstance(source, np.ndarray):
+        if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ARRAY_CHANNELS:
+            raise Unreadable(
+                f"it is {source.dtype} {list(source.shape)}, and an array must be uint8 "
+                "[row, column] or [row, column, RGB]"
+            )
+        source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+    if isinstance(source, Image.Image):
+        return nullcontext(source)  # it is the caller's to close
+    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

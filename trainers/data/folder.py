@@ -15,6 +15,7 @@ from trainers.data.findings import Findings, Part, abridged
 from trainers.data.listing import as_text, file_name, images_in, subfolders
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
+from trainers.engine.progress import log
 from trainers.engine.randomness import Stream, generator
 
 TEST_FOLDERS = ("test", "val", "valid", "validation")
@@ -37,10 +38,11 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
         raise InputError(f"{root} has no train/ folder beside {test_folder or 'index_list'}.")
     by_path = _classes(train_folder, findings, "train")
     train = _by_name(by_path) if options.by_name else by_path
-    if len(train) < 3:
+    fewest, in_words = (2, "two") if options.one_task else (3, "three")
+    if len(train) < fewest:
         raise InputError(
-            f"{train_folder} needs a folder of images for each class, and at least three classes. "
-            f"Found: {', '.join(train) or 'none'}."
+            f"{train_folder} needs a folder of images for each class, and at least {in_words} "
+            f"classes. Found: {', '.join(train) or 'none'}."
         )
 
     if "train" in parts:
@@ -57,7 +59,12 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
             report("missing class", name, message, "test")
         return _by_name(found) if options.by_name else found
 
-    if "index_list" in parts:
+    if options.one_task:
+        if test_folder:
+            findings.notes.append(f"{test_folder} is not opened, so you can evaluate on it.")
+        everything = {(name, file) for name in train for file in train[name]}
+        split = FileSplit(train, [everything], find_test, test_folder or root)
+    elif "index_list" in parts:
         start = len(str(root)) + 1
         entries = {plain_path(f[start:]): (name, f) for name in train for f in train[name]}
         sessions = read_sessions(parts["index_list"], entries, findings)
@@ -78,15 +85,17 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
     return replace(dataset, defaults={**dataset.defaults, "by_name": train != by_path})
 
 
-def new_classes_in(root: Path) -> Files:
-    """A session's shots. None of them may be left out, so a warning is an error here."""
+def classes_in(root: Path, strict: bool = True) -> Files:
+    """Images to learn or to score. Shots are too few to lose, so `strict` refuses any problem."""
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
     findings = Findings()
     found = _classes(root, findings, "train")
-    if findings.problems or not found:
-        advice = f"{root} needs a folder of images for each new class."
+    if (strict and findings.problems) or not found:
+        advice = f"{root} needs a folder of images for each class."
         raise InputError("\n".join([*abridged(findings.problems), advice]))
+    for line in abridged(findings.problems):
+        log.warning("Warning: %s", line)
     return _by_name({as_text(name): files for name, files in found.items()})
 
 

@@ -95,6 +95,12 @@ def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
     )
 
 
+def as_one_task(dataset: Dataset) -> Dataset:
+    """With all classes at once, and all their training images."""
+    listed = np.ones(len(dataset.train), bool)
+    return replace(dataset, task_sizes=(len(dataset.class_names),), listed=listed)
+
+
 def _named(entries: Collection[str], classes: Collection[str]) -> list[str]:
     """Each entry is a class, or several with commas between them."""
     known = {unicodedata.normalize("NFC", name): name for name in classes}

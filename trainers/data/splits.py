@@ -41,7 +41,7 @@ def partition_for_testing(dataset: Dataset, seed: int, full_data: bool = False) 
     return _assemble(dataset, dataset.task_sizes, base + new)
 
 
-def partition_for_tuning(dataset: Dataset, validation: Validation, seed: int) -> Partition:
+def partition_for_tuning(dataset: Dataset, validation: str, seed: int) -> Partition:
     return {"spare": _spare, "rehearsal": _rehearsal}[validation](dataset, seed)
 
 

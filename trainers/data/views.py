@@ -53,6 +53,10 @@ class Preprocessing:
     def device(self) -> torch.device:
         return self.mean.device
 
+    @property
+    def channels(self) -> Channels:
+        return tuple(self.mean.tolist()), tuple(self.deviation.tolist())
+
     def source(self, images: Images) -> PixelSource:
         if self.features:
             return FeatureSource(self.features.read(images), self.device)

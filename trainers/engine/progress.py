@@ -13,9 +13,12 @@ LINE_SECONDS = 5
 
 
 def announced(items: Iterable[T], total: int, message: str) -> Iterator[T]:
-    last_line_at = time.monotonic()
+    """A record's `share` is the part that is done, for a display that draws it as a bar."""
+    started = last_line_at = time.monotonic()
     for done, item in enumerate(heartbeat.over(items)):
         if time.monotonic() - last_line_at > LINE_SECONDS:
             last_line_at = time.monotonic()
-            log.info(message.format(done, total))
+            log.info(message.format(done, total), extra={"share": done / total})
         yield item
+    if last_line_at != started:
+        log.info(message.format(total, total), extra={"share": 1})

@@ -14,6 +14,7 @@ from trainers.data.listing import as_text
 from trainers.data.views import EvaluationView
 from trainers.engine.artifacts import pack
 from trainers.engine.loop import class_scores, predict, top_classes
+from trainers.evaluation.calibration import Calibration, calibrate
 from trainers.evaluation.costs import count_flops, count_parameters
 from trainers.model_file import Card, TrainedModel
 from trainers.models.classifier import Classifier
@@ -103,12 +104,18 @@ class Scoring:
             experiment=job.experiment,
             base_images=len(base),
             stored_shape=base.shape,
-            channels=(
-                tuple(self.preprocessing.mean.tolist()),
-                tuple(self.preprocessing.deviation.tolist()),
-            ),
+            channels=self.preprocessing.channels,
+            calibration=self._calibration(),
         )
         return TrainedModel(card, self.model)
+
+    def _calibration(self) -> Calibration | None:
+        """Calibrate on the validation images that the last model did not train on, if any."""
+        if self.job.experiment.joint_data == "all" and not self.job.recipe().part("fscil"):
+            return None
+        data = self.tuner.validation if self.job.validates_too() else self.data
+        held_out = EvaluationView(data.seen(data.held_out, self.sessions[-1]), self.preprocessing)
+        return calibrate(class_scores(self.model, held_out).cpu().numpy(), held_out.host_labels)
 
     def _protocol(self) -> dict[str, Any]:
         experiment = self.job.experiment

@@ -49,6 +49,11 @@ class Published(ABC):
     @abstractmethod
     def view(self) -> View: ...
 
+    @property
+    @abstractmethod
+    def patch(self) -> int:
+        """Return the side of the patches that it cuts images into, or 1 if it cuts none."""
+
     @abstractmethod
     def _description(self, side: int) -> dict[str, Any]: ...
 
@@ -64,6 +69,7 @@ class Published(ABC):
         """Return its description and its network, once that has taken an image of this side."""
         with _explained(f"{self.name} cannot be loaded for images of {side} pixels"):
             description = self._description(side)
+            self._check_patches(side)
             config = json.dumps(description, sort_keys=True)
             draft = Architecture(
                 library=self.library, config=config, width=1, filter=self.view.filter
@@ -77,6 +83,17 @@ class Published(ABC):
             with torch.no_grad():
                 features = hub.HubBackbone(model, draft, side).eval()(torch.zeros(1, 3, side, side))
         return draft.model_copy(update={"width": features.shape[1]}), model
+
+    def fitting_side(self, side: float) -> int:
+        return self.patch * max(1, round(side / self.patch))
+
+    def _check_patches(self, side: int) -> None:
+        """Refuse a side that is no multiple of the patch: the image's edge would be dropped."""
+        if side % self.patch:
+            raise InputError(
+                f"{self.name} cuts images into patches of {self.patch} pixels, so --image-size "
+                f"must be a multiple of {self.patch}, such as {self.fitting_side(side)}."
+            )
 
     def _with_weights(self) -> Path:
         if (self.folder / "model.safetensors").is_file():
@@ -104,15 +121,17 @@ class _Timm(Published):
             filter="bilinear" if given["interpolation"] == "bilinear" else "bicubic",
         )
 
+    @property
+    def patch(self) -> int:
+        by_name = re.findall(r"_patch(\d+)", self.config["architecture"])
+        return _first(self.config.get("model_args", {}).get("patch_size") or by_name or 1)
+
     def _description(self, side: int) -> dict[str, Any]:
         arguments = dict(self.config.get("model_args", {}))
         arguments.pop("num_classes", None)
         if self.config.get("pretrained_cfg", self.config).get("fixed_input_size"):
             arguments["img_size"] = side
-        name = self.config["architecture"]
-        if patch := arguments.get("patch_size") or re.findall(r"_patch(\d+)", name)[:1]:
-            _check_patches(self.name, side, patch)
-        return {"architecture": name, "model_args": arguments}
+        return {"architecture": self.config["architecture"], "model_args": arguments}
 
     def _trained(self, folder: Path, description: dict[str, Any]) -> nn.Module:
         from timm.models import create_model
@@ -144,6 +163,12 @@ class _Transformers(Published):
             else "bicubic",
         )
 
+    @property
+    def patch(self) -> int:
+        return _first(
+            getattr(hub.transformers_config(self._description(0)), "patch_size", None) or 1
+        )
+
     def _description(self, side: int) -> dict[str, Any]:
         from transformers import CONFIG_MAPPING, MODEL_MAPPING
 
@@ -161,8 +186,6 @@ class _Transformers(Published):
             raise InputError(
                 f"{self.name} is a {self.config['model_type']} model, and not an image encoder."
             )
-        if patch := getattr(config, "patch_size", None):
-            _check_patches(self.name, side, patch)
         return description
 
     def _trained(self, folder: Path, description: dict[str, Any]) -> nn.Module:
@@ -232,14 +255,8 @@ def _rgb(given: Any) -> tuple[float, ...]:
     return tuple(map(float, given if isinstance(given, list | tuple) else [given] * 3))
 
 
-def _check_patches(name: str, side: int, patch: Any) -> None:
-    """Refuse a side that is no multiple of the patch: the image's edge would be dropped."""
-    patch = int(patch[0] if isinstance(patch, list | tuple) else patch)
-    if side % patch:
-        raise InputError(
-            f"{name} cuts images into patches of {patch} pixels, so --image-size must be a "
-            f"multiple of {patch}, such as {patch * max(1, round(side / patch))}."
-        )
+def _first(sides: Any) -> int:
+    return int(sides[0] if isinstance(sides, list | tuple) else sides)
 
 
 @contextmanager

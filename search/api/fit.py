@@ -1,0 +1,71 @@
+"""From a folder of photos to the best model."""
+
+from pathlib import Path
+
+from search.analysis.fit import best_of_each, choose
+from search.analysis.status import read_statuses
+from search.api.files import require_new, write_whole
+from search.api.follower import TrialFeed
+from search.api.saving import model_of_fit
+from search.api.studies import see_through
+from search.api.use_case import use_case
+from search.execution.devices import assign_devices, find_devices
+from search.planning.fits import draft_fit
+from search.planning.orchestrator import propose
+from search.planning.plans import read_results
+from search.records import FitResult, StudyStatus
+from search.reporting.fit_answer import answer_lines, as_time, class_accuracies, retraining_gain
+from search.reporting.terminal import say
+from search.requests.fit import FitRequest
+from spaces.fit import FitDefinition
+from storage.database import Database
+from trainers.results import JobFailed
+
+
+@use_case(FitRequest)
+def fit(request: FitRequest) -> FitResult | StudyStatus:
+    """Find the best model for a folder of photos within a time, and save it.
+
+    With `workers=0`, or if the study is cancelled, the answer is its `StudyStatus`. The same call
+    saves the model once workers have finished it.
+
+    Example:
+        found = search.fit("images", save="photos.safetensors", time="2m", image_size=56)
+        print(found.accuracy.value, found.classes[0].name)
+    """
+    require_new(file := Path(request.save))
+    devices = assign_devices(request.device, workers=request.workers)
+    with Database(request.storage) as db:
+        draft = draft_fit(db, request, devices or find_devices(request.device)[:1])
+        study, proposed = draft.definition, propose(db, draft)
+        assert isinstance(study, FitDefinition)
+        needed = study.preparing_seconds + study.feature_seconds
+        if needed > study.order.seconds and not proposed.studies:
+            say(f"Warning: even a frozen backbone needs more than --time: about {as_time(needed)}.")
+        feed = TrialFeed(db, proposed, None)
+        see_through(db, draft, study.describe(), devices, request.data_folder, feed)
+
+        results = read_results(db, draft.name)
+        if results.is_open:
+            say("Once it has finished, the same command saves the model.")
+            return read_statuses(db, draft.name)[0]
+        if not (chosen := choose(best_of_each(results.history))):
+            error = next(trial.error for trial in reversed(results.trials) if trial.error)
+            raise JobFailed(f"there is no model, because trials failed. The last one: {error}")
+        model = model_of_fit(db, results, request.data_folder, find_devices(request.device)[0])
+    write_whole(file, model.to_bytes())
+    say(f"Wrote {file}.")
+    return FitResult(
+        study=draft.name,
+        file=file,
+        backbone=chosen.experiment.backbone,
+        image_size=chosen.experiment.image_size or 0,
+        finetune=str(chosen.experiment.finetune),
+        head=chosen.job.head_label,
+        accuracy=chosen.overall,
+        large=chosen.large,
+        small=chosen.small,
+        classes=tuple(class_accuracies(chosen, study)),
+        retraining_gain=retraining_gain(results.history),
+        answer=tuple(answer_lines(results.history, study)),
+    )

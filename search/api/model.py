@@ -1,0 +1,136 @@
+"""A saved model in memory, for a program that serves it."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from search.records import Prediction
+from spaces.errors import InputError
+from trainers.data.decoding import Source
+from trainers.data.views import EvaluationView
+from trainers.engine.progress import announced, log
+from trainers.exporting import Standalone
+from trainers.inference import read_for
+from trainers.model_file import TrainedModel
+from trainers.tuning.offset import unshifted
+
+BATCH = 64
+Given = Source | Iterable[Source]
+
+
+class Model:
+    """A model that `load_model` has opened.
+
+    Its methods take one image or a list of them. An image is a path, a file's bytes, a PIL image,
+    or a uint8 array [row, column, RGB]. Each answer has one entry for each image.
+    """
+
+    def __init__(self, trained: TrainedModel) -> None:
+        self._trained, self._module = trained, Standalone(trained).eval()
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The classes, in the order of the columns of `probabilities`."""
+        return self._trained.card.class_names
+
+    @property
+    def module(self) -> nn.Module:
+        """The PyTorch network, from what `preprocess` gives to calibrated logits."""
+        return self._module
+
+    def predict(
+        self, images: Given, *, top: int = 1, unknown: float | None = None, skip_bad: bool = False
+    ) -> list[Prediction]:
+        """Label images. The options are those of `search.predict`."""
+        if top < 1:
+            raise InputError(f"top cannot be {top}: give 1 or more.")
+        card, threshold, predictions = self._trained.card, self._threshold(unknown), []
+        for names, scores in self._each_batch(images, self._trained.network, skip_bad):
+            shares, labels = (card.scale * scores).softmax(dim=1).topk(min(top, scores.shape[1]))
+            rows = zip(names, shares.tolist(), labels.tolist(), scores.amax(dim=1), strict=True)
+            for name, own, ranked, highest in rows:
+                best = tuple(zip((card.class_names[n] for n in ranked), own, strict=True))
+                is_unknown = None if threshold is None else bool(highest < threshold)
+                predictions.append(
+                    Prediction(
+                        path=name, label=best[0][0], score=best[0][1], top=best, unknown=is_unknown
+                    )
+                )
+        return predictions
+
+    def probabilities(self, images: Given) -> NDArray[np.float32]:
+        """Return each class's probability, as [image, class]."""
+        scores = self._joined(images, self._trained.network)
+        return (self._trained.card.scale * scores).softmax(dim=1).numpy()
+
+    def features(self, images: Given) -> NDArray[np.float32]:
+        """Return the backbone's features, as [image, feature]."""
+        return self._joined(images, cast(Any, unshifted(self._trained.network)).features).numpy()
+
+    def preprocess(self, images: Given) -> Tensor:
+        """Return the input of `module` and of the ONNX graph: [image, RGB, row, column] in 0…1."""
+        module = self._module
+        pixels = self._joined(images, lambda batch: batch * module.deviation + module.mean)
+        return pixels.contiguous().to(module.mean.device)
+
+    def _threshold(self, rate: float | None) -> float | None:
+        if rate is None:
+            return None
+        if not 0 < rate < 1:
+            raise InputError(
+                f"unknown cannot be {rate}: give a share between 0 and 1, such as 0.05."
+            )
+        if not (calibration := self._trained.card.calibration):
+            raise InputError(
+                "--unknown needs a model that was calibrated on held-out images. This one trained "
+                "on all of its images, or is from an older release. `search fit` makes one."
+            )
+        return calibration.threshold(rate)
+
+    def _joined(self, images: Given, function: Callable[[Tensor], Tensor]) -> Tensor:
+        if not (parts := [own for _, own in self._each_batch(images, function, skip_bad=False)]):
+            raise InputError("There are no images in this list.")
+        return torch.cat(parts)
+
+    def _each_batch(
+        self, images: Given, function: Callable[[Tensor], Tensor], skip_bad: bool
+    ) -> Iterator[tuple[Sequence[str], Tensor]]:
+        named = _named(images)
+        starts = range(0, len(named), BATCH)
+        for start in announced(starts, len(starts), "Read {} of {} batches of images."):
+            decoded, problems = read_for(self._trained, named[start : start + BATCH])
+            for problem in problems:
+                if not skip_bad:
+                    raise InputError(f"{problem} Remove it, or give --skip-bad.")
+                log.warning("Warning: %s It is skipped.", problem)
+            if len(decoded):
+                with torch.no_grad():
+                    (batch,) = EvaluationView(decoded, self._trained.preprocessing)
+                    computed = function(batch).cpu()
+                yield decoded.store.files, computed
+
+
+def _named(images: Given) -> list[tuple[str, Source]]:
+    is_one = isinstance(images, str | os.PathLike | bytes | Image.Image)
+    is_one |= isinstance(images, np.ndarray) and images.ndim < 4
+    is_one |= (
+        isinstance(images, Tensor) or not isinstance(images, Iterable) or hasattr(images, "read")
+    )
+    named: list[tuple[str, Source]] = []
+    for place, own in enumerate([images] if is_one else cast(Iterable[Any], images)):
+        if isinstance(own, str | os.PathLike):
+            named.append((os.fspath(own), os.fspath(own)))
+        elif isinstance(own, bytes | Image.Image | np.ndarray):
+            named.append((f"number {place}", own))
+        else:
+            raise InputError(
+                f"An image cannot be a {type(own).__name__}. Give a path, bytes, a PIL image or a "
+                "uint8 array."
+            )
+    return named

@@ -1,0 +1,82 @@
+"""The stages of a fit, from cheap to dear: frozen heads, adapters, all weights, the final model."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from search.analysis.fit import best_of_each, choose, chosen_frozen, seconds_spent
+from search.analysis.history import History
+from search.analysis.stage import Purpose, Stage
+from search.planning.jobs import new_job
+from search.planning.optuna_params import with_distributions
+from spaces.experiment import Finetune
+from spaces.fit import FitBackbone, FitDefinition
+from spaces.jobs import FOLDS, CrossValidation
+from spaces.settings import Params
+from spaces.shared import SharedSettings
+from storage.new_job import NewJob
+from storage.schema import SUPPORT, TRIAL
+
+PLANNED_SHARE = 0.9  # of the time; the rest is for heads, saving and error
+TRAINING_COSTS = {"lora": 3.5, "full": 4.0}  # of one image, in forward passes
+MIN_EPOCHS, USUAL_EPOCHS, MAX_EPOCHS = 2, 5, 30
+WANTED_STEPS = 150  # few images get more epochs
+
+
+def fit_plan(fit: FitDefinition) -> list[Stage]:
+    trials = partial(Stage, purpose=Purpose.FIT, samples=True, competes=True)
+    frozen = trials(None, "frozen", jobs=partial(_frozen, fit))
+    lora = trials("lora", "lora", jobs=partial(_tuned, fit, "lora"), after=(frozen,))
+    full = trials("full", "full", jobs=partial(_tuned, fit, "full"), after=(lora,))
+    final = Stage("final", "final", Purpose.FINAL, partial(_final, fit, full), after=(lora,))
+    return [frozen, lora, full, final]
+
+
+def tuning_seconds(
+    fit: FitDefinition, backbone: FitBackbone, finetune: Finetune, epochs: int
+) -> float:
+    """Return the time to cross-validate a fine-tuning, and then to train it on all images."""
+    one_pass = sum(fit.class_sizes) * backbone.seconds_per_image
+    training = TRAINING_COSTS[finetune] * epochs * one_pass
+    rounds = math.ceil(FOLDS / fit.workers)
+    return rounds * (training * (FOLDS - 1) / FOLDS + one_pass) + training + one_pass
+
+
+def wanted_epochs(fit: FitDefinition, backbone: FitBackbone, finetune: Finetune) -> int:
+    batch = SharedSettings.from_params(backbone.tuning[finetune]).batch_size
+    steps = math.ceil(sum(fit.class_sizes) / batch)
+    return min(MAX_EPOCHS, max(USUAL_EPOCHS, math.ceil(WANTED_STEPS / steps)))
+
+
+def _frozen(fit: FitDefinition, _: History) -> list[NewJob]:
+    return _rows(fit, [trial for own in fit.backbones for trial in fit.trials(own, "none")])
+
+
+def _tuned(fit: FitDefinition, finetune: Finetune, history: History) -> list[NewJob] | None:
+    """Fine-tune the chosen backbone for as many epochs as the time that is left allows."""
+    frozen, leader = chosen_frozen(history), choose(best_of_each(history))
+    if not (frozen and leader and leader.can_be_beaten):
+        return None
+    backbone = fit.backbone_of(frozen.experiment)
+    left = PLANNED_SHARE * fit.order.seconds - seconds_spent(history, fit)
+    for epochs in range(wanted_epochs(fit, backbone, finetune), MIN_EPOCHS - 1, -1):
+        if tuning_seconds(fit, backbone, finetune, epochs) <= left:
+            return _rows(fit, fit.trials(backbone, finetune, epochs))
+    return None
+
+
+def _final(fit: FitDefinition, full: Stage, history: History) -> list[NewJob] | None:
+    if not history.has(full) and full.jobs(history):
+        return None  # that comes first
+    chosen = choose(best_of_each(history))
+    if not chosen or chosen.experiment.is_frozen:
+        return None
+    return [new_job(fit, SUPPORT, chosen.job.finetuning(None))]
+
+
+def _rows(fit: FitDefinition, trials: Sequence[CrossValidation]) -> list[NewJob]:
+    shown: list[Params] = [
+        {"backbone": own.experiment.backbone, "head": own.head_label} for own in trials
+    ]
+    described = zip(trials, with_distributions(shown, {}), strict=True)
+    return [new_job(fit, TRIAL, job, searched) for job, searched in described]

@@ -1,0 +1,144 @@
+"""From a request for a fit to its draft: read the photos, time the backbones, choose the size."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from search.planning.fit_plan import PLANNED_SHARE
+from search.planning.orchestrator import Draft, check_name
+from search.requests.base import as_list
+from search.requests.fit import FitRequest, seconds_in
+from spaces.definitions import parse_definition
+from spaces.errors import InputError
+from spaces.experiment import CROSS_VALIDATION, Experiment
+from spaces.fit import DEFAULT_BACKBONE, FitBackbone, FitDefinition, FitOrder
+from spaces.registry import BACKBONES
+from spaces.space import Space
+from spaces.study import DEFAULT_SEED
+from storage.database import Database
+from storage.studies import find_study
+from trainers.data.catalog import find_dataset, load_dataset, locate
+from trainers.data.check import check_images
+from trainers.data.dataset import Dataset
+from trainers.data.listing import as_text
+from trainers.engine.hardware import training_on
+from trainers.fit.examples import NO_FOLD, assign_folds, keys_of
+from trainers.preparation import data_options, define_experiment, say_findings
+from trainers.probe import time_features
+from trainers.start import Start, locate_backbone, shared_settings
+
+SIZE_SHARES = (1, 0.75, 0.5)  # of a backbone's own side
+
+
+@dataclass(frozen=True)
+class _Timed:
+    dataset: Dataset
+    backbone: FitBackbone
+    seconds: float  # for the features that are not cached yet, with all workers
+
+
+def draft_fit(db: Database, request: FitRequest, devices: Sequence[str]) -> Draft:
+    """Resume the fit of the same images and settings, or else draft one under a free name."""
+    started, names = time.monotonic(), as_list(request.backbone or DEFAULT_BACKBONE)
+    order = FitOrder.checked(
+        **request.values_for(FitOrder),
+        dataset=locate(request.photos),
+        backbones=tuple(dict.fromkeys(locate_backbone(str(name)) for name in names)),
+        seconds=seconds_in(request.time),
+    )
+    stem = f"{as_text(Path(order.dataset).resolve().name)}-fit"
+    numbered = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    for name in numbered if request.name is None else [request.name]:
+        root = find_study(db, check_name(name)) if db.has_tables() else None
+        if not root:
+            return Draft(check_name(name), *_define(order, request.data_folder, devices, started))
+        stored = parse_definition(root.definition)
+        if isinstance(stored, FitDefinition) and stored.order == order:
+            with suppress(InputError):  # the images have changed
+                return Draft(name, stored, find_dataset(stored.experiment, request.data_folder))
+    raise InputError(f"{request.name!r} exists with other images or settings. Give another --name.")
+
+
+def _define(
+    order: FitOrder, data_root: Path | None, devices: Sequence[str], started: float
+) -> tuple[FitDefinition, Dataset]:
+    if built_in := [name for name in order.backbones if name in BACKBONES]:
+        raise InputError(
+            f"{built_in[0]} is a built-in network without weights. `search fit` needs a pretrained "
+            f"one, such as {DEFAULT_BACKBONE} or timm/resnet18.a1_in1k."
+        )
+    choices = order.model_dump(include={"image_size", "precision", "skip_bad"})
+    choices |= {"one_task": True, "validation": CROSS_VALIDATION, "finetune": "none", "epochs": 0}
+    starts = [Start.of(choices | {"backbone": name}) for name in order.backbones]
+    dataset = load_dataset(order.dataset, data_options(starts[0].choices), data_root, True)
+    check_images(dataset)
+    say_findings(dataset)
+    _check_sizes(dataset)
+
+    def timed_at(share: float) -> list[_Timed]:
+        return [_timed(order.dataset, start, share, data_root, devices) for start in starts]
+
+    timed = timed_at(1)
+    needed, spent = sum(own.seconds for own in timed), time.monotonic() - started
+    allowed = max(PLANNED_SHARE * order.seconds - spent, (1 - PLANNED_SHARE) * order.seconds)
+    share = next((s for s in SIZE_SHARES if s**2 * needed <= allowed), SIZE_SHARES[-1])
+    is_shrunk = share < 1 and not order.image_size
+    timed = sorted(
+        timed_at(share) if is_shrunk else timed, key=lambda own: own.backbone.seconds_per_image
+    )
+    definition = FitDefinition.checked(
+        seed=DEFAULT_SEED,
+        experiment=timed[0].backbone.experiment,
+        space=Space(dataset_defaults={}, fixed={}, changes={}),
+        order=order,
+        backbones=[own.backbone for own in timed],
+        class_names=tuple(map(as_text, dataset.class_names)),
+        class_sizes=tuple(np.bincount(dataset.train.labels).tolist()),
+        flip=dataset.defaults["flip"],
+        workers=len(devices),
+        preparing_seconds=time.monotonic() - started,
+        feature_seconds=sum(own.seconds for own in timed),
+        full_size_seconds=(spent + needed) / PLANNED_SHARE if is_shrunk else None,
+    )
+    return definition, timed[0].dataset
+
+
+def _check_sizes(dataset: Dataset) -> None:
+    labels = dataset.train.labels
+    if len(np.unique(labels[assign_folds(keys_of(dataset.train), labels) != NO_FOLD])) < 2:
+        raise InputError(
+            "At least two classes need two different images each, so that one can be held out to "
+            "measure accuracy. Add some images."
+        )
+
+
+def _timed(
+    location: str, start: Start, share: float, data_root: Path | None, devices: Sequence[str]
+) -> _Timed:
+    assert start.published
+    side = start.choices["image_size"]
+    choices = start.choices | {
+        "image_size": side if share == 1 else start.published.fitting_side(share * side)
+    }
+    dataset = load_dataset(location, data_options(choices), data_root)
+    experiment = define_experiment(location, dataset, **choices)
+    sharing = devices.count(devices[0])  # workers that slow each other down
+    with training_on(devices[0], threads=sharing):
+        seconds, missing = time_features(experiment, dataset, devices[0])
+
+    def tuning(finetune: str) -> Experiment:
+        return experiment.model_copy(update={"finetune": finetune})
+
+    backbone = FitBackbone.checked(
+        experiment=experiment,
+        seconds_per_image=seconds * sharing,
+        tuning={
+            f: shared_settings(tuning(f), dataset.shared).to_params() for f in ("lora", "full")
+        },
+    )
+    return _Timed(dataset, backbone, missing * backbone.seconds_per_image / len(devices))

@@ -1,0 +1,87 @@
+"""A fit: the best model of a folder of photos that some pretrained backbones give in some time."""
+
+from typing import Literal, Self
+
+from spaces.errors import InputError
+from spaces.experiment import Experiment, Finetune, Precision
+from spaces.heads import ClassMeanSettings, RidgeSettings, WhitenedSettings
+from spaces.jobs import CrossValidation
+from spaces.recipe import Recipe
+from spaces.reweighting import BalancedSoftmaxSettings
+from spaces.settings import Params, Settings
+from spaces.shared import SharedSettings
+from spaces.study import StudyDefinition
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+LARGE_CLASS = 20  # images, where work on long tails ends its few-shot classes
+HEADS = (
+    *(WhitenedSettings(blocks="last", mirror=False, shrinkage=s) for s in (0.1, 0.3, 0.6, 0.9)),
+    *(RidgeSettings(blocks="last", mirror=False, penalty=p) for p in (0.3, 1, 3)),
+    ClassMeanSettings(),
+)
+
+
+class FitOrder(Settings):
+    """What was asked for. A command that asks for the same, of the same images, resumes."""
+
+    dataset: str
+    backbones: tuple[str, ...]
+    image_size: int | None
+    seconds: float
+    precision: Precision
+    skip_bad: bool
+
+
+class FitBackbone(Settings):
+    experiment: Experiment  # frozen
+    seconds_per_image: float  # for one worker to compute its features, with the others busy too
+    tuning: dict[Finetune, Params]  # the shared settings that suit it
+
+
+class FitDefinition(StudyDefinition):
+    """Its `experiment` is the first backbone's."""
+
+    objective: Literal["balanced_acc"] = "balanced_acc"  # type: ignore[assignment]
+    order: FitOrder
+    backbones: list[FitBackbone]  # the cheapest first
+    class_names: tuple[str, ...]
+    class_sizes: tuple[int, ...]
+    flip: bool  # in fine-tuning
+    workers: int  # that the time is planned for
+    preparing_seconds: float  # spent before it was stored
+    feature_seconds: float  # the estimate for the frozen backbones
+    full_size_seconds: float | None  # the time it would have needed, where it shrank the images
+
+    def trials(
+        self, backbone: FitBackbone, finetune: Finetune, epochs: int = 0
+    ) -> list[CrossValidation]:
+        """Return one trial for each head. They share the backbone's features."""
+        experiment, body = backbone.experiment, Recipe.of(SharedSettings(), [])
+        if finetune != "none":
+            changes = {"finetune": finetune, "epochs": epochs, "flip": self.flip}
+            experiment = experiment.model_copy(update=changes)
+            shared = SharedSettings.from_params(backbone.tuning[finetune])
+            body = Recipe.of(shared, [BalancedSoftmaxSettings()])
+        recipes = (body.keeping([*body.techniques, head]) for head in HEADS)
+        return [CrossValidation.of(own, experiment=experiment, seed=self.seed) for own in recipes]
+
+    def backbone_of(self, experiment: Experiment) -> FitBackbone:
+        return next(b for b in self.backbones if b.experiment.backbone == experiment.backbone)
+
+    def fingerprints(self) -> list[str]:
+        return [*dict.fromkeys(backbone.experiment.fingerprint for backbone in self.backbones)]
+
+    def describe(self) -> str:
+        sizes, tried = self.class_sizes, (backbone.experiment for backbone in self.backbones)
+        span = " to ".join(map(str, sorted({min(sizes), max(sizes)})))
+        return (
+            f"{self.experiment.dataset}, {sum(sizes)} images in {len(sizes)} classes of {span}, "
+            f"with {', '.join(f'{own.backbone} at {own.image_size} pixels' for own in tried)}."
+        )
+
+    def continued_by(self, asked: StudyDefinition, name: str) -> Self:
+        if not isinstance(asked, FitDefinition):
+            raise InputError(f"{name!r} is from `search fit`. Give another --name.")
+        if (asked.order, asked.fingerprints()) != (self.order, self.fingerprints()):
+            raise InputError(f"{name!r} exists with other images or settings. Give another --name.")
+        return self

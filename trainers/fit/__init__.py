@@ -1,0 +1,1 @@
+"""What `search fit` trains: a head on a pretrained backbone, with all classes at once."""

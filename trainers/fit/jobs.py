@@ -1,0 +1,118 @@
+"""The jobs of a fit: fine-tune a backbone without one fold, and cross-validate a head."""
+
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from spaces.experiment import Experiment
+from spaces.fit import LARGE_CLASS
+from spaces.jobs import CrossValidation, FinetuneJob
+from trainers.data.dataset import Dataset, Indices
+from trainers.data.features import BATCH
+from trainers.data.views import EvaluationView, Preprocessing, TrainingView
+from trainers.engine.artifacts import pack, require_artifact
+from trainers.engine.checkpoints import CheckpointedRun
+from trainers.engine.hardware import Hardware
+from trainers.engine.loop import Training
+from trainers.evaluation.calibration import log_loss
+from trainers.fit.examples import HeldOut, as_stored, assign_folds, keys_of
+from trainers.frozen import preprocessing_for
+from trainers.imbalance.parts import build_parts
+from trainers.imbalance.resampler import TrainingSet
+from trainers.joint import start_from_class_means
+from trainers.models.building import backbone_for, load_pretrained
+from trainers.models.classifier import Classifier
+from trainers.results import RIGHT, UNMEASURED, WRONG
+
+
+@dataclass(frozen=True)
+class OneTask:
+    """A one-task dataset, as a job sees it."""
+
+    experiment: Experiment
+    dataset: Dataset
+    hardware: Hardware
+    run: CheckpointedRun
+
+    @property
+    def keys(self) -> Indices:
+        if (name := f"keys of {self.experiment.fingerprint}") not in self.run.context.memo:
+            self.run.context.memo[name] = keys_of(self.dataset.train)
+        keys: Indices = self.run.context.memo[name]
+        return keys
+
+    @property
+    def folds(self) -> Indices:
+        return assign_folds(self.keys, self.dataset.train.labels)
+
+    @property
+    def frozen(self) -> Preprocessing:
+        """The view that gives the pretrained backbone's cached features."""
+        untuned = self.experiment.model_copy(update={"finetune": "none"})
+        return preprocessing_for(untuned, self.dataset.train, self.hardware, self.run)
+
+    def features(self, job: CrossValidation, fold: int | None) -> Tensor:
+        """Return all images' features, from a backbone that did not train on this fold."""
+        if self.experiment.is_frozen:
+            return as_stored(torch.cat([*EvaluationView(self.dataset.train, self.frozen)]))
+        artifact = require_artifact(self.run.context, job.finetuning(fold))
+        return safetensors.torch.load(artifact)["features"].to(self.hardware.device)
+
+
+def finetune(job: FinetuneJob, task: OneTask) -> dict[str, Any]:
+    """Return the fields of the job's Result."""
+    experiment, recipe, everything = job.experiment, job.recipe(), task.dataset.train
+    images = everything if job.fold is None else everything.take(task.folds != job.fold)
+    preprocessing = preprocessing_for(experiment, everything, task.hardware, task.run)
+    (classes,) = experiment.task_sizes
+    view = TrainingView(images, preprocessing)
+    parts = build_parts(
+        recipe, TrainingSet(view, classes, recipe.shared.batch_size, experiment, job.seed), classes
+    )
+    backbone = partial(backbone_for, experiment)
+    model = Classifier(backbone, parts.objective.make_head, classes, job.seed, task.hardware)
+    load_pretrained(model.backbone, experiment, task.run.context, task.hardware)
+    start_from_class_means(model, EvaluationView(images, task.frozen))
+    task.run.train(Training(model, parts, recipe.shared, experiment.epochs, job.seed))
+    with torch.no_grad():
+        batches = EvaluationView(everything, preprocessing).batches(BATCH)
+        features = as_stored(torch.cat([*map(model.eval().features, batches)]))
+    weights = {"backbone": model.backbone} if job.fold is None else {}
+    return {"artifact": pack(weights, features=features)}
+
+
+def cross_validate(job: CrossValidation, task: OneTask) -> dict[str, Any]:
+    """Return the fields of the job's Result."""
+    labels, experiment = task.dataset.train.labels, job.experiment
+    held_out = HeldOut.of(
+        job.recipe().part("head"), partial(task.features, job), labels, task.folds
+    )
+    measured, predictions = labels[held_out.is_measured], held_out.scores.argmax(axis=1)
+    marks = np.full(len(labels), UNMEASURED)
+    marks[held_out.is_measured] = np.where(predictions == measured, RIGHT, WRONG)
+    sizes = np.bincount(labels)
+
+    def accuracy(wanted: np.ndarray) -> float | None:
+        classes = np.intersect1d(np.flatnonzero(wanted), measured)
+        recalls = [100 * np.mean(predictions[measured == label] == label) for label in classes]
+        return fmean(recalls) if recalls else None
+
+    return {
+        "params": experiment.model_dump(include={"backbone", "finetune"}) | job.params,
+        "metrics": {
+            "balanced_acc": accuracy(sizes > 0),
+            "large_acc": accuracy(sizes >= LARGE_CLASS),
+            "small_acc": accuracy(sizes < LARGE_CLASS),
+            "log_loss": log_loss(held_out.tuned.calibration.scale * held_out.scores, measured),
+        },
+        "labels": measured.tolist(),
+        "predictions": predictions.tolist(),
+        "marks": ["".join(marks[labels == label]) for label in range(len(sizes))],
+        "calibration": held_out.tuned.model_dump(),
+    }
