@@ -17,7 +17,7 @@ from search.requests.base import REQUIRED, Option
 FUNCTIONS = {
     "Searching and comparing": "start benchmark run",
     "Reading results": "status trials best baseline report save_recipe",
-    "Models": "save_model predict learn export",
+    "Models": "fit save_model load_model predict evaluate learn export",
     "Data and methods": "check_data list_parts check_method",
     "Workers and studies": "cancel retry worker delete dashboard",
 }
@@ -81,6 +81,17 @@ def function_section(name: str, common: Sequence[Option]) -> list[str]:
     return blocks
 
 
+def model_section() -> list[str]:
+    def row(name: str, member: Any) -> list[str]:
+        if inspect.isfunction(member):
+            given = [*inspect.signature(member).parameters.values()][1:]
+            name += f"({', '.join(str(p.replace(annotation=p.empty)) for p in given)})"
+        return [f"`{name}`", str(member.__doc__).rstrip(".")]
+
+    members = (row(*entry) for entry in vars(search.Model).items() if not entry[0].startswith("_"))
+    return ["### Model", str(inspect.getdoc(search.Model)), table(["Member", "Meaning"], members)]
+
+
 def record_section(record: Any) -> list[str]:
     source = "".join(map(inspect.getsource, record.__mro__[:-1]))
     declared = {
@@ -110,6 +121,7 @@ def api_page() -> str:
     for heading, names in FUNCTIONS.items():
         blocks.append(f"## {heading}")
         blocks += [block for name in names.split() for block in function_section(name, common)]
+    blocks += ["## A loaded model", *model_section()]
     blocks += ["## Options of all training", "`start`, `benchmark` and `run` take these."]
     blocks += [options_table(common), "## Errors", ERRORS, "## Records"]
     blocks.append("Records are frozen dataclasses. Later releases may add fields.")

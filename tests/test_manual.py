@@ -44,14 +44,14 @@ def test_every_link_leads_somewhere():
 
 
 @pytest.mark.slow
-def test_the_examples_of_the_reference_run(folder):
+def test_the_examples_of_the_reference_run(folder, published):
     Path("more/eight").mkdir(parents=True)
     (folder / "train/seven/29.png").rename("more/eight/a.png")
-    variables = follow_python("api.md")
+    variables = follow_python("api.md", {'time="10m"': f"time='1s', backbone={published('vit')!r}"})
     assert [row.label for row in variables["rows"]] == ["joint", "teen"]
     assert len(search.predict("grown.safetensors", "more", top=99)[0].top) == 9
     assert Path("grown.onnx").exists()
-    assert [study.name for study in search.status()] == ["first", "table"]
+    assert [study.name for study in search.status()] == ["first", "table", "images-fit"]
 
 
 @pytest.mark.slow

@@ -22,8 +22,9 @@ FINE_TUNING_EPOCHS, FINE_TUNING_LR = 20, 0.01
 FINE_TUNING = {"backbone": "resnet18", "epochs": FINE_TUNING_EPOCHS, "channels": IMAGENET_CHANNELS}
 BY_FINETUNE = {"none": {"epochs": 10, "flip": False}, "lora": {"epochs": 5}, "full": {"epochs": 5}}
 TUNING = SharedSettings(solver="adamw", adamw_lr=5e-4, lr=0.01, batch_size=64, warmup=0.1)
-# Without BatchNorm, as in a transformer, such rates would wipe out what the network has learned.
-GENTLE_TUNING = TUNING.model_copy(update={"adamw_lr": 2e-5, "lr": 5e-4})
+# On every weight, the adapters' rates would wipe out what the network has learned.
+FULL_CNN = TUNING.model_copy(update={"adamw_lr": 1e-4, "lr": 1e-3})
+FULL_TRANSFORMER = TUNING.model_copy(update={"adamw_lr": 2e-5, "lr": 5e-4})
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,11 @@ def shared_settings(experiment: Experiment, by_dataset: SharedSettings) -> Share
         return by_dataset.model_copy(update={"lr": FINE_TUNING_LR})
     if experiment.is_frozen:
         return SharedSettings()
+    if experiment.finetune == "lora":
+        return TUNING
     with safetensors.safe_open(cached_weights(str(experiment.weights_fingerprint)), "np") as file:
         has_batch_norm = any(name.endswith("running_mean") for name in file.keys())  # noqa: SIM118
-    return TUNING if has_batch_norm or experiment.finetune == "lora" else GENTLE_TUNING
+    return FULL_CNN if has_batch_norm else FULL_TRANSFORMER
 
 
 def locate_weights(weights: str, relative_to: Path = Path()) -> str:

@@ -30,7 +30,7 @@ def fit(request: FitRequest) -> FitResult | StudyStatus:
     saves the model once workers have finished it.
 
     Example:
-        found = search.fit("images", save="photos.safetensors", time="2m", image_size=56)
+        found = search.fit("images", save="photos.safetensors", time="10m")
         print(found.accuracy.value, found.classes[0].name)
     """
     require_new(file := Path(request.save))

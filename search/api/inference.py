@@ -14,6 +14,7 @@ from search.execution.devices import find_devices
 from search.extras import import_extra
 from search.records import ClassAccuracy, Confusion, Evaluation, Prediction
 from search.reporting.formatting import counted
+from search.reporting.progress import ProgressDisplay
 from search.reporting.terminal import say
 from search.requests.models import (
     EvaluateRequest,
@@ -54,9 +55,10 @@ def predict(request: PredictRequest) -> list[Prediction]:
             print(found.path, found.label, found.score)
     """
     files = list(dict.fromkeys(file for path in request.paths for file in _files_at(Path(path))))
-    return Model(_load(request)).predict(
-        files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
-    )
+    with ProgressDisplay():
+        return Model(_load(request)).predict(
+            files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
+        )
 
 
 @use_case(EvaluateRequest)
@@ -79,7 +81,8 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
             "Warning: the model has no class %r, so it is left out.%s", name, guess(name, known)
         )
     truth = {file: name for name in known for file in files.get(name, ())}
-    predictions = Model(model).predict([*truth], skip_bad=request.skip_bad)
+    with ProgressDisplay():
+        predictions = Model(model).predict([*truth], skip_bad=request.skip_bad)
     if not predictions:
         raise InputError(f"No image in {request.path} can be read.")
     pairs = Counter((truth[own.path], own.label) for own in predictions)
@@ -113,7 +116,8 @@ def learn(request: LearnRequest) -> Path:
     """
     require_new(file := Path(request.save))
     device = find_devices(request.device)[0]
-    with training_on(device, threads=1):  # as in a worker, to get the same model
+    # One thread, as in a worker, to get the same model.
+    with training_on(device, threads=1), ProgressDisplay():
         model = TrainedModel.load(Path(request.model), device)
         grown, images = learn_classes(model, classes_in(Path(request.path)))
     write_whole(file, grown.to_bytes())

@@ -54,7 +54,8 @@ def save_model(request: SaveModelRequest) -> Path:
         else:
             model = _model_of_recipe(db, results, request, device)
     write_whole(file, model.to_bytes())
-    say(f"Wrote {file}: {model.card.method}, {model.card.experiment.epochs} epochs.")
+    epochs = model.card.experiment.epochs
+    say(f"Wrote {file}: {model.card.method}, {f'{epochs} epochs' if epochs else 'frozen'}.")
     return file
 
 

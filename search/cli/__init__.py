@@ -23,15 +23,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (
     *(models.fit, training.start, control.worker, status.status, results.trials, results.best),
     *(control.cancel, control.retry, control.delete, training.run, training.benchmark),
-    *(
-        results.report,
-        control.dashboard,
-        models.predict,
-        models.evaluate,
-        models.learn,
-        models.export,
-        parts.check,
-    ),
+    *(results.report, control.dashboard, models.predict, models.evaluate, models.learn),
+    *(models.export, parts.check),
 ):
     app.command()(command)
 app.command("list")(parts.list_parts)

@@ -114,6 +114,8 @@ def _method(db: Database, label: str, prepared: Prepared, space: Space) -> Bench
         )
 
     results = read_results(db, label.removeprefix(WINNER_OF))
+    if results.is_fit:
+        raise InputError(f"{results.name} is a fit, which has no sessions and so no recipe.")
     theirs, ours = (
         experiment.model_dump(exclude=AXES | {"joint_data", "precision"})
         for experiment in (results.definition.experiment, prepared.experiment)

@@ -1,17 +1,20 @@
 """What a fit found, in a few plain lines and two tables."""
 
 import math
+from collections.abc import Mapping
 
 from search.analysis.fit import Validated, accuracy, best_of_each, choose, chosen_frozen, gain
 from search.analysis.history import History
+from search.analysis.results import StudyResults
 from search.planning.fit_plan import MIN_EPOCHS, PLANNED_SHARE, tuning_seconds
-from search.records import Accuracy, ClassAccuracy
+from search.records import Accuracy, ClassAccuracy, Trial
 from search.reporting.formatting import Block, Grid, counted, percent
 from spaces.fit import LARGE_CLASS, FitDefinition
 from spaces.jobs import FOLDS
-from storage.schema import FAIL
+from storage.schema import COMPLETE, FAIL
 
 WEAKEST = 3
+SCORES = {"balanced_acc": "accuracy", "large_acc": "large", "small_acc": "small"}
 TUNINGS = {"none": "frozen", "lora": "with adapters (lora)", "full": "fully fine-tuned"}
 
 
@@ -69,13 +72,29 @@ def retraining_gain(history: History) -> Accuracy | None:
 def candidate_grid(history: History) -> Grid:
     candidates = best_of_each(history)
     chosen = choose(candidates)
-    grid = Grid(["backbone", "training", "head", "accuracy", "large", "small", ""])
+    grid = Grid(["backbone", "training", "head", *SCORES.values(), ""])
     for own in candidates:
         scores = (
             percent(part.value if part else None) for part in (own.overall, own.large, own.small)
         )
-        names = [own.experiment.backbone, _tuning(own), own.job.head_label]
-        grid.rows.append([*names, *scores, "chosen" if own is chosen else ""])
+        grid.rows.append([*_names(own), *scores, "chosen" if own is chosen else ""])
+    return grid
+
+
+def head_grid(results: StudyResults, by_label: Mapping[str, Trial]) -> Grid:
+    rows = results.history.competing()
+    jobs = {
+        (trial.study, trial.number): Validated(row)
+        for row, trial in zip(rows, results.trials_of(rows), strict=True)
+    }
+    grid = Grid(["trial", "backbone", "training", "head", *SCORES.values(), "log loss", ""])
+    for label, trial in by_label.items():
+        own, loss = jobs[trial.study, trial.number], trial.metrics.get("log_loss")
+        scores = [percent(trial.metrics.get(name)) for name in SCORES]
+        scores.append(percent(None) if loss is None else f"{loss:.3f}")
+        state = "" if trial.state == COMPLETE else trial.state
+        note = ": ".join(filter(None, [state, trial.error]))
+        grid.rows.append([label, *_names(own), *scores, note])
     return grid
 
 
@@ -83,6 +102,10 @@ def as_time(seconds: float) -> str:
     """Spell a time for --time, with room for a timing that comes out a little slower."""
     minutes = math.ceil(1.15 * seconds / 60)
     return f"{minutes}m" if minutes <= 180 else f"{math.ceil(minutes / 60)}h"
+
+
+def _names(trial: Validated) -> list[str]:
+    return [trial.experiment.backbone, _tuning(trial), trial.job.head_label]
 
 
 def _tuning(trial: Validated) -> str:
@@ -127,7 +150,7 @@ def _retraining(history: History, fit: FitDefinition, chosen: Validated) -> str:
                 f"Retraining the backbone was worth {change} over only adding the classes to it. "
                 "So run `search fit` again when your classes change much."
             )
-        return f"Retraining the backbone gave {change}, which is no clear gain. {adding}"
+        return f"Retraining the backbone was not worth it: it gave {change}. {adding}"
     if not all(job.spec["experiment"]["finetune"] == "none" for job in history.competing()):
         return f"Retraining the backbone failed. {adding}"
     if not chosen.can_be_beaten:

@@ -79,7 +79,7 @@ def confusions(data: ReportData) -> Table:
 def trials(data: ReportData) -> Table:
     _chosen(data)
     grid = trial_grid(data.results, data.results.trials)
-    return Table("Every head that was tried. On each backbone, the least log loss wins.", grid, 2)
+    return Table("Every head that was tried. On each backbone, the least log loss wins.", grid, 4)
 
 
 PARTS: dict[str, tuple[str, Callable[[ReportData], Table | Plot]]] = {

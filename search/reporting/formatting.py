@@ -11,7 +11,6 @@ TEXT_COLUMNS = {"", "study", "method", "recipe", "settings", "against", "names",
 TEXT_COLUMNS |= {"worker", "device", "job", "ending", "reason", "label", "check", "result"}
 TEXT_COLUMNS |= {"setting", "range", "meaning", "backbone", "training", "head", "taken for"}
 ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}
-FIT_SCORES = {"large_acc": "large", "small_acc": "small", "log_loss": "log loss"}
 
 
 @dataclass(frozen=True)

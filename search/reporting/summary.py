@@ -7,10 +7,9 @@ from search.analysis.selection import best_head
 from search.analysis.stage import Purpose
 from search.records import Difference, Estimate, Role, ScoredRecipe, Trial, Verdict
 from search.reporting.comparison_tables import comparison_blocks
-from search.reporting.fit_answer import fit_blocks
+from search.reporting.fit_answer import fit_blocks, head_grid
 from search.reporting.formatting import (
     ACCURACIES,
-    FIT_SCORES,
     TEXT_COLUMNS,
     Block,
     Grid,
@@ -76,20 +75,18 @@ def split_note(results: StudyResults, trials: Sequence[Trial]) -> str:
 
 def trial_grid(results: StudyResults, trials: Sequence[Trial]) -> Grid:
     """Tabulate the trials and the baseline, with base and new accuracy beside the objective."""
+    if results.is_fit:
+        return head_grid(results, {_label(results, trial): trial for trial in trials})
     objective = results.definition.objective
     standard = results.definition.space.standard().to_params()
-    beside = FIT_SCORES if results.is_fit else ACCURACIES
-
-    def score(name: str, value: float | None) -> str:
-        return f"{value:.3f}" if name == "log_loss" and value is not None else percent(value)
 
     def row(label: str, trial: Trial, *notes: str) -> list[str]:
         if trial.state != "COMPLETE":
             notes = (*notes, trial.state + (f": {trial.error}" if trial.error else ""))
-        scores = (score(name, trial.metrics.get(name)) for name in (objective, *beside))
+        scores = (percent(trial.metrics.get(name)) for name in (objective, *ACCURACIES))
         return [label, trial.method, *scores, " ".join(filter(None, notes))]
 
-    grid = Grid(["trial", "method", objective, *beside.values(), "settings"])
+    grid = Grid(["trial", "method", objective, *ACCURACIES.values(), "settings"])
     for trial in trials:
         session = "" if trial.session is None else f", session {trial.session}"
         test = f"test{session}," if trial.split == "test" else ""

@@ -1,4 +1,4 @@
-"""The two walk-throughs, run as they are written but smaller, and what they leave behind."""
+"""The reports of whole searches and benchmarks, and the models that those leave behind."""
 
 import csv
 import html
@@ -105,18 +105,25 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
     assert 100 * right == pytest.approx(winner.metrics["acc_last"])
 
 
-def test_the_engineers_walk_through_ends_with_a_model_that_learns_more(cli, folder):
+def test_a_benchmark_of_plain_class_folders_ends_with_a_model_that_learns_more(cli, folder):
     (without_lists(folder, new=("four", "six", "seven")) / "train").rename("photos")
     Path("more").mkdir()
     Path("photos/seven").rename(f"more/{HOSTILE}")
     (folder / "test").rename("inbox")
     safetensors.torch.save_file(new_backbone("resnet8").state_dict(), "start.safetensors")
-    smaller = {
-        "timm/resnet18.a1_in1k": "start.safetensors --backbone resnet8",
-        "size 64": "size 8",
-        "1,2,3": "1",
-    }
-    outputs = follow_commands(cli, "engineers.md", smaller)
+    commands = [
+        "data check photos",
+        "benchmark --dataset photos --weights start.safetensors --backbone resnet8 --image-size 8 "
+        "--methods prototype,teen,balanced-softmax --epochs 0,2 --seeds 1 --objective acc_last",
+        "report photos-benchmark --out report",
+        "best photos-benchmark --save model.safetensors --all-images",
+        "predict model.safetensors inbox --csv",
+        "export model.safetensors --onnx model.onnx",
+        "best photos-benchmark --row 'teen, 0 epochs' --save teen.safetensors",
+        "learn teen.safetensors more --save grown.safetensors",
+    ]
+    outputs = [cli(*shlex.split(command)) for command in commands]
+    assert [output.err for output in outputs if output.code] == []
     answer = next(output.out for output in outputs if "With the old images" in output.out)
     assert "unmeasured" in answer
     first_table = re.search(

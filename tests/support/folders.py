@@ -1,6 +1,7 @@
 """Small dataset folders, and changes to them."""
 
 import shutil
+from pathlib import Path
 
 from PIL import Image
 from sklearn.datasets import load_digits
@@ -22,6 +23,17 @@ def write_digits_folder(root):
         lines = [f"train/{name}/{i:02}.png\n" for name in classes for i in range(count)]
         (root / "index_list" / f"session_{number}.txt").write_text("".join(lines))
     return root
+
+
+def write_class_folders(root, sizes, start=0):
+    """Digits as `root/<digit>/`, with this many images of each, from its `start`-th on."""
+    digits = load_digits()
+    for label, size in sizes.items():
+        images = (digits.images[digits.target == label] * 15).astype("uint8")
+        (folder := Path(root) / f"digit {label}").mkdir(parents=True, exist_ok=True)
+        for number in range(start, start + size):
+            Image.fromarray(images[number]).save(folder / f"{number:03}.png")
+    return Path(root)
 
 
 def swap(first, second):

@@ -34,6 +34,14 @@ class Finetuned(Backbone):
     def forward(self, images: Tensor) -> Tensor:
         return at_length(self.network(images))
 
+    def train(self, mode: bool = True) -> Self:
+        """Keep BatchNorm's statistics. A short run cannot recover from replacing them."""
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+                layer.eval()
+        return self
+
     def load_pretrained(self, tensors: dict[str, Tensor]) -> None:
         self.network.load_pretrained(tensors)
 
@@ -78,7 +86,7 @@ class Frozen(Finetuned):
         return given if given.dim() == 2 else at_length(self._network()(given))
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(False)  # BatchNorm's statistics are frozen too
+        return super().train(False)  # no dropout
 
     def make_whole(self) -> None:
         self._network()

@@ -1,0 +1,228 @@
+"""`search fit`: what it tries, what it chooses, and whether its estimate is honest."""
+
+import html
+import shlex
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import search
+from search.analysis.fit import accuracy, choose, gain
+from search.requests.fit import seconds_in, spelled_time
+from tests.support.folders import write_class_folders
+from tests.support.manual import follow_commands, follow_python
+from trainers.results import RIGHT, WRONG
+
+SIZES = {0: 40, 1: 30, 2: 25, 3: 8, 4: 5, 5: 2, 6: 1}
+HOSTILE = "<b>=$x_1$"
+
+
+@pytest.fixture
+def photos():
+    return write_class_folders("photos", SIZES)
+
+
+@pytest.fixture
+def fit(published, seconds_per_image):
+    """With time for the frozen stage alone, unless the test gives more."""
+    seconds_per_image(1)
+
+    def call(photos, **options):
+        usual = {"backbone": published("resnet"), "time": "10m", "workers": 1}
+        return search.fit(photos, **usual | options)
+
+    return call
+
+
+def write_noise(root, classes, count, copies=1):
+    random = np.random.default_rng(0)
+    for label in range(classes):
+        (folder := Path(root) / f"class {label}").mkdir(parents=True)
+        for number in range(count):
+            image = Image.fromarray(random.integers(256, size=(16, 16, 3), dtype=np.uint8))
+            for copy in range(copies):
+                image.save(folder / f"{number}-{copy}.png")
+    return root
+
+
+@pytest.mark.slow
+def test_the_engineers_walk_through(cli, photos, published, seconds_per_image):
+    seconds_per_image(1)
+    write_class_folders("unseen", dict.fromkeys(SIZES, 20), start=50)
+    write_class_folders("inbox", {0: 2, 9: 2}, start=80)
+    write_class_folders("more", {7: 5, 5: 3}, start=90)
+    for folder in ("photos", "unseen"):
+        Path(folder, "digit 4").rename(Path(folder, HOSTILE))
+    smaller = {"--time 10m": f"--time 10m --workers 1 --backbone {published('resnet')}"}
+    fitted, _, scored, labelled, *_ = follow_commands(cli, "engineers.md", smaller)
+
+    assert "Not measured, as they have only one image: digit 6." in fitted.out
+    assert "Retraining the backbone was not tried: it needs --time" in fitted.out
+    page = html.unescape(Path("report/index.html").read_text())
+    assert all(line.replace("`", "") in page.replace("`", "") for line in fitted.out.splitlines())
+    assert HOSTILE in page
+    assert "<b>" not in Path("report/index.html").read_text()
+    assert "% of 140 images" in scored.out
+    assert labelled.out.splitlines()[0] == "path,label,score,unknown"
+    assert follow_python("engineers.md")["found"].label.startswith(("digit", HOSTILE))
+    assert search.load_model("grown.safetensors").class_names[-1] == "digit 7"
+
+
+def test_a_fit_is_a_study_that_other_workers_finish_and_that_never_trains_twice(
+    cli, fit, photos, url
+):
+    queued = fit(photos, workers=0, storage=url)
+    assert (queued.name, Path("model.safetensors").exists()) == ("photos-fit", False)
+    assert cli("worker", "--exit-when-idle", "--storage", url).code == 0
+    found = fit(photos, storage=url)
+    trials = search.trials("photos-fit", storage=url)
+    assert [(trial.state, len(trial.attempts)) for trial in trials] == [("COMPLETE", 1)] * 8
+
+    best = search.best("photos-fit", storage=url)
+    assert best.metrics["log_loss"] == min(trial.metrics["log_loss"] for trial in trials)
+    assert best.value == pytest.approx(found.accuracy.value)
+    assert best.interval == (found.accuracy.low, found.accuracy.high)
+    assert found.head in cli("trials", "photos-fit", "--storage", url).out
+    again = search.save_model("photos-fit", "again.safetensors", storage=url)
+    assert again.read_bytes() == found.file.read_bytes()
+
+
+def test_other_images_make_another_fit_and_a_taken_name_is_refused(cli, fit, photos):
+    fit(photos, workers=0)
+    assert fit(photos, workers=0).name == "photos-fit"
+    write_class_folders(photos, {5: 1}, start=60)
+    assert fit(photos, workers=0).name == "photos-fit-2"
+    with pytest.raises(search.InputError, match="other images or settings"):
+        fit(photos, name="photos-fit")
+    for command, cause in [
+        ("start --taxonomy reweighting --name photos-fit", "--name"),
+        ("benchmark --methods study:photos-fit", "is a fit"),
+        ("best photos-fit --recipe recipe.toml", "photos-fit"),
+    ]:
+        refused = cli(*command.split())
+        assert (refused.code, cause in refused.err) == (2, True), refused.err
+
+
+def test_the_reports_command_resumes_the_same_fit(cli, fit, photos):
+    fit(photos, time="9m", image_size=24, workers=0)
+    assert "has not finished" in cli("report", "photos-fit", "--out", "out").out
+    page = html.unescape(Path("out/index.html").read_text())
+    command = shlex.split(page[page.rindex("search fit /") :].partition("<")[0])
+    assert cli(*command[1:], "--workers", 0).code == 0
+    assert [study.name for study in search.status()] == ["photos-fit"]
+
+
+def test_the_estimate_holds_on_other_images_and_a_test_folder_stays_shut(fit):
+    write_class_folders("photos/train", dict.fromkeys(range(6), 30))
+    write_class_folders("photos/test", dict.fromkeys(range(6), 100), start=30)
+    Path("photos/test/digit 0/bad.png").write_text("")
+    found = fit("photos")
+    scores = search.evaluate(found.file, "photos/test", skip_bad=True)
+    assert (found.small, sum(own.images for own in found.classes)) == (None, 180)
+    assert scores.balanced_accuracy > 70
+    assert abs(found.accuracy.value - scores.balanced_accuracy) < 15  # other writers
+
+
+def test_copies_of_an_image_do_not_flatter_the_estimate(fit):
+    found = fit(write_noise("noise", classes=4, count=6, copies=4))
+    assert found.accuracy.value < 50  # chance is 25
+
+
+@pytest.mark.slow
+def test_fine_tuning_never_sees_the_fold_that_scores_it(fit, seconds_per_image):
+    seconds_per_image(1e-4)
+    found = fit(write_noise("noise", classes=3, count=20), workers=2)
+    trials = search.trials(found.study)
+    assert {trial.params["finetune"] for trial in trials} == {"none", "lora", "full"}
+    assert max(trial.value for trial in trials) < 55  # chance is 33
+    assert (found.finetune, "was not worth it" in found.answer[-1]) == ("none", True)
+
+
+@pytest.mark.slow
+def test_a_fine_tuning_that_clearly_wins_is_trained_on_all_images_and_learns_more(
+    fit, published, seconds_per_image
+):
+    seconds_per_image(1e-4)
+    sizes = dict.fromkeys(range(6), 50)
+    found = fit(write_class_folders("photos", sizes), backbone=published("vit"), workers=2)
+    assert found.finetune != "none"
+    assert found.retraining_gain.low > 0
+    assert "was worth +" in found.answer[-1]
+    unseen = write_class_folders("unseen", sizes, start=50)
+    frozen = fit("photos", backbone=published("vit"), time="1s", image_size=16, save="frozen")
+    assert search.evaluate(found.file, unseen).accuracy > (
+        search.evaluate(frozen.file, unseen).accuracy + 3
+    )
+    search.learn(found.file, write_class_folders("more", {7: 10}), "grown.safetensors")
+    recalls = {c.name: c.accuracy for c in search.evaluate("grown.safetensors", "more").classes}
+    assert recalls["digit 7"] > 50
+
+
+def test_images_shrink_only_where_the_time_demands_it_and_no_size_was_given(fit, photos):
+    found = fit(photos, time="50s")  # 111 images of a second each
+    assert found.image_size == 8
+    assert "The full size needs --time" in found.answer[-1]
+    assert fit(photos, time="1m", image_size=24, save="given").image_size == 24
+    assert fit(photos, time="10m", save="roomy").image_size == 16
+
+
+def test_every_listed_backbone_is_tried(fit, photos, published):
+    names = [published("vit"), published("resnet")]
+    found = fit(photos, backbone=",".join(names), time="15m")
+    assert sorted(t.params["backbone"] for t in search.trials(found.study)) == sorted(8 * names)
+
+
+def test_bad_input_is_refused_before_anything_is_stored(cli, photos, published):
+    write_class_folders("single", {0: 1, 1: 1, 2: 9})
+    shutil.copytree(photos, "damaged")
+    Path("damaged/digit 0/bad.png").write_text("")
+    Path("taken").write_text("mine")
+    for arguments, cause in [
+        ("photos --time 10", "with its unit"),
+        ("photos --time 0m", "with its unit"),
+        ("photos --save taken", "exists"),
+        ("photos --backbone resnet8", "needs a pretrained"),
+        ("photos --image-size 18", "multiple of 4"),
+        ("single", "two different images"),
+        ("damaged", "bad.png"),
+        ("absent", "absent"),
+    ]:
+        refused = cli("fit", "--backbone", published("vit"), *arguments.split())
+        assert (refused.code, cause in refused.err) == (2, True), refused.err
+    assert not [*Path().glob("*.db")]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("10 Min", 600), ("1h30m", 5400), ("1.5 hours", 5400)]
+)
+def test_a_time_is_read_as_people_write_it(text, seconds):
+    assert seconds_in(text) == seconds_in(spelled_time(seconds)) == seconds
+
+
+def draw_marks(random, sizes, recalls):
+    classes = zip(sizes, recalls, strict=True)
+    return ["".join(np.where(random.random(n) < p, RIGHT, WRONG)) for n, p in classes]
+
+
+@pytest.mark.parametrize("sizes", [[200] * 6 + [12, 5, 5, 2], [5] * 10, [2] * 30, [100, 100]])
+def test_intervals_cover_the_truth_and_an_equal_candidate_seldom_wins(sizes):
+    random, covered, wins = np.random.default_rng(0), 0, 0
+    for _ in range(400):
+        recalls = random.uniform(0.5, 1, len(sizes))
+        ours, theirs = (draw_marks(random, sizes, recalls) for _ in range(2))
+        covered += accuracy(ours).low <= 100 * recalls.mean() <= accuracy(ours).high
+        wins += gain(ours, theirs).low > 0
+    assert covered >= 0.93 * 400
+    assert wins <= 0.04 * 400
+
+
+def test_a_dearer_candidate_wins_only_by_more_than_noise():
+    cheap, lucky, better = (
+        SimpleNamespace(marks=[RIGHT * right + WRONG * (100 - right)] * 2) for right in (70, 71, 80)
+    )
+    assert choose([cheap, lucky]) is cheap
+    assert choose([cheap, lucky, better]) is better
