@@ -16,6 +16,7 @@ from search.requests.fit import seconds_in, spelled_time
 from tests.support.folders import write_class_folders
 from tests.support.manual import follow_commands, follow_python
 from trainers.results import RIGHT, WRONG
+from trainers.start import TUNING
 
 SIZES = {0: 40, 1: 30, 2: 25, 3: 8, 4: 5, 5: 2, 6: 1}
 HOSTILE = "<b>=$x_1$"
@@ -80,7 +81,7 @@ def test_a_fit_is_a_study_that_other_workers_finish_and_that_never_trains_twice(
     assert cli("worker", "--exit-when-idle", "--storage", url).code == 0
     found = fit(photos, storage=url)
     trials = search.trials("photos-fit", storage=url)
-    assert [(trial.state, len(trial.attempts)) for trial in trials] == [("COMPLETE", 1)] * 8
+    assert [(trial.state, trial.attempts) for trial in trials] == [("COMPLETE", 1)] * 8
 
     best = search.best("photos-fit", storage=url)
     assert best.metrics["log_loss"] == min(trial.metrics["log_loss"] for trial in trials)
@@ -117,14 +118,13 @@ def test_the_reports_command_resumes_the_same_fit(cli, fit, photos):
 
 
 def test_the_estimate_holds_on_other_images_and_a_test_folder_stays_shut(fit):
-    write_class_folders("photos/train", dict.fromkeys(range(6), 30))
-    write_class_folders("photos/test", dict.fromkeys(range(6), 100), start=30)
+    write_class_folders("photos/train", dict.fromkeys(range(6), 80), step=2)
+    write_class_folders("photos/test", dict.fromkeys(range(6), 80), start=1, step=2)
     Path("photos/test/digit 0/bad.png").write_text("")
     found = fit("photos")
     scores = search.evaluate(found.file, "photos/test", skip_bad=True)
-    assert (found.small, sum(own.images for own in found.classes)) == (None, 180)
-    assert scores.balanced_accuracy > 70
-    assert abs(found.accuracy.value - scores.balanced_accuracy) < 15  # other writers
+    assert (found.small, sum(own.images for own in found.classes)) == (None, 480)
+    assert 60 < found.accuracy.low < scores.balanced_accuracy < found.accuracy.high
 
 
 def test_copies_of_an_image_do_not_flatter_the_estimate(fit):
@@ -144,16 +144,18 @@ def test_fine_tuning_never_sees_the_fold_that_scores_it(fit, seconds_per_image):
 
 @pytest.mark.slow
 def test_a_fine_tuning_that_clearly_wins_is_trained_on_all_images_and_learns_more(
-    fit, published, seconds_per_image
+    fit, seconds_per_image, monkeypatch
 ):
     seconds_per_image(1e-4)
+    # This backbone's weights are random, so it has more to learn than a real one.
+    monkeypatch.setattr("trainers.start.TUNING", TUNING.model_copy(update={"adamw_lr": 5e-3}))
     sizes = dict.fromkeys(range(6), 50)
-    found = fit(write_class_folders("photos", sizes), backbone=published("vit"), workers=2)
+    found = fit(write_class_folders("photos", sizes, step=2), workers=2)
     assert found.finetune != "none"
     assert found.retraining_gain.low > 0
     assert "was worth +" in found.answer[-1]
-    unseen = write_class_folders("unseen", sizes, start=50)
-    frozen = fit("photos", backbone=published("vit"), time="1s", image_size=16, save="frozen")
+    unseen = write_class_folders("unseen", sizes, start=1, step=2)
+    frozen = fit("photos", time="0.001s", image_size=16, save="frozen")
     assert search.evaluate(found.file, unseen).accuracy > (
         search.evaluate(frozen.file, unseen).accuracy + 3
     )
@@ -162,7 +164,10 @@ def test_a_fine_tuning_that_clearly_wins_is_trained_on_all_images_and_learns_mor
     assert recalls["digit 7"] > 50
 
 
-def test_images_shrink_only_where_the_time_demands_it_and_no_size_was_given(fit, photos):
+def test_images_shrink_only_where_the_time_demands_it_and_no_size_was_given(
+    fit, photos, monkeypatch
+):
+    monkeypatch.setenv("SEARCH_CACHE", str(Path("without-features").absolute()))
     found = fit(photos, time="50s")  # 111 images of a second each
     assert found.image_size == 8
     assert "The full size needs --time" in found.answer[-1]

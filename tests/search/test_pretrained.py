@@ -1,12 +1,15 @@
 """The commands on a pretrained backbone."""
 
+import io
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from rich.console import Console
 
 import search
 from spaces.shared import SharedSettings
@@ -123,3 +126,12 @@ def test_a_model_learns_and_exports(published, folder, kind, finetune):
     )
     assert exported.shape[1] == 9
     np.testing.assert_allclose(exported.max(axis=1), [one.score for one in found], atol=2e-3)
+
+
+def test_features_show_as_a_bar_while_they_are_computed(published, folder, monkeypatch):
+    monkeypatch.setenv("SEARCH_CACHE", str(Path("cache").absolute()))
+    monkeypatch.setattr("trainers.engine.progress.LINE_SECONDS", 0)
+    screen = Console(file=io.StringIO(), force_terminal=True, force_interactive=True, width=120)
+    monkeypatch.setattr("search.reporting.progress.stderr", screen)
+    search.run("prototype", dataset=folder, backbone=published("vit"), epochs=0)
+    assert re.search(r"features for 2 of \d+ batches of images .*━.* \d+%", screen.file.getvalue())

@@ -128,11 +128,9 @@ def test_learning_equals_fitting_the_same_head_on_all_images(
 
 
 def test_unknown_flags_about_its_rate_of_known_images_and_more_of_others(published):
-    everything = write_class_folders("photos", dict.fromkeys(range(4), 170))
-    for path in sorted(everything.glob("*/*"))[::2]:  # the same writers on both sides
-        (Path("known") / path.parent.name).mkdir(parents=True, exist_ok=True)
-        path.rename(Path("known") / path.parent.name / path.name)
-    file = frozen_fit(everything, published("resnet"), "model.safetensors").file
+    for folder, start in (("known", 0), ("photos", 1)):
+        write_class_folders(folder, dict.fromkeys(range(4), 85), start, step=2)
+    file = frozen_fit("photos", published("resnet"), "model.safetensors").file
     known = search.predict(file, "known", unknown=0.2)
     others = search.predict(file, write_class_folders("others", {4: 50, 7: 50}), unknown=0.2)
     assert np.mean([found.unknown for found in known]) == pytest.approx(0.2, abs=0.08)

@@ -25,13 +25,16 @@ def write_digits_folder(root):
     return root
 
 
-def write_class_folders(root, sizes, start=0):
-    """Digits as `root/<digit>/`, with this many images of each, from its `start`-th on."""
+def write_class_folders(root, sizes, start=0, step=1):
+    """Digits as `root/<digit>/`, with this many images of each, from its `start`-th on.
+
+    They are in the order of their writers, so only a `step` gives two folders of the same kind.
+    """
     digits = load_digits()
     for label, size in sizes.items():
         images = (digits.images[digits.target == label] * 15).astype("uint8")
         (folder := Path(root) / f"digit {label}").mkdir(parents=True, exist_ok=True)
-        for number in range(start, start + size):
+        for number in range(start, start + step * size, step):
             Image.fromarray(images[number]).save(folder / f"{number:03}.png")
     return Path(root)
 

@@ -170,6 +170,15 @@ def test_a_name_or_folder_that_holds_no_model_is_refused(published):
     assert "no config.json of a timm or transformers model" in refusal("copy")
 
 
+@pytest.mark.parametrize("finetune", ["lora", "full"])
+def test_fine_tuning_keeps_batch_norms_statistics(published, finetune):
+    job = make_job(DATA, backbone=published("resnet"), finetune=finetune, epochs=1, split="test")
+    trained = train_model(job, DATA, "cpu", LocalContext(DATA, "cpu"))[1].network.state_dict()
+    means = [own for name, own in trained.items() if name.endswith("running_mean")]
+    assert means
+    assert not any(own.any() for own in means)  # as they were published
+
+
 CASES = [
     ("none", "dinov2", "balanced-batch+ldam+imbsam"),
     ("none", "timm-cnn", "class-balanced+sam+best-head+offset"),
