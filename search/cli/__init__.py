@@ -63,7 +63,9 @@ def main() -> None:
     for stop in STOPS:
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, _stop)
-    sys.exit(execute(sys.argv[1:] or ["--help"]))
+    code = execute(sys.argv[1:] or ["--help"])
+    gc.freeze()  # or the interpreter spends seconds on torch's objects as it shuts down
+    sys.exit(code)
 
 
 def execute(arguments: list[str]) -> int:

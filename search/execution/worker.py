@@ -63,13 +63,14 @@ class Worker:
         self.process: TrainingProcess | None = None
 
     def run(self) -> None:
-        retrying = self.outages.retrying
+        retrying, pause = self.outages.retrying, POLL_SECONDS
         try:
             while not self.stop.is_set():
                 retrying(self._check_in)
                 has_open_searches = retrying(self.searches.advance_all)
                 if claim := retrying(self._claim):
                     self._work_on(Attempt(claim))
+                    pause = POLL_SECONDS  # after short jobs, the next stage is often moments away
                     continue
                 # For workers that died between a result and its copy.
                 retrying(self.mirror.publish_pending)
@@ -78,7 +79,8 @@ class Worker:
                     return
                 if not self.config.exit_when_idle:
                     retrying(self.searches.reconsider)
-                self.stop.wait(IDLE_SECONDS)
+                self.stop.wait(pause)
+                pause = min(2 * pause, IDLE_SECONDS)
         finally:
             self._end_process()
             with suppress(StorageError):
