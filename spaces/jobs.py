@@ -239,9 +239,8 @@ class CrossValidation(Method):
         return FinetuneJob.of(trained, experiment=self.experiment, seed=self.seed, fold=fold)
 
     def needs(self) -> list["Need"]:
-        if self.experiment.is_frozen:
-            return [*weights_of(self.experiment)]
-        return [*map(self.finetuning, range(FOLDS))]
+        folds = () if self.experiment.is_frozen else range(FOLDS)
+        return [*weights_of(self.experiment), *map(self.finetuning, folds)]
 
 
 SessionJob = Job | GeneratorJob | StageJob | HeadTrial

@@ -4,17 +4,15 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
 from search.analysis.history import History
 from search.records import Accuracy
 from spaces.experiment import Experiment
-from spaces.fit import LARGE_CLASS, FitDefinition
+from spaces.fit import FitDefinition
 from spaces.jobs import CrossValidation
 from storage.studies import JobRow, Json
+from trainers.fit.estimate import Expectation, Share, averaged, counted
 from trainers.results import RIGHT, UNMEASURED, WRONG
-
-Z = 1.96  # 95%
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +38,20 @@ class Validated:
         return list(self.result["marks"])
 
     @property
+    def expectation(self) -> Expectation:
+        return Expectation(self.marks, self.result["stand_ins"])
+
+    @property
     def overall(self) -> Accuracy:
-        found = accuracy(self.marks)
-        assert found  # a fit without a class to measure is refused
-        return found
+        return _as_accuracy(self.expectation.overall)
 
     @property
     def large(self) -> Accuracy | None:
-        return accuracy(own for own in self.marks if len(own) >= LARGE_CLASS)
+        return _as_accuracy(own) if (own := self.expectation.large) else None
 
     @property
     def small(self) -> Accuracy | None:
-        return accuracy(own for own in self.marks if len(own) < LARGE_CLASS)
+        return _as_accuracy(own) if (own := self.expectation.small) else None
 
     @property
     def can_be_beaten(self) -> bool:
@@ -60,34 +60,30 @@ class Validated:
 
 
 def accuracy(marks: Iterable[str]) -> Accuracy | None:
-    """Average the classes' accuracies. Return None if none of them was measured."""
-    counts = [(own.count(RIGHT), len(own) - own.count(UNMEASURED)) for own in marks]
-    if not (counts := [(right, total) for right, total in counts if total]):
-        return None
-    # Agresti and Coull's pseudo-counts, shared out: five right of five is no certainty.
-    extra = max(0.5, 2 / len(counts))
-    shares = [((right + extra) / (total + 2 * extra), total) for right, total in counts]
-    variances = [share * (1 - share) / total for share, total in shares]
-    found = _mean_of([right / total for right, total in counts], variances)
-    return Accuracy(value=found.value, low=max(0, found.low), high=min(100, found.high))
+    """Return the classes' accuracy on their own images, or None if none of them was measured."""
+    return _as_accuracy(own) if (own := counted(marks)) else None
 
 
 def gain(ours: Sequence[str], theirs: Sequence[str]) -> Accuracy:
     """Return the difference of two trials' accuracies, paired by image."""
-    means, variances = [], []
-    for own, other in zip(ours, theirs, strict=True):
-        pairs = [pair for pair in zip(own, other, strict=True) if UNMEASURED not in pair]
-        if pairs:
-            won, lost = pairs.count((RIGHT, WRONG)), pairs.count((WRONG, RIGHT))
-            means.append((won - lost) / len(pairs))
-            # With half a disagreement more, so that a class of two images is not without noise.
-            variances.append(((won + lost + 0.5) / len(pairs) - means[-1] ** 2) / len(pairs))
-    return _mean_of(means, variances)
+
+    def of_class(own: str, other: str) -> Share | None:
+        if UNMEASURED in own:
+            return None
+        pairs = [*zip(own, other, strict=True)]
+        won, lost = pairs.count((RIGHT, WRONG)), pairs.count((WRONG, RIGHT))
+        mean = (won - lost) / len(pairs)
+        # With half a disagreement more, so that a class of two images is not without noise.
+        return Share(mean, ((won + lost + 0.5) / len(pairs) - mean**2) / len(pairs), 1)
+
+    found = averaged(map(of_class, ours, theirs))
+    assert found
+    return _as_accuracy(found, lowest=-100)
 
 
-def _mean_of(means: Sequence[float], variances: Sequence[float]) -> Accuracy:
-    value, half = 100 * fmean(means), 100 * Z * math.sqrt(sum(variances)) / len(means)
-    return Accuracy(value=value, low=value - half, high=value + half)
+def _as_accuracy(share: Share, lowest: float = 0) -> Accuracy:
+    value, half = 100 * share.mean, 100 * share.half_width
+    return Accuracy(value=value, low=max(lowest, value - half), high=min(100, value + half))
 
 
 def best_of_each(history: History) -> list[Validated]:

@@ -20,6 +20,7 @@ from search.cli import execute
 from storage.database import Database
 from storage.queue import Scope, claim
 from storage.schema import VERSION, artifacts
+from tests.support.folders import write_class_folders
 from tests.support.jobs import make_job
 from tests.support.postgres import PASSWORD, throwaway_postgres
 from tests.support.published import write_published
@@ -49,6 +50,10 @@ def fill(url):
         "1",
     ]
     assert execute([*benchmark, "--storage", url]) == 0
+    with tempfile.TemporaryDirectory() as folder:
+        photos = write_class_folders(Path(folder) / "photos", {0: 20, 1: 20, 2: 20, 3: 4})
+        backbone = write_published("dinov2", Path(folder) / "dinov2")
+        search.fit(photos, backbone=backbone, time="1s", save=Path(folder) / "model", storage=url)
     search.start("reweighting", name="unfinished", workers=0, fresh=True, **small | {"trials": 4})
     with Database(url) as db:
         baseline, failing, _running = (claim(db, "gone", Scope()) for _ in range(3))
@@ -60,6 +65,7 @@ def fill(url):
         "status": [asdict(study) for study in search.status(storage=url)],
         "trials": [asdict(trial) for trial in search.trials("finished", storage=url)],
         "best digits-benchmark": asdict(search.best("digits-benchmark", storage=url)),
+        "best photos-fit": asdict(search.best("photos-fit", storage=url)),
         "best": asdict(search.best("finished", storage=url)),
     }
 
@@ -86,6 +92,13 @@ def keep_models():
     for name, job in jobs.items():
         file = FOLDER / f"{name}.safetensors"
         file.write_bytes(train_model(job, data, "cpu", LocalContext(data, "cpu"))[1].to_bytes())
+        scores[file.name] = dict(search.predict(file, FOLDER / "image.png", top=10)[0].top)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        photos = write_class_folders("photos", {0: 9, 1: 5, 2: 2})
+        backbone, file = write_published("dinov2", Path("dinov2")), FOLDER / "fit.safetensors"
+        search.fit(
+            photos, backbone=backbone, time="1s", image_size=16, precision="float32", save=file
+        )
         scores[file.name] = dict(search.predict(file, FOLDER / "image.png", top=10)[0].top)
     (FOLDER / "scores.json").write_text(json.dumps(scores, indent=1))
 

@@ -8,13 +8,18 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import search
 from search.analysis.fit import accuracy, choose, gain
 from search.requests.fit import seconds_in, spelled_time
+from spaces.fit import HEADS
 from tests.support.folders import write_class_folders
 from tests.support.manual import follow_commands, follow_python
+from trainers.fit.estimate import Expectation
+from trainers.fit.examples import as_stored
+from trainers.fit.stand_ins import stand_in_accuracies
 from trainers.results import RIGHT, WRONG
 from trainers.start import TUNING
 
@@ -223,6 +228,26 @@ def test_intervals_cover_the_truth_and_an_equal_candidate_seldom_wins(sizes):
         wins += gain(ours, theirs).low > 0
     assert covered >= 0.93 * 400
     assert wins <= 0.04 * 400
+
+
+def test_stand_ins_steady_a_few_small_classes_and_give_way_to_many():
+    large, stand_ins = [RIGHT * 90 + WRONG * 10] * 6, [(3, [0.55, 0.6, 0.65] * 2)]
+    few, many = (Expectation([*large, *[RIGHT * 3] * count], stand_ins) for count in (2, 300))
+    assert few.large.mean == many.large.mean == pytest.approx(0.9)
+    assert few.small.mean < 0.7 < 0.9 < many.small.mean
+    assert Expectation(few.marks, []).small.mean == 1
+
+
+def test_a_stand_in_is_scored_only_on_images_that_it_lost():
+    random, labels = np.random.default_rng(0), np.repeat(np.arange(5), [40, 40, 40, 40, 3])
+    noise, keys = torch.tensor(random.normal(size=(163, 200))), random.permutation(163)
+
+    def accuracies(features, copies=1):
+        given = as_stored(features).repeat(copies, 1), np.tile(labels, copies)
+        return stand_in_accuracies(HEADS[2], 0, *given, np.tile(keys, copies))[0][1]
+
+    assert max(accuracies(noise, copies=2)) < 0.25
+    assert accuracies(noise + 50 * torch.eye(200)[labels]) == [1] * 4
 
 
 def test_a_dearer_candidate_wins_only_by_more_than_noise():

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 from torch import Tensor
 
 from spaces.experiment import Experiment
-from spaces.fit import LARGE_CLASS
 from spaces.jobs import CrossValidation, FinetuneJob
 from trainers.data.dataset import Dataset, Indices
 from trainers.data.features import BATCH
@@ -21,7 +19,9 @@ from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.engine.loop import Training
 from trainers.evaluation.calibration import log_loss
+from trainers.fit.estimate import Expectation
 from trainers.fit.examples import HeldOut, as_stored, assign_folds, keys_of
+from trainers.fit.stand_ins import stand_in_accuracies
 from trainers.frozen import preprocessing_for
 from trainers.imbalance.parts import build_parts
 from trainers.imbalance.resampler import TrainingSet
@@ -57,10 +57,13 @@ class OneTask:
         untuned = self.experiment.model_copy(update={"finetune": "none"})
         return preprocessing_for(untuned, self.dataset.train, self.hardware, self.run)
 
+    def pretrained_features(self) -> Tensor:
+        return as_stored(torch.cat([*EvaluationView(self.dataset.train, self.frozen)]))
+
     def features(self, job: CrossValidation, fold: int | None) -> Tensor:
         """Return all images' features, from a backbone that did not train on this fold."""
         if self.experiment.is_frozen:
-            return as_stored(torch.cat([*EvaluationView(self.dataset.train, self.frozen)]))
+            return self.pretrained_features()
         artifact = require_artifact(self.run.context, job.finetuning(fold))
         return safetensors.torch.load(artifact)["features"].to(self.hardware.device)
 
@@ -89,30 +92,33 @@ def finetune(job: FinetuneJob, task: OneTask) -> dict[str, Any]:
 
 def cross_validate(job: CrossValidation, task: OneTask) -> dict[str, Any]:
     """Return the fields of the job's Result."""
-    labels, experiment = task.dataset.train.labels, job.experiment
-    held_out = HeldOut.of(
-        job.recipe().part("head"), partial(task.features, job), labels, task.folds
-    )
+    labels, head = task.dataset.train.labels, job.recipe().part("head")
+    held_out = HeldOut.of(head, partial(task.features, job), labels, task.folds)
     measured, predictions = labels[held_out.is_measured], held_out.scores.argmax(axis=1)
-    marks = np.full(len(labels), UNMEASURED)
-    marks[held_out.is_measured] = np.where(predictions == measured, RIGHT, WRONG)
-    sizes = np.bincount(labels)
+    by_image = np.full(len(labels), UNMEASURED)
+    by_image[held_out.is_measured] = np.where(predictions == measured, RIGHT, WRONG)
+    marks = ["".join(by_image[labels == label]) for label in np.unique(labels)]
 
-    def accuracy(wanted: np.ndarray) -> float | None:
-        classes = np.intersect1d(np.flatnonzero(wanted), measured)
-        recalls = [100 * np.mean(predictions[measured == label] == label) for label in classes]
-        return fmean(recalls) if recalls else None
-
+    # Always on pretrained features: a fine-tuned backbone has seen what the stand-ins lose.
+    pretrained = task.pretrained_features()
+    bonus = held_out.tuned.bonus
+    if not job.experiment.is_frozen:
+        bonus = HeldOut.of(head, lambda fold: pretrained, labels, task.folds).tuned.bonus
+    stand_ins = stand_in_accuracies(head, bonus, pretrained, labels, task.keys)
+    expected = Expectation(marks, stand_ins)
+    shares = {
+        "balanced_acc": expected.overall,
+        "large_acc": expected.large,
+        "small_acc": expected.small,
+    }
+    loss = log_loss(held_out.tuned.calibration.scale * held_out.scores, measured)
     return {
-        "params": experiment.model_dump(include={"backbone", "finetune"}) | job.params,
-        "metrics": {
-            "balanced_acc": accuracy(sizes > 0),
-            "large_acc": accuracy(sizes >= LARGE_CLASS),
-            "small_acc": accuracy(sizes < LARGE_CLASS),
-            "log_loss": log_loss(held_out.tuned.calibration.scale * held_out.scores, measured),
-        },
+        "params": job.experiment.model_dump(include={"backbone", "finetune"}) | job.params,
+        "metrics": {name: 100 * own.mean if own else None for name, own in shares.items()}
+        | {"log_loss": loss},
         "labels": measured.tolist(),
         "predictions": predictions.tolist(),
-        "marks": ["".join(marks[labels == label]) for label in range(len(sizes))],
+        "marks": marks,
+        "stand_ins": stand_ins,
         "calibration": held_out.tuned.model_dump(),
     }
