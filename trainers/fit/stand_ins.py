@@ -1,6 +1,7 @@
 """How well large classes do when they are cut down to the sizes of the small ones.
 
 A small class has too few images to measure it well. A cut class is measured on all that it lost.
+It keeps its first files, and not a random few: a rare class's images often come from one occasion.
 """
 
 from itertools import product
@@ -24,9 +25,12 @@ def stand_in_accuracies(
     head: Technique | None, bonus: float, features: Tensor, labels: Indices, keys: Indices
 ) -> StandIns:
     """Cut them to the least, the median and the greatest size of the measured small classes."""
-    ranks = np.empty_like(labels)  # within a class, by pixels; copies share one
+    ranks = np.empty_like(labels)  # within a class, in the files' order; copies share one
     for label in np.unique(labels):
-        ranks[labels == label] = np.unique(keys[labels == label], return_inverse=True)[1]
+        rank_of: dict[int, int] = {}
+        ranks[labels == label] = [
+            rank_of.setdefault(k, len(rank_of)) for k in keys[labels == label]
+        ]
     distinct = np.array([ranks[labels == label].max() + 1 for label in np.unique(labels)])
     large = np.flatnonzero(distinct >= LARGE_CLASS)
     small = distinct[(distinct > 1) & (np.bincount(labels) < LARGE_CLASS)]

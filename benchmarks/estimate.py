@@ -1,0 +1,93 @@
+"""How close a fit's expected accuracy comes: python -m benchmarks.estimate DATASET
+
+It draws small tasks from the dataset's training images, and fits each as `search fit` does on a
+frozen backbone. The truth is the accuracy on 100 other training images of each class.
+"""
+
+import argparse
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spaces.fit import DEFAULT_BACKBONE, HEADS
+from trainers.data.catalog import load_dataset
+from trainers.data.dataset import Indices
+from trainers.engine.checkpoints import CheckpointedRun
+from trainers.engine.hardware import Hardware, configure_device
+from trainers.evaluation.calibration import log_loss
+from trainers.fit.estimate import Expectation
+from trainers.fit.examples import HeldOut, assign_folds, fitted_head, smallness
+from trainers.fit.jobs import OneTask
+from trainers.fit.stand_ins import stand_in_accuracies
+from trainers.preparation import data_options, define_experiment
+from trainers.results import RIGHT, WRONG
+from trainers.run import LocalContext
+from trainers.start import Start
+
+SIZES = {
+    "uneven": [200] * 6 + [40] * 3 + [12] * 2 + [5] * 4 + [2],
+    "long tail": [max(2, round(100 * 0.78**n)) for n in range(16)],
+}
+OTHERS = 100
+
+
+def draw(labels: Indices, sizes: list[int], is_run: bool, seed: int) -> tuple[Indices, Indices]:
+    """Return the rows to fit on and to test on. A run is of neighbouring files."""
+    random, fitted, others = np.random.default_rng(seed), [], []
+    for label, size in zip(random.permutation(labels.max() + 1), sizes, strict=False):
+        rows = np.flatnonzero(labels == label)
+        rows = np.roll(rows, random.integers(len(rows))) if is_run else random.permutation(rows)
+        fitted.append(rows[:size])
+        others.append(random.choice(rows[size:], OTHERS, replace=False))
+    return np.concatenate(fitted), np.concatenate(others)
+
+
+def errors(features: Tensor, others: Tensor, sizes: list[int]) -> list[tuple[float, float]]:
+    """Return the estimate's error and half its interval, without stand-ins and with them."""
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    keys = np.random.default_rng(0).permutation(len(labels))
+    folds = assign_folds(keys, labels)
+    head, held_out = min(
+        ((head, HeldOut.of(head, lambda _: features, labels, folds)) for head in HEADS),
+        key=lambda pair: log_loss(pair[1].tuned.calibration.scale * pair[1].scores, labels),
+    )
+    bonus, fitted = held_out.tuned.bonus, fitted_head(head, features, torch.tensor(labels))
+    scores = fitted(others.float(), None).numpy() + bonus * smallness(labels)
+    truth = np.mean(scores.argmax(axis=1) == np.arange(len(others)) // OTHERS)
+    by_image = np.where(held_out.scores.argmax(axis=1) == labels, RIGHT, WRONG)
+    marks = ["".join(by_image[labels == label]) for label in range(len(sizes))]
+    stand_ins = stand_in_accuracies(head, bonus, features, labels, keys)
+    estimates = (Expectation(marks, own).overall for own in ([], stand_ins))
+    return [(100 * (own.mean - truth), 100 * own.half_width) for own in estimates]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", help="with at least 16 classes of 300 training images")
+    parser.add_argument("--image-size", type=int, default=112)
+    parser.add_argument("--draws", type=int, default=40)
+    args = parser.parse_args()
+    configure_device("cpu", threads=1)
+    asked = {"backbone": DEFAULT_BACKBONE, "image_size": args.image_size, "one_task": True}
+    choices = Start.of(asked).choices
+    dataset = load_dataset(args.dataset, data_options(choices), None)
+    experiment = define_experiment(args.dataset, dataset, **choices)
+    run = CheckpointedRun(LocalContext(dataset, "cpu"))
+    pool = OneTask(
+        experiment, dataset, Hardware.choose("cpu", "float32"), run
+    ).pretrained_features()
+
+    print("sizes,images,stand-ins,mean error,rms error,coverage")
+    for (name, sizes), is_run in product(SIZES.items(), (False, True)):
+        tasks = (draw(dataset.train.labels, sizes, is_run, seed) for seed in range(args.draws))
+        found = np.array([errors(pool[rows], pool[others], sizes) for rows, others in tasks])
+        for used, (error, half) in zip(("no", "yes"), found.transpose(1, 2, 0), strict=True):
+            figures = error.mean(), np.sqrt(np.mean(error**2)), 100 * np.mean(abs(error) <= half)
+            kind = "neighbours" if is_run else "random"
+            print(name, kind, used, *(f"{own:.1f}" for own in figures), sep=",", flush=True)
+
+
+if __name__ == "__main__":
+    main()
