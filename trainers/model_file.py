@@ -75,10 +75,10 @@ class TrainedModel:
 
     def to_bytes(self) -> bytes:
         make_whole(self.network)
-        tensors, card = copied(self.network.state_dict()), self.card.model_dump_json()
-        return safetensors.torch.save(
-            tensors, {METADATA_KEY: card, CHECKSUM_KEY: _checksum(card, tensors)}
-        )
+        tensors, card = copied(self.network.state_dict()), self.card.model_dump(mode="json")
+        # Under one key, since several are written in random order and equal models would differ.
+        checked = json.dumps(card | {CHECKSUM_KEY: _checksum(card, tensors)})
+        return safetensors.torch.save(tensors, {METADATA_KEY: checked})
 
     @classmethod
     def load(cls, file: Path, device: str, precision: Precision | None = None) -> Self:
@@ -88,8 +88,8 @@ class TrainedModel:
                 tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
             if (stored := json.loads(metadata[METADATA_KEY]))["format"] > FORMAT:
                 raise InputError(f"{file} is from a newer release. Upgrade fscil-search.")
-            # Older files have none.
-            if metadata.get(CHECKSUM_KEY) not in (None, _checksum(metadata[METADATA_KEY], tensors)):
+            checksum = stored.pop(CHECKSUM_KEY, None)  # older files have none
+            if checksum not in (None, _checksum(stored, tensors)):
                 raise InputError(f"{file} is damaged: its checksum differs. Copy it again.")
             card = Card.model_validate(stored)
         except FileNotFoundError:
@@ -116,8 +116,8 @@ class TrainedModel:
         return cls(card, network.eval())
 
 
-def _checksum(card: str, tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256(card.encode())
+def _checksum(card: dict[str, object], tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(card).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
         digest.update(tensor.flatten().view(torch.uint8).numpy().data)

@@ -75,11 +75,12 @@ def evaluate(request: EvaluateRequest, as_json: AsJson = False) -> None:
     mistakes.rows.extend(
         [c.name, c.taken_for, str(c.images)] for c in scores.confusions[:CONFUSIONS]
     )
+    confusions: list[str | Grid] = ["The commonest confusions:", mistakes] if mistakes.rows else []
     show_blocks(
         f"Accuracy: {percent(scores.accuracy)}% of {counted(scores.images, 'image')}. With each "
         f"class counting the same: {percent(scores.balanced_accuracy)}%.",
         classes,
-        *(["The commonest confusions:", mistakes] if mistakes.rows else []),
+        *confusions,
     )
 
 
