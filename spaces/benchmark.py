@@ -8,9 +8,10 @@ from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.method import Method
 from spaces.runs import Run
+from spaces.settings import optional
 from spaces.study import StudyDefinition
 
-WINNER_OF = "study:"
+WINNER_OF, OWN_BUDGET = "study:", "@"
 # What may differ between the runs of one benchmark, or between it and a study whose winner it has.
 AXES = {"epochs", "dataset", "weights"}
 
@@ -20,6 +21,7 @@ class BenchmarkMethod(Method):
 
     label: str
     trials: int = 0  # for a study's winner: how many trials chose it
+    epochs: int | None = optional(None)  # its own budget, in place of the benchmark's
 
 
 class BenchmarkDefinition(StudyDefinition):
@@ -45,7 +47,7 @@ class BenchmarkDefinition(StudyDefinition):
 
     def joint_experiments(self) -> list[Experiment]:
         joint = [method for method in self.methods if not method.recipe().part("fscil")]
-        tuning = [self.experiment for method in joint if self.is_tuned(method)]
+        tuning = [self.tuning_of(method).experiment for method in joint if self.is_tuned(method)]
         return [*tuning, *(run.experiment for method in joint for run in self.runs_of(method))]
 
     def seeds(self) -> list[int]:
@@ -56,11 +58,24 @@ class BenchmarkDefinition(StudyDefinition):
 
     def runs_of(self, method: BenchmarkMethod) -> list[Run]:
         needs_training = method.recipe().needs_training()
-        return [run for run in self.runs if run.experiment.epochs or not needs_training]
+        return [r for r in self.runs_at(method.epochs) if r.experiment.epochs or not needs_training]
+
+    def runs_at(self, own_budget: int | None) -> list[Run]:
+        moved = (
+            run.model_copy(update={"experiment": run.experiment.at_budget(own_budget)})
+            for run in self.runs
+        )
+        return [*{(run.experiment.epochs, run.seed): run for run in moved}.values()]
+
+    def tuning_of(self, method: BenchmarkMethod) -> Self:
+        """Return the study that samples and scores this method's trials."""
+        space = self.space.model_copy(update={"dataset_defaults": method.params})
+        experiment = self.experiment.at_budget(method.epochs)
+        return self.model_copy(update={"space": space, "experiment": experiment})
 
     def is_tuned(self, method: BenchmarkMethod) -> bool:
         recipe = method.recipe()
-        can_run = self.experiment.epochs or not recipe.needs_training()
+        can_run = self.tuning_of(method).experiment.epochs or not recipe.needs_training()
         # Full data has no images left to validate its new classes on.
         return bool(self.tune and can_run and not method.trials and not recipe.full_data)
 
@@ -78,7 +93,8 @@ class BenchmarkDefinition(StudyDefinition):
         differences = self._differences(aligned, ignored={"methods", "runs"})
         methods = {method.label: method for method in self.methods}
         for method in asked.methods:
-            if methods.setdefault(method.label, method).recipe() != method.recipe():
+            stored = methods.setdefault(method.label, method)
+            if method.trials and stored.recipe() != method.recipe():  # the others keep theirs
                 differences.append(f"{method.label} has other settings there")
         if differences:
             raise InputError(

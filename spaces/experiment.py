@@ -1,7 +1,7 @@
 """What is held equal across the trainings of a study."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -17,6 +17,7 @@ Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Count = Annotated[int, Field(ge=1)]
 Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
+PUBLISHED_EPOCHS = 100  # the least of the paper's budgets; a run with fewer is short
 CROSS_VALIDATION = "cross-validation"
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
 IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -78,6 +79,9 @@ class Experiment(DataOptions):
         """Return whether its models are stored without the weights that they did not train."""
         return self.finetune in ("none", "lora")
 
+    def at_budget(self, epochs: int | None) -> Self:
+        return self if epochs is None else self.model_copy(update={"epochs": epochs})
+
     def check_budget(self, epochs: int) -> None:
         if not (epochs or self.weights):
             raise InputError("epochs cannot be 0 without --weights: nothing would be learned.")
@@ -103,4 +107,4 @@ class Experiment(DataOptions):
 
 def fit_epochs(published: int, epochs: int) -> int:
     """Scale a number of epochs to a short budget. The paper's budgets, 100 and more, stay exact."""
-    return published * min(epochs, 100) // 100
+    return published * min(epochs, PUBLISHED_EPOCHS) // PUBLISHED_EPOCHS

@@ -6,12 +6,12 @@ from pydantic import Field
 
 from spaces import heads
 from spaces.ranges import EITHER, Choice, Integer, LogUniform, NearOne, Uniform
-from spaces.settings import Fraction, Params, Technique
+from spaces.settings import Fraction, Params, Technique, optional
 
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
-Temperature = Annotated[Positive, Choice((8.0, 16.0, 32.0))]
+Temperature = Annotated[Positive, Choice((8.0, 16.0, 32.0)), "Multiplies the cosines"]
 
 
 class MethodSettings(Technique):
@@ -38,10 +38,10 @@ class PrototypeSettings(MethodSettings):
     runs_on_features = True
 
     head: Annotated[Literal["cosine", "linear"], "The classifier of base training"] = "cosine"
-    temperature: Annotated[Temperature, "Multiplies the cosines"] = 16.0
+    temperature: Temperature = 16.0
 
 
-COSINE, LINEAR = PrototypeSettings(), PrototypeSettings(head="linear")
+LINEAR = PrototypeSettings(head="linear")
 
 
 class CecSettings(MethodSettings):
@@ -56,9 +56,10 @@ class CecSettings(MethodSettings):
     ways: Annotated[Count, Integer(5, 20), "Classes in an episode"] = 15
     shots: Annotated[Count, Choice((1, 5)), "Images that make a prototype"] = 1
     queries: Annotated[Count, "Scored images of a class"] = 15
+    temperature: Temperature = optional(16.0)
 
     def first_stage(self) -> MethodSettings:
-        return COSINE
+        return PrototypeSettings(temperature=self.temperature)
 
 
 class FactSettings(MethodSettings):
@@ -70,9 +71,10 @@ class FactSettings(MethodSettings):
     alpha: Annotated[Positive, LogUniform(0.2, 4), "Mixtures are drawn from Beta(α, α)"] = 0.5
     start: Annotated[Fraction, Uniform(0, 0.3), "Share of the epochs before those losses"] = 0.0
     eta: Annotated[Fraction, Uniform(0, 0.5), "Weight of the virtual rows' vote"] = 0.1
+    temperature: Temperature = optional(16.0)
 
     def first_stage(self) -> MethodSettings:
-        return self.with_only("gamma", "alpha", "start")
+        return self.with_only("gamma", "alpha", "start", "temperature")
 
 
 class TeenSettings(MethodSettings):
@@ -81,7 +83,7 @@ class TeenSettings(MethodSettings):
     needs_training = False
     runs_on_features = True
 
-    temperature: Annotated[Temperature, "Multiplies the cosines"] = 16.0
+    temperature: Temperature = 16.0
     alpha: Annotated[Fraction, Uniform(0, 0.9), "How far new prototypes move"] = 0.1
     sharpness: Annotated[
         Positive, LogUniform(4, 64), "How much the nearest base class dominates"
@@ -98,9 +100,13 @@ class S3cSettings(MethodSettings):
     session_lr: Annotated[Weight, LogUniform(1e-3, 0.1), "Learning rate in later sessions"] = 0.01
     session_steps: Annotated[Count, Integer(20, 200), "Steps in each later session"] = 100
     old_weight: Annotated[Weight, LogUniform(0.5, 20), "Weight of the old prototypes' loss"] = 5.0
+    temperature: Temperature = optional(16.0)
+    base_rows: Annotated[
+        Literal["learned", "means"], "The base classes' rows; means in short runs"
+    ] = optional("learned")
 
     def first_stage(self) -> MethodSettings:
-        return self.with_only()
+        return self.with_only("temperature")
 
 
 class WarpSettings(MethodSettings):
@@ -111,6 +117,7 @@ class WarpSettings(MethodSettings):
     kept: Annotated[Fraction, LogUniform(0.02, 0.5), "Share of directions that is frozen"] = 0.1
     session_lr: Annotated[Weight, LogUniform(1e-3, 0.05), "Learning rate in later sessions"] = 0.01
     session_steps: Annotated[Count, Integer(5, 100), "Steps in each later session"] = 30
+    temperature: Temperature = optional(16.0)
 
     def first_stage(self) -> MethodSettings:
         return LINEAR
@@ -134,6 +141,7 @@ class SavcSettings(MethodSettings):
     ] = 0.5625
     small_area_low: Annotated[Fraction, "Least share of the image in a small crop"] = 0.2
     small_area_high: Annotated[Fraction, "Largest share of the image in a small crop"] = 0.7
+    temperature: Temperature = optional(16.0)
 
 
 class LimitSettings(MethodSettings):
@@ -172,9 +180,10 @@ class YourselfSettings(MethodSettings):
     vit_batch: Annotated[Count, "The ViT's batch size"] = 256
     vit_lr: Annotated[Positive, "The ViT's peak rate, per 1024 images"] = 5e-4
     vit_final_lr: Annotated[Weight, "The ViT's last rate"] = 5e-6
+    temperature: Annotated[Positive, "Multiplies the ViT's cosines"] = optional(12.0)
 
     def first_stage(self) -> MethodSettings:
-        return self.with_only("vit_batch", "vit_lr", "vit_final_lr")
+        return self.with_only("vit_batch", "vit_lr", "vit_final_lr", "temperature")
 
     def teacher(self) -> MethodSettings:
         return LINEAR
@@ -249,7 +258,7 @@ CUB200 = _published(
     cec=_FINE_TUNING,
     fact={"lr": 0.005, "batch_size": 256, "gamma": 0.01, "alpha": 2.0},
     teen=_FINE_TUNING | {"lr": 0.004, "temperature": 32.0, "alpha": 0.5},
-    s3c=_FINE_TUNING | {"lr": 0.03, "session_lr": 0.003},
+    s3c=_FINE_TUNING | {"lr": 0.03},
     warp=_FINE_TUNING,
     savc=_FINE_TUNING | _LARGE_CROPS | {"lr": 0.002, "small_side": 96 / 224},
     limit=_FINE_TUNING | {"meta_epochs": 40, "score": "projection"},

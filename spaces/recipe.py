@@ -86,6 +86,8 @@ class Recipe:
         resamples = any(part.taxonomy == "resampling" for part in parts)
         if not (resamples and any(part.uses_counts for part in parts)):
             shared = shared.model_copy(update={"class_counts": "real"})
+        if not any(part.taxonomy == "fscil" for part in parts):  # it has no epoch to choose
+            shared = shared.model_copy(update={"best_epoch": True})
         return cls(shared.canonical(), tuple(parts))
 
     @classmethod

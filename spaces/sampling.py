@@ -73,6 +73,8 @@ def sample_extended(
 
     strong = Recipe.parse(STRONG, strong_defaults(is_pretrained)).without_head()
     start = {k: v for k, v in strong.shared.to_params().items() if k in BEYOND_THE_PAPER}
+    if not is_pretrained:
+        start["warmup"] = strong.shared.warmup  # and not that of short runs
     first = space.recipe([*map(type, strong.techniques), *finish], start | space.chosen_values())
     return list(islice(_distinct([space.admitted(first)], draw, f"{seed}/extended"), count))
 

@@ -49,12 +49,15 @@ class SharedSettings(Settings):
     adamw_decay: Annotated[
         float, Field(ge=0, le=1e30), LogUniform(0.01, 0.3), "AdamW's weight decay"
     ] = optional(0.05)
-    warmup: Annotated[Share, Uniform(0, 0.2), "Share of the steps in which the rates rise"] = (
-        optional(0.0)
-    )
+    warmup: Annotated[
+        Share, Uniform(0, 0.2), "Share of the steps in which the rates rise; 0.15 in short runs"
+    ] = optional(0.0)
     label_smoothing: Annotated[
         Share, Uniform(0, 0.3), "Share of each label that is spread over all classes"
     ] = optional(0.0)
+    best_epoch: Annotated[
+        bool, "Whether an FSCIL method keeps its best epoch; false unless --as-published"
+    ] = optional(True)
 
     def idle_rates(self) -> set[str]:
         """Return the rates that only another solver reads."""

@@ -39,6 +39,7 @@ class StudyDefinition(Settings):
     plugins: dict[str, PluginOrigin] = optional({})
     fresh: bool = optional(False)  # whether it trains what other studies have trained already
     max_base_drop: Points | None = optional(None)
+    revised: bool = optional(False)  # whether it was started without --as-published
 
     @property
     def base_limit(self) -> BaseLimit | None:
@@ -100,13 +101,16 @@ class StudyDefinition(Settings):
                 )
 
     def _differences(self, asked: "StudyDefinition", ignored: set[str]) -> list[str]:
-        ignored = ignored | {"test_fingerprint", "plugins", "fresh"}
+        """A stored study keeps the defaults that it was started with."""
+        ignored = ignored | {"test_fingerprint", "plugins", "fresh", "revised"}
+        space = asked.space.model_copy(update={"dataset_defaults": self.space.dataset_defaults})
+        asked = asked.model_copy(update={"space": space})
         ours, theirs = (dict(_leaves(study.model_dump(exclude=ignored))) for study in (self, asked))
         return [
             f"{key} is {ours.get(key, 'not set')} there and {theirs.get(key, 'not set')} here"
             for key in ours | theirs
             if ours.get(key) != theirs.get(key)
-        ]
+        ] + (["it was started without --as-published"] if self.revised > asked.revised else [])
 
 
 class SearchDefinition(StudyDefinition):

@@ -7,6 +7,7 @@ from typing import Any
 
 from spaces.experiment import DataOptions, Experiment
 from spaces.recipe import STRONG, strong_defaults
+from spaces.revised import revised_defaults
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from trainers.data.catalog import load_dataset, locate
@@ -24,10 +25,11 @@ class Prepared:
     experiment: Experiment
     shared: SharedSettings  # the defaults for this dataset and start
 
-    def defaults(self, method: str | None) -> Params:
+    def defaults(self, method: str | None, revised: bool = True) -> Params:
         """With the method's published values for this dataset, where it has some."""
         name = "+".join(n for n in map(str.strip, (method or "").split("+")) if n != "offset")
         defaults = self.shared.to_params() | dict(self.dataset.published.get(name, {}))
+        defaults |= revised_defaults(name, self.experiment) if revised else {}
         return strong_defaults(bool(self.experiment.weights) and STRONG in name) | defaults
 
 

@@ -95,8 +95,10 @@ def _of_benchmark(history: History, benchmark: BenchmarkDefinition) -> list[Cand
         tuning = [tunings[method.label]] if method.label in tunings else []
         recipe = selection.best_recipe(history, history.listed(tuning), method.recipe())
         trials = method.trials or history.count_settings(tuning)
-        for epochs in benchmark.budgets():
-            runs = [run for run in benchmark.runs if run.experiment.epochs == epochs]
+        for epochs in benchmark.budgets() if method.epochs is None else [method.epochs]:
+            runs = [
+                run for run in benchmark.runs_at(method.epochs) if run.experiment.epochs == epochs
+            ]
             candidate = Candidate(history, method.label, recipe, runs, trials)
             if epochs or not recipe.needs_training() or candidate.outcomes:
                 candidates.append(candidate)

@@ -18,7 +18,7 @@ from search.requests.training import RunRequest
 from spaces import registry
 from spaces.errors import InputError
 from spaces.jobs import AnyJob, BaseLimit, Job, Need, WeightsJob, is_training
-from spaces.recipe import Recipe
+from spaces.recipe import STANDARD, Recipe
 from spaces.runs import Run
 from spaces.shared import check_rates
 from spaces.space import Space
@@ -58,7 +58,8 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
 
     device = find_devices(request.device)[0]
     prepared = prepare(request.dataset, request.choices(), request.data_folder, scores_test=True)
-    recipe = Recipe.parse(request.method, prepared.defaults(request.method) | fixed)
+    defaults = partial(prepared.defaults, revised=not request.as_published)
+    recipe = Recipe.parse(request.method, defaults(request.method) | fixed)
     recipe.check(prepared.experiment)
     check_rates(given, recipe.solvers())
     limit = None
@@ -67,7 +68,8 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
             raise InputError(
                 f"--max-base-drop needs an offset to choose. Give --method {recipe.method}+offset."
             )
-        limit = BaseLimit(points=request.max_base_drop, standard=prepared.shared.to_params())
+        baseline = Recipe.parse(STANDARD, defaults(STANDARD))
+        limit = BaseLimit(points=request.max_base_drop, standard=baseline.to_params())
         limit.check(recipe, prepared.experiment)
     seeded = Run(experiment=prepared.experiment, seed=request.seed, base_limit=limit)
     job = seeded.job(recipe, request.objective, "test", request.sessions)

@@ -1,12 +1,14 @@
 """The stages of a benchmark: for each method its trials, if it is tuned, and then its runs."""
 
 from functools import partial
+from itertools import cycle, islice, starmap
 
 from search.analysis import selection
 from search.analysis.history import History
 from search.analysis.stage import Purpose, Stage
 from search.planning.jobs import new_job, reference_stages, trial_jobs
 from spaces.benchmark import BenchmarkDefinition, BenchmarkMethod
+from spaces.recipe import Recipe
 from spaces.sampling import sample_methods
 from storage.new_job import NewJob
 from storage.schema import REPEAT
@@ -26,10 +28,19 @@ def benchmark_plan(benchmark: BenchmarkDefinition) -> list[Stage]:
 
 def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History) -> list[NewJob]:
     """Sample the method's trials. The first has the settings that it starts from."""
-    space = benchmark.space.model_copy(update={"dataset_defaults": method.params})
-    techniques = [*map(type, method.recipe().techniques)]
-    recipes = sample_methods(space, [techniques], benchmark.tune, benchmark.seed)
-    return trial_jobs(benchmark, recipes, with_shared=not techniques, space=space)
+    study, techniques = benchmark.tuning_of(method), [*map(type, method.recipe().techniques)]
+    recipes = sample_methods(study.space, [techniques], study.tune, study.seed)
+    if study.revised:  # every row tries the same shared settings, and so shares first stages too
+        shared = sample_methods(study.space, [[]], study.tune, study.seed)
+        pairs = islice(zip(cycle(shared), cycle(recipes)), study.tune)
+        recipes = [*dict.fromkeys(starmap(_joined, pairs))]
+    return trial_jobs(study, recipes, with_shared=study.revised or not techniques)
+
+
+def _joined(standard: Recipe, own: Recipe) -> Recipe:
+    """Give a method's trial the shared settings that standard joint training has drawn."""
+    kept = own.shared.model_dump(include={"best_epoch", "class_counts"})  # which that one ignores
+    return Recipe.of(standard.shared.model_copy(update=kept), own.techniques)
 
 
 def _runs(

@@ -1,6 +1,6 @@
 """From a request for a benchmark to its draft."""
 
-from itertools import product
+from dataclasses import replace
 from pathlib import Path
 
 from search.planning.orchestrator import Draft, check_name, stored_backbone
@@ -8,7 +8,8 @@ from search.planning.plans import read_results
 from search.requests.base import as_list
 from search.requests.training import BenchmarkRequest
 from spaces import registry
-from spaces.benchmark import AXES, WINNER_OF, BenchmarkDefinition, BenchmarkMethod
+from spaces.benchmark import AXES, OWN_BUDGET, WINNER_OF, BenchmarkDefinition, BenchmarkMethod
+from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT
@@ -18,6 +19,7 @@ from spaces.shared import check_rates
 from spaces.space import Space
 from spaces.study import MAX_TRIALS
 from storage.database import Database
+from storage.studies import find_study
 from trainers.data.catalog import load_dataset, locate
 from trainers.engine.progress import log
 from trainers.preparation import Prepared, prepare
@@ -45,7 +47,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         raise InputError("--vary-shots takes each seed as the split seed. Leave out --split-seed.")
     for label in labels:
         if not label.startswith(WINNER_OF):
-            Recipe.parse(label, {})
+            Recipe.parse(_split_budget(label)[0], {})
     space = Space.parse(request.all_settings(), request.all_ranges(), registry.every_technique())
 
     choices = request.choices() | {"epochs": max(budgets, default=None)}
@@ -63,11 +65,15 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         for epochs in budgets or [largest.epochs]
         for seed, own in by_seed.items()
     ]
-    methods = [_method(db, label, prepared, space) for label in labels]
+    revised, first_budget = _start(db, name, request, largest)
+    prepared = replace(prepared, experiment=largest.at_budget(first_budget))
+    methods = [_method(db, label, prepared, space, revised) for label in labels]
     if not request.methods:
         methods = _able_to_run(methods, largest)
     for method in methods:
-        method.recipe().check(largest)
+        own = largest.at_budget(method.epochs)
+        own.check_budget(own.epochs)
+        method.recipe().check(own)
     check_rates(
         request.settings or {}, {s for method in methods for s in method.recipe().solvers()}
     )
@@ -76,7 +82,10 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         | {
             "seed": TUNING_SEED,
             "experiment": largest,
-            "space": space.model_copy(update={"dataset_defaults": prepared.shared.to_params()}),
+            "space": space.model_copy(
+                update={"dataset_defaults": prepared.defaults(STANDARD, revised)}
+            ),
+            "revised": revised,
             "test_fingerprint": prepared.dataset.read_test().fingerprint(),
             "plugins": registry.origins_of(name for method in methods for name in method.plugins),
             "methods": methods,
@@ -84,12 +93,29 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         }
     )
     if limit := definition.base_limit:
-        for method, run in product(methods, runs):
-            if run in definition.runs_of(method):
+        for method in methods:
+            for run in definition.runs_of(method):
                 limit.check(method.recipe(), run.experiment)
         limited = [run.model_copy(update={"base_limit": limit}) for run in runs]
         definition = definition.model_copy(update={"runs": limited})
     return Draft(name, definition, prepared.dataset)
+
+
+def _start(
+    db: Database, name: str, request: BenchmarkRequest, largest: Experiment
+) -> tuple[bool, int]:
+    """Return what decides the rows' defaults. Those that are added get the same as the first."""
+    root = find_study(db, name) if db.has_tables() else None
+    stored = parse_definition(root.definition) if root else None
+    revised = not request.as_published and (stored is None or stored.revised)
+    return revised, (stored.experiment if stored else largest).epochs
+
+
+def _split_budget(label: str) -> tuple[str, int | None]:
+    method, has_own, epochs = label.partition(OWN_BUDGET)
+    if has_own and not epochs.strip().isdecimal():
+        raise InputError(f"In {label}, a number of epochs must follow the @, as in teen@200.")
+    return method, int(epochs) if has_own else None
 
 
 def _able_to_run(methods: list[BenchmarkMethod], experiment: Experiment) -> list[BenchmarkMethod]:
@@ -105,13 +131,16 @@ def _with_shots(experiment: Experiment, seed: int, data_root: Path | None) -> Ex
     return redrawn.model_copy(update={"fingerprint": data.fingerprint, "standard_split": standard})
 
 
-def _method(db: Database, label: str, prepared: Prepared, space: Space) -> BenchmarkMethod:
+def _method(
+    db: Database, label: str, prepared: Prepared, space: Space, revised: bool
+) -> BenchmarkMethod:
     if not label.startswith(WINNER_OF):
-        own = Recipe.parse(label, {}).all_params()
+        method, epochs = _split_budget(label)
+        own = Recipe.parse(method, {}).all_params()
         chosen = {key: value for key, value in space.chosen_values().items() if key in own}
-        return BenchmarkMethod.of(
-            Recipe.parse(label, prepared.defaults(label) | chosen), label=label
-        )
+        prepared = replace(prepared, experiment=prepared.experiment.at_budget(epochs))
+        recipe = Recipe.parse(method, prepared.defaults(method, revised) | chosen)
+        return BenchmarkMethod.of(recipe, label=label, epochs=epochs)
 
     results = read_results(db, label.removeprefix(WINNER_OF))
     if results.is_fit:

@@ -7,7 +7,6 @@ from search.analysis.stage import Purpose, Stage
 from search.planning.optuna_params import describe_trials
 from spaces.jobs import Job, Need, WeightsJob
 from spaces.recipe import Recipe
-from spaces.space import Space
 from spaces.study import OBJECTIVES, StudyDefinition
 from storage.new_job import NewJob, job_key
 from storage.schema import SUPPORT, TRIAL
@@ -35,9 +34,9 @@ def new_job(study: StudyDefinition, role: str, job: Need, searched: Json | None 
 
 
 def trial_jobs(
-    study: StudyDefinition, recipes: Sequence[Recipe], with_shared: bool, space: Space | None = None
+    study: StudyDefinition, recipes: Sequence[Recipe], with_shared: bool
 ) -> list[NewJob]:
-    described = describe_trials(recipes, space or study.space, with_shared, study.experiment)
+    described = describe_trials(recipes, study.space, with_shared, study.experiment)
     return [
         new_job(study, TRIAL, study.trial_job(recipe), searched)
         for recipe, searched in zip(recipes, described, strict=True)

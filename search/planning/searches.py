@@ -21,6 +21,7 @@ from spaces.space import Space
 from spaces.study import MAX_TRIALS, SearchDefinition
 from storage.database import Database
 from trainers.data.catalog import locate
+from trainers.engine.progress import log
 from trainers.preparation import prepare
 from trainers.protocol import SessionData
 
@@ -41,13 +42,16 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     choices |= stored_backbone(db, name, choices)
     prepared = prepare(request.dataset, choices, request.data_folder, scores_test=is_whole)
     tried = (t.name for t in techniques if request.method or not t.opt_in)
+
+    def defaults(revised: bool) -> dict[str, object]:
+        own = {"dataset_defaults": prepared.defaults(request.method, revised)}
+        return {"space": space.model_copy(update=own), "revised": revised}
+
     definition = SearchDefinition.checked(
         **request.values_for(SearchDefinition)
+        | defaults(not request.as_published)
         | {
             "experiment": prepared.experiment,
-            "space": space.model_copy(
-                update={"dataset_defaults": prepared.defaults(request.method)}
-            ),
             "test_fingerprint": prepared.dataset.read_test().fingerprint() if is_whole else None,
             "plugins": registry.origins_of(tried),
             "extended": request.taxonomy in ("all", "head") and not request.paper_only,
@@ -64,6 +68,11 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
         check_halving(definition)
     builds_on_others = request.taxonomy in ("combination", "head")
     earlier = _earlier_trials(db, definition) if builds_on_others else []
+    if builds_on_others and definition.revised and not earlier:
+        published = definition.model_copy(update=defaults(revised=False))
+        if earlier := _earlier_trials(db, published):
+            log.info("The studies that it builds on are --as-published, so this one is too.")
+            definition = published
     used = registry.origins_of(t.name for trial in earlier for t in trial.recipe.techniques)
     definition = definition.model_copy(update={"plugins": definition.plugins | used})
     return Draft(name, definition, prepared.dataset, earlier)

@@ -14,6 +14,7 @@ from spaces.errors import InputError
 from spaces.experiment import NO_WEIGHTS, Experiment
 from spaces.fit import FitDefinition
 from spaces.heads import BestHeadSettings, OffsetSettings
+from spaces.revised import has_every_default
 from spaces.study import SearchDefinition, StudyDefinition
 
 RANGES_FILE = "ranges.toml"
@@ -67,19 +68,24 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     if results.is_benchmark or row is not None:
         chosen = results.row(row)
         method, params = chosen.recipe.method, chosen.recipe.to_params()
+        is_fscil = bool(chosen.recipe.part("fscil"))
         runs, is_tested = [own.run for own in chosen.outcomes], study.objective in chosen.metrics
         experiment, seeds = runs[0].experiment, [run.seed for run in runs]
     else:
         best = results.best()
         method, params, is_tested = best.method, best.params, best.split == "test"
         experiment, seeds = study.experiment, [study.seed]
-        if is_tested and isinstance(study, SearchDefinition):
+        assert isinstance(study, SearchDefinition)
+        is_fscil = bool(study.baseline().part("fscil"))
+        if is_tested:
             seeds = [run.seed for run in study.test_runs]
     flags = {k: value for k, value in _choices(experiment).items() if k in RunRequest.options()}
     if {OffsetSettings.name, BestHeadSettings.name} & {*method.split("+")}:
         flags |= _aim(study)  # they choose for it
     if files := _plugin_files(study, method.split("+")):
         flags["plugins"] = files
+    if not has_every_default(method, params, experiment, is_fscil):
+        flags["as_published"] = True  # or the rest would be added to it
     comment = "# Train and score it with: search run --config THIS_FILE\n"
     if is_tested:
         comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
@@ -101,6 +107,7 @@ def _shared(study: StudyDefinition) -> dict[str, object]:
     options = _choices(study.experiment)
     if options["split_seed"] == 1:  # --vary-shots refuses any split seed, even the default
         del options["split_seed"]
+    options["as_published"] = not study.revised
     return options | _aim(study) | {"plugins": _plugin_files(study)}
 
 

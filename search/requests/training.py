@@ -157,6 +157,14 @@ class TrainingRequest(WithData, WithPlugins):
             default_text="no limit",
         ),
     ] = None
+    as_published: Annotated[
+        bool,
+        Option(
+            "Follow the published code also where it is unfair: no warm-up in short runs, and "
+            "FSCIL methods keep their best epoch and tune only their own settings.",
+            panel=EXPERIMENT,
+        ),
+    ] = False
     settings: FixedSettings = None
     device: Device = "auto"
     dry_run: Annotated[bool, Option("Train and store nothing, and estimate the cost.")] = False
@@ -235,7 +243,8 @@ class BenchmarkRequest(StudyRequest):
     methods: Annotated[
         Sequence[str] | None,
         Option(
-            "As for run, with commas between them. study:NAME is that study's winner.",
+            "As for run, with commas between them. teen@200 has a budget of its own, and "
+            "study:NAME is that study's winner.",
             default_text="joint, joint-paper, joint-strong, prototype and the eight FSCIL methods",
             parse=_words,
         ),

@@ -110,7 +110,7 @@ def stored_search(cli):
 
 @pytest.mark.parametrize("case", COMMANDS)
 def test_a_command_makes_the_same_jobs_and_reaches_the_same_answer(cli, case):
-    queue(cli, case, *["--paper-only"] * (case in EXTENDED_BY_DEFAULT))
+    queue(cli, case, "--as-published", *["--paper-only"] * (case in EXTENDED_BY_DEFAULT))
     work_off(accuracy)
     assert_pinned(case, stored_search(cli))
 

@@ -62,10 +62,12 @@ class CheckpointedRun:
         training: Trainable,
         accuracy: Callable[[], float] | None = None,
         objective: Callable[[int], float | None] = lambda epoch: None,
+        keeps_best: bool = True,
     ) -> None:
         """Train, and keep the last epoch. With `accuracy`, keep the best (the later on a tie).
 
-        `objective` gives an epoch's point on the learning curve, if it has one.
+        `objective` gives an epoch's point on the learning curve, if it has one. Without
+        `keeps_best`, `accuracy` is called only for what else it does, such as LIMIT's new rows.
         """
         name, model = f"from{self.done}", training.model
         self.epochs = max(self.epochs, self.done + training.epochs)
@@ -88,7 +90,7 @@ class CheckpointedRun:
 
         for epoch in range(skipped, training.epochs):
             loss = run_epoch(training.steps(epoch), epoch)
-            if accuracy and (reached := accuracy()) >= best_accuracy:
+            if accuracy and (reached := accuracy()) >= best_accuracy and keeps_best:
                 best, best_accuracy = copied(model.state_dict()), reached
             self.done += 1
             progress = Progress(self.done, self.epochs, loss, objective(epoch))

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.fscil import CecSettings
-from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, turned
+from trainers.fscil.method import FscilMethod, Setup, turned
 from trainers.fscil.session import BaseSession, Rng
 from trainers.models.attention import SetAttention
 
@@ -77,7 +77,9 @@ class Cec(FscilMethod):
 
     def score(self, rows: Tensor, features: Tensor) -> Tensor:
         rows, query = self.attention.adapt(rows, features)
-        return TEMPERATURE * (F.normalize(rows, dim=-1) * F.normalize(query, dim=-1)).sum(dim=-1)
+        return self.settings.temperature * (
+            F.normalize(rows, dim=-1) * F.normalize(query, dim=-1)
+        ).sum(dim=-1)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.score(self.rows, self.features(images))

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.fscil import FactSettings
-from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine
+from trainers.fscil.method import FscilMethod, Setup, cosine
 from trainers.fscil.session import BaseSession, Rng
 
 LINKS, VOTERS = 3, 40
@@ -71,7 +71,9 @@ class Fact(FscilMethod):
         with self.setup.hardware.autocast():
             hidden = early(batch.images)
             features = late(hidden)
-        logits = TEMPERATURE * cosine(features.float(), torch.cat([self.rows, self.first_virtual]))
+        logits = self.settings.temperature * cosine(
+            features.float(), torch.cat([self.rows, self.first_virtual])
+        )
         plain = F.cross_entropy(logits[:, :base], labels, label_smoothing=smoothing)
         if batch.partners is None:
             return plain
@@ -82,7 +84,9 @@ class Fact(FscilMethod):
             return plain + self.settings.gamma * reserving
         with self.setup.hardware.autocast():
             mixed = late(hidden[batch.partners[differ]].lerp(hidden[differ], batch.lam))
-        logits = TEMPERATURE * cosine(mixed.float(), torch.cat([self.rows, self.virtual]))
+        logits = self.settings.temperature * cosine(
+            mixed.float(), torch.cat([self.rows, self.virtual])
+        )
         virtual, nearest = base + logits[:, base:].argmax(dim=1), logits[:, :base].argmax(dim=1)
         forecasting = F.cross_entropy(logits, virtual) + F.cross_entropy(
             _without(logits, virtual), nearest
@@ -96,7 +100,7 @@ class Fact(FscilMethod):
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.features(images)
-        logits = TEMPERATURE * cosine(features, self.rows)
+        logits = self.settings.temperature * cosine(features, self.rows)
         if len(self.rows) == self.setup.base_classes:
             return logits
         nearness = cosine(features, self.virtual)

@@ -136,7 +136,7 @@ def turned(images: Tensor, quarters: int) -> Tensor:
     return images
 
 
-def mean_over_views(features: Tensor, rows: Tensor) -> Tensor:
+def mean_over_views(features: Tensor, rows: Tensor, temperature: float) -> Tensor:
     """Logits from features [image, view, d], where row V·c + v is class c in view v of V."""
     by_view = F.normalize(rows, dim=-1).reshape(-1, features.shape[1] * features.shape[2])
-    return TEMPERATURE / features.shape[1] * F.normalize(features, dim=-1).flatten(1) @ by_view.T
+    return temperature / features.shape[1] * F.normalize(features, dim=-1).flatten(1) @ by_view.T

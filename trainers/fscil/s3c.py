@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from spaces.fscil import S3cSettings
 from trainers.engine.loop import constant
-from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine, mean_over_views, turned
+from trainers.fscil.method import FscilMethod, Setup, cosine, mean_over_views, turned
 from trainers.fscil.session import BaseSession, Labelled, Session, damped_sgd
 from trainers.models.attention import SetAttention
 
@@ -49,7 +49,11 @@ class S3c(FscilMethod):
         )
 
     def fit_base(self, base: BaseSession) -> None:
-        self.prototypes = base.class_means(lambda images: self.embed(self.features(images)))
+        if self.settings.base_rows == "learned":
+            self.prototypes = base.class_means(lambda images: self.embed(self.features(images)))
+            return
+        means = base.class_means(lambda images: self.embed(self.rotated_features(images)))
+        self.rows, self.prototypes = nn.Parameter(means.flatten(0, 1)), means[:, 0].clone()
 
     def learn(self, session: Session) -> None:
         features = session.extract(self.rotated_features)
@@ -65,7 +69,9 @@ class S3c(FscilMethod):
             with torch.no_grad():
                 embedded = self.embed(features)  # anew each step, since its dropout is on
             rows = self.sampled_rows()
-            holding = F.cross_entropy(TEMPERATURE * cosine(self.prototypes, rows), old_labels)
+            holding = F.cross_entropy(
+                self.settings.temperature * cosine(self.prototypes, rows), old_labels
+            )
             return (
                 self.joint_loss(embedded, session.labels, rows) + self.settings.old_weight * holding
             )
@@ -94,8 +100,9 @@ class S3c(FscilMethod):
         self, embedded: Tensor, labels: Tensor, rows: Tensor, smoothing: float = 0.0
     ) -> Tensor:
         joint = self.turns * labels[:, None] + torch.arange(self.turns, device=labels.device)
-        logits = TEMPERATURE * cosine(embedded.flatten(0, 1), rows)
+        logits = self.settings.temperature * cosine(embedded.flatten(0, 1), rows)
         return F.cross_entropy(logits, joint.flatten(), label_smoothing=smoothing)
 
     def forward(self, images: Tensor) -> Tensor:
-        return mean_over_views(self.embed(self.rotated_features(images)), self.rows)
+        embedded = self.embed(self.rotated_features(images))
+        return mean_over_views(embedded, self.rows, self.settings.temperature)

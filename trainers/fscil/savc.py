@@ -17,7 +17,7 @@ from spaces.fscil import SavcSettings
 from trainers.data.colours import jittered
 from trainers.data.crops import Floats
 from trainers.data.dataset import Indices
-from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine, mean_over_views, turned
+from trainers.fscil.method import FscilMethod, Setup, cosine, mean_over_views, turned
 from trainers.fscil.session import BaseSession, Rng, Session
 
 QUEUE, SMALL_CROPS, MIN_OVERLAP, TRIES = 8192, 4, 0.1, 10
@@ -102,7 +102,8 @@ class Savc(FscilMethod):
         return features.float().reshape(len(copies), -1, self.backbone.width).transpose(0, 1)
 
     def forward(self, images: Tensor) -> Tensor:
-        return mean_over_views(self.transformed_features(images), self.rows)
+        features = self.transformed_features(images)
+        return mean_over_views(features, self.rows, self.settings.temperature)
 
 
 class MomentumContrast(nn.Module):
@@ -140,7 +141,7 @@ class MomentumContrast(nn.Module):
             return self.contrastive_loss(queries, keys, labels)
 
         features = method.transformed_features(views.usual).flatten(0, 1)
-        logits = TEMPERATURE * cosine(features, method.rows)
+        logits = settings.temperature * cosine(features, method.rows)
         loss = F.cross_entropy(logits, labels, label_smoothing=self.smoothing)
         loss = loss + settings.alpha * contrast(views.query) + settings.beta * contrast(views.small)
         self.queue = torch.cat([self.queue[len(keys) :], keys])

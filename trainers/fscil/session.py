@@ -129,7 +129,8 @@ class Session:
     ) -> None:
         """Minimise `loss` over `batches(epoch, rng)`, with checkpoints and progress.
 
-        `model` must hold all that changes. With `accuracy`, the best epoch is kept.
+        `model` must hold all that changes. `accuracy` is called after each epoch, and picks the
+        one that is kept if the shared setting `best_epoch` allows it.
         """
 
         def gradient(batch: B) -> Tensor:
@@ -148,7 +149,7 @@ class Session:
         if self.number and epochs == 1:  # cheaper to repeat than to keep
             run_epoch(loop.steps(0), 0)
         else:
-            self._context.run.train(loop, accuracy)
+            self._context.run.train(loop, accuracy, keeps_best=self._context.shared.best_epoch)
         model.eval()
 
     @cached_property
@@ -183,13 +184,14 @@ class BaseSession(Session):
         self._context.run.epochs = epochs
 
     def train_classifier(self, model: nn.Module) -> None:
-        """Plain cross-entropy on the model's logits, keeping its best epoch."""
+        """Plain cross-entropy on the model's logits."""
         data, epochs = self._training_set, self._training_set.experiment.epochs
         counts = self.tensor(np.array([len(members) for members in self.members], float))
         known = objective.Session(counts, len(counts), epochs, self.label_smoothing)
         parts = Parts(Shuffle(data), objective.CrossEntropy(known), plain_step)
         training = Training(model, parts, self._context.shared, epochs, data.seed)
-        self._context.run.train(training, lambda: self.accuracy(model))
+        keeps_best = self._context.shared.best_epoch
+        self._context.run.train(training, (lambda: self.accuracy(model)) if keeps_best else None)
         model.eval()
 
 

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from spaces.fscil import WarpSettings
 from trainers.engine.heartbeat import heartbeat
 from trainers.engine.loop import constant
-from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine
+from trainers.fscil.method import FscilMethod, Setup, cosine
 from trainers.fscil.session import BaseSession, Labelled, Session
 
 BASIS_IMAGES, BASIS_BATCH, IMPORTANCE_BATCH = 2560, 128, 60
@@ -134,4 +134,4 @@ class Warp(FscilMethod):
             )
         }
         features = torch.func.functional_call(self.backbone.halves()[1], kernels, (hidden,))
-        return TEMPERATURE * cosine(features, self.rows.detach())
+        return self.settings.temperature * cosine(features, self.rows.detach())

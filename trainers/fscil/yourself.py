@@ -22,7 +22,7 @@ from trainers.fscil.session import BaseSession, Labelled, Rng, Session, damped_s
 from trainers.imbalance.cmo import cut_box
 from trainers.models.transformer import VisionTransformer
 
-VIT_EPOCHS, VIT_WARM_UP, VIT_TEMPERATURE, REPEATS = 300, 5, 12.0, 4
+VIT_EPOCHS, VIT_WARM_UP, REPEATS = 300, 5, 4
 SMALL_VIT_LR = 2e-3  # the published rate is for a thousand times as many steps
 RECTIFIER_LR, SMALL_RECTIFIER_LR = 0.1, 0.01  # on small data, 0.1 blows up in the first session
 TAPS, NEIGHBOURS, DRAWS_PER_CLASS = 3, 2, 600
@@ -52,7 +52,7 @@ class Yourself(FscilMethod):
 
     Settings = YourselfSettings
     settings: YourselfSettings
-    views = "resized crops, brightness, mixup and CutMix for its ViT"
+    views = "resized crops, mixup and CutMix for its ViT"
     teacher = "the experiment's backbone, trained on the same base images"
     centre: Tensor
     means: Tensor  # [class, 4, d]
@@ -114,8 +114,7 @@ class Yourself(FscilMethod):
     def mixed(self, base: BaseSession, indices: np.ndarray, rng: Rng) -> Tensor:
         shape, least_area = self.setup.shape, 0.5 if self.setup.is_small else 0.08
         pixels = base.crop(indices, base.boxes(indices, (least_area, 1), rng), shape, rng)
-        brightness = base.tensor(1 + rng.uniform(-63, 63, (len(indices), 1, 1, 1)) / 255)
-        images = base.standardise((pixels * brightness).clamp(max=255))
+        images = base.standardise(pixels)
         if rng.random() < 0.5:
             return images.lerp(images.flip(0), rng.beta(0.8, 0.8))
         box = cut_box(shape, rng.random(), rng.integers(shape).tolist())
@@ -125,7 +124,7 @@ class Yourself(FscilMethod):
         assert base.teacher is not None
         with torch.no_grad():
             labels = base.teacher(images).argmax(dim=1)
-        logits = VIT_TEMPERATURE * cosine(self.features(images), self.rows)
+        logits = self.settings.temperature * cosine(self.features(images), self.rows)
         return F.cross_entropy(logits, labels, label_smoothing=base.label_smoothing)
 
     def fit_base(self, base: BaseSession) -> None:

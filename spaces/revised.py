@@ -1,0 +1,25 @@
+"""Where the defaults depart from the published code. `--as-published` leaves these out."""
+
+from spaces.experiment import PUBLISHED_EPOCHS, Experiment
+from spaces.recipe import STRONG
+from spaces.settings import Params
+
+# The best epoch would be chosen on the images that then rank the method against joint training.
+ALWAYS: Params = {"best_epoch": False}
+# The first steps at the full rate wreck a cosine classifier, and a short run never recovers.
+WARM_UP: Params = {"warmup": 0.15}
+# After little training, learned rows lose every image to the new rows, which are class means.
+S3C: Params = {"s3c.base_rows": "means"}
+
+
+def revised_defaults(method: str, experiment: Experiment) -> Params:
+    if experiment.epochs >= PUBLISHED_EPOCHS:
+        return ALWAYS
+    has_own_pace = experiment.finetune or not experiment.epochs or STRONG in method
+    return ALWAYS | ({} if has_own_pace else WARM_UP) | (S3C if "s3c" in method.split("+") else {})
+
+
+def has_every_default(method: str, params: Params, experiment: Experiment, is_fscil: bool) -> bool:
+    """Return whether the revised defaults would add nothing to a stored recipe."""
+    missing = revised_defaults(method, experiment).keys() - params.keys()
+    return not (missing if is_fscil else missing - ALWAYS.keys())
