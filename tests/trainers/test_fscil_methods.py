@@ -2,6 +2,7 @@
 
 import math
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -509,3 +510,38 @@ def test_parameter_counts_of_the_methods_whose_sessions_are_slow(name, count):
     method = cifar_sized(run)
     method.add_rows(torch.zeros(40, method.backbone.width))
     assert count_parameters(method) == count
+
+
+def test_s3cs_base_rows_may_be_the_means_of_each_class_and_rotation():
+    run = Run("s3c", base_rows="means")
+    method = run.fitted()
+    turned_once = run.base.class_means(lambda x: method.embed(method.features(x.rot90(1, (2, 3)))))
+    torch.testing.assert_close(method.rows[1::4].detach(), turned_once)
+    torch.testing.assert_close(method.rows[::4].detach(), method.prototypes)
+
+
+@pytest.mark.parametrize("name", sorted(SETTINGS.keys() - {"warp", "limit"}))
+def test_the_temperature_reaches_the_first_stage(name):
+    def first_loss(temperature):
+        stage = SETTINGS[name](temperature=temperature).first_stage()
+        run = Run(stage.name, **dict(stage))
+        run.method.pretrain(run.base_session(run.images, Run("prototype").method))
+        return run.losses[0]
+
+    assert first_loss(8.0) != first_loss(32.0)
+
+
+@pytest.mark.parametrize("name", ["prototype", "s3c"])
+def test_without_best_epoch_the_validation_images_decide_nothing(name):
+    def trained(best_epoch, scores):
+        run = Run(name, epochs=2)
+        shared = SharedSettings(batch_size=12, best_epoch=best_epoch)
+        run.context = replace(run.context, shared=shared)
+        base = run.base_session(run.images)
+        base.accuracy = lambda model: scores.pop(0)
+        run.method.pretrain(base)
+        return run.method
+
+    last = trained(True, [10, 90])
+    assert changed(last, trained(True, [90, 10]))
+    assert not changed(last, trained(False, [90, 10]))

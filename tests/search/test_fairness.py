@@ -1,0 +1,119 @@
+"""Every row of a benchmark gets the same chance, and stored studies keep their defaults."""
+
+import shlex
+import tomllib
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+import search
+from search.planning.plans import read_results
+from search.reporting.commands import reproduction
+from spaces.fscil import THE_EIGHT
+from storage.database import Database
+from tests.support.scripted import merit, work_off
+from tests.support.studies import jobs_of
+
+
+def finished(cli, *flags, name="b"):
+    output = cli("benchmark", "--name", name, "--seeds", 1, "--workers", 0, *flags)
+    assert output.code == 0, output.err
+    work_off(lambda job, recipe: merit(recipe))
+    return rows_of(name)
+
+
+def rows_of(name):
+    with Database() as db:
+        return {
+            (row.label, row.epochs): row for row in read_results(db, name).comparison.candidates
+        }
+
+
+def revisions(row):
+    params = row.recipe.to_params()
+    return {key: params[key] for key in ("warmup", "best_epoch", "s3c.base_rows") if key in params}
+
+
+SHORT = {"warmup": 0.15, "best_epoch": False}
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--epochs 99", [{"warmup": 0.15}, {}, SHORT, SHORT | {"s3c.base_rows": "means"}]),
+        ("--epochs 100", [{}, {}, {"best_epoch": False}, {"best_epoch": False}]),
+        ("--epochs 2 --as-published", [{}, {}, {}, {}]),
+        ("--epochs 2 --set warmup=0 --set s3c.base_rows=learned --set best_epoch=true", [{}] * 4),
+    ],
+)
+def test_short_runs_warm_up_and_no_method_chooses_its_epoch(cli, flags, expected):
+    rows = finished(cli, "--methods", "joint,joint-strong,teen,s3c", *flags.split())
+    assert [*map(revisions, rows.values())] == expected
+
+
+def test_a_stored_benchmark_keeps_its_defaults_and_gives_them_to_added_rows(cli):
+    finished(cli, "--methods", "teen", "--epochs", 2, "--as-published")
+    rows = finished(cli, "--methods", "teen,s3c", "--epochs", 2)
+    assert [*map(revisions, rows.values())] == [{}, {}]
+
+    finished(cli, "--methods", "teen", "--epochs", 2, name="short")
+    rows = finished(cli, "--methods", "teen,cec", "--epochs", 100, name="short")
+    assert [*map(revisions, rows.values())] == [SHORT] * 4
+    refusal = cli("benchmark", "--name", "short", "--methods", "teen", "--as-published")
+    assert "started without --as-published" in refusal.err
+
+
+def test_a_combination_follows_the_defaults_of_the_studies_that_it_builds_on():
+    search.start("combination", name="alone", trials=3, epochs=2, workers=0)
+    search.start("reweighting", trials=4, as_published=True, workers=0)
+    work_off(lambda job, recipe: merit(recipe))
+    search.start("combination", name="c", trials=3, workers=0)
+    warm_ups = [{t.params.get("warmup") for t in search.trials(name)} for name in ("alone", "c")]
+    assert warm_ups == [{0.15}, {None}]
+
+
+def test_every_tuned_row_tries_the_same_shared_settings(cli):
+    labels = ["joint", "joint-paper", "prototype", *(method.name for method in THE_EIGHT)]
+    finished(cli, "--methods", ",".join(labels), "--tune", 4, "--epochs", 2)
+    tried, stages = defaultdict(list), defaultdict(set)
+    for trial in search.trials("b"):
+        if "/tune-" in trial.study:
+            tried[trial.study].append(
+                [trial.params[k] for k in ("lr", "weight_decay", "batch_size")]
+            )
+            assert trial.params.get("best_epoch", "joint" in trial.study) == (
+                "joint" in trial.study
+            )
+    assert [*tried.values()] == [tried["b/tune-joint"]] * len(labels)
+    for job in jobs_of("b"):
+        if job.spec["kind"] == "stage":
+            stages[job.spec["method"]].add(job.spec["params"]["lr"])
+    assert {len(rates) for rates in stages.values()} == {4}
+
+
+def test_a_method_may_have_a_budget_of_its_own(cli):
+    rows = finished(cli, "--methods", "joint,teen@200", "--epochs", "2,3", "--tune", 2)
+    assert [*rows] == [("joint", 2), ("joint", 3), ("teen@200", 200)]
+    assert revisions(rows["teen@200", 200]) == {"best_epoch": False}
+    assert [len(row.outcomes) for row in rows.values()] == [1, 1, 1]
+    fscil = [job for job in jobs_of("b") if job.spec["method"] != "joint"]
+    assert {job.spec["experiment"]["epochs"] for job in fscil} == {200}
+    assert "a number of epochs must follow" in cli("benchmark", "--methods", "teen@long").err
+    assert "without --weights" in cli("benchmark", "--methods", "teen@0").err
+
+
+@pytest.mark.parametrize("flags", [(), ("--as-published",)], ids=["revised", "as published"])
+@pytest.mark.parametrize("row", ["joint-strong", "s3c"])
+def test_a_reports_command_and_a_rows_recipe_train_the_same_again(cli, monkeypatch, flags, row):
+    rows = finished(cli, "--methods", row, "--epochs", 2, *flags)
+    with Database() as db:
+        command = reproduction("again", read_results(db, "b").definition)
+    assert cli(*shlex.split(command)[1:], "--workers", 0).code == 0
+    assert rows_of("again")[row, 2].recipe == rows[row, 2].recipe
+
+    assert cli("best", "b", "--row", row, "--recipe", "r.toml").code == 0
+    trained = []
+    monkeypatch.setattr("search.api.run._train", lambda request, job, *_: trained.append(job))
+    search.run(tomllib.loads(Path("r.toml").read_text())["method"], config="r.toml")
+    assert trained[0].recipe() == rows[row, 2].recipe
