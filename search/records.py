@@ -94,7 +94,7 @@ class Estimate:
     """A mean over seeds."""
 
     mean: float
-    interval: tuple[float, float] | None  # 95%, Student's; one seed alone has none
+    interval: tuple[float, float] | None  # 95%, Student's, for these images; one seed has none
     seeds: int
 
 
@@ -121,9 +121,11 @@ class Difference:
     """The winner's objective minus a rival's, paired by seed and by test image."""
 
     against: Role
-    over_seeds: Estimate
-    over_images: tuple[float, float]  # a 95% bootstrap interval
-    too_close: bool  # one of the two intervals includes 0
+    over_seeds: Estimate  # the gain, with an interval over the seeds alone
+    over_images: tuple[float, float]  # a bootstrap over the images alone; narrow if they are few
+    too_close: bool  # `interval` includes 0; without it, one of the other two does
+    # 95%, over seeds and images together. A verdict that an earlier release stored has none.
+    interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +141,7 @@ class Verdict:
     ablation: tuple[ScoredRecipe, ...]  # the winner's techniques, added one at a time
     finalists: tuple[ScoredRecipe, ...]  # on validation, best first
     lead: Estimate | None  # of the first finalist over the second
+    lead_interval: tuple[float, float] | None = None  # 95%, over seeds and images together
 
     def winning(self) -> VerdictRow:
         """Return the winner's row."""

@@ -82,6 +82,10 @@ class Experiment(DataOptions):
     def at_budget(self, epochs: int | None) -> Self:
         return self if epochs is None else self.model_copy(update={"epochs": epochs})
 
+    def has_fixed_backbone(self, budgets: Sequence[int]) -> bool:
+        """Return whether the backbone stays as it was loaded, at some budget or else at its own."""
+        return self.is_frozen or 0 in (budgets or [self.epochs])
+
     def check_budget(self, epochs: int) -> None:
         if not (epochs or self.weights):
             raise InputError("epochs cannot be 0 without --weights: nothing would be learned.")

@@ -74,6 +74,8 @@ class Result:
     # One for each scored image of the job's last session.
     labels: list[int] = field(default_factory=list)
     predictions: list[int] = field(default_factory=list)
+    # For each session that it scored before that one, a letter for each image: RIGHT or WRONG.
+    earlier_marks: list[str] = field(default_factory=list)
     artifact: bytes | None = None  # safetensors
     train_seconds: float  # with the shared first stages, at what they cost
     hardware: dict[str, str | int]

@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean
 
 from search.analysis.history import History
-from search.analysis.intervals import estimates
+from search.analysis.intervals import Jobs, estimates
 from search.records import BenchmarkRow, Estimate, Role
 from spaces.experiment import Split
 from spaces.jobs import Job
@@ -140,15 +140,24 @@ class Candidate:
         jobs = [*(self.chosen_by or ()), *own]
         return {j.spec["seed"]: j for j in jobs if j and j.result and j.spec["kind"] == "joint"}
 
-    def values(self, split: Split) -> dict[int, float]:
-        """Return the objective by seed."""
-        objective = self.history.definition.objective
-        values = {}
-        if split == "validation":
-            values = {
-                o.run.seed: (o.validation_metrics or {}).get(objective) for o in self.outcomes
-            }
-        values |= {seed: job.value for seed, job in self.last_jobs(split).items()}
+    def session_jobs(self, split: Split) -> dict[int, Jobs]:
+        """Return, by seed and then by session, the jobs that hold predictions on this split."""
+        if split == "test":
+            return {outcome.run.seed: outcome.jobs for outcome in self.outcomes}
+        return {
+            seed: {(job.result or {})["sessions"][-1]["session"]: job}
+            for seed, job in self.last_jobs(split).items()
+        }
+
+    def values(self, split: Split, metric: str | None = None) -> dict[int, float]:
+        """Return a metric by seed, by default the objective."""
+        name = metric or self.history.definition.objective
+        if split == "test":
+            values = {o.run.seed: o.metrics.get(name) for o in self.outcomes}
+        else:
+            found = {o.run.seed: o.validation_metrics or {} for o in self.outcomes}
+            found |= {s: (j.result or {})["metrics"] for s, j in self.last_jobs(split).items()}
+            values = {seed: metrics.get(name) for seed, metrics in found.items()}
         return {seed: value for seed, value in values.items() if value is not None}
 
     @property

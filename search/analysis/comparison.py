@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from search.analysis import selection
 from search.analysis.candidate import Candidate
 from search.analysis.history import History
-from search.analysis.intervals import Interval, estimate, may_be_zero, over_images
+from search.analysis.intervals import Interval, estimate, may_be_zero, over_seeds_and_images
 from search.analysis.selection import Scored
 from search.analysis.stage import Purpose
 from search.records import Estimate, Role
@@ -19,16 +19,19 @@ from storage.database import Database
 
 @dataclass(frozen=True)
 class Gain:
-    """One candidate's objective minus another's, paired by seed and by image."""
+    """One candidate's metric minus another's, paired by seed and by image."""
 
     split: Split
     over_seeds: Estimate
-    over_images: Interval | None
+    over_both: Interval | None  # seeds and images; None where the runs kept no answers by image
+
+    @property
+    def interval(self) -> Interval | None:
+        return self.over_both or self.over_seeds.interval
 
     @property
     def is_too_close(self) -> bool:
-        by_images = self.over_images is not None and may_be_zero(self.over_images)
-        return by_images or may_be_zero(self.over_seeds.interval)
+        return may_be_zero(self.interval)
 
 
 @dataclass(frozen=True)
@@ -44,20 +47,27 @@ class Comparison:
     def label(self, candidate: Candidate) -> str:
         return next(label for label, own in self.labelled().items() if own is candidate)
 
-    def gain(self, db: Database, ours: Candidate, theirs: Candidate) -> Gain | None:
+    def gain(
+        self, db: Database, ours: Candidate, theirs: Candidate, metric: str | None = None
+    ) -> Gain | None:
         """Compare on the test set, or on validation if the test set has no new classes.
 
-        Return None if the two have no seed in common.
+        The metric is the objective, or another that can be one, or `aacc` or `gacc`. Return None
+        if the two have it for no seed in common.
         """
         study = self.history.definition
         split: Split = "test" if study.objective in ours.metrics else "validation"
-        if not (over_seeds := gain_over_seeds(ours, theirs, split)):
+        name = metric or study.objective
+        own, other = ours.values(split, name), theirs.values(split, name)
+        if not (gains := {seed: own[seed] - other[seed] for seed in own if seed in other}):
             return None
-        own, other = ours.last_jobs(split), theirs.last_jobs(split)
-        pairs = [(own[seed], other[seed]) for seed in own if seed in other]
+        our_jobs, their_jobs = ours.session_jobs(split), theirs.session_jobs(split)
+        pairs = [(our_jobs[s], their_jobs[s]) for s in gains if s in our_jobs and s in their_jobs]
         if split == "validation" and len(study.fingerprints()) > 1:
             pairs = pairs[:1]  # each seed has validation images of its own
-        return Gain(split, over_seeds, over_images(db, study, pairs) if pairs else None)
+        values = [*gains.values()]
+        both = over_seeds_and_images(db, study.experiment, name, values, pairs) if pairs else None
+        return Gain(split, estimate(values), both)
 
 
 def compare(history: History) -> Comparison:
@@ -80,12 +90,6 @@ def best_on_validation(candidates: Iterable[Candidate]) -> Candidate | None:
         key=lambda c: (c.keeps_limit, not c.is_flattered, c.validation or 0),
         default=None,
     )
-
-
-def gain_over_seeds(ours: Candidate, theirs: Candidate, split: Split) -> Estimate | None:
-    own, other = ours.values(split), theirs.values(split)
-    gains = [own[seed] - other[seed] for seed in own if seed in other]
-    return estimate(gains) if gains else None
 
 
 def _of_benchmark(history: History, benchmark: BenchmarkDefinition) -> list[Candidate]:

@@ -6,7 +6,8 @@ from pydantic import TypeAdapter
 
 from search.analysis import selection
 from search.analysis.candidate import Candidate
-from search.analysis.comparison import Comparison, gain_over_seeds
+from search.analysis.comparison import Comparison
+from search.analysis.intervals import over_images
 from search.records import Difference, Estimate, Role, ScoredRecipe, Verdict, VerdictRow
 from spaces.errors import reading_stored_json
 from storage.database import Database
@@ -31,6 +32,7 @@ def reach_verdict(db: Database, comparison: Comparison) -> Verdict | None:
     differences = (
         _difference(db, comparison, role, row) for role, row in rows if row is not winner
     )
+    lead = comparison.gain(db, finalists[0], finalists[1]) if finalists[1:] else None
     return Verdict(
         winner=winner.role,
         left_out=len(history.on_another_test_set),
@@ -48,7 +50,8 @@ def reach_verdict(db: Database, comparison: Comparison) -> Verdict | None:
         over_sessions={n: winner.metrics[n] for n in ("aacc", "gacc") if n in winner.metrics},
         ablation=tuple(_scored(row, row.metrics_of_session(sessions[-1])) for row in ablation),
         finalists=tuple(_scored(row, row.validation_metrics) for row in finalists),
-        lead=gain_over_seeds(finalists[0], finalists[1], "validation") if finalists[1:] else None,
+        lead=lead.over_seeds if lead else None,
+        lead_interval=lead.interval if lead else None,
     )
 
 
@@ -65,12 +68,16 @@ def _scored(candidate: Candidate, metrics: dict[str, Estimate]) -> ScoredRecipe:
 def _difference(
     db: Database, comparison: Comparison, role: Role, rival: Candidate
 ) -> Difference | None:
-    gain = comparison.gain(db, comparison.candidates[0], rival)
-    if not (gain and gain.split == "test" and gain.over_images):
+    winner = comparison.candidates[0]
+    gain = comparison.gain(db, winner, rival)
+    if not (gain and gain.split == "test"):
         return None
+    own, other = winner.last_jobs("test"), rival.last_jobs("test")
+    pairs = [(own[seed], other[seed]) for seed in own if seed in other]
     return Difference(
         against=role,
         over_seeds=gain.over_seeds,
-        over_images=gain.over_images,
+        over_images=over_images(db, comparison.history.definition, pairs),
         too_close=gain.is_too_close,
+        interval=gain.interval,
     )

@@ -62,7 +62,7 @@ class Attempt:
         match outcome:
             case Result():
                 result = asdict(outcome)
-                per_image = {key: result.pop(key) for key in ("labels", "predictions")}
+                per_image = {k: result.pop(k) for k in ("labels", "predictions", "earlier_marks")}
                 artifact = result.pop("artifact")
                 return claim.complete(self._value(outcome), result, self.curve, per_image, artifact)
             case Failed(reason):

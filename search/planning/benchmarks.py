@@ -56,8 +56,9 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     largest = prepared.experiment
     largest.check_budget(min(budgets, default=largest.epochs))
     SessionData(prepared.dataset, largest, "validation")
+    vary_shots = _varies_shots(db, name, request, largest.has_fixed_backbone(budgets))
     by_seed = {
-        seed: _with_shots(largest, seed, request.data_folder) if request.vary_shots else largest
+        seed: _with_shots(largest, seed, request.data_folder) if vary_shots else largest
         for seed in seeds
     }
     runs = [
@@ -90,6 +91,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             "plugins": registry.origins_of(name for method in methods for name in method.plugins),
             "methods": methods,
             "runs": runs,
+            "vary_shots": vary_shots,
         }
     )
     if limit := definition.base_limit:
@@ -122,6 +124,21 @@ def _able_to_run(methods: list[BenchmarkMethod], experiment: Experiment) -> list
     if unable := [method.label for method in methods if method.recipe().obstacle(experiment)]:
         log.info("These cannot run on this backbone, and are left out: %s.", ", ".join(unable))
     return [method for method in methods if method.label not in unable]
+
+
+def _varies_shots(db: Database, name: str, request: BenchmarkRequest, is_fixed: bool) -> bool:
+    """Vary them unasked where seeds alone would repeat a run. A stored benchmark keeps its way."""
+    if request.vary_shots or request.split_seed is not None:
+        return request.vary_shots
+    if root := find_study(db, name) if db.has_tables() else None:
+        stored = parse_definition(root.definition)
+        return isinstance(stored, BenchmarkDefinition) and stored.vary_shots
+    if is_fixed:
+        log.info(
+            "The backbone is not trained, so each seed draws its own shots. "
+            "--split-seed 1 gives them all the same."
+        )
+    return is_fixed
 
 
 def _with_shots(experiment: Experiment, seed: int, data_root: Path | None) -> Experiment:

@@ -43,8 +43,10 @@ def benchmark_command(
     """Return a command that adds to a benchmark, or starts one with a search's experiment."""
     asked = {"methods": _listed(methods), "epochs": _listed(budgets)}
     if isinstance(study, BenchmarkDefinition):
-        seeds = _listed(study.seeds())
-        return _whole_command("benchmark", BenchmarkRequest, study, **asked, name=name, seeds=seeds)
+        asked |= {"name": name, "seeds": _listed(study.seeds())}
+        if study.experiment.has_fixed_backbone(study.budgets()) and not study.vary_shots:
+            asked["split_seed"] = str(study.experiment.split_seed)  # or a new one would vary them
+        return _whole_command("benchmark", BenchmarkRequest, study, **asked)
     return shlex.join(["search", "benchmark", *BenchmarkRequest.as_words(_shared(study) | asked)])
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from search.reporting.content import Table
-from search.reporting.formatting import as_cell
+from search.reporting.formatting import as_cell, interval_parts
 
 LONG_TABLE_ROWS = 35
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
@@ -34,10 +34,9 @@ def as_csv(table: Table) -> str:
         if place < table.text_columns:
             columns.append([header, *cells])
             continue
-        means, _, halves = zip(
-            *(cell.strip("–").partition(" ± ") for cell in cells or [""]), strict=True
-        )
-        columns += [[header, *means]] + [[f"{header} ±95%", *halves]] * any(halves)
+        means, *parts = zip(*map(interval_parts, cells or [""]), strict=True)
+        named = zip(("±95%", "low", "high"), parts, strict=True)
+        columns += [[header, *means], *([f"{header} {n}", *own] for n, own in named if any(own))]
     text = io.StringIO()
     csv.writer(text).writerows(map(as_cell, row) for row in zip(*columns, strict=False))
     return text.getvalue()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from search.analysis.results import StudyResults
 from search.analysis.selection import best_head
 from search.analysis.stage import Purpose
-from search.records import Difference, Estimate, Role, ScoredRecipe, Trial, Verdict
+from search.records import Estimate, Role, ScoredRecipe, Trial, Verdict
 from search.reporting.comparison_tables import comparison_blocks
 from search.reporting.fit_answer import fit_blocks, head_grid
 from search.reporting.formatting import (
@@ -13,6 +13,8 @@ from search.reporting.formatting import (
     TEXT_COLUMNS,
     Block,
     Grid,
+    difference_cells,
+    lead_sentence,
     percent,
     with_interval,
 )
@@ -171,10 +173,10 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
                 for c in verdict.contenders
             ],
         ),
-        f"The winner's {objective} minus each rival's, with paired 95% intervals:",
+        f"The winner's {objective} minus each rival's, with a 95% interval over seeds and images:",
         Grid(
-            ["against", "gain", "over seeds", "over images", ""],
-            [*map(_difference, verdict.differences)],
+            ["against", "gain", "95% interval", ""],
+            [[ROLES[d.against], *difference_cells(d)] for d in verdict.differences],
         ),
         "Ablation: the winner's techniques added one at a time, with its shared settings.",
         Grid(["recipe", *headers], [[step(row), *cells(row.metrics)] for row in verdict.ablation]),
@@ -190,9 +192,8 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
             ["method", *headers], [[row.method, *cells(row.metrics)] for row in verdict.finalists]
         ),
     ]
-    if lead := verdict.lead:
-        call = ": too close to call" if lead.interval is None or lead.interval[0] <= 0 else ""
-        blocks.append(f"The first finalist leads the second by {with_interval(lead)}{call}.")
+    if lead := lead_sentence(verdict):
+        blocks.append(lead)
     if verdict.left_out:
         blocks.append(f"{verdict.left_out} runs are left out: they saw another test folder.")
     if failed := sum(trial.state == "FAIL" for trial in results.trials):
@@ -216,18 +217,3 @@ def _choices(results: StudyResults) -> list[str]:
 def _label(results: StudyResults, trial: Trial) -> str:
     """Name a trial by its number, after its stage if the study has several."""
     return f"{trial.study.removeprefix(results.name)} {trial.number}".lstrip("/ ")
-
-
-def _difference(difference: Difference) -> list[str]:
-    def span(interval: tuple[float, float] | None) -> str:
-        return "–" if interval is None else f"{interval[0]:+.1f} to {interval[1]:+.1f}"
-
-    gain = difference.over_seeds
-    call = "too close to call" if difference.too_close else "better" if gain.mean > 0 else "worse"
-    return [
-        ROLES[difference.against],
-        f"{gain.mean:+.1f}",
-        span(gain.interval),
-        span(difference.over_images),
-        call,
-    ]

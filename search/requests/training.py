@@ -258,7 +258,13 @@ class BenchmarkRequest(StudyRequest):
         by_dataset("One budget, or several.", panel=None, parse=partial(_numbers, "--epochs")),
     ] = None
     tune: Annotated[int, Field(ge=0), Option("First give each method N trials.", metavar="N")] = 0
-    vary_shots: Annotated[bool, Option("Each seed draws its own shots.")] = False
+    vary_shots: Annotated[
+        bool,
+        Option(
+            "Each seed draws its own shots. It does so unasked with a frozen backbone or "
+            "--epochs 0, unless --split-seed is given."
+        ),
+    ] = False
     name: Annotated[
         str | None,
         Option(

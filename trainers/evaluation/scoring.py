@@ -19,6 +19,7 @@ from trainers.evaluation.costs import count_flops, count_parameters
 from trainers.model_file import Card, TrainedModel
 from trainers.models.classifier import Classifier
 from trainers.protocol import SessionData
+from trainers.results import RIGHT, WRONG
 from trainers.trainer import Trainer
 from trainers.tuning.offset import TradeOff, unshifted
 from trainers.tuning.tuner import Choice, Tuner
@@ -42,7 +43,7 @@ class Scoring:
         job, data, self.tuner.stored = self.job, self.data, stored
         # Read first, so that a broken test folder does not cost a training.
         all_scored = self.dataset.read_test() if job.split == "test" else data.held_out
-        scores, seconds, began = [], [], 0.0
+        scores, marks, seconds, began = [], [], [], 0.0
         kept: dict[str, nn.Module] = {}
         for session, self.model in self.trainer.models(stored):  # noqa: B020
             seconds.append(self.run.seconds - began)
@@ -52,6 +53,7 @@ class Scoring:
                 fair = self._choice(session).cross_fitted if job.split == "validation" else None
                 predictions = top_classes(logits) if fair is None else fair
                 scores.append(data.score(predictions, scored.labels, session))
+                marks.append("".join(np.where(predictions == scored.labels, RIGHT, WRONG)))
                 # A model that grows from session to session is kept once.
                 plain = unshifted(self.model)
                 kept = {name: model for name, model in kept.items() if model is not plain}
@@ -65,6 +67,7 @@ class Scoring:
             "sessions": scores,
             "labels": scored.labels.tolist(),
             "predictions": predictions.tolist(),
+            "earlier_marks": marks[:-1],
             "protocol": self._protocol(),
             "train_seconds": self.run.seconds + inherited.total + self.tuner.inherited_seconds,
             "update_seconds": seconds[-1] + inherited.later_sessions,

@@ -1,0 +1,177 @@
+"""How often the interval of a difference is right, by simulation: python -m benchmarks.coverage
+
+Two methods are scored on the digits' sessions, with the same images and seeds. An answer is right
+if a sum of normal effects is above 0, so the true difference is known.
+"""
+
+import argparse
+import csv
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr
+
+from search.analysis.crossed import NORMAL, Floats, class_worth, half_width
+from trainers.data.dataset import Indices
+from trainers.evaluation.metrics import base_ratio, score_counts, summarise
+
+SIZES = (6, 2, 2)
+IS_BASE = np.arange(sum(SIZES)) < SIZES[0]
+METRICS = ("gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic", "aacc", "gacc")
+IMAGES, SEEDS = (1, 2, 5, 20, 100), (2, 3, 5, 10)
+# [session, class]: base classes are easier than new ones, and every session costs a little.
+SKILL = np.where(IS_BASE, 0.9, -0.3) + np.tile([0.3, -0.3], 5) - 0.15 * np.arange(3)[:, None]
+GAP = 0.4  # of the better method's skill: about 10 points
+BATCH = 100
+
+
+@dataclass(frozen=True)
+class World:
+    """The standard deviations of the effects. An image's own difficulty has 1."""
+
+    seed: float  # of a run on all classes, on base against new ones, and on each class
+    image: float  # of an image on one method, whatever the seed
+    noise: float  # of an image in one run
+    ease: float = 0.0
+    rare: int | None = None  # the last class has at most so many images
+
+
+WORLDS = {
+    "typical": World(seed=0.05, image=0.5, noise=0.5),
+    "seeds differ": World(seed=0.3, image=0.3, noise=0.5),
+    "deterministic": World(seed=0, image=0.7, noise=0),
+    "few errors": World(seed=0.05, image=0.3, noise=0.2, ease=2),
+    "a rare class": World(seed=0.1, image=0.7, noise=0.3, rare=2),
+}
+
+
+def simulate(
+    world: World, images: int, seeds: int, repeats: int
+) -> Iterator[dict[str, float | str]]:
+    """Yield a row for each metric. Its rates are percentages of the repeats."""
+    rng = np.random.default_rng([images, seeds])
+    totals = np.full(len(IS_BASE), images)
+    totals[-1] = min(images, world.rare or images)
+    labels = np.repeat(np.arange(len(totals)), totals)
+    found = defaultdict(list)
+    for _ in range(repeats // BATCH):
+        ours, theirs = _margins(world, rng, labels, seeds)
+        equal, better, rival = ours > 0, ours > -GAP, theirs > 0
+        for name in METRICS:
+            other = _scored(name, rival, totals)
+            for case, right in (("equal", equal), ("better", better)):
+                own = _scored(name, right, totals)
+                by_seed, worth = own[0] - other[0], np.maximum(own[2], other[2])
+                half = half_width(by_seed, own[1] - other[1], labels, worth)
+                found[name, case].append([by_seed.mean(axis=-1), half])
+
+    for name in METRICS:
+        (null, null_half), (gain, half) = (np.hstack(found[name, c]) for c in ("equal", "better"))
+        truth = _truth(world, name, totals)
+        rates = {
+            "coverage": abs(gain - truth) <= half,
+            "false_winners": abs(null) > null_half,
+            "power": gain > half,
+            # What a test would find that was told the true variance.
+            "ideal_power": gain > NORMAL * gain.std(),
+        }
+        yield {
+            "metric": name,
+            "gap": round(truth, 1),
+            "half_width": round(float(np.median(half)), 1),
+            **{key: round(100 * float(rate.mean()), 1) for key, rate in rates.items()},
+        }
+
+
+def _seed_effects(world: World, rng: np.random.Generator, *runs: int) -> Floats:
+    overall, tilt = rng.standard_normal((2, *runs, 1))
+    by_class = rng.standard_normal((*runs, len(IS_BASE)))
+    effects: Floats = world.seed * (overall + tilt * np.where(IS_BASE, 1, -1) + by_class)
+    return effects
+
+
+def _margins(world: World, rng: np.random.Generator, labels: Indices, seeds: int) -> Floats:
+    """Return [method, repeat, seed, session, image], for two methods that are equally good."""
+    normal, images = partial(rng.standard_normal, dtype=np.float32), len(labels)
+    of_image = normal((BATCH, 1, images)) + world.image * normal((2, BATCH, 1, images))
+    of_run = _seed_effects(world, rng, 2, BATCH, seeds)[..., labels]
+    lasting = of_image + of_run + world.noise * normal((2, BATCH, seeds, images))
+    margins: Floats = lasting[..., None, :] + (SKILL + world.ease)[:, labels]
+    return margins
+
+
+def _scored(name: str, right: NDArray[np.bool_], totals: Indices) -> tuple[Floats, Floats, Floats]:
+    """Return the metric by seed, each image's part in it, and each image's worth."""
+    if name != "harmonic":
+        worth = np.repeat(_worth(name, tuple(totals)), totals, axis=-1)
+        used = np.flatnonzero(worth.any(axis=1))
+        parts = sum(right[..., session, :] * worth[session] for session in used)
+        return parts.sum(axis=-1), parts, worth.sum(axis=0)
+    # The slopes of `class_worth`, for all repeats at once.
+    base, new = (_scored(side, right, totals) for side in ("base_acc", "inc_acc"))
+    b, n = (0.99 * side[0].mean(axis=-1, keepdims=True) + 0.5 for side in (base, new))
+    worth = 2 * (n**2 * base[2] + b**2 * new[2]) / (b + n) ** 2
+    return _harmonic(base[0], new[0]), right[..., -1, :] * worth[:, None], worth
+
+
+def _harmonic(base: Floats, new: Floats) -> Floats:
+    return 2 * base * new / (base + new).clip(min=1e-9)
+
+
+@cache
+def _worth(name: str, totals: tuple[int, ...]) -> Floats:
+    """Return [session, class]: what a right answer adds to a metric that is linear in them."""
+    counts = np.tile(totals, (len(SIZES), 1))
+
+    def metric(hits: Indices, _: Indices) -> float | None:
+        sessions = [
+            score_counts(own[:seen], counts[0, :seen], SIZES[: session + 1])
+            for session, (own, seen) in enumerate(
+                zip(hits.reshape(counts.shape), np.cumsum(SIZES), strict=True)
+            )
+        ]
+        return summarise(sessions, SIZES, base_ratio(SIZES))[name]
+
+    return class_worth(metric, counts.ravel() / 2, counts.ravel()).reshape(counts.shape)
+
+
+@cache
+def _recalls(world: World, gap: float) -> Floats:
+    """Return [seed, session, class]: the recalls of very many seeds, on all images there are."""
+    effects = _seed_effects(world, np.random.default_rng(0), 50_000)[:, None]
+    spread = (1 + world.image**2 + world.noise**2) ** 0.5
+    recalls: Floats = ndtr((SKILL + world.ease + gap + effects) / spread)
+    return recalls
+
+
+def _truth(world: World, name: str, totals: Indices) -> float:
+    def metric(own: str, gap: float) -> Floats:
+        if own == "harmonic":
+            return _harmonic(metric("base_acc", gap), metric("inc_acc", gap))
+        return np.tensordot(_recalls(world, gap), _worth(own, tuple(totals)) * totals)
+
+    return float((metric(name, GAP) - metric(name, 0)).mean())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=2000, help=f"a multiple of {BATCH}")
+    repeats = parser.parse_args().repeats
+    rows = [
+        {"world": name, "images": images, "seeds": seeds} | row
+        for (name, world), images, seeds in product(WORLDS.items(), IMAGES, SEEDS)
+        for row in simulate(world, images, seeds, repeats)
+    ]
+    table = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
+    table.writeheader()
+    table.writerows(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""One 95% interval of a difference, over training seeds and scored images together.
+
+Every seed is scored on the same images, so the two are crossed random effects. The classes are
+fixed. `python -m benchmarks.coverage` measures how often the interval holds the truth.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainers.data.dataset import Indices
+
+Floats = NDArray[np.float64]
+Metric = Callable[[Indices, Indices], float | None]  # of each class's right answers and images
+NORMAL = 1.959964  # the 97.5% quantile
+
+
+def half_width(by_seed: Floats, by_image: Floats, labels: Indices, worth: Floats) -> Floats:
+    """Return how far the interval reaches to each side of the mean of `by_seed` [..., seed].
+
+    `by_image` [..., seed, image] is each image's part in that difference, and `worth` [..., image]
+    is the most that it could be. With one seed, the interval is over the images alone.
+    """
+    from scipy.special import stdtrit  # slow to import
+
+    deviations = _within_classes(by_image, labels)
+    covariance = deviations @ deviations.swapaxes(-1, -2)  # [..., seed, seed]
+    unseen = _unseen_disagreements(worth)
+    over_images: Floats = NORMAL * np.sqrt(covariance.mean(axis=(-2, -1)) + unseen)
+    if (seeds := by_seed.shape[-1]) < 2:
+        return over_images
+
+    # The spread of the seeds already holds all noise of the images but what the seeds share.
+    pairs = ~np.eye(by_image.shape[-2], dtype=bool)
+    shared = covariance[..., pairs].mean(axis=-1) if pairs.any() else covariance[..., 0, 0]
+    over_seeds = stdtrit(seeds - 1, 0.975) * by_seed.std(axis=-1, ddof=1) / seeds**0.5
+    # Each part keeps its own quantile (Banerjee's rule). One pooled quantile (Satterthwaite's)
+    # trusts two or three seeds that agree by luck.
+    together = np.hypot(over_seeds, NORMAL * np.sqrt(shared.clip(min=0) + unseen))
+    return np.maximum(together, over_images)
+
+
+def class_worth(metric: Metric, hits: Floats, totals: Indices) -> Floats:
+    """Return what one more right answer in each class adds to the metric."""
+    # Off the ends, since the harmonic mean has no slope where both accuracies are 0.
+    near, step = 0.99 * hits + 0.005 * totals, 1e-3
+
+    def value(own: Floats) -> float:
+        return metric(own, totals) or 0.0  # type: ignore[arg-type]
+
+    start, classes = value(near), np.arange(len(totals))
+    return np.array([value(near + step * (classes == own)) - start for own in classes]) / step
+
+
+def _within_classes(by_image: Floats, labels: Indices) -> Floats:
+    """Centre each class's images, scaled so that their squares add up to an unbiased variance."""
+    deviations = by_image.copy()
+    # A class's only image stays as it is, which errs on the wide side.
+    for label in np.flatnonzero(np.bincount(labels) > 1):
+        own = by_image[..., labels == label]
+        scale = (1 - 1 / own.shape[-1]) ** -0.5
+        deviations[..., labels == label] = scale * (own - own.mean(axis=-1, keepdims=True))
+    return deviations
+
+
+def _unseen_disagreements(worth: Floats) -> Floats:
+    """Return the variance of two more disagreements in four more images, as in Agresti–Coull.
+
+    Without it, two methods that happen to agree on a few images would seem exactly equal.
+    """
+    squares = (worth**2).sum(axis=-1)
+    images = squares**2 / (worth**4).sum(axis=-1)  # fewer than there are, if some count more
+    variance: Floats = squares * 2 / (images + 4)
+    return variance
