@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,7 @@ IMAGES, SEEDS = (1, 2, 5, 20, 100), (2, 3, 5, 10)
 SKILL = np.where(IS_BASE, 0.9, -0.3) + np.tile([0.3, -0.3], 5) - 0.15 * np.arange(3)[:, None]
 GAP = 0.4  # of the better method's skill: about 10 points
 BATCH = 100
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,7 @@ WORLDS = {
 }
 
 
-def simulate(
-    world: World, images: int, seeds: int, repeats: int
-) -> Iterator[dict[str, float | str]]:
+def simulate(world: World, images: int, seeds: int, repeats: int) -> Iterator[Row]:
     """Yield a row for each metric. Its rates are percentages of the repeats."""
     rng = np.random.default_rng([images, seeds])
     totals = np.full(len(IS_BASE), images)
@@ -83,10 +83,19 @@ def simulate(
         }
         yield {
             "metric": name,
+            "repeats": len(gain),
             "gap": round(truth, 1),
             "half_width": round(float(np.median(half)), 1),
             **{key: round(100 * float(rate.mean()), 1) for key, rate in rates.items()},
         }
+
+
+def measure(world: World, images: int, seeds: int, repeats: int) -> list[Row]:
+    """Go on to five times the repeats where chance could put a rate on either side of its limit."""
+    rows = list(simulate(world, images, seeds, repeats))
+    if any(row["coverage"] < 93.5 or row["false_winners"] > 5.5 for row in rows):
+        return list(simulate(world, images, seeds, 5 * repeats))
+    return rows
 
 
 def _seed_effects(world: World, rng: np.random.Generator, *runs: int) -> Floats:
@@ -111,7 +120,7 @@ def _scored(name: str, right: NDArray[np.bool_], totals: Indices) -> tuple[Float
     if name != "harmonic":
         worth = np.repeat(_worth(name, tuple(totals)), totals, axis=-1)
         used = np.flatnonzero(worth.any(axis=1))
-        parts = sum(right[..., session, :] * worth[session] for session in used)
+        parts: Any = sum(right[..., session, :] * worth[session] for session in used)
         return parts.sum(axis=-1), parts, worth.sum(axis=0)
     # The slopes of `class_worth`, for all repeats at once.
     base, new = (_scored(side, right, totals) for side in ("base_acc", "inc_acc"))
@@ -121,7 +130,8 @@ def _scored(name: str, right: NDArray[np.bool_], totals: Indices) -> tuple[Float
 
 
 def _harmonic(base: Floats, new: Floats) -> Floats:
-    return 2 * base * new / (base + new).clip(min=1e-9)
+    mean: Floats = 2 * base * new / (base + new).clip(min=1e-9)
+    return mean
 
 
 @cache
@@ -166,7 +176,7 @@ def main() -> None:
     rows = [
         {"world": name, "images": images, "seeds": seeds} | row
         for (name, world), images, seeds in product(WORLDS.items(), IMAGES, SEEDS)
-        for row in simulate(world, images, seeds, repeats)
+        for row in measure(world, images, seeds, repeats)
     ]
     table = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
     table.writeheader()

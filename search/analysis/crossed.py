@@ -37,7 +37,7 @@ def half_width(by_seed: Floats, by_image: Floats, labels: Indices, worth: Floats
     over_seeds = stdtrit(seeds - 1, 0.975) * by_seed.std(axis=-1, ddof=1) / seeds**0.5
     # Each part keeps its own quantile (Banerjee's rule). One pooled quantile (Satterthwaite's)
     # trusts two or three seeds that agree by luck.
-    together = np.hypot(over_seeds, NORMAL * np.sqrt(shared.clip(min=0) + unseen))
+    together: Floats = np.hypot(over_seeds, NORMAL * np.sqrt(shared.clip(min=0) + unseen))
     return np.maximum(together, over_images)
 
 
@@ -50,7 +50,7 @@ def class_worth(metric: Metric, hits: Floats, totals: Indices) -> Floats:
         return metric(own, totals) or 0.0  # type: ignore[arg-type]
 
     start, classes = value(near), np.arange(len(totals))
-    return np.array([value(near + step * (classes == own)) - start for own in classes]) / step
+    return np.array([(value(near + step * (classes == own)) - start) / step for own in classes])
 
 
 def _within_classes(by_image: Floats, labels: Indices) -> Floats:

@@ -81,7 +81,7 @@ def over_seeds_and_images(
             seen = labels < (classes := sum(sizes[: session + 1]))
             slopes = class_worth(
                 metric_on(split, OVER_SESSIONS.get(name, name), experiment, session),
-                np.bincount(labels[seen], right.mean(axis=0), classes),
+                np.bincount(labels[seen], right.mean(axis=0), classes).astype(float),
                 np.bincount(labels[seen], minlength=classes),
             )[labels[seen]] / len(sessions)
             by_image[side][:, seen] += right * slopes
