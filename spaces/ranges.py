@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from optuna import Trial
+    from optuna.trial import BaseTrial
 
 Value = bool | int | float | str
 
@@ -26,7 +26,7 @@ class Uniform:
     def __str__(self) -> str:
         return f"{self.low:g} to {self.high:g}"
 
-    def draw(self, trial: Trial, name: str) -> float:
+    def draw(self, trial: BaseTrial, name: str) -> float:
         return trial.suggest_float(name, self.low, self.high)
 
 
@@ -38,7 +38,7 @@ class LogUniform:
     def __str__(self) -> str:
         return f"{self.low:g} to {self.high:g}, log"
 
-    def draw(self, trial: Trial, name: str) -> float:
+    def draw(self, trial: BaseTrial, name: str) -> float:
         return trial.suggest_float(name, self.low, self.high, log=True)
 
 
@@ -51,7 +51,7 @@ class Integer:
     def __str__(self) -> str:
         return f"{self.low} to {self.high}{', log' if self.log else ''}"
 
-    def draw(self, trial: Trial, name: str) -> int:
+    def draw(self, trial: BaseTrial, name: str) -> int:
         return trial.suggest_int(name, self.low, self.high, log=self.log)
 
 
@@ -65,7 +65,7 @@ class NearOne:
     def __str__(self) -> str:
         return f"{self.low:g} to {self.high:g}, log from 1"
 
-    def draw(self, trial: Trial, name: str) -> float:
+    def draw(self, trial: BaseTrial, name: str) -> float:
         return 1 - trial.suggest_float(name, 1 - self.high, 1 - self.low, log=True)
 
 
@@ -76,7 +76,7 @@ class Choice:
     def __str__(self) -> str:
         return ", ".join(map(spelled, self.options))
 
-    def draw(self, trial: Trial, name: str) -> Value:
+    def draw(self, trial: BaseTrial, name: str) -> Value:
         return self.options[trial.suggest_int(name, 0, len(self.options) - 1)]
 
 

@@ -1,16 +1,18 @@
-"""Draw all the trials of a study in advance, so that they depend on the seed alone."""
+"""What a study draws its trials from, and its random draws, which depend on the seed alone."""
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from spaces.heads import BestHeadSettings, OffsetSettings
-from spaces.ranges import Choice
-from spaces.recipe import STRONG, Recipe, strong_defaults
-from spaces.settings import Technique
+from spaces.ranges import Choice, Range, Value
+from spaces.recipe import PAPER_TAXONOMIES, STRONG, Recipe, strong_defaults
+from spaces.settings import Params
 from spaces.shared import BEYOND_THE_PAPER, SharedSettings
 from spaces.space import Space, Techniques
 
@@ -21,53 +23,114 @@ if TYPE_CHECKING:
 # repeats in a row overlook the last of 16 settings with a chance of 3 in a million.
 REPEATS_UNTIL_USED_UP = 200
 
-Draw = Callable[["optuna.Trial"], Recipe]
+ENDLESS = 200  # a stream that gives this many recipes is taken to have a continuous range
+NO_TECHNIQUE = "none"
+
+Pick = Callable[[str, Range], Value]  # chooses the value of a name from its range
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """The recipes of one method, or of a study that draws its techniques too."""
+
+    name: str  # seeds its draws
+    first: Sequence[Recipe]
+    draw: Callable[[Pick], Recipe | None]  # None asks for another draw
+
+    def at_random(self) -> Iterator[Recipe]:
+        """Yield its first recipes, and then distinct draws until it is used up."""
+        import optuna  # here, so that reading results does not import it
+
+        yield from dict.fromkeys(self.first)
+        study = quiet_study(optuna.samplers.RandomSampler(zlib.crc32(self.name.encode())))
+        seen, repeats = set(self.first), 0
+        while repeats < REPEATS_UNTIL_USED_UP:
+            recipe = self.draw(partial(_pick_at_random, study.ask()))
+            if recipe in seen:
+                repeats += 1
+            elif recipe:
+                repeats = 0
+                seen.add(recipe)
+                yield recipe
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`count` distinct recipes, or up to `each` a stream. Iterating it draws them at random.
+
+    The streams take turns. One that is used up (ETF has four settings in all) passes its turn,
+    because training the same settings again would give the same result; if all are, there are
+    fewer recipes.
+    """
+
+    streams: Sequence[Stream]
+    count: int
+    each: int | None = None
+
+    def __iter__(self) -> Iterator[Recipe]:
+        return (recipe for _, recipe in self.turns())
+
+    def turns(self) -> Iterator[tuple[Stream, Recipe]]:
+        return islice(self._all_turns(), None if self.each else self.count)
+
+    def size(self) -> int:
+        """Count its recipes without drawing thousands of them."""
+        most = self.each or self.count
+        found = (len([*islice(own.at_random(), min(most, ENDLESS))]) for own in self.streams)
+        total = sum(most if count == ENDLESS else count for count in found)
+        return total if self.each else min(total, self.count)
+
+    def _all_turns(self) -> Iterator[tuple[Stream, Recipe]]:
+        draws = {stream: islice(stream.at_random(), self.each) for stream in self.streams}
+        while turn := [(s, recipe) for s, own in draws.items() for recipe in islice(own, 1)]:
+            yield from turn
 
 
 def sample_methods(
     space: Space, methods: Sequence[Techniques], count: int, seed: int, each: int | None = None
 ) -> list[Recipe]:
-    """`count` distinct recipes, or up to `each` a method. The methods take turns.
+    return list(sample_in_turns(space, methods, count, seed, each))
 
-    One whose space is used up (ETF has four settings in all) passes its turn, because training
-    the same settings again would give the same result; if all are, there are fewer recipes.
+
+def sample_in_turns(
+    space: Space, methods: Sequence[Techniques], count: int, seed: int, each: int | None = None
+) -> Sample:
+    """Each method's defaults, then draws from a stream of its own.
+
     A method without techniques is standard joint training, which searches the shared settings.
     """
-    streams = [islice(_recipes_of(space, method, seed), each) for method in methods]
-    trials: list[Recipe] = []
-    while (each or len(trials) < count) and (turn := [r for s in streams for r in islice(s, 1)]):
-        trials += turn
-    return trials if each else trials[:count]
+
+    def stream(techniques: Techniques) -> Stream:
+        first = space.admitted(space.recipe(techniques, {}))
+        draw = partial(_draw_settings, space, techniques, with_shared=not techniques)
+        return Stream(f"{seed}/{first.method}", [first], draw)
+
+    return Sample([*map(stream, methods)], count, each)
 
 
 def sample_combinations(
     space: Space, slots: Mapping[str, Techniques], included: Sequence[Recipe], count: int, seed: int
-) -> list[Recipe]:
+) -> Sample:
     """`included`, then draws with one or none of each slot's techniques and all settings free."""
 
-    def draw(trial: optuna.Trial) -> Recipe:
-        while True:  # no technique at all is the control study's business
-            techniques: list[type[Technique]] = []
-            for options in slots.values():
-                index = int(Choice((*range(len(options) + 1),)).draw(trial.study.ask(), "slot"))
-                techniques += options[index : index + 1]
-            if techniques:
-                return _draw_settings(space, techniques, trial, with_shared=True)
+    def draw(pick: Pick) -> Recipe | None:
+        own = [t for slot, options in slots.items() for t in _one_or_none(pick, slot, options)]
+        # No technique at all is the control study's business.
+        return _draw_settings(space, own, pick, with_shared=True) if own else None
 
-    return list(islice(_distinct(included, draw, f"{seed}/combination"), count))
+    return Sample([Stream(f"{seed}/combination", included, draw)], count)
 
 
 def sample_extended(
     space: Space, techniques: Techniques, count: int, seed: int, is_pretrained: bool
-) -> list[Recipe]:
+) -> Sample:
     """The training of `joint-strong`, then draws of a solver, its rates and a technique or none."""
     shared, finish = space.extended_ranges(is_pretrained), [BestHeadSettings, OffsetSettings]
 
-    def draw(trial: optuna.Trial) -> Recipe:
-        index = int(Choice((*range(len(techniques) + 1),)).draw(trial, "technique"))
-        own = techniques[index : index + 1]
+    def draw(pick: Pick) -> Recipe:
+        own = _one_or_none(pick, "technique", techniques)
         ranges = space.searched(own, with_shared=False) | shared
-        drawn = {key: span.draw(trial, key) for key, span in ranges.items()}
+        drawn = {key: pick(key, span) for key, span in ranges.items()}
         idle = SharedSettings.from_params(space.defaults() | drawn).idle_rates()
         return space.recipe([*own, *finish], {k: v for k, v in drawn.items() if k not in idle})
 
@@ -76,46 +139,38 @@ def sample_extended(
     if not is_pretrained:
         start["warmup"] = strong.shared.warmup  # and not that of short runs
     first = space.recipe([*map(type, strong.techniques), *finish], start | space.chosen_values())
-    return list(islice(_distinct([space.admitted(first)], draw, f"{seed}/extended"), count))
+    return Sample([Stream(f"{seed}/extended", [space.admitted(first)], draw)], count)
 
 
-def _recipes_of(space: Space, techniques: Techniques, seed: int) -> Iterator[Recipe]:
-    """The defaults, then random draws. Each method has a random stream of its own."""
-    first = space.admitted(space.recipe(techniques, {}))
-    return _distinct(
-        [first],
-        lambda trial: _draw_settings(space, techniques, trial, with_shared=not techniques),
-        f"{seed}/{first.method}",
-    )
+def picked_values(recipe: Recipe) -> Params:
+    """Return what a stream picks to draw this recipe, without the rates that have no effect."""
+    parts = {slot: part.name for slot in PAPER_TAXONOMIES if (part := recipe.part(slot))}
+    slots = dict.fromkeys(PAPER_TAXONOMIES, NO_TECHNIQUE) | parts
+    slots["technique"] = next(iter(parts.values()), NO_TECHNIQUE)
+    idle = recipe.shared.idle_rates()
+    return {key: value for key, value in recipe.all_params().items() if key not in idle} | slots
 
 
-def _draw_settings(
-    space: Space, techniques: Techniques, trial: optuna.Trial, with_shared: bool
-) -> Recipe:
-    ranges = space.searched(techniques, with_shared)
-    return space.recipe(techniques, {key: span.draw(trial, key) for key, span in ranges.items()})
-
-
-def _distinct(first: Sequence[Recipe], draw: Draw, stream: str) -> Iterator[Recipe]:
-    yield from dict.fromkeys(first)
-    study = _random_study(zlib.crc32(stream.encode()))
-    seen, repeats = set(first), 0
-    while repeats < REPEATS_UNTIL_USED_UP:
-        recipe = draw(study.ask())
-        if recipe in seen:
-            repeats += 1
-        else:
-            repeats = 0
-            seen.add(recipe)
-            yield recipe
-
-
-def _random_study(seed: int) -> optuna.Study:
-    import optuna  # here, so that reading results does not import it
+def quiet_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    import optuna
 
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce a "no-name" study
     try:
-        return optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        return optuna.create_study(sampler=sampler, direction="maximize")
     finally:
         optuna.logging.set_verbosity(verbosity)
+
+
+def _pick_at_random(trial: optuna.Trial, name: str, span: Range) -> Value:
+    return span.draw(trial, name)
+
+
+def _one_or_none(pick: Pick, slot: str, options: Techniques) -> Techniques:
+    name = pick(slot, Choice((*(technique.name for technique in options), NO_TECHNIQUE)))
+    return [technique for technique in options if technique.name == name]
+
+
+def _draw_settings(space: Space, techniques: Techniques, pick: Pick, with_shared: bool) -> Recipe:
+    ranges = space.searched(techniques, with_shared)
+    return space.recipe(techniques, {key: pick(key, span) for key, span in ranges.items()})

@@ -20,10 +20,12 @@ from spaces.space import Space
 Objective = Literal["gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic"]
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 DEFAULT_OBJECTIVE: Objective = "gacc_last"
+Sampler = Literal["random", "tpe"]
 DEFAULT_TRIALS = 30
 DEFAULT_SEED = 1
 MAX_TRIALS = 10_000
 FRESH_SEEDS = 3
+PACE = ("sampler", "seconds", "sizes", "slots")
 
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
@@ -121,6 +123,15 @@ class SearchDefinition(StudyDefinition):
     head: bool  # whether `all` includes the head study
     halving: bool = optional(False)
     extended: bool = optional(False)  # whether `all` or `head` goes beyond the first three heads
+    sampler: Sampler = optional("random")
+    seconds: float | None = optional(None)  # of work, after which it starts no more trials
+    # With TPE or a time, workers queue trials bit by bit, and know only what is stored:
+    sizes: dict[str, int] = optional({})  # the trials of each such stage in the end; "" is its own
+    slots: dict[str, list[str]] = optional({})  # the techniques of a lone combination study
+
+    @property
+    def is_paced(self) -> bool:
+        return self.sampler == "tpe" or self.seconds is not None
 
     @property
     def confirmation_seeds(self) -> list[int]:
@@ -170,7 +181,9 @@ class SearchDefinition(StudyDefinition):
         counts = ["trials"]
         if self.trials_per_method and asked.trials_per_method:
             counts.append("trials_per_method")
-        differences = self._differences(asked, ignored={*counts, "extended"})
+        differences = self._differences(asked, ignored={*counts, *PACE, "extended"})
+        if self.sampler != asked.sampler:
+            differences.append(f"sampler is {self.sampler} there and {asked.sampler} here")
         if self.extended and not asked.extended:  # the other way round, it stays as it was started
             differences.append("it was started without --paper-only")
         differences += [
@@ -183,9 +196,9 @@ class SearchDefinition(StudyDefinition):
                 f"The study {name!r} exists with other settings: {'; '.join(differences)}. "
                 "Repeat its settings to resume it, or give another --name."
             )
-        return self.model_copy(
-            update={count: max(getattr(self, count), getattr(asked, count)) for count in counts}
-        )
+        grown = {count: max(getattr(self, count), getattr(asked, count)) for count in counts}
+        pace = {"seconds": asked.seconds, "slots": self.slots or asked.slots}
+        return self.model_copy(update=grown | pace)
 
 
 def check_objective(objective: str) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sqlalchemy import Connection, exists, insert, literal, select, update
+from sqlalchemy import Connection, exists, func, insert, literal, select, update
 
 from storage.blobs import write_blob
 from storage.database import Database
@@ -21,7 +21,7 @@ from storage.schema import (
     needs,
     studies,
 )
-from storage.studies import Json, StudyRow, find_study, studies_of_search
+from storage.studies import JobRow, Json, StudyRow, find_study, studies_of_search
 
 STAGE_SEPARATOR = "/"
 
@@ -43,20 +43,26 @@ def create_search(db: Database, name: str, definition: Json, stages: Stages) -> 
         return root
 
 
-def add_stages(db: Database, root: StudyRow, stages: Stages) -> None:
-    """Does nothing if a racing worker has added them, or the search has changed since `root`."""
+def add_stages(db: Database, root: StudyRow, stages: Stages, seen: Sequence[JobRow] = ()) -> None:
+    """Add what was planned from the jobs `seen`, unless the search has changed meanwhile."""
     with db.lock("studies") as connection:
         existing = studies_of_search(db, root.id)
-        is_new = not any(study.stage in stages for study in existing[1:])
-        if is_new and _is_settled(connection, root) and existing[0].definition == root.definition:
+        is_same = existing and existing[0].is_open and existing[0].definition == root.definition
+        if is_same and _has_only(connection, root, seen):
             _Writer(db, connection, existing).add(stages)
 
 
-def extend_search(db: Database, seen: Sequence[StudyRow], definition: Json, stages: Stages) -> None:
-    """Give a search a larger definition and more jobs, unless its studies differ from `seen`."""
+def extend_search(
+    db: Database,
+    seen: Sequence[StudyRow],
+    seen_jobs: Sequence[JobRow],
+    definition: Json,
+    stages: Stages,
+) -> None:
+    """Give a search a larger definition and more jobs, unless it differs from what was seen."""
     root = seen[0]
     with db.lock("studies") as connection:
-        if studies_of_search(db, root.id) == list(seen):
+        if studies_of_search(db, root.id) == list(seen) and _has_only(connection, root, seen_jobs):
             _Writer(db, connection, [replace(root, definition=definition), *seen[1:]]).add(stages)
             own = update(studies).filter_by(root_id=root.id)
             connection.execute(own.values(definition=definition))
@@ -69,6 +75,13 @@ def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:
         stored = connection.scalar(select(studies.c.definition).filter_by(id=root.id))
         if _is_settled(connection, root) and stored == root.definition:  # it may have grown
             connection.execute(still_open.values(is_open=False, verdict=verdict))
+
+
+def _has_only(connection: Connection, root: StudyRow, seen: Sequence[JobRow]) -> bool:
+    """False if a racing worker has added jobs, or a failed one was queued again."""
+    counts = select(func.count(), func.count().filter(jobs.c.state.in_(UNFINISHED)))
+    total, unfinished = connection.execute(counts.where(jobs.c.root_id == root.id)).one()
+    return bool(total == len(seen) and unfinished <= sum(job.state in UNFINISHED for job in seen))
 
 
 def _is_settled(connection: Connection, root: StudyRow) -> bool:

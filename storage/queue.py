@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, exists, func, insert, select, update
 
 from storage.claims import IS_CANCELLED, Claim
 from storage.database import Database
-from storage.schema import LOST, RUNNING, UNFINISHED, WAITING, attempts, jobs, needs, studies
+from storage.schema import LOST, RUNNING, TRIAL, UNFINISHED, WAITING, attempts, jobs, needs, studies
 from storage.studies import StudyRow, list_studies
 
 LEASE_SECONDS = 60.0
@@ -41,12 +41,6 @@ def claim(
         & (jobs.c.lease_expires_at < now)
         & (db.backend.up_since + lease_seconds < now)
     )
-    needed = jobs.alias("needed")
-    blocked = exists().where(
-        needs.c.job_id == jobs.c.id,
-        needs.c.needed_id == needed.c.id,
-        needed.c.state.in_(UNFINISHED),
-    )
     wanted = scope.includes(jobs.c.root_id) & jobs.c.id.not_in(list(scope.avoided_jobs))
     wanted &= ~IS_CANCELLED
     while scope.takes_over and (heir := _take(db, worker, wanted & abandoned, lease_seconds)):
@@ -56,7 +50,7 @@ def claim(
             f"{losses} workers vanished on it at the same point. It may use up their memory.",
             heir.curve,
         )
-    return _take(db, worker, wanted & (jobs.c.state == WAITING) & ~blocked, lease_seconds)
+    return _take(db, worker, wanted & _is_ready(), lease_seconds)
 
 
 def open_searches(db: Database, scope: Scope) -> list[StudyRow]:
@@ -67,6 +61,18 @@ def has_unfinished_jobs(db: Database, root: StudyRow) -> bool:
     query = select(exists().where(jobs.c.root_id == root.id, jobs.c.state.in_(UNFINISHED)))
     with db.transaction() as connection:
         return bool(connection.scalar(query))
+
+
+def is_short_of_work(db: Database, root: StudyRow) -> bool:
+    """Return whether an idle worker has nothing to take, and another trial would not pile up."""
+    # Trials that all wait for one generator are no reason to queue ever more of them.
+    trials = func.count().filter(jobs.c.role == TRIAL)
+    running = func.count().filter(jobs.c.state == RUNNING)
+    unfinished = (jobs.c.root_id == root.id) & jobs.c.state.in_(UNFINISHED)
+    with db.transaction() as connection:
+        if connection.scalar(select(jobs.c.id).where(unfinished, _is_ready()).limit(1)):
+            return False
+        return bool(connection.scalar(select(trials <= running).where(unfinished)))
 
 
 @contextmanager
@@ -82,6 +88,16 @@ def planning(db: Database, root: StudyRow, lease_seconds: float) -> Iterator[boo
         if is_ours:
             with db.transaction() as connection:
                 connection.execute(own.values(planning_until=None))
+
+
+def _is_ready() -> ColumnElement[bool]:
+    needed = jobs.alias("needed")
+    blocked = exists().where(
+        needs.c.job_id == jobs.c.id,
+        needs.c.needed_id == needed.c.id,
+        needed.c.state.in_(UNFINISHED),
+    )
+    return (jobs.c.state == WAITING) & ~blocked
 
 
 def _take(

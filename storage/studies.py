@@ -14,6 +14,7 @@ from storage.schema import (
     COMPLETE,
     RUNNING,
     SUPPORT,
+    TRIAL,
     UNFINISHED,
     WAITING,
     artifacts,
@@ -147,6 +148,13 @@ def tally(db: Database, study: StudyRow) -> Tally:
             total.progress += progress
             total.reused += untouched if state == COMPLETE else 0
     return total
+
+
+def count_first_tries(db: Database, root: StudyRow) -> Counter[uuid.UUID]:
+    """Count a search's trials that are not retries, by study."""
+    query = select(jobs.c.study_id, func.count()).group_by(jobs.c.study_id)
+    rows = db.read(query.filter_by(root_id=root.id, role=TRIAL, retry_of=None))
+    return Counter({row[0]: row[1] for row in rows})
 
 
 def belongs_to(study: StudyRow) -> ColumnElement[bool]:

@@ -1,5 +1,6 @@
 """A stored search or benchmark in memory: its definition, its plan and all its jobs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +8,12 @@ from functools import cached_property
 from operator import itemgetter
 from statistics import fmean, mode
 
+from search.analysis.backlog import seconds_worked
 from search.analysis.stage import Purpose, Stage
 from spaces.experiment import Experiment
 from spaces.method import Method
 from spaces.recipe import Recipe
-from spaces.study import StudyDefinition
+from spaces.study import SearchDefinition, StudyDefinition
 from storage.activity import AttemptRow
 from storage.schema import SUPPORT, UNFINISHED
 from storage.studies import JobRow, Json, StudyRow
@@ -64,6 +66,24 @@ class History:
     def count_settings(self, stages: Iterable[Stage]) -> int:
         """Count the settings that these stages tried. Retries and later rungs try no new ones."""
         return sum(job.retry_of is None for job in self.listed(s for s in stages if s.samples))
+
+    def count_unqueued(self, stage: Stage) -> int:
+        """Count the trials that a paced stage has yet to queue, or had no time for."""
+        sizes = self.definition.sizes if isinstance(self.definition, SearchDefinition) else {}
+        size = sizes.get(stage.name or "", 0) if stage.pace else 0
+        return max(0, size - self.count_settings([stage]))
+
+    def seconds_left(self) -> float:
+        """Return what is left of a search's --time."""
+        if not (isinstance(self.definition, SearchDefinition) and self.definition.seconds):
+            return math.inf
+        worked = seconds_worked(own for attempts in self.attempts.values() for own in attempts)
+        return max(0, self.definition.seconds - worked)
+
+    def cut_short(self) -> list[Stage]:
+        """List the stages that --time has left with fewer trials than were asked for."""
+        stages = () if self.seconds_left() else self.plan
+        return [stage for stage in stages if self.has(stage) and self.count_unqueued(stage)]
 
     def find(self, spec: Json) -> JobRow | None:
         """Find the latest job that trains this recipe in this whole experiment.

@@ -28,6 +28,15 @@ class Purpose(Enum):
     FINAL = auto()  # the training on all images of what a fit has chosen
 
 
+@dataclass(frozen=True)
+class Pace:
+    """How a stage queues its trials bit by bit. Its `jobs` are then only a forecast."""
+
+    size: Callable[["History"], int]  # its trials in the end, if the time allows
+    next_trials: JobMaker
+    at_least: int  # trials that run whatever the time
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     name: str | None  # of the study that lists its jobs; None is the search's own study
@@ -38,6 +47,7 @@ class Stage:
     samples: bool = False  # its trials try new settings
     competes: bool = False  # one of its trials can be the best of the whole study
     replans: bool = False  # its jobs follow later changes in `after`, instead of forbidding them
+    pace: Pace | None = None
 
     @property
     def has_trials(self) -> bool:

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
+from search.analysis.backlog import read_backlog
 from search.analysis.studies import all_studies, job_label, require_study
 from search.records import StudyStatus, WorkerStatus
 from storage import activity
@@ -59,9 +60,9 @@ def _worker(
 def _status(
     db: Database, study: StudyRow, root: StudyRow, workers: Sequence[WorkerStatus]
 ) -> StudyStatus:
-    counts = tally(db, study)
+    counts, backlog = tally(db, study), read_backlog(db, study, root)
     endings, seconds = activity.tally_attempts(db, study)
-    finished = not (counts.unfinished or study.is_open)
+    finished = not (counts.unfinished or backlog.trials or study.is_open)
 
     def serves(worker: WorkerStatus) -> bool:
         if worker.study is None:
@@ -70,11 +71,11 @@ def _status(
 
     own = tuple(filter(serves, workers))
     busy = sum(worker.job is not None and not worker.lost for worker in own)
-    left, trained = counts.jobs - counts.progress, counts.progress - counts.reused
+    left, trained = counts.jobs + backlog.jobs - counts.progress, counts.progress - counts.reused
     return StudyStatus(
         name=study.name,
         stage=study.stage,
-        waiting=counts.trials[WAITING],
+        waiting=counts.trials[WAITING] + backlog.trials,
         running=counts.trials[RUNNING],
         complete=counts.trials[COMPLETE],
         failed=counts.trials[FAIL],

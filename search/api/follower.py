@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from search.analysis.backlog import Backlog, read_backlog
 from search.analysis.history import History
 from search.analysis.results import as_trial
 from search.analysis.studies import job_label
@@ -52,6 +53,7 @@ class Follower:
         self.db, self.root, self.display, self.feed = db, root, display, feed
         self.stages: list[str] = []
         self.jobs = self.jobs_before = 0
+        self.backlog = Backlog()
 
     def refresh(self) -> None:
         with suppress(Unreachable):  # the workers report an outage and wait it out
@@ -64,16 +66,18 @@ class Follower:
         if counts.jobs != self.jobs:
             stages = studies_of_search(self.db, self.root.id)[1:]
             self.stages = [str(stage.stage) for stage in stages if tally(self.db, stage).unfinished]
-            if self.jobs:
+            if self.jobs and not self.backlog.trials:  # or these were counted on
                 self.jobs_before = self.jobs
                 self.display.restart(initial=None)
             self.jobs = counts.jobs
+        self.backlog = backlog = read_backlog(self.db, self.root, self.root)
         running = [
             (f"  {job_label(job.role, job.number, job.spec)}", job.progress, job.worker or "")
             for job in list_jobs(self.db, self.root, only_running=True)
         ]
-        label = f"{done} of {counts.trials.total()} trials"
+        label = f"{done} of {counts.trials.total() + backlog.trials} trials"
         if self.stages:
             label += f" so far, now {', '.join(self.stages)}"
-        fraction = (counts.progress - self.jobs_before) / max(1, counts.jobs - self.jobs_before)
+        expected = counts.jobs + backlog.jobs - self.jobs_before
+        fraction = (counts.progress - self.jobs_before) / max(1, expected)
         self.display.update(label, fraction, running)

@@ -13,7 +13,7 @@ from search.execution.pool import WorkerPool
 from search.execution.worker import WorkerConfig
 from search.planning.benchmarks import draft_benchmark
 from search.planning.orchestrator import Draft, open_study, propose
-from search.planning.plans import read_results
+from search.planning.plans import read_history, read_results
 from search.planning.searches import draft_search
 from search.records import BenchmarkRow, Cost, StudyStatus
 from search.reporting.commands import worker_command
@@ -106,6 +106,8 @@ def see_through(
         _say_reuse(db, root, said)  # later stages may have reused more
     elif root.is_open:
         say(f"Queued. With the same storage, run: {worker_command(root.name, history.definition)}")
+    if "seconds" in root.definition:
+        _say_time_is_up(read_history(db, root))
     feed.deliver(root)
 
 
@@ -145,9 +147,10 @@ def _say_additions(draft: Draft, proposed: History) -> None:
         ):
             say(f"{draft.name} keeps to the paper's space, as when it was started.")
         count = "trials_per_method" if after.trials_per_method else "trials"
-        had, wanted = getattr(before, count), getattr(asked, count)
+        had, wanted, has = (getattr(own, count) for own in (before, asked, after))
         if wanted != had:
-            change = f"this raises it to {wanted}" if wanted > had else "it keeps them all"
+            change = f"this {'raises' if has > had else 'lowers'} it to {has}"
+            change = "it keeps them all" if has == had else change
             say(f"{draft.name} exists with --{count.replace('_', '-')} {had}, and {change}.")
 
 
@@ -155,8 +158,19 @@ def _say_small_spaces(history: History) -> None:
     study = history.definition
     if isinstance(study, SearchDefinition) and not study.trials_per_method:
         for stage in history.plan:
-            if 0 < (count := history.count_settings([stage])) < study.trials:
+            count = history.count_settings([stage])
+            if count and (count := count + history.count_unqueued(stage)) < study.trials:
                 say(f"The {stage.label} space holds only {count} different trials.")
+
+
+def _say_time_is_up(history: History) -> None:
+    if short := history.cut_short():
+        count = history.count_settings(history.plan)
+        wanted = count + sum(map(history.count_unqueued, short))
+        remedy = "The same command with more --time, or with none, goes on"
+        if any(map(history.is_frozen, short)):
+            remedy = "For more, give more --time and another --name: finished trials are reused"
+        say(f"The time was up after {count} of {wanted} trials. {remedy}.")
 
 
 def _say_reuse(db: Database, root: StudyRow, said: Sequence[str] = ()) -> list[str]:

@@ -9,7 +9,7 @@ from search.analysis.comparison import compare
 from search.analysis.results import StudyResults
 from search.analysis.verdict import reach_verdict
 from search.errors import WorkerError
-from search.planning.orchestrator import queue_next_stages
+from search.planning.orchestrator import queue_next_stages, wants_another_trial
 from search.reporting.summary import as_markdown, summarise
 from spaces.errors import InputError
 from storage import queue
@@ -69,9 +69,9 @@ class ServedSearches:
 
 
 def advance(mirror: Mirror, root: StudyRow, lease_seconds: float = queue.LEASE_SECONDS) -> None:
-    """If all of a search's jobs have finished, queue its next stage or conclude it."""
+    """Queue a search's next trials or its next stage, if they are due, or conclude it."""
     db = mirror.db
-    if queue.has_unfinished_jobs(db, root):
+    if queue.has_unfinished_jobs(db, root) and not wants_another_trial(db, root):
         return
     with queue.planning(db, root, lease_seconds) as is_ours:
         if not is_ours:

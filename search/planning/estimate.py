@@ -3,6 +3,7 @@
 The plan's own stages make their jobs from made-up results, so a new stage needs no code here.
 """
 
+import math
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -25,26 +26,38 @@ from trainers.probe import Probe
 def estimate(db: Database, history: History, dataset: Dataset, devices: Sequence[str]) -> Cost:
     study = history.definition
     work = _Work(history, FinishedJobs(db.read if db.has_tables() else lambda query: []))
-    trials, trainings = dict[str, int](), dict[str, list[AnyJob]]()
-    for stage in history.plan:
-        jobs = stage.jobs(history) or []
-        count = sum(job.role == TRIAL for job in jobs) if stage.samples else 0
-        trials[stage.label] = trials.get(stage.label, 0) + count
-        trainings.setdefault(stage.label, []).extend(work.left(jobs))
-        history = _with_guessed_results(history, stage, jobs)
+    costs, busy = dict[str, StageCost](), set[str]()
+    budget = history.seconds_left() * len(devices)  # in seconds of one worker
     with training_on(devices[0], threads=1):
         probe = Probe(dataset, study.trial_job(study.space.standard()), devices[0])
-        stages = tuple(
-            StageCost(
-                stage=label,
-                trials=trials[label],
-                trainings=sum(map(is_training, jobs)),
-                seconds=sum(map(probe.seconds, jobs)),
+        for place, stage in enumerate(history.plan):
+            # Paced stages that run side by side share the time.
+            sharing = sum(bool(s.pace) and s.after == stage.after for s in history.plan[place:])
+            jobs, left, seconds = list[NewJob](), list[AnyJob](), 0.0
+            for job in stage.jobs(history) or []:
+                if len(jobs) >= _certain(history, stage) and seconds >= budget / sharing:
+                    break
+                jobs.append(job)
+                left += (own := [*work.left([job])])
+                seconds += sum(map(probe.seconds, own))
+            budget -= seconds
+            trials = sum(job.role == TRIAL for job in jobs) if stage.samples else 0
+            before = costs.get(stage.label, StageCost(stage="", trials=0, trainings=0, seconds=0))
+            costs[stage.label] = StageCost(
+                stage=stage.label,
+                trials=before.trials + trials,
+                trainings=before.trainings + sum(map(is_training, left)),
+                seconds=before.seconds + seconds,
             )
-            for label, jobs in trainings.items()
-            if jobs
-        )
+            busy |= {stage.label} if left else set()
+            history = _with_guessed_results(history, stage, jobs)
+    stages = tuple(cost for label, cost in costs.items() if label in busy)
     return Cost(stages=stages, devices=tuple(devices), reused=work.reused)
+
+
+def _certain(history: History, stage: Stage) -> float:
+    """Count the stage's jobs that run however little of --time is left."""
+    return max(stage.pace.at_least, history.count_settings([stage])) if stage.pace else math.inf
 
 
 class _Work:

@@ -12,7 +12,8 @@ import numpy as np
 from search.planning.fit_plan import PLANNED_SHARE
 from search.planning.orchestrator import Draft, check_name
 from search.requests.base import as_list
-from search.requests.fit import FitRequest, seconds_in
+from search.requests.durations import seconds_in
+from search.requests.fit import FitRequest
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.experiment import CROSS_VALIDATION, Experiment

@@ -6,19 +6,21 @@ short says little about how it would have ended.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from search.analysis import selection
 from search.analysis.history import History
 from search.analysis.stage import Purpose, Stage
 from search.planning.jobs import trial_jobs
+from search.planning.pacing import SampleMaker, paced
 from spaces.errors import InputError
 from spaces.recipe import Recipe
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 
 MIN_EPOCHS = 3
+GIVEN_COMBINATIONS = 2  # the paper's recipe and the join of the winners
 
 
 def check_halving(study: SearchDefinition) -> None:
@@ -40,16 +42,23 @@ def sampling_stages(
     study: SearchDefinition,
     name: str | None,
     purpose: Purpose,
-    sample: Callable[[History], Sequence[Recipe]],
+    sample: SampleMaker,
     after: tuple[Stage, ...] = (),
 ) -> list[Stage]:
     """Return the one stage that trains the sampled recipes, or its three rungs."""
     label = name or str(study.method or study.taxonomy)
 
-    def sampled(divisor: int, history: History) -> list[NewJob]:
-        recipes = sample(history)
-        with_shared = purpose is Purpose.COMBINATION or not any(r.techniques for r in recipes)
-        return trial_jobs(_shortened(study, divisor), recipes, with_shared)
+    def sampling(name: str | None, divisor: int) -> Stage:
+        def rows(_: History, recipes: Sequence[Recipe]) -> list[NewJob]:
+            with_shared = purpose is Purpose.COMBINATION or not any(r.techniques for r in recipes)
+            return trial_jobs(_shortened(study, divisor), recipes, with_shared)
+
+        def jobs(history: History) -> list[NewJob]:
+            return rows(history, [*sample(history)])
+
+        stage = Stage(name, label, purpose, jobs, after, samples=True, competes=divisor == 1)
+        at_least = GIVEN_COMBINATIONS if purpose is Purpose.COMBINATION else 1
+        return paced(study, stage, sample, rows, at_least)
 
     def promoted(rung: Stage, divisor: int, history: History) -> list[NewJob] | None:
         best = dict.fromkeys(
@@ -62,11 +71,9 @@ def sampling_stages(
         return trial_jobs(_shortened(study, divisor), kept, with_shared=True)
 
     if not study.halving:
-        return [
-            Stage(name, label, purpose, partial(sampled, 1), after, samples=True, competes=True)
-        ]
+        return [sampling(name, 1)]
     prefix = f"{name}-" if name else ""
-    first = Stage(f"{prefix}rung-1", label, purpose, partial(sampled, 9), after, samples=True)
+    first = sampling(f"{prefix}rung-1", 9)
     second = Stage(f"{prefix}rung-2", label, purpose, partial(promoted, first, 3), (first,))
     last = partial(promoted, second, 1)
     return [first, second, Stage(name or "rung-3", label, purpose, last, (second,), competes=True)]

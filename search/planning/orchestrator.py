@@ -8,11 +8,13 @@ from search.analysis.selection import Scored
 from search.planning.plans import due_jobs, plan_of, read_history
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
-from spaces.study import StudyDefinition
+from spaces.study import SearchDefinition, StudyDefinition
 from storage.control import resume
 from storage.creation import STAGE_SEPARATOR, add_stages, create_search, extend_search
 from storage.database import Database
 from storage.mirror import Mirror
+from storage.queue import is_short_of_work
+from storage.schema import TRIAL, WAITING
 from storage.studies import StudyRow, find_study
 from trainers.data.dataset import Dataset
 
@@ -50,15 +52,53 @@ def propose(db: Database, draft: Draft) -> History:
     """Return what is stored under the draft's name, with the definition that it would then have."""
     root = find_study(db, draft.name) if db.has_tables() else None
     if root is None:
-        return History(draft.definition, plan_of(draft.definition, draft.earlier))
+        return _defined_by(History(draft.definition, []), draft.definition, draft)
     stored = read_history(db, root)
-    grown = stored.definition.continued_by(draft.definition, draft.name)
-    if grown != stored.definition and any(map(stored.is_frozen, stored.plan)):
+    grown = _as_far_as_it_got(stored).continued_by(draft.definition, draft.name)
+    if grown == stored.definition:
+        return replace(stored, plan=plan_of(grown, draft.earlier))
+    if isinstance(stored.definition, SearchDefinition) and isinstance(grown, SearchDefinition):
+        _check_growth(stored, stored.definition, grown, draft.name)
+    return _defined_by(stored, grown, draft)
+
+
+def _as_far_as_it_got(history: History) -> StudyDefinition:
+    """Lower --trials to what --time has allowed, so that a ceiling of thousands does not stick."""
+    study = history.definition
+    if not (isinstance(study, SearchDefinition) and history.cut_short()) or study.trials_per_method:
+        return study
+    most = max(history.count_settings([stage]) for stage in history.plan)
+    return study.model_copy(update={"trials": most})
+
+
+def _check_growth(
+    stored: History, before: SearchDefinition, after: SearchDefinition, name: str
+) -> None:
+    frozen = [stage for stage in stored.plan if stored.is_frozen(stage)]
+    is_resized = (before.trials, before.trials_per_method) != (
+        after.trials,
+        after.trials_per_method,
+    )
+    if frozen and (is_resized or {*frozen} & {*stored.cut_short()}):
         raise InputError(
-            f"{draft.name!r} cannot be given more trials, since its later stages were chosen from "
-            "the present ones. Give another --name: finished trials are reused."
+            f"{name!r} cannot be given more trials{' or another --time' * bool(before.seconds)}, "
+            "since its later stages were chosen from the present ones. Give another --name: "
+            "finished trials are reused."
         )
-    return replace(stored, definition=grown, plan=plan_of(grown, draft.earlier))
+    waiting = sum(job.role == TRIAL and job.state == WAITING for job in stored.jobs)
+    if after.seconds and not before.is_paced and waiting:
+        raise InputError(
+            f"{name!r} was started without --time, which cannot hold back the trials that it has "
+            "queued. Give another --name: finished trials are reused."
+        )
+
+
+def _defined_by(history: History, definition: StudyDefinition, draft: Draft) -> History:
+    history = replace(history, definition=definition, plan=plan_of(definition, draft.earlier))
+    if not isinstance(definition, SearchDefinition):
+        return history
+    sizes = {stage.name or "": stage.pace.size(history) for stage in history.plan if stage.pace}
+    return replace(history, definition=definition.model_copy(update={"sizes": sizes}))
 
 
 def open_study(db: Database, draft: Draft) -> History:
@@ -76,7 +116,8 @@ def open_study(db: Database, draft: Draft) -> History:
         if not history.studies:
             create_search(db, draft.name, definition, due_jobs(history))
         elif history.definition != parse_definition(history.root.definition):
-            extend_search(db, history.studies, definition, due_jobs(history, has_grown=True))
+            due = due_jobs(history, has_grown=True)
+            extend_search(db, history.studies, history.jobs, definition, due)
         else:
             break
     if history.root.cancelled:
@@ -85,11 +126,19 @@ def open_study(db: Database, draft: Draft) -> History:
     return history
 
 
+def wants_another_trial(db: Database, root: StudyRow) -> bool:
+    """Under --time, a trial is queued only once a worker is free to start it."""
+    return "seconds" in root.definition and is_short_of_work(db, root)
+
+
 def queue_next_stages(db: Database, root: StudyRow) -> History | None:
     """Queue what follows the finished jobs. Return the history once nothing is left to queue."""
-    while (history := read_history(db, root)).is_settled():  # as it stays if all jobs are reused
+    # A search stays settled if all its new jobs are reused.
+    while (history := read_history(db, root)).is_settled() or wants_another_trial(db, history.root):
+        if not history.root.is_open:  # a racing worker has concluded it
+            break
         history.definition.require_plugins()
         if not (due := due_jobs(history)):
-            return history
-        add_stages(db, history.root, due)
+            return history if history.is_settled() else None
+        add_stages(db, history.root, due, history.jobs)
     return None

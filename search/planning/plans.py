@@ -1,5 +1,6 @@
 """The plan of any stored study, the jobs of it that are due, and reading a study with its plan."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -61,19 +62,35 @@ def due_jobs(history: History, has_grown: bool = False) -> Stages:
 
     `has_grown` says that the definition asks for more than when those stages were stored.
     """
+    paced = [stage for stage in history.plan if stage.pace and history.has(stage)]
+    if paced and ((trials := _next_trials(history, paced)) or not history.is_settled()):
+        return trials
     due: dict[str | None, list[NewJob]] = {}
     for stage in history.plan:
         is_new = not history.has(stage)
-        may_grow = stage.replans or (has_grown and stage.samples)
-        if not ((is_new or may_grow) and all(map(history.has_finished, stage.after))):
+        may_grow = stage.replans or (has_grown and stage.samples and not stage.pace)
+        is_ready = all(history.has_finished(own) and own.name not in due for own in stage.after)
+        if not ((is_new or may_grow) and is_ready):
             continue
-        jobs = stage.jobs(history)
+        jobs = (stage.pace.next_trials if stage.pace else stage.jobs)(history)
         if jobs is not None and ((lacking := missing(history, stage, jobs)) or is_new):
             due.setdefault(stage.name, []).extend(lacking)
     if own := due.get(None):  # the baseline runs first, unless it is one of the trials
         trials = {job.key for jobs in due.values() for job in jobs if job.role == TRIAL}
         own = [job for job in own if job.role == TRIAL or job.key not in trials]
         due[None] = sorted(own, key=lambda job: job.role != SUPPORT)
+    return due
+
+
+def _next_trials(history: History, paced: Sequence[Stage]) -> Stages:
+    """Return each stage's next wave. Under --time, the stage with the fewest trials gets one."""
+    due = {}
+    for stage in sorted(paced, key=lambda own: history.count_settings([own])):
+        goes_on = history.count_unqueued(stage) and not history.is_frozen(stage)
+        if stage.pace and goes_on and (trials := stage.pace.next_trials(history)):
+            due[stage.name] = trials
+            if history.seconds_left() < math.inf:
+                break
     return due
 
 

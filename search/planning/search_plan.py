@@ -3,23 +3,25 @@
 Each stage's jobs are a pure function of what is stored, so racing workers plan the same jobs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from search.analysis import selection
-from search.analysis.history import History
+from search.analysis.history import History, recipe_of
 from search.analysis.selection import Scored
 from search.analysis.stage import JobMaker, Purpose, Stage
-from search.planning.halving import sampling_stages
+from search.planning.halving import GIVEN_COMBINATIONS, sampling_stages
 from search.planning.jobs import new_job, reference_stages
 from search.planning.optuna_params import describe_trials
+from search.planning.pacing import paced
+from spaces import registry
 from spaces.heads import OffsetSettings
 from spaces.jobs import HeadTrial
 from spaces.method import Method
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
-from spaces.sampling import sample_combinations, sample_extended, sample_methods
-from spaces.space import Techniques
+from spaces.sampling import Sample, sample_combinations, sample_extended, sample_in_turns
+from spaces.space import Space, Techniques
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 from storage.schema import REPEAT, SUPPORT, TRIAL
@@ -40,14 +42,14 @@ class _Planner:
     def one_study(self, earlier: Sequence[Scored]) -> list[Stage]:
         study = self.study
         if study.taxonomy == "head":
-            finalists = selection.finalists(earlier, study.space)
-            heads = Stage(None, "head", Purpose.HEADS, lambda _: self.head_trials(finalists))
-            return [replace(heads, samples=True, competes=True)]
+            heads = self.head_stage(None, partial(self.earlier_finalists, earlier))
+            return [replace(heads, competes=True)]
         if study.taxonomy == "extended":
             return sampling_stages(study, None, Purpose.EXTENDED, self.of_extended)
         if study.taxonomy == "combination":
-            purpose = Purpose.COMBINATION
-            return sampling_stages(study, None, purpose, lambda _: self.combinations(earlier))
+            return sampling_stages(
+                study, None, Purpose.COMBINATION, partial(self.of_earlier, earlier)
+            )
         sample = partial(self.of_taxonomy, study.taxonomy) if study.taxonomy else self.of_method
         return sampling_stages(study, None, Purpose.TECHNIQUES, sample)
 
@@ -68,7 +70,7 @@ class _Planner:
 
         stages.append(then("confirmation", Purpose.CONFIRMATION, self.confirmation))
         if study.head:
-            stages.append(replace(then("head", Purpose.HEADS, self.heads), samples=True))
+            stages.append(self.head_stage("head", _confirmed_finalists, after=tuple(stages)))
         return [
             *stages,
             then("test", Purpose.TEST, self.test),
@@ -79,34 +81,36 @@ class _Planner:
         job = self.study.trial_job(self.study.baseline())
         return [] if job in self.study.references() else [new_job(self.study, SUPPORT, job)]
 
-    def of_taxonomy(self, taxonomy: str, _: History) -> list[Recipe]:
+    def of_taxonomy(self, taxonomy: str, _: History) -> Sample:
         methods = [[technique] for technique in self.study.techniques_of(taxonomy)]
         return self._sample(methods, self.study.trials_per_method)
 
-    def of_method(self, _: History) -> list[Recipe]:
+    def of_method(self, _: History) -> Sample:
         techniques = [*map(type, Recipe.parse(str(self.study.method), {}).techniques)]
         return self._sample([techniques], self.study.trials_per_method)
 
-    def of_control(self, _: History) -> list[Recipe]:
+    def of_control(self, _: History) -> Sample:
         return self._sample([[]], each=None)
 
-    def of_extended(self, _: History) -> list[Recipe]:
+    def of_extended(self, _: History) -> Sample:
         study, is_pretrained = self.study, bool(self.study.experiment.weights)
         techniques = [t for taxonomy in PAPER_TAXONOMIES for t in study.techniques_of(taxonomy)]
         return sample_extended(study.space, techniques, study.trials, study.seed, is_pretrained)
 
-    def of_winners(self, history: History) -> list[Recipe]:
-        return self.combinations(_ranking(history, *selection.SEARCHING))
+    def of_winners(self, history: History) -> Sample:
+        ranking = _ranking(history, Purpose.TECHNIQUES, Purpose.CONTROL)
+        return self._combinations(combination_slots(self.study, ranking), self._joins(ranking))
 
-    def combinations(self, ranking: Sequence[Scored]) -> list[Recipe]:
-        study = self.study
-        slots = {
-            taxonomy: selection.best_techniques(ranking, taxonomy) or study.techniques_of(taxonomy)
-            for taxonomy in PAPER_TAXONOMIES
+    def of_earlier(self, earlier: Sequence[Scored], history: History) -> Sample:
+        """Workers do not know the earlier trials, so a paced study goes on from what is stored."""
+        if not self.study.slots:
+            return self._combinations(combination_slots(self.study, earlier), self._joins(earlier))
+        slots: dict[str, Techniques] = {
+            taxonomy: [registry.find(name).settings for name in names]
+            for taxonomy, names in self.study.slots.items()
         }
-        joined = selection.join_of_winners(ranking, study.space)
-        included = [*filter(None, [study.space.paper_recipe(), joined])]
-        return sample_combinations(study.space, slots, included, study.trials, study.seed)
+        given = history.listed(s for s in history.plan if s.samples)[:GIVEN_COMBINATIONS]
+        return self._combinations(slots, [*map(recipe_of, given)] or self._joins(earlier))
 
     def confirmation(self, history: History) -> list[NewJob]:
         study = self.study
@@ -114,16 +118,44 @@ class _Planner:
         finalists += [best.recipe for best in _ranking(history, Purpose.EXTENDED)[:1]]
         return [new_job(study, REPEAT, j) for f in finalists for j in study.confirmation_jobs(f)]
 
-    def heads(self, history: History) -> list[NewJob] | None:
-        finalists = [*dict.fromkeys(f.recipe.without_head() for f in selection.confirmed(history))]
-        return self.head_trials(finalists) if finalists else None
+    def earlier_finalists(self, earlier: Sequence[Scored], history: History) -> list[Recipe]:
+        if self.study.is_paced and (stored := history.listed(history.stages(Purpose.HEADS))):
+            return [own.recipe() for own in HeadTrial.from_stored(stored[0].spec).finalists]
+        return selection.finalists(earlier, self.study.space)
 
-    def head_trials(self, finalists: Sequence[Recipe]) -> list[NewJob]:
+    def head_stage(
+        self,
+        name: str | None,
+        finalists: Callable[[History], Sequence[Recipe]],
+        after: tuple[Stage, ...] = (),
+    ) -> Stage:
         study = self.study
         space = study.space.without_shared_ranges()  # the models are trained already
         offset: Techniques = [OffsetSettings] if study.extended else []
-        methods = [[head, *offset] for head in study.techniques_of("head")]
-        heads = sample_methods(space, methods, study.trials, study.seed, study.trials_per_method)
+
+        def sample(_: History) -> Sample:
+            methods = [[head, *offset] for head in study.techniques_of("head")]
+            return sample_in_turns(
+                space, methods, study.trials, study.seed, study.trials_per_method
+            )
+
+        def rows(history: History, heads: Sequence[Recipe]) -> list[NewJob] | None:
+            models = finalists(history)
+            return self.head_trials(heads, models, space) if models else None
+
+        def jobs(history: History) -> list[NewJob] | None:
+            return rows(history, [*sample(history)])
+
+        stage = Stage(name, "head", Purpose.HEADS, jobs, after, samples=True)
+        # The search's time is often up by now, and each head's defaults train nothing.
+        at_least = len(study.techniques_of("head")) if after and study.seconds else 1
+        # Half of the images score the choice among heads, so no sampler may learn from them.
+        return paced(study, stage, sample, rows, at_least, may_learn=False)
+
+    def head_trials(
+        self, heads: Sequence[Recipe], finalists: Sequence[Recipe], space: Space
+    ) -> list[NewJob]:
+        study = self.study
         models = {
             "experiment": study.experiment,
             "finalists": [Method.of(finalist) for finalist in finalists],
@@ -149,9 +181,17 @@ class _Planner:
         chosen = selection.select(history)
         return self._tests(chosen.ablation()) if chosen else None
 
-    def _sample(self, methods: Sequence[Techniques], each: int | None) -> list[Recipe]:
+    def _sample(self, methods: Sequence[Techniques], each: int | None) -> Sample:
         study = self.study
-        return sample_methods(study.space, methods, study.trials, study.seed, each)
+        return sample_in_turns(study.space, methods, study.trials, study.seed, each)
+
+    def _combinations(self, slots: dict[str, Techniques], included: Sequence[Recipe]) -> Sample:
+        study = self.study
+        return sample_combinations(study.space, slots, included, study.trials, study.seed)
+
+    def _joins(self, ranking: Sequence[Scored]) -> list[Recipe]:
+        space = self.study.space
+        return [*filter(None, [space.paper_recipe(), selection.join_of_winners(ranking, space)])]
 
     def _tests(self, recipes: Sequence[Recipe], session: int = -1) -> list[NewJob]:
         study = self.study
@@ -160,6 +200,17 @@ class _Planner:
             for recipe in recipes
             for run in study.test_runs
         ]
+
+
+def combination_slots(study: SearchDefinition, ranking: Sequence[Scored]) -> dict[str, Techniques]:
+    return {
+        taxonomy: selection.best_techniques(ranking, taxonomy) or study.techniques_of(taxonomy)
+        for taxonomy in PAPER_TAXONOMIES
+    }
+
+
+def _confirmed_finalists(history: History) -> list[Recipe]:
+    return [*dict.fromkeys(own.recipe.without_head() for own in selection.confirmed(history))]
 
 
 def _ranking(history: History, *purposes: Purpose) -> list[Scored]:

@@ -9,6 +9,8 @@ from search.analysis.studies import all_studies
 from search.planning.halving import check_halving
 from search.planning.orchestrator import Draft, check_name, stored_backbone
 from search.planning.plans import read_history
+from search.planning.search_plan import combination_slots
+from search.requests.durations import seconds_in
 from search.requests.training import StartRequest
 from spaces import registry
 from spaces.errors import InputError, require_known
@@ -55,6 +57,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
             "test_fingerprint": prepared.dataset.read_test().fingerprint() if is_whole else None,
             "plugins": registry.origins_of(tried),
             "extended": request.taxonomy in ("all", "head") and not request.paper_only,
+            "seconds": seconds_in(request.time) if request.time else None,
         }
     )
     # What would fail every job is refused now.
@@ -75,6 +78,10 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
             definition = published
     used = registry.origins_of(t.name for trial in earlier for t in trial.recipe.techniques)
     definition = definition.model_copy(update={"plugins": definition.plugins | used})
+    if request.taxonomy == "combination" and definition.is_paced:
+        slots = combination_slots(definition, earlier).items()
+        names = {taxonomy: [technique.name for technique in own] for taxonomy, own in slots}
+        definition = definition.model_copy(update={"slots": names})
     return Draft(name, definition, prepared.dataset, earlier)
 
 
@@ -120,6 +127,11 @@ def _techniques_within(request: StartRequest) -> list[type[Technique]]:
         if request.paper_only:
             raise InputError("--paper-only leaves out the extended study, so nothing is left.")
         return [t for taxonomy in PAPER_TAXONOMIES for t in registry.techniques_of(taxonomy)]
+    if request.taxonomy == "head" and request.sampler != "random":
+        raise InputError(
+            "Head trials are always random: images that score the choice among them must not "
+            f"steer it. Leave out --sampler {request.sampler}."
+        )
     is_single = request.taxonomy in TAXONOMIES
     techniques = (
         registry.techniques_of(request.taxonomy)

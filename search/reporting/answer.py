@@ -115,5 +115,5 @@ def provenance(data: ReportData) -> dict[str, str]:
 def reproduction(data: ReportData) -> str:
     """Return the commands that make the report's studies again, in the order they need."""
     own, *others = data.studies
-    searches = {s.history.root.name: s.definition for s in [*others, own]}
+    searches = {s.history.root.name: commands.as_it_ran(s.history) for s in [*others, own]}
     return "\n".join(commands.reproduction(*search) for search in searches.items())

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import tomli_w
 
+from search.analysis.history import History
 from search.analysis.results import StudyResults
-from search.requests.fit import FitRequest, spelled_time
+from search.requests.durations import spelled_time
+from search.requests.fit import FitRequest
 from search.requests.shared import WithPlugins
 from search.requests.training import BenchmarkRequest, RunRequest, StartRequest, StudyRequest
 from spaces.benchmark import BenchmarkDefinition
@@ -20,13 +22,33 @@ from spaces.study import SearchDefinition, StudyDefinition
 RANGES_FILE = "ranges.toml"
 
 
+def as_it_ran(history: History) -> StudyDefinition:
+    """Put the number of trials in place of --time, where one number gives the same trials."""
+    study, short = history.definition, history.cut_short()
+    if not isinstance(study, SearchDefinition) or history.root.is_open:
+        return study
+    if not short:
+        return study.model_copy(update={"seconds": None})
+    if study.taxonomy == "all":  # its stages have different numbers
+        return study
+    counts = {"trials": history.count_settings(short), "trials_per_method": None}
+    return study.model_copy(update=counts | {"seconds": None})
+
+
 def reproduction(name: str, study: StudyDefinition) -> str:
     if isinstance(study, FitDefinition):
         return _fit_command(name, study)
     if not isinstance(study, BenchmarkDefinition):
         assert isinstance(study, SearchDefinition)
         paper_only = study.taxonomy in ("all", "head") and not study.extended
-        return _whole_command("start", StartRequest, study, name=name, paper_only=paper_only)
+        time = study.seconds and spelled_time(study.seconds)
+        asked = {"name": name, "paper_only": paper_only, "time": time}
+        command = _whole_command("start", StartRequest, study, **asked)
+        return (
+            f"# How many trials fit in --time depends on the machine.\n{command}"
+            if time
+            else command
+        )
     methods, budgets = [method.label for method in study.methods], study.budgets()
     whole = benchmark_command(name, study, methods, budgets)
     if not study.tune or max(budgets) == study.experiment.epochs:

@@ -1,6 +1,5 @@
 """The request of `search fit`."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,28 +7,8 @@ from typing import Annotated
 
 from search.requests.base import Option, as_list, as_path
 from search.requests.shared import DATA, Device, SkipBad, Storage, WithDataRoot, Workers
-from spaces.errors import InputError
 from spaces.experiment import Precision
 from spaces.fit import DEFAULT_BACKBONE
-
-UNITS = {"h": 3600, "m": 60, "s": 1}
-PART = r"(\d+(?:\.\d+)?) *(h|hours?|m|mins?|minutes?|s|secs?|seconds?) *"
-
-
-def seconds_in(given: object) -> float:
-    """Read a time such as 90s, 10m or 1h30m. A bare number could be any of these."""
-    text = str(given).strip().lower()
-    parts = re.findall(PART, text) if re.fullmatch(f"(?:{PART})+", text) else []
-    if not (seconds := sum(float(number) * UNITS[unit[0]] for number, unit in parts)):
-        raise InputError(
-            f"--time takes a time with its unit, such as 90s, 10m or 2h, not {given!r}."
-        )
-    return seconds
-
-
-def spelled_time(seconds: float) -> str:
-    unit = next((unit for unit, size in UNITS.items() if seconds % size == 0), "s")
-    return f"{seconds / UNITS[unit]:.12g}{unit}"
 
 
 def _names(given: object) -> list[str | Path]:

@@ -11,6 +11,7 @@ from pydantic import Field
 from search.records import Curve, Trial
 from search.requests.base import Option, as_list, as_path
 from search.requests.data import WithData, by_dataset
+from search.requests.durations import seconds_in, spelled_time
 from search.requests.experiment_file import ExperimentFile
 from search.requests.shared import (
     DATA,
@@ -31,6 +32,7 @@ from spaces.study import (
     DEFAULT_SEED,
     DEFAULT_TRIALS,
     Objective,
+    Sampler,
     TrialCount,
     check_objective,
 )
@@ -226,6 +228,18 @@ class StartRequest(StudyRequest):
     trials: Annotated[TrialCount, Option("Settings to try in each study.")] = DEFAULT_TRIALS
     trials_per_method: Annotated[
         TrialCount | None, Option("Give each technique of a taxonomy this many trials instead.")
+    ] = None
+    sampler: Annotated[
+        Sampler, Option("random draws every trial alike; tpe learns from the earlier ones.")
+    ] = "random"
+    time: Annotated[
+        str | None,
+        Option(
+            "Start no more trials once the study has run this long, such as 90s, 10m or 2h.",
+            metavar="TIME",
+            default_text="no limit",
+            parse=lambda given: spelled_time(seconds_in(given)),
+        ),
     ] = None
     head: Annotated[bool, Option("Whether all includes the head study.")] = True
     paper_only: Annotated[

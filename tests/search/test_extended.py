@@ -24,7 +24,7 @@ REWEIGHTING = techniques_of("reweighting")
 
 def drawn(fixed=(), ranges=(), is_pretrained=False, count=40):
     space = Space.parse(dict(fixed), dict(ranges), REWEIGHTING)
-    return sample_extended(space, REWEIGHTING, count, 1, is_pretrained)
+    return [*sample_extended(space, REWEIGHTING, count, 1, is_pretrained)]
 
 
 def test_it_starts_from_joint_strong_and_draws_only_the_rates_of_each_solver():

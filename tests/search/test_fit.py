@@ -13,7 +13,7 @@ from PIL import Image
 
 import search
 from search.analysis.fit import accuracy, choose, gain
-from search.requests.fit import seconds_in, spelled_time
+from search.requests.durations import seconds_in, spelled_time
 from spaces.fit import HEADS
 from tests.support.folders import write_class_folders
 from tests.support.manual import follow_commands, follow_python

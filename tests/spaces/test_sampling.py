@@ -86,7 +86,7 @@ def test_the_seed_alone_decides_the_settings(seed):
 def test_combinations_draw_each_slot_from_its_options_or_none_and_search_everything():
     slots = {taxonomy: techniques_of(taxonomy)[:2] for taxonomy in PAPER_TAXONOMIES}
     paper = space().paper_recipe()
-    first, *drawn = recipes = sample_combinations(space(), slots, [paper, paper], 200, seed=1)
+    first, *drawn = recipes = [*sample_combinations(space(), slots, [paper, paper], 200, seed=1)]
     assert (first, len(set(recipes))) == (paper, 200)
     assert len({recipe.method for recipe in drawn}) == 3 * 3 * 2 - 1
     assert {recipe.shared.class_counts for recipe in drawn} == {"real", "effective"}
@@ -94,7 +94,7 @@ def test_combinations_draw_each_slot_from_its_options_or_none_and_search_everyth
     for recipe in drawn:
         assert {*map(type, recipe.techniques)} <= {t for options in slots.values() for t in options}
         assert_in_range(recipe, with_shared=True)
-    assert sample_combinations(space(), slots, [paper], 9, seed=1) == recipes[:9]
+    assert [*sample_combinations(space(), slots, [paper], 9, seed=1)] == recipes[:9]
 
 
 def test_the_control_searches_the_shared_settings_around_the_default():
