@@ -95,8 +95,8 @@ class Experiment(DataOptions):
         start = f"pretrained ({self.weights})" if self.weights else "from scratch"
         start = "pretrained" if self.weights == self.backbone else start
         start += f", finetune {self.finetune}" if self.finetune else ""
-        epochs = " or ".join(map(str, budgets or [self.epochs]))
-        text = f"{self.dataset}, {self.backbone} {start}, {epochs} epochs."
+        epochs = spelled_epochs(*budgets or [self.epochs])
+        text = f"{self.dataset}, {self.backbone} {start}, {epochs}."
         chosen = self.model_dump(include={"shots", "ways", "base_classes", "image_size"})
         chosen |= {"split_seed": self.split_seed} if self.split_seed != 1 else {}
         if chosen:
@@ -107,6 +107,10 @@ class Experiment(DataOptions):
         if self.standard_split is False:
             text += " This is a non-standard split."
         return text
+
+
+def spelled_epochs(*budgets: int) -> str:
+    return f"{' or '.join(map(str, budgets))} {'epoch' if budgets == (1,) else 'epochs'}"
 
 
 def fit_epochs(published: int, epochs: int) -> int:

@@ -11,7 +11,7 @@ from search.analysis.selection import Scored
 from search.analysis.stage import Purpose
 from search.records import Estimate, Role
 from spaces.benchmark import BenchmarkDefinition
-from spaces.experiment import Split
+from spaces.experiment import Split, spelled_epochs
 from spaces.recipe import PAPER, STANDARD, Recipe
 from spaces.study import SearchDefinition
 from storage.database import Database
@@ -41,7 +41,7 @@ class Comparison:
 
     def labelled(self) -> dict[str, Candidate]:
         if len({candidate.epochs for candidate in self.candidates}) > 1:
-            return {f"{c.label}, {c.epochs} epochs": c for c in self.candidates}
+            return {f"{c.label}, {spelled_epochs(c.epochs)}": c for c in self.candidates}
         return {candidate.label: candidate for candidate in self.candidates}
 
     def label(self, candidate: Candidate) -> str:

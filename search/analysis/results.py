@@ -94,6 +94,7 @@ class StudyResults:
             raise InputError(f"--row is for a benchmark, and {self.name} is not one.")
         rows = self.comparison.labelled()
         if label is not None:
+            label = label.replace(", 1 epochs", ", 1 epoch")  # as earlier releases spelled it
             require_known("row", label, rows)
         chosen = best_on_validation(rows.values()) if label is None else rows[label]
         if not (chosen and chosen.outcomes):

@@ -1,6 +1,7 @@
 """Find stored studies by name, and name their jobs."""
 
 from spaces.errors import InputError, require_known
+from spaces.experiment import spelled_epochs
 from storage.database import Database
 from storage.schema import TRIAL
 from storage.studies import Json, StudyRow, list_studies
@@ -36,7 +37,7 @@ def job_label(role: str, number: int, spec: Json) -> str:
     if spec["kind"] == "finetune":
         images = "all images" if spec["fold"] is None else f"fold {spec['fold']}"
         return f"fine-tuning ({spec['experiment']['finetune']}, {images})"
-    details = [spec["method"], f"{spec['experiment']['epochs']} epochs", f"seed {spec['seed']}"]
+    details = [spec["method"], spelled_epochs(spec["experiment"]["epochs"]), f"seed {spec['seed']}"]
     if isinstance(session, int):
         details.append(f"session {session}")
     kind = f"{spec['split']} run" if spec["kind"] == "joint" else spec["kind"]

@@ -84,7 +84,10 @@ def report(request: ReportRequest) -> Report:
 
     out, against = Path(request.out), None if request.against is None else str(request.against)
     with Database(request.storage) as db:
-        data = ReportData(db, request.name, request.companions or [])
-        sections = write_report(data, out, against, request.rank_by)
+        data = ReportData(
+            db, request.name, request.companions or [], request.rows or {}, request.headline
+        )
+        opening = answer(data)
+        sections = write_report(data, opening, out, against, request.rank_by)
         missing = tuple(section.name for section in sections if section.missing)
-        return Report(page=out / "index.html", answer=tuple(answer(data)), missing=missing)
+        return Report(page=out / "index.html", answer=tuple(opening), missing=missing)

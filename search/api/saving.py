@@ -18,6 +18,7 @@ from search.reporting.progress import EpochDisplay
 from search.reporting.terminal import say
 from search.requests.studies import SaveModelRequest
 from spaces.errors import InputError
+from spaces.experiment import spelled_epochs
 from spaces.jobs import AnyJob, Job, Need, parse_job
 from spaces.recipe import Recipe
 from spaces.study import SearchDefinition
@@ -55,7 +56,7 @@ def save_model(request: SaveModelRequest) -> Path:
             model = _model_of_recipe(db, results, request, device)
     write_whole(file, model.to_bytes())
     epochs = model.card.experiment.epochs
-    say(f"Wrote {file}: {model.card.method}, {f'{epochs} epochs' if epochs else 'frozen'}.")
+    say(f"Wrote {file}: {model.card.method}, {spelled_epochs(epochs) if epochs else 'frozen'}.")
     return file
 
 

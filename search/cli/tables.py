@@ -3,13 +3,15 @@
 import csv
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from rich import box
-from rich.console import Group
+from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.table import Column, Table
 
 from search.records import Trial
 from search.reporting.formatting import TEXT_COLUMNS, Block, Grid, as_cell
+from search.reporting.splitting import Widths, split_columns
 from search.reporting.terminal import show
 
 
@@ -19,7 +21,7 @@ def show_blocks(*blocks: Block) -> None:
 
 def render(*blocks: Block) -> Group:
     spaced = [part for block in blocks for part in ("", block)][1:]
-    return Group(*(part if isinstance(part, str) else _table(part) for part in spaced))
+    return Group(*(part if isinstance(part, str) else _Fitted(part) for part in spaced))
 
 
 def write_csv(trials: Sequence[Trial]) -> None:
@@ -30,17 +32,33 @@ def write_csv(trials: Sequence[Trial]) -> None:
     writer.writerows(rows)
 
 
-def _table(grid: Grid) -> Table:
-    """Build a table whose text wraps in a narrow terminal, and whose numbers do not."""
+@dataclass(frozen=True)
+class _Fitted:
+    """A grid that takes as many tables as the terminal's width needs."""
+
+    grid: Grid
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        is_text = [header in TEXT_COLUMNS for header in self.grid.headers]
+        for number, widths in enumerate(split_columns(self.grid, is_text, options.max_width)):
+            if number:
+                yield ""
+            yield _table(self.grid, is_text, widths)
+
+
+def _table(grid: Grid, is_text: Sequence[bool], widths: Widths) -> Table:
     columns = (
-        Column(header, overflow="fold")
-        if header in TEXT_COLUMNS
-        else Column(header, justify="right", no_wrap=True)
-        for header in grid.headers
+        Column(
+            grid.headers[place],
+            justify="left" if is_text[place] else "right",
+            overflow="fold",  # in the narrowest terminal too, nothing is lost
+            width=width,
+        )
+        for place, width in widths.items()
     )
     table = Table(
         *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
     )
     for row in grid.rows:
-        table.add_row(*row)
+        table.add_row(*(row[place] for place in widths))
     return table

@@ -16,7 +16,9 @@ from spaces.errors import InputError
 from spaces.experiment import NO_WEIGHTS, Experiment
 from spaces.fit import FitDefinition
 from spaces.heads import BestHeadSettings, OffsetSettings
+from spaces.recipe import NAMED_RECIPES, PAPER
 from spaces.revised import has_every_default
+from spaces.shared import SharedSettings
 from spaces.study import SearchDefinition, StudyDefinition
 
 RANGES_FILE = "ranges.toml"
@@ -73,8 +75,21 @@ def benchmark_command(
 
 
 def search_command(name: str, study: StudyDefinition, epochs: int) -> str:
-    asked = {"taxonomy": "all", "name": name, "epochs": epochs}
+    taxonomy = "extended" if study.experiment.is_frozen else "all"  # which would be refused
+    asked = {"taxonomy": taxonomy, "name": name, "epochs": epochs}
     return shlex.join(["search", "start", *StartRequest.as_words(_shared(study) | asked)])
+
+
+def ladder_command(name: str, study: StudyDefinition, steps: Sequence[str], epochs: int) -> str:
+    """Return a command for an untuned benchmark whose steps have the paper's recipe's settings."""
+    shared = {
+        k: v for k, v in study.space.chosen_values().items() if k in SharedSettings.model_fields
+    }
+    asked: dict[str, object] = {"name": name, "methods": _listed(steps), "epochs": epochs}
+    asked["settings"] = shared | NAMED_RECIPES[PAPER].params
+    if isinstance(study, BenchmarkDefinition):
+        asked |= {"seeds": _listed(study.seeds()), "vary_shots": study.vary_shots}
+    return shlex.join(["search", "benchmark", *BenchmarkRequest.as_words(_shared(study) | asked)])
 
 
 def worker_command(name: str, study: StudyDefinition) -> str:

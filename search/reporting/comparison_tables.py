@@ -6,6 +6,13 @@ from search.analysis.comparison import Comparison, best_on_validation
 from search.reporting.formatting import Block, Grid, duration, percent, with_interval
 
 SUMMARY = {"base_acc": "base", "inc_acc": "new", "aacc": "aAcc", "gacc": "gAcc"}
+MEANINGS = {  # of each objective
+    "gacc_last": "generalised accuracy after the last session, which gives new classes more weight",
+    "acc_last": "overall accuracy after the last session",
+    "base_acc": "accuracy on the base classes after the last session",
+    "inc_acc": "accuracy on the new classes after the last session",
+    "harmonic": "the harmonic mean of base and new accuracy after the last session",
+}
 
 
 def failure_notes(comparison: Comparison) -> list[str]:
@@ -21,7 +28,7 @@ def failure_notes(comparison: Comparison) -> list[str]:
     sentences = []
     if failed := listed([row.failed for row in rows.values()]):
         sentences.append(
-            f"Failed: {failed}. `search status NAME` gives the causes, and `search retry NAME` "
+            f'Failed: {failed}. "search status NAME" gives the causes, and "search retry NAME" '
             "queues them again."
         )
     if any(row.is_flattered for row in rows.values()):

@@ -3,12 +3,20 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from search.reporting.content import Table
-from search.reporting.formatting import as_cell, interval_parts
+from search.reporting.formatting import as_cell
 
 LONG_TABLE_ROWS = 35
+LINE, SHRUNK_LINE = 90, 260  # characters in a line of LaTeX, as it is and scaled down
+_NUMBER = r"[+-]?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+_NUMBERS = re.compile(
+    rf"–|(?P<mean>{_NUMBER})?(?: ± (?P<half>{_NUMBER}))?"
+    rf"(?:(?:^| \()(?P<low>{_NUMBER}) to (?P<high>{_NUMBER})\)?)?"
+)
+_PARTS = {"mean": "", "half": " ±95%", "low": " low", "high": " high"}
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
@@ -20,54 +28,65 @@ def as_markdown(table: Table) -> str:
         return re.sub(r"[\\`*_\[\]<>|&$~#!]", r"\\\g<0>", " ".join(text.splitlines()))
 
     header, *rows = _cells(table, escaped, {"best": "**%s**", "second": "<u>%s</u>"})
-    rule = ["---"] * table.text_columns + ["---:"] * (len(header) - table.text_columns)
+    rule = ["---" if is_text else "---:" for is_text in table.is_text]
     lines = (f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
     return f"{escaped(table.caption)}\n\n{''.join(lines)}"
 
 
 def as_csv(table: Table) -> str:
-    """Write a table as CSV. A mean and its interval get a column each, to stay numbers."""
-    columns = []
-    for place, (header, *cells) in enumerate(
-        zip(table.grid.headers, *table.grid.rows, strict=True)
+    """Write a table as CSV. A mean and each part of its interval get a column, to stay numbers."""
+    grid, columns = table.for_csv or table.grid, list[list[object]]()
+    for is_text, (header, *cells) in zip(
+        table.is_text, zip(grid.headers, *grid.rows, strict=True), strict=True
     ):
-        if place < table.text_columns:
-            columns.append([header, *cells])
+        found = [] if is_text else [_NUMBERS.fullmatch(cell) for cell in cells]
+        if not (found and all(found)):
+            columns.append([*map(as_cell, [header, *cells])])
             continue
-        means, *parts = zip(*map(interval_parts, cells or [""]), strict=True)
-        named = zip(("±95%", "low", "high"), parts, strict=True)
-        columns += [[header, *means], *([f"{header} {n}", *own] for n, own in named if any(own))]
+        for part, suffix in _PARTS.items():
+            numbers = [(match[part] or "").lstrip("+") for match in found if match]
+            if any(numbers) or not suffix:
+                columns.append([as_cell(header + suffix), *numbers])
     text = io.StringIO()
-    csv.writer(text).writerows(map(as_cell, row) for row in zip(*columns, strict=False))
+    csv.writer(text).writerows(zip(*columns, strict=True))
     return text.getvalue()
 
 
-def as_latex(table: Table) -> str:
-    header, *rows = _cells(table, latex_text, {"best": r"\textbf{%s}", "second": r"\underline{%s}"})
-    widths = [
-        max(map(len, column)) for column in zip(table.grid.headers, *table.grid.rows, strict=True)
-    ]
+def as_latex(table: Table, label: str) -> str:
+    """Write one float that shrinks to the line. What would get too small runs over pages."""
+    caption = rf"\caption{{{latex_text(table.caption)}}}\label{{{label}}}"
+    if len(table.grid.rows) <= LONG_TABLE_ROWS and len(table.blocks(SHRUNK_LINE)) == 1:
+        kinds, body = _tabular(table, range(len(table.grid.headers)))
+        lines = [r"\begin{table}[htbp]", r"\centering", caption, r"\smallskip"]
+        lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+        lines += [rf"\begin{{tabular}}{{{kinds}}}", *body, r"\end{tabular}}", r"\end{table}"]
+        return "\n".join([*lines, ""])
+
+    lines = []
+    for block in table.blocks(LINE):
+        kinds, body = _tabular(table, block)
+        # Every longtable takes a number, and these are one table.
+        opening = [rf"\begin{{longtable}}{{{kinds}}}"]
+        opening = [r"\addtocounter{table}{-1}", *opening] if lines else [*opening, caption + r" \\"]
+        lines += [*opening, *body, r"\end{longtable}"]
+    return "\n".join([r"{\small", *lines, "}", ""])
+
+
+def latex_label(dataset: str, name: str) -> str:
+    """Name a table so that it outlasts a new run, and differs from another dataset's."""
+    return "tab:" + "-".join(re.findall(r"[a-z0-9]+", f"{Path(dataset).name} {name}".lower()))
+
+
+def _tabular(table: Table, places: Sequence[int]) -> tuple[str, list[str]]:
+    """Return these columns' specification, and their lines between the rules."""
+    cells = _cells(table, latex_text, {"best": r"\textbf{%s}", "second": r"\underline{%s}"})
+    plain, is_text = [table.grid.headers, *table.grid.rows], table.is_text
     kinds = "".join(
-        "r" if i >= table.text_columns else "p{6cm}" if w > 40 else "l"
-        for i, w in enumerate(widths)
+        "r" if not is_text[n] else "p{6cm}" if any(len(row[n]) > 40 for row in plain) else "l"
+        for n in places
     )
-    head, *body = (" & ".join(row) + r" \\" for row in [header, *rows])
-    caption = rf"\caption{{{latex_text(table.caption)}}}"
-    if len(rows) > LONG_TABLE_ROWS:
-        opening, closing = (
-            [rf"\begin{{longtable}}{{{kinds}}}", caption + r" \\"],
-            [r"\end{longtable}"],
-        )
-    else:
-        opening = [r"\begin{table}[htbp]", r"\centering", caption, r"\smallskip"]
-        opening += [
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{kinds}}}",
-        ]
-        closing = [r"\end{tabular}}", r"\end{table}"]
-    return "\n".join(
-        [*opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", *closing, ""]
-    )
+    head, *body = (" & ".join(row[n] for n in places) + r" \\" for row in cells)
+    return kinds, [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
 
 
 def latex_document(names: list[str]) -> str:

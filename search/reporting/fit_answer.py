@@ -36,7 +36,7 @@ def answer_lines(history: History, fit: FitDefinition) -> list[str]:
             f"The full size needs --time {as_time(fit.full_size_seconds)}."
         )
     if failed := sum(job.state == FAIL for job in history.competing()):
-        lines.append(f"{counted(failed, 'trial')} failed. See `search trials`.")
+        lines.append(f'{counted(failed, "trial")} failed. "search trials" gives the causes.')
     return lines
 
 
@@ -134,7 +134,9 @@ def _expected(trial: Validated) -> str:
 def _classes(trial: Validated, fit: FitDefinition) -> list[str]:
     rows, lines = class_accuracies(trial, fit), []
     if weakest := [row for row in rows[:WEAKEST] if row.accuracy not in (None, 100)]:
-        named = (f"{row.name} {row.accuracy:.0f}% ({row.images} images)" for row in weakest)
+        named = (
+            f"{row.name} {row.accuracy:.0f}% ({counted(row.images, 'image')})" for row in weakest
+        )
         lines.append(f"Weakest classes: {', '.join(named)}.")
     if unmeasured := [row.name for row in rows if row.accuracy is None]:
         lines.append(f"Not measured, as they have only one image: {', '.join(unmeasured)}.")
@@ -142,13 +144,13 @@ def _classes(trial: Validated, fit: FitDefinition) -> list[str]:
 
 
 def _retraining(history: History, fit: FitDefinition, chosen: Validated) -> str:
-    adding = "`search learn` adds classes and images without it."
+    adding = 'The command "search learn" adds classes and images without it.'
     if gained := retraining_gain(history):
         change = f"{gained.value:+.1f} points ({gained.low:+.1f} to {gained.high:+.1f})"
         if not chosen.experiment.is_frozen:
             return (
                 f"Retraining the backbone was worth {change} over only adding the classes to it. "
-                "So run `search fit` again when your classes change much."
+                'So run "search fit" again when your classes change much.'
             )
         return f"Retraining the backbone was not worth it: it gave {change}. {adding}"
     if not all(job.spec["experiment"]["finetune"] == "none" for job in history.competing()):

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -12,7 +12,16 @@ from pathlib import Path
 import jinja2
 import matplotlib
 
-from search.reporting import accuracy_figures, answer, exports, fit_report, model_figures, tables
+from search.reporting import (
+    accuracy_figures,
+    answer,
+    exports,
+    fit_report,
+    ladders,
+    model_figures,
+    tables,
+    verdict_tables,
+)
 from search.reporting.content import Missing, Plot, Table
 from search.reporting.report_data import ReportData
 from search.reporting.style import SETTINGS
@@ -20,8 +29,15 @@ from search.reporting.trade_off_figure import trade_offs
 from spaces.errors import InputError
 
 SIGNATURE = '<meta name="generator" content="fscil-search">'
-TABLE_FORMS = {"md": exports.as_markdown, "csv": exports.as_csv, "tex": exports.as_latex}
-SUFFIXES = {"tables": [*TABLE_FORMS], "figures": ["png", "pdf"]}
+SUFFIXES = {"tables": ["md", "csv", "tex"], "figures": ["png", "pdf"]}
+LINE = 104  # characters of a table that fit the page, on a screen and on A4: see page.html
+Parts = dict[str, tuple[str, Callable[[ReportData], Table | Plot]]]
+VERDICT: Parts = {
+    "verdict": ("The winner and its rivals", verdict_tables.contenders),
+    "differences": ("How sure is the lead?", verdict_tables.differences),
+    "winner": ("The winner by session", verdict_tables.winner_by_session),
+    "finalists": ("The finalists", verdict_tables.finalists),
+}
 
 
 @dataclass(frozen=True)
@@ -34,18 +50,19 @@ class Section:
 
 
 def write_report(
-    data: ReportData, folder: Path, against: str | None, rank_by: str
+    data: ReportData, opening: Sequence[str], folder: Path, against: str | None, rank_by: str
 ) -> list[Section]:
     """Write a report's folder. Everything is worked out before the first file is written."""
     _check_folder(folder)
-    parts: dict[str, tuple[str, Callable[[ReportData], Table | Plot]]] = {
+    parts: Parts = {
         "comparison": ("Accuracy by session", tables.comparison),
         "sessions": ("Curves by session", accuracy_figures.by_session),
         "trade-off": ("The balance of base and new", trade_offs),
         "validation": ("Accuracy on validation", tables.validation),
         "costs": ("Choice and cost", tables.costs),
         "time": ("Accuracy against time", accuracy_figures.by_time),
-        "ablation": ("Ablation", tables.ablation),
+        "ablation": ("Ablation", ladders.ablation),
+        "ladder": ("CMO, Balanced Softmax and ImbSAM", ladders.ladder),
         "trials": ("Best trials", tables.leaderboard),
         "techniques": ("Trials by technique", accuracy_figures.top_trials),
         "base-new": ("Base against new", accuracy_figures.base_against_new),
@@ -60,21 +77,19 @@ def write_report(
         ),
         "classes": ("Accuracy by class", tables.per_class),
         "protocol": ("Protocol of each method", tables.protocol),
+        "settings": ("Settings", tables.settings),
     }
-    every_name = [*parts, *fit_report.PARTS]
-    if data.results.is_fit:
-        parts = fit_report.PARTS
-    elif not data.tests_new_classes:  # then it is the only table that has them
-        parts = {"validation": parts["validation"]} | parts
+    every_name = [*parts, *VERDICT, *fit_report.PARTS]
+    parts = fit_report.PARTS if data.results.is_fit else _in_order(data, parts)
     files: dict[str, bytes] = {}
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         sections = [_section(data, name, *part) for name, part in parts.items()]
         for section in sections:
-            files |= _files(section)
+            files |= _files(section, data.experiment.dataset)
     named = [section.name for section in sections if section.table]
     files["tables/all.tex"] = exports.latex_document(named).encode()
-    files["index.html"] = _page(data, sections, files).encode()
+    files["index.html"] = _page(data, opening, sections, files).encode()
 
     try:
         for name, (place, suffixes) in product(every_name, SUFFIXES.items()):
@@ -86,6 +101,17 @@ def write_report(
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
     return sections
+
+
+def _in_order(data: ReportData, parts: Parts) -> Parts:
+    """Put first what `search best` shows."""
+    first = [] if data.results.is_benchmark else ["trials"]
+    if data.results.verdict:
+        parts = parts | VERDICT
+        first = ["verdict", "differences", "settings", "ablation", "winner", "finalists"]
+    if data.rows and not data.tests_new_classes:  # then it is the only table that has them
+        first = ["validation", *first]
+    return {name: parts[name] for name in first} | parts
 
 
 def _check_folder(folder: Path) -> None:
@@ -111,13 +137,15 @@ def _section(
     )
 
 
-def _files(section: Section) -> dict[str, bytes]:
+def _files(section: Section, dataset: str) -> dict[str, bytes]:
     files = {}
     if table := section.table:
-        files = {
-            f"tables/{section.name}.{suffix}": form(table).encode()
-            for suffix, form in TABLE_FORMS.items()
+        forms = {
+            "md": exports.as_markdown(table),
+            "csv": exports.as_csv(table),
+            "tex": exports.as_latex(table, exports.latex_label(dataset, section.name)),
         }
+        files = {f"tables/{section.name}.{end}": text.encode() for end, text in forms.items()}
     for suffix in SUFFIXES["figures"] if section.plot else ():
         assert section.plot is not None
         section.plot.figure.savefig(image := io.BytesIO(), format=suffix, dpi=200)
@@ -125,14 +153,17 @@ def _files(section: Section) -> dict[str, bytes]:
     return files
 
 
-def _page(data: ReportData, sections: list[Section], files: dict[str, bytes]) -> str:
+def _page(
+    data: ReportData, opening: Sequence[str], sections: list[Section], files: dict[str, bytes]
+) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
     return templates.get_template("page.html").render(
         name=data.name,
         experiment=data.study.describe(),
-        answer=answer.answer(data),
+        answer=opening,
+        line=LINE,
         sections=[section for section in sections if not section.missing],
         missing=_alike(sections),
         embedded=lambda name: base64.b64encode(files[f"figures/{name}.png"]).decode(),

@@ -1,10 +1,14 @@
 """The tables of Kim, Hwang, Woo and Singh (arXiv 2503.10003) as printed, errors included."""
 
 import csv
+from collections.abc import Sequence
 from importlib.resources import files
 
+from search.reporting.formatting import percent
 from spaces.experiment import Experiment
+from trainers.data.splits import MAX_SPARE
 
+AUTHORS = "Kim et al."
 Scores = dict[str, dict[str, float]]  # by method, then by metric
 
 
@@ -22,10 +26,32 @@ def paper_scores(experiment: Experiment, ablation: bool = False) -> Scores:
     return found
 
 
+def paper_rows(
+    experiment: Experiment, metrics: Sequence[str], ablation: bool = False
+) -> tuple[list[list[str]], str]:
+    """Return the rows that stand beside a table's own, and what its caption must say of them."""
+    rows = [
+        [f"{method} ({AUTHORS})", *(percent(scores.get(metric)) for metric in metrics)]
+        for method, scores in paper_scores(experiment, ablation).items()
+    ]
+    note = (
+        f" Rows marked {AUTHORS} are as printed in arXiv 2503.10003, for their own budgets and "
+        "the standard split."
+    )
+    if experiment.validation == "spare":
+        note += (
+            " The other rows had spare validation, so their choices used more images of each new "
+            f"class than five: up to {MAX_SPARE} beyond the shots."
+        )
+    if "aacc" in metrics:
+        note += caveat(experiment)
+    return rows, note if rows else ""
+
+
 def caveat(experiment: Experiment) -> str:
     if _dataset_of(experiment) != "cub200":
         return ""
-    return " The paper's aAcc leaves out sessions 0 and 1, so it is 1.5 to 3.3 too low."
+    return f" The aAcc of {AUTHORS} leaves out sessions 0 and 1, so it is 1.5 to 3.3 too low."
 
 
 def _dataset_of(experiment: Experiment) -> str | None:

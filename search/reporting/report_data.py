@@ -1,8 +1,8 @@
 """Everything stored that a report draws on."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,14 +17,15 @@ from search.analysis.selection import SEARCHING
 from search.analysis.stage import Purpose, Stage
 from search.planning.jobs import new_job
 from search.planning.plans import read_results
-from search.records import Trial
+from search.records import Trial, Verdict
 from search.reporting import commands
 from search.reporting.content import Missing
+from search.reporting.naming import find_rows, shown_rows
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition
 from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.jobs import Job, parse_job
-from spaces.recipe import FULL_DATA, PAPER, STANDARD
+from spaces.recipe import FULL_DATA, PAPER, STANDARD, Recipe
 from spaces.study import StudyDefinition
 from storage.database import Database
 from storage.schema import SUPPORT
@@ -38,6 +39,8 @@ class ReportData:
     db: Database
     name: str
     companions: Sequence[str]  # other studies whose trials and ablation belong in the report
+    labels: Mapping[str, str] = field(default_factory=dict)  # the user's, in their order
+    headline: str | None = None  # the row that the user wants tested
 
     @cached_property
     def results(self) -> StudyResults:
@@ -74,14 +77,25 @@ class ReportData:
     def comparison(self) -> Comparison:
         return self.results.comparison
 
+    @property
+    def verdict(self) -> Verdict:
+        assert self.results.verdict is not None
+        return self.results.verdict
+
+    @cached_property
+    def labelled(self) -> dict[str, Candidate]:
+        """Every candidate by its label in the report, in the report's order."""
+        return shown_rows(self.comparison, self.labels)
+
     @cached_property
     def rows(self) -> dict[str, Candidate]:
         """The candidates that have a test result, by label."""
-        return {label: row for label, row in self.comparison.labelled().items() if row.outcomes}
+        return {label: row for label, row in self.labelled.items() if row.outcomes}
 
     def tested(self) -> dict[str, Candidate]:
         if not self.rows:
-            own = [] if self.is_benchmark else [WINNER_OF + self.name]
+            has_winner = not (self.is_benchmark or self.results.is_open)
+            own = [WINNER_OF + self.name] if has_winner else []
             raise self.lacking(
                 "It needs runs that are scored on the test set.", [STANDARD, "prototype", *own]
             )
@@ -93,12 +107,25 @@ class ReportData:
         return any("inc_acc" in row.metrics for row in self.rows.values())
 
     def label(self, row: Candidate) -> str:
-        return self.comparison.label(row)
+        return next(label for label, own in self.labelled.items() if own is row)
+
+    def best_of(self, wanted: Callable[[Candidate], object]) -> Candidate | None:
+        """Pick on validation. A tie goes by the study's order, and never by the user's."""
+        return best_on_validation(r for r in self.comparison.candidates if r.outcomes and wanted(r))
 
     def best(self, with_old_data: bool) -> Candidate | None:
-        return best_on_validation(
-            [r for r in self.rows.values() if r.uses_old_data == with_old_data]
-        )
+        return self.best_of(lambda row: row.uses_old_data == with_old_data)
+
+    @cached_property
+    def headline_row(self) -> Candidate | None:
+        """The row that the user named. Of several budgets, it is the best on validation."""
+        if self.headline is None:
+            return None
+        own = self.labelled.get(self.headline)
+        rows = [own] if own else find_rows(self.comparison, self.headline)
+        if not (tested := [row for row in rows if row.outcomes]):
+            raise InputError(f"--headline {self.headline}: no seed of it has finished a run yet.")
+        return best_on_validation(tested) or tested[-1]
 
     def named(self, method: str, beside: Candidate | None = None) -> Candidate | None:
         """Find a method's row at the budget of `beside`, or else at its largest budget."""
@@ -108,8 +135,7 @@ class ReportData:
 
     def recipe(self) -> Candidate | None:
         """Return the best joint recipe that does something about the imbalance."""
-        rows = self.rows.values()
-        return best_on_validation([r for r in rows if r.uses_old_data and r.recipe.techniques])
+        return self.best_of(lambda row: row.uses_old_data and row.recipe.techniques)
 
     def showcase(self) -> list[Candidate]:
         """Return the rows that the paper's figures compare, and the best FSCIL method."""
@@ -172,16 +198,19 @@ class ReportData:
         self, reason: str, methods: Sequence[str] = (FULL_DATA, STANDARD, PAPER)
     ) -> Missing:
         """Say what is missing, with a command that adds to this benchmark or starts one."""
-        name, budgets = self.history.root.name, [self._training_budget()]
+        name, budgets = self.history.root.name, [self.training_budget]
+        if PAPER in methods and Recipe.parse(PAPER, {}).obstacle(self.experiment):
+            return Missing(f"{reason} A frozen backbone has none: its features never change.")
         return Missing(reason, commands.benchmark_command(name, self.study, methods, budgets))
 
     def lacking_search(self, reason: str) -> Missing:
-        name = f"{self.history.root.name}-all"
-        start = commands.search_command(name, self.study, self._training_budget())
+        name = f"{self.history.root.name}-{'extended' if self.experiment.is_frozen else 'all'}"
+        start = commands.search_command(name, self.study, self.training_budget)
         again = shlex.join(["search", "report", self.name, "--with", name, "--out", "report"])
         return Missing(reason, f"{start}\n{again}")
 
-    def _training_budget(self) -> int:
+    @property
+    def training_budget(self) -> int:
         """Joint training needs some epochs, where the study has only a frozen backbone."""
         return max(self.study.budgets()) or FINE_TUNING_EPOCHS
 

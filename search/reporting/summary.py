@@ -13,6 +13,7 @@ from search.reporting.formatting import (
     TEXT_COLUMNS,
     Block,
     Grid,
+    counted,
     difference_cells,
     lead_sentence,
     percent,
@@ -44,7 +45,7 @@ def summarise(results: StudyResults) -> list[Block]:
         return _verdict(results, results.verdict)
     failed = sum(trial.state == "FAIL" for trial in results.trials)
     complete = sum(trial.state == "COMPLETE" for trial in results.trials)
-    count = f"{complete} of {len(results.trials)} trials complete"
+    count = f"{complete} of {counted(len(results.trials), 'trial')} complete"
     count += f", {failed} failed." if failed else "."
     blocks: list[Block] = [
         f"{count} {split_note(results, results.ranked)}",
@@ -138,14 +139,6 @@ def settings_text(params: Params, standard: Params) -> str:
 def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
     study, winner = results.definition, verdict.winning()
     objective = study.objective
-    headers = [objective, *ACCURACIES.values()]
-
-    def cells(metrics: Mapping[str, Estimate]) -> list[str]:
-        return [with_interval(metrics.get(name)) for name in (objective, *ACCURACIES)]
-
-    def step(row: ScoredRecipe) -> str:
-        return row.method if row.method == "joint" else f"+ {row.method.rpartition('+')[2]}"
-
     value = with_interval(winner.metrics.get(objective))
     headline = f"Winner: {winner.method}, {objective} {value} on the test set."
     if winner.metrics and "inc_acc" not in winner.metrics:
@@ -154,56 +147,96 @@ def _verdict(results: StudyResults, verdict: Verdict) -> list[Block]:
             f"unmeasured. The {study.experiment.validation} estimate of {objective} is "
             f"{percent(winner.validation)}."
         )
-    blocks: list[Block] = [
+    return [
         headline,
         *results.warnings(),
         f"Settings: {settings_text(winner.params, {})}",
-        *_choices(results),
-        f"Test accuracy in % after the last session: mean of {FRESH_SEEDS} seeds ± 95% "
-        "interval, for these shots. Every choice was made on validation images "
-        f"({study.experiment.validation}).",
-        Grid(
-            ["recipe", *headers, "trials"],
-            [
-                [
-                    ROLES[c.role] + (" (winner)" if c is winner else ""),
-                    *cells(c.metrics),
-                    str(c.trials),
-                ]
-                for c in verdict.contenders
-            ],
-        ),
-        f"The winner's {objective} minus each rival's, with a 95% interval over seeds and images:",
-        Grid(
-            ["against", "gain", "95% interval", ""],
-            [[ROLES[d.against], *difference_cells(d)] for d in verdict.differences],
-        ),
-        "Ablation: the winner's techniques added one at a time, with its shared settings.",
-        Grid(["recipe", *headers], [[step(row), *cells(row.metrics)] for row in verdict.ablation]),
-        "The winner by session"
-        + "".join(f"; {name} {with_interval(e)}" for name, e in verdict.over_sessions.items())
-        + ":",
-        Grid(
-            ["session", *ACCURACIES.values()],
-            [[str(n), *cells(m)[1:]] for n, m in enumerate(verdict.sessions)],
-        ),
-        f"The finalists on validation, over {FRESH_SEEDS} other seeds:",
-        Grid(
-            ["method", *headers], [[row.method, *cells(row.metrics)] for row in verdict.finalists]
-        ),
+        *head_choices(results),
+        *(block for pair in verdict_grids(results, verdict).values() for block in pair),
+        *lead_notes(verdict),
+        *lost_runs(results, verdict),
     ]
-    if lead := lead_sentence(verdict):
-        blocks.append(lead)
+
+
+def verdict_grids(results: StudyResults, verdict: Verdict) -> dict[str, tuple[str, Grid]]:
+    """Return the verdict's tables with their captions. The report shows these same ones."""
+    study, winner = results.definition, verdict.winning()
+    objective = study.objective
+    headers = [objective, *ACCURACIES.values()]
+
+    def cells(metrics: Mapping[str, Estimate]) -> list[str]:
+        return [with_interval(metrics.get(name)) for name in (objective, *ACCURACIES)]
+
+    def step(row: ScoredRecipe) -> str:
+        return row.method if row.method == "joint" else f"+ {row.method.rpartition('+')[2]}"
+
+    return {
+        "verdict": (
+            f"Test accuracy in % after the last session: mean of {FRESH_SEEDS} seeds ± 95% "
+            "interval, for these shots. Every choice was made on validation images "
+            f"({study.experiment.validation}).",
+            Grid(
+                ["recipe", *headers, "trials"],
+                [
+                    [
+                        ROLES[c.role] + (" (winner)" if c is winner else ""),
+                        *cells(c.metrics),
+                        str(c.trials),
+                    ]
+                    for c in verdict.contenders
+                ],
+            ),
+        ),
+        "differences": (
+            f"The winner's {objective} minus each rival's, with a 95% interval over seeds and "
+            "images:",
+            Grid(
+                ["against", "gain", "95% interval", ""],
+                [[ROLES[d.against], *difference_cells(d)] for d in verdict.differences],
+            ),
+        ),
+        "ablation": (
+            "Ablation: the winner's techniques added one at a time, with its shared settings.",
+            Grid(
+                ["recipe", *headers], [[step(row), *cells(row.metrics)] for row in verdict.ablation]
+            ),
+        ),
+        "winner": (
+            "The winner by session"
+            + "".join(f"; {name} {with_interval(e)}" for name, e in verdict.over_sessions.items())
+            + ":",
+            Grid(
+                ["session", *ACCURACIES.values()],
+                [[str(n), *cells(m)[1:]] for n, m in enumerate(verdict.sessions)],
+            ),
+        ),
+        "finalists": (
+            f"The finalists on validation, over {FRESH_SEEDS} other seeds:",
+            Grid(
+                ["method", *headers],
+                [[row.method, *cells(row.metrics)] for row in verdict.finalists],
+            ),
+        ),
+    }
+
+
+def lead_notes(verdict: Verdict) -> list[str]:
+    return [lead] if (lead := lead_sentence(verdict)) else []
+
+
+def lost_runs(results: StudyResults, verdict: Verdict) -> list[str]:
+    blocks = []
     if verdict.left_out:
         blocks.append(f"{verdict.left_out} runs are left out: they saw another test folder.")
     if failed := sum(trial.state == "FAIL" for trial in results.trials):
         blocks.append(
-            f"{failed} jobs failed, so a mean may cover fewer seeds. See `search trials`."
+            f"{counted(failed, 'job')} failed, so a mean may cover fewer seeds. "
+            '"search trials" gives the causes.'
         )
     return blocks
 
 
-def _choices(results: StudyResults) -> list[str]:
+def head_choices(results: StudyResults) -> list[str]:
     """Say which head and offset each of the winner's test seeds chose on validation."""
     outcomes = (own for winner in results.comparison.candidates[:1] for own in winner.outcomes)
     chosen = [

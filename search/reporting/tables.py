@@ -1,21 +1,22 @@
-"""A report's tables, numbered in their captions as in the paper."""
+"""A report's tables of its rows. Their captions can stand in anyone's paper."""
 
 import numpy as np
 
-from search.reporting.comparison_tables import SUMMARY, cost_cells
+from search.reporting.comparison_tables import MEANINGS, SUMMARY, cost_cells
 from search.reporting.content import Mark, Missing, Table
 from search.reporting.formatting import ACCURACIES, Grid, duration, percent, with_interval
-from search.reporting.paper import caveat, paper_scores
+from search.reporting.paper import paper_rows
 from search.reporting.report_data import ReportData, is_shortened
-from search.reporting.summary import trial_grid
+from search.reporting.summary import LEADERBOARD_ROWS, head_choices, trial_grid
+from spaces.ranges import spelled
 from trainers.data.splits import rehearsed_sizes
-
-PAPERS = "the paper's"
 
 
 def comparison(data: ReportData) -> Table:
     rows, sessions = data.tested(), range(len(data.experiment.task_sizes))
     columns = {f"acc_s{number}": f"S{number}" for number in sessions} | SUMMARY
+    if (objective := data.study.objective) not in ACCURACIES:  # the report opens with it
+        columns[objective] = objective
     grid = Grid(["method", *columns.values()])
     grid.rows.extend(
         [label, *(with_interval(row.metrics.get(c)) for c in columns)]
@@ -33,21 +34,20 @@ def comparison(data: ReportData) -> Table:
         )
         marks |= {(place, column): ranks[mean] for place, mean in means.items() if mean in ranks}
     caption = (
-        "Test accuracy in % after each session (the paper's Tables 3 to 5): the mean over seeds, "
-        "with its 95% interval where there are several. Base and new are after the last session. "
-        "The best is bold and the second underlined."
+        "Test accuracy in % after each session: the mean over seeds, with its 95% interval where "
+        "there are several. Base and new are after the last session. aAcc and gAcc are means "
+        "over all sessions, of accuracy and of generalised accuracy."
     )
-    if any(row.recipe.full_data for row in rows.values()):
-        caption += " joint-full is not few-shot, and does not compete."
+    if objective in columns.values():
+        caption += f" {objective} is {MEANINGS[objective]}."
+    caption += " The best is bold and the second underlined."
+    if full := [label for label, row in rows.items() if row.recipe.full_data]:
+        caption += f" Not few-shot, and so not ranked: {'; '.join(full)}."
     if not data.tests_new_classes:
         caption += " Whatever needs test images of the new classes is unmeasured."
-    if published := paper_scores(data.experiment):
-        grid.rows.extend(
-            [f"{m} ({PAPERS})", *(percent(s.get(c)) for c in columns)] for m, s in published.items()
-        )
-        caption += " The paper's rows are as printed, for its own budgets and the standard split."
-        caption += caveat(data.experiment)
-    return Table(caption, grid, marks=marks)
+    published, note = paper_rows(data.experiment, [*columns])
+    grid.rows.extend(published)
+    return Table(caption + note, grid, marks=marks)
 
 
 def validation(data: ReportData) -> Table:
@@ -85,37 +85,31 @@ def costs(data: ReportData) -> Table:
             "last update",
         ]
     )
+    bare = Grid(grid.headers)
     for label, row in data.tested().items():
         scores = percent(row.validation), with_interval(row.metrics.get(objective))
-        times = map(duration, (row.train_seconds, row.cost("update_seconds")))
-        grid.rows.append([label, *scores, str(len(row.outcomes)), *cost_cells(row), *times])
+        common, (gflops, size) = [label, *scores, str(len(row.outcomes))], cost_cells(row)
+        times, parameters = (row.train_seconds, row.cost("update_seconds")), row.cost("parameters")
+        grid.rows.append([*common, gflops, size, *map(duration, times)])
+        seconds = ("" if time is None else f"{time:.3f}" for time in times)
+        bare.rows.append([*common, gflops, f"{parameters:.0f}" if parameters else "", *seconds])
     caption = (
         "What each method was picked by, and what it costs. FLOPs are for scoring one image with "
         "all of its views. Times count a shared first stage in full, and compare only on one "
         "kind of device."
     )
-    return Table(caption, grid)
+    return Table(caption, grid, for_csv=bare)
 
 
-def ablation(data: ReportData) -> Table:
-    study = next((study for study in data.studies if study.verdict), None)
-    if not (study and study.verdict):
-        raise data.lacking_search("It comes from the last stage of a whole search.")
-    columns = {"gacc_last": "gacc_last"} | ACCURACIES
-    grid = Grid(["recipe", *columns.values()])
-    grid.rows.extend(
-        [row.method, *(with_interval(row.metrics.get(c)) for c in columns)]
-        for row in study.verdict.ablation
-    )
-    published = paper_scores(study.definition.experiment, ablation=True)
-    grid.rows.extend(
-        [f"{m} ({PAPERS})", *(percent(s.get(c)) for c in columns)] for m, s in published.items()
-    )
-    return Table(
-        f"The winner of {study.name} ({study.definition.experiment.epochs} epochs), one technique "
-        "at a time (the paper's Table 1). Test accuracy in % after the last session.",
-        grid,
-    )
+def settings(data: ReportData) -> Table:
+    grid = Grid(["method", "settings"])
+    for label, row in data.tested().items():
+        own = (f"{key}={spelled(value)}" for key, value in row.recipe.to_params().items())
+        grid.rows.append([label, " ".join(own)])
+    caption = ["The settings of each method, to four digits."]
+    if data.results.verdict and (chosen := head_choices(data.results)):
+        caption += ["The winner's head and offset were picked on validation images.", *chosen]
+    return Table(" ".join(caption), grid, text_columns=2)
 
 
 def protocol(data: ReportData) -> Table:
@@ -151,7 +145,7 @@ def protocol(data: ReportData) -> Table:
             ]
         )
     caption = (
-        "The protocol of each method (the paper's Table 2). None sees a test image in any "
+        "The protocol of each method. None sees a test image in any "
         "choice, and none uses AutoAugment. Trials are those that tuned it."
     )
     return Table(caption, grid, text_columns=6)
@@ -181,9 +175,9 @@ def error_rates(data: ReportData) -> Table:
             [label, *("–" if np.isnan(value) else format(value, form) for value, form in forms)]
         )
     caption = (
-        "Errors after the last session (the paper's Table A1, which defines neither rate). FP is "
-        "1 minus the mean precision of the classes, where one that is never predicted has 0; FN "
-        "is 1 minus their mean recall. The last two are shares of the new and of the base images."
+        "Errors after the last session. FP is 1 minus the mean precision of the classes, where "
+        "one that is never predicted has 0; FN is 1 minus their mean recall. The last two are "
+        "shares of the new and of the base images."
     )
     return Table(caption, grid)
 
@@ -202,12 +196,18 @@ def per_class(data: ReportData) -> Table:
 
 def leaderboard(data: ReportData) -> Table:
     study, trials = data.trials()
-    if is_shortened(study) and not (trials := study.ranked):
+    if is_shortened(study) and not study.ranked:
         raise Missing("With halving, it needs the last rung's trials, which train in full.")
-    top = trial_grid(study, sorted(trials, key=lambda trial: -(trial.value or 0))[:10])
+    trials = study.ranked or sorted(trials, key=lambda trial: -(trial.value or 0))
+    top = trial_grid(study, trials[:LEADERBOARD_ROWS])
     order = [0, 1, len(top.headers) - 1, *range(2, len(top.headers) - 1)]  # text first
     grid = Grid([top.headers[i] for i in order], [[row[i] for i in order] for row in top.rows])
     caption = (
         f"The best trials of {study.name}. Validation accuracy in %; the top ones are partly luck."
     )
+    if study.verdict:
+        caption += (
+            " These scores are of one seed, and only picked the finalists. A finalist's "
+            "validation score is its mean over other seeds."
+        )
     return Table(caption, grid, text_columns=3)

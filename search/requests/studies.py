@@ -1,15 +1,16 @@
 """Requests about stored studies, and about the workers that train them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from search.requests.base import Option, Request, as_list, as_path
 from search.requests.shared import AllImages, Device, Storage, WithDataRoot, WithPlugins
+from spaces.errors import InputError
 from storage.queue import LEASE_SECONDS
 
 RankMetric = Literal["acc_last", "aacc", "gacc", "base_acc", "inc_acc", "gacc_last"]
@@ -60,6 +61,23 @@ class SaveModelRequest(BestRequest, WithDataRoot, WithPlugins):
     device: Device = "auto"
 
 
+def _parse_rows(given: Any) -> Any:
+    """Take a mapping as it is, and read a list of ROW or ROW=LABEL."""
+    if isinstance(given, Mapping):
+        pairs = [*given.items()]
+    else:
+        parts = (str(entry).partition("=") for entry in as_list(given))
+        pairs = [(row.strip(), (label if equals else row).strip()) for row, equals, label in parts]
+    rows: dict[str, Any] = {}
+    for row, label in pairs:
+        if row in rows:
+            raise InputError(f"--row names {row!r} twice.")
+        if not str(label).strip():
+            raise InputError(f"--row gives {row!r} an empty label. Give ROW or ROW=LABEL.")
+        rows[row] = label
+    return rows
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReportRequest(NamedRequest):
     out: Annotated[
@@ -69,7 +87,7 @@ class ReportRequest(NamedRequest):
     companions: Annotated[
         Sequence[str] | None,
         Option(
-            "Take trials and the ablation from this study.",
+            "Take trials, the ablation or the ladder from this study.",
             flags=("--with",),
             metavar="NAME",
             parse=as_list,
@@ -87,6 +105,23 @@ class ReportRequest(NamedRequest):
     rank_by: Annotated[RankMetric, Option("The metric of that ranking.", metavar="METRIC")] = (
         "acc_last"
     )
+    rows: Annotated[
+        Mapping[str, str] | None,
+        Option(
+            "List this row next, under a label of your own if you give one. May be repeated.",
+            flags=("--row",),
+            metavar="ROW[=LABEL]",
+            parse=_parse_rows,
+        ),
+    ] = None
+    headline: Annotated[
+        str | None,
+        Option(
+            "Open with this row, tested against its best rival.",
+            metavar="ROW",
+            default_text="the best on validation",
+        ),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
