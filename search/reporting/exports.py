@@ -14,7 +14,7 @@ LINE, SHRUNK_LINE = 90, 260  # characters in a line of LaTeX, as it is and scale
 _NUMBER = r"[+-]?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 _NUMBERS = re.compile(
     rf"–|(?P<mean>{_NUMBER})?(?: ± (?P<half>{_NUMBER}))?"
-    rf"(?:(?:^| \()(?P<low>{_NUMBER}) to (?P<high>{_NUMBER})\)?)?"
+    rf"(?:(?:^| \()(?P<low>{_NUMBER})(?: to |–)(?P<high>{_NUMBER})\)?)?"
 )
 _PARTS = {"mean": "", "half": " ±95%", "low": " low", "high": " high"}
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
@@ -43,10 +43,12 @@ def as_csv(table: Table) -> str:
         if not (found and all(found)):
             columns.append([*map(as_cell, [header, *cells])])
             continue
-        for part, suffix in _PARTS.items():
-            numbers = [(match[part] or "").lstrip("+") for match in found if match]
-            if any(numbers) or not suffix:
-                columns.append([as_cell(header + suffix), *numbers])
+        parts = {
+            header + suffix: [(match[part] or "").lstrip("+") for match in found if match]
+            for part, suffix in _PARTS.items()
+        }
+        filled = [name for name, numbers in parts.items() if any(numbers)]
+        columns += [[as_cell(name), *parts[name]] for name in filled or [header]]
     text = io.StringIO()
     csv.writer(text).writerows(zip(*columns, strict=True))
     return text.getvalue()

@@ -34,10 +34,7 @@ def test_a_released_database_shows_what_it_showed_and_its_studies_resume(cli, ur
         assert holds(cli(*words, "--json", "--storage", url).json, expected), command
 
     if kind == "sqlite":  # a report is the same from either
-        assert (
-            "the best is winner: "
-            in cli("report", "finished", "--out", "out", "--storage", url).out
-        )
+        assert "The winner is " in cli("report", "finished", "--out", "out", "--storage", url).out
     search.start("reweighting", name="unfinished", epochs=1, trials=4, workers=0, storage=url)
     for command in ("cancel", "retry"):
         assert cli(command, "unfinished", "--storage", url).code == 0

@@ -47,6 +47,7 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         ', "fact", "s3c", "warp", "savc", "limit", "yourself"': "",
         "[1, 2, 3]": "[1, 2]",
         '"tune": 30,': "",
+        "settings=paper,": "settings=paper, seeds=[1],",
     }
     follow_python("researchers.md", smaller)
     assert {trial.method for trial in search.trials("v2") if not trial.reused_from} == {"mine"}
@@ -56,6 +57,7 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         ",fact,s3c,warp,savc,limit,yourself": "",
         "1,2,3": "1,2",
         "--tune 30": "",
+        "--name ladder": "--name ladder --seeds 1",
     }
     before = search.status()
     follow_commands(cli, "researchers.md", smaller)
@@ -65,7 +67,7 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         == len([*Path("report/figures").glob("*.png")])
         == 10
     )
-    assert len([*Path("report/tables").glob("*.csv")]) == 8
+    assert len([*Path("report/tables").glob("*.csv")]) == 10
     compiled = subprocess.run(
         [require_program("pdflatex"), "-halt-on-error", "-no-shell-escape", "all.tex"],
         cwd="report/tables",
@@ -89,13 +91,13 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         for words in ("With the old", "Without the old", "95%", "tuning was unequal")
     )
     before, commands = search.status(), [shlex.split(line)[1:] for line in command.splitlines()]
-    assert [words[0] for words in commands] == ["start", "benchmark"]
-    assert [cli(*words).code for words in commands] == [0, 0]
+    assert [words[0] for words in commands] == ["benchmark", "start", "benchmark"]
+    assert [cli(*words).code for words in commands] == [0, 0, 0]
     assert search.status() == before  # the same search and benchmark, with nothing left to run
 
     Path("report/figures/cka.svg").write_text("my own version")
     of_the_search = cli("report", "joint-search", "--out", "report").out
-    assert f"the best is winner: {search.best('joint-search').method}:" in of_the_search
+    assert f"The winner is {search.best('joint-search').method}:" in of_the_search
     assert [file.name for file in Path("report/figures").glob("cka.*")] == ["cka.svg"]
     assert "search benchmark --methods joint-full" in Path("report/index.html").read_text()
     assert cli("best", "joint-search", "--save", "winner.safetensors").code == 0
@@ -202,7 +204,7 @@ def test_a_searchs_report_keeps_its_winner_when_one_of_its_test_runs_fails(cli):
         return None if job.seed == 5 and recipe.method != "joint" else merit(recipe)
 
     winner = run_all(flaky, trials=2, head=False).winning()
-    assert f"the best is winner: {winner.method}:" in cli("report", "s", "--out", "out").out
+    assert f"The winner is {winner.method}:" in cli("report", "s", "--out", "out").out
 
 
 @pytest.mark.parametrize("with_head", [20, 60])

@@ -1,0 +1,226 @@
+"""A report says what `search best` says, in tables that fit a page and someone else's paper."""
+
+import csv
+import html
+import io
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import search
+from search.reporting import exports
+from search.reporting.content import Table
+from search.reporting.formatting import Grid
+from search.reporting.paper import paper_rows
+from tests.support import ROOT, require_program, scripted
+from tests.support.jobs import digits, make_job
+from tests.support.releases import restore
+from tests.support.scripted import merit, run_all, work_off
+
+pytestmark = pytest.mark.slow
+
+HOSTILE = "=<b>`$a_&%#{\\|"
+A4_TEXT_WIDTH = 680  # pixels between the page's margins
+CUT_OFF = """() => [...document.querySelectorAll("td, th, p, pre")].filter(cell =>
+    cell.getBoundingClientRect().right > document.body.getBoundingClientRect().right + 1
+    || cell.scrollWidth > cell.clientWidth + 1).map(cell => cell.innerText)"""
+
+
+@pytest.fixture(autouse=True)
+def _blank_figures(monkeypatch):
+    """Drawing them takes most of a report's time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+def table(name):
+    return list(csv.DictReader(Path(f"out/tables/{name}.csv").read_text().splitlines()))
+
+
+def suggested_commands():
+    page = Path("out/index.html").read_text()
+    missing = page[page.index('id="missing"') : page.index('id="provenance"')]
+    scripts = map(html.unescape, re.findall(r"<pre>(.*?)</pre>", missing, re.S))
+    return [shlex.split(line)[1:] for script in scripts for line in script.splitlines()]
+
+
+def by_seed(job, recipe):
+    return merit(recipe) + 7 * job.seed + len(recipe.method) % 5
+
+
+def test_every_number_of_search_best_is_on_the_page_and_none_is_cut_off(cli, monkeypatch):
+    restore(ROOT / "tests/releases/0002-2/sqlite.sql.gz", None)
+    cli("cancel", "unfinished")
+    monkeypatch.setattr(scripted, "SIZES", (2, *[1] * 8))
+    methods = ["joint", "ldam", "cmo+balanced-softmax+imbsam"]
+    search.benchmark(methods, name="nine", base_classes=2, ways=1, seeds=[1, 2], workers=0)
+    work_off(by_seed)
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=require_program("chromium")).new_page()
+        for name in ("finished", "finished/head", "nine", "photos-fit"):
+            rows = [f"ldam={'W' * 90}"] if name == "nine" else None
+            page.goto(search.report(name, "out", rows=rows).page.absolute().as_uri())
+            numbers = re.findall(r"[+-]?\d+\.\d+(?: ± [\d.]+)?", cli("best", name).out)
+            assert len(numbers) > 9
+            for media, width in (("screen", 1280), ("print", A4_TEXT_WIDTH)):
+                page.emulate_media(media=media)
+                page.set_viewport_size({"width": width, "height": 900})
+                text = page.inner_text("body")
+                assert [number for number in numbers if number not in text] == [], name
+                assert page.evaluate(CUT_OFF) == [], (name, media)
+            assert not re.search(r"`|\b1 epochs|is winner:|tuning was unequal", text), name
+
+
+def test_a_search_opens_with_every_rival_and_has_its_winners_settings_and_one_validation_score():
+    def accuracy(job, recipe):
+        if recipe.part("head") or not recipe.techniques:
+            return 20
+        return 60 + (job.seed * len(recipe.method)) % 7
+
+    verdict = run_all(accuracy, trials=2)
+    opening, *answer = search.report("s", "out").answer
+    winner = verdict.winning()
+    assert opening.startswith(f"The winner is {winner.method}: it scores ")
+    better, close = answer[:2]
+    assert better.startswith("It is better than standard joint training (+")
+    assert close.startswith("It is too close to call against the paper's recipe (")
+    assert [float(row["gain"]) for row in table("differences")] == pytest.approx(
+        [own.over_seeds.mean for own in verdict.differences], abs=0.051
+    )
+    settings = dict(word.split("=") for word in table("settings")[0]["settings"].split())
+    assert settings.keys() == winner.params.keys()
+    scores = [table(name)[0]["gacc_last"] for name in ("validation", "finalists")]
+    assert {*scores, table("costs")[0]["gacc_last, validation"]} == {f"{winner.validation:.1f}"}
+
+    answer = search.report("s", "out", rows={"winner": "Ours", "joint-paper": "Kim"}).answer
+    assert answer[0].startswith("The winner is Ours: ")
+    assert [row["recipe"] for row in table("verdict")][:2] == ["Ours", "Kim"]
+    assert table("differences")[0]["against"] == "Kim"
+
+
+@pytest.fixture
+def benchmark():
+    scores = {"joint": 30, "ldam": 70, "teen": 50, "cec": 45, "prototype": 40}
+    search.benchmark([*scores], name="b", seeds=[1, 2], epochs=[1, 2], workers=0)
+    work_off(
+        lambda job, recipe: scores[recipe.method] + job.seed + job.experiment.epochs,
+    )
+
+
+def test_rows_take_the_users_labels_and_order_which_stay_text(cli, benchmark):
+    rows = ("--row", f"cec={HOSTILE}", "--row", "teen, 1 epoch", "--row", "ldam, 2 epochs=LDAM")
+    said = cli("report", "b", "--out", "out", *rows, "--headline", "cec").out
+    ours = f"{HOSTILE}, 2 epochs"
+    assert said.startswith(f"{ours} scores 48.5")
+    assert f'"{ours}" minus "teen, 2 epochs" is -5.0' in said
+    assert f'"{ours}" minus "LDAM" is -25.0' in said
+    for name in ("comparison", "costs"):
+        assert [row["method"] for row in table(name)][:5] == [
+            f"'{HOSTILE}, 1 epoch",
+            f"'{ours}",
+            "teen, 1 epoch",
+            "LDAM",
+            "joint, 1 epoch",
+        ]
+    page = Path("out/index.html").read_text()
+    assert (ours in html.unescape(page), "<b>" in page) == (True, False)
+    latex = "".join(file.read_text() for file in Path("out/tables").glob("*.tex"))
+    assert (r"\label{tab:digits-comparison}" in latex, "paper's Table" in latex) == (True, False)
+    assert cli("best", "b", "--row", "teen, 1 epochs", "--recipe", "old-spelling.toml").code == 0
+
+    for flags, cause in [
+        (("--row", "tean"), "tean"),
+        (("--headline", "tean"), "tean"),
+        (("--row", "teen="), "empty label"),
+        (("--row", "teen=A", "--row", "teen=B"), "twice"),
+        (("--row", "teen", "--row", "teen, 1 epoch"), "twice"),
+        (("--row", "teen=cec"), "2 rows the label"),
+    ]:
+        refused = cli("report", "b", "--out", "refused", *flags)
+        assert (refused.code, cause in refused.err) == (2, True), refused.err
+    assert not Path("refused").exists()
+
+
+def test_costs_are_numbers_in_csv(cli):
+    restore(ROOT / "tests/releases/0002-2/sqlite.sql.gz", None)
+    search.report("digits-benchmark", "out")
+    for row, own in zip(table("costs"), search.best("digits-benchmark").benchmark, strict=True):
+        costs = [float(row[name]) for name in ("parameters", "all sessions", "last update")]
+        expected = [own.parameters, own.train_seconds, own.update_seconds]
+        assert costs == pytest.approx(expected, abs=0.001)
+
+
+def test_csv_takes_each_form_of_an_interval_apart_and_keeps_signed_numbers():
+    rows = [["a", "-1.5", "-3.0 to +0.5", "54.6 (31.0–78.2)", "worse"], ["b", "+2.0", *"––", ""]]
+    written = exports.as_csv(Table("", Grid(["against", "gain", "span", "S0", ""], rows)))
+    assert list(csv.reader(io.StringIO(written))) == [
+        ["against", "gain", "span low", "span high", "S0", "S0 low", "S0 high", ""],
+        ["a", "-1.5", "-3.0", "0.5", "54.6", "31.0", "78.2", "worse"],
+        ["b", "2.0", *[""] * 6],
+    ]
+
+
+def test_a_long_and_wide_latex_table_stays_on_the_page_under_one_number():
+    def wide(rows):
+        cells = [[f"{HOSTILE} {n}", *["54.6 ± 12.3"] * 13] for n in range(rows)]
+        return Table("Caption", Grid(["method", *(f"S{n}" for n in range(13))], cells))
+
+    for name, rows in (("long", 40), ("short", 3)):
+        Path(f"{name}.tex").write_text(exports.as_latex(wide(rows), f"tab:{name}"))
+    Path("all.tex").write_text(exports.latex_document(["long", "short"]))
+    command = [require_program("pdflatex"), "-halt-on-error", "-no-shell-escape", "all.tex"]
+    log = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=True).stdout
+    assert b"Overfull" not in log
+    numbers = re.findall(r"newlabel\{tab:(\w+)\}\{\{(\d+)", Path("all.aux").read_text())
+    assert dict(numbers) == {"long": "1", "short": "2"}
+
+
+def test_the_command_that_a_report_gives_makes_the_papers_ladder_whatever_won(cli):
+    run_all(lambda job, recipe: merit(recipe), trials=2, head=False, settings={"lr": 0.02})
+    assert "ladder" in search.report("s", "out").missing
+    start, again = (words for words in suggested_commands() if "s-ladder" in words)
+    assert cli(*start, "--workers", 0).code == 0
+    work_off(lambda job, recipe: merit(recipe))
+    assert cli(*again, "--out", "out").code == 0
+    assert [(row["recipe"], row["overall"]) for row in table("ladder")] == [
+        ("joint", "30.0"),
+        ("cmo", "33.0"),
+        ("cmo+balanced-softmax", "37.0"),
+        ("cmo+balanced-softmax+imbsam", "38.0"),
+    ]
+    paper = next(row for row in search.best("s").verdict.contenders if row.role == "paper")
+    assert search.best("s-ladder").params == paper.params
+    assert "also differ" not in Path("out/tables/ladder.md").read_text()
+
+
+def test_a_ladder_says_which_other_settings_change_along_it():
+    methods = ["joint-paper", "cmo+balanced-softmax", "cmo", "joint"]
+    search.benchmark(methods, name="b", seeds=[1], workers=0)
+    work_off(lambda job, recipe: merit(recipe))
+    search.report("b", "out")
+    assert "also differ in cmo.cooldown, cmo.mix" in Path("out/tables/ladder.md").read_text()
+
+
+def test_a_frozen_backbones_report_suggests_only_commands_that_are_accepted(cli, published):
+    search.benchmark(["joint"], name="b", backbone=published("resnet"), seeds=[1], workers=0)
+    work_off(lambda job, recipe: 50)
+    assert "comparison" not in search.report("b", "out").missing
+    outputs = [
+        cli(*words, "--workers", 0) for words in suggested_commands() if words[0] != "report"
+    ]
+    assert outputs
+    assert [output.err for output in outputs if output.code] == []
+
+
+@pytest.mark.parametrize("ablation", [False, True])
+def test_beside_the_papers_rows_spare_validation_is_declared(ablation):
+    own = make_job(digits()).experiment.model_copy(update={"validation": "spare"})
+    cifar = own.model_copy(update={"standard_split": True, "task_sizes": (60, *[5] * 8)})
+    rehearsed = cifar.model_copy(update={"validation": "rehearsal"})
+    notes = [paper_rows(e, ["acc_last"], ablation)[1] for e in (cifar, rehearsed, own)]
+    assert ["more images" in note for note in notes] == [True, False, False]
+    assert ["joint (Kim et al.)", "48.1"] in paper_rows(cifar, ["acc_last"], ablation)[0]
