@@ -45,7 +45,7 @@ def summarise(results: StudyResults) -> list[Block]:
         return _verdict(results, results.verdict)
     failed = sum(trial.state == "FAIL" for trial in results.trials)
     complete = sum(trial.state == "COMPLETE" for trial in results.trials)
-    count = f"{complete} of {counted(len(results.trials), 'trial')} complete"
+    count = f"{complete} of {len(results.trials)} trials complete"
     count += f", {failed} failed." if failed else "."
     blocks: list[Block] = [
         f"{count} {split_note(results, results.ranked)}",
