@@ -51,6 +51,14 @@ class Mirror:
         with self.db.transaction() as connection:
             return self.tables.study_id(connection, name) is not None
 
+    def searched(self) -> dict[uuid.UUID, list[Json]]:
+        """Read each study's trials' parameters, far faster than Optuna loads the trials."""
+        query = select(*jobs.c["study_id", "searched"]).filter_by(role=TRIAL).order_by(jobs.c.id)
+        found: dict[uuid.UUID, list[Json]] = {}
+        for study_id, params in self.db.read(query):
+            found.setdefault(study_id, []).append({k: p["value"] for k, p in params.items()})
+        return found
+
     def publish_pending(self) -> None:
         pending = select(jobs.c.id, jobs.c.study_id, IS_UNTOUCHED.label("is_untouched"))
         pending = pending.where(~jobs.c.published)

@@ -10,29 +10,41 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
 
 from search.analysis.candidate import Candidate
-from search.records import Trial
 from search.reporting.comparison_tables import SUMMARY
 from search.reporting.content import Missing, Plot
 from search.reporting.formatting import ACCURACIES
-from search.reporting.paper import caveat, paper_scores
+from search.reporting.palette import by_budget, by_technique, method_name, palette
 from search.reporting.report_data import ReportData, is_shortened, trials_of
-from search.reporting.style import legend_beside, panels, points, series, wrapped
+from search.reporting.style import (
+    budget_panels,
+    curve,
+    legend_beside,
+    panels,
+    points,
+    series,
+    session_ticks,
+    wrapped,
+)
 from spaces.errors import InputError
 
-TOP_TRIALS, MAX_GROUPS, MAX_CSV_BYTES = 5, 11, 10**6
+TOP_TRIALS, MAX_CSV_BYTES = 5, 10**6
 
 
 def by_session(data: ReportData) -> Plot:
     if data.tested() and not data.tests_new_classes:
         raise Missing("It needs test images of the new classes.")
-    figure, (axes,) = panels(1, 1, 3.6)
+    budgets, numbers = by_budget(data), palette(data)
+    figure, grid = budget_panels([*budgets], 3.6)
     sessions = range(len(data.experiment.task_sizes))
-    for number, (label, row) in enumerate(data.tested().items()):
-        known = {s: row.metrics[f"acc_s{s}"].mean for s in sessions if f"acc_s{s}" in row.metrics}
-        style = series(number, "--" if row.uses_old_data else "-")
-        axes.plot([*known], [*known.values()], label=label, **style)
-    axes.set(xlabel="Session", ylabel="Test accuracy on the classes so far (%)", xticks=sessions)
-    legend_beside(figure, axes)
+    for axes, rows in zip(grid, budgets.values(), strict=True):
+        for label, row in rows.items():
+            scores = row.metrics
+            known = {s: scores[f"acc_s{s}"].mean for s in sessions if f"acc_s{s}" in scores}
+            style = curve(numbers[row.label], len(known), "--" if row.uses_old_data else "-")
+            axes.plot([*known], [*known.values()], label=label, **style)
+        axes.set(xlabel="Session", ylabel="Test accuracy on the classes so far (%)")
+        axes.set_xticks(session_ticks(sessions))
+    legend_beside(figure, *grid)
     return Plot(
         "Accuracy by session: the mean over seeds. Dashed lines use the old images.", figure
     )
@@ -40,13 +52,13 @@ def by_session(data: ReportData) -> Plot:
 
 def by_time(data: ReportData) -> Plot:
     methods: dict[str, list[Candidate]] = defaultdict(list)
-    for row in data.tested().values():
-        methods[row.label] += [row] if row.train_seconds else []
-    is_tested = data.tests_new_classes
+    for row in sorted(data.tested().values(), key=lambda row: row.epochs):
+        methods[method_name(data, row)] += [row] if row.train_seconds else []
+    is_tested, numbers = data.tests_new_classes, palette(data)
     split, shown = ("Test", SUMMARY) if is_tested else ("Validation", ACCURACIES)
     figure, grid = panels(2, 2, 5) if is_tested else panels(1, 3, 2.6)
     for axes, (metric, name) in zip(grid, shown.items(), strict=True):
-        for number, (label, rows) in enumerate(methods.items()):
+        for label, rows in methods.items():
             scores = ((row.metrics if is_tested else row.validation_metrics) for row in rows)
             known = [
                 (row.train_seconds or 0, own[metric].mean)
@@ -54,7 +66,8 @@ def by_time(data: ReportData) -> Plot:
                 if metric in own
             ]
             if rows:
-                axes.plot(*np.reshape(known, (-1, 2)).T, label=label, **series(number, "-"))
+                style = series(numbers[rows[0].label], "-")
+                axes.plot(*np.reshape(known, (-1, 2)).T, label=label, **style)
         axes.set(xlabel="Training time (s)", ylabel=f"{split} accuracy, {name} (%)")
         times = [x for line in axes.get_lines() for x in np.ravel(line.get_xdata())]
         if times and max(times) > 20 * min(times):
@@ -70,13 +83,13 @@ def by_time(data: ReportData) -> Plot:
 
 def top_trials(data: ReportData) -> Plot:
     study, trials = data.trials()
-    groups = _by_technique(trials)
+    groups, numbers = by_technique(trials), palette(data)
     baseline = study.baseline.value if study.baseline and not is_shortened(study) else None
     figure, (axes,) = panels(1, 1, 1 + 0.36 * len(groups))
-    for number, own in enumerate(groups.values()):
+    for place, (label, own) in enumerate(groups.items()):
         values = sorted((trial.value or 0 for trial in own), reverse=True)
         for part, fill in ((values[TOP_TRIALS:], "none"), (values[:TOP_TRIALS], "full")):
-            axes.plot(part, [-number] * len(part), fillstyle=fill, **points(number))
+            axes.plot(part, [-place] * len(part), fillstyle=fill, **points(numbers[label]))
     axes.set_yticks(-np.arange(len(groups)), [*map(wrapped, groups)])
     if baseline is not None:
         axes.axvline(baseline, color="black", linestyle=":", linewidth=1)
@@ -92,11 +105,12 @@ def top_trials(data: ReportData) -> Plot:
 def base_against_new(data: ReportData) -> Plot:
     study, trials = data.trials()
     figure, (axes,) = panels(1, 1, 3.8)
-    for number, (label, own) in enumerate(_by_technique(trials).items()):
+    numbers = palette(data)
+    for label, own in by_technique(trials).items():
         base, new = (
             [trial.metrics[metric] or 0 for trial in own] for metric in ("base_acc", "inc_acc")
         )
-        axes.plot(base, new, label=label, **points(number))
+        axes.plot(base, new, label=label, **points(numbers[label]))
     axes.set(
         xlabel="Validation accuracy, base classes (%)",
         ylabel="Validation accuracy, new classes (%)",
@@ -133,16 +147,15 @@ def expected_maximum(values: list[float], draws: int) -> float:
 
 def rank_shift(data: ReportData, against: str | None, metric: str) -> Plot:
     ours = _scores(data, metric)
-    if against is None:
-        theirs = {m: s[metric] for m, s in paper_scores(data.experiment).items() if metric in s}
-    elif against.lower().endswith(".csv"):
+    theirs = {}  # no default: the paper prints only the ranking that its Figure 5 ends at
+    if against and against.lower().endswith(".csv"):
         theirs = read_scores(Path(against), metric)
-    else:
+    elif against is not None:
         theirs = _scores(ReportData(data.db, against, ()), metric)
-    if len(common := [method for method in ours if method in theirs]) < 2:
+    if against is None or len(common := [method for method in ours if method in theirs]) < 2:
         raise Missing(
-            "It needs a second ranking with two of these methods: another benchmark, or a CSV "
-            f"with the columns method and {metric}.",
+            "It needs an earlier ranking with two of these methods: another benchmark, or a CSV "
+            f"with the columns method and {metric}, such as each method's published score.",
             shlex.join(
                 [
                     "search",
@@ -158,19 +171,22 @@ def rank_shift(data: ReportData, against: str | None, metric: str) -> Plot:
     figure, (axes,) = panels(1, 1, 0.9 + 0.3 * len(common), width=5.5)
     # Tied methods share the better rank, and stand in rows of their own.
     places = [sorted(common, key=lambda method: -side[method]) for side in (theirs, ours)]
-    for number, method in enumerate(common):
-        axes.plot([0, 1], [order.index(method) for order in places], **series(number))
+    numbers = {name.lower(): number for name, number in reversed(palette(data).items())}
+    for method in common:
+        axes.plot([0, 1], [order.index(method) for order in places], **series(numbers[method]))
         for x, (side, order) in enumerate(zip((theirs, ours), places, strict=True)):
             rank = 1 + sum(side[other] > side[method] for other in common)
             text = f"{rank}. {method} ({side[method]:.1f})"
             axes.text(
                 1.1 * x - 0.05, order.index(method), text, ha=("right", "left")[x], va="center"
             )
-    axes.set_xticks([0, 1], [Path(against).name if against else "the paper's", data.name])
+    axes.set_xticks([0, 1], [Path(against).name, data.name])
     axes.set(xlim=(-0.9, 1.9), ylim=(len(common) - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
-    note = caveat(data.experiment) if against is None and metric == "aacc" else ""
-    return Plot(f"How the ranking by {metric} shifts (the paper's Figure 5).{note}", figure)
+    return Plot(
+        f"How the ranking by {metric} shifts from left to right (as in the paper's Figure 5).",
+        figure,
+    )
 
 
 def read_scores(file: Path, metric: str) -> dict[str, float]:
@@ -219,14 +235,5 @@ def read_scores(file: Path, metric: str) -> dict[str, float]:
 
 def _scores(data: ReportData, metric: str) -> dict[str, float]:
     """Return each method's score at its largest budget."""
-    rows = data.tested().values()
+    rows = sorted(data.tested().values(), key=lambda row: row.epochs)
     return {row.label.lower(): row.metrics[metric].mean for row in rows if metric in row.metrics}
-
-
-def _by_technique(trials: list[Trial]) -> dict[str, list[Trial]]:
-    """Group trials, best first. Combinations form one group, unless there are no others."""
-    has_solos = any("+" not in trial.method for trial in trials)
-    groups = defaultdict(list)
-    for trial in sorted(trials, key=lambda trial: -(trial.value or 0)):
-        groups["combinations" if has_solos and "+" in trial.method else trial.method].append(trial)
-    return dict(list(groups.items())[:MAX_GROUPS])

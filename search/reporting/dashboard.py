@@ -3,16 +3,18 @@
 import base64
 import hmac
 import ipaddress
+import json
 import logging
 import socket
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-import optuna_dashboard
+import optuna
 from waitress.server import create_server
 
+from search.reporting.dashboard_site import Site
 from spaces.errors import InputError
 from storage.database import Database
 from storage.mirror import Mirror
@@ -20,13 +22,13 @@ from storage.mirror import Mirror
 
 @dataclass(frozen=True)
 class Guard:
-    app: WSGIApplication
+    site: Site
     password: str | None
 
     def __call__(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         def refuse(status: str, reason: str, *headers: tuple[str, str]) -> list[bytes]:
             respond(status, [("Content-Type", "application/json"), *headers])
-            return [f'{{"reason": "{reason}"}}'.encode()]  # the form that the pages display
+            return [json.dumps({"reason": reason}).encode()]  # the form that the pages display
 
         if self.password and not _has_password(environ, self.password):
             challenge = ("WWW-Authenticate", 'Basic realm="fscil-search", charset="UTF-8"')
@@ -35,9 +37,10 @@ class Guard:
         if not self.password and not _is_local_name(environ.get("HTTP_HOST", "")):
             return refuse("403 Forbidden", "Use localhost, or set SEARCH_DASHBOARD_PASSWORD.")
         if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
-            allowed = ("Allow", "GET, HEAD")
-            return refuse("405 Method Not Allowed", "This dashboard is read-only.", allowed)
-        return self.app(environ, respond)
+            remedy = self.site.remedy(environ["REQUEST_METHOD"], environ["PATH_INFO"])
+            reason = f"This dashboard is read-only. {remedy}"
+            return refuse("405 Method Not Allowed", reason, ("Allow", "GET, HEAD"))
+        return self.site(environ, respond)
 
 
 def serve(
@@ -45,11 +48,12 @@ def serve(
 ) -> None:
     with _listen(host, port, password) as listener:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce each view
         db.set_up()
         mirror = Mirror(db)
         mirror.publish_pending()
         with mirror.optuna_storage() as storage:
-            app = Guard(optuna_dashboard.wsgi(storage), password)
+            app = Guard(Site(mirror, storage), password)
             announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
             create_server(app, sockets=[listener], threads=8).run()
 

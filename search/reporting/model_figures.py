@@ -6,8 +6,17 @@ from numpy.typing import NDArray
 
 from search.analysis.candidate import Candidate, Outcome
 from search.reporting.content import Plot
+from search.reporting.palette import palette
 from search.reporting.report_data import ReportData
-from search.reporting.style import COLOURS, MARKERS, legend_beside, panels, series, wrapped
+from search.reporting.style import (
+    COLOURS,
+    MARKERS,
+    curve,
+    legend_beside,
+    panels,
+    session_ticks,
+    wrapped,
+)
 from spaces.recipe import FULL_DATA, PAPER, STANDARD
 
 Matrix = NDArray[np.float64]
@@ -113,11 +122,14 @@ def similarity(data: ReportData) -> Plot:
 
     for recipe in filter(None, [data.recipe(), data.named(PAPER)]):
         if models := models_beside(recipe):
-            return _draw_similarity(data.label(recipe), sessions, models)
+            numbers = [palette(data)[name] for name in (recipe.label, STANDARD)]
+            return _draw_similarity(data.label(recipe), numbers, sessions, models)
     raise data.lacking("It needs every session of full-data, standard and repaired joint training.")
 
 
-def _draw_similarity(label: str, sessions: range, models: list[list[Matrix]]) -> Plot:
+def _draw_similarity(
+    label: str, numbers: list[int], sessions: range, models: list[list[Matrix]]
+) -> Plot:
     repaired, standard, full = models
     ours, plain = (
         np.array([[cka(x, y) for y in full] for x in side]) for side in (repaired, standard)
@@ -138,20 +150,22 @@ def _draw_similarity(label: str, sessions: range, models: list[list[Matrix]]) ->
                 fontsize=7,
                 color="white" if value < np.mean(limits) else "black",
             )
+    ticks = session_ticks(sessions)
     for set_ticks in (matrix.set_xticks, matrix.set_yticks):
-        set_ticks(range(len(sessions)), [*map(str, sessions)])
+        set_ticks([*map(sessions.index, ticks)], [*map(str, ticks)])
     matrix.set(
         xlabel="Session of the full-data model",
         ylabel="Session of the few-shot model",
         title=f"Above: {wrapped(label)}\nBelow: {STANDARD}",
     )
     figure.colorbar(image, ax=matrix, shrink=0.8, label="Linear CKA")
-    for number, (name, values) in enumerate({label: ours, STANDARD: plain}.items()):
-        diagonal.plot(sessions, values.diagonal(), label=wrapped(name), **series(number))
+    for number, name, values in zip(numbers, (label, STANDARD), (ours, plain), strict=True):
+        style = curve(number, len(sessions))
+        diagonal.plot(sessions, values.diagonal(), label=wrapped(name), **style)
     diagonal.set(
         xlabel="Session of both models",
         ylabel="Linear CKA",
-        xticks=sessions,
+        xticks=ticks,
         title="The two diagonals",
     )
     diagonal.legend()

@@ -1,16 +1,23 @@
 """Figures that read in print and with any colour vision: series differ in colour and in shape."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-# Okabe and Ito's palette, without its yellow, which is faint on paper.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777")
+COLOURS = (
+    # Okabe and Ito's palette, without its yellow, which is faint on paper.
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"),
+    *("#882255", "#999933", "#332288", "#8C510A"),  # darker ones, for a table of twelve
+)
 MARKERS = "osD^vP*X<>h"
-LINES = ("-", "--", ":")
+LINES = ("-", "--", ":", "-.")
 WIDTH = 7.5  # inches
+MAX_TICKS = 12  # and markers on a line
+LEGEND_MARGIN = 0.3  # inches
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -32,6 +39,20 @@ def series(number: int, line: str | None = None) -> dict[str, Any]:
     }
 
 
+def curve(number: int, length: int, line: str | None = None) -> dict[str, Any]:
+    """Style a series of this many points. On a long one, markers would hide the line."""
+    step = -(-length // MAX_TICKS) or 1
+    return series(number, line) | {"markevery": (number % step, step)}
+
+
+def session_ticks(sessions: range) -> list[int]:
+    """Name every session, or round numbers where there are too many."""
+    if len(sessions) <= MAX_TICKS:
+        return [*sessions]
+    locator = MaxNLocator(8, steps=[1, 2, 5, 10], integer=True)
+    return [int(t) for t in locator.tick_values(sessions[0], sessions[-1]) if int(t) in sessions]
+
+
 def points(number: int) -> dict[str, Any]:
     return series(number, "none")
 
@@ -43,15 +64,34 @@ def panels(
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
-def legend_beside(figure: Figure, axes: Axes, is_own: bool = False) -> None:
-    """Add a legend to the figure, or with `is_own` to this panel alone."""
+def budget_panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
+    """Stack panels on the same scales, so that budgets can be compared."""
+    figure, grid = panels(len(titles), 1, height * max(1, 0.8 * len(titles)))
+    for axes, title in zip(grid, titles, strict=True):
+        axes.set_title(title)
+    for axes in grid[1:]:
+        axes.sharex(grid[0])
+        axes.sharey(grid[0])
+    return figure, grid
+
+
+def legend_beside(figure: Figure, *axes: Axes, is_own: bool = False) -> None:
+    """Name these panels' series once each, beside the figure or with `is_own` beside the first.
+
+    The figure grows as tall as its legend needs.
+    """
     # Labels are passed by hand, as matplotlib drops those starting with _.
-    lines = [line for line in axes.get_lines() if not str(line.get_label()).startswith("_child")]
-    labels = [wrapped(str(line.get_label())) for line in lines]
+    lines = {str(line.get_label()): line for own in axes for line in own.get_lines()}
+    lines = {label: line for label, line in lines.items() if not label.startswith("_child")}
+    entries = [*lines.values()], [*map(wrapped, lines)]
     if is_own:
-        axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1))
+        legend = axes[0].legend(*entries, loc="upper left", bbox_to_anchor=(1, 1))
     else:
-        figure.legend(lines, labels, loc="outside right upper")
+        legend = figure.legend(*entries, loc="outside right upper")
+    needed = legend.get_window_extent().height / figure.dpi + LEGEND_MARGIN
+    if is_own:  # each panel gets an equal share, less the labels below it
+        needed = (needed + LEGEND_MARGIN) * len(figure.axes)
+    figure.set_figheight(max(figure.get_figheight(), needed))
 
 
 def wrapped(label: str) -> str:

@@ -98,7 +98,6 @@ class ReportRequest(NamedRequest):
         Option(
             "Another benchmark, or published scores, to compare the ranking with.",
             metavar="NAME|FILE.csv",
-            default_text="the paper's, on its datasets",
             parse=as_path,
         ),
     ] = None

@@ -1,0 +1,154 @@
+"""The report's figures, where a benchmark has many methods, budgets or sessions."""
+
+from itertools import pairwise
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from PIL import Image
+
+import search
+from search.reporting import accuracy_figures, model_figures
+from search.reporting.content import Missing
+from search.reporting.report_data import ReportData
+from search.reporting.style import SETTINGS, legend_beside, panels
+from search.reporting.trade_off_figure import trade_offs
+from spaces.experiment import Experiment
+from storage.claims import Claim
+from storage.database import Database
+from tests.support import scripted
+
+METHODS = ["joint", "joint-paper", "ldam", "prototype", "cec", "fact", "teen", "s3c", "warp"]
+METHODS += ["savc", "limit", "yourself"]
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_report(monkeypatch):
+    """Give scripted results what figures draw: a time, a curve, and an FSCIL run's sessions."""
+    complete = Claim.complete
+
+    def completed(self, value, result, *rest):
+        last = result["sessions"][0]
+        if self.spec.get("sessions") == "all":
+            result["sessions"] = [
+                last | {"session": n, "acc": last["acc"] + 20 / (n + 1), "task_acc": [50] * (n + 1)}
+                for n in range(last["session"] + 1)
+            ]
+        base, new = last["base_acc"], last["inc_acc"] or 0
+        result["trade_off"] = [[0, new + 20], [base, new], [base + 10, 0]]
+        result["train_seconds"] = base * self.spec["experiment"]["epochs"]
+        return complete(self, value, result, *rest)
+
+    monkeypatch.setattr(Claim, "complete", completed)
+    with matplotlib.rc_context(SETTINGS):
+        yield
+
+
+def finished(accuracy, name="b"):
+    scripted.work_off(accuracy)
+    with Database() as db:
+        return ReportData(db, name, ())
+
+
+def laid_out(figure):
+    figure.draw_without_rendering()
+    return figure
+
+
+def has_legends_inside(figure):
+    legends = [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]
+    boxes = [legend.get_window_extent() for legend in legends]
+    corners = [corner for box in boxes for corner in box.corners()]
+    is_apart = not any(a.overlaps(b) for a, b in pairwise(boxes))
+    return bool(boxes) and is_apart and all(figure.bbox.contains(*corner) for corner in corners)
+
+
+def has_ticks_apart(axes):
+    return all(
+        len(labels) > 3
+        and not any(
+            a.get_window_extent().overlaps(b.get_window_extent()) for a, b in pairwise(labels)
+        )
+        for labels in (axes.get_xticklabels(), axes.get_yticklabels())
+    )
+
+
+def looks(figure):
+    """Return each label's colours and markers, in whichever panel."""
+    found = {}
+    for line in (line for axes in figure.axes for line in axes.get_lines()):
+        if not line.get_label().startswith("_child"):
+            found.setdefault(line.get_label(), set()).add((line.get_color(), line.get_marker()))
+    return found
+
+
+def test_twelve_methods_keep_their_colours_at_two_budgets_and_their_legend_fits():
+    def accuracy(job, recipe):
+        if recipe.method == "ldam" and job.experiment.epochs == 2 and job.kind == "joint":
+            return None  # its missing row must not shift the colours of the others
+        own = 20 + sum(map(ord, recipe.method)) % 40 + 3 * job.experiment.epochs
+        return own + 10, own - 15
+
+    search.benchmark(METHODS, name="b", epochs=[2, 4], seeds=[1], workers=0)
+    data = finished(accuracy)
+    draws = (accuracy_figures.by_session, accuracy_figures.by_time, trade_offs)
+    sessions, *others = figures = [laid_out(draw(data).figure) for draw in draws]
+
+    assert all(map(has_legends_inside, figures))
+    assert [axes.get_title() for axes in sessions.axes] == ["2 epochs", "4 epochs"]
+    assert [len(axes.get_lines()) for axes in sessions.axes] == [11, 12]
+    wanted = looks(sessions)
+    assert {name: len(own) for name, own in wanted.items()} == dict.fromkeys(METHODS, 1)
+    assert len({colour for ((colour, _),) in wanted.values()}) == 12
+    assert [looks(figure) for figure in others] == [wanted, wanted]
+
+    Path("published.csv").write_text("method,score\nTEEN,52\nLIMIT,51")
+    ranks = accuracy_figures.rank_shift(data, "published.csv", "acc_last").figure
+    assert [{(line.get_color(), line.get_marker())} for line in ranks.axes[0].get_lines()] == [
+        wanted["teen"],
+        wanted["limit"],
+    ]
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_figure_grows_to_hold_a_long_legend(is_own):
+    figure, grid = panels(2, 1, 3)
+    for axes in grid[: 1 + is_own]:
+        for number in range(15):
+            axes.plot([0, 1], label=f"{number}. cmo+balanced-softmax+imbsam+whitened+offset")
+        legend_beside(figure, axes, is_own=is_own)
+    assert has_legends_inside(laid_out(figure))
+
+
+def test_the_ticks_of_81_sessions_stand_apart(monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, 256, (82, 2, 12, 8, 8), np.uint8)
+    for label, split, number in np.ndindex(pixels.shape[:3]):
+        if number < (1 if split else 12 if label < 2 else 6):
+            folder = Path("images", ("train", "test")[split], f"{label:02}")
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels[label, split, number]).save(folder / f"{number}.png")
+    split = {"dataset": "images", "base_classes": 2, "ways": 1, "shots": 1}
+    search.benchmark(["prototype", "teen"], name="b", seeds=[1], workers=0, **split)
+    monkeypatch.setattr(scripted, "SIZES", (2, *[1] * 80))
+    data = finished(lambda job, recipe: 30 + len(recipe.method))
+
+    (axes,) = laid_out(accuracy_figures.by_session(data).figure).axes
+    assert len(axes.get_lines()[0].get_xdata()) == 81
+    assert has_ticks_apart(axes)
+
+    features = [[*own] for own in np.random.default_rng(0).normal(size=(3, 80, 6, 2))]
+    likeness = model_figures._draw_similarity("ldam", [1, 0], range(1, 81), features).figure
+    assert all(map(has_ticks_apart, laid_out(likeness).axes[:2]))
+
+
+def test_the_papers_own_table_is_never_drawn_as_the_earlier_ranking():
+    search.benchmark(["teen", "cec"], name="b", seeds=[1], workers=0)
+    data = finished(lambda job, recipe: 40)
+    on_cifar = {"standard_split": True, "task_sizes": (60, *[5] * 8)}
+
+    class OnCifar(ReportData):
+        experiment: Experiment = data.experiment.model_copy(update=on_cifar)
+
+    with pytest.raises(Missing, match="published score"):
+        accuracy_figures.rank_shift(OnCifar(data.db, "b", ()), None, "acc_last")
