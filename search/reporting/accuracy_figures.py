@@ -42,7 +42,7 @@ def by_session(data: ReportData) -> Plot:
             known = {s: scores[f"acc_s{s}"].mean for s in sessions if f"acc_s{s}" in scores}
             style = curve(numbers[row.label], len(known), "--" if row.uses_old_data else "-")
             axes.plot([*known], [*known.values()], label=label, **style)
-        axes.set(xlabel="Session", ylabel="Test accuracy on the classes so far (%)")
+        axes.set(xlabel="Session", ylabel="Test accuracy, classes so far (%)")
         axes.set_xticks(session_ticks(sessions))
     legend_beside(figure, *grid)
     return Plot(
