@@ -76,8 +76,8 @@ def due_jobs(history: History, has_grown: bool = False) -> Stages:
         if jobs is not None and ((lacking := missing(history, stage, jobs)) or is_new):
             due.setdefault(stage.name, []).extend(lacking)
     if own := due.get(None):  # the baseline runs first, unless it is one of the trials
-        trials = {job.key for jobs in due.values() for job in jobs if job.role == TRIAL}
-        own = [job for job in own if job.role == TRIAL or job.key not in trials]
+        keys = {job.key for jobs in due.values() for job in jobs if job.role == TRIAL}
+        own = [job for job in own if job.role == TRIAL or job.key not in keys]
         due[None] = sorted(own, key=lambda job: job.role != SUPPORT)
     return due
 

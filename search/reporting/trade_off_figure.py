@@ -100,5 +100,5 @@ def _draw(axes: Axes, model: Model, style: dict[str, Any]) -> None:
     results = [job.result or {} for job in model.jobs]
     curve = np.mean([result["trade_off"] for result in results], axis=0)
     point = np.mean([[r["metrics"]["base_acc"], r["metrics"]["inc_acc"]] for r in results], axis=0)
-    axes.plot(*curve.T, **style | {"marker": "none"})
-    axes.plot(*point[:, None], label=model.label, clip_on=False, **style | {"markersize": 7})
+    axes.plot(*curve.T, **style)[0].set_marker("none")
+    axes.plot(*point[:, None], label=model.label, clip_on=False, **style)[0].set_markersize(7)
