@@ -76,7 +76,7 @@ def main() -> None:
     experiment = define_experiment(args.dataset, dataset, **choices)
     run = CheckpointedRun(LocalContext(dataset, "cpu"))
     pool = OneTask(
-        experiment, dataset, Hardware.choose("cpu", "bfloat16"), run
+        experiment, dataset, Hardware.choose("cpu", "float32"), run
     ).pretrained_features()
 
     print("sizes,images,stand-ins,mean error,rms error,coverage")

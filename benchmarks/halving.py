@@ -26,6 +26,7 @@ def main() -> None:
                 name=f"{kind}{seed}",
                 halving=halving,
                 epochs=27,
+                as_published=True,
                 seed=seed,
                 workers=0,
             )
