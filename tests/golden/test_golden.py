@@ -163,7 +163,8 @@ def test_json_and_csv_keep_their_fields(cli, folder):
     small = ("--dataset", folder, "--backbone", "resnet8", "--epochs", 1, "--device", "cpu")
     (folder / "train/one/phone.HEIC").write_bytes(b"")
     (folder / "train/one/.DS_Store").write_bytes(b"")
-    cli("start", "--method", "ldam", "--trials", 1, "--name", "s", "--workers", 1, *small)
+    one = ("--trials", 1, "--workers", 1, "--as-published")  # a warm-up would be one more column
+    cli("start", "--method", "ldam", "--name", "s", *one, *small)
     commands = {
         "run": ("run", "--method", "teen", "--save", "model", *small),
         "predict": ("predict", "model", folder / "test/one", "--top", 2),

@@ -214,7 +214,9 @@ def test_a_released_database_opens_on_its_answers_beside_another_programs_study(
     ]
     assert pairs(best_of("finished"), "params")["method"] == verdict.winning().method
     assert best_of("theirs")["number"] == 0
-    assert "Expected accuracy: 50.0%" in get(f"/panel/dashboard/studies/{ids['photos-fit']}")
+    expected = search.best("photos-fit", storage=sqlite_url).value
+    fit_panel = get(f"/panel/dashboard/studies/{ids['photos-fit']}")
+    assert f"Expected accuracy: {expected:.1f}%" in fit_panel
     assert "Best on validation" in get(f"/panel/dashboard/studies/{ids['digits-benchmark']}")
 
 

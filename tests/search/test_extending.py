@@ -82,7 +82,8 @@ def test_one_registry_line_makes_a_technique_listed_searched_and_trained(cli, mo
     assert all(part in listed for part in ("reweighting; No paper", "1 to 2", "How wrong"))
     search.start("reweighting", name="s", trials=5, workers=0)
     assert search.trials("s")[-1].method == "reversed"
-    assert search.run("reversed", epochs=1, sessions="last").metrics["acc_last"] < 5
+    trained = search.run("reversed", epochs=1, sessions="last", as_published=True)
+    assert trained.metrics["acc_last"] < 5
 
 
 def test_every_listed_name_has_its_code_and_every_setting_a_meaning():

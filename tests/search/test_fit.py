@@ -18,7 +18,7 @@ from spaces.fit import HEADS
 from tests.support.folders import write_class_folders
 from tests.support.manual import follow_commands, follow_python
 from trainers.fit.estimate import Expectation
-from trainers.fit.examples import as_stored
+from trainers.fit.examples import HeldOut, as_stored, assign_folds
 from trainers.fit.stand_ins import stand_in_accuracies
 from trainers.results import RIGHT, WRONG
 from trainers.start import TUNING
@@ -130,6 +130,20 @@ def test_the_estimate_holds_on_other_images_and_a_test_folder_stays_shut(fit):
     scores = search.evaluate(found.file, "photos/test", skip_bad=True)
     assert (found.small, sum(own.images for own in found.classes)) == (None, 480)
     assert 60 < found.accuracy.low < scores.balanced_accuracy < found.accuracy.high
+
+
+def test_frames_of_one_scene_do_not_flatter_the_estimate():
+    random, labels = np.random.default_rng(0), np.repeat(np.arange(4), 50)
+    scenes = np.repeat(random.normal(size=(20, 200)), 10, axis=0)
+    frames = as_stored(torch.tensor(scenes + 0.1 * random.normal(size=scenes.shape)))
+
+    def accuracy_in(order):
+        folds = assign_folds(random.permutation(200), labels[order])
+        held_out = HeldOut.of(HEADS[2], lambda fold: frames[order], labels[order], folds)
+        return np.mean(held_out.scores.argmax(axis=1) == labels[order])
+
+    assert accuracy_in(np.arange(200)) < 0.5  # chance is a quarter
+    assert accuracy_in(random.permutation(200)) == 1
 
 
 def test_copies_of_an_image_do_not_flatter_the_estimate(fit):

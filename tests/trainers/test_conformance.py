@@ -8,12 +8,14 @@ import pytest
 import torch
 from PIL import Image
 
+import search
 from spaces.errors import InputError
 from spaces.registry import BUILT_IN, Part
 from tests.support.jobs import METHODS, make_job
 from trainers import conformance
+from trainers.exporting import to_onnx
 from trainers.fscil.prototype import Prototype
-from trainers.inference import learn_classes, probabilities, read_for, to_onnx
+from trainers.inference import learn_classes
 from trainers.model_file import TrainedModel
 from trainers.run import train_model
 
@@ -80,8 +82,8 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
     files = sorted(
         (f for own in as_files(test, data.class_names).values() for f in own), key=lambda f: f[2:]
     )
-    ours = probabilities(model, read_for(model, files)[0])
-    assert ours.argmax(dim=1).tolist() == result.predictions
+    ours = search.load_model("model.safetensors", device="cpu").probabilities(files)
+    assert ours.argmax(axis=1).tolist() == result.predictions
 
     shots = as_files(data.train.take(data.listed & (data.train.labels >= 8)), data.class_names)
     if method in JOINT:
@@ -89,13 +91,17 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
             learn_classes(model, shots)
     else:
         earlier = train_model(job.model_copy(update={"sessions": 1}), data, "cpu", context)[1]
-        assert learn_classes(saved_and_loaded(earlier), shots).to_bytes() == whole.to_bytes()
+        grown = learn_classes(saved_and_loaded(earlier), shots)[0]
+        assert grown.card.calibration == earlier.card.calibration
+        card = grown.card.model_copy(update={"calibration": whole.card.calibration})
+        is_same_file = TrainedModel(card, grown.network).to_bytes() == whole.to_bytes()
+        assert is_same_file
 
     runtime = onnxruntime.InferenceSession(to_onnx(model))
     (theirs,) = runtime.run(
         None, {"images": (test.pixels.transpose(0, 3, 1, 2) / 255).astype("float32")}
     )
-    torch.testing.assert_close(torch.tensor(theirs), ours, atol=1e-3, rtol=0)
+    np.testing.assert_allclose(theirs, ours, atol=1e-3, rtol=0)
 
 
 def test_a_small_yourself_centres_its_features_so_that_new_rows_share_no_common_direction(data):

@@ -88,7 +88,8 @@ def test_a_photo_gets_the_features_that_its_makers_preprocessing_gives(name):
         if "cannot be fetched" not in str(error):
             raise
         pytest.skip(str(error))
-    photo = Image.fromarray(load_sample_image("china.jpg"))
+    # 3:2, so that the crop starts on a whole pixel. The libraries round a half differently.
+    photo = Image.fromarray(load_sample_image("china.jpg")[:426, :639])
     photo.save("photo.png")
     if "timm" in name:
         import timm
@@ -283,6 +284,6 @@ def test_the_rates_suit_the_backbone(published):
         return prepare("digits", choices, None, scores_test=False).defaults("joint-strong")
 
     assert shared("resnet", "none")["solver"] == "sgd"
-    assert shared("resnet", "full") == shared("vit", "lora")
-    assert shared("vit", "full")["adamw_lr"] < shared("resnet", "full")["adamw_lr"] / 10
+    cases = [("vit", "lora"), ("resnet", "lora"), ("resnet", "full"), ("vit", "full")]
+    assert [shared(*case)["adamw_lr"] for case in cases] == [5e-4, 5e-4, 1e-4, 2e-5]
     assert (shared("vit", "full")["solver"], shared("vit", "full")["warmup"]) == ("adamw", 0.1)

@@ -34,7 +34,7 @@ def random_boxes(
 def resized_side(side: int, squash: bool, share: float | None) -> int:
     """As 256 is to 224, or with `squash` as 92 to 84. A backbone may bring its crop's `share`."""
     if share:
-        return round(side / share)
+        return int(side / share + 1e-6)  # timm and transformers both round down
     return round(side * 92 / 84 if squash else side * 256 / 224)
 
 
@@ -49,28 +49,40 @@ def centre_boxes(
 
 
 def resample(
-    pixels: Tensor, boxes: Tensor, size: Sequence[int], flipped: Tensor | None, cut_first: bool
+    pixels: Tensor,
+    boxes: Tensor,
+    size: Sequence[int],
+    flipped: Tensor | None,
+    cut_first: bool,
+    cubic: bool = False,
 ) -> Tensor:
-    """[image, row, column, RGB] → the same, in floats: bilinear with antialiasing.
+    """[image, row, column, RGB] → the same, in floats: bilinear or `cubic`, with antialiasing.
 
     With `cut_first`, no pixel outside a box counts, as when cropping comes before resizing.
     """
     count, height, width, _ = pixels.shape
     top, left, box_height, box_width = boxes[:, :, None, None].unbind(dim=1)
-    rows = _weights(top, box_height, height, size[0], cut_first)
-    columns = _weights(left, box_width, width, size[1], cut_first)
+    rows = _weights(top, box_height, height, size[0], cut_first, cubic)
+    columns = _weights(left, box_width, width, size[1], cut_first, cubic)
     if flipped is not None:
         columns = torch.where(flipped[:, None, None], columns.flip(1), columns)
     shorter = (rows @ pixels.flatten(2).float()).view(count, size[0], width, 3)
     return torch.einsum("bxw,bywc->byxc", columns, shorter).contiguous()
 
 
-def _weights(start: Tensor, length: Tensor, given: int, wanted: int, cut_first: bool) -> Tensor:
-    """[image, wanted, given]: a triangle around each new pixel's centre, as wide as its step."""
+def _weights(
+    start: Tensor, length: Tensor, given: int, wanted: int, cut_first: bool, cubic: bool
+) -> Tensor:
+    """[image, wanted, given]: a kernel around each new pixel's centre, scaled by its step."""
     step = length / wanted
     centres = start + step * (torch.arange(wanted, device=start.device)[:, None] + 0.5)
     positions = torch.arange(given, device=start.device) + 0.5
-    weights = (1 - (positions - centres).abs() / step.clamp(min=1)).clamp(min=0)
+    distance = (positions - centres).abs() / step.clamp(min=1)
+    weights = _catmull_rom(distance) if cubic else (1 - distance).clamp(min=0)
     if cut_first:
         weights = weights * ((positions > start) & (positions < start + length))
     return weights / weights.sum(dim=2, keepdim=True)
+
+
+def _catmull_rom(x: Tensor) -> Tensor:
+    return torch.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, (1 - x) * (2 - x).clamp(min=0) ** 2 / 2)

@@ -153,5 +153,8 @@ class EvaluationView:
         if self.preprocessing.features:
             return pixels
         if side := self.preprocessing.crop_side:
-            pixels = resample(pixels, self.boxes[indices], (side, side), None, cut_first=False)
+            # Storing was one bilinear pass. A second would be blurrier than a model's makers'.
+            cubic, boxes = self.preprocessing.crop_share is not None, self.boxes[indices]
+            pixels = resample(pixels, boxes, (side, side), None, cut_first=False, cubic=cubic)
+            pixels = pixels.clamp(0, 255) if cubic else pixels
         return self.preprocessing.standardise(pixels)

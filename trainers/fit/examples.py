@@ -27,13 +27,24 @@ def keys_of(images: Images) -> Indices:
     return np.array([int.from_bytes(digest[:7]) for digest in digests], np.int64)
 
 
-def assign_folds(keys: Indices, labels: Indices) -> Indices:
-    """Deal each class's images out evenly. Copies share a fold, and order plays no part."""
-    folds = np.full(len(labels), NO_FOLD)
+def ranks_in_class(keys: Indices, labels: Indices) -> Indices:
+    """Number each class's images from 0, in the files' order. Copies share a number."""
+    ranks = np.empty_like(labels)
     for label in np.unique(labels):
-        distinct, rank = np.unique(keys[labels == label], return_inverse=True)
-        if len(distinct) > 1:
-            folds[labels == label] = (distinct[0] + rank) % FOLDS
+        own = keys[labels == label].tolist()
+        rank_of = {key: rank for rank, key in enumerate(dict.fromkeys(own))}
+        ranks[labels == label] = [rank_of[key] for key in own]
+    return ranks
+
+
+def assign_folds(keys: Indices, labels: Indices) -> Indices:
+    """Cut each class into runs of files, because neighbours are often of one scene."""
+    folds, ranks = np.full(len(labels), NO_FOLD), ranks_in_class(keys, labels)
+    for label in np.unique(labels):
+        own = labels == label
+        if (distinct := ranks[own].max() + 1) > 1:
+            first = keys[own].min()  # so that the classes of two images do not share two folds
+            folds[own] = (first + ranks[own] * min(distinct, FOLDS) // distinct) % FOLDS
     return folds
 
 

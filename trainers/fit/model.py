@@ -7,7 +7,7 @@ import torch
 
 from spaces.jobs import CrossValidation
 from spaces.method import Method
-from trainers.data.dataset import Images
+from trainers.data.dataset import Images, Indices
 from trainers.data.features import BATCH
 from trainers.data.listing import as_text
 from trainers.data.views import EvaluationView
@@ -25,9 +25,12 @@ def fitted_model(job: CrossValidation, tuned: Tuned, task: OneTask) -> TrainedMo
     experiment, context, images = job.experiment, task.run.context, task.dataset.train
     network = FeatureClassifier(backbone_for(experiment), job.recipe().part("head"), task.hardware)
     load_pretrained(network.backbone, experiment, context, task.hardware)
-    if not experiment.is_frozen:
+    features = task.features(job, None)
+    if experiment.is_frozen:
+        tuned = _tuned_in_any_order(network, features, images.labels, task.keys)
+    else:
         unpack(require_artifact(context, job.finetuning(None)), "backbone", into=network.backbone)
-    network.fit(task.features(job, None), images.labels, task.keys, tuned.bonus)
+    network.fit(features, images.labels, task.keys, tuned.bonus)
     card = Card(
         **dict(Method.of(job.recipe())),
         class_names=tuple(map(as_text, task.dataset.class_names)),
@@ -55,12 +58,21 @@ def refitted(model: TrainedModel, more: Images, class_names: Sequence[str]) -> T
     keys = np.concatenate([network.known_keys.cpu().numpy(), keys_of(more)])
     bonus = float(network.bonus)
     if model.card.experiment.is_frozen:  # a tuned backbone has seen the old images' labels
-        folds = assign_folds(keys, labels)
-        tuned = HeldOut.of(network.head.settings, lambda fold: features, labels, folds).tuned
+        tuned = _tuned_in_any_order(network, features, labels, keys)
         bonus, calibration = tuned.bonus, tuned.calibration
     network.fit(features, labels, keys, bonus)
     grown = {"class_names": tuple(class_names), "calibration": calibration}
     return TrainedModel(model.card.model_copy(update=grown), network)
+
+
+def _tuned_in_any_order(
+    network: FeatureClassifier, features: torch.Tensor, labels: Indices, keys: Indices
+) -> Tuned:
+    """Cross-validate in the order of the keys, so that learning images later equals fitting all."""
+    order = np.argsort(keys, kind="stable")
+    folds = np.empty_like(labels)
+    folds[order] = assign_folds(keys[order], labels[order])
+    return HeldOut.of(network.head.settings, lambda fold: features, labels, folds).tuned
 
 
 def is_known(model: TrainedModel, images: Images) -> np.ndarray:

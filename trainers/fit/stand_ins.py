@@ -15,7 +15,7 @@ from spaces.settings import Technique
 from trainers.data.dataset import Indices
 from trainers.engine.heartbeat import heartbeat
 from trainers.fit.estimate import StandIns
-from trainers.fit.examples import fitted_head, smallness
+from trainers.fit.examples import fitted_head, ranks_in_class, smallness
 
 GROUPS = 3  # of large classes; one is cut at a time, so that the others stay large rivals
 
@@ -25,12 +25,7 @@ def stand_in_accuracies(
     head: Technique | None, bonus: float, features: Tensor, labels: Indices, keys: Indices
 ) -> StandIns:
     """Cut them to the least, the median and the greatest size of the measured small classes."""
-    ranks = np.empty_like(labels)  # within a class, in the files' order; copies share one
-    for label in np.unique(labels):
-        rank_of: dict[int, int] = {}
-        ranks[labels == label] = [
-            rank_of.setdefault(k, len(rank_of)) for k in keys[labels == label]
-        ]
+    ranks = ranks_in_class(keys, labels)
     distinct = np.array([ranks[labels == label].max() + 1 for label in np.unique(labels)])
     large = np.flatnonzero(distinct >= LARGE_CLASS)
     small = distinct[(distinct > 1) & (np.bincount(labels) < LARGE_CLASS)]
