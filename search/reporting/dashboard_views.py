@@ -34,9 +34,11 @@ def groups_among(trials: Sequence[Mapping[str, object]]) -> list[str]:
 
 def plottable(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     """Keep the parameters that all have and that vary. Any other would leave a plot blank."""
+    # A contour plot of equal scores crashes the dashboard's whole page.
+    is_flat = len({trial.value for trial in trials} - {None}) == 1
     shared = {
         name: _covering([trial.distributions[name] for trial in trials])
-        for name in (trials[0].params if trials else ())
+        for name in (trials[0].params if trials and not is_flat else ())
         if all(name in trial.params for trial in trials)
         and len({trial.params[name] for trial in trials}) > 1
     }

@@ -170,7 +170,7 @@ def test_a_view_has_one_distribution_where_a_study_grew():
     def trial(kind, rate, high):
         spans = {"kind": CategoricalDistribution([kind]), "rate": FloatDistribution(0, high)}
         params = {"kind": kind, "rate": rate}
-        return optuna.create_trial(value=1, params=params, distributions=spans)
+        return optuna.create_trial(value=rate, params=params, distributions=spans)
 
     for own in plottable([trial("a", 1, high=1), trial("b", 3, high=4)]):
         assert own.distributions == {
@@ -220,10 +220,15 @@ def test_a_released_database_opens_on_its_answers_beside_another_programs_study(
     assert "Best on validation" in get(f"/panel/dashboard/studies/{ids['digits-benchmark']}")
 
 
+def ldam_varies(job, recipe):
+    score = merit(recipe) + round(10 * recipe.all_params().get("ldam.max_margin", 0))
+    return score + 10, score - 10
+
+
 def test_a_browser_opens_a_search_on_its_verdict_plots_a_view_and_explains_refusals(serve):
     chromium, name = require_program("chromium"), "<img src=x> it's"
     search.start("all", name=name, trials=8, paper_only=True, head=False, workers=0)
-    work_off(one_setting_matters)
+    work_off(ldam_varies)
     verdict, port = search.best(name).verdict, serve()
 
     with sync_playwright() as playwright:
@@ -260,3 +265,9 @@ def test_a_browser_opens_a_search_on_its_verdict_plots_a_view_and_explains_refus
         expect(page.locator("#graph-contour .contourlayer .contour")).to_have_count(1)
         page.goto(f"{view}/smartSelection")
         expect(page.locator(".parcoords .axis-title", has_text="ldam.").first).to_be_attached()
+
+        page.goto(f"{view}/analytics")
+        panel.get_by_role("link", name="etf").click()  # whose scores are all equal
+        expect(panel.get_by_role("link", name="etf")).to_have_attribute("aria-current", "page")
+        page.wait_for_load_state("networkidle")
+        expect(page.get_by_text("Contour", exact=True)).to_be_visible()

@@ -123,8 +123,12 @@ def test_the_reports_command_resumes_the_same_fit(cli, fit, photos):
 
 
 def test_the_estimate_holds_on_other_images_and_a_test_folder_stays_shut(fit):
-    write_class_folders("photos/train", dict.fromkeys(range(6), 80), step=2)
+    train = write_class_folders("photos/train", dict.fromkeys(range(6), 80), step=2)
     write_class_folders("photos/test", dict.fromkeys(range(6), 80), start=1, step=2)
+    # The test folder has the same writers. In their order, the folds would estimate new ones.
+    numbers = np.random.default_rng(0).permutation(480)
+    for file, number in zip(sorted(train.glob("*/*")), numbers, strict=True):
+        file.rename(file.with_stem(f"shuffled {number}"))
     Path("photos/test/digit 0/bad.png").write_text("")
     found = fit("photos")
     scores = search.evaluate(found.file, "photos/test", skip_bad=True)
