@@ -18,7 +18,7 @@ from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, configure_device
 from trainers.evaluation.calibration import log_loss
 from trainers.fit.estimate import Expectation
-from trainers.fit.examples import HeldOut, assign_folds, fitted_head, smallness
+from trainers.fit.examples import HeldOut, as_stored, assign_folds, fitted_head, smallness
 from trainers.fit.jobs import OneTask
 from trainers.fit.stand_ins import stand_in_accuracies
 from trainers.preparation import data_options, define_experiment
@@ -33,15 +33,25 @@ SIZES = {
 OTHERS = 100
 
 
-def draw(labels: Indices, sizes: list[int], is_run: bool, seed: int) -> tuple[Indices, Indices]:
-    """Return the rows to fit on and to test on. A run is of neighbouring files."""
+def draw(
+    pool: Tensor, labels: Indices, sizes: list[int], kind: str, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Return the features to fit on and to test on."""
     random, fitted, others = np.random.default_rng(seed), [], []
     for label, size in zip(random.permutation(labels.max() + 1), sizes, strict=False):
         rows = np.flatnonzero(labels == label)
+        is_run = kind == "neighbours"
         rows = np.roll(rows, random.integers(len(rows))) if is_run else random.permutation(rows)
-        fitted.append(rows[:size])
-        others.append(random.choice(rows[size:], OTHERS, replace=False))
-    return np.concatenate(fitted), np.concatenate(others)
+        own = pool[rows[:size]]
+        fitted.append(as_bursts(own, random) if kind == "bursts" else own)
+        others.append(pool[random.choice(rows[size:], OTHERS, replace=False)])
+    return torch.cat(fitted), torch.cat(others)
+
+
+def as_bursts(features: Tensor, random: np.random.Generator) -> Tensor:
+    """Imitate runs of near copies: a new scene starts at every third image, on average."""
+    starts = np.arange(len(features)) * (random.random(len(features)) < 1 / 3)
+    return as_stored(features[np.maximum.accumulate(starts)].float() + 0.3 * features.float())
 
 
 def errors(features: Tensor, others: Tensor, sizes: list[int]) -> list[tuple[float, float]]:
@@ -80,12 +90,11 @@ def main() -> None:
     ).pretrained_features()
 
     print("sizes,images,stand-ins,mean error,rms error,coverage")
-    for (name, sizes), is_run in product(SIZES.items(), (False, True)):
-        tasks = (draw(dataset.train.labels, sizes, is_run, seed) for seed in range(args.draws))
-        found = np.array([errors(pool[rows], pool[others], sizes) for rows, others in tasks])
+    for (name, sizes), kind in product(SIZES.items(), ("random", "neighbours", "bursts")):
+        tasks = (draw(pool, dataset.train.labels, sizes, kind, seed) for seed in range(args.draws))
+        found = np.array([errors(*task, sizes) for task in tasks])
         for used, (error, half) in zip(("no", "yes"), found.transpose(1, 2, 0), strict=True):
             figures = error.mean(), np.sqrt(np.mean(error**2)), 100 * np.mean(abs(error) <= half)
-            kind = "neighbours" if is_run else "random"
             print(name, kind, used, *(f"{own:.1f}" for own in figures), sep=",", flush=True)
 
 

@@ -88,7 +88,7 @@ class Result:
     base_session_acc: float | None = None  # of an FSCIL method, on validation images
     # Of a cross-validation only:
     marks: list[str] | None = None  # by class, a letter for each image: RIGHT, WRONG or UNMEASURED
-    stand_ins: list[tuple[int, list[float]]] | None = None
+    stand_ins: list[tuple[int, list[float], list[float]]] | None = None
     calibration: dict[str, Any] | None = None
     # Of test jobs only:
     flops: int | None = None

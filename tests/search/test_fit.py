@@ -249,11 +249,20 @@ def test_intervals_cover_the_truth_and_an_equal_candidate_seldom_wins(sizes):
 
 
 def test_stand_ins_steady_a_few_small_classes_and_give_way_to_many():
-    large, stand_ins = [RIGHT * 90 + WRONG * 10] * 6, [(3, [0.55, 0.6, 0.65] * 2)]
+    large, stand_ins = [RIGHT * 90 + WRONG * 10] * 6, [(3, *[[0.55, 0.6, 0.65] * 2] * 2)]
     few, many = (Expectation([*large, *[RIGHT * 3] * count], stand_ins) for count in (2, 300))
     assert few.large.mean == many.large.mean == pytest.approx(0.9)
     assert few.small.mean < 0.7 < 0.9 < many.small.mean
     assert Expectation(few.marks, []).small.mean == 1
+
+
+def test_stand_ins_show_how_far_one_scene_flatters_a_small_class():
+    random, labels = np.random.default_rng(0), np.repeat(np.arange(16), [40] * 6 + [5] * 10)
+    scenes = np.repeat(random.normal(size=(58, 200)), 5, axis=0)
+    frames = as_stored(torch.tensor(scenes + 0.1 * random.normal(size=scenes.shape)))
+    stand_ins = stand_in_accuracies(HEADS[2], 0, frames, labels, random.permutation(290))
+    assert stand_ins[0][2] == [1] * 6
+    assert Expectation([RIGHT * 5] * 10, stand_ins).small.mean < 0.15  # the classes mean nothing
 
 
 def test_a_stand_in_is_scored_only_on_images_that_it_lost():

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spaces.fit import LARGE_CLASS
 from trainers.results import RIGHT, UNMEASURED
@@ -15,8 +16,9 @@ Z = 1.96  # 95%
 SMALL_CLASS_VARIANCE = 2
 RARE_CLASS_DOUBT = 0.05  # rare classes may be harder or easier than common ones, by about this much
 
-# Some rising sizes, each with the accuracy of every large class that is cut down to it.
-StandIns = list[tuple[int, list[float]]]
+# Some rising sizes. Each has the accuracies of the large classes that are cut down to it: on the
+# images that they lost, and cross-validated on those that they kept.
+StandIns = list[tuple[int, list[float], list[float]]]
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,13 @@ def _pooled(marks: Sequence[str], stand_ins: StandIns) -> Share:
     share, plus its own effect. So the fewer images there are, the more the stand-ins count.
     """
     sizes = np.array([len(own) for own in marks])
-    observed = np.array([own.count(RIGHT) for own in marks]) / sizes
-    cut_to, recalls = (np.array(column) for column in zip(*stand_ins, strict=True))
-    prior, own_variance = (
+    cut_to, recalls, validated = (np.array(column) for column in zip(*stand_ins, strict=True))
+    gaps = _shrunk_mean(validated - recalls)
+    prior, own_variance, optimism = (
         np.interp(np.log(sizes), np.log(cut_to), by_size)
-        for by_size in (recalls.mean(axis=1), recalls.var(axis=1, ddof=1))
+        for by_size in (recalls.mean(axis=1), recalls.var(axis=1, ddof=1), gaps)
     )
+    observed = np.array([own.count(RIGHT) for own in marks]) / sizes - optimism
     share = prior.clip(0.05, 0.95)
     precision = 1 / (own_variance + SMALL_CLASS_VARIANCE * share * (1 - share) / sizes)
     doubt = RARE_CLASS_DOUBT**2 + own_variance.mean() / recalls.shape[1]
@@ -100,3 +103,9 @@ def _pooled(marks: Sequence[str], stand_ins: StandIns) -> Share:
     mean = (borrowed * shifted + (1 - borrowed) * observed).mean().clip(0, 1)
     variance = own_variance @ borrowed + shift_variance * borrowed.sum() ** 2
     return Share(float(mean), float(variance) / len(marks) ** 2, len(marks))
+
+
+def _shrunk_mean(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return each row's mean, shrunk to 0 as far as noise explains it (empirical Bayes)."""
+    mean, noise = rows.mean(axis=1), rows.var(axis=1, ddof=1) / rows.shape[1]
+    return np.asarray(mean * (1 - noise / np.maximum(mean**2, 1e-12)).clip(min=0))

@@ -2,15 +2,18 @@
 
 A small class has too few images to measure it well. A cut class is measured on all that it lost.
 It keeps its first files, and not a random few: a rare class's images often come from one occasion.
+It is also cross-validated on those, which shows how far that flatters a small class.
 """
 
 from itertools import product
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from spaces.fit import LARGE_CLASS
+from spaces.jobs import FOLDS
 from spaces.settings import Technique
 from trainers.data.dataset import Indices
 from trainers.engine.heartbeat import heartbeat
@@ -18,6 +21,7 @@ from trainers.fit.estimate import StandIns
 from trainers.fit.examples import fitted_head, ranks_in_class, smallness
 
 GROUPS = 3  # of large classes; one is cut at a time, so that the others stay large rivals
+Mask = NDArray[np.bool_]
 
 
 @torch.no_grad()
@@ -32,12 +36,21 @@ def stand_in_accuracies(
     if len(large) < GROUPS or not len(small):
         return []
 
+    def is_right(scored: Mask, lost: Mask) -> Mask:
+        known = ~(scored | lost)
+        own_labels = torch.tensor(labels[known], device=features.device)
+        scores = fitted_head(head, features[known], own_labels)(features[scored].float(), None)
+        shifted = scores.cpu().numpy() + bonus * smallness(labels[~lost])
+        return np.asarray(shifted.argmax(axis=1) == labels[scored])
+
     sizes = np.unique(np.quantile(small, [0, 0.5, 1], method="lower")).tolist()
-    recalls: dict[int, list[float]] = {size: [] for size in sizes}
-    for size, group in heartbeat.over([*product(sizes, range(GROUPS))]):
-        is_lost = np.isin(labels, cut := large[group::GROUPS]) & (ranks >= size)
-        kept, lost = labels[~is_lost], labels[is_lost]
-        fitted = fitted_head(head, features[~is_lost], torch.tensor(kept, device=features.device))
-        scores = fitted(features[is_lost].float(), None).cpu().numpy() + bonus * smallness(kept)
-        recalls[size] += [float(np.mean(scores[lost == n].argmax(axis=1) == n)) for n in cut]
-    return [*recalls.items()]
+    found: StandIns = [(size, [], []) for size in sizes]
+    for (size, on_lost, on_kept), group in heartbeat.over([*product(found, range(GROUPS))]):
+        is_cut = np.isin(labels, cut := large[group::GROUPS])
+        lost, kept = is_cut & (ranks >= size), is_cut & (ranks < size)
+        folds, right = ranks * min(size, FOLDS) // size, np.zeros_like(lost)
+        for scored in (lost, *(kept & (folds == fold) for fold in np.unique(folds[kept]))):
+            right[scored] = is_right(scored, lost)
+        on_lost += [float(right[lost & (labels == label)].mean()) for label in cut]
+        on_kept += [float(right[kept & (labels == label)].mean()) for label in cut]
+    return found
