@@ -39,7 +39,8 @@ def stand_in_accuracies(
     def is_right(scored: Mask, lost: Mask) -> Mask:
         known = ~(scored | lost)
         own_labels = torch.tensor(labels[known], device=features.device)
-        scores = fitted_head(head, features[known], own_labels)(features[scored].float(), None)
+        fitted = fitted_head(head, features[torch.from_numpy(known)], own_labels)
+        scores = fitted(features[torch.from_numpy(scored)].float(), None)
         shifted = scores.cpu().numpy() + bonus * smallness(labels[~lost])
         return np.asarray(shifted.argmax(axis=1) == labels[scored])
 
