@@ -37,6 +37,11 @@ def ranks_in_class(keys: Indices, labels: Indices) -> Indices:
     return ranks
 
 
+def runs_of(ranks: Indices, size: int) -> Indices:
+    """Cut a class of this many images into even runs, at most one for each fold."""
+    return ranks * min(size, FOLDS) // size
+
+
 def assign_folds(keys: Indices, labels: Indices) -> Indices:
     """Cut each class into runs of files, because neighbours are often of one scene."""
     folds, ranks = np.full(len(labels), NO_FOLD), ranks_in_class(keys, labels)
@@ -44,7 +49,7 @@ def assign_folds(keys: Indices, labels: Indices) -> Indices:
         own = labels == label
         if (distinct := ranks[own].max() + 1) > 1:
             first = keys[own].min()  # so that the classes of two images do not share two folds
-            folds[own] = (first + ranks[own] * min(distinct, FOLDS) // distinct) % FOLDS
+            folds[own] = (first + runs_of(ranks[own], distinct)) % FOLDS
     return folds
 
 

@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spaces.fit import LARGE_CLASS
-from spaces.jobs import FOLDS
 from spaces.settings import Technique
 from trainers.data.dataset import Indices
 from trainers.engine.heartbeat import heartbeat
 from trainers.fit.estimate import StandIns
-from trainers.fit.examples import fitted_head, ranks_in_class, smallness
+from trainers.fit.examples import fitted_head, ranks_in_class, runs_of, smallness
 
 GROUPS = 3  # of large classes; one is cut at a time, so that the others stay large rivals
 Mask = NDArray[np.bool_]
@@ -49,7 +48,7 @@ def stand_in_accuracies(
     for (size, on_lost, on_kept), group in heartbeat.over([*product(found, range(GROUPS))]):
         is_cut = np.isin(labels, cut := large[group::GROUPS])
         lost, kept = is_cut & (ranks >= size), is_cut & (ranks < size)
-        folds, right = ranks * min(size, FOLDS) // size, np.zeros_like(lost)
+        folds, right = runs_of(ranks, size), np.zeros_like(lost)
         for scored in (lost, *(kept & (folds == fold) for fold in np.unique(folds[kept]))):
             right[scored] = is_right(scored, lost)
         on_lost += [float(right[lost & (labels == label)].mean()) for label in cut]
