@@ -1,20 +1,67 @@
-"""A job's artifact or checkpoint, as rows of its blob table."""
+"""A job's artifact or checkpoint, as rows of its blob table.
 
-from sqlalchemy import Connection, ScalarSelect, Table, delete, insert, select
+It travels in pieces that take a moment each, whatever the link's speed. So Postgres does not take
+an upload for an idle transaction, and a worker can renew its lease during a download.
+"""
 
-PART_BYTES = 4 * 2**20
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import (
+    Connection,
+    LargeBinary,
+    ScalarSelect,
+    Table,
+    delete,
+    func,
+    insert,
+    select,
+    type_coerce,
+)
+
+from storage.database import Read
+
+FIRST_BYTES, LEAST_BYTES, PART_BYTES = 2**16, 2**14, 4 * 2**20
+PIECE_SECONDS = 2.0
+
+
+@dataclass
+class _Pace:
+    seconds: float
+    size: int = FIRST_BYTES
+
+    def spans(self, length: int) -> Iterator[slice]:
+        """Cut a length up, sizing each span by how long the caller took over the last."""
+        start = 0
+        while start < length:
+            span, began = slice(start, min(length, start + self.size)), time.monotonic()
+            yield span
+            rate = (span.stop - start) / max(time.monotonic() - began, 1e-6)
+            self.size = max(LEAST_BYTES, min(int(rate * self.seconds), 4 * self.size, PART_BYTES))
+            start = span.stop
 
 
 def write_blob(connection: Connection, table: Table, job_id: int, blob: bytes) -> None:
     """Replace the job's blob. An empty one leaves no row."""
     connection.execute(delete(table).where(table.c.job_id == job_id))
-    for part, start in enumerate(range(0, len(blob), PART_BYTES)):
-        data = blob[start : start + PART_BYTES]
-        connection.execute(insert(table).values(job_id=job_id, part=part, data=data))
+    for part, span in enumerate(_Pace(PIECE_SECONDS).spans(len(blob))):
+        connection.execute(insert(table).values(job_id=job_id, part=part, data=blob[span]))
 
 
 def read_blob(
-    connection: Connection, table: Table, job_id: int | ScalarSelect[int]
+    read: Read, table: Table, job_id: int | ScalarSelect[int], seconds: float = PIECE_SECONDS
 ) -> bytes | None:
-    parts = select(table.c.data).where(table.c.job_id == job_id).order_by(table.c.part)
-    return b"".join(connection.scalars(parts)) or None
+    """Return None if there is none, or if it is removed meanwhile."""
+    parts = select(table.c.job_id, table.c.part, func.length(table.c.data)).filter_by(job_id=job_id)
+    pace, pieces = _Pace(seconds), []
+    for owner, part, length in read(parts.order_by(table.c.part)):
+        for span in pace.spans(length):
+            data = func.substr(table.c.data, span.start + 1, span.stop - span.start)
+            piece = select(type_coerce(data, LargeBinary)).where(
+                table.c.job_id == owner, table.c.part == part
+            )
+            if not (rows := read(piece)):
+                return None
+            pieces.append(rows[0][0])
+    return b"".join(pieces) or None

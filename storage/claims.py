@@ -12,8 +12,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Double, cast, func, select, update
 
 from storage import schema
-from storage.blobs import read_blob, write_blob
-from storage.database import Database
+from storage.blobs import PIECE_SECONDS, read_blob, write_blob
+from storage.database import Database, Read
 from storage.schema import (
     COMPLETE,
     FAIL,
@@ -31,6 +31,7 @@ from storage.studies import Json
 
 # A job that gets further between crashes has more chances than one that crashes on the spot.
 MAX_CRASHES_IN_PLACE, MAX_CRASHES = 3, 10
+PIECES_PER_LEASE = 10
 
 Curve = Sequence[tuple[int, float]]  # (epochs done, objective)
 
@@ -85,15 +86,16 @@ class Claim:
             self._write(connection, jobs.c.state == WAITING, **REQUEUED)
             return True
 
-    def checkpoint(self) -> bytes | None:
-        with self.db.transaction() as connection:
-            return read_blob(connection, checkpoints, self.job_id)
+    def checkpoint(self, read: Read | None = None) -> bytes | None:
+        """`read` fetches each piece. Between two of them it has time to renew the lease."""
+        return read_blob(read or self.db.read, checkpoints, self.job_id, self._piece_seconds)
 
-    def needed_artifact(self, position: int) -> bytes | None:
+    def needed_artifact(self, position: int, read: Read | None = None) -> bytes | None:
         """What the job's need at this position built. None if it failed."""
         needed = select(needs.c.needed_id).filter_by(job_id=self.job_id, position=position)
-        with self.db.transaction() as connection:
-            return read_blob(connection, artifacts, needed.scalar_subquery())
+        return read_blob(
+            read or self.db.read, artifacts, needed.scalar_subquery(), self._piece_seconds
+        )
 
     def complete(
         self,
@@ -135,6 +137,10 @@ class Claim:
         )
         with self.db.transaction() as connection:
             return connection.execute(query).scalar_one()
+
+    @property
+    def _piece_seconds(self) -> float:
+        return min(PIECE_SECONDS, self.lease_seconds / PIECES_PER_LEASE)
 
     def _finished(self, state: str) -> dict[str, Any]:
         now = self.db.backend.now

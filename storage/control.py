@@ -98,9 +98,10 @@ def delete_search(mirror: Mirror, root: StudyRow) -> bool:
         for table in (artifacts, checkpoints, attempts):
             connection.execute(delete(table).where(table.c.job_id.in_(own)))
         connection.execute(delete(jobs).filter_by(root_id=root.id))
-        removed = delete(studies).filter_by(root_id=root.id).returning(studies.c.name)
-        for name in connection.scalars(removed).all():
-            mirror.tables.delete_study(connection, name)
+        for copy in mirror.tables.namesakes(connection, studies.c.root_id == root.id):
+            if copy.is_ours:
+                mirror.tables.delete_study(connection, copy.id)
+        connection.execute(delete(studies).filter_by(root_id=root.id))
     return True
 
 

@@ -21,7 +21,7 @@ from storage.schema import (
     needs,
     studies,
 )
-from storage.studies import JobRow, Json, StudyRow, find_study, studies_of_search
+from storage.studies import JobRow, Json, StudyRow, read_studies
 
 STAGE_SEPARATOR = "/"
 
@@ -32,8 +32,8 @@ Stages = Mapping[str | None, Sequence[NewJob]]  # None holds the root's own jobs
 def create_search(db: Database, name: str, definition: Json, stages: Stages) -> StudyRow:
     """If the name is taken, return that study and write nothing."""
     with db.lock("studies") as connection:
-        if existing := find_study(db, name):
-            return existing
+        if existing := read_studies(connection, studies.c.name == name):
+            return existing[0]
         root_id = uuid.uuid4()
         root = StudyRow(root_id, name, root_id, None, definition, is_open=True, verdict=None)
         connection.execute(
@@ -46,7 +46,7 @@ def create_search(db: Database, name: str, definition: Json, stages: Stages) -> 
 def add_stages(db: Database, root: StudyRow, stages: Stages, seen: Sequence[JobRow] = ()) -> None:
     """Add what was planned from the jobs `seen`, unless the search has changed meanwhile."""
     with db.lock("studies") as connection:
-        existing = studies_of_search(db, root.id)
+        existing = read_studies(connection, studies.c.root_id == root.id)
         is_same = existing and existing[0].is_open and existing[0].definition == root.definition
         if is_same and _has_only(connection, root, seen):
             _Writer(db, connection, existing).add(stages)
@@ -62,7 +62,8 @@ def extend_search(
     """Give a search a larger definition and more jobs, unless it differs from what was seen."""
     root = seen[0]
     with db.lock("studies") as connection:
-        if studies_of_search(db, root.id) == list(seen) and _has_only(connection, root, seen_jobs):
+        existing = read_studies(connection, studies.c.root_id == root.id)
+        if existing == list(seen) and _has_only(connection, root, seen_jobs):
             _Writer(db, connection, [replace(root, definition=definition), *seen[1:]]).add(stages)
             own = update(studies).filter_by(root_id=root.id)
             connection.execute(own.values(definition=definition))

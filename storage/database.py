@@ -1,24 +1,33 @@
 """A connection to one database, with its schema version checked."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
-from sqlalchemy import Connection, Executable, Row, create_engine, inspect, text
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy import Connection, Executable, Row, event, inspect, text
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DBAPIError
 
-from storage.backends import Postgres, Sqlite
-from storage.errors import StorageError, Unreachable
+from storage.errors import StorageError
+from storage.explanations import explain_driver_error, explain_value_error
+from storage.postgres import Postgres
 from storage.schema import VERSION, VERSION_TABLE
+from storage.sqlite import ReadOnlySqlite, open_sqlite
 from storage.url import DEFAULT_URL, describe, parse_url
+
+Rows = Sequence[Row[*tuple[Any, ...]]]
+Read = Callable[[Executable], Rows]
 
 
 class Database:
     def __init__(self, url: str | None = None) -> None:
         self.url = parse_url(url or os.environ.get("SEARCH_STORAGE") or DEFAULT_URL)
-        self.backend = (Sqlite if self.url.get_backend_name() == "sqlite" else Postgres)(self.url)
-        self.engine = create_engine(self.url, **self.backend.engine_options)
+        is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.backend = open_sqlite(self.url) if is_sqlite else Postgres(self.url)
+        self.engine = self.backend.engine
+        event.listen(self.engine, "handle_error", partial(_reject_value, str(self)))
 
     def __str__(self) -> str:
         return describe(self.url)
@@ -29,17 +38,26 @@ class Database:
     def __exit__(self, *_: object) -> None:
         self.engine.dispose()
 
+    @property
+    def is_read_only(self) -> bool:
+        return isinstance(self.backend, ReadOnlySqlite)
+
     def has_tables(self) -> bool:
         """For readers: looking at an empty database must not create anything in it."""
-        if self._version() is None:
+        if (version := self._version()) is None:
             return False
-        self.set_up()
+        if not isinstance(self.backend, ReadOnlySqlite):
+            self.set_up()
+        elif version != VERSION:
+            with Database(f"sqlite:///{self.backend.use_copy()}") as copy:
+                copy.set_up()
         return True
 
     def set_up(self) -> None:
         """Create or upgrade our tables. Any number of processes may do so at once."""
-        if self._version() != VERSION:
-            self._migrate()
+        self._require_writable()
+        if (version := self._version()) != VERSION:
+            self._migrate(is_new=version is None)
         self.backend.adopt()
 
     @contextmanager
@@ -47,7 +65,7 @@ class Database:
         with self.explaining_errors(), self.engine.begin() as connection:
             yield connection
 
-    def read(self, query: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
+    def read(self, query: Executable) -> Rows:
         """Outside a transaction, which Postgres would end while many rows are being decoded."""
         with self.explaining_errors(), self.engine.connect() as connection:
             return connection.execution_options(isolation_level="AUTOCOMMIT").execute(query).all()
@@ -55,7 +73,8 @@ class Database:
     @contextmanager
     def lock(self, name: str) -> Iterator[Connection]:
         """A transaction that excludes every other process and thread holding this name."""
-        with self.explaining_errors(), self.backend.lock(self.engine, name) as connection:
+        self._require_writable()
+        with self.explaining_errors(), self.backend.lock(name) as connection:
             yield connection
 
     @contextmanager
@@ -63,18 +82,23 @@ class Database:
         try:
             yield
         except DBAPIError as error:
-            may_pass = isinstance(error, OperationalError | InterfaceError)
-            kind = Unreachable if may_pass or error.connection_invalidated else StorageError
-            reason = str(error.orig).strip().splitlines()[0].rstrip(".")
-            raise kind(
-                f"Cannot use the database {self}: {reason}. "
-                "Check it, and the address in --storage or SEARCH_STORAGE."
-            ) from None
+            raise explain_driver_error(str(self), error) from None
 
-    def _migrate(self) -> None:
+    def _require_writable(self) -> None:
+        if self.is_read_only:
+            raise StorageError(
+                f"{self} or its folder is read-only, so its studies can only be read. "
+                "To change them, copy the file to a folder of your own."
+            )
+
+    def _migrate(self, is_new: bool) -> None:
         from alembic import command, config  # slow to import and rarely needed
 
+        from storage import optuna_schema
+
         with self.lock("schema") as connection:
+            if is_new:  # so that a database which cannot be used is left as it was
+                optuna_schema.check_tables(connection, str(self))
             self.backend.begin_migration(connection)
             alembic = config.Config(attributes={"connection": connection})
             alembic.set_main_option("script_location", "storage:migrations")
@@ -95,3 +119,10 @@ class Database:
                 f"{VERSION}. Upgrade fscil-search."
             )
         return version
+
+
+def _reject_value(database: str, context: ExceptionContext) -> None:
+    """The drivers refuse some values themselves, with Python's own exceptions."""
+    error = context.original_exception
+    if context.statement and isinstance(error, ValueError | OverflowError | TypeError):
+        raise explain_value_error(database, error)

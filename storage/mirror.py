@@ -1,55 +1,66 @@
 """Copy job rows into Optuna's tables, which the dashboard and Optuna's own tools read.
 
 Nothing depends on the copy. A job is marked when it changes, and whoever publishes next copies it.
+A study of ours has no copy while another program's study has its name.
 """
 
+import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import optuna
 from optuna.exceptions import StorageInternalError
-from sqlalchemy import Connection, Row, select, update
+from sqlalchemy import ColumnElement, Connection, Engine, Row, orm, select, update
 
+from storage import optuna_schema
 from storage.database import Database
-from storage.errors import StorageError
-from storage.optuna_tables import OptunaTables
+from storage.errors import Rejected, StorageError
+from storage.optuna_tables import Namesake, OptunaTables
 from storage.reuse import REUSED_FROM
 from storage.schema import TRIAL, UNFINISHED, WAITING, jobs, studies
-from storage.studies import Json, StudyRow
+from storage.studies import Json, StudyRow, read_studies
+
+log = logging.getLogger(__name__)
 
 # A job that took another's result has no attempt either, and is not untouched.
 IS_UNTOUCHED = (jobs.c.attempt == 0) & (jobs.c.state == WAITING)
 
 
+class _OpenStorage(optuna.storages.RDBStorage):
+    """Optuna's storage on our connections. Its own constructor would write to `alembic_version`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.scoped_session = engine, orm.scoped_session(orm.sessionmaker(engine))
+
+
 class Mirror:
     def __init__(self, db: Database) -> None:
-        self.db = db
-        with db.lock("schema") as connection, self.optuna_storage():  # which creates its tables
-            self.tables = OptunaTables(connection)
+        self.db, self.tables = db, OptunaTables()
+        with db.transaction() as connection:
+            has_tables = optuna_schema.check_tables(connection, str(db))
+        if not has_tables:
+            with db.lock("schema") as connection:
+                db.backend.begin_migration(connection)
+                optuna_schema.create_tables(connection)
 
     @contextmanager
     def optuna_storage(self) -> Iterator[optuna.storages.RDBStorage]:
-        """It has connections of its own, so workers do not keep it open."""
-        # Rendering percent-encodes the password, whose braces Optuna would expand.
-        url = self.db.url.render_as_string(hide_password=False)
         with self.db.explaining_errors():
             try:
-                try:
-                    storage = optuna.storages.RDBStorage(url, dict(self.db.backend.engine_options))
-                except RuntimeError as error:  # its tables are from another version of Optuna
-                    raise StorageError(f"Cannot use the database {self.db}: {error}") from None
-                try:
-                    yield storage
-                finally:
-                    storage.engine.dispose()
+                yield _OpenStorage(self.db.engine)
             except StorageInternalError as error:  # its own text blames the data, even in an outage
                 raise (error.__cause__ or error) from None
 
-    def has_study(self, name: str) -> bool:
+    def names_in_use(self, names: Collection[str]) -> list[str]:
         with self.db.transaction() as connection:
-            return self.tables.study_id(connection, name) is not None
+            return self.tables.names_in_use(connection, names)
+
+    def displaced(self) -> set[str]:
+        """Name our studies whose names other programs' studies have in Optuna."""
+        with self.db.transaction() as connection:
+            return {own.name for own in self.tables.namesakes(connection) if not own.is_ours}
 
     def searched(self) -> dict[uuid.UUID, list[Json]]:
         """Read each study's trials' parameters, far faster than Optuna loads the trials."""
@@ -65,35 +76,44 @@ class Mirror:
         with self.db.transaction() as connection:
             rows = connection.execute(pending.order_by(jobs.c.id)).all()
         for study_id in dict.fromkeys(job.study_id for job in rows if job.is_untouched):
-            self._add_trials(study_id)
+            with self._or_leave_out((jobs.c.study_id == study_id) & IS_UNTOUCHED):
+                self._add_trials(study_id)
         for job in rows:
             if not job.is_untouched:
                 self.publish(job.id)
 
     def publish(self, job_id: int) -> None:
-        if study_id := self._copy(job_id):
-            self._add_trials(study_id)
-            self._copy(job_id)
+        with self._or_leave_out(jobs.c.id == job_id):
+            if study_id := self._copy(job_id):
+                self._add_trials(study_id)
+                self._copy(job_id)
 
     def write_note(self, study: StudyRow, markdown: str) -> None:
-        from optuna_dashboard import save_note  # slow to import, and needed once a search
-
-        # Under the lock, as a note is saved in pieces.
         with self.db.lock("studies") as connection:
-            self._ensure_study(connection, study.id)
-        with self.db.lock("studies") as connection, self.optuna_storage() as storage:
-            if self.tables.study_id(connection, study.name):
-                save_note(optuna.load_study(study_name=study.name, storage=storage), markdown)
+            if copy_id := self._ensure_study(connection, study.id):
+                self.tables.write_note(connection, copy_id, markdown)
+
+    @contextmanager
+    def _or_leave_out(self, which: ColumnElement[bool]) -> Iterator[None]:
+        """A job that Optuna's tables cannot hold must not stop each worker that comes by."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, StorageError) and not isinstance(error, Rejected):
+                raise
+            log.warning("A trial is left out of the dashboard. %s", error)
+            with self.db.transaction() as connection:
+                connection.execute(update(jobs).where(which).values(published=True))
 
     def _copy(self, job_id: int) -> uuid.UUID | None:
         """Return the job's study if Optuna lacks the trial."""
         columns = [c for c in jobs.c if c.name not in ("predictions", "spec", "searched")]
-        query = select(*columns, studies.c.name).join(studies, studies.c.id == jobs.c.study_id)
         with self.db.lock(f"job {job_id}") as connection:  # so no older state overwrites a newer
-            if not (job := connection.execute(query.where(jobs.c.id == job_id)).first()):
+            if not (job := connection.execute(select(*columns).filter_by(id=job_id)).first()):
                 return None  # deleted
-            if job.role == TRIAL:
-                if not (trial_id := self.tables.trial_id(connection, job.name, job.number)):
+            copy = self._namesake(connection, job.study_id) if job.role == TRIAL else None
+            if job.role == TRIAL and (copy is None or copy.is_ours):
+                if not (trial_id := copy and self.tables.trial_id(connection, copy.id, job.number)):
                     study_id: uuid.UUID = job.study_id
                     return study_id
                 self.tables.write_trial(
@@ -126,13 +146,14 @@ class Mirror:
             connection.execute(untouched.values(published=True))
 
     def _ensure_study(self, connection: Connection, study_id: uuid.UUID) -> int | None:
-        """Optuna's id for it. None if it has been deleted."""
-        ours = select(studies.c.name, studies.c.definition).filter_by(id=study_id)
-        if not (study := connection.execute(ours).first()):
-            return None
-        return self.tables.study_id(connection, study.name) or self.tables.add_study(
-            connection, study.name, study.definition, study.definition["objective"]
-        )
+        """Optuna's id for its copy. None if it has been deleted, or its name is another's."""
+        if copy := self._namesake(connection, study_id):
+            return copy.id if copy.is_ours else None
+        ours = read_studies(connection, studies.c.id == study_id)
+        return self.tables.add_study(connection, ours[0]) if ours else None
+
+    def _namesake(self, connection: Connection, study_id: uuid.UUID) -> Namesake | None:
+        return next(iter(self.tables.namesakes(connection, studies.c.id == study_id)), None)
 
 
 def _attributes(job: Row[*tuple[Any, ...]]) -> Json:

@@ -1,17 +1,14 @@
 """Find the finished jobs, of any search, that a new job can build on or take its result from."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
 
-from sqlalchemy import Executable, Row, select
+from sqlalchemy import select
 
-from storage.database import Database
+from storage.database import Database, Read, Rows
 from storage.new_job import NewJob
 from storage.schema import COMPLETE, jobs, needs, studies
 from storage.studies import Json, StudyRow
 
-Rows = Sequence[Row[*tuple[Any, ...]]]
 REUSED_FROM = "reused_from"  # in a copied result: the search that ran the job
 _OUTCOME = ("state", "progress", "result", "predictions", "worker", "started_at", "finished_at")
 
@@ -19,7 +16,7 @@ _OUTCOME = ("state", "progress", "result", "predictions", "worker", "started_at"
 class FinishedJobs:
     """Of several equal jobs it offers the latest, so a fresh training replaces the older ones."""
 
-    def __init__(self, read: Callable[[Executable], Rows]) -> None:
+    def __init__(self, read: Read) -> None:
         self.read = read
         self.keys = {key for (key,) in read(select(jobs.c.key).filter_by(state=COMPLETE))}
 

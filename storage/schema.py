@@ -19,6 +19,7 @@ from sqlalchemy import (
 
 VERSION = "0002"
 VERSION_TABLE = "search_schema_version"
+MAX_INTEGER = 2**31 - 1  # that an Integer column holds on Postgres
 
 # Optuna's names for a trial's states.
 WAITING, RUNNING, COMPLETE, FAIL = "WAITING", "RUNNING", "COMPLETE", "FAIL"

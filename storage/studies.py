@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from storage.blobs import read_blob
 from storage.database import Database
@@ -77,6 +77,12 @@ def studies_of_search(db: Database, root_id: uuid.UUID) -> list[StudyRow]:
 
 
 def list_studies(db: Database, *conditions: ColumnElement[bool]) -> list[StudyRow]:
+    with db.transaction() as connection:
+        return read_studies(connection, *conditions)
+
+
+def read_studies(connection: Connection, *conditions: ColumnElement[bool]) -> list[StudyRow]:
+    """For whoever holds a lock: a pooler may have no second connection to give."""
     root = studies.alias("root")
     query = (
         select(*(studies.c[field.name] for field in fields(StudyRow)))
@@ -84,8 +90,7 @@ def list_studies(db: Database, *conditions: ColumnElement[bool]) -> list[StudyRo
         .where(*conditions)
         .order_by(root.c.created_at, root.c.id, studies.c.position)
     )
-    with db.transaction() as connection:
-        return [StudyRow(*row) for row in connection.execute(query)]
+    return [StudyRow(*row) for row in connection.execute(query)]
 
 
 def list_jobs(db: Database, study: StudyRow, only_running: bool = False) -> list[JobRow]:
@@ -110,8 +115,7 @@ def read_job(db: Database, job_id: int) -> tuple[JobRow, list[tuple[int, float]]
 
 
 def read_artifact(db: Database, job: JobRow) -> bytes | None:
-    with db.transaction() as connection:
-        return read_blob(connection, artifacts, job.id)
+    return read_blob(db.read, artifacts, job.id)
 
 
 def find_artifact(
@@ -122,8 +126,7 @@ def find_artifact(
     if only_own:
         built = built.filter_by(root_id=root_id)
     built = built.order_by(jobs.c.root_id != root_id, jobs.c.id.desc()).limit(1)
-    with db.transaction() as connection:
-        return read_blob(connection, artifacts, built.scalar_subquery())
+    return read_blob(db.read, artifacts, built.scalar_subquery())
 
 
 def read_predictions(db: Database, job: JobRow) -> Json:

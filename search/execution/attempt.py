@@ -1,11 +1,13 @@
 """One attempt at a job, as its worker knows it and tells the database."""
 
+import math
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from search.analysis.studies import job_label
 from search.execution.messages import Checkpoint, Crashed, Declined, Failed, Outcome
 from storage.claims import Claim, Curve
+from storage.errors import Rejected, StorageError
 from trainers.results import Progress, Result
 
 REPORT_SECONDS = 2.0
@@ -37,7 +39,7 @@ class Attempt:
             self.checkpoint = news
             return
         self.epoch, self.epochs = news.epochs_done, news.epochs
-        if news.objective is not None:
+        if news.objective is not None and math.isfinite(news.objective):
             self.points[news.epochs_done] = news.objective
 
     def is_report_due(self) -> bool:
@@ -47,10 +49,14 @@ class Attempt:
         renewal = self.claim.lease_seconds / RENEWALS_PER_LEASE
         return waited > (min(REPORT_SECONDS, renewal) if has_news else renewal)
 
-    def report(self) -> bool:
+    def renew(self) -> bool:
         """Renew the lease. False once the job is cancelled or has gone to another worker."""
         self.reported = (time.monotonic(), self.epoch)
-        if not self.claim.renew(self.epoch, self.epochs, self.curve):
+        return self.claim.renew(self.epoch, self.epochs, self.curve)
+
+    def report(self) -> bool:
+        """Renew the lease, and upload the checkpoint if that is due."""
+        if not self.renew():
             return False
         if time.monotonic() >= self.upload_at:
             self._upload()
@@ -71,6 +77,15 @@ class Attempt:
                 return claim.decline(reason)
         self._upload()
         return claim.crashed(outcome.reason) if outcome else claim.release()
+
+    def simplify(self, outcome: Outcome | None, error: StorageError) -> Outcome | None:
+        """Drop what the database may not have taken, and return what to store in its place."""
+        self.checkpoint, self.points = None, dict(self.claim.curve)
+        if isinstance(outcome, Result) and isinstance(error, Rejected):
+            outcome = Failed(f"Its result cannot be stored. {error}")
+        elif isinstance(outcome, Result):  # the job is sound, and another worker's link may be too
+            outcome = Declined(f"The database answers, but a result does not get through. {error}")
+        return outcome and replace(outcome, reason=_plain(outcome.reason))
 
     def describe(self, outcome: Outcome | None) -> str:
         match outcome:
@@ -93,6 +108,14 @@ class Attempt:
     def _upload(self) -> None:
         if (checkpoint := self.checkpoint) and checkpoint.epoch != self.saved_epoch:
             started = time.monotonic()
-            self.claim.save(checkpoint.data, checkpoint.epoch, checkpoint.epochs, self.curve)
-            self.saved_epoch, now = checkpoint.epoch, time.monotonic()
-            self.upload_at = now + max(self.claim.lease_seconds, (now - started) / UPLOAD_SHARE)
+            try:
+                self.claim.save(checkpoint.data, checkpoint.epoch, checkpoint.epochs, self.curve)
+                self.saved_epoch = checkpoint.epoch
+            finally:  # an upload that fails has taken its time too
+                now = time.monotonic()
+                self.upload_at = now + max(self.claim.lease_seconds, (now - started) / UPLOAD_SHARE)
+
+
+def _plain(text: str) -> str:
+    """Escape all that some database cannot hold."""
+    return text.encode("ascii", "backslashreplace").decode().replace("\0", "\\x00")

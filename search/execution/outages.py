@@ -10,10 +10,15 @@ from typing import TypeVar
 import tenacity
 
 from search.execution.attempt import RENEWALS_PER_LEASE
-from storage.errors import Unreachable
+from storage.errors import NoSpace, StorageError, Unreachable
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+MAX_DELIVERIES = 5
+
+
+class Undeliverable(StorageError):
+    """A write fails again and again, although the database answers."""
 
 
 @dataclass
@@ -49,6 +54,24 @@ class Outages:
             before_sleep=self._before_retry,
             reraise=True,
         )(call)
+
+    def delivering(self, write: Callable[[], T], probe: Callable[[], object], grace: float) -> T:
+        """Retry a large write, but not for ever if a small one, `probe`, gets through each time."""
+        failures = 0
+
+        def once() -> T:
+            nonlocal failures
+            try:
+                return write()
+            except NoSpace:
+                raise
+            except Unreachable as error:
+                probe()  # in an outage this raises too
+                if (failures := failures + 1) == MAX_DELIVERIES:
+                    raise Undeliverable(error) from None
+                raise
+
+        return self.retrying(once, grace)
 
     def _before_retry(self, state: tenacity.RetryCallState) -> None:
         self.note()

@@ -14,7 +14,7 @@ from search.reporting.summary import as_markdown, summarise
 from spaces.errors import InputError
 from storage import queue
 from storage.creation import conclude
-from storage.errors import StorageError
+from storage.errors import Rejected, StorageError
 from storage.mirror import Mirror
 from storage.queue import Scope
 from storage.schema import TRIAL
@@ -44,10 +44,10 @@ class ServedSearches:
         for root in queue.open_searches(db, self.scope):
             try:
                 advance(self.mirror, root, self.lease_seconds)
-            except StorageError:
-                raise
             except Exception as error:  # one search that cannot be planned must not starve the rest
-                cause = str(error) if isinstance(error, InputError) else repr(error)
+                if isinstance(error, StorageError) and not isinstance(error, Rejected):
+                    raise
+                cause = str(error) if isinstance(error, InputError | Rejected) else repr(error)
                 self.decline(root.id, root.name, f"Planning its next stage failed: {cause}")
                 log.warning("%s", self.declined[root.id])
         return bool(queue.open_searches(db, self.scope))

@@ -10,17 +10,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from sqlalchemy import Executable
+
 from search.execution.attempt import RENEWALS_PER_LEASE, Attempt
 from search.execution.health import DeviceHealth
 from search.execution.messages import Crashed, Declined, Failed, Need, Order, Outcome
-from search.execution.outages import Outages
+from search.execution.outages import Outages, Undeliverable
 from search.execution.searches import ServedSearches
 from search.execution.training_process import TrainingProcess
 from spaces.jobs import Job
 from spaces.plugin_code import PluginFile
 from storage import activity, queue
 from storage.claims import Claim
-from storage.errors import StorageError, Unreachable
+from storage.database import Read, Rows
+from storage.errors import Rejected, StorageError, Unreachable
 from storage.mirror import Mirror
 from trainers.results import Result
 
@@ -30,6 +33,10 @@ POLL_SECONDS = 0.1
 IDLE_SECONDS = 1.0
 LEASES_UNTIL_HUNG, MIN_HANG_SECONDS = 5, 20.0
 DELIVERY_SECONDS = 20.0  # how long a stopped worker goes on trying; Slurm allows 30
+
+
+class _Interrupted(Exception):
+    """The worker was stopped, or has lost its job."""
 
 
 @dataclass(frozen=True)
@@ -112,13 +119,17 @@ class Worker:
     def _work_on(self, attempt: Attempt) -> None:
         outcome, claim = None, attempt.claim
         try:
-            outcome = self._train(attempt)
+            with suppress(_Interrupted):
+                outcome = self._train(attempt)
+        except Rejected as error:
+            self._end_process()
+            outcome = Failed(f"Its progress cannot be stored. {error}")
         finally:
             if outcome is None or isinstance(outcome, Crashed):
                 self._end_process()
             if isinstance(outcome, Crashed) and self.stop.is_set():
                 outcome = None  # whatever stopped the worker may have hit its child too
-            self._store(attempt, outcome)
+            outcome = self._store(attempt, outcome)
 
         match outcome:
             case Result():
@@ -132,11 +143,10 @@ class Worker:
                     cause = f"{count} of its jobs in a row crashed on {self.device}. {reason}"
                     self.searches.give_up(claim.root_id, claim.study_name, cause)
 
-    def _train(self, attempt: Attempt) -> Outcome | None:
-        """Return None if the worker was stopped, or lost the job, first."""
+    def _train(self, attempt: Attempt) -> Outcome:
         claim, checkpoint, process = attempt.claim, None, self._live_process()
-        retrying, config = self.outages.retrying, self.config
-        if claim.saved_epoch and (checkpoint := retrying(claim.checkpoint)):
+        download, config = self._downloader(attempt), self.config
+        if claim.saved_epoch and (checkpoint := claim.checkpoint(download)):
             log.info("%s: resuming after epoch %d", attempt, claim.saved_epoch)
         process.listener = attempt.note
         process.send(Order(claim.root_id, claim.spec, checkpoint, config.data_root, config.plugins))
@@ -144,13 +154,25 @@ class Worker:
         while True:
             message = process.receive(POLL_SECONDS)
             if isinstance(message, Need):
-                process.send(retrying(partial(claim.needed_artifact, message.position)))
+                process.send(claim.needed_artifact(message.position, download))
             elif message is not None:
                 return message
             if not process.inbox.empty():
                 continue  # a result may be among it
-            if self.stop.is_set() or not self._report(attempt):
-                return None
+            self._hold_on(attempt)
+
+    def _downloader(self, attempt: Attempt) -> Read:
+        """Read a blob's pieces. The lease is kept meanwhile, and an outage costs only one piece."""
+
+        def read(query: Executable) -> Rows:
+            self._hold_on(attempt)
+            return self.outages.retrying(partial(self.mirror.db.read, query))
+
+        return read
+
+    def _hold_on(self, attempt: Attempt) -> None:
+        if self.stop.is_set() or not self._report(attempt):
+            raise _Interrupted
 
     def _train_unrecorded(self, job: Job) -> Outcome | None:
         """Train a job that needs nothing and is in no queue."""
@@ -173,13 +195,21 @@ class Worker:
                 log.warning("%s goes on without the database. %s", attempt, error)
         return True
 
-    def _store(self, attempt: Attempt, outcome: Outcome | None) -> None:
-        if self.outages.retrying(partial(attempt.store, outcome), grace=DELIVERY_SECONDS):
+    def _store(self, attempt: Attempt, outcome: Outcome | None) -> Outcome | None:
+        """Return the outcome that counts, which is another if the database cannot take this one."""
+        store, grace = attempt.store, DELIVERY_SECONDS
+        try:
+            is_ours = self.outages.delivering(partial(store, outcome), attempt.renew, grace)
+        except (Rejected, Undeliverable) as error:
+            outcome = attempt.simplify(outcome, error)
+            is_ours = self.outages.retrying(partial(store, outcome), grace)
+        if is_ours:
             level = logging.INFO if isinstance(outcome, Result) else logging.WARNING
             log.log(level, "%s: %s", attempt, attempt.describe(outcome))
         else:
             log.warning("%s: dropped, as it was cancelled or another worker took it over", attempt)
         self.outages.retrying(partial(self.mirror.publish, attempt.claim.job_id))
+        return outcome
 
     def _live_process(self) -> TrainingProcess:
         if self.process is None or not self.process.is_alive():

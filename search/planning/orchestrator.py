@@ -105,15 +105,11 @@ def open_study(db: Database, draft: Draft) -> History:
     """Store the draft, or add it to the study of the same name, which is resumed if cancelled."""
     db.set_up()
     mirror = Mirror(db)
-    # In this order: a racing start writes its own rows before Optuna's.
-    if mirror.has_study(draft.name) and not find_study(db, draft.name):
-        raise InputError(
-            f"{db} holds an Optuna study {draft.name!r} that is not ours. Give another --name."
-        )
     while True:  # until it is stored as asked, whoever else writes meanwhile
         history = propose(db, draft)
         definition = history.definition.model_dump(mode="json")
         if not history.studies:
+            _require_free_names(mirror, draft.name, history)
             create_search(db, draft.name, definition, due_jobs(history))
         elif history.definition != parse_definition(history.root.definition):
             due = due_jobs(history, has_grown=True)
@@ -124,6 +120,15 @@ def open_study(db: Database, draft: Draft) -> History:
         resume(db, history.root)
     mirror.publish_pending()
     return history
+
+
+def _require_free_names(mirror: Mirror, name: str, history: History) -> None:
+    stages = [f"{name}{STAGE_SEPARATOR}{stage.name}" for stage in history.plan if stage.name]
+    # In this order: a racing start writes its own rows before Optuna's.
+    if (taken := mirror.names_in_use([name, *stages])) and not find_study(mirror.db, name):
+        raise InputError(
+            f"{mirror.db} holds an Optuna study {taken[0]!r} that is not ours. Give another --name."
+        )
 
 
 def wants_another_trial(db: Database, root: StudyRow) -> bool:

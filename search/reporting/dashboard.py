@@ -49,9 +49,11 @@ def serve(
     with _listen(host, port, password) as listener:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce each view
-        db.set_up()
+        if not (db.is_read_only and db.has_tables()):
+            db.set_up()
         mirror = Mirror(db)
-        mirror.publish_pending()
+        if not db.is_read_only:
+            mirror.publish_pending()
         with mirror.optuna_storage() as storage:
             app = Guard(Site(mirror, storage), password)
             announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")

@@ -45,7 +45,8 @@ class ShownStudies(InMemoryStorage):
 
         stored = sorted(storage.get_all_studies(), key=lambda study: study._study_id)
         by_name = {study.study_name: study for study in stored}
-        rows, searched = {row.name: row for row in list_studies(mirror.db)}, mirror.searched()
+        displaced, searched = mirror.displaced(), mirror.searched()
+        rows = {row.name: row for row in list_studies(mirror.db) if row.name not in displaced}
         overviews = [row for row in rows.values() if not row.stage and row.id not in searched]
         # The page lists the last first: so running searches lead, and views follow all studies.
         for row in (row for row in rows.values() if row.name in by_name):

@@ -36,6 +36,7 @@ from spaces.study import (
     TrialCount,
     check_objective,
 )
+from storage.schema import MAX_INTEGER
 
 
 def _locate_dataset(dataset: str, folder: Path) -> str:
@@ -68,7 +69,8 @@ def _numbers(flag: str, given: Any) -> list[int]:
         raise InputError(f"{flag} takes whole numbers, such as 1,2,3.") from None
 
 
-Epochs = Annotated[int | None, by_dataset("Epochs of each training.", panel=EXPERIMENT)]
+EpochCount = Annotated[int, Field(le=MAX_INTEGER)]
+Epochs = Annotated[EpochCount | None, by_dataset("Epochs of each training.", panel=EXPERIMENT)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -268,7 +270,7 @@ class BenchmarkRequest(StudyRequest):
         Option("Seeds of training.", default_text="1,2,3", parse=partial(_numbers, "--seeds")),
     ] = None
     epochs: Annotated[
-        Sequence[int] | int | None,
+        Sequence[EpochCount] | EpochCount | None,
         by_dataset("One budget, or several.", panel=None, parse=partial(_numbers, "--epochs")),
     ] = None
     tune: Annotated[int, Field(ge=0), Option("First give each method N trials.", metavar="N")] = 0

@@ -6,12 +6,11 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
-from sqlalchemy.exc import StatementError
 
 from storage import schema
 from storage.creation import create_search
 from storage.database import Database
-from storage.errors import StorageError
+from storage.errors import Rejected, StorageError
 from storage.mirror import Mirror
 from storage.new_job import NewJob
 from storage.studies import list_jobs, list_studies
@@ -70,7 +69,7 @@ def test_a_sqlite_file_is_refused_on_a_second_host_until_it_is_said_to_have_move
 
 
 def test_a_study_whose_jobs_cannot_be_written_is_not_stored(db):
-    with pytest.raises(StatementError):
+    with pytest.raises(Rejected, match="not JSON serializable"):
         create_search(db, "half", {}, {"stage": [NewJob(schema.TRIAL, {}, {"not json": object})]})
     assert list_studies(db) == []
 

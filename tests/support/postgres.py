@@ -1,4 +1,4 @@
-"""A throwaway Postgres server on loopback."""
+"""A throwaway Postgres server on loopback, and what may stand between it and its clients."""
 
 import os
 import pwd
@@ -6,12 +6,14 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
+import time
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from tests.support import require_program
+from tests.support import require_program, wait_until
 
 PASSWORD = "s3cret{b}@/:%"  # characters that break naive URL handling
 
@@ -41,9 +43,10 @@ class Server:
     def stop(self):
         self.run("pg_ctl", "stop", "-D", "data", "-m", "fast")
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         name = f"test_{uuid.uuid4().hex}"
-        self.run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "search", name)
+        login = ["-h", "127.0.0.1", "-p", str(self.port), "-U", "search"]
+        self.run("createdb", *login, "-E", encoding, "-T", "template0", name)
         return f"postgresql://search:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/{name}"
 
     def run(self, program, *arguments):
@@ -69,3 +72,65 @@ def throwaway_postgres(durable=False):
             yield server
         finally:
             server.stop()
+
+
+@contextmanager
+def pgbouncer(server, url):
+    """Give the database's address at a PgBouncer in transaction mode, with one connection to it."""
+    program, port = require_program("pgbouncer", "/usr/sbin"), free_port()
+    (server.folder / "users").write_text(f'"search" "{PASSWORD}"\n')
+    (server.folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = scram-sha-256\nauth_file = users\n"
+        "pool_mode = transaction\ndefault_pool_size = 1\n"
+    )
+
+    def is_listening():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    command = [program, "--quiet", "pgbouncer.ini"]
+    with subprocess.Popen(command, cwd=server.folder, user=server.user) as process:
+        try:
+            wait_until(is_listening)
+            yield url.replace(f":{server.port}/", f":{port}/")
+        finally:
+            process.kill()
+
+
+class SlowLink:
+    """A relay to the server, with a speed in bytes a second. It can drop large messages."""
+
+    def __init__(self, server, url):
+        self.target, self.speed, self.largest = ("127.0.0.1", server.port), None, None
+        self.listener, self.sockets = socket.create_server(("127.0.0.1", 0)), ExitStack()
+        self.url = url.replace(f":{server.port}/", f":{self.listener.getsockname()[1]}/")
+        self.thread = threading.Thread(target=self._accept, daemon=True)
+
+    def __enter__(self):
+        self.thread.start()
+        return self
+
+    def __exit__(self, *_):
+        with self.listener, self.sockets:
+            self.listener.shutdown(socket.SHUT_RDWR)
+            self.thread.join()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                ends = [self.listener.accept()[0], socket.create_connection(self.target)]
+                for end in map(self.sockets.enter_context, ends):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                for way in (ends, ends[::-1]):
+                    threading.Thread(target=self._pass, args=way, daemon=True).start()
+
+    def _pass(self, source, sink):
+        with suppress(OSError):
+            while (data := source.recv(2**16)) and len(data) <= (self.largest or len(data)):
+                time.sleep(len(data) / self.speed if self.speed else 0)
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)

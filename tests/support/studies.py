@@ -9,7 +9,7 @@ ENDLESS = 100_000  # epochs
 
 
 def queue_study(storage=None, **options):
-    search.start("reweighting", name="s", workers=0, storage=storage, **{"trials": 1} | options)
+    search.start("reweighting", workers=0, storage=storage, **{"name": "s", "trials": 1} | options)
 
 
 def is_training(url=None):
