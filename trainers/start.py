@@ -17,7 +17,7 @@ from trainers.engine.progress import log
 if TYPE_CHECKING:
     from trainers.models.published import Published
 
-WEIGHT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
+WEIGHT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors", ".tar")
 FINE_TUNING_EPOCHS, FINE_TUNING_LR = 20, 0.01
 FINE_TUNING = {"backbone": "resnet18", "epochs": FINE_TUNING_EPOCHS, "channels": IMAGENET_CHANNELS}
 BY_FINETUNE = {"none": {"epochs": 10, "flip": False}, "lora": {"epochs": 5}, "full": {"epochs": 5}}
@@ -52,6 +52,7 @@ class Start:
         """Fill in an experiment. `values` are the dataset's defaults."""
         given, is_pretrained_by_default = dict(self.choices), "weights" in values
         weights = given.pop("weights", values.pop("weights", NO_WEIGHTS))
+        given.pop("weights_fingerprint", None)  # a stored study's, which `_with_weights` reads
         if weights == NO_WEIGHTS and "finetune" in given:
             raise InputError(
                 "--finetune needs pretrained weights: give --weights, or a --backbone with its own."
@@ -94,8 +95,12 @@ class Start:
         else:
             is_own, model = False, pretrained.skeleton_of(experiment.backbone)
         if weights != NO_WEIGHTS:
-            own = model.state_dict()
-            tensors = own if is_own else pretrained.fitting(weights, experiment.backbone, own)
+            stored = self.choices.get("weights_fingerprint")
+            tensors = (
+                model.state_dict()
+                if is_own
+                else pretrained.fitting(weights, experiment.backbone, model, stored)
+            )
             found |= {"weights": weights, "weights_fingerprint": pretrained.keep(tensors)}
         return experiment.model_copy(update=found)
 

@@ -41,11 +41,14 @@ def check_name(name: str) -> str:
 
 
 def stored_backbone(db: Database, name: str, choices: Mapping[str, object]) -> dict[str, object]:
-    """Return the backbone that a stored study gave these weights, so that its command resumes."""
+    """Return what a stored study made of these weights, so that its command resumes."""
     root = find_study(db, name) if choices["weights"] and db.has_tables() else None
-    stored = root.definition["experiment"] if root and not choices["backbone"] else {}
+    stored = root.definition["experiment"] if root else {}
+    kept = {"weights_fingerprint": stored.get("weights_fingerprint")}
     is_same = stored.get("weights") == choices["weights"] and "architecture" not in stored
-    return {"backbone": stored["backbone"]} if stored and is_same else {}
+    if stored and is_same and not choices["backbone"]:
+        kept["backbone"] = stored["backbone"]
+    return kept
 
 
 def propose(db: Database, draft: Draft) -> History:

@@ -96,7 +96,9 @@ def test_a_study_keeps_the_backbone_that_it_once_gave_its_weights(cli, published
     safetensors.torch.save_model(timm.create_model("resnet34"), "net/model.safetensors")
     start = ("start", "--taxonomy", "reweighting", "--weights", Path("net").absolute())
     start += ("--trials", 1, "--workers", 0)
-    assert cli(*start, "--backbone", "resnet18").code == 0
+    with monkeypatch.context() as earlier_release:  # it dropped the blocks that were left over
+        earlier_release.setattr("trainers.models.matching.Match.surplus", lambda _: None)
+        assert cli(*start, "--backbone", "resnet18").code == 0
     assert "resnet18 pretrained" in cli(*start).err
 
 

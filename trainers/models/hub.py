@@ -4,7 +4,7 @@ import inspect
 import json
 from copy import deepcopy
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -78,6 +78,17 @@ def without_dense_pooler(model: Any) -> nn.Module:
         model.pooler = None
     pruned: nn.Module = model
     return pruned
+
+
+def saved_names(model: nn.Module) -> dict[str, str]:
+    """Return each tensor's name in the files that transformers writes, where it has another."""
+    if not hasattr(model, "save_pretrained"):
+        return {}
+    from transformers.core_model_loading import revert_weight_conversion
+
+    own, pretrained = model.state_dict(), cast(Any, model)
+    saved = {t.data_ptr(): name for name, t in revert_weight_conversion(pretrained, own).items()}
+    return {name: saved[t.data_ptr()] for name, t in own.items() if t.data_ptr() in saved}
 
 
 def _timm_features(model: nn.Module, images: Tensor) -> Tensor:

@@ -1,23 +1,32 @@
 """Pretrained backbones: by name or file where a study starts, by fingerprint from then on."""
 
 import hashlib
-import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from spaces.errors import InputError
 from spaces.experiment import TORCHVISION
+from spaces.registry import BACKBONES
 from trainers.data.cache import building, cached_weights
 from trainers.engine.artifacts import copied
+from trainers.engine.progress import log
 from trainers.models.backbones import new_backbone
+from trainers.models.matching import Match, matches
+from trainers.models.weights_file import read_tensors
 
-PREFIXES = ("", "module.", "backbone.", "encoder.", "model.")
+MAX_BLOCKS = 40
+# By the blocks in each stage, and whether those are bottlenecks.
+DEEPER_RESNETS: dict[tuple[tuple[int, ...], bool], str] = {
+    ((3, 4, 6, 3), False): "resnet34",
+    ((3, 4, 6, 3), True): "resnet50",
+    ((3, 4, 23, 3), True): "resnet101",
+    ((3, 8, 36, 3), True): "resnet152",
+}
 
 
 def skeleton_of(backbone: str) -> nn.Module:
@@ -25,52 +34,78 @@ def skeleton_of(backbone: str) -> nn.Module:
         return new_backbone(backbone)
 
 
-def fitting(source: str, backbone: str, wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Return the source's tensors for those that are wanted."""
+def fitting(
+    source: str, backbone: str, network: nn.Module, stored_fingerprint: str | None = None
+) -> dict[str, Tensor]:
+    """Return the source's tensors for a network. A stored study keeps those that it began with."""
     found = _load(source)
-    wanted = {name: t for name, t in wanted.items() if not name.endswith("num_batches_tracked")}
-    prefix = max(PREFIXES, key=lambda prefix: sum(prefix + name in found for name in wanted))
-    for name, tensor in wanted.items():
-        if getattr(found.get(prefix + name), "shape", None) != tensor.shape:
+    best, *others = matches(found, network)
+    refusal = f"The weights {source} do not fit {backbone}"
+    if misfit := best.misfit():
+        raise InputError(f"{refusal}: {misfit}. {_remedy(found, best)}")
+    tensors = best.tensors()
+    is_stored = stored_fingerprint is not None and stored_fingerprint == _packed(tensors)[1]
+    if surplus := best.surplus():
+        if not is_stored:
+            raise InputError(f"{refusal}: {surplus}. {_remedy(found, best)}")
+        log.warning("Warning: %s: %s. The study keeps the part that it has.", refusal, surplus)
+    if not is_stored and (broken := [name for name, t in tensors.items() if t.isnan().any()]):
+        raise InputError(
+            f"The weights {source} have NaN in {broken[0]}, as after a training that diverged. "
+            "Give an earlier checkpoint."
+        )
+    if rivals := [own for own in others if not own.misfit() and not own.equals(best)]:
+        places = " and ".join(repr(own.prefix) for own in (best, *rivals))
+        if best.rank() == rivals[0].rank():
             raise InputError(
-                f"The weights {source} do not fit {backbone}: they lack {name} of shape "
-                f"{list(tensor.shape)}. Layers must be named as in torchvision and timm."
+                f"{source} holds different weights for {backbone} under {places}. Save the ones "
+                "that you want in a file of their own."
             )
-    return {name: found[prefix + name].float() for name in wanted}
+        log.info("%s holds weights under %s. The first are used.", source, places)
+    if unused := best.unused():
+        log.info("Not part of %s, and so not loaded: %s.", backbone, ", ".join(unused))
+    return tensors
 
 
 def keep(tensors: Mapping[str, Tensor]) -> str:
     """Put a backbone's tensors into the cache, and return their fingerprint."""
-    packed = safetensors.torch.save(copied(tensors))
-    fingerprint = hashlib.sha256(packed).hexdigest()[:16]
+    packed, fingerprint = _packed(tensors)
     with building(file := cached_weights(fingerprint)) as is_ours:
         if is_ours:
-            file.with_suffix(".partial").write_bytes(packed)
-            file.with_suffix(".partial").replace(file)
+            partial = file.with_suffix(".partial")
+            try:
+                partial.write_bytes(packed)
+                partial.replace(file)
+            finally:
+                partial.unlink(missing_ok=True)
     return fingerprint
+
+
+def _packed(tensors: Mapping[str, Tensor]) -> tuple[bytes, str]:
+    packed = safetensors.torch.save(copied(tensors))
+    return packed, hashlib.sha256(packed).hexdigest()[:16]
+
+
+def _remedy(found: Mapping[str, Tensor], best: Match) -> str:
+    """Name the network that the weights are from, where that can be told."""
+    for name in BACKBONES:
+        own = matches(found, skeleton_of(name))[0]
+        if not (own.misfit() or own.surplus()):
+            return f"They fit --backbone {name}."
+    blocks = tuple(
+        sum(f"layer{stage}.{block}.conv1.weight" in best.found for block in range(MAX_BLOCKS))
+        for stage in (1, 2, 3, 4)
+    )
+    if deeper := DEEPER_RESNETS.get((blocks, "layer1.0.conv3.weight" in best.found)):
+        return f"They have the blocks of a {deeper}: try --backbone {deeper}."
+    return "Give the --backbone that they were trained as, with its library's layer names."
 
 
 def _load(source: str) -> dict[str, Tensor]:
     if source == TORCHVISION:
         return _from_torchvision()
     file = Path(source) if Path(source).is_absolute() else _from_hugging_face(source)
-    file = file / "model.safetensors" if file.is_dir() else file
-    try:
-        if file.suffix == ".safetensors":
-            return safetensors.torch.load_file(file)
-        saved = torch.load(file, map_location="cpu", weights_only=True)
-        return dict(saved.get("state_dict", saved))
-    except FileNotFoundError:
-        raise InputError(f"There is no weights file {file}.") from None
-    except (
-        OSError,
-        RuntimeError,
-        EOFError,
-        AttributeError,
-        pickle.UnpicklingError,
-        SafetensorError,
-    ):
-        raise InputError(f"{file} is damaged, or not a state dict of plain tensors.") from None
+    return read_tensors(file / "model.safetensors" if file.is_dir() else file)
 
 
 def _from_torchvision() -> dict[str, Tensor]:
