@@ -153,13 +153,37 @@ def _unpacked(archive: Path) -> Path:
             partial = folder.with_name(f"{folder.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             try:
-                with tarfile.open(archive) as tar:
-                    tar.extractall(partial, heartbeat.over(tar), filter="data")
-                    while tar.fileobj.read(2**20):  # gzip checks its sum only at the very end
-                        pass
+                _extract(archive, partial)
+                partial.rename(folder)
             except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error):
                 raise InputError(
                     f"{archive} is damaged, cut off or not an archive. Replace it."
                 ) from None
-            partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def _extract(archive: Path, folder: Path) -> None:
+    """Make only folders and plain files, so no link can lead a later member outside.
+
+    tarfile's own filters need Python 3.11.4.
+    """
+    folder.mkdir()
+    with tarfile.open(archive) as tar:
+        for member in heartbeat.over(tar):
+            target = folder / member.name.lstrip("/")
+            try:
+                if ".." in Path(member.name).parts or member.isdev():
+                    raise KeyError(member.name)
+                content = tar.extractfile(member)  # of a link, that of the member that it names
+            except (KeyError, RecursionError):
+                raise InputError(
+                    f"{archive} holds {member.name}, which leads outside it. Replace it."
+                ) from None
+            (target if member.isdir() else target.parent).mkdir(parents=True, exist_ok=True)
+            if content:
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+        while tar.fileobj.read(2**20):  # gzip checks its sum only at the very end
+            pass
