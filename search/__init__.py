@@ -4,7 +4,17 @@ The names in `__all__`, here and in `search.plugins`, are the public API. Everyt
 internal, the packages `spaces`, `storage` and `trainers` included.
 """
 
-import lazy_loader
 
-# __init__.pyi lists the names. Each is imported when it is first used, so commands start quickly.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+def __getattr__(name):
+    """Import each name in __init__.pyi when it is first used, so commands start quickly."""
+    import lazy_loader  # not before the command has taken over Ctrl-C
+
+    find, _, names = lazy_loader.attach_stub(__name__, __file__)
+    globals().update(__getattr__=find, __all__=names)
+    return names if name == "__all__" else find(name)
+
+
+def __dir__():
+    from search import __all__
+
+    return [*__all__]

@@ -1,30 +1,77 @@
-"""Files that commands write."""
+"""Files that commands write. Each is written under a hidden name, and renamed once it is whole."""
 
 import os
+import secrets
 import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from spaces.errors import InputError
+
+
+@contextmanager
+def writing(file: Path) -> Iterator[None]:
+    """Name the file in an error. That of a full disk names none."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
 
 
 def require_new(file: Path) -> None:
     """Refuse a file that exists or cannot be written, before any work is done for it."""
     if os.path.lexists(file):
         raise InputError(f"{file} exists. Remove it, or give another name.")
-    try:
+    with writing(file):
         tempfile.TemporaryFile(dir=file.parent).close()
-    except OSError as error:
-        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    aside = file.with_name(f"{file.name}.{os.getpid()}")
-    try:
-        aside.write_bytes(content)
-        file.touch(exist_ok=False)
-        aside.replace(file)
-    except FileExistsError:
-        raise InputError(f"{file} has appeared meanwhile, so this one is {aside}.") from None
-    except OSError as error:
-        aside.unlink(missing_ok=True)
-        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
+    """Write a new file."""
+    with writing(file), ExitStack() as undo:
+        draft = _draft(file, content, undo)
+        try:
+            file.hardlink_to(draft)  # unlike a rename, it never replaces a file
+        except OSError:
+            if os.path.lexists(file):
+                aside = draft.replace(file.with_name(f"{file.name}.{os.getpid()}"))
+                raise InputError(
+                    f"{file} has appeared meanwhile, so this one is {aside}."
+                ) from None
+            draft.replace(file)  # not every file system has links
+
+
+def write_together(files: Mapping[Path, bytes], obsolete: Iterable[Path]) -> None:
+    """Write or replace files, with their folders. Nothing changes until all are on the disk."""
+    with ExitStack() as undo:
+        drafts = {}
+        for file, content in files.items():
+            with writing(file):
+                for folder in reversed(file.parents):
+                    if not folder.is_dir():
+                        folder.mkdir(exist_ok=True)
+                        undo.callback(_try, folder.rmdir)
+                drafts[file] = _draft(file, content, undo)
+        for file, draft in drafts.items():
+            with writing(file):
+                draft.replace(file)
+    for file in obsolete:
+        with writing(file):
+            file.unlink(missing_ok=True)
+
+
+def _draft(file: Path, content: bytes, undo: ExitStack) -> Path:
+    draft = file.with_name(f".search-{secrets.token_hex(8)}.partial")
+    undo.callback(_try, draft.unlink)
+    with draft.open("xb") as opened:
+        opened.write(content)
+        opened.flush()
+        os.fsync(opened.fileno())  # a network disk may say only now that it is full
+    return draft
+
+
+def _try(remove: Callable[[], None]) -> None:
+    """What has been renamed or filled since stays."""
+    with suppress(OSError):
+        remove()

@@ -1,9 +1,11 @@
 """Read a study's results, and write them as a recipe or a report."""
 
+import os
 import shlex
 from pathlib import Path
 
 from search.analysis.results import StudyResults
+from search.api.files import write_together, write_whole, writing
 from search.api.use_case import use_case
 from search.planning.plans import read_results
 from search.records import Best, Report, Trial
@@ -61,12 +63,11 @@ def save_recipe(request: SaveRecipeRequest) -> Path:
     """
     file = Path(request.recipe)
     content = recipe_toml(results_of(request.name, request.storage), request.row).encode()
-    try:
-        if file.exists() and file.read_bytes() != content:
+    with writing(file):
+        if not os.path.lexists(file):
+            write_whole(file, content)
+        elif not file.is_file() or file.read_bytes() != content:
             raise InputError(f"{file} exists and differs. Remove it, or give another name.")
-        file.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
     say(f"Wrote the recipe. To train it: search run --config {shlex.quote(str(file))}")
     return file
 
@@ -79,7 +80,7 @@ def report(request: ReportRequest) -> Report:
         print(search.report("first", "report").answer)
     """
     from search.reporting.answer import answer  # these import matplotlib
-    from search.reporting.pages import write_report
+    from search.reporting.pages import check_folder, make_report
     from search.reporting.report_data import ReportData
 
     out, against = Path(request.out), None if request.against is None else str(request.against)
@@ -87,7 +88,11 @@ def report(request: ReportRequest) -> Report:
         data = ReportData(
             db, request.name, request.companions or [], request.rows or {}, request.headline
         )
+        with writing(out):
+            check_folder(out)
         opening = answer(data)
-        sections = write_report(data, opening, out, against, request.rank_by)
-        missing = tuple(section.name for section in sections if section.missing)
-        return Report(page=out / "index.html", answer=tuple(opening), missing=missing)
+        pages = make_report(data, opening, against, request.rank_by)
+    files = {out / name: content for name, content in pages.files.items()}
+    write_together(files, obsolete=[out / name for name in pages.obsolete])
+    missing = tuple(section.name for section in pages.sections if section.missing)
+    return Report(page=out / "index.html", answer=tuple(opening), missing=missing)

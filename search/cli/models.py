@@ -12,7 +12,7 @@ from search.cli.flags import AsCsv, AsJson, takes
 from search.cli.tables import show_blocks
 from search.records import Evaluation, StudyStatus
 from search.reporting.formatting import Grid, as_cell, counted, percent
-from search.reporting.terminal import show, show_json
+from search.reporting.terminal import printing, show, show_json
 from search.requests.fit import FitRequest
 from search.requests.models import EvaluateRequest, ExportRequest, LearnRequest, PredictRequest
 from spaces.errors import InputError
@@ -55,7 +55,8 @@ def predict(request: PredictRequest, as_json: AsJson = False, as_csv: AsCsv = Fa
             ["path", *numbered, *flags],
             *([as_cell(cell) for cell in row] for row in grid.rows),
         ]
-        csv.writer(sys.stdout).writerows(rows)
+        with printing():
+            csv.writer(sys.stdout).writerows(rows)
     else:
         show_blocks(grid)
 

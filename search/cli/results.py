@@ -53,10 +53,10 @@ def best(
     results = results_of(request.name, request.storage)
     # A row can be saved, and a table shown, before any has a validation score.
     found = results.best() if as_json or not results.is_benchmark else None
+    if recipe:  # first, since only a recipe may be there already when the command is repeated
+        search.save_recipe.execute(recipe)
     if model:
         search.save_model.execute(model)
-    if recipe:
-        search.save_recipe.execute(recipe)
     if as_json:
         show_json(found)
     else:

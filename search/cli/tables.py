@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from search.records import Trial
 from search.reporting.formatting import TEXT_COLUMNS, Block, Grid, as_cell
 from search.reporting.splitting import Widths, split_columns
-from search.reporting.terminal import show
+from search.reporting.terminal import printing, show
 
 
 def show_blocks(*blocks: Block) -> None:
@@ -28,8 +28,9 @@ def write_csv(trials: Sequence[Trial]) -> None:
     left_out = ("retry_of", "reused_from")  # scripts may count on the columns' places
     rows = [{k: as_cell(v) for k, v in t.flat().items() if k not in left_out} for t in trials]
     writer = csv.DictWriter(sys.stdout, list({key: None for row in rows for key in row}))
-    writer.writeheader()
-    writer.writerows(rows)
+    with printing():
+        writer.writeheader()
+        writer.writerows(rows)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-from multiprocessing.connection import Connection
 
 
 def exit_with_parent() -> None:
@@ -20,6 +19,8 @@ if __name__ == "__main__":
         signal.signal(stop, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     gc.disable()  # collecting while torch is imported takes a quarter of the start-up
+    from multiprocessing.connection import Connection
+
     from search.execution.child import serve
 
     gc.freeze()

@@ -1,4 +1,4 @@
-"""Put a report together and write its folder."""
+"""Put a report together as the files of its folder."""
 
 import base64
 import io
@@ -49,11 +49,16 @@ class Section:
     missing: Missing | None = None
 
 
-def write_report(
-    data: ReportData, opening: Sequence[str], folder: Path, against: str | None, rank_by: str
-) -> list[Section]:
-    """Write a report's folder. Everything is worked out before the first file is written."""
-    _check_folder(folder)
+@dataclass(frozen=True)
+class Pages:
+    sections: list[Section]
+    files: dict[str, bytes]  # by their paths in the folder
+    obsolete: list[str]  # what an earlier report may have there, and this one lacks
+
+
+def make_report(
+    data: ReportData, opening: Sequence[str], against: str | None, rank_by: str
+) -> Pages:
     parts: Parts = {
         "comparison": ("Accuracy by session", tables.comparison),
         "sessions": ("Curves by session", accuracy_figures.by_session),
@@ -89,18 +94,14 @@ def write_report(
             files |= _files(section, data.experiment.dataset)
     named = [section.name for section in sections if section.table]
     files["tables/all.tex"] = exports.latex_document(named).encode()
-    files["index.html"] = _page(data, opening, sections, files).encode()
-
-    try:
-        for name, (place, suffixes) in product(every_name, SUFFIXES.items()):
-            for suffix in suffixes:  # an earlier report's, which this one may lack
-                (folder / place / f"{name}.{suffix}").unlink(missing_ok=True)
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-    except OSError as error:
-        raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
-    return sections
+    # The page goes first: it marks the folder as a report's.
+    files = {"index.html": _page(data, opening, sections, files).encode()} | files
+    possible = (
+        f"{place}/{name}.{suffix}"
+        for name, (place, suffixes) in product(every_name, SUFFIXES.items())
+        for suffix in suffixes
+    )
+    return Pages(sections, files, [name for name in possible if name not in files])
 
 
 def _in_order(data: ReportData, parts: Parts) -> Parts:
@@ -114,12 +115,12 @@ def _in_order(data: ReportData, parts: Parts) -> Parts:
     return {name: parts[name] for name in first} | parts
 
 
-def _check_folder(folder: Path) -> None:
+def check_folder(folder: Path) -> None:
     index = folder / "index.html"
     is_ours = index.is_file() and SIGNATURE.encode() in index.read_bytes()
-    if not is_ours and any(
-        (folder / name).exists() for name in ("index.html", "tables", "figures")
-    ):
+    # A report that was killed leaves only hidden files.
+    patterns = ("index.html", *(f"{place}/[!.]*" for place in SUFFIXES))
+    if not is_ours and any(any(folder.glob(pattern)) for pattern in patterns):
         raise InputError(f"{folder} holds files that a report would overwrite. Give another --out.")
 
 

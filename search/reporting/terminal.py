@@ -1,12 +1,18 @@
 """Results go to stdout and all else to stderr. Text is never read as markup: users choose names."""
 
+import io
 import logging
+import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 
 from pydantic_core import to_json
 from rich.console import Console, RenderableType
+
+from spaces.errors import InputError
 
 
 class _Stderr(Console):
@@ -36,17 +42,48 @@ def say_always(message: str) -> None:
 
 
 def stdout() -> Console:
-    width = None if sys.stdout.isatty() else 10_000  # a file or pipe has no width to fit into
+    is_terminal = sys.stdout and sys.stdout.isatty()
+    width = None if is_terminal else 10_000  # a file or pipe has no width to fit into
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
+@contextmanager
+def checked_stdout() -> Iterator[None]:
+    """Make a full disk an error for `printing`, and only once. It is for a whole process."""
+    if isinstance(getattr(out := sys.stdout, "buffer", None), io.FileIO):
+        # Under PYTHONUNBUFFERED, Python drops the rest of a write that fits only in part.
+        sys.stdout = os.fdopen(out.fileno(), "w", 1, out.encoding, out.errors, closefd=False)
+    yield
+    try:
+        print(end="", flush=True)
+    except OSError:  # the interpreter would try again as it shuts down
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Deliver what the block prints, or name the file that could not take it."""
+    try:
+        yield
+        print(end="", flush=True)
+    except BrokenPipeError:  # its reader has had enough
+        raise
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {Path('/dev/stdout').resolve()}: {error.strerror}. "
+            "The output there is incomplete."
+        ) from None
+
+
 def show(*results: RenderableType) -> None:
-    for result in results:
-        stdout().print(result, soft_wrap=isinstance(result, str))
+    with printing():
+        for result in results:
+            stdout().print(result, soft_wrap=isinstance(result, str))
 
 
 def show_json(data: object) -> None:
-    print(to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode())
+    with printing():
+        print(to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode())
 
 
 class _Handler(logging.Handler):
