@@ -90,7 +90,7 @@ class S3c(FscilMethod):
         return features.reshape(self.turns, -1, self.backbone.width).transpose(0, 1)
 
     def embed(self, features: Tensor) -> Tensor:
-        embedded: Tensor = self.attention(features.reshape(-1, 1, self.backbone.width))
+        embedded: Tensor = self.attention(features.reshape(-1, self.backbone.width))
         return embedded.reshape(features.shape)
 
     def sampled_rows(self) -> Tensor:
