@@ -1,8 +1,9 @@
 """Colour augmentation of a whole batch [image, row, column, RGB] in 0…255, each image its own."""
 
 import numpy as np
-import torch
 from torch import Tensor
+
+from trainers.engine.hardware import upload
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -13,10 +14,10 @@ def jittered(pixels: Tensor, rng: np.random.Generator) -> Tensor:
     factors = 1 + rng.uniform(-0.4, 0.4, (3, count)) * (changes := rng.random(count) < 0.8)
     angles = 2 * np.pi * rng.uniform(-0.1, 0.1, count) * changes
     numbers = np.stack([*factors, np.cos(angles), np.sin(angles), rng.random(count) < 0.2])
-    brightness, contrast, saturation, cos, sin, greyness = torch.tensor(
-        numbers[:, :, None, None, None], dtype=pixels.dtype, device=pixels.device
+    brightness, contrast, saturation, cos, sin, greyness = upload(
+        numbers[:, :, None, None, None], pixels.device
     )
-    luma = torch.tensor(LUMA, device=pixels.device)[:, None]
+    luma = upload(np.array(LUMA), pixels.device)[:, None]
     pixels = (pixels * brightness).clamp(max=255)
     pixels = (pixels @ luma).mean(dim=(1, 2), keepdim=True).lerp(pixels, contrast).clamp(0, 255)
     pixels = (pixels @ luma).lerp(pixels, saturation).clamp(0, 255)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from trainers.data.dataset import Images
 from trainers.data.features import Features
+from trainers.engine.hardware import upload
 
 T = TypeVar("T")
 GPU_SHARE = 0.25  # of its memory; the model and other slots need the rest
@@ -37,9 +38,7 @@ class PixelSource:
         """uint8 [image, row, column, RGB]."""
         if not self.streams:
             return self.pixels.index_select(0, indices)
-        pixels = torch.from_numpy(self.images.take(indices.numpy()).pixels)
-        staged = pixels.pin_memory() if self.device.type == "cuda" else pixels
-        return staged.to(self.device, non_blocking=True)
+        return upload(self.images.take(indices.numpy()).pixels, self.device)
 
     def ahead(self, batches: Iterator[T]) -> Iterator[T]:
         """While streaming, a thread makes the next batches during the present one's step."""

@@ -14,6 +14,7 @@ from trainers.data.crops import centre_boxes, random_boxes, resample
 from trainers.data.dataset import Images, Indices
 from trainers.data.features import FeatureCache
 from trainers.data.source import FeatureSource, PixelSource
+from trainers.engine.hardware import upload
 from trainers.engine.heartbeat import heartbeat
 
 EVALUATION_BATCH = 256
@@ -104,7 +105,7 @@ class TrainingView:
         flipped = (rng.random(len(indices)) < 0.5) & self.preprocessing.flip
         plan = np.column_stack([indices, flipped, boxes]).astype(np.int64)
         plan[indices >= self.augmented, 1:] = (False, *whole)
-        return torch.tensor(plan, device=self.source.index_device)
+        return upload(plan, self.source.index_device)
 
     def extended(self, more: Images, augment: bool) -> "TrainingView":
         view = TrainingView(self.images + more, self.preprocessing)

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
+import numpy as np
 import torch
 
 from spaces.experiment import Precision
@@ -46,6 +47,13 @@ def _keep_freed_memory() -> None:
     trim_threshold, mmap_max = -1, -4  # from malloc.h
     for option, value in ((mmap_max, 0), (trim_threshold, 2**31 - 1)):
         ctypes.CDLL(None).mallopt(option, value)
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Send an array to the device without waiting for it. Floats become float32."""
+    values = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
+    staged = values.pin_memory() if device.type == "cuda" else values
+    return staged.to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ L = L₁ + γ·(L₂ + L₃ + L₄). After the base session the virtual rows als
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.fscil import FactSettings
+from trainers.data.dataset import Indices
 from trainers.fscil.method import FscilMethod, Setup, cosine
 from trainers.fscil.session import BaseSession, Rng
 
@@ -22,7 +24,7 @@ LINKS, VOTERS = 3, 40
 class Batch(NamedTuple):
     images: Tensor
     labels: Tensor
-    partners: Tensor | None  # None before FACT's own losses start
+    pairs: Tensor | None  # [2, pair]: the images to mix. None before FACT's own losses start
     lam: float
 
 
@@ -47,10 +49,10 @@ class Fact(FscilMethod):
     def pretrain(self, base: BaseSession) -> None:
         def batches(epoch: int, rng: Rng) -> Iterator[Batch]:
             has_begun = epoch >= round(self.settings.start * self.setup.epochs)
-            for images, labels in base.batches(rng):
-                partners = base.tensor(rng.permutation(len(labels))) if has_begun else None
+            for (images, labels), on_host in base.batches_and_host_labels(rng):
+                pairs = base.tensor(_unlike_pairs(on_host, rng)) if has_begun else None
                 lam = rng.beta(self.settings.alpha, self.settings.alpha)
-                yield Batch(images, labels, partners, lam)
+                yield Batch(images, labels, pairs, lam)
 
         optimizer = base.optimizer(self.parameters())
         base.train(
@@ -75,15 +77,15 @@ class Fact(FscilMethod):
             features.float(), torch.cat([self.rows, self.first_virtual])
         )
         plain = F.cross_entropy(logits[:, :base], labels, label_smoothing=smoothing)
-        if batch.partners is None:
+        if batch.pairs is None:
             return plain
         reserving = F.cross_entropy(_without(logits, labels), self.linked_row(logits, labels))
 
-        differ = labels != labels[batch.partners]
-        if int(differ.sum()) < 2:  # such pairs never come singly
+        own, partners = batch.pairs
+        if len(own) < 2:  # such pairs never come singly
             return plain + self.settings.gamma * reserving
         with self.setup.hardware.autocast():
-            mixed = late(hidden[batch.partners[differ]].lerp(hidden[differ], batch.lam))
+            mixed = late(hidden[partners].lerp(hidden[own], batch.lam))
         logits = self.settings.temperature * cosine(
             mixed.float(), torch.cat([self.rows, self.virtual])
         )
@@ -108,6 +110,13 @@ class Fact(FscilMethod):
         votes = torch.zeros_like(nearness).scatter(1, voters, top) @ cosine(self.virtual, self.rows)
         eta = self.settings.eta
         return (eta * votes.softmax(dim=1) + (1 - eta) * logits.softmax(dim=1)).log()
+
+
+def _unlike_pairs(labels: Indices, rng: Rng) -> Indices:
+    """Give each image a random partner, and keep the pairs of two classes."""
+    partners = rng.permutation(len(labels))
+    own = np.flatnonzero(labels != labels[partners])
+    return np.stack([own, partners[own]])
 
 
 def _without(logits: Tensor, excluded: Tensor) -> Tensor:

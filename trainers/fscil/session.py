@@ -14,6 +14,7 @@ from trainers.data.crops import Floats, random_boxes, resample
 from trainers.data.dataset import Images, Indices
 from trainers.data.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
+from trainers.engine.hardware import upload
 from trainers.engine.loop import (
     STEADY,
     Loop,
@@ -84,8 +85,18 @@ class Session:
 
     def batches(self, rng: Rng) -> Iterator[Labelled]:
         """One shuffled epoch in the training view."""
-        plans = self._training.plan(rng.permutation(len(self)), rng).split(self.batch_size)
-        return (self._training(plan) for plan in plans if len(plan) > 1)
+        return (batch for batch, _ in self.batches_and_host_labels(rng))
+
+    def batches_and_host_labels(self, rng: Rng) -> Iterator[tuple[Labelled, Indices]]:
+        """As `batches`, for a method that must read the labels without waiting for the device."""
+        order, size = rng.permutation(len(self)), self.batch_size
+        plans = self._training.plan(order, rng).split(size)
+        labels = np.split(self._images.labels[order], range(size, len(order), size))
+        return (
+            (self._training(plan), own)
+            for plan, own in zip(plans, labels, strict=True)
+            if len(own) > 1
+        )
 
     def boxes(self, indices: Indices, area: tuple[float, float], rng: Rng) -> Floats:
         """Random (top, left, height, width) for `crop`, each with this share of its image."""
@@ -98,7 +109,7 @@ class Session:
         """For a method's own views: [image, row, column, RGB] in 0…255, flipped at random."""
         source = self._training.source
         flipped = (rng.random(len(indices)) < 0.5) & self._context.preprocessing.flip
-        pixels = source[torch.tensor(indices, device=source.index_device)]
+        pixels = source[upload(indices, source.index_device)]
         return resample(pixels, self.tensor(boxes), size, self.tensor(flipped), cut_first=True)
 
     def standardise(self, pixels: Tensor) -> Tensor:
@@ -106,8 +117,7 @@ class Session:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """On the device, with floats in float32."""
-        values = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
-        return values.to(self.device, non_blocking=True)
+        return upload(array, self.device)
 
     def optimizer(
         self, groups: Iterable[Tensor] | Iterable[dict[str, object]]
@@ -133,6 +143,8 @@ class Session:
         one that is kept if the shared setting `best_epoch` allows it.
         """
 
+        source = self._training.source
+
         def gradient(batch: B) -> Tensor:
             value = loss(batch)
             value.backward()
@@ -141,7 +153,7 @@ class Session:
         def begin(epoch: int, rng: Rng) -> Iterator[B]:
             model.train(not evaluation_mode)
             torch.manual_seed(int(rng.integers(2**63)))  # for dropout
-            return self._training.source.ahead(batches(epoch, rng))
+            return source.ahead(batches(epoch, rng))
 
         pace = Pace.of(self._context.shared, len(self)) if schedule is cosine_decay else STEADY
         seed = int(self.rng.integers(2**32))

@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from spaces.experiment import fit_epochs
 from spaces.resampling import CmoSettings
+from trainers.engine.hardware import upload
 from trainers.imbalance.balanced_batch import WeightedDraws
 from trainers.imbalance.objective import Targets
 from trainers.imbalance.resampler import Batch, Order, Shuffle, TrainingSet
@@ -51,7 +51,7 @@ class Cmo(Shuffle):
         second = self.planned(self.second_stream.epoch(rng), rng)
         mixes = (rng.random(len(ordinary)) < self.settings.mix_prob) & (epoch in self.mixing_epochs)
         masks = np.array([self._mask(rng) for _ in range(mixes.sum())], np.float32)
-        on_device = iter(torch.tensor(masks, device=self.view.device))
+        on_device = iter(upload(masks, self.view.device))
         for own, other, mix in zip(ordinary, second, mixes, strict=True):
             if mix:
                 tensors = (*own.tensors, *other.tensors, next(on_device))

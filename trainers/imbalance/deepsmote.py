@@ -16,6 +16,7 @@ from spaces.resampling import DeepSmoteSettings
 from trainers.data.dataset import Images
 from trainers.data.source import PixelSource
 from trainers.engine.artifacts import unpack
+from trainers.engine.hardware import upload
 from trainers.engine.heartbeat import heartbeat
 from trainers.engine.randomness import Stream, generator
 from trainers.imbalance.resampler import Shuffle, TrainingSet
@@ -48,13 +49,11 @@ class GeneratorTraining:
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         rng = generator(self.seed, Stream.GENERATOR_EPOCH, epoch)
-        order = torch.tensor(
-            rng.permutation(len(self.pixels.images)), device=self.pixels.index_device
-        )
+        order = upload(rng.permutation(len(self.pixels.images)), self.pixels.index_device)
         batches = [batch for batch in order.split(BATCH) if len(batch) > 1]
         chosen = (self.classes[c] for c in rng.integers(len(self.classes), size=len(batches)))
         drawn = [rng.permutation(members)[:BATCH] for members in chosen]
-        samples = torch.tensor(np.concatenate(drawn), device=order.device).split([*map(len, drawn)])
+        samples = upload(np.concatenate(drawn), order.device).split([*map(len, drawn)])
 
         for batch, sample in zip(batches, samples, strict=True):
             images = from_pixels(self.pixels[batch])
