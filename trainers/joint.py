@@ -88,7 +88,9 @@ class JointTraining:
         parts = build_parts(recipe, training_set, all_classes=sum(self.data.task_sizes))
         model = self.new_model(parts.objective)
         load_pretrained(model.backbone, experiment, self.context, self.hardware)
-        return model, Training(model, parts, recipe.shared, self.epochs, self.job.seed)
+        return model, Training(
+            model, parts, recipe.shared, self.epochs, self.job.seed, self.hardware.scales_loss
+        )
 
     def restore(self, weights: bytes, session: int) -> Classifier:
         """The session's model from a job's artifact."""

@@ -104,7 +104,8 @@ class TrainedModel:
                 "`search best --save`."
             ) from None
         card = _with_plugins_at_hand(card, file)
-        hardware = Hardware.choose(device, precision or card.experiment.precision)
+        precision = precision or card.experiment.precision
+        hardware = Hardware.choose(device, precision, float16=not card.plugins)
         make_whole(network := _untrained(card, hardware))
         hardware.place(network)
         if card.format == 1:

@@ -1,6 +1,7 @@
 """One job, one function: `run_job` turns any job into its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from trainers.data.dataset import Dataset
 from trainers.engine.artifacts import pack
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
+from trainers.engine.memory import explaining_memory
 from trainers.evaluation.scoring import Scoring
 from trainers.fit.jobs import OneTask, cross_validate, finetune
 from trainers.fscil.protocol import FscilSessions, FscilTraining
@@ -39,7 +41,19 @@ from trainers.tuning.tuner import Tuner
 
 
 def run_job(job: AnyJob, dataset: Dataset, device: str, context: JobContext) -> Result:
-    hardware = Hardware.choose(device, job.experiment.precision)
+    with _running(job, device) as hardware:
+        return _run_on(job, dataset, hardware, context)
+
+
+@contextmanager
+def _running(job: AnyJob, device: str) -> Iterator[Hardware]:
+    # A plugin may make gradients of its own, which float16's loss scaling would miss.
+    hardware = Hardware.choose(device, job.experiment.precision, float16=not job.plugins)
+    with explaining_memory(job), hardware.full_float32():
+        yield hardware
+
+
+def _run_on(job: AnyJob, dataset: Dataset, hardware: Hardware, context: JobContext) -> Result:
     if isinstance(job, FinetuneJob | CrossValidation):
         task = OneTask(job.experiment, dataset, hardware, CheckpointedRun(context))
         outcome = finetune(job, task) if isinstance(job, FinetuneJob) else cross_validate(job, task)
@@ -60,9 +74,9 @@ def train_model(
     job: Job, dataset: Dataset, device: str, context: JobContext, stored: bytes | None = None
 ) -> tuple[Result, TrainedModel]:
     """The result and the model itself. `stored` is the job's artifact, if it has run before."""
-    runner = _JobRunner(job, dataset, Hardware.choose(device, job.experiment.precision), context)
-    scoring = runner.scoring(job)
-    return runner.result(**scoring.outcome(stored)), scoring.trained_model()
+    with _running(job, device) as hardware:
+        scoring = (runner := _JobRunner(job, dataset, hardware, context)).scoring(job)
+        return runner.result(**scoring.outcome(stored)), scoring.trained_model()
 
 
 @dataclass

@@ -11,6 +11,7 @@ from search.requests.base import Option, Request
 from search.requests.shared import WithPlugins
 from spaces import registry
 from spaces.plugin_code import PluginFile
+from trainers.engine.memory import explaining_memory
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,7 +41,7 @@ def use_case(
         def execute(request: Request, *more: object) -> T | Cost:
             log_to_terminal()
             files = request.plugin_files if isinstance(request, WithPlugins) else []
-            with registry.using([*map(PluginFile.read, files)]):
+            with registry.using([*map(PluginFile.read, files)]), explaining_memory():
                 return function(request, *more)
 
         def public(*arguments: Any, **options: Any) -> T | Cost:

@@ -49,7 +49,7 @@ class FitRequest(WithDataRoot):
     ] = None
     skip_bad: SkipBad = False
     precision: Annotated[
-        Precision, Option("bfloat16 is used on the GPUs and processors that have it.")
+        Precision, Option("bfloat16 is used where the device has it. Older GPUs get float16.")
     ] = "bfloat16"
     name: Annotated[str | None, Option("The study's name.", default_text="PHOTOS-fit")] = None
     device: Device = "auto"

@@ -11,9 +11,12 @@ from tests.support.jobs import (
     train,
     weights_after_two_epochs,
 )
+from tests.support.whole_jobs import FROM_SCRATCH, brief_job, cases, live_through
 from trainers.data import source
 from trainers.engine.hardware import Hardware
 from trainers.engine.randomness import Stream, generator
+from trainers.models.backbones import ResNet
+from trainers.results import JobFailed
 
 pytestmark = [
     pytest.mark.cuda,
@@ -37,12 +40,13 @@ def test_the_gpu_computes_the_cpus_batch_and_loss(method):
         batches.append(batch.images.cpu())
         losses.append(training.parts.step(model, training.parts.objective, batch).item())
     torch.testing.assert_close(*batches)
-    assert losses[1] == pytest.approx(losses[0], rel=1e-2)  # convolutions use TF32
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
 
 
 @pytest.mark.parametrize("method", STEP_METHODS)
 def test_no_step_waits_for_the_gpu(method):
-    _, training = joint_training(Hardware.choose(GPU, "mixed"), method=method).set_up(2)
+    hardware = Hardware.choose(GPU, "mixed", float16=False)  # loss scaling waits once a step
+    _, training = joint_training(hardware, method=method).set_up(2)
     list(training.steps(0))
     steps = training.steps(1)
     next(steps)  # uploads the epoch's plan, which may wait
@@ -57,12 +61,32 @@ def test_no_step_waits_for_the_gpu(method):
 @pytest.mark.parametrize("precision", ["mixed", "float32"])
 def test_a_job_learns_on_the_gpu_and_records_its_precision(precision):
     result, _ = train(digits(), GPU, method="balanced-softmax", epochs=20, precision=precision)
-    has_bfloat16 = torch.cuda.get_device_capability(GPU) >= (8, 0)
-    expected = "bfloat16" if precision == "mixed" and has_bfloat16 else "float32"
+    generation = torch.cuda.get_device_capability(GPU)[0]
+    mixed = "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
+    expected = mixed if precision == "mixed" else "float32"
     assert result.hardware["dtype"] == expected
     assert result.hardware["device"] == torch.cuda.get_device_name(GPU)
     assert result.metrics["base_acc"] > 80
     assert result.metrics["inc_acc"] > 50
+
+
+@pytest.mark.parametrize("method", ["balanced-softmax+imbsam", "savc"])
+def test_a_job_learns_in_float16(monkeypatch, method):
+    half = Hardware(torch.device(GPU), torch.float16)
+    monkeypatch.setattr(Hardware, "choose", lambda *_, **__: half)
+    assert train(digits(), GPU, method=method, epochs=10)[0].metrics["base_acc"] > 50
+
+
+@cases(("method", "params"), FROM_SCRATCH)
+def test_a_job_resumes_and_its_model_loads_on_either_device(tmp_path, monkeypatch, method, params):
+    monkeypatch.chdir(tmp_path)
+    live_through(brief_job(method, params, precision="float32"), GPU, {})
+
+
+def test_a_batch_that_does_not_fit_is_explained(monkeypatch):
+    monkeypatch.setattr(ResNet, "forward", lambda _, images: images.new_empty(2**40))
+    with pytest.raises(JobFailed, match=r"The GPU ran out of memory\. Lower batch_size"):
+        train(digits(), GPU)
 
 
 def test_generators_and_heads_run_on_the_gpu():

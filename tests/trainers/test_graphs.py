@@ -1,5 +1,7 @@
 """The replayed step's bookkeeping, with a stand-in for CUDA. test_cuda.py has the real thing."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -13,7 +15,8 @@ pytestmark = pytest.mark.slow
 
 def replaying(monkeypatch, capture):
     monkeypatch.setattr(graphs, "are_wanted", lambda device: True)
-    monkeypatch.setattr(graphs, "capture_on_cuda", capture)
+    recorder = SimpleNamespace(warm_up=lambda step: step(), capture=capture)
+    monkeypatch.setattr(graphs, "CudaRecorder", lambda: recorder)
 
 
 @pytest.mark.parametrize("method", STEP_METHODS)
@@ -35,6 +38,18 @@ def test_a_step_that_cannot_be_captured_warns_once_and_runs_eagerly(monkeypatch,
             weights_after_two_epochs("cpu", "joint"), plain, atol=1e-4, rtol=1e-3
         )
     assert caplog.text.count("runs eagerly") == 1
+
+
+def test_running_out_of_memory_is_not_taken_for_a_step_that_cannot_be_captured(monkeypatch):
+    def exhaust(step):
+        try:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+        finally:
+            raise RuntimeError("operation failed due to a previous error during capture")
+
+    replaying(monkeypatch, exhaust)
+    with pytest.raises(RuntimeError, match="previous error"):
+        weights_after_two_epochs("cpu", "joint")
 
 
 def test_channels_last_gives_the_usual_layouts_weights(monkeypatch):

@@ -1,7 +1,8 @@
 """The batches that training and evaluation see of some images."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,8 @@ from trainers.data.source import FeatureSource, PixelSource
 from trainers.engine.hardware import upload
 from trainers.engine.heartbeat import heartbeat
 
-EVALUATION_BATCH = 256
+EVALUATION_BATCH = 256  # images, at most
+EVALUATION_PIXELS = 64 * 224**2  # that a backbone gets at once, at most
 CROP_AREA = (0.08, 1.0)
 PHOTOS_FOR_STATISTICS = 2000
 
@@ -34,6 +36,7 @@ class Preprocessing:
     squash: bool = False
     crop_share: float | None = None
     features: FeatureCache | None = None  # a frozen backbone's, which the views then give
+    evaluation_batch: int = EVALUATION_BATCH
 
     @classmethod
     def of(cls, experiment: Experiment, base_images: Images, device: torch.device) -> Self:
@@ -41,14 +44,24 @@ class Preprocessing:
             step = 1 + len(base_images) // PHOTOS_FOR_STATISTICS
             base_images = base_images.take(np.arange(0, len(base_images), step))
         if experiment.channels:
-            return cls.given(experiment, (255 * np.array(experiment.channels)).tolist(), device)
-        return cls.given(experiment, measure_channels(base_images), device)
+            channels = (255 * np.array(experiment.channels)).tolist()
+        else:
+            channels = measure_channels(base_images)
+        plain = cls.given(experiment, channels, device)
+        return plain.batched_for(experiment, plain.input_shape(base_images))
 
     @classmethod
     def given(cls, experiment: Experiment, channels: Channels, device: torch.device) -> Self:
         mean, deviation = torch.tensor(channels, dtype=torch.float32).to(device)
         view = experiment.model_dump(include={"pad", "flip", "crop_side", "squash", "crop_share"})
         return cls(mean, deviation, **view)
+
+    def batched_for(self, experiment: Experiment, shape: tuple[int, int], copies: int = 1) -> Self:
+        """Size evaluation's batches for a network that takes several copies of an image at once."""
+        side = experiment.image_size if experiment.architecture else None  # it enlarges tiles
+        pixels = copies * max(math.prod(shape), (side or 0) ** 2)
+        size = min(EVALUATION_BATCH, max(1, EVALUATION_PIXELS // pixels))
+        return replace(self, evaluation_batch=size)
 
     @property
     def device(self) -> torch.device:
@@ -137,13 +150,15 @@ class EvaluationView:
         self.images, self.preprocessing = images, preprocessing
         self.host_labels = images.labels
         self.source = preprocessing.source(images)
+        are_features = preprocessing.features is not None
+        self.batch_size = EVALUATION_BATCH if are_features else preprocessing.evaluation_batch
         if side := preprocessing.crop_side:
             squash, share = preprocessing.squash, preprocessing.crop_share
             boxes = centre_boxes(images.aspects, images.shape, side, squash, share)
             self.boxes = torch.tensor(boxes, dtype=torch.float32, device=preprocessing.device)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return self.batches(EVALUATION_BATCH)
+        return self.batches(self.batch_size)
 
     def batches(self, size: int) -> Iterator[Tensor]:
         indices = torch.arange(len(self.images), device=self.source.index_device)

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
 
 from trainers.engine.artifacts import copied, under
 from trainers.engine.loop import run_epoch
@@ -23,13 +24,16 @@ Tensors = dict[str, Tensor]
 
 
 class Trainable(Protocol):
-    """An epoch must depend only on the model, the optimizer and its own number."""
+    """An epoch must depend only on the model, the optimizer, the scaler and its own number."""
 
     @property
     def model(self) -> nn.Module: ...
 
     @property
     def optimizer(self) -> torch.optim.Optimizer: ...
+
+    @property
+    def scaler(self) -> GradScaler: ...
 
     @property
     def epochs(self) -> int: ...
@@ -78,12 +82,14 @@ class CheckpointedRun:
             self.started = time.perf_counter() - float(saved.get("seconds", self.saved["seconds"]))
             model.load_state_dict(under("model", saved))
             _restore(training.optimizer, under("optimizer", saved))
+            _restore_scaler(training.scaler, under("scaler", saved))
         best, best_accuracy = under("best", saved), float(saved.get("best_accuracy", 0))
         self.done += skipped
 
         def checkpoint() -> bytes:
             own = _named("model", model.state_dict()) | _named("best", best)
             own |= _named("optimizer", _state_of(training.optimizer))
+            own |= _named("scaler", _numbers(**training.scaler.state_dict()))
             own |= _numbers(best_accuracy=best_accuracy)
             position = _numbers(format=FORMAT, epochs_done=self.done, seconds=self.seconds)
             return safetensors.torch.save(self.finished | copied(_named(name, own)) | position)
@@ -122,6 +128,12 @@ def _restore(optimizer: torch.optim.Optimizer, saved: Tensors) -> None:
         is_per_weight = value.dim() and value.shape == weight.shape
         state[int(index)][key] = torch.empty_like(weight).copy_(value) if is_per_weight else value
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+def _restore_scaler(scaler: GradScaler, saved: Tensors) -> None:
+    """Only a checkpoint from float16 has a scale, and only a scaler for float16 takes one."""
+    state = scaler.state_dict()
+    scaler.load_state_dict({key: type(own)(saved.get(key, own)) for key, own in state.items()})
 
 
 def _numbers(**numbers: float) -> Tensors:

@@ -14,11 +14,11 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from trainers.engine.memory import exhausted
 from trainers.imbalance.resampler import Order
 
 log = logging.getLogger("search.training")
 Step = Callable[[Order], Tensor]
-Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 EAGER_STEPS = 3  # of each kind: they make the momentum buffers and tune the convolutions
 
 
@@ -26,25 +26,48 @@ def are_wanted(device: torch.device) -> bool:
     return device.type == "cuda" and os.environ.get("SEARCH_CUDA_GRAPHS") == "1"
 
 
-def capture_on_cuda(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """Record the step without running it, and return what runs it."""
-    graph = torch.cuda.CUDAGraph()
-    # After a failed capture, `graph` leaves its own stream current.
-    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
-        loss = step()
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    """One for the process, since cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream()
 
-    def replay() -> Tensor:
-        graph.replay()
-        return loss.clone()
 
-    return replay
+class CudaRecorder:
+    """Its graphs share one pool of memory. No replay reads what another one left there."""
+
+    def __init__(self) -> None:
+        self.pool, self.stream = torch.cuda.graph_pool_handle(), _side_stream()
+
+    def warm_up(self, step: Callable[[], Tensor]) -> Tensor:
+        """Run the step on the stream that will capture it."""
+        usual = torch.cuda.current_stream()
+        self.stream.wait_stream(usual)
+        with torch.cuda.stream(self.stream):
+            loss = step()
+        usual.wait_stream(self.stream)
+        return loss
+
+    def capture(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """Record the step without running it, and return what runs it."""
+        graph = torch.cuda.CUDAGraph()
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),  # a failed capture leaves its own
+            torch.cuda.graph(graph, self.pool, self.stream),
+        ):
+            loss = step()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return loss.clone()
+
+        return replay
 
 
 class ReplayedStep:
     """One graph for each kind of batch: its size, whether it is mixed, whether it has a tail."""
 
-    def __init__(self, step: Step, capture: Capture) -> None:
-        self.step, self.capture = step, capture
+    def __init__(self, step: Step, recorder: CudaRecorder) -> None:
+        self.step, self.recorder = step, recorder
         self.seen: Counter[object] = Counter()
         self.graphs: dict[object, tuple[Order, Callable[[], Tensor]]] = {}
         self.has_failed = False
@@ -52,13 +75,17 @@ class ReplayedStep:
     def __call__(self, order: Order) -> Tensor:
         kind = (order.has_tail, *(tensor.shape for tensor in order.tensors))
         self.seen[kind] += 1
-        if self.has_failed or self.seen[kind] <= EAGER_STEPS:
+        if self.has_failed:
             return self.step(order)
+        if self.seen[kind] <= EAGER_STEPS:
+            return self.recorder.warm_up(lambda: self.step(order))
         if kind not in self.graphs:
             fixed = replace(order, tensors=tuple(tensor.clone() for tensor in order.tensors))
             try:
-                self.graphs[kind] = fixed, self.capture(lambda: self.step(fixed))
+                self.graphs[kind] = fixed, self.recorder.capture(lambda: self.step(fixed))
             except RuntimeError as error:
+                if exhausted(error):
+                    raise
                 self.has_failed = True
                 _warn_once(str(error).partition("\n")[0])
                 return self.step(order)

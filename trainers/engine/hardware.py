@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ import torch
 from spaces.experiment import Precision
 
 M = TypeVar("M", bound=torch.nn.Module)
+VOLTA, AMPERE = 7, 8  # the first compute capabilities with tensor cores, and with bfloat16
 
 
 def count_gpus() -> int:
@@ -49,6 +50,24 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(option, value)
 
 
+def release_memory(device: str) -> None:
+    """Give back what this process has freed but kept for reuse."""
+    if torch.device(device).type == "cuda":
+        torch.cuda.empty_cache()
+    elif platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    cudnn: Any = torch.backends.cudnn
+    before, cudnn.conv.fp32_precision = cudnn.conv.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        cudnn.conv.fp32_precision = before
+
+
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Send an array to the device without waiting for it. Floats become float32."""
     values = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
@@ -62,20 +81,32 @@ class Hardware:
     dtype: torch.dtype = torch.float32
 
     @classmethod
-    def choose(cls, device: str, precision: Precision) -> Self:
-        """Choose bfloat16 where it is asked for and the device has it, and else float32."""
-        if torch.device(device).type == "cuda":
-            mixed = precision != "float32" and torch.cuda.is_bf16_supported(
-                including_emulation=False
-            )
-        else:
-            mixed = precision == "bfloat16" and torch.cpu._is_avx512_bf16_supported()
-        return cls(torch.device(device), torch.bfloat16 if mixed else torch.float32)
+    def choose(cls, device: str, precision: Precision, float16: bool = True) -> Self:
+        """Choose 16 bits where they are asked for and the device is fast in them."""
+        chosen, dtype = torch.device(device), torch.float32
+        if chosen.type != "cuda":
+            if precision == "bfloat16" and torch.cpu._is_avx512_bf16_supported():
+                dtype = torch.bfloat16
+        elif precision != "float32":
+            if (generation := torch.cuda.get_device_capability(chosen)[0]) >= AMPERE:
+                dtype = torch.bfloat16
+            elif generation >= VOLTA and float16:
+                dtype = torch.float16
+        return cls(chosen, dtype)
+
+    @property
+    def scales_loss(self) -> bool:
+        return self.dtype == torch.float16
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:
-            return nullcontext()
+            return self.full_float32()
         return torch.autocast(self.device.type, self.dtype)
+
+    def full_float32(self) -> AbstractContextManager[object]:
+        """Where float32 was chosen, keep a GPU's convolutions from rounding it to TF32."""
+        is_at_risk = self.device.type == "cuda" and self.dtype == torch.float32
+        return _without_tf32() if is_at_risk else nullcontext()
 
     def place(self, model: M) -> M:
         model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -9,12 +9,14 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
 
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Indices
 from trainers.engine import graphs
 from trainers.engine.heartbeat import heartbeat
 from trainers.engine.randomness import Stream, generator
+from trainers.engine.scaling import new_scaler, scaling_gradients
 from trainers.engine.solvers import new_optimizer
 from trainers.imbalance.parts import Parts
 from trainers.imbalance.resampler import Batch, Order, Shuffle
@@ -56,23 +58,24 @@ STEADY = Pace()
 
 
 class Loop(Generic[B]):
-    """An epoch depends only on the model, the optimizer and its own number."""
+    """An epoch depends only on the model, the optimizer, the scaler and its own number."""
 
     def __init__(
         self,
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
+        scaler: GradScaler,
         epochs: int,
         seed: int,
         batches: Callable[[int, np.random.Generator], Iterator[B]],
-        gradient: Callable[[B], Tensor],
+        gradient: Callable[[B], Tensor],  # leaves it in the model, scaled by `scaler`
         schedule: Schedule = cosine_decay,
         pace: Pace = STEADY,
     ) -> None:
         self.model, self.optimizer, self.epochs, self.seed = model, optimizer, epochs, seed
-        self.batches, self.schedule, self.pace = batches, schedule, pace
+        self.scaler, self.batches, self.schedule, self.pace = scaler, batches, schedule, pace
         # Not a bound method: that cycle would keep the model and the pixels on the GPU afterwards.
-        self.step: Callable[[B], Tensor] = partial(_eager_step, optimizer, gradient)
+        self.step: Callable[[B], Tensor] = partial(_eager_step, optimizer, scaler, gradient)
         self.peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
@@ -93,11 +96,12 @@ class Loop(Generic[B]):
 
 
 def _eager_step(
-    optimizer: torch.optim.Optimizer, gradient: Callable[[B], Tensor], batch: B
+    optimizer: torch.optim.Optimizer, scaler: GradScaler, gradient: Callable[[B], Tensor], batch: B
 ) -> Tensor:
     optimizer.zero_grad()
     loss = gradient(batch)
-    optimizer.step()
+    scaler.step(optimizer)  # in float16 this waits, to learn whether the gradient overflowed
+    scaler.update()
     return loss
 
 
@@ -105,11 +109,19 @@ class Training(Loop[Any]):
     """A classifier with a recipe's parts, by the shared solver on a cosine schedule."""
 
     def __init__(
-        self, model: nn.Module, parts: Parts, settings: SharedSettings, epochs: int, seed: int
+        self,
+        model: nn.Module,
+        parts: Parts,
+        settings: SharedSettings,
+        epochs: int,
+        seed: int,
+        scales_loss: bool,
     ) -> None:
         resampler, view = parts.resampler, parts.resampler.view
         is_planned = type(resampler).batches is Shuffle.batches and not view.source.streams
         as_graphs = is_planned and settings.solver == "sgd" and graphs.are_wanted(view.device)
+        as_graphs &= not scales_loss
+        scaler = new_scaler(view.device, scales_loss)
 
         def batches(epoch: int, rng: np.random.Generator) -> Iterator[Batch | Order]:
             model.train()
@@ -122,14 +134,15 @@ class Training(Loop[Any]):
 
         def gradient(given: Batch | Order) -> Tensor:
             batch = resampler.batch(given) if isinstance(given, Order) else given
-            return parts.step(model, parts.objective, batch)
+            with scaling_gradients(model, scaler):
+                return parts.step(model, parts.objective, batch)
 
         optimizer = new_optimizer(model.parameters(), settings, view.device if as_graphs else None)
         pace = Pace.of(settings, len(view.images))
-        super().__init__(model, optimizer, epochs, seed, batches, gradient, pace=pace)
+        super().__init__(model, optimizer, scaler, epochs, seed, batches, gradient, pace=pace)
         self.parts = parts
         if as_graphs:
-            self.step = graphs.ReplayedStep(self.step, graphs.capture_on_cuda)
+            self.step = graphs.ReplayedStep(self.step, graphs.CudaRecorder())
 
 
 def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:

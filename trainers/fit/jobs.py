@@ -82,7 +82,8 @@ def finetune(job: FinetuneJob, task: OneTask) -> dict[str, Any]:
     model = Classifier(backbone, parts.objective.make_head, classes, job.seed, task.hardware)
     load_pretrained(model.backbone, experiment, task.run.context, task.hardware)
     start_from_class_means(model, EvaluationView(images, task.frozen))
-    task.run.train(Training(model, parts, recipe.shared, experiment.epochs, job.seed))
+    epochs, scales_loss = experiment.epochs, task.hardware.scales_loss
+    task.run.train(Training(model, parts, recipe.shared, epochs, job.seed, scales_loss))
     with torch.no_grad():
         batches = EvaluationView(everything, preprocessing).batches(BATCH)
         features = as_stored(torch.cat([*map(model.eval().features, batches)]))

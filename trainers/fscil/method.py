@@ -67,6 +67,7 @@ class FscilMethod(nn.Module):
     Settings: ClassVar[type]
     views: ClassVar[str | None] = None  # what it shows the network beyond the shared training view
     teacher: ClassVar[str | None] = None
+    copies = 1  # of an image that the backbone gets at once. Evaluation's batches shrink by it
 
     def __init__(self, settings: Any, setup: Setup) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """Runs an FSCIL method: hands it each session's images in turn, and nothing else."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -41,10 +42,17 @@ def new_method(settings: MethodSettings, setup: Setup, seed: int) -> FscilMethod
 
 def learn_session(method: FscilMethod, shots: Images, number: int, context: SessionContext) -> None:
     """Its randomness depends on the session's number alone, so a saved model goes on alike."""
-    session = Session(shots.copied(), number, context)
+    session = Session(shots.copied(), number, _suited_to(method, context))
     torch.manual_seed(int(session.rng.integers(2**63)))
-    method.learn(session)
+    with method.setup.hardware.full_float32():
+        method.learn(session)
     method.eval()
+
+
+def _suited_to(method: FscilMethod, context: SessionContext) -> SessionContext:
+    setup = method.setup
+    preprocessing = context.preprocessing.batched_for(setup.experiment, setup.shape, method.copies)
+    return replace(context, preprocessing=preprocessing, scales_loss=setup.hardware.scales_loss)
 
 
 class FscilTraining:
@@ -53,14 +61,16 @@ class FscilTraining:
     ) -> None:
         self.job, self.data, self.context, self.run = job, data, run.context, run
         self.base_images = data.training_images(0)
-        self.preprocessing = preprocessing_for(job.experiment, self.base_images, hardware, run)
+        preprocessing = preprocessing_for(job.experiment, self.base_images, hardware, run)
         # The published rates of the stages after the first are rates for SGD.
         shared = job.recipe().shared
         shared = shared if isinstance(job, StageJob) else shared.as_in_the_paper()
-        self.session_context = SessionContext(self.preprocessing, shared, job.seed, run)
-        shape = self.preprocessing.input_shape(self.base_images)
+        shape = preprocessing.input_shape(self.base_images)
         self.setup = Setup(job.experiment, data.task_sizes, len(self.base_images), shape, hardware)
         self.method = self._new_method(job)
+        context = SessionContext(preprocessing, shared, job.seed, run)
+        self.session_context = _suited_to(self.method, context)
+        self.preprocessing = self.session_context.preprocessing
         self.inherited = InheritedSeconds()
 
     def pretrain(self) -> bytes:

@@ -29,6 +29,7 @@ class S3c(FscilMethod):
     def __init__(self, settings: S3cSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         width, self.turns = self.backbone.width, len(setup.quarter_turns)
+        self.copies = self.turns
         self.attention = SetAttention(width)
         self.rows = nn.Parameter(0.01 * torch.randn(self.turns * setup.base_classes, width))
         self.spreads = nn.Parameter(torch.zeros_like(self.rows))

@@ -45,6 +45,7 @@ class Savc(FscilMethod):
         turns = (0, 2) if settings.transforms == "two" else setup.quarter_turns
         shifts = range(3 if settings.transforms == "twelve" else 1)
         self.transforms = [(quarters, shift) for quarters in turns for shift in shifts]
+        self.copies = len(self.transforms)
         width, rows = self.backbone.width, len(self.transforms) * setup.base_classes
         self.rows = nn.Linear(width, rows, bias=False).weight
         self.projector = nn.Sequential(

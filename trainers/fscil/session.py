@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from spaces.shared import SharedSettings
 from trainers.data.crops import Floats, random_boxes, resample
 from trainers.data.dataset import Images, Indices
-from trainers.data.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
+from trainers.data.views import EvaluationView, Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import upload
 from trainers.engine.loop import (
@@ -26,6 +26,7 @@ from trainers.engine.loop import (
     run_epoch,
 )
 from trainers.engine.randomness import Stream, generator
+from trainers.engine.scaling import new_scaler
 from trainers.engine.solvers import new_optimizer
 from trainers.imbalance import objective
 from trainers.imbalance.parts import Parts
@@ -43,6 +44,7 @@ class SessionContext:
     shared: SharedSettings
     seed: int
     run: CheckpointedRun
+    scales_loss: bool = False
 
 
 class Session:
@@ -61,8 +63,9 @@ class Session:
     def __len__(self) -> int:
         return len(self._images)
 
-    def in_order(self, size: int = EVALUATION_BATCH) -> Iterator[Labelled]:
+    def in_order(self, size: int | None = None) -> Iterator[Labelled]:
         """Batches in the evaluation view."""
+        size = size or self._evaluation.batch_size
         return zip(self._evaluation.batches(size), self.labels.split(size), strict=True)
 
     @torch.no_grad()
@@ -143,11 +146,11 @@ class Session:
         one that is kept if the shared setting `best_epoch` allows it.
         """
 
-        source = self._training.source
+        source, scaler = self._training.source, new_scaler(self.device, self._context.scales_loss)
 
         def gradient(batch: B) -> Tensor:
             value = loss(batch)
-            value.backward()
+            scaler.scale(value).backward()
             return value.detach()
 
         def begin(epoch: int, rng: Rng) -> Iterator[B]:
@@ -157,7 +160,7 @@ class Session:
 
         pace = Pace.of(self._context.shared, len(self)) if schedule is cosine_decay else STEADY
         seed = int(self.rng.integers(2**32))
-        loop = Loop(model, optimizer, epochs, seed, begin, gradient, schedule, pace)
+        loop = Loop(model, optimizer, scaler, epochs, seed, begin, gradient, schedule, pace)
         if self.number and epochs == 1:  # cheaper to repeat than to keep
             run_epoch(loop.steps(0), 0)
         else:
@@ -201,8 +204,9 @@ class BaseSession(Session):
         counts = self.tensor(np.array([len(members) for members in self.members], float))
         known = objective.Session(counts, len(counts), epochs, self.label_smoothing)
         parts = Parts(Shuffle(data), objective.CrossEntropy(known), plain_step)
-        training = Training(model, parts, self._context.shared, epochs, data.seed)
-        keeps_best = self._context.shared.best_epoch
+        shared, scales_loss = self._context.shared, self._context.scales_loss
+        training = Training(model, parts, shared, epochs, data.seed, scales_loss)
+        keeps_best = shared.best_epoch
         self._context.run.train(training, (lambda: self.accuracy(model)) if keeps_best else None)
         model.eval()
 

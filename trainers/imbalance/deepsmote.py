@@ -19,6 +19,7 @@ from trainers.engine.artifacts import unpack
 from trainers.engine.hardware import upload
 from trainers.engine.heartbeat import heartbeat
 from trainers.engine.randomness import Stream, generator
+from trainers.engine.scaling import new_scaler
 from trainers.imbalance.resampler import Shuffle, TrainingSet
 from trainers.models.autoencoder import Autoencoder, from_pixels, to_pixels
 from trainers.results import JobFailed
@@ -41,6 +42,7 @@ class GeneratorTraining:
         self.epochs = max(1, fit_epochs(settings.gen_epochs, experiment.epochs))
         self.model = Autoencoder(settings.latent_dim, experiment.backbone, seed, device)
         self.optimizer = torch.optim.Adam(self.model.parameters(), settings.gen_lr, foreach=True)
+        self.scaler = new_scaler(device, enabled=False)  # it always trains in float32
         self.pixels = PixelSource(images, device)
         members = (np.flatnonzero(images.labels == label) for label in np.unique(images.labels))
         self.classes = [indices for indices in members if len(indices) > 1]

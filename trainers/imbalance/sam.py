@@ -36,7 +36,9 @@ def perturbed(
     with torch.no_grad():
         saved = [tensor.clone() for tensor in kept]
         scale = settings.rho / (nn.utils.get_total_norm(gradients) + 1e-16)
-        torch._foreach_add_(weights, torch._foreach_mul(list(gradients), scale))
+        moves = torch._foreach_mul(list(gradients), scale)
+        # After an overflow in float16, NaN weights would ruin BatchNorm's statistics for good.
+        torch._foreach_add_(weights, [move.nan_to_num_(0.0) for move in moves])
     yield
     with torch.no_grad():
         for tensor, original in zip(kept, saved, strict=True):
