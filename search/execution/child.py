@@ -1,6 +1,8 @@
 """What a training process does. It keeps the dataset loaded, and never touches the database."""
 
+import gc
 import logging
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -14,6 +16,7 @@ from search.execution.messages import (
     Checkpoint,
     Crashed,
     Declined,
+    Exhausted,
     Failed,
     Need,
     Note,
@@ -24,13 +27,15 @@ from spaces import jobs, registry
 from spaces.errors import InputError
 from spaces.jobs import AnyJob, parse_job
 from trainers.data.catalog import find_dataset
-from trainers.engine.hardware import configure_device
+from trainers.engine.hardware import configure_device, release_memory
 from trainers.engine.heartbeat import heartbeat
+from trainers.engine.memory import OutOfMemory, explaining_memory
 from trainers.engine.progress import log
 from trainers.results import JobFailed, Progress
 from trainers.run import run_job
 
 CHECKPOINT_SHARE = 0.02  # of the time, at most
+IDLE_SECONDS = 30.0  # without a job, after which it lets go of what it kept for the next one
 
 
 @dataclass
@@ -67,19 +72,28 @@ class _Forwarding(logging.Handler):
 
 
 def serve(device: str, pipe: Connection) -> None:
-    # One thread, because CPU results depend on the thread count, and workers' machines differ.
-    configure_device(device, threads=1)
+    try:
+        with explaining_memory():  # others may have filled the GPU
+            # One thread, because CPU results depend on the number, and workers' machines differ.
+            configure_device(device, threads=1)
+    except OutOfMemory as error:
+        sys.exit(str(error))
     heartbeat.listener = lambda: pipe.send(Alive())
     log.setLevel(logging.INFO)
     log.addHandler(_Forwarding(pipe))
     pipe.send(Alive())
     memos: dict[object, dict[str, Any]] = {}
     while True:
+        if not pipe.poll(IDLE_SECONDS):
+            memos = {}  # a frozen backbone is among them
+            gc.collect()
+            release_memory(device)
         order: Order = pipe.recv()
         if order.search not in memos:
             memos = {order.search: {}}
             _last_dataset.cache_clear()  # its test folder may have changed since the last search
         pipe.send(_attempt(order, device, pipe, memos[order.search]))
+        release_memory(device)  # the device's other slots may need it
 
 
 _last_dataset = lru_cache(maxsize=1)(find_dataset)
@@ -87,7 +101,7 @@ _last_dataset = lru_cache(maxsize=1)(find_dataset)
 
 def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) -> Outcome:
     try:
-        with registry.using(order.plugins):
+        with registry.using(order.plugins), explaining_memory():
             job = parse_job(order.spec)
             job.require_plugins()
             dataset = _last_dataset(job.experiment, order.data_root)
@@ -95,6 +109,8 @@ def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) 
     except InputError as error:  # the same input passed where the study was started
         _last_dataset.cache_clear()  # it may be mended before the worker looks again
         return Declined(str(error))
+    except OutOfMemory as error:
+        return Exhausted(str(error))
     except JobFailed as error:
         return Failed(str(error))
     except ConnectionError:

@@ -26,6 +26,11 @@ class Failed:
 
 
 @dataclass(frozen=True)
+class Exhausted(Failed):
+    """The job ran out of memory."""
+
+
+@dataclass(frozen=True)
 class Crashed:
     """An exception, a kill or a hang. Another attempt may succeed."""
 

@@ -12,9 +12,21 @@ from multiprocessing.connection import Connection
 from queue import Empty, Queue
 
 from search.errors import WorkerError
-from search.execution.messages import Alive, Checkpoint, Crashed, Need, Note, Outcome
+from search.execution import shortages
+from search.execution.messages import (
+    Alive,
+    Checkpoint,
+    Crashed,
+    Exhausted,
+    Need,
+    Note,
+    Order,
+    Outcome,
+)
+from spaces.jobs import parse_job
+from trainers.engine.memory import MACHINE, OutOfMemory
 from trainers.engine.progress import log
-from trainers.results import Progress
+from trainers.results import Progress, Result
 
 STDERR = 2
 START_UP_SECONDS = 600.0  # importing torch from a network disk
@@ -37,6 +49,9 @@ class TrainingProcess:
     def __init__(self, device: str, hang_seconds: float) -> None:
         self.device, self.hang_seconds = device, hang_seconds
         self.ready, self.silence = False, 0.0
+        self.order: Order | None = None
+        self.kills = 0  # for memory, on this machine, before that order
+        self.has_advanced = False  # to a new checkpoint, since that order
         self.pipe, theirs = multiprocessing.Pipe()
         with theirs:
             self.process = spawn(device, theirs)
@@ -52,6 +67,8 @@ class TrainingProcess:
 
     def send(self, message: object) -> None:
         self.silence = 0.0
+        if isinstance(message, Order):
+            self.order, self.kills, self.has_advanced = message, shortages.count_kills(), False
         self.writer.submit(self.pipe.send, message)  # if that fails, receive() reports the death
 
     def receive(self, timeout: float) -> Outcome | Need | None:
@@ -64,7 +81,13 @@ class TrainingProcess:
             hung = Crashed(f"The training process hung for {limit:.0f} s.")
             return hung if self.silence > limit else None
         if message is None:
-            return self._explain_death()
+            message = self._explain_death()
+        if self.order and isinstance(message, Exhausted):
+            if self.has_advanced:  # so its steps fit, and its work is worth resuming
+                return Crashed(message.reason)
+            return shortages.judge(self.device, self.order, message.reason)
+        if self.order and isinstance(message, Result):
+            shortages.note_result(self.device, self.order)
         self.ready, self.silence = True, 0.0
         return None if isinstance(message, Alive) else message
 
@@ -78,6 +101,7 @@ class TrainingProcess:
             with suppress(EOFError, OSError):
                 while True:
                     if isinstance(message := self.pipe.recv(), Progress | Checkpoint):
+                        self.has_advanced |= isinstance(message, Checkpoint)
                         self.listener(message)
                         message = Alive()
                     elif isinstance(message, Note):
@@ -87,8 +111,10 @@ class TrainingProcess:
         finally:
             self.inbox.put(None)
 
-    def _explain_death(self) -> Crashed:
+    def _explain_death(self) -> Crashed | Exhausted:
         code = self.process.wait()
+        if self.order and code == -signal.SIGKILL and shortages.count_kills() > self.kills:
+            return Exhausted(str(OutOfMemory(MACHINE, parse_job(self.order.spec))))
         ending = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         # It raised before it saw a job, so every job would end the same way.
         if not self.ready and code > 0:
