@@ -6,7 +6,10 @@ x-environment: &environment
   PGPASSWORD: ${POSTGRES_PASSWORD:?copy .env.example to .env and set it there}
 
 x-search: &search
-  build: .
+  build:
+    context: .
+    args:
+      USER_ID: ${USER_ID:-1000}
   init: true
   environment: *environment
   volumes:
@@ -15,6 +18,26 @@ x-search: &search
   depends_on:
     postgres:
       condition: service_healthy
+
+x-worker: &worker
+  <<: *search
+  restart: unless-stopped
+  stop_grace_period: 60s # to hand its trials back, with their checkpoints
+  # A worker that finds its device at fault exits with 1. Restarted again and again, it would fail
+  # the whole queue, so its container then waits to be restarted by hand.
+  entrypoint:
+    - sh
+    - -c
+    - |
+      trap 'kill $$!; wait $$!; exit' TERM INT
+      search "$$@" &
+      wait $$!
+      code=$$?
+      [ $$code = 1 ] || exit $$code
+      echo "This worker has stopped. Mend the cause, then restart its container." >&2
+      sleep infinity &
+      wait $$!
+    - sh
 
 services:
   postgres:
@@ -47,9 +70,8 @@ services:
 
   # Every replica sees all of the host's GPUs and trains one trial on each.
   worker:
-    <<: *search
+    <<: *worker
     profiles: ["gpu"]
-    restart: on-failure:1 # a worker that stops itself must not go on to fail the queue
     command: ["worker", "--device", "cuda"]
     deploy:
       resources:
@@ -60,15 +82,20 @@ services:
               capabilities: [gpu]
 
   worker-cpu:
-    <<: *search
+    <<: *worker
     profiles: ["cpu"]
-    restart: on-failure:1 # a worker that stops itself must not go on to fail the queue
     command: ["worker", "--device", "cpu", "--slots", "1"]
 
   # For one-off commands: docker compose run --rm search status
   search:
     <<: *search
     profiles: ["cli"]
+    stop_grace_period: 60s
+    working_dir: /out # on the host, so that reports and models outlast the container
+    volumes:
+      - ${DATA_DIR:-./data}:/data:ro
+      - cache:/cache
+      - ${OUT_DIR:-.}:/out
 
 volumes:
   postgres:

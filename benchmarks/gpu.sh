@@ -1,27 +1,66 @@
 #!/usr/bin/env bash
-# In under 10 minutes on one large GPU: the CUDA tests, the throughput tables, and as much of the
-# paper's Table 1 as fits. Needs only `trainers`, `spaces` and their libraries.
-# Usage: benchmarks/gpu.sh [DATASET]. Results go to $OUT (default: results/) as they come.
+# Tests and measures this machine's GPU, and packs all that it printed into one file to send.
+# Usage: benchmarks/gpu.sh [DATASET]. With a dataset, it then trains the paper's Table 1.
+# Results go to $OUT (default: results/) as they come. It stops after $BUDGET seconds.
 set -uo pipefail
-cd "$(dirname "$0")/.."
-python=${PYTHON:-$([ -x .venv/bin/python ] && echo .venv/bin/python || echo python3)}
-out=${OUT:-results}
-budget=570
+root=$(cd "$(dirname "$0")/.." && pwd)
+out=$(realpath -m "${OUT:-$root/results}")
+dataset=${1:-}
+[[ -e $dataset ]] && dataset=$(realpath "$dataset")
+cd "$root" || exit
 export PYTHONUNBUFFERED=1
+unset SEARCH_CUDA_GRAPHS
+
+libraries=(torch torchvision numpy sklearn PIL pydantic safetensors filelock platformdirs pytest)
+[[ $dataset && ! -e $dataset ]] && libraries+=(pooch tqdm) # to download it
+suits() {
+  "$1" -c 'import importlib.util, sys
+lacking = [name for name in sys.argv[1:] if not importlib.util.find_spec(name)]
+sys.exit(f"{sys.executable} lacks {lacking}." if lacking else 0)' "${libraries[@]}"
+}
+if [[ ${PYTHON:-} ]]; then
+  python=$PYTHON
+  suits "$python" || exit
+elif suits .venv/bin/python 2>/dev/null; then
+  python=.venv/bin/python
+elif suits python3 2>/dev/null; then
+  python=python3
+else
+  python=.venv/bin/python
+  make .venv/installed && "$python" -m pip install pytest || exit
+fi
 
 "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU.")' || exit
-mkdir -p "$out"
+mkdir -p "$out" || exit
+deadline=$((SECONDS + ${BUDGET:-1800}))
 status=0
+files=()
 step() { # FILE, then Python's arguments. Only Table 1 may run out of time.
-  ((SECONDS < budget)) || return
-  timeout $((budget - SECONDS)) "$python" "${@:2}" 2>&1 | tee "$out/$1"
-  code=${PIPESTATUS[0]}
+  local code=124
+  files+=("$1")
+  : >"$out/$1"
+  if ((SECONDS < deadline)); then
+    timeout --foreground $((deadline - SECONDS)) "$python" "${@:2}" 2>&1 | tee "$out/$1"
+    code=${PIPESTATUS[0]}
+  fi
+  ((code == 124)) && echo "The time ran out. A larger BUDGET allows more." | tee -a "$out/$1"
   ((code == 0)) || [[ $code == 124 && $1 == table1.txt ]] || status=1
+  return "$code"
 }
-step cuda-tests.txt -m pytest --noconftest tests/trainers/test_cuda.py
-step throughput-eager.txt -m benchmarks.throughput --cases joint
-export SEARCH_CUDA_GRAPHS=1
-step throughput-graphs.txt -m benchmarks.throughput
+tests=(-m pytest --noconftest tests/trainers/test_cuda.py)
+
+step machine.txt -m torch.utils.collect_env
+step cuda-tests.txt "${tests[@]}" -k 'not graphs'
+step throughput-eager.txt -m benchmarks.throughput
+if step graph-tests.txt "${tests[@]}" -k graphs; then
+  export SEARCH_CUDA_GRAPHS=1
+  step throughput-graphs.txt -m benchmarks.throughput
+else
+  echo "The tests of CUDA graphs did not pass, so the rest runs without them."
+fi
 step slots.txt -m benchmarks.slots
-step table1.txt -m benchmarks.table1 "${1:-cifar100}"
+[[ $dataset ]] && step table1.txt -m benchmarks.table1 "$dataset"
+
+tar -czf "$out/gpu-results.tar.gz" -C "$out" "${files[@]}" || exit
+echo "The file to send is $out/gpu-results.tar.gz"
 exit $status

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import secrets
 import signal
 import subprocess
@@ -36,9 +37,8 @@ def shows_the_password(data):
     return any(form.encode() in data for form in (PASSWORD, quote(PASSWORD, safe="")))
 
 
-def test_a_slurm_job_gets_the_password_by_its_environment_alone(
-    cli, postgres_url, tmp_path, tmp_path_factory, monkeypatch
-):
+@pytest.fixture
+def programs(tmp_path_factory, monkeypatch):
     programs = tmp_path_factory.mktemp("bin")
     for name in ("sbatch", "srun"):
         (programs / name).write_text(SBATCH)
@@ -46,6 +46,36 @@ def test_a_slurm_job_gets_the_password_by_its_environment_alone(
     monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
     monkeypatch.setenv("SEEN", str(programs / "seen"))
     monkeypatch.setenv("SEARCH_STORAGE", "to be replaced")
+    return programs
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "device", "memory"),
+    [
+        ([], {}, "cuda", ["8G"]),
+        (["--gpus", 2, "--slots", 3], {}, "cuda", ["48G"]),
+        (["--gpus", 0], {}, "cpu", ["8G"]),
+        (["--device", "cpu"], {"SBATCH_MEM_PER_CPU": "2G"}, "cpu", []),
+    ],
+)
+def test_a_slurm_job_asks_for_memory_and_insists_on_the_device_that_it_reserves(
+    cli, programs, sqlite_url, monkeypatch, flags, variables, device, memory
+):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert cli("worker", "--slurm", 2, *flags, "--storage", sqlite_url).code == 0
+    script = Path("sbatch-script").read_text()
+    assert re.findall(r"#SBATCH --mem=(.*)", script) == memory
+    assert "wckey" not in script
+    placed = pickle.loads(next(Path().rglob("77_0_submitted.pkl")).read_bytes())
+    request = dict(pairwise(placed.function.arguments))
+    assert request["--device"] == device
+    assert request["--slots"] == ("3" if "--slots" in flags else "1")
+
+
+def test_a_slurm_job_gets_the_password_by_its_environment_alone(
+    cli, postgres_url, tmp_path, programs
+):
     flags = ["--partition", "spot", "--gpus", 2, "--time", "2:00:00", "--data-root", "/scratch"]
     output = cli("worker", "--slurm", 3, *flags, "--storage", postgres_url)
     assert "scancel 77" in output.err

@@ -1,6 +1,16 @@
 """The command that Slurm or Ray runs on another machine."""
 
-from search.requests.studies import LocalWorkerRequest
+from dataclasses import replace
+
+from search.requests.studies import LocalWorkerRequest, WorkerRequest
+
+
+def on_reserved_device(request: WorkerRequest, has_gpu: bool) -> WorkerRequest:
+    """Settle `auto`. With a wrong driver it would hold the GPU and train on the CPU."""
+    if request.device == "auto":
+        request = replace(request, device="cuda" if has_gpu else "cpu")
+    # By default it would take all of the node's cores, reserved or not.
+    return replace(request, slots=request.slots or 1)
 
 
 def worker_arguments(request: LocalWorkerRequest) -> list[str]:

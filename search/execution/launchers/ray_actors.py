@@ -7,11 +7,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from types import ModuleType
 
 from search.errors import WorkerError
-from search.execution.launchers.placement import worker_arguments
+from search.execution.launchers.placement import on_reserved_device, worker_arguments
 from search.extras import import_extra
 from search.requests.studies import WorkerRequest
 from spaces.errors import InputError
@@ -49,8 +48,7 @@ def run_on_ray(address: str, request: WorkerRequest, secrets: Mapping[str, str])
         kind = "CPU" if on_cpu else "GPU"
         if not (count := int(ray.available_resources().get(kind, 0))):
             raise InputError(f"The Ray cluster at {address} has no free {kind}.")
-        if on_cpu:
-            request = replace(request, device="cpu", slots=request.slots or 1)
+        request = on_reserved_device(request, has_gpu=not on_cpu)
         # Ray starts an actor again elsewhere when its node is lost.
         resources = {"num_cpus": int(on_cpu), "num_gpus": int(not on_cpu)}
         placed = ray.remote(**resources, max_restarts=-1, max_task_retries=-1)(Placed)

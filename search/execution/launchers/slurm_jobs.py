@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from search.execution.launchers.placement import worker_arguments
+from search.execution.launchers.placement import on_reserved_device, worker_arguments
 from search.extras import import_extra
 from search.requests.studies import WorkerRequest
 from spaces.errors import InputError
@@ -21,6 +21,8 @@ from spaces.errors import InputError
 LOGS = Path("slurm-logs")
 DEFAULT_TIME = "4:00:00"
 CPUS_PER_GPU = 4
+GB_PER_TRIAL = 8
+MEMORY_VARIABLES = ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU")
 WARNING_SECONDS = 60  # before the time limit
 
 
@@ -54,6 +56,9 @@ def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
     count, gpus, minutes = request.slurm or 1, request.gpus, _minutes(request.time or DEFAULT_TIME)
     if gpus is None:
         gpus = 0 if request.device == "cpu" else 1
+    request = on_reserved_device(request, has_gpu=gpus > 0)
+    trials = max(1, gpus) * (request.slots or 1)
+    is_memory_given = any(name in os.environ for name in MEMORY_VARIABLES)
     os.environ.update(secrets)  # sbatch passes its environment on, outside the job script
     try:
         executor = submitit.SlurmExecutor(
@@ -64,7 +69,9 @@ def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
             partition=request.partition,
             time=minutes,  # submitit calculates with it
             gres=f"gpu:{gpus}" if gpus else None,
-            cpus_per_task=CPUS_PER_GPU * gpus or request.slots or 1,
+            cpus_per_task=CPUS_PER_GPU * gpus or trials,
+            mem=None if is_memory_given else f"{GB_PER_TRIAL * trials}G",
+            wckey=None,  # submitit's own is refused where a site enforces these keys
             signal_delay_s=WARNING_SECONDS,
             array_parallelism=count,
             stderr_to_stdout=True,
