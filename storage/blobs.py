@@ -9,21 +9,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import (
+    ColumnElement,
     Connection,
     LargeBinary,
-    ScalarSelect,
     Table,
     delete,
     func,
     insert,
     select,
-    type_coerce,
 )
 
 from storage.database import Read
 
 FIRST_BYTES, LEAST_BYTES, PART_BYTES = 2**16, 2**14, 4 * 2**20
 PIECE_SECONDS = 2.0
+
+JobId = int | ColumnElement[int]
 
 
 @dataclass
@@ -50,18 +51,18 @@ def write_blob(connection: Connection, table: Table, job_id: int, blob: bytes) -
 
 
 def read_blob(
-    read: Read, table: Table, job_id: int | ScalarSelect[int], seconds: float = PIECE_SECONDS
+    read: Read, table: Table, job_id: JobId, seconds: float = PIECE_SECONDS
 ) -> bytes | None:
     """Return None if there is none, or if it is removed meanwhile."""
-    parts = select(table.c.job_id, table.c.part, func.length(table.c.data)).filter_by(job_id=job_id)
+    own = table.c.job_id == job_id
+    parts = select(table.c.part, func.length(table.c.data)).where(own).order_by(table.c.part)
     pace, pieces = _Pace(seconds), []
-    for owner, part, length in read(parts.order_by(table.c.part)):
+    for part, length in read(parts):
         for span in pace.spans(length):
-            data = func.substr(table.c.data, span.start + 1, span.stop - span.start)
-            piece = select(type_coerce(data, LargeBinary)).where(
-                table.c.job_id == owner, table.c.part == part
+            data = func.substr(
+                table.c.data, span.start + 1, span.stop - span.start, type_=LargeBinary
             )
-            if not (rows := read(piece)):
+            if not (rows := read(select(data).where(own, table.c.part == part))):
                 return None
             pieces.append(rows[0][0])
     return b"".join(pieces) or None

@@ -27,6 +27,7 @@ from storage.schema import (
     needs,
     studies,
 )
+from storage.sharing import holder_of
 from storage.studies import Json
 
 # A job that gets further between crashes has more chances than one that crashes on the spot.
@@ -93,9 +94,8 @@ class Claim:
     def needed_artifact(self, position: int, read: Read | None = None) -> bytes | None:
         """What the job's need at this position built. None if it failed."""
         needed = select(needs.c.needed_id).filter_by(job_id=self.job_id, position=position)
-        return read_blob(
-            read or self.db.read, artifacts, needed.scalar_subquery(), self._piece_seconds
-        )
+        holder = holder_of(needed.scalar_subquery())
+        return read_blob(read or self.db.read, artifacts, holder, self._piece_seconds)
 
     def complete(
         self,

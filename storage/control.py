@@ -12,6 +12,7 @@ from storage.mirror import Mirror
 from storage.schema import (
     CANCELLED,
     FAIL,
+    IS_SHARING,
     RUNNING,
     SUPPORT,
     TRIAL,
@@ -23,6 +24,7 @@ from storage.schema import (
     needs,
     studies,
 )
+from storage.sharing import pass_on_artifacts
 from storage.studies import StudyRow
 
 
@@ -93,8 +95,9 @@ def delete_search(mirror: Mirror, root: StudyRow) -> bool:
         if connection.scalar(held):
             return False
         connection.execute(own.with_for_update())  # no worker takes one from here on
-        connection.execute(delete(needs).where(needs.c.job_id.in_(own)))
+        connection.execute(delete(needs).where(needs.c.job_id.in_(own), ~IS_SHARING))
         _hand_over_needed(connection, root)
+        pass_on_artifacts(connection, own)
         for table in (artifacts, checkpoints, attempts):
             connection.execute(delete(table).where(table.c.job_id.in_(own)))
         connection.execute(delete(jobs).filter_by(root_id=root.id))
@@ -132,7 +135,7 @@ def _hand_over_needed(connection: Connection, root: StudyRow) -> None:
         select(needs.c.needed_id, user.c.root_id)
         .join(user, user.c.id == needs.c.job_id)
         .join(jobs, jobs.c.id == needs.c.needed_id)
-        .where(jobs.c.root_id == root.id)
+        .where(jobs.c.root_id == root.id, ~IS_SHARING)
     )
     for job_id, heir in dict(connection.execute(borrowed).all()).items():
         place = {"role": SUPPORT, "number": _next_number(connection, heir, SUPPORT)}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sqlalchemy import Connection, exists, func, insert, literal, select, update
+from sqlalchemy import Connection, exists, func, insert, select, update
 
 from storage.blobs import write_blob
 from storage.database import Database
@@ -21,6 +21,7 @@ from storage.schema import (
     needs,
     studies,
 )
+from storage.sharing import share_artifact
 from storage.studies import JobRow, Json, StudyRow, read_studies
 
 STAGE_SEPARATOR = "/"
@@ -168,7 +169,5 @@ class _Writer:
         return job_id
 
     def _copy_outcome(self, job_id: int, twin_id: int, outcome: Json) -> None:
-        parts = select(literal(job_id), artifacts.c.part, artifacts.c.data)
-        parts = parts.where(artifacts.c.job_id == twin_id)
-        self.connection.execute(insert(artifacts).from_select(list(artifacts.c), parts))
+        share_artifact(self.connection, job_id, twin_id)
         self.connection.execute(update(jobs).filter_by(id=job_id).values(outcome))

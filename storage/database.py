@@ -60,6 +60,11 @@ class Database:
             self._migrate(is_new=version is None)
         self.backend.adopt()
 
+    def shrink(self) -> None:
+        """Give the room of deleted rows back to the file system."""
+        with self.transaction() as connection:
+            self.backend.shrink(connection)
+
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         with self.explaining_errors(), self.engine.begin() as connection:

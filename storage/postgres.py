@@ -64,6 +64,9 @@ class Postgres:
     def begin_migration(self, connection: Connection) -> None:
         pass
 
+    def shrink(self, connection: Connection) -> None:
+        pass  # autovacuum frees the room for later rows
+
     @contextmanager
     def lock(self, name: str) -> Iterator[Connection]:
         with self.engine.begin() as connection:

@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from storage.database import Database, Read, Rows
 from storage.new_job import NewJob
-from storage.schema import COMPLETE, jobs, needs, studies
+from storage.schema import COMPLETE, IS_SHARING, jobs, needs, studies
 from storage.studies import Json, StudyRow
 
 REUSED_FROM = "reused_from"  # in a copied result: the search that ran the job
@@ -67,7 +67,7 @@ def count_borrowed(db: Database, root: StudyRow) -> Counter[str]:
         .join(studies, studies.c.id == jobs.c.root_id)
         .join(needs, needs.c.needed_id == jobs.c.id)
         .join(user, user.c.id == needs.c.job_id)
-        .where(user.c.root_id == root.id, jobs.c.root_id != root.id)
+        .where(user.c.root_id == root.id, jobs.c.root_id != root.id, ~IS_SHARING)
         .where(jobs.c.finished_at.is_not(None))  # pretrained weights were never trained here
         .distinct()
     )

@@ -92,6 +92,8 @@ jobs = Table(
 )
 
 # A job is not handed out until the jobs that it needs have finished.
+# A job that took another's result has one more row, which names the job that holds their artifact.
+SHARED_ARTIFACT = -1  # that row's position
 needs = Table(
     "search_needs",
     metadata,
@@ -99,6 +101,7 @@ needs = Table(
     Column("position", Integer, primary_key=True),
     Column("needed_id", Integer, ForeignKey(jobs.c.id), nullable=False),
 )
+IS_SHARING = needs.c.position == SHARED_ARTIFACT
 
 
 def _blob_table(name: str) -> Table:

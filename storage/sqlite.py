@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 from filelock import FileLock
 from sqlalchemy import (
@@ -61,8 +62,21 @@ class Sqlite:
         return self.file.exists()
 
     def begin_migration(self, connection: Connection) -> None:
+        connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")  # an older file ignores it
         connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers then block nobody
         connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver would commit each CREATE
+
+    def shrink(self, connection: Connection) -> None:
+        """Rewrite a file that cannot give back single pages, after which it can."""
+        if not connection.exec_driver_sql("PRAGMA auto_vacuum").scalar():
+            connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
+            connection.exec_driver_sql("VACUUM")
+        # As a script, since the driver would stop after one page.
+        script = "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)"
+        try:
+            cast(sqlite3.Connection, connection.connection.driver_connection).executescript(script)
+        except sqlite3.Error as error:
+            raise StorageError(f"Cannot write to {self.file}: {error}.") from None
 
     @contextmanager
     def lock(self, name: str) -> Iterator[Connection]:

@@ -21,6 +21,7 @@ from storage.schema import (
     jobs,
     studies,
 )
+from storage.sharing import holder_of
 
 Json = dict[str, Any]
 
@@ -115,7 +116,7 @@ def read_job(db: Database, job_id: int) -> tuple[JobRow, list[tuple[int, float]]
 
 
 def read_artifact(db: Database, job: JobRow) -> bytes | None:
-    return read_blob(db.read, artifacts, job.id)
+    return read_blob(db.read, artifacts, holder_of(job.id))
 
 
 def find_artifact(
@@ -126,7 +127,8 @@ def find_artifact(
     if only_own:
         built = built.filter_by(root_id=root_id)
     built = built.order_by(jobs.c.root_id != root_id, jobs.c.id.desc()).limit(1)
-    return read_blob(db.read, artifacts, built.scalar_subquery())
+    found = db.read(built)
+    return read_blob(db.read, artifacts, holder_of(found[0].id)) if found else None
 
 
 def read_predictions(db: Database, job: JobRow) -> Json:

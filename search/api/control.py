@@ -13,6 +13,7 @@ from search.requests.studies import NamedRequest
 from spaces.errors import InputError
 from storage import control
 from storage.database import Database
+from storage.errors import StorageError
 from storage.mirror import Mirror
 
 
@@ -73,4 +74,8 @@ def delete(request: NamedRequest) -> None:
             raise InputError(
                 f"{root.name!r} has running trials. Stop them first with `search cancel`."
             )
-    say(f"Deleted {root.name}.")
+        say(f"Deleted {root.name}.")
+        try:
+            db.shrink()
+        except StorageError as error:
+            say(f"The file keeps its size, and later studies will use the room. {error}")
