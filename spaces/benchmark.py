@@ -83,6 +83,7 @@ class BenchmarkDefinition(StudyDefinition):
         if not isinstance(asked, BenchmarkDefinition):
             raise InputError(f"{name!r} is a benchmark. Give another --name.")
         self._check_reuse(asked, name)
+        self._check_images(asked, name)
         if self.test_fingerprint not in (None, asked.test_fingerprint):
             raise InputError(
                 f"The benchmark {name!r} was scored on other test images than these. "

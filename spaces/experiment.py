@@ -16,6 +16,10 @@ Sessions = Literal["all", "last"]
 Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Count = Annotated[int, Field(ge=1)]
+# The version of the rules by which a user's folder is read and decoded. A study keeps its own.
+Reading = Literal[1, 2]
+FIRST_READING: Reading = 1
+READING: Reading = 2
 Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
 PUBLISHED_EPOCHS = 100  # the least of the paper's budgets; a run with fewer is short
 CROSS_VALIDATION = "cross-validation"
@@ -31,9 +35,11 @@ class DataOptions(Settings):
     ways: Count | None = optional(None)
     base_classes: Count | None = optional(None)
     new_classes: tuple[str, ...] = optional(())
+    new_below: Count | None = optional(None)
     split_seed: Seed = 1  # of the validation tenth; any other than 1 also redraws the shots
     skip_bad: bool = optional(False)
     by_name: bool = optional(False)  # order nested images by file name, and not by path
+    reading: Reading = optional(FIRST_READING)
     keeps_tiles: bool = optional(False)  # the backbone resizes, so `image_size` is for photos alone
     one_task: bool = optional(False)  # no sessions and no test set: every image of every class
 
@@ -97,7 +103,9 @@ class Experiment(DataOptions):
         start += f", finetune {self.finetune}" if self.finetune else ""
         epochs = spelled_epochs(*budgets or [self.epochs])
         text = f"{self.dataset}, {self.backbone} {start}, {epochs}."
-        chosen = self.model_dump(include={"shots", "ways", "base_classes", "image_size"})
+        chosen = self.model_dump(
+            include={"shots", "ways", "base_classes", "new_below", "image_size"}
+        )
         chosen |= {"split_seed": self.split_seed} if self.split_seed != 1 else {}
         if chosen:
             shown = ", ".join(f"{key} {value}" for key, value in chosen.items())

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from spaces import registry
 from spaces.errors import InputError, require_known
-from spaces.experiment import Experiment, Seed
+from spaces.experiment import DataOptions, Experiment, Seed
 from spaces.fscil import PrototypeSettings
 from spaces.heads import EXTENDED_HEADS
 from spaces.jobs import BaseLimit, Job, Points
@@ -38,6 +38,7 @@ class StudyDefinition(Settings):
     experiment: Experiment
     space: Space
     test_fingerprint: str | None = optional(None)  # of the test set when it was started
+    untested: tuple[str, ...] = optional(())  # the classes that it had no images of
     plugins: dict[str, PluginOrigin] = optional({})
     fresh: bool = optional(False)  # whether it trains what other studies have trained already
     max_base_drop: Points | None = optional(None)
@@ -69,7 +70,8 @@ class StudyDefinition(Settings):
         return [self.experiment.fingerprint]
 
     def describe(self) -> str:
-        return self.experiment.describe(self.budgets())
+        left_out = f" Not in the test set, and so not in test scores: {', '.join(self.untested)}."
+        return self.experiment.describe(self.budgets()) + (left_out if self.untested else "")
 
     def trial_job(self, recipe: Recipe) -> Job:
         return self.run(self.seed).job(recipe, self.objective, "validation")
@@ -102,16 +104,30 @@ class StudyDefinition(Settings):
                     f"{name!r} uses the plugin {plugin}{place}. {registry.HOW_TO_LOAD}"
                 )
 
+    def _check_images(self, asked: "StudyDefinition", name: str) -> None:
+        """Tell other images from other options, since either changes the fingerprint."""
+        ours, theirs = self.experiment, asked.experiment
+        options = DataOptions.model_fields.keys() - {"by_name"}
+        is_read_alike = ours.model_dump(include=options) == theirs.model_dump(include=options)
+        if is_read_alike and ours.fingerprint != theirs.fingerprint:
+            raise InputError(
+                f"The training images or session lists in {ours.dataset} have changed since "
+                f"{name!r} was started. Restore them to resume it, or give another --name."
+                if ours.dataset == theirs.dataset
+                else f"{name!r} was started on {ours.dataset}, and {theirs.dataset} has other "
+                "training images or session lists. Give another --name."
+            )
+
     def _differences(self, asked: "StudyDefinition", ignored: set[str]) -> list[str]:
         """A stored study keeps the defaults that it was started with."""
-        ignored = ignored | {"test_fingerprint", "plugins", "fresh", "revised"}
+        ignored = ignored | {"test_fingerprint", "untested", "plugins", "fresh", "revised"}
         space = asked.space.model_copy(update={"dataset_defaults": self.space.dataset_defaults})
         asked = asked.model_copy(update={"space": space})
         ours, theirs = (dict(_leaves(study.model_dump(exclude=ignored))) for study in (self, asked))
         return [
             f"{key} is {ours.get(key, 'not set')} there and {theirs.get(key, 'not set')} here"
             for key in ours | theirs
-            if ours.get(key) != theirs.get(key)
+            if ours.get(key) != theirs.get(key) and key != "dataset"  # the images may have moved
         ] + (["it was started without --as-published"] if self.revised > asked.revised else [])
 
 
@@ -167,7 +183,7 @@ class SearchDefinition(StudyDefinition):
     def is_comparable(self, other: "SearchDefinition") -> bool:
         """Return whether the trials of both may be ranked together, wherever the images lie."""
         ours, theirs = (
-            s.experiment.model_dump(exclude={"dataset", "joint_data", "weights"})
+            s.experiment.model_dump(exclude={"dataset", "reading", "joint_data", "weights"})
             for s in (self, other)
         )
         same_start = self.space.standard() == other.space.standard()
@@ -178,6 +194,7 @@ class SearchDefinition(StudyDefinition):
         if not isinstance(asked, SearchDefinition):
             raise InputError(f"{name!r} is a study and not a benchmark. Give another --name.")
         self._check_reuse(asked, name)
+        self._check_images(asked, name)
         counts = ["trials"]
         if self.trials_per_method and asked.trials_per_method:
             counts.append("trials_per_method")

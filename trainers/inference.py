@@ -28,14 +28,14 @@ def read_for(model: TrainedModel, named: Sequence[tuple[str, Source]]) -> tuple[
     names, decoded, problems = [], [], []
     for name, source in named:
         try:
-            decoded.append(decode(source, model.card.stored_shape))
+            decoded.append(decode(source, model.card.stored_shape, model.card.experiment.reading))
             names.append(name)
         except Unreadable as cause:
             problems.append(f"Cannot read the image {name}: {cause}.")
-    pixels = np.array([own for own, _ in decoded], np.uint8).reshape(
+    pixels = np.array([own.pixels for own in decoded], np.uint8).reshape(
         -1, *model.card.stored_shape, 3
     )
-    aspects = np.array([width / height for _, (height, width) in decoded])
+    aspects = np.array([own.shape[1] / own.shape[0] for own in decoded])
     rows = np.arange(len(decoded))
     return Images(Store(pixels, aspects, names), rows, np.zeros_like(rows)), problems
 

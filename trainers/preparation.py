@@ -10,10 +10,11 @@ from spaces.recipe import STRONG, strong_defaults
 from spaces.revised import revised_defaults
 from spaces.settings import Params
 from spaces.shared import SharedSettings
-from trainers.data.catalog import load_dataset, locate
+from trainers.data.catalog import AS_FOUND, load_dataset, locate
 from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
 from trainers.data.findings import abridged
+from trainers.data.listing import as_text
 from trainers.data.splits import default_validation
 from trainers.engine.progress import log
 from trainers.start import Start, shared_settings
@@ -31,6 +32,11 @@ class Prepared:
         defaults = self.shared.to_params() | dict(self.dataset.published.get(name, {}))
         defaults |= revised_defaults(name, self.experiment) if revised else {}
         return strong_defaults(bool(self.experiment.weights) and STRONG in name) | defaults
+
+    def untested_classes(self) -> tuple[str, ...]:
+        tested = set(self.dataset.read_test().labels.tolist())
+        names = enumerate(self.dataset.class_names)
+        return tuple(as_text(name) for label, name in names if label not in tested)
 
 
 def prepare(
@@ -51,12 +57,12 @@ def prepare(
 
 def say_findings(data: Dataset) -> None:
     problems = dict.fromkeys(data.findings.problems)
-    # However many other warnings there are, no lost shot goes unsaid.
+    # However many other warnings there are, no lost shot or unscored class goes unsaid.
     new = tuple(f"/{name}/" for name in data.class_names[data.task_sizes[0] :])
     shots = [
         p
         for p in problems
-        if p.kind == "lost shot"
+        if p.kind in ("lost shot", "untested class")
         or (p.kind == "unsupported format" and any(n in p.path for n in new))
     ]
     for line in [*(p.message for p in shots), *abridged([p for p in problems if p not in shots])]:
@@ -67,7 +73,7 @@ def say_findings(data: Dataset) -> None:
 
 def data_options(choices: Mapping[str, object]) -> DataOptions:
     given = {k: v for k, v in choices.items() if k in DataOptions.model_fields and v is not None}
-    return DataOptions.checked(**{"by_name": True} | given)
+    return DataOptions.checked(**AS_FOUND.model_dump() | given)
 
 
 def define_experiment(location: str, dataset: Dataset, **choices: object) -> Experiment:

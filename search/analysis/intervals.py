@@ -90,15 +90,18 @@ def over_seeds_and_images(
     return _around(fmean(gains), float(half))
 
 
-def paired_bootstrap(ours: Indices, theirs: Indices, labels: Indices, metric: Metric) -> Interval:
+def paired_bootstrap(
+    ours: Indices, theirs: Indices, labels: Indices, metric: Metric, classes: int = 0
+) -> Interval:
     """Return the 95% interval of a difference of means over seeds, from predictions [seed, image].
 
     Both sides see the same resampled images, drawn within each class as a test set's are.
     """
-    rng, totals = np.random.default_rng(0), np.bincount(labels)
+    rng, totals = np.random.default_rng(0), np.bincount(labels, minlength=classes)
     right = np.concatenate([ours, theirs]) == labels
-    hits = np.empty((RESAMPLES, len(right), len(totals)), np.int64)
-    for label, total in enumerate(totals):
+    hits = np.zeros((RESAMPLES, len(right), len(totals)), np.int64)
+    for label in np.flatnonzero(totals):
+        total = totals[label]
         times_drawn = rng.multinomial(total, np.full(total, 1 / total), size=RESAMPLES)
         hits[:, :, label] = times_drawn @ right[:, labels == label].T
 
@@ -114,8 +117,9 @@ def over_images(
     """Bootstrap the objective's difference for a verdict's JSON. Nothing is decided by it."""
     stored = [[read_predictions(db, job) for job in side] for side in zip(*pairs, strict=True)]
     ours, theirs = (np.array([job["predictions"] for job in side]) for side in stored)
-    metric = metric_on(pairs[0][0].spec["split"], study.objective, study.experiment)
-    return paired_bootstrap(ours, theirs, np.array(stored[0][0]["labels"]), metric)
+    metric = metric_on(split := pairs[0][0].spec["split"], study.objective, study.experiment)
+    classes = sum(_task_sizes(split, study.experiment))
+    return paired_bootstrap(ours, theirs, np.array(stored[0][0]["labels"]), metric, classes)
 
 
 def may_be_zero(interval: Interval | None) -> bool:

@@ -15,6 +15,8 @@ from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
 from trainers.data.findings import Findings
 from trainers.data.listing import as_text
+from trainers.data.sessions import NO_NEW_CLASSES, as_one_task
+from trainers.data.splits import default_validation, partition_for_testing, partition_for_tuning
 from trainers.preparation import data_options
 
 
@@ -33,6 +35,10 @@ def check_data(request: CheckDataRequest) -> DataCheck:
         if not any(problem.message in str(error) for problem in findings.problems):
             findings.error("layout", request.dataset, str(error))
     else:
+        if any(problem.kind == NO_NEW_CLASSES for problem in findings.problems):
+            dataset = as_one_task(dataset)  # and not in a split that was just refused
+        elif not any(p.severity == "error" and p.part == "train" for p in findings.problems):
+            _check_partitions(dataset, options.split_seed)
         contents = _contents(dataset)
 
     problems = sorted(dict.fromkeys(findings.problems), key=lambda problem: problem.severity)
@@ -47,6 +53,14 @@ def check_data(request: CheckDataRequest) -> DataCheck:
             for problem in problems
         ),
     )
+
+
+def _check_partitions(dataset: Dataset, seed: int) -> None:
+    try:
+        partition_for_testing(dataset, seed)
+        partition_for_tuning(dataset, default_validation(dataset), seed)
+    except InputError as error:
+        dataset.findings.error("too few images", "train", str(error))
 
 
 def _contents(dataset: Dataset) -> dict[str, Any]:

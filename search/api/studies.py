@@ -30,6 +30,7 @@ from storage.database import Database
 from storage.reuse import count_borrowed, count_copied
 from storage.schema import COMPLETE
 from storage.studies import StudyRow, find_study, tally
+from trainers.data.catalog import remember_move
 
 REFRESH_SECONDS = 0.5
 
@@ -83,6 +84,12 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
     return None
 
 
+def _follow_move(old: str, new: str) -> None:
+    if old != new:
+        remember_move(old, new)
+        say(f"Its images are now in {new}. Workers on other machines may need --data-root.")
+
+
 def see_through(
     db: Database,
     draft: Draft,
@@ -96,6 +103,7 @@ def see_through(
     history = open_study(db, draft)
     root = history.root
     say(f"Study {root.name} in {db}: {note}")
+    _follow_move(history.definition.experiment.dataset, draft.definition.experiment.dataset)
     _say_small_spaces(history)
     if was_stored and root.is_open and (complete := tally(db, root).trials[COMPLETE]):
         say(f"Resuming with {complete} trials complete.")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from search.planning.orchestrator import Draft, check_name, stored_backbone
 from search.planning.plans import read_results
+from search.planning.stored_data import stored_reading
 from search.requests.base import as_list
 from search.requests.training import BenchmarkRequest
 from spaces import registry
@@ -51,6 +52,8 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     space = Space.parse(request.all_settings(), request.all_ranges(), registry.every_technique())
 
     choices = request.choices() | {"epochs": max(budgets, default=None)}
+    winners = [label.removeprefix(WINNER_OF) for label in labels if label.startswith(WINNER_OF)]
+    choices |= stored_reading(db, name, locate(request.dataset), winners)
     choices |= stored_backbone(db, name, choices)
     prepared = prepare(request.dataset, choices, request.data_folder, scores_test=True)
     largest = prepared.experiment
@@ -88,6 +91,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             ),
             "revised": revised,
             "test_fingerprint": prepared.dataset.read_test().fingerprint(),
+            "untested": prepared.untested_classes(),
             "plugins": registry.origins_of(name for method in methods for name in method.plugins),
             "methods": methods,
             "runs": runs,
@@ -163,7 +167,7 @@ def _method(
     if results.is_fit:
         raise InputError(f"{results.name} is a fit, which has no sessions and so no recipe.")
     theirs, ours = (
-        experiment.model_dump(exclude=AXES | {"joint_data", "precision"})
+        experiment.model_dump(exclude=AXES | {"joint_data", "precision", "reading"})
         for experiment in (results.definition.experiment, prepared.experiment)
     )
     if other := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:

@@ -59,10 +59,14 @@ def draft_fit(db: Database, request: FitRequest, devices: Sequence[str]) -> Draf
         if not root:
             return Draft(check_name(name), *_define(order, request.data_folder, devices, started))
         stored = parse_definition(root.definition)
-        if isinstance(stored, FitDefinition) and stored.order == order:
-            with suppress(InputError):  # the images have changed
-                return Draft(name, stored, find_dataset(stored.experiment, request.data_folder))
-    raise InputError(f"{request.name!r} exists with other images or settings. Give another --name.")
+        place, refusal = {"dataset": order.dataset}, "exists with other settings"
+        if isinstance(stored, FitDefinition) and stored.order.model_copy(update=place) == order:
+            here = stored.experiment.model_copy(update=place)  # the images may have moved
+            refusal = f"was started on other images than {order.dataset} has now"
+            with suppress(InputError):
+                dataset = find_dataset(here, request.data_folder)
+                return Draft(name, stored.model_copy(update={"experiment": here}), dataset)
+    raise InputError(f"{request.name!r} {refusal}. Give another --name.")
 
 
 def _define(

@@ -19,14 +19,21 @@ def new_job(study: StudyDefinition, role: str, job: Need, searched: Json | None 
     if isinstance(job, WeightsJob):
         return NewJob(role, spec, artifact=cached_weights(job.fingerprint).read_bytes)
     needs = [new_job(study, SUPPORT, need) for need in job.needs()]
-    row = NewJob(role, spec, searched or {}, needs, fresh=study.fresh)
+    # The fingerprint tells whether the first reading of these images gave the same.
+    first_read = {key: value for key, value in spec["experiment"].items() if key != "reading"}
+    alike = (
+        [spec] if first_read == spec["experiment"] else [spec, spec | {"experiment": first_read}]
+    )
+    row = NewJob(
+        role, spec, searched or {}, needs, aliases=[*map(job_key, alike[1:])], fresh=study.fresh
+    )
     if not isinstance(job, Job):
         return row
     # Unless it tunes, the objective only picks a job's value. The key leaves out the test images.
     objectives = [job.objective] if job.recipe().is_tuned() else OBJECTIVES
     return replace(
         row,
-        aliases=[job_key(spec | {"objective": other}) for other in objectives],
+        aliases=[job_key(own | {"objective": other}) for own in alike for other in objectives],
         accepts_twin=lambda twin: (
             job.split != "test" or twin["scored_on"] == study.test_fingerprint
         ),

@@ -10,6 +10,7 @@ from search.planning.halving import check_halving
 from search.planning.orchestrator import Draft, check_name, stored_backbone
 from search.planning.plans import read_history
 from search.planning.search_plan import combination_slots
+from search.planning.stored_data import stored_reading
 from search.requests.durations import seconds_in
 from search.requests.training import StartRequest
 from spaces import registry
@@ -38,9 +39,8 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     check_name(name)
 
     choices, is_whole = request.choices(), request.taxonomy == "all"
-    experiments = (study.definition["experiment"] for study in all_studies(db))
-    if any(e["dataset"] == location and not e.get("by_name") for e in experiments):
-        choices["by_name"] = False  # keep to the order of images that its studies already have
+    builds_on_others = request.taxonomy in ("combination", "head")
+    choices |= stored_reading(db, name, location, None if builds_on_others else ())
     choices |= stored_backbone(db, name, choices)
     prepared = prepare(request.dataset, choices, request.data_folder, scores_test=is_whole)
     tried = (t.name for t in techniques if request.method or not t.opt_in)
@@ -55,6 +55,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
         | {
             "experiment": prepared.experiment,
             "test_fingerprint": prepared.dataset.read_test().fingerprint() if is_whole else None,
+            "untested": prepared.untested_classes() if is_whole else (),
             "plugins": registry.origins_of(tried),
             "extended": request.taxonomy in ("all", "head") and not request.paper_only,
             "seconds": seconds_in(request.time) if request.time else None,
@@ -69,7 +70,6 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
         definition.base_limit.check(definition.baseline(), definition.experiment)
     if definition.halving:
         check_halving(definition)
-    builds_on_others = request.taxonomy in ("combination", "head")
     earlier = _earlier_trials(db, definition) if builds_on_others else []
     if builds_on_others and definition.revised and not earlier:
         published = definition.model_copy(update=defaults(revised=False))

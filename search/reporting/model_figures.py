@@ -29,7 +29,8 @@ def confusions(data: ReportData) -> Plot:
     side, (true, predicted) = min(3, 6.3 / len(rows)), matrices[0].shape
     figure, grid = panels(1, len(rows), 0.7 + side * true / predicted, 1.2 + side * len(rows))
     for axes, row, counts in zip(grid, rows, matrices, strict=True):
-        shares = counts / counts.sum(axis=1, keepdims=True)
+        shares = np.ma.divide(counts, counts.sum(axis=1, keepdims=True))
+        axes.set_facecolor("lightgrey")  # shows where a class has no test images
         image = axes.imshow(shares, "Blues", vmin=0, vmax=1)
         middles = {"base": (base - 1) / 2, "new": (base + counts.shape[1] - 1) / 2}
         tested = {name: middle for name, middle in middles.items() if middle < len(counts)}
@@ -43,7 +44,7 @@ def confusions(data: ReportData) -> Plot:
     figure.colorbar(image, ax=grid, shrink=0.75, label="Share of the true class")
     return Plot(
         "Confusions after the last session (the paper's Figure 2), with classes in order of "
-        "arrival.",
+        "arrival." + ("" if matrices[0].any(axis=1).all() else " Grey rows have no test images."),
         figure,
     )
 

@@ -165,11 +165,11 @@ class ReportData:
         return np.array(stored["labels"]), np.array(stored["predictions"])
 
     def confusion(self, row: Candidate) -> NDArray[np.int64]:
-        """Count [true, predicted] over all seeds. Classes without images have no row."""
+        """Count [true, predicted] over all seeds. Classes after the last tested one have no row."""
         counts = np.zeros((sum(self.experiment.task_sizes),) * 2, np.int64)
         for outcome in row.outcomes:
             np.add.at(counts, self.predictions(outcome), 1)
-        return counts[counts.any(axis=1)]
+        return counts[: np.flatnonzero(counts.any(axis=1))[-1] + 1]
 
     def features(
         self, outcome: Outcome, session: int

@@ -166,10 +166,9 @@ def error_rates(data: ReportData) -> Table:
                 for x in (labels[labels == guesses], labels, guesses)
             )
             new_as_base = (guesses[labels >= base] < base).mean() if classes > base else np.nan
-            rates = 1 - np.mean(hits / guessed.clip(min=1)), 1 - np.mean(hits / true)
-            by_seed.append(
-                [*rates, (guessed == 0).sum(), new_as_base, (guesses[labels < base] >= base).mean()]
-            )
+            rates = [1 - np.mean((hits / n.clip(min=1))[true > 0]) for n in (guessed, true)]
+            never = (guessed[true > 0] == 0).sum()
+            by_seed.append([*rates, never, new_as_base, (guesses[labels < base] >= base).mean()])
         forms = zip(np.mean(by_seed, axis=0), (".3f", ".3f", ".3g", ".3f", ".3f"), strict=True)
         grid.rows.append(
             [label, *("–" if np.isnan(value) else format(value, form) for value, form in forms)]
@@ -188,9 +187,10 @@ def per_class(data: ReportData) -> Table:
         Grid(["class", "session", *map(data.label, rows)]),
         [*map(data.confusion, rows)],
     )
-    for label, session in enumerate(np.repeat(range(len(sizes)), sizes)[: len(counts[0])]):
+    sessions = np.repeat(range(len(sizes)), sizes)
+    for label in np.flatnonzero(counts[0].any(axis=1)):
         recalls = (100 * own[label, label] / own[label].sum() for own in counts)
-        grid.rows.append([data.class_names[label], str(session), *map(percent, recalls)])
+        grid.rows.append([data.class_names[label], str(sessions[label]), *map(percent, recalls)])
     return Table("Test accuracy in % of each class after the last session, over all seeds.", grid)
 
 

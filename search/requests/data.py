@@ -25,6 +25,10 @@ class WithData(WithDataRoot):
         Sequence[str] | None,
         by_dataset("The names of the new classes, with commas between them.", parse=as_list),
     ] = None
+    new_below: Annotated[
+        int | None,
+        by_dataset("Classes with fewer training images than this are new.", metavar="N"),
+    ] = None
     split_seed: Annotated[int | None, by_dataset("Draws other shots and validation images.")] = None
     skip_bad: SkipBad = False
 
@@ -37,5 +41,10 @@ class WithData(WithDataRoot):
 class CheckDataRequest(WithData):
     dataset: Annotated[
         str | Path,
-        Option("A folder, or a dataset's name.", metavar="PATH", is_argument=True, parse=as_path),
+        Option(
+            "A folder, a CSV file of labels, or a dataset's name.",
+            metavar="PATH",
+            is_argument=True,
+            parse=as_path,
+        ),
     ] = field(kw_only=False)

@@ -21,7 +21,11 @@ def _names(given: object) -> list[str | Path]:
 class FitRequest(WithDataRoot):
     photos: Annotated[
         str | Path,
-        Option("A folder with a folder of images for each class.", is_argument=True, parse=as_path),
+        Option(
+            "A folder with a folder of images for each class, or a CSV file.",
+            is_argument=True,
+            parse=as_path,
+        ),
     ] = field(kw_only=False)
     save: Annotated[
         str | Path, Option("Write the model to this new file.", metavar="FILE", parse=as_path)

@@ -47,7 +47,11 @@ class PredictRequest(LoadModelRequest):
 class EvaluateRequest(LoadModelRequest):
     path: Annotated[
         str | Path,
-        Option("A folder with a folder of images for each class.", is_argument=True, parse=as_path),
+        Option(
+            "A folder with a folder of images for each class, or a CSV file.",
+            is_argument=True,
+            parse=as_path,
+        ),
     ] = field(kw_only=False)
     skip_bad: SkipBad = False
 
@@ -57,7 +61,7 @@ class LearnRequest(ModelRequest):
     path: Annotated[
         str | Path,
         Option(
-            "A folder with a folder of images for each class to learn.",
+            "A folder with a folder of images for each class to learn, or a CSV file.",
             is_argument=True,
             parse=as_path,
         ),

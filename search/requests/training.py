@@ -87,7 +87,7 @@ class TrainingRequest(WithData, WithPlugins):
     dataset: Annotated[
         str | Path,
         Option(
-            "digits (a demo), cifar100, mini_imagenet, cub200 or a folder of your own.",
+            "digits (a demo), cifar100, mini_imagenet, cub200, or your own folder or CSV file.",
             panel=DATA,
             parse=as_path,
             locate=_locate_dataset,

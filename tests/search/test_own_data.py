@@ -28,7 +28,7 @@ def test_check_names_every_problem_at_once(cli, folder):
     (folder / "train/one/03.png").write_bytes(b"")
     (folder / "test/two/04.png").write_text("<html>")
     (folder / "train/empty").mkdir()
-    (folder / "train/six/phone.HEIC").write_bytes(b"")
+    (folder / "train/six/camera.NEF").write_bytes(b"")
     (folder / "train/one/.DS_Store").write_bytes(b"")
     (folder / "test/zero").rename(folder / "test/Zero")
     shutil.copy(folder / "train/one/00.png", folder / "test/one/leak.png")
@@ -39,9 +39,9 @@ def test_check_names_every_problem_at_once(cli, folder):
         ("error", "unreadable", "03.png"),
         ("error", "unreadable", "04.png"),
         ("error", "empty class", "empty"),
-        ("error", "missing class", "zero"),
+        ("warning", "untested class", "zero"),
         ("error", "missing class", "Zero"),
-        ("warning", "unsupported format", "phone.HEIC"),
+        ("warning", "unsupported format", "camera.NEF"),
         ("warning", "in train and test", "leak.png"),
         ("warning", "two labels", "twin.png"),
     }
@@ -51,14 +51,14 @@ def test_check_names_every_problem_at_once(cli, folder):
 
 def test_check_warns_of_images_that_are_not_used_as_their_folders_say(cli, folder):
     without_lists(folder)
-    (folder / "test").rename(folder / "testing")
+    (folder / "test").rename(folder / "extra")
     (folder / "train/one/Test").mkdir()
     (folder / "train/one/00.png").rename(folder / "train/one/Test/00.png")
     shutil.copytree(folder / "train/six", folder / "train/six/@eaDir")
     shutil.copy(folder / "train/four/00.png", folder / "train/four/00 (1).png")
     report = cli("data", "check", folder, "--json").json
     assert {(p["kind"], Path(p["path"]).name) for p in report["problems"]} == {
-        ("unused folder", "testing"),
+        ("unused folder", "extra"),
         ("test folder", "Test"),
         ("copy", "00.png"),
     }

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits
 
@@ -51,3 +52,14 @@ def without_lists(folder, new=("four", "six"), keep=5):
         for file in sorted((folder / "train" / name).iterdir())[keep:]:
             file.unlink()
     return folder
+
+
+def write_noise(root, counts, side=8):
+    """Random images as `root/<key>/<n>.png`. They depend on the key's last part alone."""
+    for key, count in counts.items():
+        (folder := Path(root, key)).mkdir(parents=True, exist_ok=True)
+        rng = np.random.default_rng([*folder.name.encode(), count])
+        for number in range(count):
+            pixels = rng.integers(0, 256, (side, side, 3), np.uint8)
+            Image.fromarray(pixels).save(folder / f"{folder.name}{count}_{number:02}.png")
+    return Path(root)

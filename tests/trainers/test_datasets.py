@@ -128,7 +128,10 @@ def replace_image(folder, mode, size):
         (lambda f: (f / "train/two/03.png").write_bytes(b"\x89PNG"), "image .*two/03.png"),
         (lambda f: replace_image(f, "1", (9000, 9000)), "03.png: it has more than 80 million"),
         (lambda f: (f / "test/six/link.png").symlink_to("gone"), "link.png: No such file"),
-        (lambda f: shutil.rmtree(f / "test/six"), "no images of: six"),
+        (
+            lambda f: [shutil.rmtree(f / "test" / n) for n in ("zero", "one", "two", "three")],
+            "no image of any base class",
+        ),
     ],
 )
 def test_a_damaged_dataset_is_refused_with_the_cause(folder, damage, message):
@@ -160,15 +163,15 @@ def test_a_list_finds_a_name_whose_accents_macos_stored_apart(folder):
 def test_racing_loads_build_the_cache_once_and_an_interrupted_build_is_done_again(
     folder, monkeypatch
 ):
-    decoded, real = [], cache.decode
+    decoded, real = [], cache.decode_for_dataset
 
-    def decode(file, shape):
+    def decode(file, *how):
         decoded.append(file)
         if len(decoded) == 100:
             raise KeyboardInterrupt
-        return real(file, shape)
+        return real(file, *how)
 
-    monkeypatch.setattr(cache, "decode", decode)
+    monkeypatch.setattr(cache, "decode_for_dataset", decode)
     with pytest.raises(KeyboardInterrupt):
         load(folder)
     before = len(decoded)
@@ -280,6 +283,9 @@ def test_train_can_be_a_class_and_an_unlabelled_test_folder_hides_no_val(folder)
     assert "train" in load(folder / "train").class_names
 
 
-def test_a_base_class_that_is_made_new_gives_no_test_images_if_other_new_ones_cannot(folder):
-    data = load(without_lists(folder) / "train", base_classes=5)
-    assert data.read_test().labels.max() == 4
+@pytest.mark.parametrize(("reading", "last_tested"), [(1, 4), (2, 5)])
+def test_a_base_class_that_is_made_new_is_tested_though_other_new_ones_cannot_be(
+    folder, reading, last_tested
+):
+    data = load(without_lists(folder) / "train", base_classes=5, reading=reading)
+    assert data.read_test().labels.max() == last_tested

@@ -88,7 +88,7 @@ def test_spare_is_the_default_where_each_new_class_has_five(spare, expected):
     [
         (numbered((4, 2), 20, 0), "spare", "none of: c4, c5. Use --validation rehearsal"),
         (numbered((2, 2), 20, 0), "rehearsal", "at least 3 base classes"),
-        (numbered((4, 2), 1, 9), "spare", "'c0' has one image"),
+        (numbered((4, 2), 1, 9), "spare", "too few: c0, c1, c2, c3"),
     ],
 )
 def test_an_impossible_split_is_explained(data, validation, message):

@@ -14,12 +14,21 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from spaces.errors import InputError
+from spaces.experiment import Reading
 from trainers.data.dataset import Store
-from trainers.data.decoding import Layout, Shape, Unreadable, Wanted, choose_layout, decode
+from trainers.data.decoding import (
+    DecodedImage,
+    Layout,
+    Shape,
+    Unreadable,
+    Wanted,
+    choose_layout,
+    decode_for_dataset,
+)
 from trainers.engine.heartbeat import heartbeat
 from trainers.engine.progress import announced
 
-DECODER_VERSION = 2  # raise it when the same files would decode to other pixels
+DECODER_VERSIONS = {1: 2, 2: 3}  # by reading; a new one when the same files give other pixels
 FILES_PER_TASK, MAX_THREADS = 32, 8
 
 
@@ -31,6 +40,7 @@ class Decoded:
     layout: Layout
     shapes: Sequence[Sequence[int]]  # the originals'
     unreadable: dict[int, str]  # row → cause
+    translucent: Sequence[int]  # rows
 
 
 def cache_folder() -> Path:
@@ -63,27 +73,34 @@ def building(target: Path) -> Iterator[bool]:
         lock.release()
 
 
-def read_images(files: Sequence[str], layout: Wanted) -> Decoded:
+def read_images(files: Sequence[str], layout: Wanted, reading: Reading) -> Decoded:
     """In a given layout, or in one that suits the files and this image size."""
-    index = cache_folder() / f"{_signature(files, layout)}.json"
+    index = cache_folder() / f"{_signature(files, layout, reading)}.json"
     with building(index) as is_ours:
         if is_ours:
-            _build(
-                index, files, layout if isinstance(layout, Layout) else choose_layout(files, layout)
-            )
-    saved = json.loads(index.read_bytes())
-    chosen, raw = Layout(tuple(saved["shape"]), saved["crop_side"]), index.with_suffix(".pixels")
-    shape = (len(files), *chosen.shape, 3)
-    if not raw.exists() or raw.stat().st_size != np.prod(shape):  # as a disk cleaner leaves it
+            if not isinstance(layout, Layout):
+                layout = choose_layout(files, layout, reading)
+            _build(index, files, layout, reading)
+            return _mapped(index, files)
+    try:
+        return _mapped(index, files)
+    except (OSError, ValueError, KeyError, TypeError):  # as a disk cleaner or a crash leaves it
         index.unlink(missing_ok=True)
-        return read_images(files, layout)
+        return read_images(files, layout, reading)
+
+
+def _mapped(index: Path, files: Sequence[str]) -> Decoded:
+    saved = json.loads(index.read_bytes())
+    layout = Layout(tuple(saved["shape"]), saved["crop_side"])
+    pixels = np.memmap(index.with_suffix(".pixels"), np.uint8, "r")
     heights, widths = np.array(saved["shapes"], float).T
-    store = Store(np.asarray(np.memmap(raw, np.uint8, "r", shape=shape)), widths / heights, files)
-    return Decoded(store, chosen, saved["shapes"], dict(saved["unreadable"]))
+    store = Store(np.asarray(pixels).reshape(len(files), *layout.shape, 3), widths / heights, files)
+    unreadable = dict(saved["unreadable"])
+    return Decoded(store, layout, saved["shapes"], unreadable, saved.get("translucent", []))
 
 
-def _signature(files: Sequence[str], layout: Wanted) -> str:
-    digest = hashlib.sha256(repr((DECODER_VERSION, layout)).encode())
+def _signature(files: Sequence[str], layout: Wanted, reading: Reading) -> str:
+    digest = hashlib.sha256(repr((DECODER_VERSIONS[reading], layout)).encode())
     for file in heartbeat.over(files):
         digest.update(os.fsencode(file))
         with suppress(OSError):  # decoding reports it
@@ -93,33 +110,34 @@ def _signature(files: Sequence[str], layout: Wanted) -> str:
     return digest.hexdigest()[:32]
 
 
-def _build(index: Path, files: Sequence[str], layout: Layout) -> None:
+def _build(index: Path, files: Sequence[str], layout: Layout, reading: Reading) -> None:
     """The index is written last, so an interrupted build is simply done again."""
     unreadable: dict[int, str] = {}
 
-    def decode_some(start: int) -> list[tuple[bytes, Shape]]:
+    def decode_some(start: int) -> list[DecodedImage]:
         decoded = []
         for row, file in enumerate(files[start : start + FILES_PER_TASK], start):
             try:
-                pixels, shape = decode(file, layout.shape)
+                decoded.append(decode_for_dataset(file, layout.shape, reading))
             except Unreadable as cause:
                 unreadable[row] = str(cause)
-                pixels, shape = np.zeros((*layout.shape, 3), np.uint8), layout.shape
-            decoded.append((pixels.tobytes(), shape))
+                decoded.append(DecodedImage(np.zeros((*layout.shape, 3), np.uint8), layout.shape))
         return decoded
 
     shapes: list[Shape] = []
+    translucent: list[int] = []
     partial, threads = index.with_suffix(".partial"), min(MAX_THREADS, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool, partial.open("wb") as raw:
         try:
             tasks = pool.map(decode_some, range(0, len(files), FILES_PER_TASK))
             decoded = (image for task in tasks for image in task)
-            for pixels, shape in announced(decoded, len(files), "Decoded {} of {} images."):
-                raw.write(pixels)
-                shapes.append(shape)
+            for row, image in enumerate(announced(decoded, len(files), "Decoded {} of {} images.")):
+                raw.write(image.pixels.tobytes())
+                shapes.append(image.shape)
+                translucent += [row] if image.is_translucent else []
         finally:
             pool.shutdown(cancel_futures=True)
     partial.replace(index.with_suffix(".pixels"))
     saved = vars(layout) | {"shapes": shapes, "unreadable": sorted(unreadable.items())}
-    partial.write_text(json.dumps(saved))
+    partial.write_text(json.dumps(saved | {"translucent": translucent}))
     partial.replace(index)

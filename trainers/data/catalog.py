@@ -1,8 +1,9 @@
 """Datasets by name or path."""
 
+import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import DataOptions, Experiment
+from spaces.experiment import READING, DataOptions, Experiment
+from trainers.data.cache import building, cache_folder
 from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
 from trainers.data.findings import Findings
@@ -21,7 +23,7 @@ from trainers.data.standard.copies import SearchPaths, downloads
 
 BENCHMARKS = {"cifar100": cifar100, "mini_imagenet": mini_imagenet, "cub200": cub200}
 NAMES = ("digits", *BENCHMARKS)
-AS_FOUND = DataOptions(by_name=True)
+AS_FOUND = DataOptions(by_name=True, reading=READING)
 
 
 def locate(dataset: str | Path, relative_to: Path = Path()) -> str:
@@ -87,10 +89,12 @@ def survey(
 def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
     """The experiment's images on this machine: in or at `data_root`, else where they were."""
     places, problems = [experiment.dataset], []
+    with suppress(FileNotFoundError):
+        places.append(os.fsdecode(_forwarding(experiment.dataset).read_bytes()))
     if data_root and experiment.dataset not in NAMES:
         parts = Path(experiment.dataset).parts[1:]
         below = (data_root.joinpath(*parts[start:]) for start in range(len(parts)))
-        found = [folder for folder in below if folder.is_dir()]
+        found = [folder for folder in below if folder.exists()]
         places = [*map(str, found or [data_root]), *places]
     for place in dict.fromkeys(places):
         try:
@@ -107,16 +111,34 @@ def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
     raise InputError(f"{' '.join(problems)} If the dataset is elsewhere here, give --data-root.")
 
 
+def remember_move(old: str, new: str) -> None:
+    """Let this machine find the images of studies that were started before they were moved."""
+    (file := _forwarding(old)).unlink(missing_ok=True)
+    with building(file):
+        file.write_bytes(os.fsencode(new))
+
+
+def _forwarding(place: str) -> Path:
+    return cache_folder() / "moved" / hashlib.sha256(os.fsencode(place)).hexdigest()[:32]
+
+
 def _has_lists(folder: Path) -> bool:
     """A user's own folder, whatever its name."""
     return (folder / "train").is_dir() and any(folder.glob("index_list/[sS]*.*"))
 
 
 def _load_path(path: Path, options: DataOptions, findings: Findings, may_download: bool) -> Dataset:
+    if path.is_file() and path.suffix.lower() in (".csv", ".tsv"):
+        return load_folder(path, options, findings)
+    if path.is_file():
+        raise InputError(
+            f"{path} is neither a folder nor a .csv file. Unpack an archive, and save a "
+            "spreadsheet as CSV."
+        )
     if not path.is_dir():
         raise InputError(
-            f"There is no dataset folder {path}. "
-            f"Give an existing folder or one of: {', '.join(NAMES)}."
+            f"There is no dataset folder or file {path}. "
+            f"Give an existing one, or one of: {', '.join(NAMES)}."
         )
     places = SearchPaths([path, downloads()], may_download)
     for benchmark in () if _has_lists(path) else BENCHMARKS.values():
@@ -129,13 +151,16 @@ def _load_path(path: Path, options: DataOptions, findings: Findings, may_downloa
 
 
 def _report_untested(dataset: Dataset, test: Images) -> None:
-    """Either every new class has test images or none has, or their mean would mislead."""
     base, findings = dataset.task_sizes[0], dataset.findings
+    if not (test.labels < base).any():
+        message = "The test set has no image of any base class. Add some."
+        findings.error("missing class", "test", message, "test")
     expected = len(dataset.class_names) if (test.labels >= base).any() else base
-    for label in np.setdiff1d(range(expected), test.labels):
-        name = dataset.class_names[label]
-        message = f"The test set has no images of: {name}. Add some."
-        findings.error("missing class", name, message, "test")
+    if names := [dataset.class_names[c] for c in np.setdiff1d(range(expected), test.labels)]:
+        message = (
+            f"Test scores leave out these classes, which have no test images: {', '.join(names)}."
+        )
+        findings.warn("untested class", names[0], message, "test")
     if expected == base:
         findings.notes.append(
             "The new classes have no test images, so their test accuracy stays unmeasured."

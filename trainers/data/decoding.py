@@ -3,15 +3,18 @@
 import io
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+import pillow_heif
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from spaces.experiment import FIRST_READING, READING, Reading
 from trainers.data.dataset import Pixels
 
 MAX_PIXELS = 80_000_000
@@ -20,20 +23,32 @@ PHOTO_SIDE = 224
 # Every photo fills a square this much larger than the crops, so up to 3:2 none loses detail.
 PHOTO_MARGIN = 1.5
 SIZE_SAMPLE, TILE_SHARE = 200, 0.9
+# Pillow knows more, but as icons, textures, videos and documents, or only by guessing.
+PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM")
+PHOTO_FORMATS += ("PSD", "QOI", "SGI", "SUN")
 
 _T = Image.Transpose
 UPRIGHT = {2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T.TRANSPOSE}
 UPRIGHT |= {6: _T.ROTATE_270, 7: _T.TRANSVERSE, 8: _T.ROTATE_90}
+SIDEWAYS = (_T.TRANSPOSE, _T.ROTATE_270, _T.TRANSVERSE, _T.ROTATE_90)
+WHITE_IS_ZERO, SIGNED = 0, 2  # in a TIFF's tags
 
 Shape = tuple[int, int]  # height, width
 Source = str | Path | bytes | Image.Image | Pixels  # a file, a file's content, or an image
 ARRAY_CHANNELS = ((), (1,), (3,), (4,))
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # ours is stricter
+pillow_heif.register_heif_opener()
 
 
 class Unreadable(Exception):
     """Its message is the cause."""
+
+
+class DecodedImage(NamedTuple):
+    pixels: Pixels
+    shape: Shape  # that it had
+    is_translucent: bool = False  # it has a fourth band, which leaves no pixel opaque
 
 
 @dataclass(frozen=True)
@@ -58,13 +73,13 @@ class PhotoSide:
 Wanted = Layout | PhotoSide | int | None
 
 
-def choose_layout(files: Sequence[str], size: PhotoSide | int | None) -> Layout:
+def choose_layout(files: Sequence[str], size: PhotoSide | int | None, reading: Reading) -> Layout:
     """Small images that nearly all have one size are tiles, and keep their shape."""
     image_size, tile_size = (size.pixels, None) if isinstance(size, PhotoSide) else (size, size)
     shapes = []
     for file in files[:: 1 + len(files) // SIZE_SAMPLE]:
         with suppress(Unreadable):
-            shapes.append(_open(file).size[::-1])
+            shapes.append(_shape_of(file, reading))
     (height, width), count = Counter(shapes or [(1, 1)]).most_common(1)[0]
     if count >= TILE_SHARE * len(shapes) and max(height, width) <= MAX_TILE_SIDE:
         scale = (tile_size or min(height, width)) / min(height, width)
@@ -72,28 +87,66 @@ def choose_layout(files: Sequence[str], size: PhotoSide | int | None) -> Layout:
     return Layout.for_photos(image_size or min(PHOTO_SIDE, median_low(map(min, shapes))))
 
 
-def decode(source: Source, shape: Shape) -> tuple[Pixels, Shape]:
-    """The pixels in `shape`, and the shape that they had."""
-    image = _open(source)
-    resized = image.resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
-    return np.asarray(resized), (image.height, image.width)
+def decode(source: Source, shape: Shape, reading: Reading = READING) -> DecodedImage:
+    """Return the pixels in `shape`."""
+    with _explained(source) as image:
+        whole = image.size
+        # A JPEG is then decoded at a half, a quarter or an eighth. A caller's image stays as it is.
+        if reading > FIRST_READING and image is not source:
+            image.draft(None, (max(shape), max(shape)))
+        is_reduced = image.size != whole
+        image.load()  # which turns a TIFF upright already
+        width, height = whole if is_reduced else image.size
+        turn = _turn_of(image)
+        levels = _in_eight_bits(image, reading)
+        rgb, is_translucent = _on_white(levels if turn is None else levels.transpose(turn))
+    resized = rgb.resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
+    had = (width, height) if turn in SIDEWAYS else (height, width)
+    return DecodedImage(np.asarray(resized), had, is_translucent)
 
 
-def _open(source: Source) -> Image.Image:
+def decode_for_dataset(file: str, shape: Shape, reading: Reading) -> DecodedImage:
+    """The first reading knew no HEIC, and its studies may have skipped some that are named .jpg."""
+    with suppress(OSError):  # decoding names the cause
+        if reading == FIRST_READING and pillow_heif.is_supported(file):
+            raise Unreadable("it is HEIC, which this study was started without")
+    return decode(file, shape, reading)
+
+
+def is_photo(file: str) -> bool:
+    """Tell by its first bytes."""
+    Image.init()
+    with suppress(OSError), Path(file).open("rb") as opened:
+        start = opened.read(16)
+        accepts = (Image.OPEN[name][1] for name in PHOTO_FORMATS if name in Image.OPEN)
+        if any(accept and accept(start) is True for accept in accepts):
+            with suppress(Unreadable), _explained(file):  # a text may begin with BM or P1
+                return True
+    return False
+
+
+def _shape_of(file: str, reading: Reading) -> Shape:
+    if reading == FIRST_READING:  # it counted only the images that decode
+        return decode_for_dataset(file, (1, 1), reading).shape
+    with _explained(file) as image:
+        if image.format == "TIFF":  # whether its size is upright until then depends on Pillow
+            image.load()
+        return image.size if _turn_of(image) in SIDEWAYS else (image.height, image.width)
+
+
+@contextmanager
+def _explained(source: Source) -> Iterator[Image.Image]:
     try:
         with _opened(source) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.load()
-            # Not exif_transpose, which also rewrites the EXIF, and fails on one mistyped tag.
-            turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-            return _as_rgb(image if turn is None else image.transpose(turn))
+            yield image
     except Image.DecompressionBombError:
         raise Unreadable(f"it has more than {MAX_PIXELS // 10**6} million pixels") from None
     except UnidentifiedImageError:
         raise Unreadable("it is empty, damaged or not an image") from None
     except Exception as error:  # decoders raise all kinds
-        raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+        raise Unreadable(getattr(error, "strerror", None) or str(error).strip()) from None
 
 
 def _opened(source: Source) -> AbstractContextManager[Image.Image]:
@@ -109,12 +162,32 @@ def _opened(source: Source) -> AbstractContextManager[Image.Image]:
     return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    # Not exif_transpose, which also rewrites the EXIF, and fails on one mistyped tag.
+    return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def _in_eight_bits(image: Image.Image, reading: Reading) -> Image.Image:
     if image.mode == "F":
         raise Unreadable("its pixels are floating-point numbers, whose range is unknown")
-    if image.mode.startswith("I"):  # convert() would clip 16 bits to white
-        image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        # On white, as viewers show it: dropping alpha turns a black drawing all black.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    tags = getattr(image, "tag_v2", {}) if reading > FIRST_READING else {}
+    if SIGNED in tags.get(TiffImagePlugin.SAMPLEFORMAT, ()):
+        raise Unreadable("it is a TIFF of signed numbers, whose range is unknown")
+    if not image.mode.startswith("I"):
+        return image
+    if (bits := tags.get(TiffImagePlugin.BITSPERSAMPLE, [16])[0]) > 16:
+        raise Unreadable(f"it is a TIFF of {bits}-bit numbers, whose range is unknown")
+    # convert() would clip 16 bits to white.
+    levels = (np.asarray(image).clip(0, 2**16 - 1) >> (bits - 8)).astype(np.uint8)
+    # Pillow inverts such an image only up to 8 bits.
+    is_inverted = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO
+    return Image.fromarray(255 - levels if is_inverted else levels)
+
+
+def _on_white(image: Image.Image) -> tuple[Image.Image, bool]:
+    """As viewers show it: dropping alpha turns a black drawing all black."""
+    if not image.has_transparency_data:
+        return image.convert("RGB"), False
+    layer = image.convert("RGBA")
+    flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer)
+    return flat.convert("RGB"), bool(np.asarray(layer.getchannel("A")).max() < 255)

@@ -3,7 +3,7 @@
 import fcntl
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +57,9 @@ class FeatureCache:
     def _open(self, images: Images) -> tuple[np.memmap, np.memmap]:
         file, count = self._file(images), len(images.store.pixels)
         flags_at = count * self.width * np.float32().nbytes
+        with suppress(FileNotFoundError):
+            if file.stat().st_size != flags_at + count:  # as a disk cleaner or a crash leaves it
+                file.unlink()
         with building(file) as is_ours:
             if is_ours:
                 with file.with_suffix(".partial").open("wb") as empty:

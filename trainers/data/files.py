@@ -7,11 +7,12 @@ from functools import cache
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import DataOptions
+from spaces.experiment import FIRST_READING, DataOptions, Reading
 from trainers.data.cache import Decoded, read_images
 from trainers.data.dataset import Dataset, Images
 from trainers.data.decoding import Layout, PhotoSide, Wanted
 from trainers.data.findings import Findings, Part
+from trainers.data.listing import in_class_order
 from trainers.data.session_lists import Entry
 
 Files = Mapping[str, Sequence[str]]  # by class
@@ -27,13 +28,16 @@ class FileSplit:
 
 
 def load_files(
-    split: FileSplit, options: DataOptions, findings: Findings, layout: Layout | None = None
+    split: FileSplit,
+    options: DataOptions,
+    findings: Findings,
+    layout: Layout | None = None,
+    reading: Reading = FIRST_READING,  # which the standard datasets keep
 ) -> Dataset:
-    tasks = [sorted({name for name, _ in session}) for session in split.sessions]
+    tasks = [in_class_order({name for name, _ in session}, reading) for session in split.sessions]
     if len(tasks[0]) < 2:
-        raise InputError(
-            f"There must be at least two base classes, and there is only {tasks[0][0]}."
-        )
+        found = f"only {tasks[0][0]}" if tasks[0] else "none"
+        raise InputError(f"There must be at least two base classes, and there is {found}.")
     names = tuple(name for task in tasks for name in task)
     listed = {file for session in split.sessions for _, file in session}
     shots = {file for session in split.sessions[1:] for _, file in session}
@@ -46,7 +50,7 @@ def load_files(
         ]
         paths = [file for _, own in ordered for file in own]
         labels = np.array([label for label, own in ordered for _ in own], np.int64)
-        decoded = read_images(paths, layout)
+        decoded = read_images(paths, layout, reading)
         _report(decoded, shots, options.skip_bad, findings, part)
         rows = np.setdiff1d(np.arange(len(paths)), list(decoded.unreadable)).astype(np.int64)
         return Images(decoded.store, rows, labels[rows]), decoded
@@ -96,6 +100,14 @@ def _report(
             findings.warn("lost shot", file, f"{message} Its new class has one shot fewer.", part)
         else:
             findings.warn("unreadable", file, f"{message} It is skipped.", part)
+    if decoded.translucent:
+        first = decoded.store.files[decoded.translucent[0]]
+        message = (
+            f"Images whose fourth band leaves no pixel opaque: {len(decoded.translucent)}, such as "
+            f"{first}. That band is read as transparency, and fades them to white. If it is "
+            "something else, such as infrared, save them with three bands."
+        )
+        findings.warn("fourth band", first, message, part)
     if decoded.layout.crop_side is None:
         height, width = decoded.layout.shape
         for file, (own_height, own_width) in zip(decoded.store.files, decoded.shapes, strict=True):

@@ -1,14 +1,22 @@
 """Find the image files in folders as people have them."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from spaces.experiment import FIRST_READING, READING, Reading
+from trainers.data.decoding import is_photo
 from trainers.data.findings import Findings, Part
 from trainers.engine.heartbeat import heartbeat
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-UNSUPPORTED_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jxl", ".ppm")
+FIRST_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+# A file with one of these must decode. Any other is an image if its first bytes say so.
+IMAGE_SUFFIXES = (*FIRST_SUFFIXES, ".avif", ".dib", ".gif", ".heic", ".heif", ".hif", ".j2k")
+IMAGE_SUFFIXES += (".jfif", ".jp2", ".jpe", ".mpo", ".pbm", ".pcx", ".pgm", ".pnm", ".ppm", ".tga")
+# Camera raw files pass for TIFFs, and would give their thumbnails.
+UNSUPPORTED_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
+UNSUPPORTED_SUFFIXES += (".dcm", ".eps", ".exr", ".fits", ".hdr", ".ico", ".jxl", ".pdf", ".svg")
 # Network drives keep thumbnails of every photo, and deleted ones, in such folders.
 HIDDEN = (".", "__MACOSX", "@eaDir", "@__thumb", "@Recycle", "#recycle", "$RECYCLE.BIN")
 
@@ -21,7 +29,7 @@ def subfolders(folder: Path, findings: Findings) -> list[str]:
             names.append(entry.name)
         elif not entry.is_file():
             findings.warn("dead link", entry.path, f"{entry.path} is a link to nothing: left out.")
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+        elif is_image_name(entry.name):
             findings.warn("no class", entry.path, f"{entry.path} is in no class folder: left out.")
         else:
             findings.skipped["other files"] += 1
@@ -29,7 +37,11 @@ def subfolders(folder: Path, findings: Findings) -> list[str]:
 
 
 def images_in(
-    folder: str, findings: Findings, part: Part = "train", above: frozenset[str] = frozenset()
+    folder: str,
+    findings: Findings,
+    part: Part = "train",
+    reading: Reading = READING,
+    above: frozenset[str] = frozenset(),
 ) -> Iterator[str]:
     """Through nested folders and links, in the order of their paths."""
     if (real := os.path.realpath(folder)) in above:  # a link back up
@@ -37,14 +49,25 @@ def images_in(
     for entry in heartbeat.over(_visible(folder, findings)):
         name = entry.name.lower()
         if entry.is_dir():
-            yield from images_in(entry.path, findings, part, above | {real})
-        elif name.endswith(IMAGE_SUFFIXES):
+            yield from images_in(entry.path, findings, part, reading, above | {real})
+        elif _is_image(entry, reading):
             yield entry.path
-        elif name.endswith(UNSUPPORTED_SUFFIXES) or "." not in name:
+        elif name.endswith(IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES) or "." not in name:
             message = f"{entry.path} is left out. If it is an image, save it as .png or .jpg."
             findings.warn("unsupported format", entry.path, message, part)
         else:
             findings.skipped["other files"] += 1
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def in_class_order(names: Iterable[str], reading: Reading) -> list[str]:
+    """Sort by name, with numbers as numbers: 2 comes before 10."""
+    if reading == FIRST_READING:
+        return sorted(names)
+    return sorted(names, key=lambda name: (re.sub("[0-9]+", lambda m: m[0].zfill(40), name), name))
 
 
 def as_text(name: str) -> str:
@@ -54,6 +77,14 @@ def as_text(name: str) -> str:
 
 def file_name(path: str) -> str:
     return path.rpartition("/")[2]
+
+
+def _is_image(entry: os.DirEntry[str], reading: Reading) -> bool:
+    name = entry.name.lower()
+    if reading == FIRST_READING:
+        return name.endswith(FIRST_SUFFIXES)
+    may_be_one = not name.endswith(UNSUPPORTED_SUFFIXES) and entry.is_file()
+    return name.endswith(IMAGE_SUFFIXES) or (may_be_one and is_photo(entry.path))
 
 
 def _visible(folder: str, findings: Findings) -> list[os.DirEntry[str]]:

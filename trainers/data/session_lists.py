@@ -65,11 +65,11 @@ def list_files(folder: Path) -> list[Path]:
     return [file for _, file in numbered]
 
 
-def read_lines(file: Path) -> list[tuple[int, str]]:
+def read_lines(file: Path, strip: bool = True) -> list[tuple[int, str]]:
     """Those that are not blank, each with its number."""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    stripped = (line.strip() for line in text.split("\n"))
-    return [(number, line) for number, line in enumerate(stripped, start=1) if line]
+    numbered = enumerate(text.split("\n"), start=1)
+    return [(number, line.strip() if strip else line) for number, line in numbered if line.strip()]

@@ -1,53 +1,75 @@
 """Which classes are new, in which sessions they arrive, and with which shots."""
 
+import math
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from spaces.errors import InputError, require_known
-from spaces.experiment import DataOptions
+from spaces.experiment import FIRST_READING, DataOptions
 from trainers.data.dataset import Dataset, Images
 from trainers.data.findings import Findings
 from trainers.engine.randomness import Stream, generator
 
 DEFAULT_SHOTS = 5
 MIN_GAP = 2  # between the smallest base class and the largest new one
+NO_NEW_CLASSES = "no new classes"
 
 
 def choose_new_classes(
     counts: Mapping[str, int], options: DataOptions, findings: Findings
 ) -> list[str]:
-    """For a folder without lists: those named, else those below the widest gap in class sizes."""
+    """For a folder without lists: those named, else those with few images."""
     if options.new_classes:
         return _named(options.new_classes, counts)
     sizes = sorted(counts.values(), reverse=True)
-    gap, smallest_base = max((above / below, above) for above, below in pairwise(sizes[1:]))
-    if gap >= MIN_GAP:
-        new = [name for name, count in counts.items() if count < smallest_base]
-        if not options.base_classes:
-            findings.notes.append(
-                f"New classes, going by their few images: {', '.join(new)}. "
-                "--new-classes names others."
-            )
-        return new
-    if not options.base_classes:
+    limit = options.new_below or _smallest_base_size(sizes, options)
+    new = [name for name, count in counts.items() if limit and count < limit]
+    if options.new_below and not 1 <= len(new) <= len(counts) - 2:
+        raise InputError(
+            f"--new-below {limit} makes {len(new)} of the {len(counts)} classes new. At least 2 "
+            f"must be base classes and 1 new, and they have {sizes[-1]} to {sizes[0]} images."
+        )
+    if new and not (options.base_classes or options.new_below):
+        findings.notes.append(
+            f"New classes, going by their few images: {', '.join(new)}. "
+            "--new-below N or --new-classes chooses others."
+        )
+    if not (new or options.base_classes):
         findings.error(
-            "no new classes",
+            NO_NEW_CLASSES,
             "",
             f"The classes have {sizes[-1]} to {sizes[0]} images, with no gap that would show which "
-            "are new. Name them with --new-classes, or give --base-classes N.",
+            "are new. Give --new-classes, --new-below N or --base-classes N. `search fit` needs "
+            "no new classes.",
         )
-    return list(counts)[-1:]  # for the check to go on, or for `rearranged` to replace
+    return new or list(counts)[-1:]  # for the check to go on, or for `rearranged` to replace
+
+
+def _smallest_base_size(sizes: Sequence[int], options: DataOptions) -> float | None:
+    """Cut at the widest gap in the falling sizes, or halfway down a tail on a log scale."""
+    # Five images against one is no sign of a base class.
+    least = 1 if options.reading == FIRST_READING else DEFAULT_SHOTS
+    gap, above = max((above / max(below, least), above) for above, below in pairwise(sizes[1:]))
+    if gap >= MIN_GAP:
+        return above
+    is_tail = options.reading > FIRST_READING and sizes[1] >= MIN_GAP * sizes[-1]
+    return math.sqrt(sizes[1] * sizes[-1]) if is_tail else None
 
 
 def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
     """With the user's split. Whatever it does not change stays, the listed shots included."""
     names, old_base = dataset.class_names, dataset.task_sizes[0]
-    if options.new_classes and options.base_classes:
-        raise InputError("Give --new-classes or --base-classes, not both.")
+    if sum(map(bool, (options.new_classes, options.base_classes, options.new_below))) > 1:
+        raise InputError("Give only one of --new-classes, --new-below and --base-classes.")
+    if options.new_below != dataset.defaults.get("new_below"):
+        raise InputError(
+            "--new-below is for your own images without session lists. Give --new-classes or "
+            "--base-classes."
+        )
     new = _named(options.new_classes, names) or names[options.base_classes or old_base :]
     order = sorted(range(len(names)), key=lambda label: names[label] in new)
     base = len(names) - len(new)

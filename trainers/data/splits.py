@@ -99,9 +99,11 @@ def _base_class(dataset: Dataset, label: int, seed: int) -> _ClassSplit:
 def _base_images(dataset: Dataset, label: int) -> Indices:
     images = _listed(dataset, label)
     if len(images) < 2:
+        lacking = [c for c in _base_labels(dataset) if len(_listed(dataset, c)) < 2]
         raise InputError(
-            f"Base class {dataset.class_names[label]!r} has one image beside its test images. "
-            "It needs at least two: one to train on and one to validate."
+            "A base class needs an image to train on and one to validate, beside its test images. "
+            f"These have too few: {', '.join(dataset.class_names[c] for c in lacking)}. Add some, "
+            "or make them new with --new-below or --new-classes."
         )
     return images
 

@@ -14,25 +14,24 @@ from trainers.results import SessionScores
 def score_session(
     predictions: Indices, labels: Indices, task_sizes: Sequence[int]
 ) -> SessionScores:
-    """Score the tasks so far. `labels` must hold all their classes, or no new class."""
+    """Score the tasks so far, on those of their classes that have images."""
     hits = np.bincount(labels[predictions == labels], minlength=sum(task_sizes))
     return score_counts(hits, np.bincount(labels, minlength=sum(task_sizes)), task_sizes)
 
 
 def score_counts(hits: Indices, totals: Indices, task_sizes: Sequence[int]) -> SessionScores:
     """Score from each class's number of right answers and of images."""
-    if not totals.all():
-        base = score_counts(hits[: task_sizes[0]], totals[: task_sizes[0]], task_sizes[:1])
-        unmeasured = [None] * (session := len(task_sizes) - 1)
-        return SessionScores(session, None, base.base_acc, None, [*base.task_acc, *unmeasured])
-    recalls = 100 * hits / totals
+    measured, session = np.flatnonzero(totals), len(task_sizes) - 1
+    recalls, is_new = 100 * hits[measured] / totals[measured], measured >= task_sizes[0]
     starts = np.cumsum([0, *task_sizes[:-1]])
+    by_task = zip(np.add.reduceat(hits, starts), np.add.reduceat(totals, starts), strict=True)
     return SessionScores(
-        session=len(task_sizes) - 1,
-        acc=float(100 * hits.sum() / totals.sum()),
-        base_acc=fmean(recalls[: task_sizes[0]]),
-        inc_acc=fmean(recalls[task_sizes[0] :]) if len(task_sizes) > 1 else None,
-        task_acc=(100 * np.add.reduceat(hits, starts) / np.add.reduceat(totals, starts)).tolist(),
+        session=session,
+        # Without any new class, it would be the base classes' accuracy under another name.
+        acc=float(100 * hits.sum() / totals.sum()) if is_new.any() or not session else None,
+        base_acc=fmean(recalls[~is_new]),
+        inc_acc=fmean(recalls[is_new]) if is_new.any() else None,
+        task_acc=[float(100 * right / total) if total else None for right, total in by_task],
     )
 
 
@@ -82,9 +81,11 @@ def gacc_curve(task_acc: Sequence[float], ratio: int) -> list[float]:
 
 
 def gacc_area(task_acc: Sequence[float | None], ratio: int) -> float | None:
-    if None in task_acc:
+    """Leave out a task without images, unless no new one is left."""
+    measured = [accuracy for accuracy in task_acc if accuracy is not None]
+    if len(measured) < min(2, len(task_acc)):
         return None
-    return float(np.trapezoid(gacc_curve(cast(Sequence[float], task_acc), ratio))) / ratio
+    return float(np.trapezoid(gacc_curve(measured, ratio))) / ratio
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

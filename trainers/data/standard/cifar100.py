@@ -97,6 +97,7 @@ def is_export(folder: Path) -> bool:
 def load_export(root: Path, options: DataOptions, findings: Findings) -> Dataset:
     """An export has lost the order of the rows, and with it the standard shots."""
     split = {"base_classes": TASK_SIZES[0], "ways": TASK_SIZES[1], "new_classes": ()}
+    split |= {"new_below": None}
     dataset = load_folder(root, options.model_copy(update=split), findings)
     dataset = rearranged(dataset, DataOptions.checked(**split))
     pad = {"pad": dataset.defaults["pad"]}  # follows --image-size

@@ -1,0 +1,244 @@
+"""Find the training and test images in a user's folder, or through a table of labels."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from spaces.errors import InputError
+from spaces.experiment import FIRST_READING, READING, Reading
+from trainers.data.files import Files
+from trainers.data.findings import Findings, Part
+from trainers.data.label_table import read_table, table_in
+from trainers.data.listing import images_in, subfolders
+from trainers.data.split_names import SplitName, split_named
+
+LISTS = "index_list"
+TEST_FOLDERS = ("test", "val", "valid", "validation")
+TESTING: tuple[SplitName, ...] = ("test", "validation")  # the first that has labels is used
+
+
+@dataclass(frozen=True)
+class Found:
+    root: Path  # session lists name images from here
+    train: Files
+    train_place: Path
+    find_test: Callable[[], Files] = dict
+    test_place: str | None = None
+    lists: Path | None = None
+
+
+def find_images(path: Path, reading: Reading, findings: Findings) -> Found:
+    if reading == FIRST_READING:
+        return _as_first_read(path, findings)
+    if path.is_file():
+        return _in_table(path, findings)
+    root = _unwrapped(path)
+    inside = [root / name for name in subfolders(root, Findings())]
+    lists = next((folder for folder in inside if folder.name.lower() == LISTS), None)
+    splits = _split_folders([folder for folder in inside if folder != lists])
+    train = _training_folder(root, splits)
+    if train and _is_labelled(train) and not (table_in(root) and _lacks_classes(train)):
+        return _in_split_folders(root, train, splits, lists, inside, findings)
+    if (table := table_in(root)) and len(inside) - len(splits) < 2:
+        return _in_table(table, findings)
+
+    is_split = {"train", "test"} <= {folder.name.lower() for folder in splits}
+    if train and (is_split or len(splits) == len(inside)):
+        raise InputError(f"{train} has no class folders and no metadata.csv.{advice(root)}")
+    tests = (f for f in splits if splits[f] in TESTING and subfolders(f, Findings()))
+    if beside := next(tests, lists):
+        raise InputError(f"{root} has no train/ folder beside {beside}.")
+    classes = _training_images(root, findings)
+    if not split_named(root.name):
+        _report_equal_subfolders(root, classes, findings)
+    return Found(root, classes, root)
+
+
+def advice(root: Path) -> str:
+    tables = sorted(file.name for file in root.glob("*.[cC][sS][vV]"))
+    hint = f" If one of these holds the labels, give it as the dataset: {', '.join(tables)}."
+    return hint if tables else ""
+
+
+def class_folders(
+    folder: Path, reading: Reading, findings: Findings, part: Part
+) -> dict[str, list[str]]:
+    found = {}
+    for name in subfolders(folder, findings):
+        if files := list(images_in(str(folder / name), findings, part, reading)):
+            found[name] = files
+        elif part == "train":
+            is_harmless = (folder.parent / LISTS).is_dir()  # the lists say what is a class
+            message = f"{folder / name} holds no images. Add some, or remove it."
+            (findings.warn if is_harmless else findings.error)(
+                "empty class", folder / name, message
+            )
+    return found
+
+
+def _unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
+    """Go down through folders that hold just one other, as unpacked archives do."""
+    above = {folder.resolve()}
+    while not table_in(folder) and len(names := subfolders(folder, Findings())) == 1:
+        inner = folder / names[0]
+        if names[0] in classes or inner.resolve() in above or not _is_labelled(inner):
+            break
+        above.add((folder := inner).resolve())
+    return folder
+
+
+def _is_labelled(folder: Path) -> bool:
+    return bool(table_in(folder) or subfolders(folder, Findings()))
+
+
+def _lacks_classes(folder: Path) -> bool:
+    return len(subfolders(_unwrapped(folder), Findings())) < 2
+
+
+def _split_folders(folders: Collection[Path]) -> dict[Path, SplitName]:
+    """`bullet train` and `test tube` are classes, so such names count only where they prevail."""
+    named = {folder: split for folder in folders if (split := split_named(folder.name))}
+    if 2 * len(named) >= len(folders):
+        return named
+    return {f: split for f, split in named.items() if f.name.lower() in ("train", *TEST_FOLDERS)}
+
+
+def _training_folder(root: Path, splits: Mapping[Path, SplitName]) -> Path | None:
+    named = [folder for folder in splits if splits[folder] == "train"]
+    labelled = [*filter(_is_labelled, named)]
+    plain = [folder for folder in labelled if folder.name.lower() == "train"]
+    if len(labelled) > 1 and not plain:
+        raise InputError(
+            f"In {root}, each of {', '.join(folder.name for folder in labelled)} could be the "
+            "training set. Rename one to train, or join them."
+        )
+    return next(iter(plain or labelled or named), None)
+
+
+def _in_split_folders(
+    root: Path,
+    train_folder: Path,
+    splits: Mapping[Path, SplitName],
+    lists: Path | None,
+    inside: Iterable[Path],
+    findings: Findings,
+) -> Found:
+    def preference(folder: Path) -> tuple[int, int]:
+        return TESTING.index(splits[folder]), folder.name.lower() not in TEST_FOLDERS
+
+    def find_test() -> Files:
+        return (table or class_folders(test, READING, findings, "test")) if test else {}
+
+    train = _training_images(place := _unwrapped(train_folder), findings)
+    explained, test, table = {train_folder, lists}, None, None
+    for folder in sorted((f for f in splits if splits[f] in TESTING), key=preference):
+        explained.add(folder)
+        own = _unwrapped(folder, train)
+        file = table_of(own, findings)
+        table = only_split(file, findings, "test") if file else None
+        if _has_labels(subfolders(own, Findings()) if table is None else table, train):
+            test = own
+            break
+        findings.notes.append(f"The images in {folder} have no labels, so they are set aside.")
+    for folder in sorted(set(inside) - explained):
+        if splits.get(folder) == "unlabelled":
+            findings.notes.append(f"The images in {folder} are for prediction, and are set aside.")
+        else:
+            used = " and ".join(str(own.relative_to(root)) for own in (place, test) if own)
+            findings.warn("unused folder", folder, f"{folder} is not used, but only {used}.")
+    if place != root / "train" or (test and test not in map(root.joinpath, TEST_FOLDERS)):
+        tested = f", and the test images in {test}" if test else ""
+        findings.notes.append(f"The training images are in {place}{tested}.")
+    return Found(root, train, place, find_test, test and str(test), lists)
+
+
+def _in_table(file: Path, findings: Findings) -> Found:
+    table = read_table(file, findings)
+    train = table.get("train", {})
+    tested = next((split for split in TESTING if _has_labels(table.get(split, ()), train)), None)
+    for split in sorted(table.keys() - {"train", tested}):
+        if split in TESTING and _has_labels(table[split], train):
+            findings.warn("unused rows", file, f"The {split} rows of {file} are not used.")
+        else:
+            findings.notes.append(f"The {split} rows of {file} have no labels, and are set aside.")
+    if not tested:
+        return Found(file.parent, train, file)
+    return Found(file.parent, train, file, lambda: table[tested], f"the {tested} rows of {file}")
+
+
+def _has_labels(names: Collection[str], classes: Collection[str]) -> bool:
+    """One name that is no class, such as `images` or `unknown`, is only a placeholder."""
+    return len(names) > 1 or any(name in classes for name in names)
+
+
+def _training_images(folder: Path, findings: Findings) -> Files:
+    if table := table_of(folder, findings):
+        return only_split(table, findings, "train")
+    classes = class_folders(folder, READING, findings, "train")
+    _report_hidden_splits(folder, classes, findings)
+    return classes
+
+
+def table_of(folder: Path, findings: Findings) -> Path | None:
+    """Return a folder's table of labels, unless it has class folders."""
+    if (table := table_in(folder)) and len(subfolders(folder, Findings())) > 1:
+        message = f"The folders in {folder} are the classes. To go by {table.name} instead, give"
+        findings.warn("unused table", table, f"{message} that file as the dataset.")
+        return None
+    return table
+
+
+def only_split(file: Path, findings: Findings, split: SplitName) -> Files:
+    table = read_table(file, findings, split)
+    if len(table) > 1:
+        raise InputError(f"{file} has rows of several splits. Give that file as the dataset.")
+    return next(iter(table.values()))
+
+
+def _report_hidden_splits(folder: Path, classes: Files, findings: Findings) -> None:
+    """Warn of images that were meant for testing, and lie where they are trained on."""
+    for name, files in classes.items():
+        for own in sorted(map(Path, {file.rpartition("/")[0] for file in files})):
+            below = own.relative_to(folder / name).parts
+            if name.lower() in TEST_FOLDERS or {*map(split_named, below)} & {*TESTING}:
+                message = f"The images in {own} count as training images of {name!r}. A test set "
+                findings.warn("test folder", own, f"{message}goes in test/<class>/, beside train/.")
+
+
+def _report_equal_subfolders(folder: Path, classes: Files, findings: Findings) -> None:
+    """Splits under names that we do not know look like classes with the same subfolders."""
+    holders: dict[frozenset[str], list[str]] = {}
+    for name, files in classes.items():
+        below = (file[len(str(folder / name)) + 1 :].partition("/") for file in files)
+        holders.setdefault(frozenset(inner for inner, more, _ in below if more), []).append(name)
+    for inner, outer in holders.items():
+        if len(inner) > 1 and len(outer) > 1 and not any(map(split_named, inner)):
+            findings.warn(
+                "splits or classes",
+                folder,
+                f"{outer[0]} and {outer[1]} are read as classes, but hold the same folders, such "
+                f"as {min(inner)} and {max(inner)}. If those are the classes, rename the outer "
+                "folders to train and test.",
+            )
+
+
+def _as_first_read(root: Path, findings: Findings) -> Found:
+    """Read a folder as the studies that have no `reading` of their own do."""
+    inside = {name.lower(): root / name for name in reversed(subfolders(root, Findings()))}
+    splits = {
+        name: inside[name]
+        for name in ("train", *TEST_FOLDERS)
+        if name in inside and subfolders(inside[name], Findings())
+    }
+    train = splits.pop("train", root)
+    test = next(iter(splits.values()), None)
+    if train == root and (beside := test or inside.get(LISTS)):
+        raise InputError(f"{root} has no train/ folder beside {beside}.")
+    return Found(
+        root,
+        class_folders(train, FIRST_READING, findings, "train"),
+        train,
+        lambda: class_folders(test, FIRST_READING, findings, "test") if test else {},
+        test and str(test),
+        inside.get(LISTS),
+    )
