@@ -24,8 +24,8 @@ PHOTO_SIDE = 224
 PHOTO_MARGIN = 1.5
 SIZE_SAMPLE, TILE_SHARE = 200, 0.9
 # Pillow knows more, but as icons, textures, videos and documents, or only by guessing.
-PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM")
-PHOTO_FORMATS += ("PSD", "QOI", "SGI", "SUN")
+PHOTO_FORMATS = ["JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM"]
+PHOTO_FORMATS += ["PSD", "QOI", "SGI", "SUN"]
 
 _T = Image.Transpose
 UPRIGHT = {2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T.TRANSPOSE}

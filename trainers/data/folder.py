@@ -46,7 +46,7 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
     split = _in_sessions(replace(found, train=train, find_test=find_test), options, findings)
     dataset = load_files(split, options, findings, reading=options.reading)
     # The order is recorded only where it matters.
-    recorded = {"by_name": train != by_path, "reading": options.reading}
+    recorded: dict[str, object] = {"by_name": train != by_path, "reading": options.reading}
     recorded |= {} if found.lists else {"new_below": options.new_below}
     return replace(dataset, defaults={**dataset.defaults, **recorded})
 

@@ -23,7 +23,7 @@ class Found:
     train: Files
     train_place: Path
     find_test: Callable[[], Files] = dict
-    test_place: str | None = None
+    test_place: Path | str | None = None
     lists: Path | None = None
 
 
@@ -149,7 +149,7 @@ def _in_split_folders(
     if place != root / "train" or (test and test not in map(root.joinpath, TEST_FOLDERS)):
         tested = f", and the test images in {test}" if test else ""
         findings.notes.append(f"The training images are in {place}{tested}.")
-    return Found(root, train, place, find_test, test and str(test), lists)
+    return Found(root, train, place, find_test, test, lists)
 
 
 def _in_table(file: Path, findings: Findings) -> Found:
@@ -239,6 +239,6 @@ def _as_first_read(root: Path, findings: Findings) -> Found:
         class_folders(train, FIRST_READING, findings, "train"),
         train,
         lambda: class_folders(test, FIRST_READING, findings, "test") if test else {},
-        test and str(test),
+        test,
         inside.get(LISTS),
     )

@@ -12,11 +12,12 @@ from trainers.engine.heartbeat import heartbeat
 
 FIRST_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 # A file with one of these must decode. Any other is an image if its first bytes say so.
-IMAGE_SUFFIXES = (*FIRST_SUFFIXES, ".avif", ".dib", ".gif", ".heic", ".heif", ".hif", ".j2k")
-IMAGE_SUFFIXES += (".jfif", ".jp2", ".jpe", ".mpo", ".pbm", ".pcx", ".pgm", ".pnm", ".ppm", ".tga")
+IMAGE_SUFFIXES: tuple[str, ...] = (*FIRST_SUFFIXES, ".avif", ".dib", ".gif", ".heic", ".heif")
+IMAGE_SUFFIXES += (".hif", ".j2k", ".jfif", ".jp2", ".jpe", ".mpo", ".pbm", ".pcx", ".pgm")
+IMAGE_SUFFIXES += (".pnm", ".ppm", ".tga")
 # Camera raw files pass for TIFFs, and would give their thumbnails.
-UNSUPPORTED_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
-UNSUPPORTED_SUFFIXES += (".dcm", ".eps", ".exr", ".fits", ".hdr", ".ico", ".jxl", ".pdf", ".svg")
+RAW_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
+UNSUPPORTED_SUFFIXES = (*RAW_SUFFIXES, ".dcm", ".eps", ".exr", ".fits", ".hdr", ".jxl", ".svg")
 # Network drives keep thumbnails of every photo, and deleted ones, in such folders.
 HIDDEN = (".", "__MACOSX", "@eaDir", "@__thumb", "@Recycle", "#recycle", "$RECYCLE.BIN")
 
