@@ -181,6 +181,7 @@ class YourselfSettings(MethodSettings):
     vit_lr: Annotated[Positive, "The ViT's peak rate, per 1024 images"] = 5e-4
     vit_final_lr: Annotated[Weight, "The ViT's last rate"] = 5e-6
     temperature: Annotated[Positive, "Multiplies the ViT's cosines"] = optional(12.0)
+    base_weight: Annotated[Weight, "Weight of the base loss; 0.5 in short runs"] = optional(0.0)
 
     def first_stage(self) -> MethodSettings:
         return self.with_only("vit_batch", "vit_lr", "vit_final_lr", "temperature")

@@ -8,15 +8,20 @@ from spaces.settings import Params
 ALWAYS: Params = {"best_epoch": False}
 # The first steps at the full rate wreck a cosine classifier, and a short run never recovers.
 WARM_UP: Params = {"warmup": 0.15}
-# After little training, learned rows lose every image to the new rows, which are class means.
-S3C: Params = {"s3c.base_rows": "means"}
+IN_SHORT_RUNS: dict[str, Params] = {
+    # After little training, learned rows lose every image to the new rows, which are class means.
+    "s3c": {"s3c.base_rows": "means"},
+    # Otherwise only the middle blocks' guesses, which are still poor, hold the base classes.
+    "yourself": {"yourself.base_weight": 0.5},
+}
 
 
 def revised_defaults(method: str, experiment: Experiment) -> Params:
     if experiment.epochs >= PUBLISHED_EPOCHS:
         return ALWAYS
     has_own_pace = experiment.finetune or not experiment.epochs or STRONG in method
-    return ALWAYS | ({} if has_own_pace else WARM_UP) | (S3C if "s3c" in method.split("+") else {})
+    own = next((IN_SHORT_RUNS[name] for name in method.split("+") if name in IN_SHORT_RUNS), {})
+    return ALWAYS | ({} if has_own_pace else WARM_UP) | own
 
 
 def has_every_default(method: str, params: Params, experiment: Experiment, is_fscil: bool) -> bool:

@@ -32,7 +32,8 @@ def rows_of(name):
 
 def revisions(row):
     params = row.recipe.to_params()
-    return {key: params[key] for key in ("warmup", "best_epoch", "s3c.base_rows") if key in params}
+    keys = ("warmup", "best_epoch", "s3c.base_rows", "yourself.base_weight")
+    return {key: params[key] for key in keys if key in params}
 
 
 SHORT = {"warmup": 0.15, "best_epoch": False}
@@ -50,6 +51,12 @@ SHORT = {"warmup": 0.15, "best_epoch": False}
 def test_short_runs_warm_up_and_no_method_chooses_its_epoch(cli, flags, expected):
     rows = finished(cli, "--methods", "joint,joint-strong,teen,s3c", *flags.split())
     assert [*map(revisions, rows.values())] == expected
+
+
+@pytest.mark.parametrize(("epochs", "weight"), [(99, 0.5), (100, None)])
+def test_yourself_learns_the_base_labels_in_short_runs_alone(cli, epochs, weight):
+    (row,) = finished(cli, "--methods", "yourself", "--epochs", epochs).values()
+    assert revisions(row).get("yourself.base_weight") == weight
 
 
 def test_a_stored_benchmark_keeps_its_defaults_and_gives_them_to_added_rows(cli):

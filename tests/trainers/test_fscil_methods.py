@@ -451,6 +451,16 @@ def test_yourself_gives_a_new_class_the_mean_covariance_of_its_two_nearest_base_
         close(method.covariances[4 + label, tap], (first + second) / 2, 1e-7)
 
 
+def test_yourselfs_base_weight_adds_the_cross_entropy_of_base_images(yourself):
+    method = deepcopy(yourself[1])
+    features, labels = torch.randn(4, 4, method.backbone.width), torch.tensor([0, 1, 0, 1])
+    published = method.rectifier_loss((features, labels))
+    method.settings = method.settings.model_copy(update={"base_weight": 0.5})
+    logits = (16 * cosine(own, method.rows) for own in method.rectified(features))
+    added = 0.5 * sum(F.cross_entropy(own, labels) for own in logits)
+    torch.testing.assert_close(method.rectifier_loss((features, labels)), published + added)
+
+
 def test_yourselfs_vit_learns_from_the_teacher_and_not_from_the_labels():
     def losses(shuffled, first_pixel):
         run = Run("yourself", each=3)

@@ -238,6 +238,7 @@ class Yourself(FscilMethod):
             / len(labels)
             + settings.relation_weight * (_mean_where(gaps, is_same) + _mean_where(gaps, ~is_same))
             + settings.new_weight * _mean_where(surprise, is_new)
+            + settings.base_weight * _mean_where(surprise, ~is_new)
         )
 
     def tapped(self, images: Tensor) -> Tensor:
