@@ -133,7 +133,7 @@ class TrainingRequest(WithData, WithPlugins):
     precision: Annotated[
         Precision,
         Option(
-            "mixed is bfloat16 on GPUs that have it. bfloat16 uses it on such processors too.",
+            "mixed is 16 bits on GPUs. bfloat16 uses it on processors that have it too.",
             panel=EXPERIMENT,
         ),
     ] = "mixed"
