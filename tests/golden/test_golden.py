@@ -161,7 +161,7 @@ def shape(value):
 
 def test_json_and_csv_keep_their_fields(cli, folder):
     small = ("--dataset", folder, "--backbone", "resnet8", "--epochs", 1, "--device", "cpu")
-    (folder / "train/one/phone.HEIC").write_bytes(b"")
+    (folder / "train/one/camera.NEF").write_bytes(b"")
     (folder / "train/one/.DS_Store").write_bytes(b"")
     one = ("--trials", 1, "--workers", 1, "--as-published")  # a warm-up would be one more column
     cli("start", "--method", "ldam", "--name", "s", *one, *small)

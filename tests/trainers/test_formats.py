@@ -4,6 +4,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageFile
 
@@ -34,6 +35,7 @@ def load(path, **options):
     ],
 )
 def test_a_shot_in_any_format_is_read(name, kind):
+    pillow_heif.register_heif_opener()
     Image.new("RGB", (8, 8), ORANGE).save(file := write_noise("p", SIZES) / "x" / name, kind)
     data = load("p")
     pixels = data.train.pixels[data.train.store.files.index(str(file.absolute()))]

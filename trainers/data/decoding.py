@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from spaces.experiment import FIRST_READING, READING, Reading
@@ -38,7 +38,6 @@ Source = str | Path | bytes | Image.Image | Pixels  # a file, a file's content, 
 ARRAY_CHANNELS = ((), (1,), (3,), (4,))
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # ours is stricter
-pillow_heif.register_heif_opener()
 
 
 class Unreadable(Exception):
@@ -107,22 +106,32 @@ def decode(source: Source, shape: Shape, reading: Reading = READING) -> DecodedI
 
 def decode_for_dataset(file: str, shape: Shape, reading: Reading) -> DecodedImage:
     """The first reading knew no HEIC, and its studies may have skipped some that are named .jpg."""
-    with suppress(OSError):  # decoding names the cause
-        if reading == FIRST_READING and pillow_heif.is_supported(file):
-            raise Unreadable("it is HEIC, which this study was started without")
+    if reading == FIRST_READING and _begins_like(file, ["HEIF"]):
+        raise Unreadable("it is HEIC, which this study was started without")
     return decode(file, shape, reading)
 
 
 def is_photo(file: str) -> bool:
-    """Tell by its first bytes."""
-    Image.init()
-    with suppress(OSError), Path(file).open("rb") as opened:
-        start = opened.read(16)
-        accepts = (Image.OPEN[name][1] for name in PHOTO_FORMATS if name in Image.OPEN)
-        if any(accept and accept(start) is True for accept in accepts):
-            with suppress(Unreadable), _explained(file):  # a text may begin with BM or P1
-                return True
+    if _begins_like(file, PHOTO_FORMATS):
+        with suppress(Unreadable), _explained(file):  # a text may begin with BM or P1
+            return True
     return False
+
+
+def _begins_like(file: str, formats: Sequence[str]) -> bool:
+    _load_formats()
+    with suppress(OSError), Path(file).open("rb") as opened:
+        start, accepts = opened.read(16), (Image.OPEN[name][1] for name in formats)
+        return any(accept and accept(start) is True for accept in accepts)
+    return False
+
+
+@cache
+def _load_formats() -> None:
+    import pillow_heif  # only work on image files needs it
+
+    Image.init()
+    pillow_heif.register_heif_opener()
 
 
 def _shape_of(file: str, reading: Reading) -> Shape:
@@ -159,6 +168,7 @@ def _opened(source: Source) -> AbstractContextManager[Image.Image]:
         source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
     if isinstance(source, Image.Image):
         return nullcontext(source)  # it is the caller's to close
+    _load_formats()
     return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from spaces.shared import SharedSettings
 from trainers.data.crops import Floats, random_boxes, resample
 from trainers.data.dataset import Images, Indices
-from trainers.data.views import EvaluationView, Preprocessing, TrainingView
+from trainers.data.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import upload
 from trainers.engine.loop import (
@@ -63,15 +63,14 @@ class Session:
     def __len__(self) -> int:
         return len(self._images)
 
-    def in_order(self, size: int | None = None) -> Iterator[Labelled]:
+    def in_order(self, size: int = EVALUATION_BATCH) -> Iterator[Labelled]:
         """Batches in the evaluation view."""
-        size = size or self._evaluation.batch_size
         return zip(self._evaluation.batches(size), self.labels.split(size), strict=True)
 
     @torch.no_grad()
     def extract(self, network: Callable[[Tensor], Tensor]) -> Tensor:
         """Its output for every image, in the evaluation view."""
-        return torch.cat([network(images) for images, _ in self.in_order()])
+        return torch.cat([network(own) for own, _ in self.in_order(self._evaluation.batch_size)])
 
     def class_means(self, network: Callable[[Tensor], Tensor]) -> Tensor:
         outputs = self.extract(network)
