@@ -1,22 +1,30 @@
 """Images per second, beside the field's usual script: python -m benchmarks.throughput
 
-Both sides train the same network on the same noise, with all of the machine's threads.
-It needs only `trainers` and `spaces`.
+Both sides train the same network on the same noise, with all of the machine's threads. They take
+turns, and the ratio is their median. The default cases need only `trainers` and `spaces`.
+`--cases features search` adds whole tasks, which need the full install.
 """
 
 import argparse
 import json
+import multiprocessing
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, count, islice
+from statistics import median
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from benchmarks.usual_script import usual_steps
+from benchmarks.whole_tasks import WHOLE_TASKS, Side
+from spaces.experiment import Precision
 from spaces.jobs import Job
 from spaces.recipe import PAPER, STANDARD, Recipe
 from trainers.data.dataset import Dataset, Images
@@ -98,31 +106,59 @@ def matrix_product_rate(hardware: Hardware) -> float:
     return 2 * side**3 / min(seconds)
 
 
-def baseline_rate(case: Case, device: str) -> float:
-    joint = set_up(case, device, "float32")
-    images = joint.data.training_images(case.session)
-    steps = usual_steps(images, joint.job.experiment.backbone, case.method == PAPER, device)
-    rate(steps, 2 if device == "cpu" else 20)
-    # Its batches all cost the same, so a few will do.
-    return rate(steps, min(case.cpu_steps, 6) if device == "cpu" else 100)
-
-
-def measure(name: str, device: str, precision: str, their_rate: float) -> dict[str, float | str]:
+def training_rate(name: str, side: Side, device: str, precision: Precision) -> float:
     case, joint = CASES[name], set_up(CASES[name], device, precision)
-    model, training = joint.set_up(case.session)
     images = joint.data.training_images(case.session)
-    steps = chain.from_iterable(training.steps(50 + epoch % 40) for epoch in count())
-    an_epoch = len(images) // BATCH
-    rate(steps, 2 if device == "cpu" else an_epoch)
-    our_rate = rate(steps, case.cpu_steps if device == "cpu" else an_epoch)
-    flops = 3 * count_flops(model, joint.preprocessing.input_shape(images))  # forward and backward
+    if side == "ours":
+        configure_device(device, threads=torch.get_num_threads())
+        training = joint.set_up(case.session)[1]
+        steps: Iterator[Tensor] = chain.from_iterable(
+            training.steps(50 + epoch % 40) for epoch in count()
+        )
+        warm_up = taken = len(images) // BATCH
+    else:
+        dtype = joint.hardware.dtype if side == "autocast" else torch.float32
+        backbone = joint.job.experiment.backbone
+        steps = usual_steps(images, backbone, case.method == PAPER, device, dtype)
+        warm_up, taken = 20, 100
+    if device == "cpu":  # the usual script's batches all cost the same, so a few will do
+        warm_up, taken = 2, case.cpu_steps if side == "ours" else min(case.cpu_steps, 6)
+    rate(steps, warm_up)
+    return rate(steps, taken)
+
+
+def matmul_share(name: str, our_rate: float, device: str, precision: Precision) -> float:
+    case, joint = CASES[name], set_up(CASES[name], device, precision)
+    shape = joint.preprocessing.input_shape(joint.data.training_images(case.session))
+    flops = 3 * count_flops(joint.set_up(case.session)[0], shape)  # forward and backward
+    return round(our_rate * flops / matrix_product_rate(joint.hardware), 2)
+
+
+def measure(name: str, device: str, precision: Precision, repeats: int) -> dict[str, Any]:
+    hardware = Hardware.choose(device, precision)
+    sides: list[Side] = ["ours", "baseline"]
+    if hardware.dtype != torch.float32 and name != "search":
+        sides.append("autocast")
+    timed = WHOLE_TASKS.get(name, partial(training_rate, name))
+    rates: dict[Side, list[float]] = {side: [] for side in sides}
+    for repeat in range(repeats):
+        for side in reversed(sides) if repeat % 2 else sides:
+            # A new process, which is as the usual script would find it.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                rates[side].append(process.submit(timed, side, device, precision).result())
+    ratios = np.divide(rates["ours"], rates["baseline"]).round(2).tolist()
+    medians = {side: round(median(own), 1) for side, own in rates.items()}
+    is_training = name in CASES
     return {
         "case": name,
-        "device": str(joint.hardware.describe()["device"]),
-        "ours": round(our_rate, 1),
-        "baseline": round(their_rate, 1),
-        "ratio": round(our_rate / their_rate, 2),
-        "matmul_share": round(our_rate * flops / matrix_product_rate(joint.hardware), 2),
+        "device": str(hardware.describe()["device"]),
+        "unit": "trials a minute" if name == "search" else "images a second",
+        **{side: medians.get(side) for side in get_args(Side)},
+        "ratio": round(median(ratios), 2),
+        "spread": [min(ratios), max(ratios)],
+        "matmul_share": matmul_share(name, medians["ours"], device, precision)
+        if is_training
+        else None,
     }
 
 
@@ -130,19 +166,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--precision", default="mixed")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=[*CASES, *WHOLE_TASKS], default=[*CASES])
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    # First, while the process is still as the usual script would find it.
-    baselines = {name: baseline_rate(CASES[name], args.device) for name in args.cases}
-    configure_device(args.device, threads=torch.get_num_threads())
     table, rows = sys.stderr if args.json else sys.stdout, []
     print(Hardware.choose(args.device, args.precision).describe(), file=table)
-    print("case                ours  baseline  ratio  share of matrix-product rate", file=table)
+    columns = ("case", "ours", "baseline", "autocast", "ratio", "spread", "matmul_share")
+    print(*(f"{column:15}" for column in columns), file=table)
     for name in args.cases:
-        rows.append(measure(name, args.device, args.precision, baselines[name]))
-        line = "{case:15}{ours:9.0f}{baseline:10.0f}{ratio:7.2f}{matmul_share:7.0%}"
-        print(line.format(**rows[-1]), file=table, flush=True)
+        rows.append(measure(name, args.device, args.precision, args.repeats))
+        print(*(f"{rows[-1][column] or '–'!s:15}" for column in columns), file=table, flush=True)
     if args.json:
         print(json.dumps(rows, indent=2))
 

@@ -24,8 +24,12 @@ BATCH, WORKERS, BASE_CLASSES, MIX_PROB, RHO = 128, 4, 60, 0.2, 0.05
 
 class Pictures(Dataset[tuple[Tensor, int]]):
     def __init__(self, images: Images) -> None:
-        self.images, is_tile = images, images.shape == (32, 32)
-        crop = transforms.RandomCrop(32, padding=4) if is_tile else transforms.RandomResizedCrop(84)
+        self.images, side = images, images.shape[0]
+        crop = (
+            transforms.RandomCrop(side, side // 8)
+            if side <= 32
+            else transforms.RandomResizedCrop(84)
+        )
         rest = (
             transforms.RandomHorizontalFlip(),
             transforms.ToTensor(),
@@ -41,11 +45,21 @@ class Pictures(Dataset[tuple[Tensor, int]]):
         return self.transform(Image.fromarray(pixels)), int(self.images.labels[index])
 
 
-def usual_steps(images: Images, backbone: str, is_paper: bool, device: str) -> Iterator[Tensor]:
+def usual_steps(
+    images: Images,
+    backbone: str,
+    is_paper: bool,
+    device: str,
+    dtype: torch.dtype = torch.float32,
+    lr: float = 0.1,
+) -> Iterator[Tensor]:
+    """With 16 bits as `dtype`, the network runs under autocast."""
     torch.backends.cudnn.benchmark = True
     body, counts = new_backbone(backbone), np.bincount(images.labels)
     model = nn.Sequential(body, nn.Linear(body.width, len(counts), bias=False)).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
+    if dtype != torch.float32:
+        model.forward = torch.autocast(torch.device(device).type, dtype)(model.forward)  # type: ignore[method-assign]
+    optimizer = torch.optim.SGD(model.parameters(), lr, 0.9, weight_decay=5e-4, nesterov=True)
     log_prior, rng = torch.tensor(counts, device=device).log(), np.random.default_rng(0)
     rare_first = WeightedRandomSampler((1 / counts[images.labels]).tolist(), len(images))
     ordinary, weighted = (
@@ -77,7 +91,7 @@ def usual_steps(images: Images, backbone: str, is_paper: bool, device: str) -> I
                     model, inputs, labels, other_labels if lam < 1 else labels, lam, log_prior
                 )
             else:
-                loss = F.cross_entropy(model(inputs), labels)
+                loss = F.cross_entropy(model(inputs).float(), labels)
                 loss.backward()
             optimizer.step()
             yield torch.tensor(loss.item())
@@ -87,7 +101,7 @@ def _imbsam(
     model: nn.Module, inputs: Tensor, a: Tensor, b: Tensor, lam: float, log_prior: Tensor
 ) -> Tensor:
     def losses() -> Tensor:
-        logits = model(inputs) + log_prior
+        logits = model(inputs).float() + log_prior
         own, other = (F.cross_entropy(logits, labels, reduction="none") for labels in (a, b))
         return (lam * own + (1 - lam) * other) / len(a)
 
