@@ -234,6 +234,8 @@ class Cost:
     stages: tuple[StageCost, ...]
     devices: tuple[str, ...]  # one for each worker here; the first was timed
     reused: int = 0  # finished runs of other studies that would not be trained again
+    memory_bytes: int = 0  # roughly, at the peak of one worker on the CPU
+    database_bytes: int = 0  # roughly, that the database would grow by
 
     @property
     def trainings(self) -> int:

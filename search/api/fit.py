@@ -43,7 +43,7 @@ def fit(request: FitRequest) -> FitResult | StudyStatus:
         if needed > study.order.seconds and not proposed.studies:
             say(f"Warning: even a frozen backbone needs more than --time: about {as_time(needed)}.")
         feed = TrialFeed(db, proposed, None)
-        see_through(db, draft, study.describe(), devices, request.data_folder, feed)
+        see_through(db, draft, study.describe(), devices, request, feed)
 
         results = read_results(db, draft.name)
         if results.is_open:

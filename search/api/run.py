@@ -24,6 +24,7 @@ from spaces.shared import check_rates
 from spaces.space import Space
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
+from trainers.footprint import memory_bytes
 from trainers.model_file import TrainedModel
 from trainers.preparation import prepare
 from trainers.probe import Probe
@@ -142,4 +143,4 @@ def _cost(job: Job, probe: Probe, device: str) -> Cost:
     stage = StageCost(
         stage=job.method, trials=0, trainings=sum(map(is_training, jobs)), seconds=seconds
     )
-    return Cost(stages=(stage,), devices=(device,))
+    return Cost(stages=(stage,), devices=(device,), memory_bytes=max(map(memory_bytes, jobs)))

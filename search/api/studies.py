@@ -1,14 +1,14 @@
 """Start a search or a benchmark, and see it through."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
 from search.analysis.history import History
 from search.analysis.status import read_statuses
 from search.analysis.studies import require_study
 from search.api.follower import Follower, TrialFeed
 from search.api.use_case import use_case
-from search.execution.devices import assign_devices, find_devices
+from search.execution.devices import assign_devices, find_devices, for_queued_jobs, within_memory
 from search.execution.pool import WorkerPool
 from search.execution.worker import WorkerConfig
 from search.planning.benchmarks import draft_benchmark
@@ -20,6 +20,7 @@ from search.reporting.commands import worker_command
 from search.reporting.formatting import counted, describe_workers, experiment_note
 from search.reporting.progress import ProgressDisplay
 from search.reporting.terminal import say
+from search.requests.fit import FitRequest
 from search.requests.training import BenchmarkRequest, StartRequest, StudyRequest
 from spaces import registry
 from spaces.benchmark import BenchmarkDefinition
@@ -77,10 +78,13 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
 
         timed = devices or find_devices(request.device)[:1]
         say(f"Timing a few steps on {timed[0]}: {note}")
-        return estimate(db, proposed, draft.dataset, timed)
+        cost = estimate(db, proposed, draft.dataset, timed)
+        if request.workers is None:
+            timed = [*within_memory(timed, cost.memory_bytes)]
+        return replace(cost, devices=tuple(timed))
 
     feed = TrialFeed(db, proposed, request.on_trial)
-    see_through(db, draft, note, devices, request.data_folder, feed)
+    see_through(db, draft, note, devices, request, feed)
     return None
 
 
@@ -95,7 +99,7 @@ def see_through(
     draft: Draft,
     note: str,
     devices: Sequence[str],
-    data_root: Path | None,
+    request: StudyRequest | FitRequest,
     feed: TrialFeed,
 ) -> None:
     """Store a study, and work on it with these devices until it has finished."""
@@ -109,7 +113,10 @@ def see_through(
         say(f"Resuming with {complete} trials complete.")
     said = _say_reuse(db, root)
     if root.is_open and devices:
-        config = WorkerConfig(root.id, data_root=data_root, plugins=registry.files_in_use())
+        devices = for_queued_jobs(db, [root], devices) if request.workers is None else devices
+        config = WorkerConfig(
+            root.id, data_root=request.data_folder, plugins=registry.files_in_use()
+        )
         _work_on(db, root, devices, config, feed)
         _say_reuse(db, root, said)  # later stages may have reused more
     elif root.is_open:

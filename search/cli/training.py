@@ -10,7 +10,14 @@ from search.cli.flags import AsJson, takes
 from search.cli.results import show_best
 from search.cli.tables import show_blocks
 from search.records import Cost, RunResult
-from search.reporting.formatting import ACCURACIES, Grid, counted, describe_workers, percent
+from search.reporting.formatting import (
+    ACCURACIES,
+    Grid,
+    as_size,
+    counted,
+    describe_workers,
+    percent,
+)
 from search.reporting.terminal import say, show, show_json
 from search.requests.training import BenchmarkRequest, RunRequest, StartRequest
 from spaces.experiment import Experiment
@@ -93,11 +100,14 @@ def _show_cost(cost: Cost, heading: str) -> None:
     reuse = (
         f"{counted(cost.reused, 'run')} of other studies would be reused. " if cost.reused else ""
     )
+    growth = f" The database would grow by about {as_size(cost.database_bytes)}."
+    growth = growth if cost.database_bytes else ""
     show_blocks(
         grid,
         f"About {counted(cost.trainings, 'training')}: {clock(cost.seconds)} for one worker, "
         f"{clock(cost.seconds / len(cost.devices))} here. {describe_workers(cost.devices)} {reuse}"
         "Scoring, heads and class means are not counted. Nothing was stored.",
+        f"A worker on the CPU takes up to about {as_size(cost.memory_bytes)} of memory.{growth}",
     )
 
 

@@ -2,9 +2,18 @@
 
 import os
 import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import cycle, islice
 
+from search.execution.free_memory import free_bytes
+from search.reporting.formatting import as_size
+from search.reporting.terminal import say
 from spaces.errors import InputError
+from spaces.jobs import parse_job
+from storage.database import Database
+from storage.schema import UNFINISHED
+from storage.studies import StudyRow, list_jobs
 
 # Each worker holds a copy of torch and of the data.
 MAX_DEFAULT_CPU_WORKERS = 8
@@ -28,6 +37,32 @@ def assign_devices(
     if workers > MAX_WORKERS:
         raise InputError(f"One process runs at most {MAX_WORKERS} workers, not {workers}.")
     return list(islice(cycle(devices), workers))
+
+
+def within_memory(devices: Sequence[str], bytes_each: int) -> Sequence[str]:
+    """Keep as many CPU workers as the free memory holds, and at least one."""
+    if set(devices) != {"cpu"} or not bytes_each or (free := free_bytes()) is None:
+        return devices
+    if (fitting := free // bytes_each) < len(devices):
+        room = f"A trial may take {as_size(bytes_each)} of memory, and {as_size(free)} are free"
+        remedy = "Lower batch_size with --set, or lower --image-size."
+        say(f"{room}, so fewer workers run." if fitting else f"Warning: {room}. {remedy}")
+    return devices[: max(1, fitting)]
+
+
+def for_queued_jobs(
+    db: Database, roots: Iterable[StudyRow], devices: Sequence[str]
+) -> Sequence[str]:
+    """Lower a default number of CPU workers to what the largest unfinished job leaves room for."""
+    if set(devices) != {"cpu"}:
+        return devices
+    from trainers.footprint import memory_bytes  # imports torch
+
+    largest = 0
+    for row in (row for root in roots for row in list_jobs(db, root) if row.state in UNFINISHED):
+        with suppress(InputError):  # from a newer release, which the worker declines
+            largest = max(largest, memory_bytes(parse_job(row.spec)))
+    return within_memory(devices, largest)
 
 
 def check_request(request: str, slots: int | None = None) -> None:

@@ -20,13 +20,14 @@ from storage.schema import COMPLETE, TRIAL, UNFINISHED
 from storage.studies import JobRow, StudyRow
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
+from trainers.footprint import memory_bytes, stored_bytes
 from trainers.probe import Probe
 
 
 def estimate(db: Database, history: History, dataset: Dataset, devices: Sequence[str]) -> Cost:
     study = history.definition
     work = _Work(history, FinishedJobs(db.read if db.has_tables() else lambda query: []))
-    costs, busy = dict[str, StageCost](), set[str]()
+    costs, busy, every = dict[str, StageCost](), set[str](), list[AnyJob]()
     budget = history.seconds_left() * len(devices)  # in seconds of one worker
     with training_on(devices[0], threads=1):
         probe = Probe(dataset, study.trial_job(study.space.standard()), devices[0])
@@ -50,9 +51,16 @@ def estimate(db: Database, history: History, dataset: Dataset, devices: Sequence
                 seconds=before.seconds + seconds,
             )
             busy |= {stage.label} if left else set()
+            every += left
             history = _with_guessed_results(history, stage, jobs)
     stages = tuple(cost for label, cost in costs.items() if label in busy)
-    return Cost(stages=stages, devices=tuple(devices), reused=work.reused)
+    return Cost(
+        stages=stages,
+        devices=tuple(devices),
+        reused=work.reused,
+        memory_bytes=max(map(memory_bytes, every), default=0),
+        database_bytes=sum(map(stored_bytes, every)),
+    )
 
 
 def _certain(history: History, stage: Stage) -> float:

@@ -1,5 +1,6 @@
 """Sentences and tables as plain text, before a terminal, a page or a file gives them a form."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -87,6 +88,10 @@ def duration(seconds: float | None) -> str:
         if seconds >= 1.5 * size:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds:.2g} s"
+
+
+def as_size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"
 
 
 def counted(count: int, noun: str) -> str:

@@ -39,7 +39,8 @@ Storage = Annotated[
 ]
 Device = Annotated[str, Option("auto (the GPUs, else the CPU), cpu, cuda or cuda:N.")]
 Workers = Annotated[
-    int | None, Option("Local workers; 0 only queues.", default_text="one a GPU, else one a core")
+    int | None,
+    Option("Local workers; 0 only queues.", default_text="one a GPU, else by cores and memory"),
 ]
 SkipBad = Annotated[bool, Option("Leave out unreadable images.", panel=DATA)]
 AllImages = Annotated[bool, Option("Train the saved model on the spare and test images too.")]

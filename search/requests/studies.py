@@ -140,7 +140,9 @@ class LocalWorkerRequest(WithDataRoot, WithPlugins):
     device: Device = "auto"
     slots: Annotated[
         int | None,
-        Option("Trials at once on each device.", default_text="one a GPU, else one a core"),
+        Option(
+            "Trials at once on each device.", default_text="one a GPU, else by cores and memory"
+        ),
     ] = None
     lease: Annotated[
         float, Option("After this much silence, others take its trial over.", metavar="SECONDS")
