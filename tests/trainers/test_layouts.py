@@ -157,7 +157,7 @@ def test_each_split_folder_may_have_its_own_table(plain, name):
     "resave",
     [
         lambda text: "\ufeff" + text,
-        lambda text: text.replace(",", ";"),
+        lambda text: "sep=;\nMy photos, 2026\n" + text.replace(",", ";"),
         lambda text: text.replace(",", "\t"),
         lambda text: text.replace(",", " , ").replace("\n", ",,\n") + ",,,,\n\n",
         lambda text: text.replace("\n", "\r"),

@@ -26,6 +26,8 @@ PATH_HEADERS = (
 )
 LABEL_HEADERS = ("labels?", "(class|category|label)(name)?|target")
 IS_VALID = {"true": "valid", "1": "valid", "false": "train", "0": "train"}  # fastai's column
+DELIMITERS = ",;\t"
+MAX_TITLES = 10  # lines above the header
 PROBED_ROWS = 20
 
 Table = dict[SplitName, dict[str, list[str]]]  # each split's files, by class
@@ -84,9 +86,13 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
 
 def _read_columns(file: Path) -> tuple[list[int], Columns]:
     """Return each row's line, and the cells under each header."""
-    numbers, lines = zip(*read_lines(file, strip=False) or [(1, "")], strict=True)
+    numbered = read_lines(file, strip=False) or [(1, "")]
+    titles = next((n for n, (_, line) in enumerate(numbered[:MAX_TITLES]) if _is_header(line)), 0)
+    numbers, lines = zip(
+        *((number, f"{line}\n") for number, line in numbered[titles:]), strict=True
+    )
     reader = csv.reader(
-        lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True, strict=True
+        lines, delimiter=max(DELIMITERS, key=lines[0].count), skipinitialspace=True, strict=True
     )
     try:
         cells = [(numbers[reader.line_num - 1], [cell.strip() for cell in row]) for row in reader]
@@ -108,9 +114,18 @@ def _read_columns(file: Path) -> tuple[list[int], Columns]:
     return [line for line, _ in rows], columns
 
 
+def _is_header(line: str) -> bool:
+    cells = re.split(f"[{DELIMITERS}]", line)
+    return len(cells) > 1 and any(_is_headed(cell, "|".join(PATH_HEADERS)) for cell in cells)
+
+
+def _is_headed(header: str, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, re.sub("[^a-z]", "", header.lower())))
+
+
 def _take(file: Path, columns: Columns, patterns: Sequence[str], what: str) -> list[str] | None:
     for pattern in patterns:
-        found = [h for h in columns if re.fullmatch(pattern, re.sub("[^a-z]", "", h.lower()))]
+        found = [header for header in columns if _is_headed(header, pattern)]
         if len(found) > 1:
             raise InputError(
                 f"In {file}, each of {', '.join(found)} could hold the {what}s. Rename or remove "
