@@ -68,7 +68,7 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
     Example:
         print(search.evaluate("teen.safetensors", "images/test").accuracy)
     """
-    found, model = classes_in(Path(request.path), strict=False), _load(request)
+    found, model = classes_in(Path(request.path), "test"), _load(request)
     files, known = by_known_name(model, found), model.card.class_names
     left_out = tuple(name for name in files if name not in known)
     if len(left_out) == len(files):

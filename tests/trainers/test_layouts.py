@@ -124,6 +124,8 @@ def write_table(file, headers, rows, **dialect):
         (("p/images",) * 2, "Image File,Class,Split", lambda f, c, s: (f"images\\{f}", c, s)),
         (("p/train", "p/test"), "id,breed,usage", lambda f, c, s: (f[:-4], c, f"{s}ing")),
         (("p/train", "p/valid"), "fname,label,is_valid", lambda f, c, s: (f, c, s == "test")),
+        (("p", "p"), "path,label,is_test", lambda f, c, s: (f, c, int(s == "test"))),
+        (("p", "p"), "path,label,is_training_image", lambda f, c, s: (f, c, s == "train")),
         (("p/train", "p/test"), "file_name,label", lambda f, c, s: (f"{s}/{f}", c)),
         (
             ("p/data/all",) * 2,
@@ -201,6 +203,71 @@ def test_no_image_and_no_table_is_left_out_in_silence(plain):
     write_table("plain/train/metadata.csv", "file_name,text", [("a/a12_00.png", "a caption")])
     assert contents(data := load("plain")) == plain
     assert [p.kind for p in data.findings.problems] == ["unused table"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "row", "unknown"),
+    [
+        (
+            "path,label,set",
+            lambda f, c, s: (f"{s}/{f}", c, s.replace("test", "holdout")),
+            "holdout",
+        ),
+        ("path,label,set", lambda f, c, s: (f"{s}/{f}", c, s.replace("n", "nval")), "trainval"),
+        ("path,label", lambda f, c, s: (f"{'extra' if f == 'x3_00.png' else s}/{f}", c), "extra"),
+        ("path,label", lambda f, c, s: (f if f == "x3_00.png" else f"{s}/{f}", c), ""),
+    ],
+)
+def test_an_unknown_split_does_not_make_test_rows_training_rows(plain, headers, row, unknown):
+    write_table("p/labels.csv", headers, [row(*own) for own in flattened(("p/train", "p/test"))])
+    with pytest.raises(InputError, match=f"the split '{unknown}' is not"):
+        load("p/labels.csv")
+
+
+@pytest.mark.parametrize("headers", ["path,label", "path,vehicle", "path,target,train"])
+def test_a_tables_classes_may_sound_like_splits_or_headers(headers):
+    write_noise("p", {"target": 3, "train": 2})
+    rows = [(f"{file.parent.name}/{file.name}", file.parent.name) for file in Path("p").glob("*/*")]
+    if headers.count(",") > 1:
+        rows = [(file, int(label == "target"), int(label == "train")) for file, label in rows]
+    found = classes_in(Path(write_table("p/rows.csv", headers, rows)))
+    assert {name: len(files) for name, files in found.items()} == {"target": 3, "train": 2}
+
+
+def test_two_kinds_of_train_are_classes():
+    write_noise("p", {"steam train/day": 9, "freight train": 9, "bus": 9, "car": 2})
+    assert load("p").class_names == ("bus", "freight train", "steam train", "car")
+
+
+def test_a_tables_name_decides_between_folders_with_the_same_file_names():
+    write_noise("p", {"train": 2})
+    shutil.copytree("p/train", "p/test")
+    rows = [(file.name, "a") for file in Path("p/test").iterdir()]
+    (files,) = classes_in(Path(write_table("p/test.csv", "id,label", rows)), "test").values()
+    assert {Path(file).parent.name for file in files} == {"test"}
+    with pytest.raises(InputError, match="could be those in p/test or in p/train"):
+        classes_in(Path(write_table("p/mine.csv", "id,label", rows)), "test")
+
+
+def test_evaluating_takes_the_test_images_and_learning_the_training_images(plain):
+    def sizes(path, part):
+        return {name: len(files) for name, files in classes_in(Path(path), part).items()}
+
+    write_table("p/labels.csv", "path,label,split", flattened(("p", "p")))
+    assert (sizes("p/labels.csv", "train"), sizes("p/labels.csv", "test")) == (TRAIN, TEST)
+    write_noise("seg_test/seg_test", TEST)
+    assert sizes("seg_test", "test") == TEST
+    assert sizes(write_noise("zebra", {"zebra": 2}), "train") == {"zebra": 2}
+
+
+def test_no_folder_or_table_beside_the_used_ones_goes_unmentioned(plain):
+    rows = [(str(f.relative_to("plain")), f.parent.name) for f in Path("plain/train").glob("*/*")]
+    write_table("plain/metadata.csv", "path,label", [row for row in rows if row[1] != "y"])
+    write_table("plain/test.csv", "path,label", [])
+    assert [problem.kind for problem in load("plain").findings.problems] == ["unused table"]
+    findings = load("plain/metadata.csv").findings
+    assert any("train/y without a label" in problem.message for problem in findings.problems)
+    assert any("test.csv is not read" in note for note in findings.notes)
 
 
 def test_a_competition_folder_is_told_to_give_its_table(plain):

@@ -11,9 +11,10 @@ from spaces.errors import InputError
 from spaces.experiment import FIRST_READING, READING, DataOptions
 from trainers.data.dataset import Dataset
 from trainers.data.files import Files, FileSplit, load_files
-from trainers.data.findings import Findings, abridged
-from trainers.data.layouts import Found, advice, class_folders, find_images, only_split, table_of
-from trainers.data.listing import as_text, file_name, in_class_order
+from trainers.data.findings import Findings, Part, abridged
+from trainers.data.label_table import read_table
+from trainers.data.layouts import TESTING, Found, advice, class_folders, find_images, table_of
+from trainers.data.listing import as_text, file_name, in_class_order, subfolders
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
 from trainers.engine.progress import log
@@ -51,21 +52,36 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
     return replace(dataset, defaults={**dataset.defaults, **recorded})
 
 
-def classes_in(path: Path, strict: bool = True) -> Files:
-    """Images to learn or to score. Shots are too few to lose, so `strict` refuses any problem."""
+def classes_in(path: Path, part: Part = "train") -> Files:
+    """Images to learn or to score. Shots are too few to lose, so a problem with them is refused."""
     findings = Findings()
     if not (path.is_dir() or (path.is_file() and path.suffix.lower() == ".csv")):
         raise InputError(f"There is no folder or CSV file {path}.")
+    while path.is_dir() and subfolders(path, Findings()) == [path.name]:  # as archives unpack
+        if not subfolders(path / path.name, Findings()):
+            break
+        path /= path.name
     if table := table_of(path, Findings()) if path.is_dir() else path:
-        found = only_split(table, findings, "train")
+        found = _rows_for(part, table, findings)
     else:
         found = class_folders(path, READING, findings, "train")
-    if (findings.problems and strict) or not found:
+    is_damaged = any(problem.kind != "unlisted" for problem in findings.problems)
+    if (is_damaged and part == "train") or not found:
         advice = [] if table else [f"{path} needs a folder of images for each class."]
         raise InputError("\n".join([*abridged(findings.problems), *advice]))
     for line in abridged(findings.problems):
         log.warning("Warning: %s", line)
     return _by_name({as_text(name): files for name, files in found.items()})
+
+
+def _rows_for(part: Part, file: Path, findings: Findings) -> Files:
+    table = read_table(file, findings)
+    wanted = [*table] if len(table) == 1 else ["train"] if part == "train" else TESTING
+    for split in filter(table.get, wanted):
+        if len(table) > 1:
+            log.info("Only the %s rows of %s are used.", split, file)
+        return table[split]
+    raise InputError(f"{file} has no {' or '.join(wanted)} rows with labels.")
 
 
 def _in_sessions(found: Found, options: DataOptions, findings: Findings) -> FileSplit:

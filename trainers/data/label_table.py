@@ -1,20 +1,20 @@
 """Labels in a CSV file: a row for each image, with its path, its label and perhaps its split."""
 
 import csv
-import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 
 from spaces.errors import InputError
 from trainers.data.findings import Findings, Part
-from trainers.data.listing import file_name, is_image_name, subfolders
+from trainers.data.listing import file_name
 from trainers.data.session_lists import plain_path, read_lines
 from trainers.data.split_names import SplitName, split_named
+from trainers.data.table_images import image_at, images_folder, names_in, report_unlisted
 
 TABLE_NAMES = ("metadata.csv", "labels.csv", "_classes.csv")
 # Headers in lower-case letters alone. A later group counts only if no earlier one is there.
@@ -25,10 +25,14 @@ PATH_HEADERS = (
     "name|id",
 )
 LABEL_HEADERS = ("labels?", "(class|category|label)(name)?|target")
-IS_VALID = {"true": "valid", "1": "valid", "false": "train", "0": "train"}  # fastai's column
+SPLIT_FLAGS = {  # what yes and no mean under such a header
+    "istest(ing)?(image)?": ("test", "train"),
+    "isval(id(ation)?)?(image)?": ("valid", "train"),
+    "istrain(ing)?(image)?": ("train", "test"),
+}
+YES, NO = ("true", "1", "yes"), ("false", "0", "no")
 DELIMITERS = ",;\t"
 MAX_TITLES = 10  # lines above the header
-PROBED_ROWS = 20
 
 Table = dict[SplitName, dict[str, list[str]]]  # each split's files, by class
 Columns = dict[str, list[str]]
@@ -45,12 +49,17 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
     paths = [
         *map(plain_path, _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns))
     ]
-    splits = _take_splits(file, lines, columns) or _splits_by_folder(paths, default)
+    stated = _take_splits(file, lines, columns)
     labels = _take_labels(file, lines, columns, findings, default)
-    listing = cache(_names_in)
+    stated = stated or _splits_by_folder(file, lines, paths, labels)
+    splits = stated or [default] * len(lines)
+    listing = cache(names_in)
     folders = {
-        split: _images_folder(
-            file, split, [p for p, s in zip(paths, splits, strict=True) if s == split], listing
+        split: images_folder(
+            file,
+            split if stated else split_named(file.stem),
+            [p for p, s in zip(paths, splits, strict=True) if s == split],
+            listing,
         )
         for split in {split for split, label in zip(splits, labels, strict=True) if label}
     }
@@ -67,7 +76,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
                 findings.skipped["rows without a label"] += 1
             continue
         # A file that is not there is named when it is decoded.
-        image = _image_at(folders[split], path, listing) or str(folders[split] / path)
+        image = image_at(folders[split], path, listing) or str(folders[split] / path)
         first, *said = first_rows.setdefault(image, (line, label, split))
         if first == line:
             table[split].setdefault(label, []).append(image)
@@ -77,7 +86,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
             differs = "split" if said[0] == label else "label"
             message = f"{file}, lines {first} and {line} give {path} more than one {differs}."
             findings.error("table", file, message)
-    _report_unlisted(file, [*first_rows], findings)
+    report_unlisted(file, [*first_rows], findings)
     return {
         split: {name: sorted(own[name], key=lambda f: (file_name(f), f)) for name in sorted(own)}
         for split, own in table.items()
@@ -144,36 +153,57 @@ def _unclear(file: Path, columns: Columns, what: str = "path") -> list[str]:
 
 
 def _take_splits(file: Path, lines: Sequence[int], columns: Columns) -> list[SplitName] | None:
-    cells = _take(file, columns, ["split"], "split")
-    if not cells and (flags := _take(file, columns, ["isvalid"], "split")):
-        cells = [IS_VALID.get(flag.lower(), flag) for flag in flags]
-    for header in [] if cells else [*columns]:  # under any other header, it is known by its cells
-        named = {split_named(cell) for cell in {*columns[header]} - {""}}
-        if len(named) > 1 and None not in named:
-            cells = columns.pop(header)
-            break
-    if not cells:
-        return None
+    if cells := _take(file, columns, ["split"], "split"):
+        return _as_splits(file, lines, cells)
+    flagged = [SPLIT_FLAGS[p] for p in SPLIT_FLAGS if any(_is_headed(h, p) for h in columns)]
+    if flags := _take(file, columns, ["|".join(SPLIT_FLAGS)], "split"):
+        ((yes, no),) = flagged
+        meaning = dict.fromkeys(YES, yes) | dict.fromkeys(NO, no)
+        return _as_splits(file, lines, [meaning.get(flag.lower(), flag) for flag in flags])
+    # Under any other header, it is known by its cells. A table's only column holds its labels.
+    for header in [*columns] if len(columns) > 1 else []:
+        if _name_splits(columns[header]) and not _is_headed(header, "|".join(LABEL_HEADERS)):
+            advice = f" If the column {header!r} does not hold the splits, remove it."
+            return _as_splits(file, lines, columns.pop(header), advice)
+    return None
+
+
+def _splits_by_folder(
+    file: Path, lines: Sequence[int], paths: Sequence[str], labels: Sequence[str]
+) -> list[SplitName] | None:
+    """Go by the outermost level of folders that name splits, unless each holds one class."""
+    for level in zip_longest(*(path.split("/")[:-1] for path in paths), fillvalue=""):
+        if _name_splits(level) and len({*zip(level, labels, strict=True)}) > len({*level}):
+            advice = " It is taken from the row's folder, as there is no column 'split'."
+            return _as_splits(file, lines, level, advice)
+    return None
+
+
+def _name_splits(cells: Sequence[str]) -> bool:
+    """One unknown name, such as `holdout`, must not turn the test rows into training rows."""
+    named = [*map(split_named, {*cells})]
+    return len({*named}) > 1 and 2 * named.count(None) <= len(named)
+
+
+def _as_splits(
+    file: Path, lines: Sequence[int], cells: Sequence[str], advice: str = ""
+) -> list[SplitName]:
     splits = {cell: split for cell in set(cells) if (split := split_named(cell))}
     for line, cell in zip(lines, cells, strict=True):
         if cell not in splits:
-            raise InputError(f"{file}, line {line}: the split {cell!r} is not train, val or test.")
+            raise InputError(
+                f"{file}, line {line}: the split {cell!r} is not train, val or test.{advice}"
+            )
     return [splits[cell] for cell in cells]
-
-
-def _splits_by_folder(paths: Sequence[str], default: SplitName) -> list[SplitName]:
-    """Go by the outermost level of folders at which every path names a split."""
-    for level in zip(*(path.split("/")[:-1] for path in paths), strict=False):
-        named = {folder: split for folder in set(level) if (split := split_named(folder))}
-        if named.keys() == set(level) and len(set(named.values())) > 1:
-            return [named[folder] for folder in level]
-    return [default] * len(paths)
 
 
 def _take_labels(
     file: Path, lines: Sequence[int], columns: Columns, findings: Findings, default: SplitName
 ) -> list[str]:
-    labels = _take(file, columns, LABEL_HEADERS, "label")
+    rows = zip(*columns.values(), strict=True)
+    marks = [*"0" * (len(columns) - 1), "1"]
+    is_one_hot = len(columns) > 1 and all(sorted(row) == marks for row in rows)
+    labels = None if is_one_hot else _take(file, columns, LABEL_HEADERS, "label")
     if not labels and len(columns) == 1:
         ((header, labels),) = columns.items()
         findings.notes.append(f"The labels are the column {header!r} of {file}.")
@@ -197,53 +227,3 @@ def _take_labels(
         message = f"In {file}, {' and '.join(map(repr, alike))} count as different classes."
         findings.warn("similar labels", file, message)
     return labels
-
-
-Listing = Callable[[str], dict[str, list[str]]]
-
-
-def _names_in(folder: str) -> dict[str, list[str]]:
-    """List files under what a table may call them: an image may lack its suffix there."""
-    names, stems = {}, defaultdict(list)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        for name in sorted(os.listdir(folder)):  # noqa: PTH208 (Path is slow on many files)
-            names[plain := unicodedata.normalize("NFC", name)] = [name]
-            if is_image_name(name):
-                stems[plain.rpartition(".")[0]].append(name)
-    return stems | names
-
-
-def _image_at(folder: Path, path: str, listing: Listing) -> str | None:
-    parent, _, name = os.path.normpath(os.path.join(folder, path)).rpartition("/")  # noqa: PTH118
-    if len(found := listing(parent).get(name, [])) > 1:
-        raise InputError(f"{path} could be {' or '.join(found)} in {parent}. Give its suffix.")
-    return f"{parent}/{found[0]}" if found else None
-
-
-def _images_folder(file: Path, split: SplitName, paths: Sequence[str], listing: Listing) -> Path:
-    """Return where a split's paths start: beside the table, or one or two folders below it."""
-    probed, level = paths[:: 1 + len(paths) // PROBED_ROWS], [file.parent]
-    for _ in range(3):
-        hits = {f: sum(bool(_image_at(f, path, listing)) for path in probed) for f in level}
-        best = [f for f in level if 2 * hits[f] >= len(probed)]
-        named = [f for f in best if split in map(split_named, f.relative_to(file.parent).parts)]
-        if len(best := named or best) > 1:
-            raise InputError(
-                f"The images of {file} could be those in {' or in '.join(map(str, best))}. Begin "
-                "each path with its folder."
-            )
-        if best:
-            return best[0]
-        level = [f / name for f in level for name in subfolders(f, Findings())]
-    raise InputError(
-        f"Most of the images that {file} names are not in {file.parent} or its folders, such as "
-        f"{next(p for p in probed if not _image_at(file.parent, p, listing))}."
-    )
-
-
-def _report_unlisted(file: Path, images: Sequence[str], findings: Findings) -> None:
-    for folder in sorted({image.rpartition("/")[0] for image in images}):
-        there = {f"{folder}/{name}" for own in _names_in(folder).values() for name in own}
-        if left := sorted(filter(is_image_name, there.difference(images))):
-            message = f"Images in {folder} without a label in {file.name} are left out: "
-            findings.warn("unlisted", left[0], f"{message}{len(left)}, such as {left[0]}.")

@@ -98,7 +98,8 @@ def _lacks_classes(folder: Path) -> bool:
 def _split_folders(folders: Collection[Path]) -> dict[Path, SplitName]:
     """`bullet train` and `test tube` are classes, so such names count only where they prevail."""
     named = {folder: split for folder in folders if (split := split_named(folder.name))}
-    if 2 * len(named) >= len(folders):
+    is_one_kind = len(named) > 1 and len({*named.values()}) == 1  # steam train, freight train
+    if 2 * len(named) >= len(folders) and not is_one_kind:
         return named
     return {f: split for f, split in named.items() if f.name.lower() in ("train", *TEST_FOLDERS)}
 
@@ -135,7 +136,7 @@ def _in_split_folders(
         explained.add(folder)
         own = _unwrapped(folder, train)
         file = table_of(own, findings)
-        table = only_split(file, findings, "test") if file else None
+        table = _only_split(file, findings, "test") if file else None
         if _has_labels(subfolders(own, Findings()) if table is None else table, train):
             test = own
             break
@@ -146,6 +147,8 @@ def _in_split_folders(
         else:
             used = " and ".join(str(own.relative_to(root)) for own in (place, test) if own)
             findings.warn("unused folder", folder, f"{folder} is not used, but only {used}.")
+    if unused := table_in(root):
+        _report_unused_table(unused, place, findings)
     if place != root / "train" or (test and test not in map(root.joinpath, TEST_FOLDERS)):
         tested = f", and the test images in {test}" if test else ""
         findings.notes.append(f"The training images are in {place}{tested}.")
@@ -162,6 +165,12 @@ def _in_table(file: Path, findings: Findings) -> Found:
         else:
             findings.notes.append(f"The {split} rows of {file} have no labels, and are set aside.")
     if not tested:
+        for other in sorted({*file.parent.glob("*.[cC][sS][vV]")} - {file}):
+            if split_named(other.stem) in TESTING:
+                findings.notes.append(
+                    f"{other} is not read. To test on its rows, add them to {file.name}, with a "
+                    "column 'split'."
+                )
         return Found(file.parent, train, file)
     return Found(file.parent, train, file, lambda: table[tested], f"the {tested} rows of {file}")
 
@@ -173,7 +182,7 @@ def _has_labels(names: Collection[str], classes: Collection[str]) -> bool:
 
 def _training_images(folder: Path, findings: Findings) -> Files:
     if table := table_of(folder, findings):
-        return only_split(table, findings, "train")
+        return _only_split(table, findings, "train")
     classes = class_folders(folder, READING, findings, "train")
     _report_hidden_splits(folder, classes, findings)
     return classes
@@ -182,13 +191,17 @@ def _training_images(folder: Path, findings: Findings) -> Files:
 def table_of(folder: Path, findings: Findings) -> Path | None:
     """Return a folder's table of labels, unless it has class folders."""
     if (table := table_in(folder)) and len(subfolders(folder, Findings())) > 1:
-        message = f"The folders in {folder} are the classes. To go by {table.name} instead, give"
-        findings.warn("unused table", table, f"{message} that file as the dataset.")
+        _report_unused_table(table, folder, findings)
         return None
     return table
 
 
-def only_split(file: Path, findings: Findings, split: SplitName) -> Files:
+def _report_unused_table(table: Path, used: Path, findings: Findings) -> None:
+    message = f"The classes are those in {used}. To go by {table} instead, give that file"
+    findings.warn("unused table", table, f"{message} as the dataset.")
+
+
+def _only_split(file: Path, findings: Findings, split: SplitName) -> Files:
     table = read_table(file, findings, split)
     if len(table) > 1:
         raise InputError(f"{file} has rows of several splits. Give that file as the dataset.")
