@@ -10,6 +10,7 @@ from spaces.settings import Settings, optional
 
 Validation = Literal["spare", "rehearsal"]
 JointData = Literal["nine-tenths", "all"]
+# In an experiment, bfloat16 is 16 bits on any device that is fast in them, and mixed on GPUs alone.
 Precision = Literal["mixed", "bfloat16", "float32"]
 Finetune = Literal["none", "lora", "full"]
 Sessions = Literal["all", "last"]

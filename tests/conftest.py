@@ -2,6 +2,11 @@ import os
 import shutil
 import subprocess
 from functools import cache
+from pathlib import Path
+
+# Train in float32 on every processor, so that the tests' numbers hold on each.
+if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+    os.environ["ATEN_CPU_CAPABILITY"] = "avx2"  # before torch is imported
 
 import pytest
 import torch

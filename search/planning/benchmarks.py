@@ -5,7 +5,7 @@ from pathlib import Path
 
 from search.planning.orchestrator import Draft, check_name, stored_backbone
 from search.planning.plans import read_results
-from search.planning.stored_data import stored_reading
+from search.planning.stored_choices import choices_after
 from search.requests.base import as_list
 from search.requests.training import BenchmarkRequest
 from spaces import registry
@@ -51,9 +51,8 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             Recipe.parse(_split_budget(label)[0], {})
     space = Space.parse(request.all_settings(), request.all_ranges(), registry.every_technique())
 
-    choices = request.choices() | {"epochs": max(budgets, default=None)}
     winners = [label.removeprefix(WINNER_OF) for label in labels if label.startswith(WINNER_OF)]
-    choices |= stored_reading(db, name, locate(request.dataset), winners)
+    choices = choices_after(db, name, request, winners) | {"epochs": max(budgets, default=None)}
     choices |= stored_backbone(db, name, choices)
     prepared = prepare(request.dataset, choices, request.data_folder, scores_test=True)
     largest = prepared.experiment

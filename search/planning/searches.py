@@ -10,7 +10,7 @@ from search.planning.halving import check_halving
 from search.planning.orchestrator import Draft, check_name, stored_backbone
 from search.planning.plans import read_history
 from search.planning.search_plan import combination_slots
-from search.planning.stored_data import stored_reading
+from search.planning.stored_choices import choices_after
 from search.requests.durations import seconds_in
 from search.requests.training import StartRequest
 from spaces import registry
@@ -38,9 +38,9 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
         name = f"{Path(location).resolve().name}-{request.method or request.taxonomy}"
     check_name(name)
 
-    choices, is_whole = request.choices(), request.taxonomy == "all"
+    is_whole = request.taxonomy == "all"
     builds_on_others = request.taxonomy in ("combination", "head")
-    choices |= stored_reading(db, name, location, None if builds_on_others else ())
+    choices = choices_after(db, name, request, None if builds_on_others else ())
     choices |= stored_backbone(db, name, choices)
     prepared = prepare(request.dataset, choices, request.data_folder, scores_test=is_whole)
     tried = (t.name for t in techniques if request.method or not t.opt_in)

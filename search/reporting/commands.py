@@ -123,8 +123,9 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
         flags |= _aim(study)  # they choose for it
     if files := _plugin_files(study, method.split("+")):
         flags["plugins"] = files
-    if not has_every_default(method, params, experiment, is_fscil):
-        flags["as_published"] = True  # or the rest would be added to it
+    is_revised = has_every_default(method, params, experiment, is_fscil)
+    if not is_revised or experiment.precision == "mixed":
+        flags["as_published"] = True  # or the other defaults would be added to it
     comment = "# Train and score it with: search run --config THIS_FILE\n"
     if is_tested:
         comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
@@ -147,6 +148,8 @@ def _shared(study: StudyDefinition) -> dict[str, object]:
     if options["split_seed"] == 1:  # --vary-shots refuses any split seed, even the default
         del options["split_seed"]
     options["as_published"] = not study.revised
+    if study.revised and options["precision"] == "bfloat16":  # which the default becomes
+        del options["precision"]
     return options | _aim(study) | {"plugins": _plugin_files(study)}
 
 

@@ -133,7 +133,8 @@ class TrainingRequest(WithData, WithPlugins):
     precision: Annotated[
         Precision,
         Option(
-            "mixed is 16 bits on GPUs. bfloat16 uses it on processors that have it too.",
+            "mixed is 16 bits where the device is fast in them. With --as-published, a processor "
+            "keeps float32 unless you give bfloat16.",
             panel=EXPERIMENT,
         ),
     ] = "mixed"
@@ -184,6 +185,10 @@ class TrainingRequest(WithData, WithPlugins):
         overridden = {*given, *(options[name].excludes for name in given)}
         from_file = file.values([o for name, o in options.items() if name not in overridden])
         return replace(super().build(from_file | given), config=file.path, file=file)
+
+    def choices(self) -> dict[str, Any]:
+        is_revised = self.precision == "mixed" and not self.as_published
+        return super().choices() | ({"precision": "bfloat16"} if is_revised else {})
 
     def all_settings(self) -> dict[str, Any]:
         return {**self.file.settings, **(self.settings or {})}

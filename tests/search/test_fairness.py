@@ -80,6 +80,18 @@ def test_a_combination_follows_the_defaults_of_the_studies_that_it_builds_on():
     assert warm_ups == [{0.15}, {None}]
 
 
+def test_a_new_study_may_use_a_processors_bfloat16_and_a_stored_one_keeps_its_precision():
+    def precision(name, **options):
+        search.start("reweighting", name=name, trials=2, workers=0, **options)
+        (found,) = {job.spec["experiment"]["precision"] for job in jobs_of(name)}
+        return found
+
+    assert precision("new") == "bfloat16"
+    assert precision("old", as_published=True) == precision("old") == "mixed"
+    assert precision("new") == precision("asked", precision="bfloat16") == "bfloat16"
+    assert precision("beside the old") == "mixed"
+
+
 def test_every_tuned_row_tries_the_same_shared_settings(cli):
     labels = ["joint", "joint-paper", "prototype", *(method.name for method in THE_EIGHT)]
     finished(cli, "--methods", ",".join(labels), "--tune", 4, "--epochs", 2)

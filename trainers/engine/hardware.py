@@ -58,6 +58,11 @@ def release_memory(device: str) -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def _processor_has_bfloat16() -> bool:
+    is_allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # see ATEN_CPU_CAPABILITY
+    return is_allowed and bool(torch.cpu._is_avx512_bf16_supported())
+
+
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     cudnn: Any = torch.backends.cudnn
@@ -85,7 +90,7 @@ class Hardware:
         """Choose 16 bits where they are asked for and the device is fast in them."""
         chosen, dtype = torch.device(device), torch.float32
         if chosen.type != "cuda":
-            if precision == "bfloat16" and torch.cpu._is_avx512_bf16_supported():
+            if precision == "bfloat16" and _processor_has_bfloat16():
                 dtype = torch.bfloat16
         elif precision != "float32":
             if (generation := torch.cuda.get_device_capability(chosen)[0]) >= AMPERE:
