@@ -76,11 +76,12 @@ def classes_in(path: Path, part: Part = "train") -> Files:
 
 def _rows_for(part: Part, file: Path, findings: Findings) -> Files:
     table = read_table(file, findings)
-    wanted = [*table] if len(table) == 1 else ["train"] if part == "train" else TESTING
-    for split in filter(table.get, wanted):
-        if len(table) > 1:
+    if len(table) == 1:
+        return next(iter(table.values()))
+    for split in (wanted := (part,) if part == "train" else TESTING):
+        if table.get(split):
             log.info("Only the %s rows of %s are used.", split, file)
-        return table[split]
+            return table[split]
     raise InputError(f"{file} has no {' or '.join(wanted)} rows with labels.")
 
 
