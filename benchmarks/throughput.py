@@ -8,6 +8,7 @@ turns, and the ratio is their median. The default cases need only `trainers` and
 import argparse
 import json
 import multiprocessing
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from functools import partial
 from itertools import chain, count, islice
 from statistics import median
 from typing import Any, get_args
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -144,7 +146,10 @@ def measure(name: str, device: str, precision: Precision, repeats: int) -> dict[
     for repeat in range(repeats):
         for side in reversed(sides) if repeat % 2 else sides:
             # A new process, which is as the usual script would find it.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            with (
+                patch.dict(os.environ, {} if side == "ours" else {"THP_MEM_ALLOC_ENABLE": "0"}),
+                ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+            ):
                 rates[side].append(process.submit(timed, side, device, precision).result())
     ratios = np.divide(rates["ours"], rates["baseline"]).round(2).tolist()
     medians = {side: round(median(own), 1) for side, own in rates.items()}

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from spaces.experiment import Experiment
 from spaces.jobs import AnyJob, Job, StageJob, is_training
+from trainers.engine.hardware import MAPPED_BYTES
 from trainers.evaluation.scoring import KEPT_FEATURES
 from trainers.models.building import backbone_for
 
 PROCESS_BYTES = 2**30  # the libraries, and the images that stay in memory
 # Beside what a backward pass keeps, there are gradients, workspaces and gaps in the heap.
-STEP_OVERHEAD = 2
+HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
 WEIGHT_COPIES = 4  # with gradients, momentum and a checkpoint
 # How many times a plain step's activations these hold at once, as measured on resnet18.
 STEP_COPIES = {"imbsam": 1.25, "fact": 1.25, "s3c": 4, "savc": 6, "yourself": 2}
@@ -25,7 +26,7 @@ PROBED_IMAGES = 2
 class _Sizes(NamedTuple):
     weights: int
     stored: int  # only what is trained
-    activations: int  # of one image
+    activations: tuple[int, ...]  # of one image
     width: int
 
 
@@ -34,7 +35,10 @@ def memory_bytes(job: AnyJob) -> int:
     sizes = _sizes(job.experiment)
     recipe = job.recipe()
     copies = max(STEP_COPIES.get(name, 1) for name in recipe.method.split("+"))
-    step = STEP_OVERHEAD * copies * recipe.shared.batch_size * sizes.activations
+    tensors = [recipe.shared.batch_size * own for own in sizes.activations]
+    step = copies * sum(
+        own * (HEAP_OVERHEAD if own < MAPPED_BYTES else MAPPED_OVERHEAD) for own in tensors
+    )
     return round(PROCESS_BYTES + WEIGHT_COPIES * sizes.weights + step * is_training(job))
 
 
@@ -60,7 +64,7 @@ def _sizes(experiment: Experiment) -> _Sizes:
 def _measure(experiment: Experiment) -> _Sizes:
     """Run a few images through the backbone, and add up what its backward pass would need."""
     if experiment.is_frozen:  # which is not worth building
-        return _Sizes(FROZEN_BYTES // WEIGHT_COPIES, 0, 0, backbone_for(experiment).width)
+        return _Sizes(FROZEN_BYTES // WEIGHT_COPIES, 0, (), backbone_for(experiment).width)
     saved: list[Tensor] = []
     # An experiment does not record the side of its tiles, but pads them by an eighth of it.
     side = experiment.image_size or experiment.crop_side or 8 * max(1, experiment.pad)
@@ -73,6 +77,6 @@ def _measure(experiment: Experiment) -> _Sizes:
     return _Sizes(
         weights=sum(weights.values()),
         stored=sum(own.nbytes for own in backbone.state_dict().values()),
-        activations=sum(kept[at] for at in kept.keys() - weights.keys()) // PROBED_IMAGES,
+        activations=tuple(kept[at] // PROBED_IMAGES for at in kept.keys() - weights.keys()),
         width=backbone.width,
     )

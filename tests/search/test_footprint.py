@@ -1,5 +1,8 @@
 """The number of workers by free memory, and what a dry run says of memory and disk."""
 
+import mmap
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -55,7 +58,7 @@ def test_the_estimate_for_photos_is_near_what_they_take():
     job = Job.of(
         recipe, experiment=experiment, sessions="last", seed=1, split="test", objective="acc_last"
     )
-    assert 5.5 * GB < memory_bytes(job) < 7 * GB
+    assert 4.5 * GB < memory_bytes(job) < 5.5 * GB  # it takes 4.45
 
 
 @pytest.mark.slow
@@ -83,3 +86,19 @@ def test_a_dry_run_foretells_the_growth_of_the_database(monkeypatch):
     cost = search.benchmark(**options, dry_run=True)
     search.benchmark(**options, workers=1)
     assert cost.database_bytes == pytest.approx(Path("fscil-search.db").stat().st_size, rel=0.25)
+
+
+@pytest.mark.slow
+def test_a_training_process_gives_a_large_tensor_back_at_once():
+    script = """
+import torch
+from trainers.engine.hardware import configure_device
+configure_device("cpu", 1)
+large, above_it = torch.ones(50_000_000), torch.ones(1_000_000)
+pages = lambda: int(open("/proc/self/statm").read().split()[1])
+before = pages()
+del large
+print(before - pages())
+"""
+    pages = int(subprocess.check_output([sys.executable, "-c", script]))
+    assert pages * mmap.PAGESIZE > 0.19 * GB

@@ -14,6 +14,7 @@ from spaces.experiment import Precision
 
 M = TypeVar("M", bound=torch.nn.Module)
 VOLTA, AMPERE = 7, 8  # the first compute capabilities with tensor cores, and with bfloat16
+MAPPED_BYTES = 2**25  # a tensor of this size stays off the heap, where it would leave large gaps
 
 
 def count_gpus() -> int:
@@ -44,9 +45,9 @@ def training_on(device: str, threads: int) -> Iterator[None]:
 
 
 def _keep_freed_memory() -> None:
-    """Stop glibc from returning large tensors to the kernel, only to fault them in again."""
-    trim_threshold, mmap_max = -1, -4  # from malloc.h
-    for option, value in ((mmap_max, 0), (trim_threshold, 2**31 - 1)):
+    """Stop glibc from returning tensors to the kernel, only to fault them in again."""
+    trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+    for option, value in ((mmap_threshold, MAPPED_BYTES), (trim_threshold, 2**31 - 1)):
         ctypes.CDLL(None).mallopt(option, value)
 
 
