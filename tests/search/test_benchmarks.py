@@ -70,7 +70,7 @@ def test_a_dry_run_costs_what_is_left_and_says_what_a_missing_flag_would_add(cli
 
     def trainings(*flags):
         output = cli("benchmark", *flags, "--dry-run", "--device", "cpu")
-        rows = [line.split() for line in output.out.splitlines()[2:-2]]
+        rows = [line.split() for line in output.out.split("\n\n")[0].splitlines()[2:]]
         return {row[0]: int(row[-2]) for row in rows}, output.err
 
     small = ("--seeds", 1, "--epochs", 2)

@@ -1,6 +1,5 @@
 """The command line's promises that need no training."""
 
-import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -94,7 +93,7 @@ def test_the_same_name_with_other_settings_is_refused_naming_each_difference(cli
 def test_a_study_is_not_resumed_on_changed_images(cli, folder):
     assert cli(*QUEUE, "--dataset", folder).code == 0
     swap(folder / "train/one/00.png", folder / "train/two/00.png")
-    assert "other settings: fingerprint is" in cli(*QUEUE, "--dataset", folder).err
+    assert "have changed since" in cli(*QUEUE, "--dataset", folder).err
 
 
 def test_someone_elses_optuna_study_is_left_alone(cli, sqlite_url):
@@ -120,12 +119,12 @@ def test_an_unfinished_study_has_no_best_and_a_misspelt_one_gets_a_suggestion(cl
     assert "Did you mean digits-reweighting?" in cli("trials", "digit-reweighting").err
 
 
-def test_an_all_search_needs_a_test_set_from_the_start(cli, folder):
-    shutil.rmtree(folder / "test/six")
+def test_an_all_search_needs_a_sound_test_set_from_the_start(cli, folder):
+    (folder / "test/six/cut.png").write_bytes(b"")
     assert cli(*QUEUE, "--dataset", folder).code == 0
     output = cli("start", "--taxonomy", "all", "--workers", 0, "--dataset", folder)
     assert (output.code, len(search.status())) == (2, 1)
-    assert "no images of: six" in output.err
+    assert "cut.png" in output.err
 
 
 def test_one_method_can_be_searched_and_each_technique_given_its_own_trials(cli):
@@ -139,7 +138,8 @@ def test_one_method_can_be_searched_and_each_technique_given_its_own_trials(cli)
 def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli, monkeypatch):
     monkeypatch.setattr("trainers.probe.PROBE_SECONDS", 0.01)
     output = cli("start", "--taxonomy", "all", "--dry-run", "--device", "cpu")
-    rows = {line.split()[0]: line.split()[1:] for line in output.out.splitlines()[2:-2]}
+    table = output.out.split("\n\n")[0]
+    rows = {line.split()[0]: line.split()[1:] for line in table.splitlines()[2:]}
     assert {stage: row[:-1] for stage, row in rows.items()} == {
         "resampling": ["30", "33"],  # three generators serve ten trials
         "reweighting": ["30", "30"],

@@ -102,7 +102,7 @@ def test_other_images_make_another_fit_and_a_taken_name_is_refused(cli, fit, pho
     assert fit(photos, workers=0).name == "photos-fit"
     write_class_folders(photos, {5: 1}, start=60)
     assert fit(photos, workers=0).name == "photos-fit-2"
-    with pytest.raises(search.InputError, match="other images or settings"):
+    with pytest.raises(search.InputError, match="was started on other images"):
         fit(photos, name="photos-fit")
     for command, cause in [
         ("start --taxonomy reweighting --name photos-fit", "--name"),

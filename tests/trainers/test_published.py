@@ -100,7 +100,9 @@ def test_a_photo_gets_the_features_that_its_makers_preprocessing_gives(name):
         from transformers import AutoImageProcessor
 
         theirs = AutoImageProcessor.from_pretrained(name)(photo, return_tensors="pt").pixel_values
-    pixels, (height, width) = decode("photo.png", Layout.for_photos(experiment.image_size).shape)
+    pixels, (height, width), *_ = decode(
+        "photo.png", Layout.for_photos(experiment.image_size).shape
+    )
     images = Images(Store(pixels[None], np.array([width / height])), np.array([0]), np.array([0]))
     (ours,) = EvaluationView(images, Preprocessing.of(experiment, images, CPU.device))
     assert (ours - theirs).abs().mean() < 0.08  # the filters differ
