@@ -70,6 +70,7 @@ def usual_steps(
             sampler,
             num_workers=WORKERS,
             pin_memory=device != "cpu",
+            multiprocessing_context="fork",  # Linux's default, which a spawned process has lost
         )
         for sampler in (None, rare_first)
     )
