@@ -22,7 +22,7 @@ def choices_after(
     choices = request.choices()
     if followed:
         choices["reading"] = max(own.get("reading", FIRST_READING) for own in followed)
-    reusable = followed or alike.values()
+    reusable = followed or alike.values()  # so that their trainings can be reused
     if any(not own.get("by_name") for own in reusable):
         choices["by_name"] = False
     if request.precision == "mixed" and any(own["precision"] == "mixed" for own in reusable):

@@ -38,8 +38,12 @@ Table = dict[SplitName, dict[str, list[str]]]  # each split's files, by class
 Columns = dict[str, list[str]]
 
 
+def csv_files_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.[cC][sS][vV]"))
+
+
 def table_in(folder: Path) -> Path | None:
-    files = {file.name.lower(): file for file in folder.glob("*.[cC][sS][vV]")}
+    files = {file.name.lower(): file for file in csv_files_in(folder)}
     return next((files[name] for name in TABLE_NAMES if name in files), None)
 
 
@@ -86,7 +90,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
             differs = "split" if said[0] == label else "label"
             message = f"{file}, lines {first} and {line} give {path} more than one {differs}."
             findings.error("table", file, message)
-    report_unlisted(file, [*first_rows], findings)
+    report_unlisted(file, first_rows.keys(), listing, findings)
     return {
         split: {name: sorted(own[name], key=lambda f: (file_name(f), f)) for name in sorted(own)}
         for split, own in table.items()

@@ -8,7 +8,7 @@ from spaces.errors import InputError
 from spaces.experiment import FIRST_READING, READING, Reading
 from trainers.data.files import Files
 from trainers.data.findings import Findings, Part
-from trainers.data.label_table import read_table, table_in
+from trainers.data.label_table import csv_files_in, read_table, table_in
 from trainers.data.listing import images_in, subfolders
 from trainers.data.split_names import SplitName, split_named
 
@@ -55,7 +55,7 @@ def find_images(path: Path, reading: Reading, findings: Findings) -> Found:
 
 
 def advice(root: Path) -> str:
-    tables = sorted(file.name for file in root.glob("*.[cC][sS][vV]"))
+    tables = [file.name for file in csv_files_in(root)]
     hint = f" If one of these holds the labels, give it as the dataset: {', '.join(tables)}."
     return hint if tables else ""
 
@@ -165,8 +165,8 @@ def _in_table(file: Path, findings: Findings) -> Found:
         else:
             findings.notes.append(f"The {split} rows of {file} have no labels, and are set aside.")
     if not tested:
-        for other in sorted({*file.parent.glob("*.[cC][sS][vV]")} - {file}):
-            if split_named(other.stem) in TESTING:
+        for other in csv_files_in(file.parent):
+            if other != file and split_named(other.stem) in TESTING:
                 findings.notes.append(
                     f"{other} is not read. To test on its rows, add them to {file.name}, with a "
                     "column 'split'."

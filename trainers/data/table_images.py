@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def images_folder(
     )
 
 
-def report_unlisted(file: Path, images: Sequence[str], findings: Findings) -> None:
+def report_unlisted(file: Path, images: Set[str], listing: Listing, findings: Findings) -> None:
     listed = {image.rpartition("/")[0] for image in images}
     parents = {Path(folder).parent for folder in listed}
     beside = {
@@ -69,7 +69,7 @@ def report_unlisted(file: Path, images: Sequence[str], findings: Findings) -> No
         if not split_named(name)  # a competition's test folder has no labels
     }
     for folder in sorted(listed | beside):
-        there = {f"{folder}/{name}" for own in names_in(folder).values() for name in own}
-        if left := sorted(filter(is_image_name, there.difference(images))):
+        there = {f"{folder}/{name}" for own in listing(folder).values() for name in own}
+        if left := sorted(name for name in there if name not in images and is_image_name(name)):
             message = f"Images in {folder} without a label in {file.name} are left out: "
             findings.warn("unlisted", left[0], f"{message}{len(left)}, such as {left[0]}.")
