@@ -134,6 +134,10 @@ class Job(Method):
     def reaches_last_session(self) -> bool:
         return self.sessions in ("all", "last", len(self.experiment.task_sizes) - 1)
 
+    def tests_earlier_session(self) -> bool:
+        """Whether its model is only for a head to build on. The one to save is the last."""
+        return self.split == "test" and not self.reaches_last_session()
+
     def calibration(self) -> "Job | None":
         """The validation job that chooses the head and the offset, if this job has no images to."""
         if self.split == "validation" or self._leaves_validation_images():

@@ -14,6 +14,14 @@ IN_SHORT_RUNS: dict[str, Params] = {
     # Otherwise only the middle blocks' guesses, which are still poor, hold the base classes.
     "yourself": {"yourself.base_weight": 0.5},
 }
+LARGEST_SMALL_SIDE = 128  # of the images that a built-in backbone takes 256 of in 2 GB
+
+
+def revised_batch_sizes(experiment: Experiment, side: int, default: int) -> tuple[int, ...]:
+    """Where memory is short, a search draws no batch that is larger than the default."""
+    is_own = experiment.standard_split is None  # the paper's best on CUB has 256
+    is_short = experiment.finetune or (is_own and side > LARGEST_SMALL_SIDE)
+    return (default // 4, default // 2, default) if is_short and not experiment.is_frozen else ()
 
 
 def revised_defaults(method: str, experiment: Experiment) -> Params:

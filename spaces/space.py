@@ -17,7 +17,7 @@ from spaces.ranges import (
     Value,
 )
 from spaces.recipe import PAPER, Recipe, check_params
-from spaces.settings import Params, Settings, Technique
+from spaces.settings import Params, Settings, Technique, optional
 from spaces.shared import BEYOND_THE_PAPER, RATES, SharedSettings
 
 Techniques = Sequence[type[Technique]]
@@ -89,6 +89,7 @@ class Space(Settings):
     dataset_defaults: Params
     fixed: Params
     changes: dict[str, RangeChange]
+    batch_sizes: tuple[int, ...] = optional(())  # in place of the built-in choices
 
     @classmethod
     def parse(
@@ -151,6 +152,8 @@ class Space(Settings):
             for key, default in group.from_params(self.defaults()).all_params().items():
                 mark = group.ranges().get(key)
                 built_in = mark.around(float(default)) if isinstance(mark, TimesDefault) else mark
+                if key == "batch_size" and self.batch_sizes:
+                    built_in = Choice(self.batch_sizes)
                 changed = self.changes[key].applied_to(built_in) if key in self.changes else None
                 is_asked = key in also or (with_shared and key not in unread)
                 searched = built_in if is_asked or group is not SharedSettings else None

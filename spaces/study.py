@@ -121,7 +121,8 @@ class StudyDefinition(Settings):
     def _differences(self, asked: "StudyDefinition", ignored: set[str]) -> list[str]:
         """A stored study keeps the defaults that it was started with."""
         ignored = ignored | {"test_fingerprint", "untested", "plugins", "fresh", "revised"}
-        space = asked.space.model_copy(update={"dataset_defaults": self.space.dataset_defaults})
+        defaults = {key: getattr(self.space, key) for key in ("dataset_defaults", "batch_sizes")}
+        space = asked.space.model_copy(update=defaults)
         asked = asked.model_copy(update={"space": space})
         ours, theirs = (dict(_leaves(study.model_dump(exclude=ignored))) for study in (self, asked))
         return [

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, cast, func, select, update
+from sqlalchemy import ColumnElement, Connection, Double, cast, exists, func, select, true, update
 
 from storage import schema
 from storage.blobs import PIECE_SECONDS, read_blob, write_blob
@@ -17,6 +17,7 @@ from storage.database import Database, Read
 from storage.schema import (
     COMPLETE,
     FAIL,
+    MODEL_DROPPED,
     RUNNING,
     UNFINISHED,
     WAITING,
@@ -104,9 +105,22 @@ class Claim:
         curve: Curve,
         predictions: Json | None = None,
         artifact: bytes | None = None,
+        without_model: bytes | None = None,
     ) -> bool:
+        """`without_model` is stored in place of the artifact if no job needs this one."""
         outcome = {"value": value, "result": result, "predictions": predictions, "curve": curve}
-        return self._end(schema.DONE, None, artifact or b"", **self._finished(COMPLETE), **outcome)
+        is_needed = select(exists().where(needs.c.needed_id == self.job_id))
+        with self.db.transaction() as connection:
+            if not self._close(
+                connection, schema.DONE, None, **self._finished(COMPLETE), **outcome
+            ):
+                return False
+            # Only now, with the row locked: a planner that adds a need locks it too.
+            if without_model and not connection.scalar(is_needed):
+                artifact = without_model
+                self._write(connection, true(), result=result | {MODEL_DROPPED: True})
+            write_blob(connection, artifacts, self.job_id, artifact or b"")
+            return self._note(connection)
 
     def fail(self, error: str, curve: Curve) -> bool:
         return self._end(schema.FAILED, error, **self._finished(FAIL), curve=curve)
@@ -146,15 +160,19 @@ class Claim:
         now = self.db.backend.now
         return {"state": state, "finished_at": now, "progress": 1, "published": False}
 
-    def _end(self, ending: str, reason: str | None, artifact: bytes = b"", **values: Any) -> bool:
-        saved_epoch = select(jobs.c.saved_epoch).filter_by(id=self.job_id).scalar_subquery()
+    def _end(self, ending: str, reason: str | None, **values: Any) -> bool:
         with self.db.transaction() as connection:
-            if not self._write(connection, jobs.c.state == RUNNING, **{"error": reason} | values):
-                return False
-            if values["state"] not in UNFINISHED:
-                write_blob(connection, artifacts, self.job_id, artifact)
-                write_blob(connection, checkpoints, self.job_id, b"")
-            return self._note(connection, ending=ending, reason=reason, saved_epoch=saved_epoch)
+            return self._close(connection, ending, reason, **values)
+
+    def _close(
+        self, connection: Connection, ending: str, reason: str | None, **values: Any
+    ) -> bool:
+        if not self._write(connection, jobs.c.state == RUNNING, **{"error": reason} | values):
+            return False
+        if values["state"] not in UNFINISHED:
+            write_blob(connection, checkpoints, self.job_id, b"")
+        saved_epoch = select(jobs.c.saved_epoch).filter_by(id=self.job_id).scalar_subquery()
+        return self._note(connection, ending=ending, reason=reason, saved_epoch=saved_epoch)
 
     def _write(self, connection: Connection, condition: ColumnElement[bool], **values: Any) -> bool:
         owned = update(jobs).filter_by(id=self.job_id, attempt=self.attempt).where(condition)

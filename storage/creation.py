@@ -8,9 +8,9 @@ from dataclasses import replace
 from sqlalchemy import Connection, exists, func, insert, select, update
 
 from storage.blobs import write_blob
-from storage.database import Database
+from storage.database import Database, Rows
 from storage.new_job import NewJob
-from storage.reuse import FinishedJobs
+from storage.reuse import FinishedJobs, has_model
 from storage.schema import (
     COMPLETE,
     SUPPORT,
@@ -93,7 +93,7 @@ def _is_settled(connection: Connection, root: StudyRow) -> bool:
 
 
 class _Writer:
-    """Inserts jobs after their needs. Only a trial is ever added twice to one search."""
+    """Inserts jobs after their needs. A search has only trials and dropped models twice."""
 
     def __init__(self, db: Database, connection: Connection, existing: Sequence[StudyRow]) -> None:
         self.db, self.connection, self.root = db, connection, existing[0]
@@ -112,10 +112,8 @@ class _Writer:
         # A job that is both listed and needed keeps the place where it is first listed.
         self.listed = {job.key: (job, study_id) for job, study_id in reversed(wanted)}
         for job, study_id in wanted:
-            if job.role == TRIAL:
+            if job.role == TRIAL or not self._stored(job):
                 self._insert(job, study_id)
-            else:
-                self._find_or_insert(job, study_id, reuse_across_searches=False)
 
     def _add_study(self, stage: str, position: int) -> uuid.UUID:
         root, study_id = self.root, uuid.uuid4()
@@ -127,22 +125,23 @@ class _Writer:
         self.connection.execute(insert(studies).values(values))
         return study_id
 
-    def _find_or_insert(self, job: NewJob, study_id: uuid.UUID, reuse_across_searches: bool) -> int:
-        own = select(jobs.c.id).filter_by(key=job.key, root_id=self.root.id)
-        found: int | None = self.connection.scalar(own.limit(1))
-        if (
-            not found and reuse_across_searches
-        ):  # only a finished job: its search may have no workers
-            found = self.finished.builder_of(job)
-        return found or self._insert(job, study_id)
+    def _stored(self, job: NewJob) -> Rows:
+        """Lock the search's equal jobs, so that none drops its model while a need is added."""
+        own = select(jobs.c.id, jobs.c.result).filter_by(key=job.key, root_id=self.root.id)
+        return self.connection.execute(own.order_by(jobs.c.id).with_for_update(read=True)).all()
 
-    def _insert(self, job: NewJob, study_id: uuid.UUID) -> int:
-        needed = []
-        for need in job.needs:
-            need, home = self.listed.get(need.key, (need, self.root.id))
-            needed.append(
-                self._find_or_insert(need, home, reuse_across_searches=need.role == SUPPORT)
-            )
+    def _meet(self, need: NewJob) -> int:
+        """Return the id of a job that builds what is needed, and insert one if there is none."""
+        home = self.root.id
+        if not (stored := self._stored(need)):
+            need, home = self.listed.get(need.key, (need, home))
+        found: int | None = next((job.id for job in stored if has_model(job.result)), None)
+        if not found and need.role == SUPPORT:
+            found = self.finished.builder_of(need)  # finished, as its search may have no workers
+        return found or self._insert(need, home, is_needed=True)
+
+    def _insert(self, job: NewJob, study_id: uuid.UUID, is_needed: bool = False) -> int:
+        needed = [*map(self._meet, job.needs)]
         row = insert(jobs).values(
             study_id=study_id,
             root_id=self.root.id,
@@ -154,7 +153,7 @@ class _Writer:
         )
         self.numbers[study_id, job.role] += 1
         job_id: int = self.connection.execute(row.returning(jobs.c.id)).scalar_one()
-        if twin := self.finished.twin_of(job):
+        if twin := self.finished.twin_of(job, is_needed):
             self._copy_outcome(job_id, *twin)
         if job.artifact:
             write_blob(self.connection, artifacts, job_id, job.artifact())

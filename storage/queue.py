@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, exists, func, insert, select, update
 from storage.claims import IS_CANCELLED, Claim
 from storage.database import Database
 from storage.schema import LOST, RUNNING, TRIAL, UNFINISHED, WAITING, attempts, jobs, needs, studies
-from storage.studies import StudyRow, list_studies
+from storage.studies import Json, StudyRow, list_studies
 
 LEASE_SECONDS = 60.0
 MAX_LOSSES_IN_PLACE = 10
@@ -24,6 +24,7 @@ class Scope:
     avoided: Collection[uuid.UUID] = ()
     avoided_jobs: Collection[int] = ()
     takes_over: bool = True  # jobs whose lease has run out
+    newest_job: int | None = None
 
     def includes(self, root_id: ColumnElement[uuid.UUID]) -> ColumnElement[bool]:
         allowed = root_id.not_in(list(self.avoided))
@@ -43,6 +44,8 @@ def claim(
     )
     wanted = scope.includes(jobs.c.root_id) & jobs.c.id.not_in(list(scope.avoided_jobs))
     wanted &= ~IS_CANCELLED
+    if scope.newest_job is not None:
+        wanted &= jobs.c.id <= scope.newest_job
     while scope.takes_over and (heir := _take(db, worker, wanted & abandoned, lease_seconds)):
         if (losses := heir.count_in_place(LOST)) < MAX_LOSSES_IN_PLACE:
             return heir
@@ -55,6 +58,15 @@ def claim(
 
 def open_searches(db: Database, scope: Scope) -> list[StudyRow]:
     return list_studies(db, studies.c.is_open, ~studies.c.cancelled, scope.includes(studies.c.id))
+
+
+def list_unfinished(db: Database, scope: Scope) -> list[int]:
+    return [job_id for (job_id,) in db.read(select(jobs.c.id).where(_is_unfinished_in(scope)))]
+
+
+def read_specs(db: Database, scope: Scope, oldest_job: int) -> dict[int, Json]:
+    query = select(*jobs.c["id", "spec"]).where(_is_unfinished_in(scope), jobs.c.id >= oldest_job)
+    return {job.id: job.spec for job in db.read(query)}
 
 
 def has_unfinished_jobs(db: Database, root: StudyRow) -> bool:
@@ -88,6 +100,10 @@ def planning(db: Database, root: StudyRow, lease_seconds: float) -> Iterator[boo
         if is_ours:
             with db.transaction() as connection:
                 connection.execute(own.values(planning_until=None))
+
+
+def _is_unfinished_in(scope: Scope) -> ColumnElement[bool]:
+    return jobs.c.state.in_(UNFINISHED) & scope.includes(jobs.c.root_id) & ~IS_CANCELLED
 
 
 def _is_ready() -> ColumnElement[bool]:

@@ -6,11 +6,16 @@ from sqlalchemy import select
 
 from storage.database import Database, Read, Rows
 from storage.new_job import NewJob
-from storage.schema import COMPLETE, IS_SHARING, jobs, needs, studies
+from storage.schema import COMPLETE, IS_SHARING, MODEL_DROPPED, jobs, needs, studies
 from storage.studies import Json, StudyRow
 
 REUSED_FROM = "reused_from"  # in a copied result: the search that ran the job
 _OUTCOME = ("state", "progress", "result", "predictions", "worker", "started_at", "finished_at")
+
+
+def has_model(result: Json | None) -> bool:
+    """Return whether a job can be built on, now or once it has finished."""
+    return MODEL_DROPPED not in (result or {})
 
 
 class FinishedJobs:
@@ -22,14 +27,15 @@ class FinishedJobs:
 
     def builder_of(self, need: NewJob) -> int | None:
         """Return the id of a job that has built what this need would build."""
-        return next((job.id for job in self._equal_to(need)), None)
+        equal = self._equal_to(need, "result")
+        return next((job.id for job in equal if has_model(job.result)), None)
 
-    def twin_of(self, job: NewJob) -> tuple[int, Json] | None:
+    def twin_of(self, job: NewJob, is_needed: bool = False) -> tuple[int, Json] | None:
         """Return the id of a job with the result that this one would have, and that outcome."""
         if job.accepts_twin is None:
             return None
         for twin in self._equal_to(job, *_OUTCOME, "curve"):
-            if job.accepts_twin(twin.result):
+            if job.accepts_twin(twin.result) and (has_model(twin.result) or not is_needed):
                 outcome = {name: getattr(twin, name) for name in _OUTCOME}
                 value = twin.result["metrics"].get(job.spec["objective"])
                 # Under another objective, only the end of the learning curve is known.

@@ -102,6 +102,7 @@ needs = Table(
     Column("needed_id", Integer, ForeignKey(jobs.c.id), nullable=False),
 )
 IS_SHARING = needs.c.position == SHARED_ARTIFACT
+MODEL_DROPPED = "model_dropped"  # in the result of a job that none needed, and none can build on
 
 
 def _blob_table(name: str) -> Table:

@@ -52,7 +52,7 @@ def timeless(result: Result) -> Result:
     """All of it that must repeat exactly."""
     tensors = safetensors.torch.load(result.artifact) if result.artifact else {}
     weights = safetensors.torch.save({k: t for k, t in tensors.items() if k != "seconds"})
-    return replace(result, train_seconds=0, update_seconds=0, artifact=weights)
+    return replace(result, train_seconds=0, update_seconds=0, artifact=weights, without_model=None)
 
 
 def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str, bool]]:

@@ -1,5 +1,6 @@
 """Roughly how much memory a job takes on the CPU, and how much it adds to the database."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,8 +43,13 @@ def memory_bytes(job: AnyJob) -> int:
     return round(PROCESS_BYTES + WEIGHT_COPIES * sizes.weights + step * is_training(job))
 
 
-def stored_bytes(job: AnyJob) -> int:
+def stored_bytes(jobs: Sequence[AnyJob]) -> int:
     """Return what stays in the database. A method's own networks are not counted."""
+    needed = {need.model_dump_json() for job in jobs for need in job.needs()}
+    return sum(_stored_bytes(job, job.model_dump_json() in needed) for job in jobs)
+
+
+def _stored_bytes(job: AnyJob, is_needed: bool) -> int:
     sizes = _sizes(job.experiment)
     if isinstance(job, StageJob):
         return ROW_BYTES + sizes.stored
@@ -51,6 +57,8 @@ def stored_bytes(job: AnyJob) -> int:
         return ROW_BYTES
     is_each_kept = job.sessions == "all" and not job.recipe().part("fscil")
     models = len(job.experiment.task_sizes) if is_each_kept else 1
+    if job.tests_earlier_session() and not is_needed:
+        models = 0
     features = KEPT_FEATURES * sizes.width * 2 * (job.split == "test")
     return ROW_BYTES + models * sizes.stored + features
 

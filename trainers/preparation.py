@@ -7,9 +7,10 @@ from typing import Any
 
 from spaces.experiment import DataOptions, Experiment
 from spaces.recipe import STRONG, strong_defaults
-from spaces.revised import revised_defaults
+from spaces.revised import revised_batch_sizes, revised_defaults
 from spaces.settings import Params
 from spaces.shared import SharedSettings
+from spaces.space import Space
 from trainers.data.catalog import AS_FOUND, load_dataset, locate
 from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
@@ -32,6 +33,15 @@ class Prepared:
         defaults = self.shared.to_params() | dict(self.dataset.published.get(name, {}))
         defaults |= revised_defaults(name, self.experiment) if revised else {}
         return strong_defaults(bool(self.experiment.weights) and STRONG in name) | defaults
+
+    def filled_in(self, space: Space, method: str | None, revised: bool) -> Space:
+        """Give a search space the defaults for this dataset and start."""
+        side = self.experiment.crop_side or max(self.dataset.train.shape)
+        sizes = (
+            revised_batch_sizes(self.experiment, side, self.shared.batch_size) if revised else ()
+        )
+        own = {"dataset_defaults": self.defaults(method, revised), "batch_sizes": sizes}
+        return space.model_copy(update=own)
 
     def untested_classes(self) -> tuple[str, ...]:
         tested = set(self.dataset.read_test().labels.tolist())

@@ -77,6 +77,7 @@ class Result:
     # For each session that it scored before that one, a letter for each image: RIGHT or WRONG.
     earlier_marks: list[str] = field(default_factory=list)
     artifact: bytes | None = None  # safetensors
+    without_model: bytes | None = None  # what to store in its place, if no job needs this one
     train_seconds: float  # with the shared first stages, at what they cost
     hardware: dict[str, str | int]
     update_seconds: float | None = None  # of the last session's training

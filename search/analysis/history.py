@@ -15,6 +15,7 @@ from spaces.method import Method
 from spaces.recipe import Recipe
 from spaces.study import SearchDefinition, StudyDefinition
 from storage.activity import AttemptRow
+from storage.reuse import has_model
 from storage.schema import SUPPORT, UNFINISHED
 from storage.studies import JobRow, Json, StudyRow
 
@@ -90,9 +91,11 @@ class History:
 
         Not by its key, which also covers versions of code that may have changed since.
         """
-        alike = reversed(self._by_run.get(_run_of(spec), []))
         rest = itemgetter("params", "experiment")
-        return next((row for row in alike if rest(row.spec) == rest(spec)), None)
+        equal = [row for row in self._by_run.get(_run_of(spec), []) if rest(row.spec) == rest(spec)]
+        # Scores stand even if their model was dropped, and is trained again for a head.
+        dropped = [row for row in equal if not has_model(row.result)]
+        return next(reversed(dropped or equal), None)
 
     def keeps_limit(self, jobs: Sequence[JobRow]) -> bool:
         """Return whether these jobs' mean base accuracy is known to be within --max-base-drop."""

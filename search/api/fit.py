@@ -9,7 +9,7 @@ from search.api.follower import TrialFeed
 from search.api.saving import model_of_fit
 from search.api.studies import see_through
 from search.api.use_case import use_case
-from search.execution.devices import assign_devices, find_devices
+from search.execution.devices import assign_devices, find_devices, memory_to_share
 from search.planning.fits import draft_fit
 from search.planning.orchestrator import propose
 from search.planning.plans import read_results
@@ -36,7 +36,8 @@ def fit(request: FitRequest) -> FitResult | StudyStatus:
     require_new(file := Path(request.save))
     devices = assign_devices(request.device, workers=request.workers)
     with Database(request.storage) as db:
-        draft = draft_fit(db, request, devices or find_devices(request.device)[:1])
+        free = memory_to_share(devices, request.workers)
+        draft = draft_fit(db, request, devices or find_devices(request.device)[:1], free)
         study, proposed = draft.definition, propose(db, draft)
         assert isinstance(study, FitDefinition)
         needed = study.preparing_seconds + study.feature_seconds

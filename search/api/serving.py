@@ -3,9 +3,9 @@
 import os
 from dataclasses import replace
 
-from search.analysis.studies import all_studies, require_study
+from search.analysis.studies import require_study
 from search.api.use_case import use_case
-from search.execution.devices import assign_devices, check_request, for_queued_jobs
+from search.execution.devices import assign_devices, check_request, memory_to_share
 from search.execution.pool import WorkerPool
 from search.execution.worker import WorkerConfig
 from search.reporting.formatting import describe_workers
@@ -42,10 +42,8 @@ def worker(request: WorkerRequest) -> None:
         if folder and not folder.is_dir():
             raise InputError(f"--data-root must be a folder, and there is no folder {folder}.")
         devices = assign_devices(request.device, slots=request.slots)
-        if request.slots is None:
-            roots = (own for own in all_studies(db) if own.is_open and not own.stage)
-            devices = [*for_queued_jobs(db, (r for r in roots if only in (None, r.id)), devices)]
-        config = WorkerConfig(only, request.exit_when_idle, lease, folder, registry.files_in_use())
+        plugins, free = registry.files_in_use(), memory_to_share(devices, request.slots)
+        config = WorkerConfig(only, request.exit_when_idle, lease, folder, plugins, free)
         with WorkerPool(db, devices, config) as pool:
             say(f"Attached to {db}. {describe_workers(devices)}")
             pool.wait()

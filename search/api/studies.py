@@ -8,7 +8,13 @@ from search.analysis.status import read_statuses
 from search.analysis.studies import require_study
 from search.api.follower import Follower, TrialFeed
 from search.api.use_case import use_case
-from search.execution.devices import assign_devices, find_devices, for_queued_jobs, within_memory
+from search.execution.devices import (
+    assign_devices,
+    count_fitting,
+    find_devices,
+    memory_to_share,
+    say_shortage,
+)
 from search.execution.pool import WorkerPool
 from search.execution.worker import WorkerConfig
 from search.planning.benchmarks import draft_benchmark
@@ -79,8 +85,9 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
         timed = devices or find_devices(request.device)[:1]
         say(f"Timing a few steps on {timed[0]}: {note}")
         cost = estimate(db, proposed, draft.dataset, timed)
-        if request.workers is None:
-            timed = [*within_memory(timed, cost.memory_bytes)]
+        if (free := memory_to_share(timed, request.workers)) is not None:
+            say_shortage(len(timed), cost.memory_bytes, free)
+            timed = timed[: max(1, count_fitting(len(timed), cost.memory_bytes, free))]
         return replace(cost, devices=tuple(timed))
 
     feed = TrialFeed(db, proposed, request.on_trial)
@@ -113,9 +120,11 @@ def see_through(
         say(f"Resuming with {complete} trials complete.")
     said = _say_reuse(db, root)
     if root.is_open and devices:
-        devices = for_queued_jobs(db, [root], devices) if request.workers is None else devices
         config = WorkerConfig(
-            root.id, data_root=request.data_folder, plugins=registry.files_in_use()
+            root.id,
+            data_root=request.data_folder,
+            plugins=registry.files_in_use(),
+            free_bytes=memory_to_share(devices, request.workers),
         )
         _work_on(db, root, devices, config, feed)
         _say_reuse(db, root, said)  # later stages may have reused more

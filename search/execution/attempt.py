@@ -69,8 +69,8 @@ class Attempt:
             case Result():
                 result = asdict(outcome)
                 per_image = {k: result.pop(k) for k in ("labels", "predictions", "earlier_marks")}
-                artifact = result.pop("artifact")
-                return claim.complete(self._value(outcome), result, self.curve, per_image, artifact)
+                built = {key: result.pop(key) for key in ("artifact", "without_model")}
+                return claim.complete(self._value(outcome), result, self.curve, per_image, **built)
             case Failed(reason):
                 return claim.fail(reason, self.curve)
             case Declined(reason):

@@ -2,18 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from itertools import cycle, islice
 
 from search.execution.free_memory import free_bytes
 from search.reporting.formatting import as_size
 from search.reporting.terminal import say
 from spaces.errors import InputError
-from spaces.jobs import parse_job
-from storage.database import Database
-from storage.schema import UNFINISHED
-from storage.studies import StudyRow, list_jobs
 
 # Each worker holds a copy of torch and of the data.
 MAX_DEFAULT_CPU_WORKERS = 8
@@ -39,30 +34,21 @@ def assign_devices(
     return list(islice(cycle(devices), workers))
 
 
-def within_memory(devices: Sequence[str], bytes_each: int) -> Sequence[str]:
-    """Keep as many CPU workers as the free memory holds, and at least one."""
-    if set(devices) != {"cpu"} or not bytes_each or (free := free_bytes()) is None:
-        return devices
-    if (fitting := free // bytes_each) < len(devices):
-        room = f"A trial may take {as_size(bytes_each)} of memory, and {as_size(free)} are free"
-        remedy = "Lower batch_size with --set, or lower --image-size."
-        say(f"{room}, so fewer workers run." if fitting else f"Warning: {room}. {remedy}")
-    return devices[: max(1, fitting)]
+def memory_to_share(devices: Sequence[str], asked: int | None) -> int | None:
+    """Return the free bytes that limit CPU workers, unless their number was asked for."""
+    return free_bytes() if asked is None and set(devices) == {"cpu"} else None
 
 
-def for_queued_jobs(
-    db: Database, roots: Iterable[StudyRow], devices: Sequence[str]
-) -> Sequence[str]:
-    """Lower a default number of CPU workers to what the largest unfinished job leaves room for."""
-    if set(devices) != {"cpu"}:
-        return devices
-    from trainers.footprint import memory_bytes  # imports torch
+def count_fitting(workers: int, bytes_each: int, free: int) -> int:
+    return min(workers, free // max(1, bytes_each))
 
-    largest = 0
-    for row in (row for root in roots for row in list_jobs(db, root) if row.state in UNFINISHED):
-        with suppress(InputError):  # from a newer release, which the worker declines
-            largest = max(largest, memory_bytes(parse_job(row.spec)))
-    return within_memory(devices, largest)
+
+def say_shortage(workers: int, bytes_each: int, free: int) -> None:
+    room = f"A trial may take {as_size(bytes_each)} of memory, and {as_size(free)} are free"
+    if not (fitting := count_fitting(workers, bytes_each, free)):
+        say(f"Warning: {room}. Lower batch_size with --set, or lower --image-size.")
+    elif fitting < workers:
+        say(f"{room}, so the workers train {fitting} at a time.")
 
 
 def check_request(request: str, slots: int | None = None) -> None:

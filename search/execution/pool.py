@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from search.errors import WorkerError
+from search.execution.room import Room
 from search.execution.worker import Worker, WorkerConfig
 from storage.claims import Claim
 from storage.database import Database
@@ -30,6 +31,7 @@ class WorkerPool:
         mirror, stop = Mirror(self.db), threading.Event()
         process = f"{socket.gethostname()}/{os.getpid()}"
         crashed: dict[str, dict[int, Claim]] = defaultdict(dict)  # a device's slots share them
+        room = Room(self.db, len(self.devices), self.config.free_bytes)
         self.workers = [
             Worker(
                 f"{process}.{slot}/{device}",
@@ -38,6 +40,7 @@ class WorkerPool:
                 self.config,
                 stop,
                 crashed_jobs=crashed[device],
+                room=room,
             )
             for slot, device in enumerate(self.devices)
         ]

@@ -16,6 +16,7 @@ from search.execution.attempt import RENEWALS_PER_LEASE, Attempt
 from search.execution.health import DeviceHealth
 from search.execution.messages import Crashed, Declined, Failed, Need, Order, Outcome
 from search.execution.outages import Outages, Undeliverable
+from search.execution.room import Room
 from search.execution.searches import ServedSearches
 from search.execution.training_process import TrainingProcess
 from spaces.jobs import Job
@@ -48,6 +49,7 @@ class WorkerConfig:
     lease_seconds: float = queue.LEASE_SECONDS
     data_root: Path | None = None
     plugins: tuple[PluginFile, ...] = ()
+    free_bytes: int | None = None  # that they share, if memory is to limit how many train
 
 
 class Worker:
@@ -59,6 +61,7 @@ class Worker:
         config: WorkerConfig,
         stop: threading.Event,
         crashed_jobs: dict[int, Claim] | None = None,
+        room: Room | None = None,
     ) -> None:
         self.name, self.device, self.mirror, self.config = name, device, mirror, config
         self.stop, self.check_in_at = stop, 0.0
@@ -67,6 +70,7 @@ class Worker:
         self.health = DeviceHealth(
             device, self._train_unrecorded, {} if crashed_jobs is None else crashed_jobs
         )
+        self.room = room or Room(mirror.db, 1, config.free_bytes)
         self.process: TrainingProcess | None = None
 
     def run(self) -> None:
@@ -79,6 +83,7 @@ class Worker:
                     self._work_on(Attempt(claim))
                     pause = POLL_SECONDS  # after short jobs, the next stage is often moments away
                     continue
+                self.room.leave(self.name)
                 # For workers that died between a result and its copy.
                 retrying(self.mirror.publish_pending)
                 # A job running elsewhere keeps its search open: its worker may yet be lost.
@@ -90,6 +95,7 @@ class Worker:
                 pause = min(2 * pause, IDLE_SECONDS)
         finally:
             self._end_process()
+            self.room.leave(self.name)
             with suppress(StorageError):
                 activity.check_out(self.mirror.db, self._row())
 
@@ -104,10 +110,13 @@ class Worker:
 
     def _claim(self) -> Claim | None:
         """Take a job. One that has just crashed here comes last, since the fault may be ours."""
+        if not (allowed := self.room.enter(self.name, self.searches.scope)):
+            self._end_process()  # the others need its memory
+            return None
 
         def take(avoided_jobs: list[int]) -> Claim | None:
             takes_over = self.outages.may_take_over
-            scope = replace(self.searches.scope, avoided_jobs=avoided_jobs, takes_over=takes_over)
+            scope = replace(allowed, avoided_jobs=avoided_jobs, takes_over=takes_over)
             return queue.claim(self.mirror.db, self.name, scope, self.config.lease_seconds)
 
         crashed = list(self.health.crashed_jobs)

@@ -85,9 +85,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         | {
             "seed": TUNING_SEED,
             "experiment": largest,
-            "space": space.model_copy(
-                update={"dataset_defaults": prepared.defaults(STANDARD, revised)}
-            ),
+            "space": prepared.filled_in(space, STANDARD, revised),
             "revised": revised,
             "test_fingerprint": prepared.dataset.read_test().fingerprint(),
             "untested": prepared.untested_classes(),

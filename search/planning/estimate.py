@@ -15,7 +15,7 @@ from search.records import Cost, StageCost
 from spaces.jobs import AnyJob, is_training, parse_job
 from storage.database import Database
 from storage.new_job import NewJob, job_key
-from storage.reuse import FinishedJobs
+from storage.reuse import FinishedJobs, has_model
 from storage.schema import COMPLETE, TRIAL, UNFINISHED
 from storage.studies import JobRow, StudyRow
 from trainers.data.dataset import Dataset
@@ -59,7 +59,7 @@ def estimate(db: Database, history: History, dataset: Dataset, devices: Sequence
         devices=tuple(devices),
         reused=work.reused,
         memory_bytes=max(map(memory_bytes, every), default=0),
-        database_bytes=sum(map(stored_bytes, every)),
+        database_bytes=stored_bytes(every),
     )
 
 
@@ -73,21 +73,27 @@ class _Work:
 
     def __init__(self, history: History, finished: FinishedJobs) -> None:
         self.finished, self.reused = finished, 0
-        self.stored = {job_key(job.spec) for job in history.jobs}
-        self.counted = {job_key(job.spec) for job in history.jobs if job.state not in UNFINISHED}
+        self.stored = {job_key(job.spec) for job in history.jobs if has_model(job.result)}
+        # For each job that is finished or counted, whether another can build on it.
+        self.counted = {
+            job_key(job.spec): has_model(job.result)
+            for job in history.jobs
+            if job.state not in UNFINISHED
+        }
 
     def left(self, jobs: Iterable[NewJob], are_needs: bool = False) -> Iterator[AnyJob]:
         for job in jobs:
-            if job.key in self.counted or job.artifact:
+            is_met = self.counted.get(job.key) if are_needs else job.key in self.counted
+            if is_met or job.artifact:
                 continue
             if job.key not in self.stored:
                 if are_needs and self.finished.builder_of(job):
                     continue
-                if self.finished.twin_of(job):
-                    self.counted.add(job.key)
+                if twin := self.finished.twin_of(job, are_needs):
+                    self.counted[job.key] = has_model(twin[1]["result"])
                     self.reused += 1
                     continue
-            self.counted.add(job.key)
+            self.counted[job.key] = True
             yield from self.left(job.needs, are_needs=True)
             yield parse_job(job.spec)
 

@@ -38,7 +38,7 @@ def tuning_seconds(
     """Return the time to cross-validate a fine-tuning, and then to train it on all images."""
     one_pass = sum(fit.class_sizes) * backbone.seconds_per_image
     training = TRAINING_COSTS[finetune] * epochs * one_pass
-    rounds = math.ceil(FOLDS / fit.workers)
+    rounds = math.ceil(FOLDS / (backbone.tuning_workers or fit.workers))
     return rounds * (training * (FOLDS - 1) / FOLDS + one_pass) + training + one_pass
 
 

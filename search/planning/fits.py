@@ -29,6 +29,7 @@ from trainers.data.dataset import Dataset
 from trainers.data.listing import as_text
 from trainers.engine.hardware import training_on
 from trainers.fit.examples import NO_FOLD, assign_folds, keys_of
+from trainers.footprint import memory_bytes
 from trainers.preparation import data_options, define_experiment, say_findings
 from trainers.probe import time_features
 from trainers.start import Start, locate_backbone, shared_settings
@@ -43,7 +44,9 @@ class _Timed:
     seconds: float  # for the features that are not cached yet, with all workers
 
 
-def draft_fit(db: Database, request: FitRequest, devices: Sequence[str]) -> Draft:
+def draft_fit(
+    db: Database, request: FitRequest, devices: Sequence[str], free_bytes: int | None
+) -> Draft:
     """Resume the fit of the same images and settings, or else draft one under a free name."""
     started, names = time.monotonic(), as_list(request.backbone or DEFAULT_BACKBONE)
     order = FitOrder.checked(
@@ -57,7 +60,8 @@ def draft_fit(db: Database, request: FitRequest, devices: Sequence[str]) -> Draf
     for name in numbered if request.name is None else [request.name]:
         root = find_study(db, check_name(name)) if db.has_tables() else None
         if not root:
-            return Draft(check_name(name), *_define(order, request.data_folder, devices, started))
+            fit, dataset = _define(order, request.data_folder, devices, started)
+            return Draft(name, fit if free_bytes is None else _within(fit, free_bytes), dataset)
         stored = parse_definition(root.definition)
         place, refusal = {"dataset": order.dataset}, "exists with other settings"
         if isinstance(stored, FitDefinition) and stored.order.model_copy(update=place) == order:
@@ -111,6 +115,18 @@ def _define(
         full_size_seconds=(spent + needed) / PLANNED_SHARE if is_shrunk else None,
     )
     return definition, timed[0].dataset
+
+
+def _within(fit: FitDefinition, free_bytes: int) -> FitDefinition:
+    """Plan the time of fine-tuning for as many workers as memory holds."""
+
+    def limited(backbone: FitBackbone) -> FitBackbone:
+        job = fit.trials(backbone, "full", epochs=1)[0].finetuning(None)
+        fitting = max(1, free_bytes // memory_bytes(job))
+        changes = {"tuning_workers": fitting} if fitting < fit.workers else {}
+        return backbone.model_copy(update=changes)
+
+    return fit.model_copy(update={"backbones": [*map(limited, fit.backbones)]})
 
 
 def _check_sizes(dataset: Dataset) -> None:

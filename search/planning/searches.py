@@ -46,8 +46,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     tried = (t.name for t in techniques if request.method or not t.opt_in)
 
     def defaults(revised: bool) -> dict[str, object]:
-        own = {"dataset_defaults": prepared.defaults(request.method, revised)}
-        return {"space": space.model_copy(update=own), "revised": revised}
+        return {"space": prepared.filled_in(space, request.method, revised), "revised": revised}
 
     definition = SearchDefinition.checked(
         **request.values_for(SearchDefinition)

@@ -13,8 +13,12 @@ from PIL import Image
 
 import search
 from search.analysis.fit import accuracy, choose, gain
+from search.planning.fit_plan import tuning_seconds
+from search.planning.fits import draft_fit
 from search.requests.durations import seconds_in, spelled_time
+from search.requests.fit import FitRequest
 from spaces.fit import HEADS
+from storage.database import Database
 from tests.support.folders import write_class_folders
 from tests.support.manual import follow_commands, follow_python
 from trainers.fit.estimate import Expectation
@@ -196,6 +200,19 @@ def test_images_shrink_only_where_the_time_demands_it_and_no_size_was_given(
     assert "The full size needs --time" in found.answer[-1]
     assert fit(photos, time="1m", image_size=24, save="given").image_size == 24
     assert fit(photos, time="10m", save="roomy").image_size == 16
+
+
+@pytest.mark.parametrize(("free", "rounds"), [(10**11, 1), (25 * 10**8, 3)])
+def test_fine_tuning_is_planned_for_the_workers_that_memory_holds(
+    photos, published, seconds_per_image, free, rounds
+):
+    seconds_per_image(1)
+    request = FitRequest.build({"photos": photos, "backbone": published("resnet")})
+    with Database() as db:
+        fit = draft_fit(db, request, ["cpu"] * 8, free).definition
+    one_pass = sum(SIZES.values()) * fit.backbones[0].seconds_per_image
+    passes = rounds * (0.8 * 4 + 1) + 4 + 1  # the folds, and then all images
+    assert tuning_seconds(fit, fit.backbones[0], "full", 1) == pytest.approx(passes * one_pass)
 
 
 def test_every_listed_backbone_is_tried(fit, photos, published):

@@ -1,4 +1,4 @@
-"""The number of workers by free memory, and what a dry run says of memory and disk."""
+"""Free memory, the batches that suit it, and what a dry run says of memory and disk."""
 
 import mmap
 import subprocess
@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 import search
-from search.execution import devices, free_memory
+from search.execution import free_memory
 from spaces.jobs import Job
 from spaces.recipe import Recipe
+from tests.support.folders import write_noise
 from tests.support.jobs import digits
+from tests.support.studies import jobs_of
 from trainers.footprint import memory_bytes
 from trainers.preparation import define_experiment
 
@@ -61,22 +63,34 @@ def test_the_estimate_for_photos_is_near_what_they_take():
     assert 4.5 * GB < memory_bytes(job) < 5.5 * GB  # it takes 4.45
 
 
-@pytest.mark.slow
+def drawn_batch_sizes(name):
+    return {job.spec["params"]["batch_size"] for job in jobs_of(name) if job.role == "trial"}
+
+
 @pytest.mark.parametrize(
-    ("command", "free", "said"),
+    ("options", "sizes"),
     [
-        ("start --taxonomy optimizer --trials 1 --epochs 1", 2.5, "Workers: 2 on cpu"),
-        ("start --taxonomy optimizer --trials 1 --epochs 1 --workers 2", 0.5, "Workers: 2 on cpu"),
-        ("worker --exit-when-idle", 0.5, "Workers: 1 on cpu"),
+        ({}, {32, 64, 128}),
+        ({"image_size": 160}, {32, 64, 128}),
+        ({"image_size": 128}, {64, 128, 256}),
+        ({"as_published": True}, {64, 128, 256}),
+        ({"ranges": {"batch_size": {"choices": [128, 512]}}}, {128, 512}),
     ],
 )
-def test_only_as_many_workers_start_unasked_as_memory_holds(cli, monkeypatch, command, free, said):
-    monkeypatch.setattr(devices, "_count_cores", lambda: 4)
-    monkeypatch.setattr(devices, "free_bytes", lambda: round(free * GB))
-    search.start("optimizer", trials=1, epochs=1, workers=0)
-    output = cli(*command.split(), "--device", "cpu")
-    assert (output.code, said in output.err) == (0, True)
-    assert ("GB of memory" in output.err) == ("--workers" not in command)
+def test_a_search_of_large_photos_draws_no_batch_above_the_default(options, sizes):
+    photos = write_noise("photos", {"a": 30, "b": 30, "c": 30, "d": 5}, side=240)
+    search.start(method="joint", dataset=photos, name="s", trials=20, workers=0, **options)
+    assert drawn_batch_sizes("s") == sizes
+
+
+def test_a_stored_search_of_photos_goes_on_with_its_batches(monkeypatch):
+    photos = write_noise("photos", {"a": 30, "b": 30, "c": 30, "d": 5}, side=240)
+    options = {"method": "joint", "dataset": photos, "name": "s", "workers": 0}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("trainers.preparation.revised_batch_sizes", lambda *_: ())
+        search.start(trials=2, **options)
+    search.start(trials=20, **options)
+    assert drawn_batch_sizes("s") == {64, 128, 256}
 
 
 @pytest.mark.slow

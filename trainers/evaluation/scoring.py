@@ -84,13 +84,15 @@ class Scoring:
         if job.keep_weights:
             if job.recipe().fits_on_features():  # the job that it builds on has the weights
                 kept = {}
-            outcome["artifact"] = pack(
-                kept,
+            beside = {
                 **(self._features(all_scored) if kept and job.split == "test" else {}),
                 **self.tuner.to_tensors(),
-                base_acc=torch.tensor(scores[-1].base_acc, dtype=torch.float64),
-                seconds=torch.tensor(outcome["train_seconds"]),
-            )
+                "base_acc": torch.tensor(scores[-1].base_acc, dtype=torch.float64),
+                "seconds": torch.tensor(outcome["train_seconds"]),
+            }
+            outcome["artifact"] = pack(kept, **beside)
+            if kept and job.tests_earlier_session():
+                outcome["without_model"] = pack({}, **beside)
         return outcome
 
     def trained_model(self) -> TrainedModel:

@@ -1,0 +1,116 @@
+"""An earlier session's model is stored only if some job builds on it."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+
+import pytest
+import safetensors.numpy
+
+import search
+from storage import creation
+from storage.creation import add_stages, create_search
+from storage.database import Database
+from storage.new_job import NewJob
+from storage.queue import Scope, claim
+from storage.schema import REPEAT
+from storage.studies import find_study, list_jobs, read_artifact
+from tests.support.studies import jobs_of
+
+BODY = NewJob(REPEAT, {"objective": "body"}, accepts_twin=lambda result: True)
+NEED = NewJob("support", BODY.spec, accepts_twin=BODY.accepts_twin)
+HEAD = NewJob(REPEAT, {"objective": "head"}, needs=[NEED])
+
+
+@pytest.fixture
+def db(url):
+    with Database(url) as database:
+        database.set_up()
+        yield database
+
+
+def finish(job):
+    return job.complete(1, {"metrics": {}}, [], artifact=b"model", without_model=b"features")
+
+
+def work_off(db):
+    """Return what each job was, or for a head what it was given."""
+    done = []
+    while job := claim(db, "worker", Scope()):
+        done.append(job.needed_artifact(0) if job.spec == HEAD.spec else "body")
+        finish(job)
+    return done
+
+
+def test_a_model_stays_only_if_it_is_needed(db):
+    alone = create_search(db, "alone", {}, {None: [BODY]})
+    assert work_off(db) == ["body"]
+    assert read_artifact(db, list_jobs(db, alone)[0]) == b"features"
+
+
+@pytest.mark.parametrize("rows", [[BODY, HEAD], [HEAD, BODY]])
+@pytest.mark.parametrize("was_dropped", [False, True])
+def test_a_search_with_a_head_trains_its_body_once(db, rows, was_dropped):
+    if was_dropped:
+        create_search(db, "earlier", {}, {None: [BODY]})
+        work_off(db)
+    create_search(db, "both", {}, {None: rows})
+    assert work_off(db) == ["body", b"model"]
+    create_search(db, "later", {}, {None: [HEAD]})
+    assert work_off(db) == [b"model"]
+
+
+def test_a_head_that_is_added_as_its_body_finishes_gets_the_model(postgres_url, monkeypatch):
+    with Database(postgres_url) as db, ThreadPoolExecutor(1) as thread:
+        db.set_up()
+        root = create_search(db, "s", {}, {None: [BODY]})
+        running, meet, finishing = claim(db, "worker", Scope()), creation._Writer._meet, []
+
+        def finish_meanwhile(writer, need):
+            found = meet(writer, need)
+            finishing.append(thread.submit(finish_elsewhere))
+            wait(finishing, timeout=0.5)  # in vain, while the body is locked
+            return found
+
+        def finish_elsewhere():
+            with Database(postgres_url) as own:
+                return finish(replace(running, db=own))
+
+        monkeypatch.setattr(creation._Writer, "_meet", finish_meanwhile)
+        add_stages(db, root, {None: [HEAD]}, list_jobs(db, root))
+        assert finishing[0].result()
+        assert work_off(db) == [b"model"]
+
+
+def stored_models(name):
+    with Database() as db:
+        blobs = (read_artifact(db, job) for job in list_jobs(db, find_study(db, name)))
+        tensors = [safetensors.numpy.load(blob) for blob in blobs if blob]
+    return sorted(
+        name[:8]
+        for own in tensors
+        for name in own
+        if name.endswith("conv1.weight") and "layer" not in name
+    )
+
+
+@pytest.mark.slow
+def test_a_row_with_a_head_trains_the_dropped_models_again(monkeypatch):
+    monkeypatch.setattr("trainers.probe._time", lambda steps: 1.0)
+    options = {"seeds": [1], "epochs": 1, "workers": 1}
+    rows = ["joint", "joint+class-mean"]
+    search.benchmark(rows[:1], name="grown", **options)
+    assert stored_models("grown") == ["session2"]
+    before = search.best("grown").benchmark[0]
+    search.save_model("grown", "model.safetensors")
+
+    for name in ("grown", "other"):
+        assert search.benchmark(rows, name=name, dry_run=True, **options).trainings == 1
+    grown = search.benchmark(rows, name="grown", **options)
+    assert stored_models("grown") == ["session1", "session2"]
+    assert grown[0] == before  # with its times
+    assert {job.state for job in jobs_of("grown")} == {"COMPLETE"}
+    assert search.benchmark(rows, name="other", dry_run=True, **options).trainings == 0
+
+    at_once = search.benchmark(rows, name="at once", fresh=True, **options)
+    assert [row.metrics for row in at_once] == [row.metrics for row in grown]
+    assert stored_models("at once") == ["session1", "session2"]
