@@ -21,6 +21,7 @@ RESAMPLES = 2000
 Interval = tuple[float, float]
 Jobs = Mapping[int, JobRow]  # one seed's, by the sessions that they scored
 OVER_SESSIONS = {"aacc": "acc_last", "gacc": "gacc_last"}  # and what each is the mean of
+LINEAR = ("gacc_last", "acc_last", "base_acc", "inc_acc")  # in each class's right answers
 
 
 def estimate(values: Sequence[float], lowest: float = -100) -> Estimate:
@@ -91,7 +92,12 @@ def over_seeds_and_images(
 
 
 def paired_bootstrap(
-    ours: Indices, theirs: Indices, labels: Indices, metric: Metric, classes: int = 0
+    ours: Indices,
+    theirs: Indices,
+    labels: Indices,
+    metric: Metric,
+    classes: int = 0,
+    is_linear: bool = False,
 ) -> Interval:
     """Return the 95% interval of a difference of means over seeds, from predictions [seed, image].
 
@@ -105,7 +111,10 @@ def paired_bootstrap(
         times_drawn = rng.multinomial(total, np.full(total, 1 / total), size=RESAMPLES)
         hits[:, :, label] = times_drawn @ right[:, labels == label].T
 
-    values: NDArray[np.float64] = np.array([[metric(run, totals) for run in own] for own in hits])
+    if is_linear:  # then each right answer of a class adds the same
+        values = hits @ np.array([metric(one, totals) for one in np.eye(len(totals), dtype=int)])
+    else:
+        values = np.array([[metric(run, totals) for run in own] for own in hits])
     differences = values[:, : len(ours)].mean(axis=1) - values[:, len(ours) :].mean(axis=1)
     low, high = np.percentile(differences, [2.5, 97.5]).tolist()
     return low, high
@@ -119,7 +128,8 @@ def over_images(
     ours, theirs = (np.array([job["predictions"] for job in side]) for side in stored)
     metric = metric_on(split := pairs[0][0].spec["split"], study.objective, study.experiment)
     classes = sum(_task_sizes(split, study.experiment))
-    return paired_bootstrap(ours, theirs, np.array(stored[0][0]["labels"]), metric, classes)
+    labels, is_linear = np.array(stored[0][0]["labels"]), study.objective in LINEAR
+    return paired_bootstrap(ours, theirs, labels, metric, classes, is_linear)
 
 
 def may_be_zero(interval: Interval | None) -> bool:

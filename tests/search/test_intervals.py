@@ -11,7 +11,7 @@ from sqlalchemy import select, update
 import search
 from benchmarks import coverage
 from search.analysis.crossed import class_worth, half_width
-from search.analysis.intervals import estimate, estimates, metric_on, paired_bootstrap
+from search.analysis.intervals import LINEAR, estimate, estimates, metric_on, paired_bootstrap
 from search.planning.plans import read_results
 from search.records import Difference, Estimate
 from search.reporting import commands, exports
@@ -61,6 +61,18 @@ def test_the_bootstrap_is_paired_and_follows_the_metric():
     better_on_new = np.where(LABELS >= 2, LABELS, ours)
     assert paired_bootstrap(better_on_new, ours, LABELS, metric("base_acc")) == (0, 0)
     assert paired_bootstrap(better_on_new, ours, LABELS, metric("inc_acc"))[0] > 30
+
+
+@pytest.mark.parametrize("split", ["test", "validation"])
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_linear_metric_gives_the_same_interval_by_the_short_way(split, name):
+    experiment = make_job(digits()).experiment.model_copy(update={"task_sizes": (2, 1, 2)})
+    uneven = np.r_[:700, 1000:1100, 1500:1530]  # and the last class has no image
+    given = guesses(0.7, 1)[:, uneven], guesses(0.6, 2)[:, uneven], LABELS[uneven]
+    own = metric_on(split, name, experiment)
+    assert paired_bootstrap(*given, own, 5, is_linear=True) == pytest.approx(
+        paired_bootstrap(*given, own, 5)
+    )
 
 
 @pytest.mark.parametrize(
