@@ -30,7 +30,10 @@ class SharedSettings(Settings):
     ] = 5e-4
     # BatchNorm cannot train on one image.
     batch_size: Annotated[
-        int, Field(ge=2, lt=2**31), Choice((64, 128, 256)), "Its default depends on the dataset"
+        int,
+        Field(ge=2, lt=2**31),
+        Choice((64, 128, 256)),
+        "Its default and range depend on the dataset",
     ] = 128
     class_counts: Annotated[
         Literal["real", "effective"],

@@ -24,7 +24,7 @@ class Scope:
     avoided: Collection[uuid.UUID] = ()
     avoided_jobs: Collection[int] = ()
     takes_over: bool = True  # jobs whose lease has run out
-    newest_job: int | None = None
+    among: Collection[int] | None = None  # the only jobs that it has room for
 
     def includes(self, root_id: ColumnElement[uuid.UUID]) -> ColumnElement[bool]:
         allowed = root_id.not_in(list(self.avoided))
@@ -44,8 +44,8 @@ def claim(
     )
     wanted = scope.includes(jobs.c.root_id) & jobs.c.id.not_in(list(scope.avoided_jobs))
     wanted &= ~IS_CANCELLED
-    if scope.newest_job is not None:
-        wanted &= jobs.c.id <= scope.newest_job
+    if scope.among is not None:
+        wanted &= jobs.c.id.in_(list(scope.among))
     while scope.takes_over and (heir := _take(db, worker, wanted & abandoned, lease_seconds)):
         if (losses := heir.count_in_place(LOST)) < MAX_LOSSES_IN_PLACE:
             return heir
@@ -61,7 +61,8 @@ def open_searches(db: Database, scope: Scope) -> list[StudyRow]:
 
 
 def list_unfinished(db: Database, scope: Scope) -> list[int]:
-    return [job_id for (job_id,) in db.read(select(jobs.c.id).where(_is_unfinished_in(scope)))]
+    query = select(jobs.c.id).where(_is_unfinished_in(scope)).order_by(jobs.c.id)
+    return [job.id for job in db.read(query)]
 
 
 def read_specs(db: Database, scope: Scope, oldest_job: int) -> dict[int, Json]:

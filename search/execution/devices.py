@@ -48,7 +48,7 @@ def say_shortage(workers: int, bytes_each: int, free: int) -> None:
     if not (fitting := count_fitting(workers, bytes_each, free)):
         say(f"Warning: {room}. Lower batch_size with --set, or lower --image-size.")
     elif fitting < workers:
-        say(f"{room}, so the workers train {fitting} at a time.")
+        say(f"{room}, so such trials train {fitting} at a time.")
 
 
 def check_request(request: str, slots: int | None = None) -> None:

@@ -1,46 +1,62 @@
-"""Which of a process's CPU workers may train, so that together they stay within free memory."""
+"""Which jobs a process's CPU workers may take, so that together they stay within free memory."""
 
+import math
 import threading
 from dataclasses import replace
 
 from search.execution.devices import count_fitting, say_shortage
 from spaces.jobs import parse_job
+from storage import queue
+from storage.claims import Claim
 from storage.database import Database
-from storage.queue import Scope, list_unfinished, read_specs
+from storage.queue import Scope
 from storage.studies import Json
+
+OFFERED_JOBS = 1000  # a query takes only so many values
 
 
 class Room:
-    """Has a place for as many workers as could each train the largest unfinished job."""
+    """A job must fit beside those that are running. Alone it is tried whatever its size."""
 
     def __init__(self, db: Database, workers: int, free: int | None) -> None:
         self.db, self.workers, self.free = db, workers, free
         self.sizes: dict[int, int] = {}  # by job
-        self.inside: set[str] = set()
+        self.taken: dict[str, int] = {}  # by worker
+        self.is_short = False  # whether some unfinished job would not fit once for each worker
         self.said: set[int] = set()
         self.lock = threading.Lock()
 
-    def enter(self, worker: str, scope: Scope) -> Scope | None:
-        """Return what the worker may take, or None. It keeps its place from job to job."""
+    def claim(self, worker: str, scope: Scope, lease_seconds: float) -> Claim | None:
+        """Take a job that there is room for, now that the worker's last one has ended."""
         if self.free is None:
-            return scope
+            return queue.claim(self.db, worker, scope, lease_seconds)
         with self.lock:
-            queued = list_unfinished(self.db, scope)
-            if unknown := set(queued) - self.sizes.keys():
-                specs = read_specs(self.db, scope, oldest_job=min(unknown))
-                self.sizes |= {job: _memory_bytes(spec) for job, spec in specs.items()}
-            largest = max((self.sizes.get(job, 0) for job in queued), default=0)
-            if (places := count_fitting(self.workers, largest, self.free)) not in self.said:
-                self.said.add(places)
-                say_shortage(self.workers, largest, self.free)
-            self.inside.discard(worker)
-            if len(self.inside) >= max(1, places):
-                return None
-            self.inside.add(worker)
-        return replace(scope, newest_job=max(queued, default=0))  # later ones are not sized yet
+            self.taken.pop(worker, None)
+            sizes = self._sizes_in(scope)
+            self._note_largest(max(sizes.values(), default=0), self.free)
+            left = self.free - sum(self.taken.values()) if self.taken else math.inf
+            fitting = [job for job, size in sizes.items() if size <= left][:OFFERED_JOBS]
+            if claim := queue.claim(self.db, worker, replace(scope, among=fitting), lease_seconds):
+                self.taken[worker] = sizes[claim.job_id]
+            return claim
 
     def leave(self, worker: str) -> None:
-        self.inside.discard(worker)
+        with self.lock:
+            self.taken.pop(worker, None)
+
+    def _sizes_in(self, scope: Scope) -> dict[int, int]:
+        queued = queue.list_unfinished(self.db, scope)
+        if unknown := set(queued) - self.sizes.keys():
+            specs = queue.read_specs(self.db, scope, oldest_job=min(unknown))
+            self.sizes |= {job: _memory_bytes(spec) for job, spec in specs.items()}
+        return {job: self.sizes[job] for job in queued if job in self.sizes}
+
+    def _note_largest(self, size: int, free: int) -> None:
+        fitting = count_fitting(self.workers, size, free)
+        self.is_short = fitting < self.workers
+        if fitting not in self.said:
+            self.said.add(fitting)
+            say_shortage(self.workers, size, free)
 
 
 def _memory_bytes(spec: Json) -> int:

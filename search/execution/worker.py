@@ -83,7 +83,8 @@ class Worker:
                     self._work_on(Attempt(claim))
                     pause = POLL_SECONDS  # after short jobs, the next stage is often moments away
                     continue
-                self.room.leave(self.name)
+                if self.room.is_short:
+                    self._end_process()  # the others need its memory
                 # For workers that died between a result and its copy.
                 retrying(self.mirror.publish_pending)
                 # A job running elsewhere keeps its search open: its worker may yet be lost.
@@ -110,14 +111,11 @@ class Worker:
 
     def _claim(self) -> Claim | None:
         """Take a job. One that has just crashed here comes last, since the fault may be ours."""
-        if not (allowed := self.room.enter(self.name, self.searches.scope)):
-            self._end_process()  # the others need its memory
-            return None
 
         def take(avoided_jobs: list[int]) -> Claim | None:
             takes_over = self.outages.may_take_over
-            scope = replace(allowed, avoided_jobs=avoided_jobs, takes_over=takes_over)
-            return queue.claim(self.mirror.db, self.name, scope, self.config.lease_seconds)
+            scope = replace(self.searches.scope, avoided_jobs=avoided_jobs, takes_over=takes_over)
+            return self.room.claim(self.name, scope, self.config.lease_seconds)
 
         crashed = list(self.health.crashed_jobs)
         if (claim := take(crashed)) or not crashed:

@@ -10,10 +10,11 @@ from search.execution.pool import WorkerPool
 from search.execution.room import Room
 from search.execution.worker import WorkerConfig
 from storage.activity import list_attempts, list_workers
+from storage.control import cancel
 from storage.creation import create_search
 from storage.database import Database
 from storage.new_job import NewJob
-from storage.queue import Scope, claim
+from storage.queue import Scope
 from storage.schema import DONE, TRIAL
 from storage.studies import find_study
 from tests.support.studies import queue_study
@@ -42,38 +43,41 @@ def add(db, name, gigabytes, trials=4):
     return create_search(db, name, {}, {None: jobs})
 
 
-def admitted(own, workers="abcd", **scope):
-    return "".join(name for name in workers if own.enter(name, Scope(**scope)))
+def taken(own, workers="abcd", **scope):
+    """Let each worker ask for a job, and return the sizes of those that they get."""
+    claims = [own.claim(name, Scope(**scope), 60) for name in workers]
+    return [job.spec["gb"] if job else None for job in claims]
 
 
-def test_places_follow_the_largest_unfinished_job(db, capfd):
-    own, small = Room(db, 4, 7 * GB), add(db, "small", 1)
-    assert (admitted(own), capfd.readouterr().err) == ("abcd", "")
-    large = add(db, "large", 3, trials=1)
-    assert admitted(own) == "cd"  # the first to finish make room
-    assert admitted(own) == "cd"
-    assert capfd.readouterr().err.count("the workers train 2 at a time") == 1
-    own.leave("c")
-    assert admitted(own) == "ad"
-
-    running = claim(db, "a", Scope(large.id))
-    assert admitted(own) == "ad"
-    assert admitted(Room(db, 4, 7 * GB), only=small.id) == "abcd"
-    running.complete(1, {}, [])
-    assert admitted(own) == "abcd"
-
-
-def test_a_job_that_was_queued_after_the_count_is_not_taken(db):
+def test_a_job_is_taken_only_if_it_fits_beside_the_running_ones(db, capfd):
     own = Room(db, 4, 7 * GB)
-    scope = own.enter("a", Scope())
-    add(db, "large", 5)
-    assert claim(db, "a", scope) is None
-    assert claim(db, "a", own.enter("a", Scope()))
+    add(db, "large", 3, trials=4)
+    add(db, "small", 1, trials=2)
+    assert taken(own) == [3, 3, 1, None]
+    assert taken(own, "cd") == [1, None]
+    assert taken(own, "acd") == [3, None, None]
+    own.leave("b")
+    assert taken(own, "d") == [3]
+    assert capfd.readouterr().err.count("such trials train 2 at a time") == 1
 
 
-def test_one_worker_tries_a_job_that_may_not_fit(db, capfd):
+def test_memory_is_short_only_while_a_large_job_is_unfinished(db, capfd):
+    own, small = Room(db, 4, 7 * GB), add(db, "small", 1)
+    large = add(db, "large", 3)
+    assert taken(own, only=small.id) == [1] * 4
+    assert (own.is_short, capfd.readouterr().err) == (False, "")
+    assert (taken(own, "a"), own.is_short) == ([3], True)
+    cancel(db, large)
+    assert (taken(own, "a"), own.is_short) == ([None], False)
+
+
+def test_a_job_that_may_not_fit_is_tried_alone(db, capfd):
+    own = Room(db, 4, 7 * GB)
+    add(db, "first", 1, trials=1)
     add(db, "huge", 9)
-    assert admitted(Room(db, 4, 7 * GB)) == "a"
+    assert taken(own) == [1, None, None, None]
+    add(db, "last", 1)
+    assert taken(own) == [9, None, None, None]
     assert "Warning: A trial may take 9.0 GB" in capfd.readouterr().err
 
 
@@ -81,7 +85,7 @@ def test_a_job_that_cannot_be_sized_is_left_to_its_training_process():
     with Database() as db:
         db.set_up()
         add(db, "from a newer release", 9)
-        assert admitted(Room(db, 4, GB)) == "abcd"
+        assert taken(Room(db, 4, GB)) == [9] * 4
 
 
 @pytest.mark.slow
@@ -101,7 +105,7 @@ def test_memory_limits_workers_unless_their_number_was_given(
     monkeypatch.setattr(devices, "free_bytes", lambda: round(free * GB))
     queue_study(trials=2, epochs=2)
     output = cli(*command.split(), "--device", "cpu")
-    assert (output.code, "the workers train 1 at a time" in output.err) == (0, is_limited)
+    assert (output.code, "such trials train 1 at a time" in output.err) == (0, is_limited)
     assert trained_side_by_side("s") != is_limited
 
 
