@@ -32,6 +32,10 @@ else
 fi
 
 "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU.")' || exit
+if ! "$python" -c 'import torch; torch.ones(1, device="cuda").add(1).item()'; then
+  echo "This PyTorch cannot use the GPU. A V100 or older needs its CUDA 12.6 build." >&2
+  exit 1
+fi
 mkdir -p "$out" || exit
 deadline=$((SECONDS + ${BUDGET:-1800}))
 status=0

@@ -60,9 +60,10 @@ def open_searches(db: Database, scope: Scope) -> list[StudyRow]:
     return list_studies(db, studies.c.is_open, ~studies.c.cancelled, scope.includes(studies.c.id))
 
 
-def list_unfinished(db: Database, scope: Scope) -> list[int]:
-    query = select(jobs.c.id).where(_is_unfinished_in(scope)).order_by(jobs.c.id)
-    return [job.id for job in db.read(query)]
+def list_unfinished(db: Database, scope: Scope) -> dict[int, str]:
+    """Return their states by their ids, the oldest first."""
+    query = select(*jobs.c["id", "state"]).where(_is_unfinished_in(scope)).order_by(jobs.c.id)
+    return {job.id: job.state for job in db.read(query)}
 
 
 def read_specs(db: Database, scope: Scope, oldest_job: int) -> dict[int, Json]:

@@ -1,6 +1,7 @@
 """Find the finished jobs, of any search, that a new job can build on or take its result from."""
 
 from collections import Counter
+from itertools import takewhile
 
 from sqlalchemy import select
 
@@ -18,6 +19,11 @@ def has_model(result: Json | None) -> bool:
     return MODEL_DROPPED not in (result or {})
 
 
+def _with_models(latest_first: Rows) -> Rows:
+    """Stop at a dropped model, since its training has replaced the older ones too."""
+    return [*takewhile(lambda job: has_model(job.result), latest_first)]
+
+
 class FinishedJobs:
     """Of several equal jobs it offers the latest, so a fresh training replaces the older ones."""
 
@@ -27,15 +33,15 @@ class FinishedJobs:
 
     def builder_of(self, need: NewJob) -> int | None:
         """Return the id of a job that has built what this need would build."""
-        equal = self._equal_to(need, "result")
-        return next((job.id for job in equal if has_model(job.result)), None)
+        return next((job.id for job in _with_models(self._equal_to(need, "result"))), None)
 
     def twin_of(self, job: NewJob, is_needed: bool = False) -> tuple[int, Json] | None:
         """Return the id of a job with the result that this one would have, and that outcome."""
         if job.accepts_twin is None:
             return None
-        for twin in self._equal_to(job, *_OUTCOME, "curve"):
-            if job.accepts_twin(twin.result) and (has_model(twin.result) or not is_needed):
+        equal = self._equal_to(job, *_OUTCOME, "curve")
+        for twin in _with_models(equal) if is_needed else equal:
+            if job.accepts_twin(twin.result):
                 outcome = {name: getattr(twin, name) for name in _OUTCOME}
                 value = twin.result["metrics"].get(job.spec["objective"])
                 # Under another objective, only the end of the learning curve is known.

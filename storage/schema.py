@@ -17,7 +17,7 @@ from sqlalchemy import (
     false,
 )
 
-VERSION = "0002"
+VERSION = "0003"
 VERSION_TABLE = "search_schema_version"
 MAX_INTEGER = 2**31 - 1  # that an Integer column holds on Postgres
 

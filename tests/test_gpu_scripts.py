@@ -31,6 +31,13 @@ def test_the_gpu_script_uses_graphs_only_after_their_tests_and_packs_its_output(
     assert ("throughput-graphs.txt" in said) == graphs_work
 
 
+def test_the_gpu_script_names_the_build_that_an_older_card_needs():
+    python = program("python", 'case "$*" in *torch.ones*) exit 1;; esac')
+    variables = os.environ | {"PYTHON": python, "OUT": "out"}
+    done = subprocess.run([ROOT / "benchmarks/gpu.sh"], env=variables, capture_output=True)
+    assert (done.returncode, b"CUDA 12.6" in done.stderr, Path("out").exists()) == (1, True, False)
+
+
 @pytest.fixture
 def container():
     """Start the worker service's command, with this script as `search`."""

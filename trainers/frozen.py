@@ -27,8 +27,10 @@ def preprocessing_for(
     @torch.no_grad()
     def extract(images: Images) -> Features:
         network = frozen_network(experiment, run.context, hardware)
-        with hardware.autocast():
-            features = [*map(network, EvaluationView(images, plain).batches(BATCH))]
+        features = []
+        for batch in EvaluationView(images, plain).batches(BATCH):  # resized in float32
+            with hardware.autocast():
+                features.append(network(batch))
         return at_length(torch.cat(features)).cpu().numpy()
 
     key = f"{experiment.model_dump_json(include=DECIDE_FEATURES)} {hardware.dtype}"

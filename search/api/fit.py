@@ -1,5 +1,6 @@
 """From a folder of photos to the best model."""
 
+from functools import partial
 from pathlib import Path
 
 from search.analysis.fit import best_of_each, choose
@@ -36,7 +37,7 @@ def fit(request: FitRequest) -> FitResult | StudyStatus:
     require_new(file := Path(request.save))
     devices = assign_devices(request.device, workers=request.workers)
     with Database(request.storage) as db:
-        free = memory_to_share(devices, request.workers)
+        free = partial(memory_to_share, devices, request.workers)
         draft = draft_fit(db, request, devices or find_devices(request.device)[:1], free)
         study, proposed = draft.definition, propose(db, draft)
         assert isinstance(study, FitDefinition)

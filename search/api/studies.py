@@ -1,7 +1,6 @@
 """Start a search or a benchmark, and see it through."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from search.analysis.history import History
 from search.analysis.status import read_statuses
@@ -10,7 +9,6 @@ from search.api.follower import Follower, TrialFeed
 from search.api.use_case import use_case
 from search.execution.devices import (
     assign_devices,
-    count_fitting,
     find_devices,
     memory_to_share,
     say_shortage,
@@ -84,11 +82,11 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
 
         timed = devices or find_devices(request.device)[:1]
         say(f"Timing a few steps on {timed[0]}: {note}")
-        cost = estimate(db, proposed, draft.dataset, timed)
-        if (free := memory_to_share(timed, request.workers)) is not None:
+        free = memory_to_share(timed, request.workers)
+        cost = estimate(db, proposed, draft.dataset, timed, free)
+        if free is not None:
             say_shortage(len(timed), cost.memory_bytes, free)
-            timed = timed[: max(1, count_fitting(len(timed), cost.memory_bytes, free))]
-        return replace(cost, devices=tuple(timed))
+        return cost
 
     feed = TrialFeed(db, proposed, request.on_trial)
     see_through(db, draft, note, devices, request, feed)

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Collection
 from dataclasses import replace
 
 from search.execution.devices import count_fitting, say_shortage
@@ -10,6 +11,7 @@ from storage import queue
 from storage.claims import Claim
 from storage.database import Database
 from storage.queue import Scope
+from storage.schema import WAITING
 from storage.studies import Json
 
 OFFERED_JOBS = 1000  # a query takes only so many values
@@ -22,6 +24,7 @@ class Room:
         self.db, self.workers, self.free = db, workers, free
         self.sizes: dict[int, int] = {}  # by job
         self.taken: dict[str, int] = {}  # by worker
+        self.passed: dict[int, int] = {}  # by job, the newest one when it first did not fit
         self.is_short = False  # whether some unfinished job would not fit once for each worker
         self.said: set[int] = set()
         self.lock = threading.Lock()
@@ -32,20 +35,30 @@ class Room:
             return queue.claim(self.db, worker, scope, lease_seconds)
         with self.lock:
             self.taken.pop(worker, None)
-            sizes = self._sizes_in(scope)
+            states = queue.list_unfinished(self.db, scope)
+            sizes = self._sizes_of(states, scope)
             self._note_largest(max(sizes.values(), default=0), self.free)
             left = self.free - sum(self.taken.values()) if self.taken else math.inf
-            fitting = [job for job, size in sizes.items() if size <= left][:OFFERED_JOBS]
+            too_large = (job for job in sizes if sizes[job] > left and states[job] == WAITING)
+            newest = max(sizes, default=0)
+            # Only jobs that were queued by then pass a large one, or it could wait for ever.
+            last = min((self.passed.setdefault(job, newest) for job in too_large), default=newest)
+            fitting = [job for job in sizes if sizes[job] <= left and job <= last][:OFFERED_JOBS]
             if claim := queue.claim(self.db, worker, replace(scope, among=fitting), lease_seconds):
                 self.taken[worker] = sizes[claim.job_id]
             return claim
+
+    def is_full(self, worker: str) -> bool:
+        """Return whether the other workers leave no room for one more job like theirs."""
+        with self.lock:
+            others = [size for name, size in self.taken.items() if name != worker]
+        return bool(others) and sum(others) + max(others) > (self.free or 0)
 
     def leave(self, worker: str) -> None:
         with self.lock:
             self.taken.pop(worker, None)
 
-    def _sizes_in(self, scope: Scope) -> dict[int, int]:
-        queued = queue.list_unfinished(self.db, scope)
+    def _sizes_of(self, queued: Collection[int], scope: Scope) -> dict[int, int]:
         if unknown := set(queued) - self.sizes.keys():
             specs = queue.read_specs(self.db, scope, oldest_job=min(unknown))
             self.sizes |= {job: _memory_bytes(spec) for job, spec in specs.items()}

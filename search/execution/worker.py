@@ -78,7 +78,9 @@ class Worker:
         try:
             while not self.stop.is_set():
                 retrying(self._check_in)
-                has_open_searches = retrying(self.searches.advance_all)
+                # Under --time, it would queue a trial that it cannot start.
+                is_full = self.room.is_full(self.name)
+                has_open_searches = is_full or retrying(self.searches.advance_all)
                 if claim := retrying(self._claim):
                     self._work_on(Attempt(claim))
                     pause = POLL_SECONDS  # after short jobs, the next stage is often moments away

@@ -24,24 +24,32 @@ from trainers.footprint import memory_bytes, stored_bytes
 from trainers.probe import Probe
 
 
-def estimate(db: Database, history: History, dataset: Dataset, devices: Sequence[str]) -> Cost:
+def estimate(
+    db: Database, history: History, dataset: Dataset, devices: Sequence[str], free_bytes: int | None
+) -> Cost:
+    def side_by_side(job: AnyJob) -> int:
+        fitting = len(devices) if free_bytes is None else free_bytes // memory_bytes(job)
+        return max(1, min(len(devices), fitting))
+
     study = history.definition
     work = _Work(history, FinishedJobs(db.read if db.has_tables() else lambda query: []))
     costs, busy, every = dict[str, StageCost](), set[str](), list[AnyJob]()
-    budget = history.seconds_left() * len(devices)  # in seconds of one worker
+    elapsed = 0.0  # on the clock, with all the workers that memory holds
     with training_on(devices[0], threads=1):
         probe = Probe(dataset, study.trial_job(study.space.standard()), devices[0])
         for place, stage in enumerate(history.plan):
             # Paced stages that run side by side share the time.
             sharing = sum(bool(s.pace) and s.after == stage.after for s in history.plan[place:])
+            until = elapsed + (history.seconds_left() - elapsed) / max(1, sharing)
             jobs, left, seconds = list[NewJob](), list[AnyJob](), 0.0
             for job in stage.jobs(history) or []:
-                if len(jobs) >= _certain(history, stage) and seconds >= budget / sharing:
+                if len(jobs) >= _certain(history, stage) and elapsed >= until:
                     break
                 jobs.append(job)
-                left += (own := [*work.left([job])])
-                seconds += sum(map(probe.seconds, own))
-            budget -= seconds
+                for own in work.left([job]):
+                    left.append(own)
+                    seconds += (taken := probe.seconds(own))
+                    elapsed += taken / side_by_side(own)
             trials = sum(job.role == TRIAL for job in jobs) if stage.samples else 0
             before = costs.get(stage.label, StageCost(stage="", trials=0, trainings=0, seconds=0))
             costs[stage.label] = StageCost(
@@ -54,12 +62,14 @@ def estimate(db: Database, history: History, dataset: Dataset, devices: Sequence
             every += left
             history = _with_guessed_results(history, stage, jobs)
     stages = tuple(cost for label, cost in costs.items() if label in busy)
+    workers = round(sum(cost.seconds for cost in stages) / elapsed) if elapsed else len(devices)
+    test_images = len(dataset.read_test()) if study.test_fingerprint else 0
     return Cost(
         stages=stages,
-        devices=tuple(devices),
+        devices=tuple(devices[:workers]),
         reused=work.reused,
         memory_bytes=max(map(memory_bytes, every), default=0),
-        database_bytes=stored_bytes(every),
+        database_bytes=stored_bytes(every, test_images),
     )
 
 

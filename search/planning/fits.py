@@ -1,7 +1,7 @@
 """From a request for a fit to its draft: read the photos, time the backbones, choose the size."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -18,6 +18,7 @@ from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.experiment import CROSS_VALIDATION, Experiment
 from spaces.fit import DEFAULT_BACKBONE, FitBackbone, FitDefinition, FitOrder
+from spaces.jobs import FOLDS
 from spaces.registry import BACKBONES
 from spaces.space import Space
 from spaces.study import DEFAULT_SEED
@@ -29,12 +30,13 @@ from trainers.data.dataset import Dataset
 from trainers.data.listing import as_text
 from trainers.engine.hardware import training_on
 from trainers.fit.examples import NO_FOLD, assign_folds, keys_of
-from trainers.footprint import memory_bytes
+from trainers.footprint import FROZEN_BYTES, PROCESS_BYTES, memory_bytes
 from trainers.preparation import data_options, define_experiment, say_findings
 from trainers.probe import time_features
 from trainers.start import Start, locate_backbone, shared_settings
 
 SIZE_SHARES = (1, 0.75, 0.5)  # of a backbone's own side
+LEAST_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class _Timed:
 
 
 def draft_fit(
-    db: Database, request: FitRequest, devices: Sequence[str], free_bytes: int | None
+    db: Database, request: FitRequest, devices: Sequence[str], free_bytes: Callable[[], int | None]
 ) -> Draft:
     """Resume the fit of the same images and settings, or else draft one under a free name."""
     started, names = time.monotonic(), as_list(request.backbone or DEFAULT_BACKBONE)
@@ -60,8 +62,10 @@ def draft_fit(
     for name in numbered if request.name is None else [request.name]:
         root = find_study(db, check_name(name)) if db.has_tables() else None
         if not root:
+            if (free := free_bytes()) is not None:
+                devices = devices[: max(1, free // (PROCESS_BYTES + FROZEN_BYTES))]
             fit, dataset = _define(order, request.data_folder, devices, started)
-            return Draft(name, fit if free_bytes is None else _within(fit, free_bytes), dataset)
+            return Draft(name, _within(fit, free_bytes()), dataset)  # the backbones have taken some
         stored = parse_definition(root.definition)
         place, refusal = {"dataset": order.dataset}, "exists with other settings"
         if isinstance(stored, FitDefinition) and stored.order.model_copy(update=place) == order:
@@ -117,16 +121,21 @@ def _define(
     return definition, timed[0].dataset
 
 
-def _within(fit: FitDefinition, free_bytes: int) -> FitDefinition:
-    """Plan the time of fine-tuning for as many workers as memory holds."""
+def _within(fit: FitDefinition, free_bytes: int | None) -> FitDefinition:
+    """Fine-tune in batches that memory holds, and plan for as many folds at once as it does."""
 
-    def limited(backbone: FitBackbone) -> FitBackbone:
+    def limited(backbone: FitBackbone, free: int) -> FitBackbone:
         job = fit.trials(backbone, "full", epochs=1)[0].finetuning(None)
-        fitting = max(1, free_bytes // memory_bytes(job))
-        changes = {"tuning_workers": fitting} if fitting < fit.workers else {}
+        fitting, batch = free // memory_bytes(job), job.recipe().shared.batch_size
+        if fitting < min(fit.workers, FOLDS) and batch > LEAST_BATCH:
+            halved = {f: own | {"batch_size": batch // 2} for f, own in backbone.tuning.items()}
+            return limited(backbone.model_copy(update={"tuning": halved}), free)
+        changes = {"tuning_workers": max(1, fitting)} if fitting < fit.workers else {}
         return backbone.model_copy(update=changes)
 
-    return fit.model_copy(update={"backbones": [*map(limited, fit.backbones)]})
+    if free_bytes is None:
+        return fit
+    return fit.model_copy(update={"backbones": [limited(own, free_bytes) for own in fit.backbones]})
 
 
 def _check_sizes(dataset: Dataset) -> None:

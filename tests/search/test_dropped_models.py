@@ -1,5 +1,6 @@
 """An earlier session's model is stored only if some job builds on it."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
@@ -57,6 +58,16 @@ def test_a_search_with_a_head_trains_its_body_once(db, rows, was_dropped):
     assert work_off(db) == ["body", b"model"]
     create_search(db, "later", {}, {None: [HEAD]})
     assert work_off(db) == [b"model"]
+
+
+def test_a_head_is_not_put_on_a_model_that_a_fresh_training_has_replaced(db):
+    create_search(db, "old", {}, {None: [BODY, HEAD]})
+    work_off(db)
+    time.sleep(0.01)  # SQLite's clock counts milliseconds
+    create_search(db, "fresh", {}, {None: [replace(BODY, fresh=True)]})
+    work_off(db)
+    create_search(db, "later", {}, {None: [BODY, HEAD]})
+    assert work_off(db) == ["body", b"model"]
 
 
 def test_a_head_that_is_added_as_its_body_finishes_gets_the_model(postgres_url, monkeypatch):

@@ -202,17 +202,27 @@ def test_images_shrink_only_where_the_time_demands_it_and_no_size_was_given(
     assert fit(photos, time="10m", save="roomy").image_size == 16
 
 
-@pytest.mark.parametrize(("free", "rounds"), [(10**11, 1), (25 * 10**8, 3)])
-def test_fine_tuning_is_planned_for_the_workers_that_memory_holds(
-    photos, published, seconds_per_image, free, rounds
+@pytest.mark.parametrize(
+    ("gigabytes", "workers", "batch", "rounds"),
+    [(None, 8, 64, 1), (60, 8, 64, 1), (30, 8, 32, 1), (7, 3, 16, 3), (2, 1, 16, 5)],
+)
+def test_a_fit_is_planned_for_the_workers_and_the_batches_that_memory_holds(
+    photos, published, seconds_per_image, monkeypatch, gigabytes, workers, batch, rounds
 ):
     seconds_per_image(1)
+    monkeypatch.setattr(
+        "search.planning.fits.memory_bytes",  # as DINOv2's at 224 pixels
+        lambda job: 10**9 + 15 * 10**7 * job.recipe().shared.batch_size,
+    )
     request = FitRequest.build({"photos": photos, "backbone": published("resnet")})
     with Database() as db:
-        fit = draft_fit(db, request, ["cpu"] * 8, free).definition
-    one_pass = sum(SIZES.values()) * fit.backbones[0].seconds_per_image
+        draft = draft_fit(db, request, ["cpu"] * 8, lambda: gigabytes and gigabytes * 10**9)
+    fit, (backbone,) = draft.definition, draft.definition.backbones
+    trials = [fit.trials(backbone, finetune, 1)[0] for finetune in ("lora", "full")]
+    assert (fit.workers, [own.params["batch_size"] for own in trials]) == (workers, [batch] * 2)
+    one_pass = sum(SIZES.values()) * backbone.seconds_per_image
     passes = rounds * (0.8 * 4 + 1) + 4 + 1  # the folds, and then all images
-    assert tuning_seconds(fit, fit.backbones[0], "full", 1) == pytest.approx(passes * one_pass)
+    assert tuning_seconds(fit, backbone, "full", 1) == pytest.approx(passes * one_pass)
 
 
 def test_every_listed_backbone_is_tried(fit, photos, published):

@@ -53,14 +53,27 @@ def test_free_memory_is_the_least_that_any_limit_leaves(monkeypatch, tmp_path, f
     assert free_memory.free_bytes() == free
 
 
-def test_the_estimate_for_photos_is_near_what_they_take():
+def photo_job(method, batch_size=128):
     experiment = define_experiment("digits", digits(), backbone="resnet18")
     experiment = experiment.model_copy(update={"crop_side": 224})
-    recipe = Recipe.parse("joint", {"batch_size": 128})
-    job = Job.of(
+    recipe = Recipe.parse(method, {"batch_size": batch_size})
+    return Job.of(
         recipe, experiment=experiment, sessions="last", seed=1, split="test", objective="acc_last"
     )
-    assert 4.5 * GB < memory_bytes(job) < 5.5 * GB  # it takes 4.45
+
+
+def test_the_estimate_for_photos_is_near_what_they_take():
+    assert 4.5 * GB < memory_bytes(photo_job("joint")) < 5.5 * GB  # it takes 4.45
+
+
+def test_the_estimate_follows_the_images_that_a_method_trains_on():
+    episode = 2 * 6 * 16  # six base classes, also turned, whatever the batch size
+    assert memory_bytes(photo_job("cec", 8)) == memory_bytes(photo_job("joint", episode))
+    assert memory_bytes(photo_job("limit")) == memory_bytes(photo_job("joint", 128 + 3))
+    teen = photo_job("teen")
+    assert memory_bytes(teen) < 2 * GB < 4.5 * GB < memory_bytes(teen.first_stage())
+    vit = [memory_bytes(photo_job("yourself", size).first_stage()) for size in (8, 128)]
+    assert vit[0] == vit[1] > 8 * GB
 
 
 def drawn_batch_sizes(name):

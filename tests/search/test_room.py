@@ -81,6 +81,16 @@ def test_a_job_that_may_not_fit_is_tried_alone(db, capfd):
     assert "Warning: A trial may take 9.0 GB" in capfd.readouterr().err
 
 
+def test_later_jobs_do_not_keep_a_large_one_waiting(db):
+    own = Room(db, 4, 7 * GB)
+    add(db, "first", 2, trials=1)
+    add(db, "large", 6, trials=1)
+    add(db, "queued with it", 2, trials=1)
+    assert taken(own, "abc") == [2, 2, None]
+    add(db, "later", 2)
+    assert taken(own, "cab") == [None, None, 6]
+
+
 def test_a_job_that_cannot_be_sized_is_left_to_its_training_process():
     with Database() as db:
         db.set_up()
@@ -119,3 +129,27 @@ def test_it_limits_workers_that_started_before_the_study():
         while not search.status("s")[0].finished:
             pool.wait(0.2)
     assert not trained_side_by_side("s")
+
+
+@pytest.fixture
+def eight_cores(monkeypatch):
+    monkeypatch.setattr(devices, "_count_cores", lambda: 8)
+    return lambda free: monkeypatch.setattr(devices, "free_bytes", lambda: round(free * GB))
+
+
+@pytest.mark.slow
+def test_a_worker_without_room_queues_no_trial_that_would_start_too_late(eight_cores):
+    eight_cores(1.5)
+    search.start(method="joint", name="s", time="0.2s", epochs=10, device="cpu")
+    assert len(search.trials("s")) == 1
+
+
+def test_a_dry_run_counts_the_trials_of_the_workers_that_memory_holds(
+    eight_cores, seconds_per_image
+):
+    seconds_per_image(0.001)
+    eight_cores(2.5)
+    options = {"method": "imbsam", "trials": 500, "epochs": 1, "time": "10s", "device": "cpu"}
+    cost, of_two = (search.start(**options, workers=n, dry_run=True) for n in (None, 2))
+    assert (cost.trainings, cost.devices) == (of_two.trainings, ("cpu", "cpu"))
+    assert cost.trainings < search.start(**options, workers=8, dry_run=True).trainings

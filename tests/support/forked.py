@@ -6,7 +6,8 @@ import signal
 from pathlib import Path
 
 _server = multiprocessing.get_context("forkserver")
-_server.set_forkserver_preload(["search.execution.child"])
+_LIBRARIES = ["peft", "timm", "transformers.models.dinov2", "transformers.models.resnet"]
+_server.set_forkserver_preload(["search.execution.child", *_LIBRARIES])
 
 
 def _serve(device, pipe, environment, folder):

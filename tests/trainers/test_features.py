@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.support.jobs import CPU, make_job
 from trainers.conformance import tiny_digits
@@ -103,3 +104,20 @@ def test_a_trial_on_cached_features_reads_no_weights(published):
     data = tiny_digits()
     job = make_job(data, "ldam", backbone=published("dinov2"))
     assert LocalContext(data, "cpu").run(job).predictions == Bare(data, "cpu").run(job).predictions
+
+
+def test_photos_are_resized_in_float32_whatever_the_backbone_runs_in(published, monkeypatch):
+    data, seen = tiny_digits(), []
+    job = make_job(data, "teen", backbone=published("resnet"), finetune="none")
+    experiment = job.experiment.model_copy(update={"crop_side": 5, "crop_share": 0.7})
+
+    def network(batch):
+        seen.append(batch)
+        return batch.flatten(1)
+
+    monkeypatch.setattr("trainers.frozen.frozen_network", lambda *_: network)
+    for hardware in (CPU, replace(CPU, dtype=torch.bfloat16)):
+        run = CheckpointedRun(LocalContext(data, "cpu"))
+        features = preprocessing_for(experiment, data.train, hardware, run).features
+        features.extract(data.train.take(np.arange(4)))
+    assert torch.equal(*seen)

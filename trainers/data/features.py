@@ -14,7 +14,7 @@ from trainers.data.cache import building, cache_folder
 from trainers.data.dataset import Images, Indices
 from trainers.engine.progress import announced
 
-EXTRACTOR_VERSION = 1  # raise it when the same images, weights and view would give other features
+EXTRACTOR_VERSION = 2  # raise it when the same images, weights and view would give other features
 BATCH = 32
 Features = NDArray[np.float32]
 

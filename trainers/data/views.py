@@ -60,8 +60,7 @@ class Preprocessing:
         """Size evaluation's batches for a network that takes several copies of an image at once."""
         side = experiment.image_size if experiment.architecture else None  # it enlarges tiles
         pixels = copies * max(math.prod(shape), (side or 0) ** 2)
-        size = min(EVALUATION_BATCH, max(1, EVALUATION_PIXELS // pixels))
-        return replace(self, evaluation_batch=size)
+        return replace(self, evaluation_batch=evaluation_batch(pixels))
 
     @property
     def device(self) -> torch.device:
@@ -82,6 +81,10 @@ class Preprocessing:
     def standardise(self, pixels: Tensor) -> Tensor:
         """[image, row, column, RGB] in 0…255 to network input, which is thereby channels-last."""
         return ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
+
+
+def evaluation_batch(pixels_each: int) -> int:
+    return min(EVALUATION_BATCH, max(1, EVALUATION_PIXELS // pixels_each))
 
 
 def measure_channels(images: Images) -> Channels:
