@@ -19,6 +19,7 @@ from trainers.models.transformer import VisionTransformer
 
 PROCESS_BYTES = 2**30  # the libraries, and the images that stay in memory
 FROZEN_BYTES = 2**30  # beside those, a frozen backbone of ViT-B's size at work
+HUB_BYTES = 3 * 2**28  # transformers or timm, peft, and the pretrained weights as they came
 # Beside what a backward pass keeps, there are gradients, workspaces and gaps in the heap.
 HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
 WEIGHT_COPIES = 4  # with gradients, momentum and a checkpoint
@@ -48,7 +49,8 @@ def memory_bytes(job: AnyJob) -> int:
     tensors = [images * own for own in sizes.activations]
     step = sum(own * (HEAP_OVERHEAD if own < MAPPED_BYTES else MAPPED_OVERHEAD) for own in tensors)
     evaluation = EVALUATION_COPIES * evaluation_batch(side**2) * max(sizes.activations)
-    return round(PROCESS_BYTES + WEIGHT_COPIES * sizes.weights + max(step, evaluation))
+    process = PROCESS_BYTES + HUB_BYTES * bool(job.experiment.architecture)
+    return round(process + WEIGHT_COPIES * sizes.weights + max(step, evaluation))
 
 
 def _images_in_step(job: AnyJob) -> float:

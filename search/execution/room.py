@@ -73,9 +73,12 @@ class Room:
 
 
 def _memory_bytes(spec: Json) -> int:
-    from trainers.footprint import memory_bytes  # imports torch
+    from trainers.engine.hardware import release_memory  # imports torch
+    from trainers.footprint import memory_bytes
 
     try:
         return memory_bytes(parse_job(spec))
     except Exception:  # its training process meets the same error, and reports it
         return 0
+    finally:
+        release_memory("cpu")  # it has built the network
