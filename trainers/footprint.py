@@ -25,7 +25,7 @@ HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
 WEIGHT_COPIES = 4  # with gradients, momentum and a checkpoint
 EVALUATION_COPIES = 3  # of the largest activation
 # How many times a plain step's activations these hold at once, as measured on resnet18.
-STEP_COPIES = {"imbsam": 1.25, "fact": 1.25, "s3c": 4, "savc": 6}
+STEP_COPIES = {"imbsam": 1.25, "fact": 1.25, "s3c": 4, "savc": 6.5}
 ROW_BYTES = 20_000  # a job's settings, curve and predictions, and its copy for Optuna
 PROBED_IMAGES = 2
 
