@@ -22,8 +22,8 @@ FROZEN_BYTES = 2**30  # beside those, a frozen backbone of ViT-B's size at work
 HUB_BYTES = 3 * 2**28  # transformers or timm, peft, and the pretrained weights as they came
 # Beside what a backward pass keeps, there are gradients, workspaces and gaps in the heap.
 HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
-WEIGHT_COPIES = 4  # with gradients, momentum and a checkpoint
-EVALUATION_COPIES = 3  # of the largest activation
+WEIGHT_COPIES = 8  # with gradients, momentum, and a checkpoint here and in the worker
+EVALUATION_COPIES = 5  # of the largest activation, as measured with a head
 # How many times a plain step's activations these hold at once, as measured on resnet18.
 STEP_COPIES = {"imbsam": 1.25, "fact": 1.25, "s3c": 4, "savc": 6.5}
 ROW_BYTES = 20_000  # a job's settings, curve and predictions, and its copy for Optuna

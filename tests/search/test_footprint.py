@@ -71,7 +71,7 @@ def test_the_estimate_follows_the_images_that_a_method_trains_on():
     assert memory_bytes(photo_job("cec", 8)) == memory_bytes(photo_job("joint", episode))
     assert memory_bytes(photo_job("limit")) == memory_bytes(photo_job("joint", 128 + 3))
     teen = photo_job("teen")
-    assert memory_bytes(teen) < 2 * GB < 4.5 * GB < memory_bytes(teen.first_stage())
+    assert memory_bytes(teen) < 3 * GB < 4.5 * GB < memory_bytes(teen.first_stage())
     vit = [memory_bytes(photo_job("yourself", size).first_stage()) for size in (8, 128)]
     assert vit[0] == vit[1] > 8 * GB
 
