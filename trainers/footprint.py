@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from spaces.experiment import Experiment
 from spaces.fscil import CecSettings, LimitSettings, YourselfSettings
-from spaces.jobs import AnyJob, Job, StageJob, is_training
+from spaces.jobs import AnyJob, HeadTrial, Job, StageJob, is_training
 from spaces.registry import is_small
 from trainers.data.views import evaluation_batch
 from trainers.engine.hardware import MAPPED_BYTES
@@ -50,7 +50,8 @@ def memory_bytes(job: AnyJob) -> int:
     step = sum(own * (HEAP_OVERHEAD if own < MAPPED_BYTES else MAPPED_OVERHEAD) for own in tensors)
     evaluation = EVALUATION_COPIES * evaluation_batch(side**2) * max(sizes.activations)
     process = PROCESS_BYTES + HUB_BYTES * bool(job.experiment.architecture)
-    return round(process + WEIGHT_COPIES * sizes.weights + max(step, evaluation))
+    models = len(job.finalists) * len(job.seeds) if isinstance(job, HeadTrial) else 0
+    return round(process + (WEIGHT_COPIES + models) * sizes.weights + max(step, evaluation))
 
 
 def _images_in_step(job: AnyJob) -> float:

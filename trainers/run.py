@@ -24,13 +24,13 @@ from trainers.data.cache import cached_weights
 from trainers.data.dataset import Dataset
 from trainers.engine.artifacts import pack
 from trainers.engine.checkpoints import CheckpointedRun
-from trainers.engine.hardware import Hardware
+from trainers.engine.hardware import Hardware, release_memory
 from trainers.engine.memory import explaining_memory
 from trainers.evaluation.scoring import Scoring
 from trainers.fit.jobs import OneTask, cross_validate, finetune
 from trainers.fscil.protocol import FscilSessions, FscilTraining
 from trainers.heads.fitting import HeadFitting
-from trainers.heads.trial import try_head
+from trainers.heads.trial import READOUTS, try_head
 from trainers.imbalance.deepsmote import GeneratorTraining
 from trainers.joint import JointTraining
 from trainers.model_file import TrainedModel
@@ -54,6 +54,9 @@ def _running(job: AnyJob, device: str) -> Iterator[Hardware]:
 
 
 def _run_on(job: AnyJob, dataset: Dataset, hardware: Hardware, context: JobContext) -> Result:
+    if READOUTS in context.memo and not isinstance(job, HeadTrial):
+        del context.memo[READOUTS]  # they hold every finalist's models
+        release_memory(str(hardware.device))
     if isinstance(job, FinetuneJob | CrossValidation):
         task = OneTask(job.experiment, dataset, hardware, CheckpointedRun(context))
         outcome = finetune(job, task) if isinstance(job, FinetuneJob) else cross_validate(job, task)

@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from spaces.recipe import Recipe
 from tests.support.jobs import CPU, digits, make_job
 from trainers.heads.head import TrainingFeatures, new_head
 from trainers.heads.reading import Reading
+from trainers.heads.trial import READOUTS
 from trainers.models.backbones import new_backbone
 from trainers.run import LocalContext
 
@@ -189,6 +191,25 @@ def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one
     assert result.metrics["gacc_last"] == pytest.approx(sum(singles) / 2)
     by_halves = sum(fold.metrics["gacc_last"] for fold in result.folds) / 2
     assert by_halves == pytest.approx(result.metrics["gacc_last"], abs=1)
+
+
+def test_head_trials_share_their_finalists_models_until_another_job_comes():
+    job, context = make_job(digits(), epochs=1), LocalContext(digits(), "cpu")
+
+    def models_after(own):
+        context.run(own)
+        return [weakref.ref(body) for body, _ in context.memo.get(READOUTS, {}).values()]
+
+    shared = {"experiment": job.experiment, "seeds": [1], "objective": "gacc_last"}
+    trials = [
+        HeadTrial.of(Recipe.parse(head, {}), finalists=[Method.of(job.recipe())], **shared)
+        for head in ("class-mean", "tau-norm")
+    ]
+    models_after(trials[0])  # which trains the finalist
+    (first,), (second,) = map(models_after, trials)
+    assert first() is second() is not None
+    context.run(job)
+    assert first() is None
 
 
 def test_the_mirrored_image_is_a_declared_view_and_doubles_the_flops(context):

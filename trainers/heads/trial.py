@@ -18,6 +18,8 @@ from trainers.results import Fold, JobFailed, Metrics
 from trainers.tuning.judge import Judge
 from trainers.tuning.tuner import base_floor
 
+READOUTS = "readouts"  # in the memo
+
 
 def try_head(
     trial: HeadTrial, data: SessionData, hardware: Hardware, run: CheckpointedRun
@@ -62,13 +64,14 @@ def _read(
     """Return a model and its readout of the validation images. The study's trials share them."""
     is_wide = isinstance(head, HeadSettings) and (head.mirror or head.blocks != "last")
     key, context = f"{job.model_dump_json()} {is_wide}", run.context
-    if key not in context.memo and (weights := context.artifact(job)):
+    readouts: dict[str, tuple[Body, Readout]] = context.memo.setdefault(READOUTS, {})
+    if key not in readouts and (weights := context.artifact(job)):
         joint, (session,) = JointTraining(job, data, hardware, run), data.sessions("last")
         served = [WideHeadSettings() if is_wide else HeadSettings()]
         body = Body(joint, session, joint.restore(weights, session), served)
         body.training = body.training and body.training.on_disk()
-        context.memo[key] = body, body.read(data.held_out).on_disk()
-    return context.memo.get(key)  # a failure is not kept, since `retry` may mend it
+        readouts[key] = body, body.read(data.held_out).on_disk()
+    return readouts.get(key)  # a failure is not kept, since `retry` may mend it
 
 
 def _means(runs: Sequence[Metrics]) -> Metrics:
