@@ -14,6 +14,7 @@ from hypothesis import settings
 
 from search.cli import execute
 from search.execution import training_process
+from storage.database import Database
 from tests.support.commands import SEARCH, Output
 from tests.support.folders import write_digits_folder
 from tests.support.forked import ForkedChild
@@ -67,6 +68,14 @@ def postgres_url(postgres):
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def url(request):
     return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def db(url):
+    """Every test that uses this runs on SQLite and on Postgres."""
+    with Database(url) as database:
+        database.set_up()
+        yield database
 
 
 @pytest.fixture(scope="session")

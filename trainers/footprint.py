@@ -18,7 +18,7 @@ from trainers.models.building import backbone_for
 from trainers.models.transformer import VisionTransformer
 
 PROCESS_BYTES = 2**30  # the libraries, and the images that stay in memory
-FROZEN_BYTES = 2**30  # beside those, a frozen backbone of ViT-B's size at work
+FROZEN_JOB_BYTES = PROCESS_BYTES + 2**30  # with a frozen backbone of ViT-B's size at work
 HUB_BYTES = 3 * 2**28  # transformers or timm, peft, and the pretrained weights as they came
 # Beside what a backward pass keeps, there are gradients, workspaces and gaps in the heap.
 HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
@@ -40,7 +40,7 @@ class _Sizes(NamedTuple):
 def memory_bytes(job: AnyJob) -> int:
     """Return the peak of a process that trains this job in float32."""
     if job.experiment.is_frozen:
-        return PROCESS_BYTES + FROZEN_BYTES
+        return FROZEN_JOB_BYTES
     sizes, images, side = _sizes(job.experiment), _images_in_step(job), _side(job.experiment)
     method, has_small_vit = job.recipe().part("fscil"), is_small(job.experiment.backbone)
     if isinstance(job, StageJob) and isinstance(method, YourselfSettings):

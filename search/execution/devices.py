@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 
 from search.execution.free_memory import free_bytes
+from search.planning.capacity import count_fitting
 from search.reporting.formatting import as_size
 from search.reporting.terminal import say
 from spaces.errors import InputError
@@ -37,10 +38,6 @@ def assign_devices(
 def memory_to_share(devices: Sequence[str], asked: int | None) -> int | None:
     """Return the free bytes that limit CPU workers, unless their number was asked for."""
     return free_bytes() if asked is None and set(devices) == {"cpu"} else None
-
-
-def count_fitting(workers: int, bytes_each: int, free: int) -> int:
-    return min(workers, free // max(1, bytes_each))
 
 
 def say_shortage(workers: int, bytes_each: int, free: int) -> None:

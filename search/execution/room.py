@@ -5,7 +5,8 @@ import threading
 from collections.abc import Collection
 from dataclasses import replace
 
-from search.execution.devices import count_fitting, say_shortage
+from search.execution.devices import say_shortage
+from search.planning.capacity import count_fitting
 from spaces.jobs import parse_job
 from storage import queue
 from storage.claims import Claim

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from search.analysis.history import History
 from search.analysis.stage import Stage
+from search.planning.capacity import count_fitting
 from search.planning.plans import missing
 from search.records import Cost, StageCost
 from spaces.jobs import AnyJob, is_training, parse_job
@@ -27,13 +28,10 @@ from trainers.probe import Probe
 def estimate(
     db: Database, history: History, dataset: Dataset, devices: Sequence[str], free_bytes: int | None
 ) -> Cost:
-    def side_by_side(job: AnyJob) -> int:
-        fitting = len(devices) if free_bytes is None else free_bytes // memory_bytes(job)
-        return max(1, min(len(devices), fitting))
-
     study = history.definition
     work = _Work(history, FinishedJobs(db.read if db.has_tables() else lambda query: []))
     costs, busy, every = dict[str, StageCost](), set[str](), list[AnyJob]()
+    sizes: list[int] = []
     elapsed = 0.0  # on the clock, with all the workers that memory holds
     with training_on(devices[0], threads=1):
         probe = Probe(dataset, study.trial_job(study.space.standard()), devices[0])
@@ -49,7 +47,8 @@ def estimate(
                 for own in work.left([job]):
                     left.append(own)
                     seconds += (taken := probe.seconds(own))
-                    elapsed += taken / side_by_side(own)
+                    sizes.append(memory_bytes(own))
+                    elapsed += taken / max(1, count_fitting(len(devices), sizes[-1], free_bytes))
             trials = sum(job.role == TRIAL for job in jobs) if stage.samples else 0
             before = costs.get(stage.label, StageCost(stage="", trials=0, trainings=0, seconds=0))
             costs[stage.label] = StageCost(
@@ -68,7 +67,7 @@ def estimate(
         stages=stages,
         devices=tuple(devices[:workers]),
         reused=work.reused,
-        memory_bytes=max(map(memory_bytes, every), default=0),
+        memory_bytes=max(sizes, default=0),
         database_bytes=stored_bytes(every, test_images),
     )
 

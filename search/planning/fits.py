@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from search.planning.capacity import count_fitting
 from search.planning.fit_plan import PLANNED_SHARE
 from search.planning.orchestrator import Draft, check_name
 from search.requests.base import as_list
@@ -30,7 +31,7 @@ from trainers.data.dataset import Dataset
 from trainers.data.listing import as_text
 from trainers.engine.hardware import training_on
 from trainers.fit.examples import NO_FOLD, assign_folds, keys_of
-from trainers.footprint import FROZEN_BYTES, PROCESS_BYTES, memory_bytes
+from trainers.footprint import FROZEN_JOB_BYTES, memory_bytes
 from trainers.preparation import data_options, define_experiment, say_findings
 from trainers.probe import time_features
 from trainers.start import Start, locate_backbone, shared_settings
@@ -62,9 +63,8 @@ def draft_fit(
     for name in numbered if request.name is None else [request.name]:
         root = find_study(db, check_name(name)) if db.has_tables() else None
         if not root:
-            if (free := free_bytes()) is not None:
-                devices = devices[: max(1, free // (PROCESS_BYTES + FROZEN_BYTES))]
-            fit, dataset = _define(order, request.data_folder, devices, started)
+            workers = max(1, count_fitting(len(devices), FROZEN_JOB_BYTES, free_bytes()))
+            fit, dataset = _define(order, request.data_folder, devices[:workers], started)
             return Draft(name, _within(fit, free_bytes()), dataset)  # the backbones have taken some
         stored = parse_definition(root.definition)
         place, refusal = {"dataset": order.dataset}, "exists with other settings"
@@ -126,7 +126,8 @@ def _within(fit: FitDefinition, free_bytes: int | None) -> FitDefinition:
 
     def limited(backbone: FitBackbone, free: int) -> FitBackbone:
         job = fit.trials(backbone, "full", epochs=1)[0].finetuning(None)
-        fitting, batch = free // memory_bytes(job), job.recipe().shared.batch_size
+        fitting = count_fitting(fit.workers, memory_bytes(job), free)
+        batch = job.recipe().shared.batch_size
         if fitting < min(fit.workers, FOLDS) and batch > LEAST_BATCH:
             halved = {f: own | {"batch_size": batch // 2} for f, own in backbone.tuning.items()}
             return limited(backbone.model_copy(update={"tuning": halved}), free)

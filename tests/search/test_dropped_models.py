@@ -22,13 +22,6 @@ NEED = NewJob("support", BODY.spec, accepts_twin=BODY.accepts_twin)
 HEAD = NewJob(REPEAT, {"objective": "head"}, needs=[NEED])
 
 
-@pytest.fixture
-def db(url):
-    with Database(url) as database:
-        database.set_up()
-        yield database
-
-
 def finish(job):
     return job.complete(1, {"metrics": {}}, [], artifact=b"model", without_model=b"features")
 

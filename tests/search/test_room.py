@@ -31,11 +31,9 @@ def trained_side_by_side(name):
 
 
 @pytest.fixture
-def db(url, monkeypatch):
+def db(db, monkeypatch):
     monkeypatch.setattr(room, "_memory_bytes", lambda spec: spec["gb"] * GB)
-    with Database(url) as database:
-        database.set_up()
-        yield database
+    return db
 
 
 def add(db, name, gigabytes, trials=4):

@@ -2,17 +2,8 @@ import pytest
 from optuna.distributions import FloatDistribution, distribution_to_json
 
 from storage.creation import create_search
-from storage.database import Database
 from storage.new_job import NewJob
 from storage.schema import TRIAL
-
-
-@pytest.fixture
-def db(url):
-    """Every test that uses this runs on SQLite and on Postgres."""
-    with Database(url) as database:
-        database.set_up()
-        yield database
 
 
 @pytest.fixture
