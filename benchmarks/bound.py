@@ -20,12 +20,12 @@ from trainers.data.dataset import Dataset
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, configure_device
 from trainers.heads.headed import Body
-from trainers.joint import JointTraining
-from trainers.preparation import prepare
-from trainers.protocol import SessionData
-from trainers.run import LocalContext
-from trainers.tuning.judge import Judge
-from trainers.tuning.offset import TradeOff
+from trainers.run.job import LocalContext
+from trainers.run.joint import JointTraining
+from trainers.run.preparation import prepare
+from trainers.validation.judge import Judge
+from trainers.validation.offset import TradeOff
+from trainers.validation.session_data import SessionData
 
 HEADS = {
     "own": None,

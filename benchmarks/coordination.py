@@ -21,7 +21,7 @@ from search.execution.worker import Worker, WorkerConfig
 from storage.database import Database
 from storage.mirror import Mirror
 from tests.support.postgres import throwaway_postgres
-from trainers.results import Progress, Result
+from trainers.runtime.results import Progress, Result
 
 SIZES, TIMED_TRIALS, WORKERS, CURVE_POINTS = (30, 10_000), 25, 64, 20
 METRICS = ("gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic", "acc_s2")

@@ -18,9 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from search.analysis.crossed import NORMAL, Floats, class_worth, half_width
+from search.results.crossed import NORMAL, Floats, class_worth, half_width
 from trainers.data.dataset import Indices
-from trainers.evaluation.metrics import base_ratio, score_counts, summarise
+from trainers.validation.metrics import base_ratio, score_counts, summarise
 
 SIZES = (6, 2, 2)
 IS_BASE = np.arange(sum(SIZES)) < SIZES[0]

@@ -16,15 +16,15 @@ from trainers.data.catalog import load_dataset
 from trainers.data.dataset import Indices
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, configure_device
-from trainers.evaluation.calibration import log_loss
-from trainers.fit.estimate import Expectation
-from trainers.fit.examples import HeldOut, as_stored, assign_folds, fitted_head, smallness
-from trainers.fit.jobs import OneTask
-from trainers.fit.stand_ins import stand_in_accuracies
-from trainers.preparation import data_options, define_experiment
-from trainers.results import RIGHT, WRONG
-from trainers.run import LocalContext
-from trainers.start import Start
+from trainers.run.fit import OneTask
+from trainers.run.job import LocalContext
+from trainers.run.preparation import data_options, define_experiment
+from trainers.run.start import Start
+from trainers.runtime.results import RIGHT, WRONG
+from trainers.validation.calibration import log_loss
+from trainers.validation.expectation import Expectation
+from trainers.validation.folds import HeldOut, as_stored, assign_folds, fitted_head, smallness
+from trainers.validation.stand_ins import stand_in_accuracies
 
 SIZES = {
     "uneven": [200] * 6 + [40] * 3 + [12] * 2 + [5] * 4 + [2],

@@ -13,7 +13,7 @@ from scipy.stats import ttest_rel
 import search
 from search.api.results import results_of
 from search.cli import execute
-from search.reporting.commands import recipe_toml
+from search.render.commands import recipe_toml
 from spaces.tpe import FIRST_WAVE
 
 SAMPLERS = ("random", "tpe")

@@ -5,8 +5,8 @@ import argparse
 from spaces.jobs import Job
 from spaces.recipe import PAPER, Recipe
 from trainers.engine.hardware import configure_device
-from trainers.preparation import prepare
-from trainers.run import LocalContext
+from trainers.run.job import LocalContext
+from trainers.run.preparation import prepare
 
 
 def main() -> None:

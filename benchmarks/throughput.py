@@ -32,11 +32,11 @@ from spaces.recipe import PAPER, STANDARD, Recipe
 from trainers.data.dataset import Dataset, Images
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, configure_device
-from trainers.evaluation.costs import count_flops
-from trainers.joint import JointTraining
-from trainers.preparation import define_experiment
-from trainers.protocol import SessionData
-from trainers.run import LocalContext
+from trainers.model.costs import count_flops
+from trainers.run.job import LocalContext
+from trainers.run.joint import JointTraining
+from trainers.run.preparation import define_experiment
+from trainers.validation.session_data import SessionData
 
 BATCH = 128
 

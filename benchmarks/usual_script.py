@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler
 from torchvision import transforms
 
 from trainers.data.dataset import Images
-from trainers.imbalance.cmo import cut_box
-from trainers.models.backbones import new_backbone
+from trainers.encoders.backbones import new_backbone
+from trainers.samplers.cmo import cut_box
 
 BATCH, WORKERS, BASE_CLASSES, MIX_PROB, RHO = 128, 4, 60, 0.2, 0.05
 

@@ -17,11 +17,11 @@ from spaces.fit import DEFAULT_BACKBONE
 from trainers.data.catalog import load_dataset
 from trainers.data.digits import load_digits
 from trainers.data.splits import partition_for_tuning
+from trainers.encoders.frozen import preprocessing_for
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, configure_device
-from trainers.frozen import preprocessing_for
-from trainers.preparation import prepare
-from trainers.run import LocalContext
+from trainers.run.job import LocalContext
+from trainers.run.preparation import prepare
 
 Side = Literal["ours", "baseline", "autocast"]
 PHOTOS, PHOTO_BATCH = 64, 32

@@ -10,7 +10,7 @@ from typing import Any
 
 import search
 from search import records
-from search.reporting.parts import settings_grid
+from search.render.parts import settings_grid
 from search.requests.base import REQUIRED, Option
 
 # In this order, each example builds on those before it.

@@ -2,7 +2,7 @@
 
 from spaces.errors import InputError
 from storage.errors import StorageError
-from trainers.results import JobFailed
+from trainers.runtime.results import JobFailed
 
 __all__ = ["InputError", "JobFailed", "StorageError", "WorkerError"]
 

@@ -8,8 +8,8 @@ from trainers.data.dataset import Indices
 from trainers.fscil.method import FscilMethod, Setup, cosine
 from trainers.fscil.session import BaseSession, Session
 from trainers.heads.head import Head, TrainingFeatures
-from trainers.imbalance.objective import CrossEntropy, Targets
-from trainers.imbalance.resampler import Batch, Shuffle
+from trainers.losses.cross_entropy import CrossEntropy, Targets
+from trainers.samplers.resampler import Batch, Shuffle
 
 __all__ = [
     "BaseSession",

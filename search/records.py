@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from trainers.results import HeadScore, SessionScores
+from trainers.runtime.results import HeadScore, SessionScores
 
 State = Literal["WAITING", "RUNNING", "COMPLETE", "FAIL"]
 Role = Literal[

@@ -19,6 +19,7 @@ from spaces.plugin_code import PluginFile, fingerprint_installed
 from spaces.settings import Settings, Technique
 
 ENTRY_POINTS = "fscil_search.plugins"
+SHARED_VERSION = 1  # like a part's version, for the code that all parts share
 PLUGIN_KINDS = ("resampling", "reweighting", "optimizer", "head", "fscil")
 HOW_TO_LOAD = "A plugin must be installed, or given with --plugin FILE.py, on every machine."
 
@@ -33,6 +34,7 @@ class Part:
     settings: type[Technique]
     code: Any  # its class or function, or "module:name"
     origin: PluginOrigin | None = None  # None for a built-in part
+    version: int = 1  # raise it when the same settings would give another result
 
     def load(self) -> Any:
         return pkgutil.resolve_name(self.code) if isinstance(self.code, str) else self.code
@@ -42,18 +44,18 @@ class Part:
 BUILT_IN = {
     part.settings.name: part
     for part in (
-        Part(resampling.CmoSettings, "trainers.imbalance.cmo:Cmo"),
-        Part(resampling.DeepSmoteSettings, "trainers.imbalance.deepsmote:DeepSmote"),
-        Part(resampling.BalancedBatchSettings, "trainers.imbalance.balanced_batch:BalancedBatch"),
-        Part(reweighting.LdamSettings, "trainers.imbalance.ldam:Ldam"),
-        Part(reweighting.ClassBalancedSettings, "trainers.imbalance.class_balanced:ClassBalanced"),
+        Part(resampling.CmoSettings, "trainers.samplers.cmo:Cmo"),
+        Part(resampling.DeepSmoteSettings, "trainers.samplers.deepsmote:DeepSmote"),
+        Part(resampling.BalancedBatchSettings, "trainers.samplers.balanced_batch:BalancedBatch"),
+        Part(reweighting.LdamSettings, "trainers.losses.ldam:Ldam"),
+        Part(reweighting.ClassBalancedSettings, "trainers.losses.class_balanced:ClassBalanced"),
         Part(
             reweighting.BalancedSoftmaxSettings,
-            "trainers.imbalance.balanced_softmax:BalancedSoftmax",
+            "trainers.losses.balanced_softmax:BalancedSoftmax",
         ),
-        Part(reweighting.EtfSettings, "trainers.imbalance.etf:Etf"),
-        Part(optimizer.ImbSamSettings, "trainers.imbalance.imbsam:ImbSam"),
-        Part(optimizer.SamSettings, "trainers.imbalance.sam:Sam"),
+        Part(reweighting.EtfSettings, "trainers.losses.etf:Etf"),
+        Part(optimizer.ImbSamSettings, "trainers.steps.imbsam:ImbSam"),
+        Part(optimizer.SamSettings, "trainers.steps.sam:Sam"),
         Part(heads.ClassMeanSettings, "trainers.heads.class_mean:ClassMean"),
         Part(heads.TauNormSettings, "trainers.heads.tau_norm:TauNorm"),
         Part(heads.LogitAdjustSettings, "trainers.heads.logit_adjust:LogitAdjust"),
@@ -61,7 +63,7 @@ BUILT_IN = {
         Part(heads.RidgeSettings, "trainers.heads.ridge:Ridge"),
         Part(heads.CrtSettings, "trainers.heads.crt:Crt"),
         Part(heads.BestHeadSettings, "spaces.heads:candidates"),
-        Part(heads.OffsetSettings, "trainers.tuning.offset:Shifted"),
+        Part(heads.OffsetSettings, "trainers.validation.offset:Shifted"),
         Part(fscil.PrototypeSettings, "trainers.fscil.prototype:Prototype"),
         Part(fscil.CecSettings, "trainers.fscil.cec:Cec"),
         Part(fscil.FactSettings, "trainers.fscil.fact:Fact"),
@@ -70,7 +72,7 @@ BUILT_IN = {
         Part(fscil.WarpSettings, "trainers.fscil.warp:Warp"),
         Part(fscil.SavcSettings, "trainers.fscil.savc:Savc"),
         Part(fscil.LimitSettings, "trainers.fscil.limit:Limit"),
-        Part(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself"),
+        Part(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself", version=2),
         Part(fscil.IncrementalWhitenedSettings, "trainers.fscil.incremental_heads:IncrementalHead"),
         Part(fscil.IncrementalRidgeSettings, "trainers.fscil.incremental_heads:IncrementalHead"),
     )
@@ -85,10 +87,10 @@ class Backbone:
 
 
 BACKBONES = {
-    "resnet20": Backbone("trainers.models.backbones:resnet20"),
-    "resnet20-narrow": Backbone("trainers.models.backbones:resnet20_narrow", is_small=True),
-    "resnet8": Backbone("trainers.models.backbones:resnet8", is_small=True),
-    "resnet18": Backbone("trainers.models.backbones:resnet18"),
+    "resnet20": Backbone("trainers.encoders.backbones:resnet20"),
+    "resnet20-narrow": Backbone("trainers.encoders.backbones:resnet20_narrow", is_small=True),
+    "resnet8": Backbone("trainers.encoders.backbones:resnet8", is_small=True),
+    "resnet18": Backbone("trainers.encoders.backbones:resnet18"),
 }
 
 _files: list[PluginFile] = []

@@ -20,7 +20,7 @@ from tests.support.folders import write_digits_folder
 from tests.support.forked import ForkedChild
 from tests.support.postgres import throwaway_postgres
 from tests.support.published import write_published
-from trainers.data.features import BATCH
+from trainers.encoders.features import BATCH
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -131,7 +131,9 @@ def launch(tmp_path):
 @pytest.fixture
 def seconds_per_image(monkeypatch):
     """Decide what a fit measures when it times a backbone, and so what it has time for."""
-    return lambda seconds: monkeypatch.setattr("trainers.probe._time", lambda _: BATCH * seconds)
+    return lambda seconds: monkeypatch.setattr(
+        "trainers.run.probe._time", lambda _: BATCH * seconds
+    )
 
 
 @pytest.fixture(scope="session")

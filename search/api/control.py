@@ -2,14 +2,14 @@
 
 import shlex
 
-from search.analysis.status import read_statuses
-from search.analysis.studies import require_root
 from search.api.use_case import use_case
 from search.planning.plans import read_history
 from search.records import StudyStatus
-from search.reporting.commands import worker_command
-from search.reporting.terminal import say
+from search.render.commands import worker_command
+from search.render.terminal import say
 from search.requests.studies import NamedRequest
+from search.results.status import read_statuses
+from search.results.studies import require_root
 from spaces.errors import InputError
 from storage import control
 from storage.database import Database

@@ -17,7 +17,7 @@ from trainers.data.findings import Findings
 from trainers.data.listing import as_text
 from trainers.data.sessions import NO_NEW_CLASSES, as_one_task
 from trainers.data.splits import default_validation, partition_for_testing, partition_for_tuning
-from trainers.preparation import data_options
+from trainers.run.preparation import data_options
 
 
 @use_case(CheckDataRequest)

@@ -3,8 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-from search.analysis.fit import best_of_each, choose
-from search.analysis.status import read_statuses
 from search.api.files import require_new, write_whole
 from search.api.follower import TrialFeed
 from search.api.saving import model_of_fit
@@ -15,12 +13,14 @@ from search.planning.fits import draft_fit
 from search.planning.orchestrator import propose
 from search.planning.plans import read_results
 from search.records import FitResult, StudyStatus
-from search.reporting.fit_answer import answer_lines, as_time, class_accuracies, retraining_gain
-from search.reporting.terminal import say
+from search.render.fit_answer import answer_lines, as_time, class_accuracies, retraining_gain
+from search.render.terminal import say
 from search.requests.fit import FitRequest
+from search.results.fit import best_of_each, choose
+from search.results.status import read_statuses
 from spaces.fit import FitDefinition
 from storage.database import Database
-from trainers.results import JobFailed
+from trainers.runtime.results import JobFailed
 
 
 @use_case(FitRequest)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from search.analysis.backlog import Backlog, read_backlog
-from search.analysis.history import History
-from search.analysis.results import as_trial
-from search.analysis.studies import job_label
 from search.records import Curve, Trial
-from search.reporting.progress import ProgressDisplay
+from search.render.progress import ProgressDisplay
+from search.results.backlog import Backlog, read_backlog
+from search.results.history import History
+from search.results.results import as_trial
+from search.results.studies import job_label
 from storage.activity import list_attempts
 from storage.database import Database
 from storage.errors import Unreachable

@@ -13,9 +13,9 @@ from search.api.use_case import use_case, variadic
 from search.execution.devices import find_devices
 from search.extras import import_extra
 from search.records import ClassAccuracy, Confusion, Evaluation, Prediction
-from search.reporting.formatting import counted
-from search.reporting.progress import ProgressDisplay
-from search.reporting.terminal import say
+from search.render.formatting import counted
+from search.render.progress import ProgressDisplay
+from search.render.terminal import say
 from search.requests.models import (
     EvaluateRequest,
     ExportRequest,
@@ -28,10 +28,10 @@ from trainers.data.findings import Findings
 from trainers.data.folder import classes_in
 from trainers.data.listing import images_in
 from trainers.engine.hardware import training_on
-from trainers.engine.progress import log
-from trainers.exporting import describe_steps, to_onnx
-from trainers.inference import by_known_name, learn_classes
-from trainers.model_file import TrainedModel
+from trainers.model.exporting import describe_steps, to_onnx
+from trainers.model.file import TrainedModel
+from trainers.model.inference import by_known_name, learn_classes
+from trainers.runtime.progress import log
 
 
 @use_case(LoadModelRequest)

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from search.records import Prediction
 from spaces.errors import InputError
 from trainers.data.decoding import Source
-from trainers.data.views import EvaluationView
-from trainers.engine.progress import announced, log
-from trainers.exporting import Standalone
-from trainers.inference import read_for
-from trainers.model_file import TrainedModel
-from trainers.tuning.offset import unshifted
+from trainers.encoders.views import EvaluationView
+from trainers.model.exporting import Standalone
+from trainers.model.file import TrainedModel
+from trainers.model.inference import read_for
+from trainers.runtime.progress import announced, log
+from trainers.validation.offset import unshifted
 
 BATCH = 64
 Given = Source | Iterable[Source]

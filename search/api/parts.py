@@ -10,7 +10,7 @@ from spaces.errors import require_known
 from spaces.recipe import NAMED_RECIPES, STANDARD, Recipe
 from spaces.settings import Settings
 from spaces.shared import SharedSettings
-from trainers.results import JobFailed
+from trainers.runtime.results import JobFailed
 
 
 @use_case(ListRequest)
@@ -44,8 +44,8 @@ def check_method(request: CheckMethodRequest) -> dict[str, bool]:
     Example:
         assert all(search.check_method("teen").values())
     """
-    from trainers import conformance  # these import torch
     from trainers.engine.hardware import training_on
+    from trainers.run import conformance  # these import torch
 
     claims = {}
     try:

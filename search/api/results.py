@@ -4,14 +4,14 @@ import os
 import shlex
 from pathlib import Path
 
-from search.analysis.results import StudyResults
 from search.api.files import write_together, write_whole, writing
 from search.api.use_case import use_case
 from search.planning.plans import read_results
 from search.records import Best, Report, Trial
-from search.reporting.commands import recipe_toml
-from search.reporting.terminal import say
+from search.render.commands import recipe_toml
+from search.render.terminal import say
 from search.requests.studies import NamedRequest, ReportRequest, SaveRecipeRequest
+from search.results.results import StudyResults
 from spaces.errors import InputError
 from storage.database import Database
 
@@ -79,9 +79,9 @@ def report(request: ReportRequest) -> Report:
     Example:
         print(search.report("first", "report").answer)
     """
-    from search.reporting.answer import answer  # these import matplotlib
-    from search.reporting.pages import check_folder, make_report
-    from search.reporting.report_data import ReportData
+    from search.render.answer import answer  # these import matplotlib
+    from search.render.pages import check_folder, make_report
+    from search.render.report_data import ReportData
 
     out, against = Path(request.out), None if request.against is None else str(request.against)
     with Database(request.storage) as db:

@@ -11,9 +11,9 @@ from search.api.saving import on_all_images
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
 from search.records import Cost, RunResult, StageCost, ValidationEstimate
-from search.reporting.formatting import experiment_note, percent
-from search.reporting.progress import EpochDisplay
-from search.reporting.terminal import say
+from search.render.formatting import experiment_note, percent
+from search.render.progress import EpochDisplay
+from search.render.terminal import say
 from search.requests.training import RunRequest
 from spaces import registry
 from spaces.errors import InputError
@@ -24,12 +24,12 @@ from spaces.shared import check_rates
 from spaces.space import Space
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
-from trainers.footprint import memory_bytes
-from trainers.model_file import TrainedModel
-from trainers.preparation import prepare
-from trainers.probe import Probe
-from trainers.results import JobFailed, Result
-from trainers.run import LocalContext, train_model
+from trainers.model.file import TrainedModel
+from trainers.run.footprint import memory_bytes
+from trainers.run.job import LocalContext, train_model
+from trainers.run.preparation import prepare
+from trainers.run.probe import Probe
+from trainers.runtime.results import JobFailed, Result
 
 
 def _say_scores(scores: RunResult) -> None:

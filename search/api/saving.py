@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from search.analysis.results import StudyResults
 from search.api.files import require_new, write_whole
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
 from search.planning.jobs import new_job
 from search.planning.plans import read_results
-from search.reporting.progress import EpochDisplay
-from search.reporting.terminal import say
+from search.render.progress import EpochDisplay
+from search.render.terminal import say
 from search.requests.studies import SaveModelRequest
+from search.results.results import StudyResults
 from spaces.errors import InputError
 from spaces.experiment import spelled_epochs
 from spaces.jobs import AnyJob, Job, Need, parse_job
@@ -29,12 +29,12 @@ from trainers.data.catalog import find_dataset
 from trainers.data.dataset import Dataset
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, training_on
-from trainers.fit.examples import Tuned
-from trainers.fit.jobs import OneTask
-from trainers.fit.model import fitted_model
-from trainers.model_file import TrainedModel
-from trainers.protocol import SessionData
-from trainers.run import LocalContext, train_model
+from trainers.model.file import TrainedModel
+from trainers.model.refitting import fitted_model
+from trainers.run.fit import OneTask
+from trainers.run.job import LocalContext, train_model
+from trainers.validation.folds import Tuned
+from trainers.validation.session_data import SessionData
 
 
 @use_case(SaveModelRequest)

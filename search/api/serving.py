@@ -3,14 +3,14 @@
 import os
 from dataclasses import replace
 
-from search.analysis.studies import require_study
 from search.api.use_case import use_case
 from search.execution.devices import assign_devices, check_request, memory_to_share
 from search.execution.pool import WorkerPool
 from search.execution.worker import WorkerConfig
-from search.reporting.formatting import describe_workers
-from search.reporting.terminal import say
+from search.render.formatting import describe_workers
+from search.render.terminal import say
 from search.requests.studies import DashboardRequest, WorkerRequest
+from search.results.studies import require_study
 from spaces import registry
 from spaces.errors import InputError
 from storage.database import Database
@@ -53,7 +53,7 @@ def worker(request: WorkerRequest) -> None:
 @use_case(DashboardRequest)
 def dashboard(request: DashboardRequest) -> None:
     """Serve the studies in a read-only optuna-dashboard, until interrupted."""
-    from search.reporting.dashboard import serve  # slow to import
+    from search.render.dashboard import serve  # slow to import
 
     password = os.environ.get("SEARCH_DASHBOARD_PASSWORD")
     with Database(request.storage) as db:

@@ -1,9 +1,9 @@
 """Where studies stand. It imports nothing slow, since people ask often."""
 
-from search.analysis.status import read_statuses
 from search.api.use_case import use_case
 from search.records import StudyStatus
 from search.requests.studies import StatusRequest
+from search.results.status import read_statuses
 from storage.database import Database
 
 

@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-from search.analysis.history import History
-from search.analysis.status import read_statuses
-from search.analysis.studies import require_study
 from search.api.follower import Follower, TrialFeed
 from search.api.use_case import use_case
 from search.execution.devices import (
@@ -20,12 +17,15 @@ from search.planning.orchestrator import Draft, open_study, propose
 from search.planning.plans import read_history, read_results
 from search.planning.searches import draft_search
 from search.records import BenchmarkRow, Cost, StudyStatus
-from search.reporting.commands import worker_command
-from search.reporting.formatting import counted, describe_workers, experiment_note
-from search.reporting.progress import ProgressDisplay
-from search.reporting.terminal import say
+from search.render.commands import worker_command
+from search.render.formatting import counted, describe_workers, experiment_note
+from search.render.progress import ProgressDisplay
+from search.render.terminal import say
 from search.requests.fit import FitRequest
 from search.requests.training import BenchmarkRequest, StartRequest, StudyRequest
+from search.results.history import History
+from search.results.status import read_statuses
+from search.results.studies import require_study
 from spaces import registry
 from spaces.benchmark import BenchmarkDefinition
 from spaces.definitions import parse_definition

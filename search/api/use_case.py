@@ -6,7 +6,7 @@ from inspect import Parameter
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
 from search.records import Cost
-from search.reporting.terminal import log_to_terminal
+from search.render.terminal import log_to_terminal
 from search.requests.base import Option, Request
 from search.requests.shared import WithPlugins
 from spaces import registry

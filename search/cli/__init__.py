@@ -15,7 +15,7 @@ def main() -> None:
     gc.set_threshold(50_000)  # at the default, collecting takes a third of a large listing
     from search.cli.commands import execute
     from search.cli.stopping import run_until_stopped
-    from search.reporting.terminal import checked_stdout
+    from search.render.terminal import checked_stdout
 
     with checked_stdout():
         code = run_until_stopped(lambda: execute(sys.argv[1:] or ["--help"]), stops)

@@ -8,11 +8,11 @@ import typer
 
 from search.cli import control, data, models, parts, results, status, training
 from search.errors import WorkerError
-from search.reporting.terminal import say_always, show
+from search.render.terminal import say_always, show
 from spaces.errors import InputError
 from storage.errors import StorageError
 from storage.url import hide_passwords
-from trainers.results import JobFailed
+from trainers.runtime.results import JobFailed
 
 WORK_FAILED, USER_MISTAKE, INTERRUPTED = 1, 2, 130
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -6,8 +6,8 @@ import search
 from search.cli.flags import AsJson, takes
 from search.cli.tables import show_blocks
 from search.records import DataCheck
-from search.reporting.formatting import Block, Grid
-from search.reporting.terminal import show_json
+from search.render.formatting import Block, Grid
+from search.render.terminal import show_json
 from search.requests.data import CheckDataRequest
 
 NAMES_SHOWN = 12

@@ -11,8 +11,8 @@ import search
 from search.cli.flags import AsCsv, AsJson, takes
 from search.cli.tables import show_blocks
 from search.records import Evaluation, StudyStatus
-from search.reporting.formatting import Grid, as_cell, counted, percent
-from search.reporting.terminal import printing, show, show_json
+from search.render.formatting import Grid, as_cell, counted, percent
+from search.render.terminal import printing, show, show_json
 from search.requests.fit import FitRequest
 from search.requests.models import EvaluateRequest, ExportRequest, LearnRequest, PredictRequest
 from spaces.errors import InputError

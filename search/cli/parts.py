@@ -5,8 +5,8 @@ from typer import Exit
 import search
 from search.cli.flags import AsJson, takes
 from search.cli.tables import show_blocks
-from search.reporting.parts import part_blocks
-from search.reporting.terminal import show, show_json
+from search.render.parts import part_blocks
+from search.render.terminal import show, show_json
 from search.requests.models import CheckMethodRequest, ListRequest
 
 

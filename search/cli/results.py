@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import search
 from search.cli import tables
 from search.cli.flags import AsCsv, AsJson, takes
-from search.reporting.terminal import say, show, show_json
+from search.render.terminal import say, show, show_json
 from search.requests.studies import (
     BestRequest,
     NamedRequest,
@@ -17,14 +17,14 @@ from search.requests.studies import (
 from spaces.errors import InputError
 
 if TYPE_CHECKING:
-    from search.analysis.results import StudyResults
+    from search.results.results import StudyResults
 
 
 @takes(NamedRequest)
 def trials(request: NamedRequest, as_json: AsJson = False, as_csv: AsCsv = False) -> None:
     """List all of a study's trials."""
     from search.api.results import results_of
-    from search.reporting.summary import split_note, trial_grid
+    from search.render.summary import split_note, trial_grid
 
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
@@ -74,7 +74,7 @@ def report(request: ReportRequest) -> None:
 
 
 def show_best(results: "StudyResults", hint: bool = True) -> None:
-    from search.reporting.summary import summarise
+    from search.render.summary import summarise
 
     tables.show_blocks(results.name, *summarise(results), results.definition.describe())
     if hint:

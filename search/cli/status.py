@@ -8,14 +8,14 @@ from rich.live import Live
 from typer import Option
 
 import search
-from search.analysis.status import read_statuses, read_workers
-from search.analysis.studies import job_label, require_study
 from search.cli import tables
 from search.cli.flags import AsJson, takes
 from search.records import StudyStatus, WorkerStatus
-from search.reporting.formatting import Block, Grid
-from search.reporting.terminal import say, show, show_json, stdout
+from search.render.formatting import Block, Grid
+from search.render.terminal import say, show, show_json, stdout
 from search.requests.studies import StatusRequest
+from search.results.status import read_statuses, read_workers
+from search.results.studies import job_label, require_study
 from spaces.errors import InputError
 from storage.activity import latest_failed_attempts
 from storage.database import Database

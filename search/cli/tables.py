@@ -10,9 +10,9 @@ from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.table import Column, Table
 
 from search.records import Trial
-from search.reporting.formatting import TEXT_COLUMNS, Block, Grid, as_cell
-from search.reporting.splitting import Widths, split_columns
-from search.reporting.terminal import printing, show
+from search.render.formatting import TEXT_COLUMNS, Block, Grid, as_cell
+from search.render.splitting import Widths, split_columns
+from search.render.terminal import printing, show
 
 
 def show_blocks(*blocks: Block) -> None:

@@ -10,7 +10,7 @@ from search.cli.flags import AsJson, takes
 from search.cli.results import show_best
 from search.cli.tables import show_blocks
 from search.records import Cost, RunResult
-from search.reporting.formatting import (
+from search.render.formatting import (
     ACCURACIES,
     Grid,
     as_size,
@@ -18,10 +18,10 @@ from search.reporting.formatting import (
     describe_workers,
     percent,
 )
-from search.reporting.terminal import say, show, show_json
+from search.render.terminal import say, show, show_json
 from search.requests.training import BenchmarkRequest, RunRequest, StartRequest
 from spaces.experiment import Experiment
-from trainers.results import JobFailed
+from trainers.runtime.results import JobFailed
 
 LISTS = ("--methods", "--seeds", "--epochs")
 
@@ -124,7 +124,7 @@ def _show_scores(result: RunResult) -> None:
         + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
     )
     if result.heads:
-        from search.reporting.summary import choice_text
+        from search.render.summary import choice_text
 
         show(f"The last session's model was chosen on validation {choice_text(result.heads[0])}.")
     if estimate := result.estimate:

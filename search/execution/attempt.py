@@ -4,11 +4,11 @@ import math
 import time
 from dataclasses import asdict, replace
 
-from search.analysis.studies import job_label
 from search.execution.messages import Checkpoint, Crashed, Declined, Failed, Outcome
+from search.results.studies import job_label
 from storage.claims import Claim, Curve
 from storage.errors import Rejected, StorageError
-from trainers.results import Progress, Result
+from trainers.runtime.results import Progress, Result
 
 REPORT_SECONDS = 2.0
 RENEWALS_PER_LEASE = 6

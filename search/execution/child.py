@@ -28,11 +28,11 @@ from spaces.errors import InputError
 from spaces.jobs import AnyJob, parse_job
 from trainers.data.catalog import find_dataset
 from trainers.engine.hardware import configure_device, release_memory
-from trainers.engine.heartbeat import heartbeat
 from trainers.engine.memory import OutOfMemory, explaining_memory
-from trainers.engine.progress import log
-from trainers.results import JobFailed, Progress
-from trainers.run import run_job
+from trainers.run.job import run_job
+from trainers.runtime.heartbeat import heartbeat
+from trainers.runtime.progress import log
+from trainers.runtime.results import JobFailed, Progress
 
 CHECKPOINT_SHARE = 0.02  # of the time, at most
 IDLE_SECONDS = 30.0  # without a job, after which it lets go of what it kept for the next one

@@ -7,8 +7,8 @@ from itertools import cycle, islice
 
 from search.execution.free_memory import free_bytes
 from search.planning.capacity import count_fitting
-from search.reporting.formatting import as_size
-from search.reporting.terminal import say
+from search.render.formatting import as_size
+from search.render.terminal import say
 from spaces.errors import InputError
 
 # Each worker holds a copy of torch and of the data.

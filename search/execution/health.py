@@ -12,7 +12,7 @@ from spaces.study import DEFAULT_OBJECTIVE
 from storage.claims import Claim
 from storage.schema import TRIAL
 from trainers.data.digits import load_digits
-from trainers.preparation import define_experiment
+from trainers.run.preparation import define_experiment
 
 MAX_CRASHED_JOBS = 3
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spaces.plugin_code import PluginFile
-from trainers.results import Result
+from trainers.runtime.results import Result
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class Room:
 
 def _memory_bytes(spec: Json) -> int:
     from trainers.engine.hardware import release_memory  # imports torch
-    from trainers.footprint import memory_bytes
+    from trainers.run.footprint import memory_bytes
 
     try:
         return memory_bytes(parse_job(spec))

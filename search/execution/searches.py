@@ -5,12 +5,12 @@ import time
 import uuid
 from dataclasses import asdict, dataclass, field
 
-from search.analysis.comparison import compare
-from search.analysis.results import StudyResults
-from search.analysis.verdict import reach_verdict
 from search.errors import WorkerError
 from search.planning.orchestrator import queue_next_stages, wants_another_trial
-from search.reporting.summary import as_markdown, summarise
+from search.render.summary import as_markdown, summarise
+from search.results.comparison import compare
+from search.results.results import StudyResults
+from search.results.verdict import reach_verdict
 from spaces.errors import InputError
 from storage import queue
 from storage.creation import conclude

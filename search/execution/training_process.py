@@ -25,8 +25,8 @@ from search.execution.messages import (
 )
 from spaces.jobs import parse_job
 from trainers.engine.memory import MACHINE, OutOfMemory
-from trainers.engine.progress import log
-from trainers.results import Progress, Result
+from trainers.runtime.progress import log
+from trainers.runtime.results import Progress, Result
 
 STDERR = 2
 START_UP_SECONDS = 600.0  # importing torch from a network disk

@@ -26,7 +26,7 @@ from storage.claims import Claim
 from storage.database import Read, Rows
 from storage.errors import Rejected, StorageError, Unreachable
 from storage.mirror import Mirror
-from trainers.results import Result
+from trainers.runtime.results import Result
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 from functools import partial
 from itertools import cycle, islice, starmap
 
-from search.analysis import selection
-from search.analysis.history import History
-from search.analysis.stage import Purpose, Stage
 from search.planning.jobs import new_job, reference_stages, trial_jobs
+from search.results import selection
+from search.results.history import History
+from search.results.stage import Purpose, Stage
 from spaces.benchmark import BenchmarkDefinition, BenchmarkMethod
 from spaces.recipe import Recipe
 from spaces.sampling import sample_methods

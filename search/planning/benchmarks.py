@@ -22,9 +22,9 @@ from spaces.study import MAX_TRIALS
 from storage.database import Database
 from storage.studies import find_study
 from trainers.data.catalog import load_dataset, locate
-from trainers.engine.progress import log
-from trainers.preparation import Prepared, prepare
-from trainers.protocol import SessionData
+from trainers.run.preparation import Prepared, prepare
+from trainers.runtime.progress import log
+from trainers.validation.session_data import SessionData
 
 DEFAULT_METHODS = (STANDARD, PAPER, STRONG, "prototype", *(method.name for method in THE_EIGHT))
 DEFAULT_SEEDS = (1, 2, 3)

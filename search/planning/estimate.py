@@ -8,11 +8,11 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from search.analysis.history import History
-from search.analysis.stage import Stage
 from search.planning.capacity import count_fitting
 from search.planning.plans import missing
 from search.records import Cost, StageCost
+from search.results.history import History
+from search.results.stage import Stage
 from spaces.jobs import AnyJob, is_training, parse_job
 from storage.database import Database
 from storage.new_job import NewJob, job_key
@@ -21,8 +21,8 @@ from storage.schema import COMPLETE, TRIAL, UNFINISHED
 from storage.studies import JobRow, StudyRow
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
-from trainers.footprint import memory_bytes, stored_bytes
-from trainers.probe import Probe
+from trainers.run.footprint import memory_bytes, stored_bytes
+from trainers.run.probe import Probe
 
 
 def estimate(

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from search.analysis.fit import best_of_each, choose, chosen_frozen, seconds_spent
-from search.analysis.history import History
-from search.analysis.stage import Purpose, Stage
 from search.planning.jobs import new_job
 from search.planning.optuna_params import with_distributions
+from search.results.fit import best_of_each, choose, chosen_frozen, seconds_spent
+from search.results.history import History
+from search.results.stage import Purpose, Stage
 from spaces.experiment import Finetune
 from spaces.fit import FitBackbone, FitDefinition
 from spaces.jobs import FOLDS, CrossValidation

@@ -30,11 +30,11 @@ from trainers.data.check import check_images
 from trainers.data.dataset import Dataset
 from trainers.data.listing import as_text
 from trainers.engine.hardware import training_on
-from trainers.fit.examples import NO_FOLD, assign_folds, keys_of
-from trainers.footprint import FROZEN_JOB_BYTES, memory_bytes
-from trainers.preparation import data_options, define_experiment, say_findings
-from trainers.probe import time_features
-from trainers.start import Start, locate_backbone, shared_settings
+from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
+from trainers.run.preparation import data_options, define_experiment, say_findings
+from trainers.run.probe import time_features
+from trainers.run.start import Start, locate_backbone, shared_settings
+from trainers.validation.folds import NO_FOLD, assign_folds, keys_of
 
 SIZE_SHARES = (1, 0.75, 0.5)  # of a backbone's own side
 LEAST_BATCH = 16

@@ -9,11 +9,11 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from search.analysis import selection
-from search.analysis.history import History
-from search.analysis.stage import Purpose, Stage
 from search.planning.jobs import trial_jobs
 from search.planning.pacing import SampleMaker, paced
+from search.results import selection
+from search.results.history import History
+from search.results.stage import Purpose, Stage
 from spaces.errors import InputError
 from spaces.recipe import Recipe
 from spaces.study import SearchDefinition

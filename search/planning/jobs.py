@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from search.analysis.stage import Purpose, Stage
 from search.planning.optuna_params import describe_trials
+from search.results.stage import Purpose, Stage
 from spaces.jobs import Job, Need, WeightsJob
 from spaces.recipe import Recipe
 from spaces.study import OBJECTIVES, StudyDefinition

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from search.analysis.history import History
-from search.analysis.selection import Scored
 from search.planning.plans import due_jobs, plan_of, read_history
+from search.results.history import History
+from search.results.selection import Scored
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.study import SearchDefinition, StudyDefinition

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from search.analysis import selection
-from search.analysis.history import History
-from search.analysis.stage import Pace, Stage
+from search.results import selection
+from search.results.history import History
+from search.results.stage import Pace, Stage
 from spaces import tpe
 from spaces.jobs import parse_job
 from spaces.recipe import Recipe

@@ -4,15 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from search.analysis.history import History
-from search.analysis.results import StudyResults
-from search.analysis.selection import Scored
-from search.analysis.stage import Stage
-from search.analysis.studies import require_study
-from search.analysis.verdict import parse_verdict
 from search.planning.benchmark_plan import benchmark_plan
 from search.planning.fit_plan import fit_plan
 from search.planning.search_plan import search_plan
+from search.results.history import History
+from search.results.results import StudyResults
+from search.results.selection import Scored
+from search.results.stage import Stage
+from search.results.studies import require_study
+from search.results.verdict import parse_verdict
 from spaces.benchmark import BenchmarkDefinition
 from spaces.definitions import parse_definition
 from spaces.errors import InputError

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from search.analysis import selection
-from search.analysis.history import History, recipe_of
-from search.analysis.selection import Scored
-from search.analysis.stage import JobMaker, Purpose, Stage
 from search.planning.halving import GIVEN_COMBINATIONS, sampling_stages
 from search.planning.jobs import new_job, reference_stages
 from search.planning.optuna_params import describe_trials
 from search.planning.pacing import paced
+from search.results import selection
+from search.results.history import History, recipe_of
+from search.results.selection import Scored
+from search.results.stage import JobMaker, Purpose, Stage
 from spaces import registry
 from spaces.heads import OffsetSettings
 from spaces.jobs import HeadTrial

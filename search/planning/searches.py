@@ -3,9 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from search.analysis import selection
-from search.analysis.stage import Purpose
-from search.analysis.studies import all_studies
 from search.planning.halving import check_halving
 from search.planning.orchestrator import Draft, check_name, stored_backbone
 from search.planning.plans import read_history
@@ -13,6 +10,9 @@ from search.planning.search_plan import combination_slots
 from search.planning.stored_choices import choices_after
 from search.requests.durations import seconds_in
 from search.requests.training import StartRequest
+from search.results import selection
+from search.results.stage import Purpose
+from search.results.studies import all_studies
 from spaces import registry
 from spaces.errors import InputError, require_known
 from spaces.method import AbsentPlugin
@@ -24,9 +24,9 @@ from spaces.space import Space
 from spaces.study import MAX_TRIALS, SearchDefinition
 from storage.database import Database
 from trainers.data.catalog import locate
-from trainers.engine.progress import log
-from trainers.preparation import prepare
-from trainers.protocol import SessionData
+from trainers.run.preparation import prepare
+from trainers.runtime.progress import log
+from trainers.validation.session_data import SessionData
 
 
 def draft_search(db: Database, request: StartRequest) -> Draft:

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from search.analysis.studies import all_studies
 from search.requests.training import StudyRequest
+from search.results.studies import all_studies
 from spaces.experiment import FIRST_READING
 from storage.database import Database
 from trainers.data.catalog import locate

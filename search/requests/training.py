@@ -46,13 +46,13 @@ def _locate_dataset(dataset: str, folder: Path) -> str:
 
 
 def _locate_weights(weights: str, folder: Path) -> str:
-    from trainers.start import locate_weights  # imports numpy
+    from trainers.run.start import locate_weights  # imports numpy
 
     return locate_weights(weights, folder)
 
 
 def _locate_backbone(backbone: str, folder: Path) -> str:
-    from trainers.start import locate_backbone  # imports numpy
+    from trainers.run.start import locate_backbone  # imports numpy
 
     return locate_backbone(backbone, folder)
 

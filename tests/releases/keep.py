@@ -24,8 +24,8 @@ from tests.support.folders import write_class_folders
 from tests.support.jobs import make_job
 from tests.support.postgres import PASSWORD, throwaway_postgres
 from tests.support.published import write_published
-from trainers.conformance import tiny_digits
-from trainers.run import LocalContext, train_model
+from trainers.run.conformance import tiny_digits
+from trainers.run.job import LocalContext, train_model
 
 METHODS = ("joint-strong", "incremental-ridge+offset")
 PUBLISHED = {"dinov2": "none", "vit": "lora", "resnet": "full", "timm-vit": "lora"}

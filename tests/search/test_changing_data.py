@@ -10,7 +10,7 @@ import pytest
 import search
 from spaces.experiment import DataOptions
 from tests.support.folders import swap, write_noise
-from trainers.evaluation.metrics import score_session, summarise
+from trainers.validation.metrics import score_session, summarise
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +45,7 @@ def released(monkeypatch):
 
     def call(function, *arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr("trainers.preparation.AS_FOUND", DataOptions(by_name=True))
+            patch.setattr("trainers.run.preparation.AS_FOUND", DataOptions(by_name=True))
             return function(*arguments, **options)
 
     return call

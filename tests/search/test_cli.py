@@ -10,7 +10,7 @@ import pytest
 
 import search
 from search.execution import devices
-from search.reporting.progress import Eta
+from search.render.progress import Eta
 from storage.database import Database
 from storage.queue import Scope, claim
 from tests.support.folders import swap
@@ -136,7 +136,7 @@ def test_one_method_can_be_searched_and_each_technique_given_its_own_trials(cli)
 
 
 def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli, monkeypatch):
-    monkeypatch.setattr("trainers.probe.PROBE_SECONDS", 0.01)
+    monkeypatch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)
     output = cli("start", "--taxonomy", "all", "--dry-run", "--device", "cpu")
     table = output.out.split("\n\n")[0]
     rows = {line.split()[0]: line.split()[1:] for line in table.splitlines()[2:]}

@@ -14,8 +14,8 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution
 from playwright.sync_api import expect, sync_playwright
 
 import search
-from search.reporting import dashboard_site
-from search.reporting.dashboard_views import plottable
+from search.render import dashboard_site
+from search.render.dashboard_views import plottable
 from storage.database import Database
 from storage.mirror import Mirror
 from tests.support import ROOT, require_program, wait_until

@@ -27,7 +27,7 @@ from storage.schema import SUPPORT, TRIAL, jobs
 from storage.studies import find_study, list_jobs, read_artifact
 from tests.support.postgres import SlowLink
 from tests.support.studies import queue_study
-from trainers.results import Progress, Result
+from trainers.runtime.results import Progress, Result
 
 RESULT = Result(
     method="joint", params={}, split="validation", metrics={}, train_seconds=0, hardware={}

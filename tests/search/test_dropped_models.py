@@ -99,7 +99,7 @@ def stored_models(name):
 
 @pytest.mark.slow
 def test_a_row_with_a_head_trains_the_dropped_models_again(monkeypatch):
-    monkeypatch.setattr("trainers.probe._time", lambda steps: 1.0)
+    monkeypatch.setattr("trainers.run.probe._time", lambda steps: 1.0)
     options = {"seeds": [1], "epochs": 1, "workers": 1}
     rows = ["joint", "joint+class-mean"]
     search.benchmark(rows[:1], name="grown", **options)

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 import search
-from search.analysis.history import recipe_of
 from search.planning.plans import read_results
+from search.results.history import recipe_of
 from spaces.fscil import CUB200
 from spaces.registry import techniques_of
 from spaces.sampling import sample_extended
@@ -17,7 +17,7 @@ from storage.database import Database
 from tests.support import ROOT
 from tests.support.jobs import digits, make_job
 from tests.support.scripted import digits_test_set, merit, run_all, work_off
-from trainers.preparation import Prepared
+from trainers.run.preparation import Prepared
 
 REWEIGHTING = techniques_of("reweighting")
 

@@ -19,7 +19,7 @@ from spaces.settings import Technique, optional
 from spaces.shared import SharedSettings
 from storage.new_job import job_key
 from tests.support.jobs import digits, make_job
-from trainers.imbalance.objective import CrossEntropy
+from trainers.losses.cross_entropy import CrossEntropy
 
 
 def test_one_field_is_a_flag_a_key_an_argument_and_their_help(monkeypatch, capsys):

@@ -9,7 +9,7 @@ import pytest
 
 import search
 from search.planning.plans import read_results
-from search.reporting.commands import reproduction
+from search.render.commands import reproduction
 from spaces.fscil import THE_EIGHT
 from storage.database import Database
 from tests.support.scripted import merit, work_off

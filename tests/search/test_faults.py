@@ -12,7 +12,7 @@ from storage.schema import TRIAL
 from storage.studies import find_study, list_jobs
 from tests.support.jobs import digits
 from tests.support.postgres import throwaway_postgres
-from trainers.run import LocalContext
+from trainers.run.job import LocalContext
 
 pytestmark = pytest.mark.slow
 

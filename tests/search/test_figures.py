@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 import search
-from search.reporting import accuracy_figures, model_figures
-from search.reporting.content import Missing
-from search.reporting.report_data import ReportData
-from search.reporting.style import SETTINGS, legend_beside, panels
-from search.reporting.trade_off_figure import trade_offs
+from search.render import accuracy_figures, model_figures
+from search.render.content import Missing
+from search.render.report_data import ReportData
+from search.render.style import SETTINGS, legend_beside, panels
+from search.render.trade_off_figure import trade_offs
 from spaces.experiment import Experiment
 from storage.claims import Claim
 from storage.database import Database

@@ -12,20 +12,20 @@ import torch
 from PIL import Image
 
 import search
-from search.analysis.fit import accuracy, choose, gain
 from search.planning.fit_plan import tuning_seconds
 from search.planning.fits import draft_fit
 from search.requests.durations import seconds_in, spelled_time
 from search.requests.fit import FitRequest
+from search.results.fit import accuracy, choose, gain
 from spaces.fit import HEADS
 from storage.database import Database
 from tests.support.folders import write_class_folders
 from tests.support.manual import follow_commands, follow_python
-from trainers.fit.estimate import Expectation
-from trainers.fit.examples import HeldOut, as_stored, assign_folds
-from trainers.fit.stand_ins import stand_in_accuracies
-from trainers.results import RIGHT, WRONG
-from trainers.start import TUNING
+from trainers.run.start import TUNING
+from trainers.runtime.results import RIGHT, WRONG
+from trainers.validation.expectation import Expectation
+from trainers.validation.folds import HeldOut, as_stored, assign_folds
+from trainers.validation.stand_ins import stand_in_accuracies
 
 SIZES = {0: 40, 1: 30, 2: 25, 3: 8, 4: 5, 5: 2, 6: 1}
 HOSTILE = "<b>=$x_1$"
@@ -175,7 +175,7 @@ def test_a_fine_tuning_that_clearly_wins_is_trained_on_all_images_and_learns_mor
 ):
     seconds_per_image(1e-4)
     # This backbone's weights are random, so it has more to learn than a real one.
-    monkeypatch.setattr("trainers.start.TUNING", TUNING.model_copy(update={"adamw_lr": 5e-3}))
+    monkeypatch.setattr("trainers.run.start.TUNING", TUNING.model_copy(update={"adamw_lr": 5e-3}))
     sizes = dict.fromkeys(range(6), 50)
     found = fit(write_class_folders("photos", sizes, step=2), workers=2)
     assert found.finetune != "none"

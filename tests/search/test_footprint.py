@@ -14,8 +14,8 @@ from spaces.recipe import Recipe
 from tests.support.folders import write_noise
 from tests.support.jobs import digits
 from tests.support.studies import jobs_of
-from trainers.footprint import memory_bytes
-from trainers.preparation import define_experiment
+from trainers.run.footprint import memory_bytes
+from trainers.run.preparation import define_experiment
 
 GB = 10**9
 
@@ -100,7 +100,7 @@ def test_a_stored_search_of_photos_goes_on_with_its_batches(monkeypatch):
     photos = write_noise("photos", {"a": 30, "b": 30, "c": 30, "d": 5}, side=240)
     options = {"method": "joint", "dataset": photos, "name": "s", "workers": 0}
     with monkeypatch.context() as earlier:
-        earlier.setattr("trainers.preparation.revised_batch_sizes", lambda *_: ())
+        earlier.setattr("trainers.run.preparation.revised_batch_sizes", lambda *_: ())
         search.start(trials=2, **options)
     search.start(trials=20, **options)
     assert drawn_batch_sizes("s") == {64, 128, 256}
@@ -108,7 +108,7 @@ def test_a_stored_search_of_photos_goes_on_with_its_batches(monkeypatch):
 
 @pytest.mark.slow
 def test_a_dry_run_foretells_the_growth_of_the_database(monkeypatch):
-    monkeypatch.setattr("trainers.probe._time", lambda steps: 1.0)
+    monkeypatch.setattr("trainers.run.probe._time", lambda steps: 1.0)
     options = {"methods": "joint,teen", "seeds": "1", "epochs": "1", "backbone": "resnet20"}
     cost = search.benchmark(**options, dry_run=True)
     search.benchmark(**options, workers=1)

@@ -10,21 +10,21 @@ from sqlalchemy import select, update
 
 import search
 from benchmarks import coverage
-from search.analysis.crossed import class_worth, half_width
-from search.analysis.intervals import LINEAR, estimate, estimates, metric_on, paired_bootstrap
 from search.planning.plans import read_results
 from search.records import Difference, Estimate
-from search.reporting import commands, exports
-from search.reporting.content import Table
-from search.reporting.difference import difference
-from search.reporting.formatting import Grid, difference_cells, with_interval
-from search.reporting.report_data import ReportData
+from search.render import commands, exports
+from search.render.content import Table
+from search.render.difference import difference
+from search.render.formatting import Grid, difference_cells, with_interval
+from search.render.report_data import ReportData
+from search.results.crossed import class_worth, half_width
+from search.results.intervals import LINEAR, estimate, estimates, metric_on, paired_bootstrap
 from storage.database import Database
 from storage.schema import jobs
 from tests.support.jobs import digits, make_job
 from tests.support.scripted import merit, run_all, work_off
-from trainers.models.backbones import new_backbone
-from trainers.run import LocalContext
+from trainers.encoders.backbones import new_backbone
+from trainers.run.job import LocalContext
 
 LABELS = np.repeat(range(4), 500)
 

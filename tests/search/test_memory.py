@@ -54,7 +54,7 @@ def test_a_run_names_the_setting_to_lower(cli, statement):
 
 
 def test_a_command_that_runs_no_job_explains_it_too(cli, monkeypatch):
-    monkeypatch.setattr("trainers.probe._time", lambda steps: bytearray(2**60))
+    monkeypatch.setattr("trainers.run.probe._time", lambda steps: bytearray(2**60))
     output = cli("run", "--method", "joint", "--dry-run")
     assert (output.code, "ran out of memory" in output.err) == (1, True)
 

@@ -16,7 +16,7 @@ from search.api.files import write_whole
 from storage.database import Database
 from storage.studies import find_study, list_jobs, read_artifact
 from tests.support.folders import without_lists
-from trainers.models.backbones import new_backbone
+from trainers.encoders.backbones import new_backbone
 
 pytestmark = pytest.mark.slow
 

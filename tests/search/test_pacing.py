@@ -10,12 +10,12 @@ import pytest
 from sqlalchemy import update
 
 import search
-from search.analysis.backlog import seconds_worked
 from search.api.follower import Follower, TrialFeed
 from search.execution.searches import advance
 from search.planning.plans import due_jobs, read_history
-from search.reporting.commands import as_it_ran, reproduction
-from search.reporting.progress import ProgressDisplay
+from search.render.commands import as_it_ran, reproduction
+from search.render.progress import ProgressDisplay
+from search.results.backlog import seconds_worked
 from storage.activity import AttemptRow
 from storage.creation import add_stages
 from storage.database import Database

@@ -74,7 +74,7 @@ def test_a_frozen_study_tries_only_the_techniques_that_work_on_features(publishe
 
 def test_a_dry_run_counts_the_features_that_are_not_there_yet(published, folder, monkeypatch):
     monkeypatch.setenv("SEARCH_CACHE", str(Path("cache").absolute()))
-    monkeypatch.setattr("trainers.probe._time", lambda steps: 1.0)
+    monkeypatch.setattr("trainers.run.probe._time", lambda steps: 1.0)
     asked = {"dataset": folder, "backbone": published("vit"), "epochs": 1}
 
     def seconds():
@@ -97,7 +97,7 @@ def test_a_study_keeps_the_backbone_that_it_once_gave_its_weights(cli, published
     start = ("start", "--taxonomy", "reweighting", "--weights", Path("net").absolute())
     start += ("--trials", 1, "--workers", 0)
     with monkeypatch.context() as earlier_release:  # it dropped the blocks that were left over
-        earlier_release.setattr("trainers.models.matching.Match.surplus", lambda _: None)
+        earlier_release.setattr("trainers.encoders.matching.Match.surplus", lambda _: None)
         assert cli(*start, "--backbone", "resnet18").code == 0
     assert "resnet18 pretrained" in cli(*start).err
 
@@ -132,8 +132,8 @@ def test_a_model_learns_and_exports(published, folder, kind, finetune):
 
 def test_features_show_as_a_bar_while_they_are_computed(published, folder, monkeypatch):
     monkeypatch.setenv("SEARCH_CACHE", str(Path("cache").absolute()))
-    monkeypatch.setattr("trainers.engine.progress.LINE_SECONDS", 0)
+    monkeypatch.setattr("trainers.runtime.progress.LINE_SECONDS", 0)
     screen = Console(file=io.StringIO(), force_terminal=True, force_interactive=True, width=120)
-    monkeypatch.setattr("search.reporting.progress.stderr", screen)
+    monkeypatch.setattr("search.render.progress.stderr", screen)
     search.run("prototype", dataset=folder, backbone=published("vit"), epochs=0)
     assert re.search(r"features for 2 of \d+ batches of images .*━.* \d+%", screen.file.getvalue())

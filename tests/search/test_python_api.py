@@ -107,7 +107,7 @@ def test_training_here_leaves_the_callers_threads_and_random_numbers_alone(capfd
 
 
 def test_a_run_can_be_costed(monkeypatch):
-    monkeypatch.setattr("trainers.probe.PROBE_SECONDS", 0.01)
+    monkeypatch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)
     short, long = (search.run("teen", epochs=epochs, dry_run=True) for epochs in (1, 1000))
     assert (short.trainings, long.seconds > 10 * short.seconds > 0) == (2, True)
 

@@ -12,10 +12,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import search
-from search.reporting import exports
-from search.reporting.content import Table
-from search.reporting.formatting import Grid
-from search.reporting.paper import paper_rows
+from search.render import exports
+from search.render.content import Table
+from search.render.formatting import Grid
+from search.render.paper import paper_rows
 from tests.support import ROOT, require_program, scripted
 from tests.support.jobs import digits, make_job
 from tests.support.releases import restore

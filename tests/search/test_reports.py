@@ -15,12 +15,12 @@ import safetensors.torch
 from playwright.sync_api import sync_playwright
 
 import search
-from search.reporting import exports
-from search.reporting.accuracy_figures import expected_maximum, read_scores
-from search.reporting.content import Table
-from search.reporting.formatting import Grid
-from search.reporting.model_figures import cka
-from search.reporting.paper import paper_scores
+from search.render import exports
+from search.render.accuracy_figures import expected_maximum, read_scores
+from search.render.content import Table
+from search.render.formatting import Grid
+from search.render.model_figures import cka
+from search.render.paper import paper_scores
 from storage.database import Database
 from storage.studies import find_study
 from tests.support import require_program
@@ -28,7 +28,7 @@ from tests.support.folders import without_lists
 from tests.support.jobs import digits, make_job
 from tests.support.manual import follow_commands, follow_python
 from tests.support.scripted import merit, run_all, work_off
-from trainers.models.backbones import new_backbone
+from trainers.encoders.backbones import new_backbone
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ from storage.mirror import Mirror
 from tests.support.folders import swap
 from tests.support.scripted import digits_test_set, merit, work_off
 from tests.support.studies import jobs_of
-from trainers.models.backbones import new_backbone
+from trainers.encoders.backbones import new_backbone
 
 
 def scripted(job, recipe):
@@ -78,7 +78,7 @@ def test_fresh_trains_everything_again_and_later_studies_take_its_results(cli):
 
 @pytest.mark.slow
 def test_a_dry_run_does_not_count_scores_on_other_test_images_as_done(folder, monkeypatch):
-    monkeypatch.setattr("trainers.probe.PROBE_SECONDS", 0.01)
+    monkeypatch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)
     options = {"dataset": folder, "backbone": "resnet8", "epochs": 1, "seeds": 1, "workers": 1}
     search.benchmark("prototype", name="first", **options)
     same = search.benchmark("prototype", name="second", dry_run=True, **options)

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from search.cli.tables import render
-from search.reporting.formatting import Grid
+from search.render.formatting import Grid
 
 METHODS = ["cmo+balanced-softmax+imbsam", "teen", "方法"]
 

@@ -9,7 +9,7 @@ from optuna_dashboard import get_note
 from sqlalchemy import text
 
 import search
-from search.reporting.dashboard_storage import ShownStudies
+from search.render.dashboard_storage import ShownStudies
 from storage import postgres as backend
 from storage.creation import create_search
 from storage.database import Database

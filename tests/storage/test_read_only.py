@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 READER = """
 import contextlib, io, json, sys, types, wsgiref.util
 from search.cli import execute
-from search.reporting import dashboard
+from search.render import dashboard
 
 def list_studies(app, **_):
     environ = {"PATH_INFO": "/api/studies"}

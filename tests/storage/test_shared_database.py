@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import inspect, text
 
 import search
-from search.reporting.dashboard_storage import ShownStudies
+from search.render.dashboard_storage import ShownStudies
 from storage.control import delete_search
 from storage.database import Database
 from storage.mirror import Mirror

@@ -11,10 +11,10 @@ from spaces.registry import BUILT_IN
 from trainers.data.catalog import load_dataset
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
-from trainers.joint import JointTraining
-from trainers.preparation import define_experiment
-from trainers.protocol import SessionData
-from trainers.run import LocalContext
+from trainers.run.job import LocalContext
+from trainers.run.joint import JointTraining
+from trainers.run.preparation import define_experiment
+from trainers.validation.session_data import SessionData
 
 # Between them, every part that runs in a step.
 STEP_METHODS = ["joint", "ldam", "class-balanced+sam", "balanced-batch+etf+imbsam", "joint-paper"]

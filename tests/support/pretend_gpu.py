@@ -141,7 +141,7 @@ def pretend_gpu():
     faults.clear()
     with (
         patch.object(torch.__future__, "_overwrite_module_params_on_conversion", True),
-        patch("trainers.data.source._prefetched", iter),  # modes are per thread
+        patch("trainers.encoders.source._prefetched", iter),  # modes are per thread
         torch.autograd.set_multithreading_enabled(False),
         _Constructors(),
         _Operators(),

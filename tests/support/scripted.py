@@ -13,7 +13,7 @@ from storage.database import Database
 from storage.mirror import Mirror
 from storage.queue import Scope, claim, open_searches
 from trainers.data.digits import load_digits
-from trainers.evaluation.metrics import score_session, summarise
+from trainers.validation.metrics import score_session, summarise
 
 SIZES = (6, 2, 2)
 

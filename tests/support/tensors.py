@@ -2,7 +2,7 @@
 
 import torch
 
-from trainers.imbalance.objective import Session, Targets
+from trainers.losses.cross_entropy import Session, Targets
 
 
 def exact(values, grad=False):

@@ -13,19 +13,19 @@ from spaces.jobs import CrossValidation, HeadTrial
 from spaces.method import Method
 from spaces.recipe import Recipe
 from tests.support.jobs import METHODS, digits, make_job
-from trainers.conformance import RecordingContext
 from trainers.data.sessions import as_one_task
-from trainers.data.views import EvaluationView
+from trainers.encoders.views import EvaluationView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.engine.loop import class_scores
-from trainers.fit.examples import Tuned
-from trainers.fit.jobs import OneTask
-from trainers.fit.model import fitted_model
-from trainers.inference import learn_classes
-from trainers.model_file import TrainedModel
-from trainers.preparation import define_experiment
-from trainers.run import LocalContext, run_job, train_model
+from trainers.model.file import TrainedModel
+from trainers.model.inference import learn_classes
+from trainers.model.refitting import fitted_model
+from trainers.run.conformance import RecordingContext
+from trainers.run.fit import OneTask
+from trainers.run.job import LocalContext, run_job, train_model
+from trainers.run.preparation import define_experiment
+from trainers.validation.folds import Tuned
 
 BRIEF = {
     "s3c.session_steps": 1,

@@ -52,7 +52,7 @@ def test_a_job_on_a_pretrained_backbone(tmp_path, finetune, kind, method):
 
 
 def test_a_job_on_streamed_photos(monkeypatch):
-    monkeypatch.setattr("trainers.data.source.fits", lambda images, device: False)
+    monkeypatch.setattr("trainers.encoders.source.fits", lambda images, device: False)
     job = brief_job("cmo", backbone="resnet18", epochs=1)
     photos = job.experiment.model_copy(update={"crop_side": 6, "flip": True})
     live_through(job.model_copy(update={"experiment": photos}), DEVICE, {})

@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from trainers.models.attention import SetAttention
+from trainers.fscil.attention import SetAttention
 
 WIDTH = 8
 

@@ -6,9 +6,9 @@ import safetensors.torch
 import torch
 
 from tests.support.jobs import digits, make_job
-from trainers.conformance import timeless
-from trainers.data.source import PixelSource
-from trainers.run import LocalContext, run_job
+from trainers.encoders.source import PixelSource
+from trainers.run.conformance import timeless
+from trainers.run.job import LocalContext, run_job
 
 pytestmark = pytest.mark.slow
 

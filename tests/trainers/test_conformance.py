@@ -12,12 +12,12 @@ import search
 from spaces.errors import InputError
 from spaces.registry import BUILT_IN, Part
 from tests.support.jobs import METHODS, make_job
-from trainers import conformance
-from trainers.exporting import to_onnx
 from trainers.fscil.prototype import Prototype
-from trainers.inference import learn_classes
-from trainers.model_file import TrainedModel
-from trainers.run import train_model
+from trainers.model.exporting import to_onnx
+from trainers.model.file import TrainedModel
+from trainers.model.inference import learn_classes
+from trainers.run import conformance
+from trainers.run.job import train_model
 
 pytestmark = pytest.mark.slow
 

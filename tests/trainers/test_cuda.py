@@ -12,11 +12,11 @@ from tests.support.jobs import (
     weights_after_two_epochs,
 )
 from tests.support.whole_jobs import FROM_SCRATCH, brief_job, cases, live_through
-from trainers.data import source
+from trainers.encoders import source
+from trainers.encoders.backbones import ResNet
 from trainers.engine.hardware import Hardware
-from trainers.engine.randomness import Stream, generator
-from trainers.models.backbones import ResNet
-from trainers.results import JobFailed
+from trainers.runtime.randomness import Stream, generator
+from trainers.runtime.results import JobFailed
 
 pytestmark = [
     pytest.mark.cuda,

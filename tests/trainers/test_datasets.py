@@ -13,8 +13,8 @@ from tests.support.jobs import digits
 from tests.support.messy import make_messy
 from trainers.data import cache, decoding
 from trainers.data.catalog import load_dataset
-from trainers.data.views import EvaluationView, Preprocessing
-from trainers.preparation import data_options
+from trainers.encoders.views import EvaluationView, Preprocessing
+from trainers.run.preparation import data_options
 
 RELEASED = ("3ea5b32d41299cab", "54df5b81418bd65c")
 

@@ -3,10 +3,10 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from tests.support.jobs import CPU
 from tests.support.whole_jobs import brief_job, few_digits
-from trainers.data import views
-from trainers.data.views import Preprocessing
-from trainers.models.backbones import Backbone
-from trainers.run import LocalContext
+from trainers.encoders import views
+from trainers.encoders.backbones import Backbone
+from trainers.encoders.views import Preprocessing
+from trainers.run.job import LocalContext
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from tests.support.jobs import CPU, make_job
-from trainers.conformance import tiny_digits
 from trainers.data.dataset import Images
-from trainers.data.features import BATCH, FeatureCache
+from trainers.encoders.features import BATCH, FeatureCache
+from trainers.encoders.frozen import preprocessing_for
 from trainers.engine.checkpoints import CheckpointedRun
-from trainers.frozen import preprocessing_for
-from trainers.run import LocalContext
+from trainers.run.conformance import tiny_digits
+from trainers.run.job import LocalContext
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5 * BATCH, 2, 2, 3), np.uint8)
 IMAGES = Images.of(PIXELS, np.zeros(len(PIXELS), np.int64))
@@ -115,7 +115,7 @@ def test_photos_are_resized_in_float32_whatever_the_backbone_runs_in(published, 
         seen.append(batch)
         return batch.flatten(1)
 
-    monkeypatch.setattr("trainers.frozen.frozen_network", lambda *_: network)
+    monkeypatch.setattr("trainers.encoders.frozen.frozen_network", lambda *_: network)
     for hardware in (CPU, replace(CPU, dtype=torch.bfloat16)):
         run = CheckpointedRun(LocalContext(data, "cpu"))
         features = preprocessing_for(experiment, data.train, hardware, run).features

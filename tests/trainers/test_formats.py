@@ -13,7 +13,7 @@ from trainers.data.catalog import load_dataset
 from trainers.data.decoding import Unreadable, decode
 from trainers.data.findings import Findings
 from trainers.data.listing import images_in
-from trainers.preparation import data_options
+from trainers.run.preparation import data_options
 
 ORANGE = (230, 120, 30)
 SIZES = {"a": 6, "b": 6, "c": 6, "x": 2}

@@ -13,16 +13,16 @@ from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT, PrototypeSettings
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Images
-from trainers.data.views import Preprocessing, TrainingView
+from trainers.encoders.views import Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
-from trainers.evaluation.costs import count_parameters
 from trainers.fscil import savc
 from trainers.fscil.method import Setup, cosine
-from trainers.fscil.protocol import learn_session, new_method
 from trainers.fscil.session import BaseSession, Session, SessionContext
-from trainers.imbalance.resampler import TrainingSet
-from trainers.run import LocalContext
+from trainers.model.costs import count_parameters
+from trainers.run.fscil import learn_session, new_method
+from trainers.run.job import LocalContext
+from trainers.samplers.resampler import TrainingSet
 
 CPU = Hardware(torch.device("cpu"))
 SETTINGS = {settings.name: settings for settings in (PrototypeSettings, *THE_EIGHT)}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support.jobs import STEP_METHODS, weights_after_two_epochs
-from trainers.data.views import Preprocessing
+from trainers.encoders.views import Preprocessing
 from trainers.engine import graphs
 from trainers.engine.hardware import Hardware
 

@@ -12,11 +12,11 @@ from spaces.jobs import HeadTrial
 from spaces.method import Method
 from spaces.recipe import Recipe
 from tests.support.jobs import CPU, digits, make_job
+from trainers.encoders.backbones import new_backbone
+from trainers.encoders.pooling import Reading
 from trainers.heads.head import TrainingFeatures, new_head
-from trainers.heads.reading import Reading
-from trainers.heads.trial import READOUTS
-from trainers.models.backbones import new_backbone
-from trainers.run import LocalContext
+from trainers.run.head_trial import READOUTS
+from trainers.run.job import LocalContext
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ from tests.support.folders import swap
 from tests.support.jobs import STEP_METHODS, digits, joint_training, train
 from trainers.data.catalog import load_dataset
 from trainers.engine.hardware import Hardware
-from trainers.results import Diverged, SessionScores
+from trainers.runtime.results import Diverged, SessionScores
 
 pytestmark = pytest.mark.slow
 

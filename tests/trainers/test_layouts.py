@@ -14,7 +14,7 @@ from spaces.errors import InputError
 from tests.support.folders import write_noise
 from trainers.data.catalog import load_dataset
 from trainers.data.folder import classes_in
-from trainers.preparation import data_options
+from trainers.run.preparation import data_options
 
 TRAIN, TEST = {"a": 12, "b": 12, "c": 12, "x": 3, "y": 3}, dict.fromkeys("abcxy", 2)
 

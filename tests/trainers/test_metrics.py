@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import reference
-from trainers.evaluation.metrics import (
+from trainers.runtime.results import SessionScores
+from trainers.validation.metrics import (
     base_ratio,
     gacc_area,
     gacc_curve,
@@ -12,7 +13,6 @@ from trainers.evaluation.metrics import (
     score_session,
     summarise,
 )
-from trainers.results import SessionScores
 
 
 @reference("gacc")

@@ -5,9 +5,9 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from spaces.registry import BACKBONES
+from trainers.encoders.backbones import new_backbone
+from trainers.encoders.classifier import Classifier
 from trainers.engine.hardware import Hardware
-from trainers.models.backbones import new_backbone
-from trainers.models.classifier import Classifier
 
 
 def classifier(backbone, seen=100, seed=1):

@@ -10,11 +10,11 @@ from spaces.reweighting import (
 )
 from tests.support import reference
 from tests.support.tensors import assert_close, exact, mixed_targets, session
-from trainers.imbalance.balanced_softmax import BalancedSoftmax
-from trainers.imbalance.class_balanced import ClassBalanced
-from trainers.imbalance.etf import Etf, EtfHead
-from trainers.imbalance.ldam import Ldam
-from trainers.imbalance.objective import CrossEntropy, Targets
+from trainers.losses.balanced_softmax import BalancedSoftmax
+from trainers.losses.class_balanced import ClassBalanced
+from trainers.losses.cross_entropy import CrossEntropy, Targets
+from trainers.losses.etf import Etf, EtfHead
+from trainers.losses.ldam import Ldam
 
 
 def plain_targets(inputs):

@@ -9,10 +9,10 @@ from torch import nn
 
 from tests.support.jobs import CPU, joint_training
 from tests.support.whole_jobs import brief_job, few_digits
-from trainers.conformance import RecordingContext, timeless
 from trainers.engine import scaling
 from trainers.engine.hardware import Hardware
-from trainers.run import run_job
+from trainers.run.conformance import RecordingContext, timeless
+from trainers.run.job import run_job
 
 HALF = Hardware(torch.device("cpu"), torch.float16)
 

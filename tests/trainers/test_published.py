@@ -17,15 +17,15 @@ from spaces.errors import InputError
 from spaces.jobs import WeightsJob
 from tests.support.jobs import CPU, joint_training, make_job
 from tests.support.published import KINDS
-from trainers.conformance import tiny_digits
 from trainers.data.dataset import Images, Store
 from trainers.data.decoding import Layout, decode
-from trainers.data.views import EvaluationView, Preprocessing
+from trainers.encoders.building import frozen_network
+from trainers.encoders.views import EvaluationView, Preprocessing
 from trainers.engine.loop import class_scores
-from trainers.model_file import TrainedModel
-from trainers.models.building import frozen_network
-from trainers.preparation import define_experiment, prepare
-from trainers.run import LocalContext, run_job, train_model
+from trainers.model.file import TrainedModel
+from trainers.run.conformance import tiny_digits
+from trainers.run.job import LocalContext, run_job, train_model
+from trainers.run.preparation import define_experiment, prepare
 
 DATA = tiny_digits()
 

@@ -11,13 +11,13 @@ from tests.support.jobs import CPU, Serving, digits, joint_training, make_job
 from trainers.data.dataset import Images
 from trainers.engine.artifacts import pack
 from trainers.engine.loop import run_epoch
-from trainers.imbalance.balanced_batch import WeightedDraws
-from trainers.imbalance.cmo import cut_box
-from trainers.imbalance.deepsmote import GeneratorTraining, interpolate
-from trainers.models.autoencoder import Autoencoder
-from trainers.protocol import SessionData
-from trainers.results import JobFailed
-from trainers.run import LocalContext
+from trainers.run.job import LocalContext
+from trainers.runtime.results import JobFailed
+from trainers.samplers.autoencoder import Autoencoder
+from trainers.samplers.balanced_batch import WeightedDraws
+from trainers.samplers.cmo import cut_box
+from trainers.samplers.deepsmote import GeneratorTraining, interpolate
+from trainers.validation.session_data import SessionData
 
 pytestmark = pytest.mark.slow
 

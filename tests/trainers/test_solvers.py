@@ -8,9 +8,9 @@ from torch import nn
 from spaces.recipe import Recipe
 from spaces.shared import SharedSettings
 from tests.support.jobs import CPU, digits, joint_training, make_job
-from trainers.conformance import RecordingContext, timeless, tiny_digits
 from trainers.engine.hardware import Hardware
 from trainers.engine.solvers import new_optimizer, orthogonalised
+from trainers.run.conformance import RecordingContext, timeless, tiny_digits
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8)])

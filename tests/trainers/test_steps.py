@@ -12,12 +12,12 @@ from tests.support import reference
 from tests.support.jobs import CPU, Serving, digits, joint_training
 from tests.support.tensors import assert_close, exact, mixed_targets, session
 from trainers.engine.artifacts import pack
-from trainers.imbalance.balanced_softmax import BalancedSoftmax
-from trainers.imbalance.imbsam import ImbSam
-from trainers.imbalance.objective import CrossEntropy, Targets
-from trainers.imbalance.resampler import Batch
-from trainers.imbalance.sam import Sam
-from trainers.models.autoencoder import Autoencoder
+from trainers.losses.balanced_softmax import BalancedSoftmax
+from trainers.losses.cross_entropy import CrossEntropy, Targets
+from trainers.samplers.autoencoder import Autoencoder
+from trainers.samplers.resampler import Batch
+from trainers.steps.imbsam import ImbSam
+from trainers.steps.sam import Sam
 
 FIRST_TAIL = 3
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from spaces.jobs import BaseLimit
 from tests.support.jobs import digits, make_job
-from trainers.protocol import SessionData
-from trainers.run import LocalContext, train_model
-from trainers.tuning.judge import Judge
-from trainers.tuning.offset import TradeOff
+from trainers.run.job import LocalContext, train_model
+from trainers.validation.judge import Judge
+from trainers.validation.offset import TradeOff
+from trainers.validation.session_data import SessionData
 
 
 @given(seed=st.integers(0, 99), offset=st.floats(-4, 4))

@@ -5,10 +5,10 @@ from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as vision
 
 from tests.support.jobs import digits, train
-from trainers.data import source
-from trainers.data.crops import random_boxes
 from trainers.data.dataset import Images
-from trainers.data.views import EvaluationView, Preprocessing, TrainingView, measure_channels
+from trainers.encoders import source
+from trainers.encoders.crops import random_boxes
+from trainers.encoders.views import EvaluationView, Preprocessing, TrainingView, measure_channels
 
 
 def fitted(images, **view):

@@ -16,12 +16,12 @@ import torchvision
 import search
 from spaces.errors import InputError
 from tests.support.published import KINDS
-from trainers.conformance import tiny_digits
 from trainers.data.cache import cached_weights
-from trainers.models.backbones import new_backbone
-from trainers.models.matching import Match
-from trainers.models.pretrained import fitting, skeleton_of
-from trainers.preparation import define_experiment
+from trainers.encoders.backbones import new_backbone
+from trainers.encoders.matching import Match
+from trainers.encoders.pretrained import fitting, skeleton_of
+from trainers.run.conformance import tiny_digits
+from trainers.run.preparation import define_experiment
 
 OURS, OTHER = (new_backbone("resnet8").state_dict() for _ in range(2))
 HEAD = {"fc.weight": torch.ones(3, 64)}

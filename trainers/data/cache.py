@@ -25,8 +25,8 @@ from trainers.data.decoding import (
     choose_layout,
     decode_for_dataset,
 )
-from trainers.engine.heartbeat import heartbeat
-from trainers.engine.progress import announced
+from trainers.runtime.heartbeat import heartbeat
+from trainers.runtime.progress import announced
 
 DECODER_VERSIONS = {1: 2, 2: 3}  # by reading; a new one when the same files give other pixels
 FILES_PER_TASK, MAX_THREADS = 32, 8

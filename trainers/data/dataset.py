@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from trainers.data.findings import Findings
-from trainers.engine.heartbeat import heartbeat
+from trainers.runtime.heartbeat import heartbeat
 
 Indices = NDArray[np.int64]
 Pixels = NDArray[np.uint8]  # [image, row, column, RGB]

@@ -17,8 +17,8 @@ from trainers.data.layouts import TESTING, Found, advice, class_folders, find_im
 from trainers.data.listing import as_text, file_name, in_class_order, subfolders
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
-from trainers.engine.progress import log
-from trainers.engine.randomness import Stream, generator
+from trainers.runtime.progress import log
+from trainers.runtime.randomness import Stream, generator
 
 TEST_EVERY = 5
 MIN_NEW_CLASS_TO_TEST = 10

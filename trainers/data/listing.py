@@ -8,7 +8,7 @@ from pathlib import Path
 from spaces.experiment import FIRST_READING, READING, Reading
 from trainers.data.decoding import is_photo
 from trainers.data.findings import Findings, Part
-from trainers.engine.heartbeat import heartbeat
+from trainers.runtime.heartbeat import heartbeat
 
 FIRST_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 # A file with one of these must decode. Any other is an image if its first bytes say so.

@@ -12,7 +12,7 @@ from spaces.errors import InputError, require_known
 from spaces.experiment import FIRST_READING, DataOptions
 from trainers.data.dataset import Dataset, Images
 from trainers.data.findings import Findings
-from trainers.engine.randomness import Stream, generator
+from trainers.runtime.randomness import Stream, generator
 
 DEFAULT_SHOTS = 5
 MIN_GAP = 2  # between the smallest base class and the largest new one

@@ -8,7 +8,7 @@ import numpy as np
 from spaces.errors import InputError
 from spaces.experiment import Validation
 from trainers.data.dataset import Dataset, Images, Indices
-from trainers.engine.randomness import Stream, generator
+from trainers.runtime.randomness import Stream, generator
 
 MIN_SPARE, MAX_SPARE = 5, 50
 

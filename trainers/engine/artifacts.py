@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from spaces.jobs import Need
-from trainers.results import JobContext, JobFailed
+from trainers.runtime.results import JobContext, JobFailed
 
 
 def copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ from torch.amp.grad_scaler import GradScaler
 
 from trainers.engine.artifacts import copied, under
 from trainers.engine.loop import run_epoch
-from trainers.results import JobContext, Progress
+from trainers.runtime.results import JobContext, Progress
 
 FORMAT = 1  # raise it when an older checkpoint would resume wrongly; the job then starts over
 Tensors = dict[str, Tensor]

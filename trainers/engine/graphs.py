@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from trainers.engine.memory import exhausted
-from trainers.imbalance.resampler import Order
+from trainers.samplers.resampler import Order
 
 log = logging.getLogger("search.training")
 Step = Callable[[Order], Tensor]

@@ -14,13 +14,13 @@ from torch.amp.grad_scaler import GradScaler
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Indices
 from trainers.engine import graphs
-from trainers.engine.heartbeat import heartbeat
-from trainers.engine.randomness import Stream, generator
 from trainers.engine.scaling import new_scaler, scaling_gradients
 from trainers.engine.solvers import new_optimizer
-from trainers.imbalance.parts import Parts
-from trainers.imbalance.resampler import Batch, Order, Shuffle
-from trainers.results import Diverged
+from trainers.runtime.heartbeat import heartbeat
+from trainers.runtime.randomness import Stream, generator
+from trainers.runtime.results import Diverged
+from trainers.samplers.resampler import Batch, Order, Shuffle
+from trainers.steps.parts import Parts
 
 B = TypeVar("B")
 Schedule = Callable[[Any, int], float]  # (epoch, epochs) → share of the peak learning rate

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from spaces.jobs import AnyJob, GeneratorJob
-from trainers.results import JobFailed
+from trainers.runtime.results import JobFailed
 
 GPU, MACHINE = "The GPU", "This machine"
 # torch has a class for its CUDA allocator's error alone. The others are plain RuntimeErrors.

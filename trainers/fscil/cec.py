@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.fscil import CecSettings
+from trainers.fscil.attention import SetAttention
 from trainers.fscil.method import FscilMethod, Setup, turned
 from trainers.fscil.session import BaseSession, Rng
-from trainers.models.attention import SetAttention
 
 EPISODES = 50
 

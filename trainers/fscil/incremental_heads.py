@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from spaces.fscil import IncrementalHeadSettings
+from trainers.encoders.pooling import MIRRORED, Reading
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Session
 from trainers.heads.head import new_head
-from trainers.heads.reading import MIRRORED, Reading
 from trainers.heads.sums import SumsHead
 
 

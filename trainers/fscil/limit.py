@@ -14,9 +14,9 @@ from torch import Tensor
 
 from spaces.experiment import fit_epochs
 from spaces.fscil import LimitSettings
+from trainers.fscil.attention import SetAttention
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Rng
-from trainers.models.attention import SetAttention
 
 
 class Task(NamedTuple):

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from spaces.experiment import Experiment
 from spaces.registry import is_small
+from trainers.encoders.building import backbone_for
 from trainers.engine.hardware import Hardware
 from trainers.fscil.session import BaseSession, Session
-from trainers.models.building import backbone_for
 
 TEMPERATURE = 16.0
 CIFAR_BASE_IMAGES = 27_000

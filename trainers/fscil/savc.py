@@ -14,9 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.fscil import SavcSettings
-from trainers.data.colours import jittered
-from trainers.data.crops import Floats
 from trainers.data.dataset import Indices
+from trainers.encoders.colours import jittered
+from trainers.encoders.crops import Floats
 from trainers.fscil.method import FscilMethod, Setup, cosine, mean_over_views, turned
 from trainers.fscil.session import BaseSession, Rng, Session
 

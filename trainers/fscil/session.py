@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from spaces.shared import SharedSettings
-from trainers.data.crops import Floats, random_boxes, resample
 from trainers.data.dataset import Images, Indices
-from trainers.data.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
+from trainers.encoders.crops import Floats, random_boxes, resample
+from trainers.encoders.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import upload
 from trainers.engine.loop import (
@@ -25,13 +25,13 @@ from trainers.engine.loop import (
     predict,
     run_epoch,
 )
-from trainers.engine.randomness import Stream, generator
 from trainers.engine.scaling import new_scaler
 from trainers.engine.solvers import new_optimizer
-from trainers.imbalance import objective
-from trainers.imbalance.parts import Parts
-from trainers.imbalance.resampler import Shuffle, TrainingSet
-from trainers.imbalance.step import plain_step
+from trainers.losses import cross_entropy as objective
+from trainers.runtime.randomness import Stream, generator
+from trainers.samplers.resampler import Shuffle, TrainingSet
+from trainers.steps.parts import Parts
+from trainers.steps.step import plain_step
 
 B = TypeVar("B")
 Rng = np.random.Generator

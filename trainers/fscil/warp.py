@@ -16,10 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.fscil import WarpSettings
-from trainers.engine.heartbeat import heartbeat
 from trainers.engine.loop import constant
 from trainers.fscil.method import FscilMethod, Setup, cosine
 from trainers.fscil.session import BaseSession, Labelled, Session
+from trainers.runtime.heartbeat import heartbeat
 
 BASIS_IMAGES, BASIS_BATCH, IMPORTANCE_BATCH = 2560, 128, 60
 

@@ -19,8 +19,8 @@ from spaces.experiment import fit_epochs
 from spaces.fscil import YourselfSettings
 from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine
 from trainers.fscil.session import BaseSession, Labelled, Rng, Session, damped_sgd
-from trainers.imbalance.cmo import cut_box
-from trainers.models.transformer import VisionTransformer
+from trainers.fscil.transformer import VisionTransformer
+from trainers.samplers.cmo import cut_box
 
 VIT_EPOCHS, VIT_WARM_UP, REPEATS = 300, 5, 4
 SMALL_VIT_LR = 2e-3  # the published rate is for a thousand times as many steps

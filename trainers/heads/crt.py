@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.heads import CrtSettings
-from trainers.engine.heartbeat import heartbeat
 from trainers.engine.loop import cosine_decay
-from trainers.engine.randomness import Stream, generator
 from trainers.heads.head import Head, TrainingFeatures
-from trainers.imbalance.balanced_batch import WeightedDraws
+from trainers.runtime.heartbeat import heartbeat
+from trainers.runtime.randomness import Stream, generator
+from trainers.samplers.balanced_batch import WeightedDraws
 
 BATCH = 128
 LENGTH = 4.0  # features arrive at length 1, and the published rate is for unnormalised ones

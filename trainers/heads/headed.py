@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from spaces.settings import Technique
 from trainers.data.dataset import Images
-from trainers.data.views import EvaluationView
+from trainers.encoders.classifier import Classifier
+from trainers.encoders.pooling import Reading
+from trainers.encoders.views import EvaluationView
 from trainers.heads.head import Head, TrainingFeatures, new_head
-from trainers.heads.reading import Reading
-from trainers.joint import JointTraining
-from trainers.models.classifier import Classifier
-from trainers.results import Diverged
+from trainers.run.joint import JointTraining
+from trainers.runtime.results import Diverged
 
 
 class Headed(nn.Module):

@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.heads import RidgeSettings
-from trainers.engine.randomness import Stream, generator
 from trainers.fscil.method import TEMPERATURE, cosine
 from trainers.heads.sums import SumsHead
+from trainers.runtime.randomness import Stream, generator
 
 DRAWS, MEAN_SHIFT = 800, 0.25
 RANK = 64  # of each base class's covariance; whole ones would take a gigabyte on wide features

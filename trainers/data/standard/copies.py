@@ -12,8 +12,8 @@ from pathlib import Path
 from spaces.errors import InputError
 from trainers.data.cache import building, cache_folder
 from trainers.data.session_lists import list_files, read_lines
-from trainers.engine.heartbeat import heartbeat
-from trainers.engine.progress import log
+from trainers.runtime.heartbeat import heartbeat
+from trainers.runtime.progress import log
 
 LISTS_URL = (
     "https://raw.githubusercontent.com/icoz69/CEC-CVPR2021/"

@@ -1,0 +1,178 @@
+"""The commands and experiment files that make a study again, or add what its report lacks."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+import tomli_w
+
+from search.requests.durations import spelled_time
+from search.requests.fit import FitRequest
+from search.requests.shared import WithPlugins
+from search.requests.training import BenchmarkRequest, RunRequest, StartRequest, StudyRequest
+from search.results.history import History
+from search.results.results import StudyResults
+from spaces.benchmark import BenchmarkDefinition
+from spaces.errors import InputError
+from spaces.experiment import NO_WEIGHTS, Experiment
+from spaces.fit import FitDefinition
+from spaces.heads import BestHeadSettings, OffsetSettings
+from spaces.recipe import NAMED_RECIPES, PAPER
+from spaces.revised import has_every_default
+from spaces.shared import SharedSettings
+from spaces.study import SearchDefinition, StudyDefinition
+
+RANGES_FILE = "ranges.toml"
+
+
+def as_it_ran(history: History) -> StudyDefinition:
+    """Put the number of trials in place of --time, where one number gives the same trials."""
+    study, short = history.definition, history.cut_short()
+    if not isinstance(study, SearchDefinition) or history.root.is_open:
+        return study
+    if not short:
+        return study.model_copy(update={"seconds": None})
+    if study.taxonomy == "all":  # its stages have different numbers
+        return study
+    counts = {"trials": history.count_settings(short), "trials_per_method": None}
+    return study.model_copy(update=counts | {"seconds": None})
+
+
+def reproduction(name: str, study: StudyDefinition) -> str:
+    if isinstance(study, FitDefinition):
+        return _fit_command(name, study)
+    if not isinstance(study, BenchmarkDefinition):
+        assert isinstance(study, SearchDefinition)
+        paper_only = study.taxonomy in ("all", "head") and not study.extended
+        time = study.seconds and spelled_time(study.seconds)
+        asked = {"name": name, "paper_only": paper_only, "time": time}
+        command = _whole_command("start", StartRequest, study, **asked)
+        return (
+            f"# How many trials fit in --time depends on the machine.\n{command}"
+            if time
+            else command
+        )
+    methods, budgets = [method.label for method in study.methods], study.budgets()
+    whole = benchmark_command(name, study, methods, budgets)
+    if not study.tune or max(budgets) == study.experiment.epochs:
+        return whole
+    # It was tuned at a smaller budget than it has now.
+    first = study.experiment.epochs
+    early = [m.label for m in study.methods if first or not m.recipe().needs_training()]
+    return f"{benchmark_command(name, study, early, [first])}\n{whole}"
+
+
+def benchmark_command(
+    name: str, study: StudyDefinition, methods: Sequence[str], budgets: Sequence[int]
+) -> str:
+    """Return a command that adds to a benchmark, or starts one with a search's experiment."""
+    asked = {"methods": _listed(methods), "epochs": _listed(budgets)}
+    if isinstance(study, BenchmarkDefinition):
+        asked |= {"name": name, "seeds": _listed(study.seeds())}
+        if study.experiment.has_fixed_backbone(study.budgets()) and not study.vary_shots:
+            asked["split_seed"] = str(study.experiment.split_seed)  # or a new one would vary them
+        return _whole_command("benchmark", BenchmarkRequest, study, **asked)
+    return shlex.join(["search", "benchmark", *BenchmarkRequest.as_words(_shared(study) | asked)])
+
+
+def search_command(name: str, study: StudyDefinition, epochs: int) -> str:
+    taxonomy = "extended" if study.experiment.is_frozen else "all"  # which would be refused
+    asked = {"taxonomy": taxonomy, "name": name, "epochs": epochs}
+    return shlex.join(["search", "start", *StartRequest.as_words(_shared(study) | asked)])
+
+
+def ladder_command(name: str, study: StudyDefinition, steps: Sequence[str], epochs: int) -> str:
+    """Return a command for an untuned benchmark whose steps have the paper's recipe's settings."""
+    shared = {
+        k: v for k, v in study.space.chosen_values().items() if k in SharedSettings.model_fields
+    }
+    asked: dict[str, object] = {"name": name, "methods": _listed(steps), "epochs": epochs}
+    asked["settings"] = shared | NAMED_RECIPES[PAPER].params
+    if isinstance(study, BenchmarkDefinition):
+        asked |= {"seeds": _listed(study.seeds()), "vary_shots": study.vary_shots}
+    return shlex.join(["search", "benchmark", *BenchmarkRequest.as_words(_shared(study) | asked)])
+
+
+def worker_command(name: str, study: StudyDefinition) -> str:
+    plugins = WithPlugins.as_words({"plugins": _plugin_files(study)})
+    return shlex.join(["search", "worker", "--study", name, *plugins])
+
+
+def recipe_toml(results: StudyResults, row: str | None = None) -> str:
+    """Write the best recipe as a file that `search run --config` scores on the test set."""
+    study = results.definition
+    if results.is_fit:
+        raise InputError(
+            f"{results.name!r} is a fit, which has no recipe. --save writes its model."
+        )
+    if results.is_benchmark or row is not None:
+        chosen = results.row(row)
+        method, params = chosen.recipe.method, chosen.recipe.to_params()
+        is_fscil = bool(chosen.recipe.part("fscil"))
+        runs, is_tested = [own.run for own in chosen.outcomes], study.objective in chosen.metrics
+        experiment, seeds = runs[0].experiment, [run.seed for run in runs]
+    else:
+        best = results.best()
+        method, params, is_tested = best.method, best.params, best.split == "test"
+        experiment, seeds = study.experiment, [study.seed]
+        assert isinstance(study, SearchDefinition)
+        is_fscil = bool(study.baseline().part("fscil"))
+        if is_tested:
+            seeds = [run.seed for run in study.test_runs]
+    flags = {k: value for k, value in _choices(experiment).items() if k in RunRequest.options()}
+    if {OffsetSettings.name, BestHeadSettings.name} & {*method.split("+")}:
+        flags |= _aim(study)  # they choose for it
+    if files := _plugin_files(study, method.split("+")):
+        flags["plugins"] = files
+    is_revised = has_every_default(method, params, experiment, is_fscil)
+    if not is_revised or experiment.precision == "mixed":
+        flags["as_published"] = True  # or the other defaults would be added to it
+    comment = "# Train and score it with: search run --config THIS_FILE\n"
+    if is_tested:
+        comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
+    return comment + tomli_w.dumps({"method": method, **flags, "seed": seeds[0], "set": params})
+
+
+def _fit_command(name: str, fit: FitDefinition) -> str:
+    asked = fit.order.model_dump() | {"name": name, "backbone": fit.order.backbones}
+    flags = FitRequest.as_words(asked | {"time": spelled_time(fit.order.seconds)})
+    return shlex.join(["search", "fit", fit.order.dataset, *flags])
+
+
+def _choices(experiment: Experiment) -> dict[str, object]:
+    return {"weights": NO_WEIGHTS} | experiment.model_dump()
+
+
+def _shared(study: StudyDefinition) -> dict[str, object]:
+    """Return the options that searches and benchmarks of one experiment have in common."""
+    options = _choices(study.experiment)
+    if options["split_seed"] == 1:  # --vary-shots refuses any split seed, even the default
+        del options["split_seed"]
+    options["as_published"] = not study.revised
+    if study.revised and options["precision"] == "bfloat16":  # which the default becomes
+        del options["precision"]
+    return options | _aim(study) | {"plugins": _plugin_files(study)}
+
+
+def _aim(study: StudyDefinition) -> dict[str, object]:
+    return study.model_dump(include={"objective", "max_base_drop"})
+
+
+def _whole_command(
+    command: str, request: type[StudyRequest], study: StudyDefinition, **asked: object
+) -> str:
+    options = study.model_dump() | _shared(study) | {"settings": study.space.fixed} | asked
+    line = shlex.join(["search", command, *request.as_words(options)])
+    if not study.space.changes:
+        return line
+    ranges = {key: own.model_dump(exclude_none=True) for key, own in study.space.changes.items()}
+    file = f"cat > {RANGES_FILE} <<'END'\n{tomli_w.dumps({'ranges': ranges})}END\n"
+    return f"{file}{line} --config {RANGES_FILE}"
+
+
+def _plugin_files(study: StudyDefinition, only: Sequence[str] | None = None) -> list[str]:
+    origins = (origin for name, origin in study.plugins.items() if only is None or name in only)
+    return list(dict.fromkeys(origin.file for origin in origins if origin.file))
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ",".join(map(str, values))

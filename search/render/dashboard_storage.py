@@ -1,0 +1,143 @@
+"""The studies that the dashboard shows at one moment: Optuna's, and the views made from them."""
+
+import zlib
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+
+from optuna.storages import BaseStorage, InMemoryStorage
+from optuna.study import StudyDirection
+from optuna.study._frozen import FrozenStudy
+from optuna.trial import FrozenTrial, TrialState
+
+from search.planning.plans import read_results
+from search.render.dashboard_overview import Overview, overview
+from search.render.dashboard_views import groups_among, groups_of, plottable, with_scores_first
+from spaces.errors import InputError
+from storage.mirror import Mirror
+from storage.optuna_tables import METRIC_NAMES
+from storage.studies import Json, StudyRow, list_studies
+
+VIEW_IDS = range(10**6, 10**7)  # far above those that Optuna gives out
+
+
+@dataclass(frozen=True)
+class Shown:
+    id: int
+    name: str
+    stored: FrozenStudy | None  # Optuna's. A study without trials has none until it is concluded.
+    row: StudyRow | None = None  # ours; None for another program's study
+    group: str | None = None  # it is a view of only this group's trials
+    is_overview: bool = False
+
+
+class ShownStudies(InMemoryStorage):
+    """An Optuna storage that answers only reads. A write would find it empty, and fail."""
+
+    def __init__(self, mirror: Mirror, storage: BaseStorage) -> None:
+        super().__init__()
+        self.shown: dict[int, Shown] = {}
+        self.moved: dict[int, int] = {}  # from an overview's id while it ran, to its id now
+        self.results = cache(lambda name: read_results(mirror.db, name))
+        self._stored_trials = cache(lambda own: storage.get_all_trials(own, deepcopy=False))
+        self._overview = cache(self._read_overview)
+
+        stored = sorted(storage.get_all_studies(), key=lambda study: study._study_id)
+        by_name = {study.study_name: study for study in stored}
+        displaced, searched = mirror.displaced(), mirror.searched()
+        rows = {row.name: row for row in list_studies(mirror.db) if row.name not in displaced}
+        overviews = [row for row in rows.values() if not row.stage and row.id not in searched]
+        # The page lists the last first: so running searches lead, and views follow all studies.
+        for row in (row for row in rows.values() if row.name in by_name):
+            for group in groups_among(searched.get(row.id, [])):
+                name = f"{row.name}/{group}"
+                self._add(Shown(self._view_id(row, name), name, by_name[row.name], row, group))
+        for name, study in by_name.items():
+            ours = rows.get(name)
+            self._add(Shown(study._study_id, name, study, ours, is_overview=ours in overviews))
+        for row in overviews:
+            view_id = self._view_id(row, row.name)
+            if row.name in by_name:
+                self.moved[view_id] = by_name[row.name]._study_id
+            else:
+                self._add(Shown(view_id, row.name, None, row, is_overview=True))
+
+    def get_all_studies(self) -> list[FrozenStudy]:
+        return [
+            FrozenStudy(
+                study_name=own.name,
+                direction=None,
+                directions=self.get_study_directions(own.id),
+                user_attrs=self.get_study_user_attrs(own.id),
+                system_attrs=self.get_study_system_attrs(own.id),
+                study_id=own.id,
+            )
+            for own in self.shown.values()
+        ]
+
+    def get_study_id_from_name(self, study_name: str) -> int:
+        return {own.name: own.id for own in self.shown.values()}[study_name]
+
+    def get_study_name_from_id(self, study_id: int) -> str:
+        return self.shown[study_id].name
+
+    def get_study_directions(self, study_id: int) -> list[StudyDirection]:
+        stored = self.shown[study_id].stored
+        return stored.directions if stored else [StudyDirection.MAXIMIZE]
+
+    def get_study_user_attrs(self, study_id: int) -> Json:
+        stored = self.shown[study_id].stored
+        return stored.user_attrs if stored else {}
+
+    def get_study_system_attrs(self, study_id: int) -> Json:
+        own = self.shown[study_id]
+        attributes = own.stored.system_attrs if own.stored else {}
+        if own.is_overview and own.row:  # beside test scores, the axes must say which this is
+            return attributes | {METRIC_NAMES: [f"validation {own.row.definition['objective']}"]}
+        return attributes
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        own = self.shown[study_id]
+        if own.is_overview or not own.stored:
+            trials = self._overview(own.name).trials
+        else:
+            trials = self._stored_trials(own.stored._study_id)
+        if own.group:
+            trials = plottable([t for t in trials if own.group in groups_of(t.params)])
+        return [with_scores_first(t) for t in trials if states is None or t.state in states]
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        own, trials = self.shown[study_id], self.get_all_trials(study_id)
+        complete = {t.number: t for t in trials if t.state == TrialState.COMPLETE}
+        if (chosen := self._chosen(own)) is not None and chosen in complete:
+            return complete[chosen]
+        best = max if self.get_study_directions(study_id)[0] == StudyDirection.MAXIMIZE else min
+        return best(complete.values(), key=lambda trial: trial.value or 0)
+
+    def _chosen(self, own: Shown) -> int | None:
+        """Find the trial that `search best` names. A fit or a limit may pass over the highest."""
+        if own.is_overview:
+            return self._overview(own.name).chosen
+        with suppress(InputError):
+            if own.row and (best := self.results(own.row.name).best()).study == own.row.name:
+                return best.number
+        return None
+
+    def _add(self, shown: Shown) -> None:
+        self.shown[shown.id] = shown
+
+    def _view_id(self, row: StudyRow, name: str) -> int:
+        """Make the same id in every run of the dashboard, so that a link to a view lasts."""
+        wanted = VIEW_IDS[zlib.crc32(row.id.bytes + name.encode()) % len(VIEW_IDS)]
+        while wanted in self.shown or wanted in self.moved:
+            wanted += 1
+        return wanted
+
+    def _read_overview(self, name: str) -> Overview:
+        try:
+            return overview(self.results(name))
+        except InputError:  # a plugin is missing, say. The panel gives the cause.
+            return Overview()

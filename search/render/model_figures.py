@@ -1,0 +1,199 @@
+"""Figures that look inside models: confusions, the feature map, and similarity of features."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from search.render.content import Plot
+from search.render.palette import palette
+from search.render.report_data import ReportData
+from search.render.style import (
+    COLOURS,
+    MARKERS,
+    curve,
+    legend_beside,
+    panels,
+    session_ticks,
+    wrapped,
+)
+from search.results.candidate import Candidate, Outcome
+from spaces.recipe import FULL_DATA, PAPER, STANDARD
+
+Matrix = NDArray[np.float64]
+CLASSES_MAPPED = 4  # base ones, and as many new ones
+
+
+def confusions(data: ReportData) -> Plot:
+    rows, base = data.showcase(), data.experiment.task_sizes[0]
+    matrices = [*map(data.confusion, rows)]
+    side, (true, predicted) = min(3, 6.3 / len(rows)), matrices[0].shape
+    figure, grid = panels(1, len(rows), 0.7 + side * true / predicted, 1.2 + side * len(rows))
+    for axes, row, counts in zip(grid, rows, matrices, strict=True):
+        shares = np.ma.divide(counts, counts.sum(axis=1, keepdims=True))
+        axes.set_facecolor("lightgrey")  # shows where a class has no test images
+        image = axes.imshow(shares, "Blues", vmin=0, vmax=1)
+        middles = {"base": (base - 1) / 2, "new": (base + counts.shape[1] - 1) / 2}
+        tested = {name: middle for name, middle in middles.items() if middle < len(counts)}
+        axes.set_xticks([*middles.values()], [*middles])
+        axes.set_yticks([*tested.values()], [*tested], rotation=90, va="center")
+        for line in (axes.axvline, axes.axhline)[: len(tested)]:
+            line(base - 0.5, color="black", linewidth=0.7)
+        axes.set(title=wrapped(data.label(row)), xlabel="Predicted")
+        axes.spines[:].set_visible(True)
+    grid[0].set_ylabel("True")
+    figure.colorbar(image, ax=grid, shrink=0.75, label="Share of the true class")
+    return Plot(
+        "Confusions after the last session (the paper's Figure 2), with classes in order of "
+        "arrival." + ("" if matrices[0].any(axis=1).all() else " Grey rows have no test images."),
+        figure,
+    )
+
+
+def feature_map(data: ReportData) -> Plot:
+    from sklearn.manifold import TSNE
+
+    sizes = data.experiment.task_sizes
+    rows = data.showcase()
+    mapped = (data.features(outcome, len(sizes) - 1) for outcome in _of_one_seed(rows))
+    found = [(row, own) for row, own in zip(rows, mapped, strict=False) if own]
+    if not found:
+        raise data.lacking("It needs the features that test runs store.")
+    present, rng = np.unique(found[0][1][1]), np.random.default_rng(0)
+    groups = present[present < sizes[0]], present[present >= sizes[0]]
+    classes = [
+        label for group in groups for label in sorted(rng.permutation(group)[:CLASSES_MAPPED])
+    ]
+    columns = min(2, len(found))
+    figure, grid = panels(-(-len(found) // columns), columns, 2.9 * -(-len(found) // columns))
+    for axes, (row, (features, labels)) in zip(grid, found, strict=False):
+        features, labels = features[np.isin(labels, classes)], labels[np.isin(labels, classes)]
+        flat = TSNE(
+            init="pca", perplexity=min(30, (len(labels) - 1) / 3), random_state=0
+        ).fit_transform(features)
+        sites = np.array([flat[labels == label].mean(axis=0) for label in classes])
+        _draw_cells(axes, sites, reach=1.08 * np.abs(flat).max())
+        for number, label in enumerate(classes):
+            is_new = label >= sizes[0]
+            axes.plot(
+                *flat[labels == label].T,
+                linestyle="none",
+                marker=MARKERS[number % CLASSES_MAPPED],
+                markersize=3,
+                markeredgewidth=0.6,
+                color=COLOURS[number],
+                fillstyle="none" if is_new else "full",
+                label=f"{data.class_names[label]} ({'new' if is_new else 'base'})",
+            )
+        at_home = np.mean(np.array(classes)[_nearest(flat, sites)] == labels)
+        axes.set(title=f"{wrapped(data.label(row))}\n{at_home:.0%} in their own cell")
+    for axes in grid:
+        axes.set_axis_off()
+    legend_beside(figure, grid[0])
+    return Plot(
+        "t-SNE of test images' features after the last session, with the Voronoi cells of the "
+        "class means (the paper's Figure 1). The cells are not the classifier's boundaries."
+        + (" New classes are hollow." if data.tests_new_classes else ""),
+        figure,
+    )
+
+
+def _draw_cells(axes: Axes, sites: Matrix, reach: float) -> None:
+    """Draw tinted Voronoi cells, with borders for where the tints look alike."""
+    line = np.linspace(-reach, reach, 500)
+    plane = np.stack(np.meshgrid(line, line), axis=-1)
+    distances = np.linalg.norm(plane[..., None, :] - sites, axis=-1)
+    for number, colour in enumerate(COLOURS[: len(sites)]):
+        margin = np.delete(distances, number, axis=-1).min(axis=-1) - distances[..., number]
+        axes.contourf(line, line, margin, [0, 4 * reach], colors=[colour], alpha=0.14)
+        axes.contour(line, line, margin, [0], colors="#555555", linewidths=0.4)
+    axes.set_aspect("equal")
+
+
+def similarity(data: ReportData) -> Plot:
+    data.tested()
+    sessions = range(1, len(data.experiment.task_sizes))
+
+    def models_beside(recipe: Candidate) -> list[list[Matrix]]:
+        """Return the features of its own, the standard and the full-data models, by session."""
+        rows = [recipe, data.named(STANDARD, recipe), data.named(FULL_DATA, recipe)]
+        outcomes = _of_one_seed([row for row in rows if row and row.epochs == recipe.epochs])
+        found = [[data.features(own, session) for session in sessions] for own in outcomes]
+        is_whole = len(found) == len(rows) and all(map(all, found))
+        return [[own[0] for own in side if own] for side in found] if is_whole else []
+
+    for recipe in filter(None, [data.recipe(), data.named(PAPER)]):
+        if models := models_beside(recipe):
+            numbers = [palette(data)[name] for name in (recipe.label, STANDARD)]
+            return _draw_similarity(data.label(recipe), numbers, sessions, models)
+    raise data.lacking("It needs every session of full-data, standard and repaired joint training.")
+
+
+def _draw_similarity(
+    label: str, numbers: list[int], sessions: range, models: list[list[Matrix]]
+) -> Plot:
+    repaired, standard, full = models
+    ours, plain = (
+        np.array([[cka(x, y) for y in full] for x in side]) for side in (repaired, standard)
+    )
+    both = np.where(np.triu(np.ones_like(ours), 1), ours, plain)
+    np.fill_diagonal(both, np.nan)
+    figure, (matrix, diagonal) = panels(1, 2, 3.4)
+    limits = min(ours.min(), plain.min()), max(ours.max(), plain.max())
+    image = matrix.imshow(both, "cividis", vmin=limits[0], vmax=limits[1])
+    for (i, j), value in np.ndenumerate(both):
+        if i != j and len(sessions) <= 8:
+            matrix.text(
+                j,
+                i,
+                f"{value:.2f}",
+                ha="center",
+                va="center",
+                fontsize=7,
+                color="white" if value < np.mean(limits) else "black",
+            )
+    ticks = session_ticks(sessions)
+    for set_ticks in (matrix.set_xticks, matrix.set_yticks):
+        set_ticks([*map(sessions.index, ticks)], [*map(str, ticks)])
+    matrix.set(
+        xlabel="Session of the full-data model",
+        ylabel="Session of the few-shot model",
+        title=f"Above: {wrapped(label)}\nBelow: {STANDARD}",
+    )
+    figure.colorbar(image, ax=matrix, shrink=0.8, label="Linear CKA")
+    for number, name, values in zip(numbers, (label, STANDARD), (ours, plain), strict=True):
+        style = curve(number, len(sessions))
+        diagonal.plot(sessions, values.diagonal(), label=wrapped(name), **style)
+    diagonal.set(
+        xlabel="Session of both models",
+        ylabel="Linear CKA",
+        xticks=ticks,
+        title="The two diagonals",
+    )
+    diagonal.legend()
+    return Plot(
+        "How alike the features are to those of joint training on full data (the paper's Figure "
+        "4), for one seed. The two triangles hold different pairs of sessions; the diagonals "
+        "compare like with like.",
+        figure,
+    )
+
+
+def cka(x: Matrix, y: Matrix) -> float:
+    """Kornblith et al., ICML 2019: ‖XᵀY‖² / (‖XᵀX‖·‖YᵀY‖), centred. NaN if one is constant."""
+    x, y = x - x.mean(axis=0), y - y.mean(axis=0)
+    scale = np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y)
+    return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else float("nan")
+
+
+def _of_one_seed(rows: list[Candidate]) -> list[Outcome]:
+    """Return each row's outcome for the first seed that all have finished, if there is one."""
+    by_seed = [{outcome.run.seed: outcome for outcome in row.outcomes} for row in rows]
+    common = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
+    return [own[common[0]] for own in by_seed] if common else []
+
+
+def _nearest(places: Matrix, sites: Matrix) -> NDArray[np.int64]:
+    nearest: NDArray[np.int64] = np.linalg.norm(places[..., None, :] - sites, axis=-1).argmin(
+        axis=-1
+    )
+    return nearest

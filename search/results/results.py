@@ -1,0 +1,215 @@
+"""A stored study as users see it: its trials, its baseline and its best result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import cast
+
+from search.records import Attempt, Best, Estimate, State, Trial, Verdict
+from search.results import base_accuracy
+from search.results.candidate import Candidate
+from search.results.comparison import Comparison, best_on_validation, compare
+from search.results.fit import Validated, best_of_each, choose
+from search.results.history import History
+from search.results.stage import Stage
+from spaces.benchmark import BenchmarkDefinition
+from spaces.errors import InputError, require_known
+from spaces.fit import FitDefinition
+from spaces.fscil import PrototypeSettings
+from spaces.study import SearchDefinition, StudyDefinition
+from storage.activity import AttemptRow
+from storage.reuse import REUSED_FROM
+from storage.schema import SUPPORT
+from storage.studies import JobRow, StudyRow
+from trainers.runtime.results import HeadScore
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    history: History
+    study: StudyRow  # the whole search, or one of its stages
+    verdict: Verdict | None  # of the whole search
+
+    @property
+    def name(self) -> str:
+        return self.study.name
+
+    @property
+    def definition(self) -> StudyDefinition:
+        return self.history.definition
+
+    @property
+    def is_open(self) -> bool:
+        return self.history.root.is_open
+
+    @property
+    def is_benchmark(self) -> bool:
+        """Whether it is a whole benchmark, and not one of its tuning stages."""
+        return isinstance(self.definition, BenchmarkDefinition) and not self.study.stage
+
+    @property
+    def is_fit(self) -> bool:
+        return isinstance(self.definition, FitDefinition)
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for stage in self.history.plan if self.study.stage in (None, stage.name)]
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        return compare(self.history)
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """Its trials and repeats. A whole search lists them stage by stage."""
+        places = {study.id: place for place, study in enumerate(self._studies)}
+        own = (job for job in self.history.jobs if job.study_id in places and job.role != SUPPORT)
+        return self.trials_of(sorted(own, key=lambda job: places[job.study_id]))
+
+    @cached_property
+    def ranked(self) -> list[Trial]:
+        """The complete trials that compete on validation, best first."""
+        stages = (s for s in self.stages if (s.has_trials if self.study.stage else s.competes))
+        scored = [job for job in self.history.listed(stages) if job.value is not None]
+        scored.sort(key=lambda job: (self.history.keeps_limit([job]), job.value), reverse=True)
+        return self.trials_of(scored)
+
+    @cached_property
+    def baseline(self) -> Trial | None:
+        """Found without naming the study's own method, which may be a plugin that is absent."""
+        study = self.definition
+        if not isinstance(study, SearchDefinition):
+            return None
+        recipes = (study.space.standard(), study.space.recipe([PrototypeSettings], {}))
+        found = (self.history.find(study.trial_job(r).model_dump(mode="json")) for r in recipes)
+        return next(iter(self.trials_of([*filter(None, found)])), None)
+
+    def trials_of(self, jobs: Sequence[JobRow]) -> list[Trial]:
+        names, attempts = {s.id: s.name for s in self.history.studies}, self.history.attempts
+        return [as_trial(job, names[job.study_id], attempts.get(job.id, [])) for job in jobs]
+
+    def row(self, label: str | None) -> Candidate:
+        """Return the benchmark's row with this label, or else its best row on validation."""
+        if not self.is_benchmark:
+            raise InputError(f"--row is for a benchmark, and {self.name} is not one.")
+        rows = self.comparison.labelled()
+        if label is not None:
+            label = label.replace(", 1 epochs", ", 1 epoch")  # as earlier releases spelled it
+            require_known("row", label, rows)
+        chosen = best_on_validation(rows.values()) if label is None else rows[label]
+        if not (chosen and chosen.outcomes):
+            which = "No method" if label is None else f"No seed of {label}"
+            raise InputError(f"{which} in {self.name!r} has finished a run yet.")
+        return chosen
+
+    def chosen_by_fit(self) -> Validated:
+        if chosen := choose(best_of_each(self.history)):
+            return chosen
+        raise InputError(f"The study {self.name!r} has no complete trial. See `search trials`.")
+
+    def best(self) -> Best:
+        chosen = self.chosen_by_fit() if self.is_fit else None
+        experiment = chosen.experiment if chosen else self.definition.experiment
+        best = partial(
+            Best,
+            validation=experiment.validation,
+            study=self.name,
+            number=None,
+            interval=None,
+            baseline=self.baseline,
+            verdict=self.verdict,
+            experiment=experiment.model_dump(),
+            warnings=tuple(self.warnings()),
+        )
+        if self.is_benchmark:
+            row = self.row(None).as_row()
+            rows = tuple(candidate.as_row() for candidate in self.comparison.candidates)
+            best = partial(best, method=row.method, params=row.params, benchmark=rows)
+            return self._tested(best, row.metrics, row.validation)
+        if self.verdict:
+            winner = self.verdict.winning()
+            if not winner.metrics:
+                raise InputError(f"The winner, {winner.method}, failed on every test seed.")
+            best = partial(best, method=winner.method, params=winner.params)
+            return self._tested(
+                best, winner.metrics | self.verdict.over_sessions, winner.validation
+            )
+        if not self.ranked:
+            raise InputError(
+                f"The study {self.name!r} has no complete trial to rank. See `search trials`."
+            )
+        top = self.trials_of([chosen.row])[0] if chosen else self.ranked[0]
+        if chosen:
+            best = partial(best, interval=(chosen.overall.low, chosen.overall.high))
+        fields = ("method", "params", "value", "metrics", "split", "study", "number")
+        return best(**{name: getattr(top, name) for name in fields})
+
+    def warnings(self) -> list[str]:
+        """Say what a reader must know about the base accuracy of the best result."""
+        rows = self.comparison.candidates
+        if self.is_benchmark or self.verdict:
+            best = best_on_validation(rows) if self.is_benchmark else next(iter(rows), None)
+            return base_accuracy.of_row(self.comparison, best) if best else []
+        if not self.ranked:
+            return []
+        top, names = self.ranked[0], {study.id: study.name for study in self.history.studies}
+        jobs = [
+            job
+            for job in self.history.listed(self.stages)
+            if (names[job.study_id], job.number) == (top.study, top.number)
+        ]
+        usual = self.baseline.metrics.get("base_acc") if self.baseline else None
+        return [
+            *base_accuracy.collapse(top.metrics.get("base_acc"), usual, "the baseline"),
+            *base_accuracy.broken_limit(self.history, self.history.keeps_limit(jobs)),
+        ]
+
+    @property
+    def _studies(self) -> Sequence[StudyRow]:
+        return [self.study] if self.study.stage else self.history.studies
+
+    def _tested(
+        self, best: partial[Best], metrics: dict[str, Estimate], validation: float | None
+    ) -> Best:
+        objective = self.definition.objective
+        if not (value := metrics.get(objective)):  # the new classes have no test images
+            return best(
+                value=validation or 0.0, metrics={objective: validation}, split="validation"
+            )
+        means = {name: estimate.mean for name, estimate in metrics.items()}
+        return best(value=value.mean, metrics=means, split="test", interval=value.interval)
+
+
+def as_trial(job: JobRow, study: str, attempts: Sequence[AttemptRow]) -> Trial:
+    started, finished = job.started_at, job.finished_at
+    recipe, session = job.result or job.spec, job.spec.get("sessions")
+    return Trial(
+        study=study,
+        number=job.number,
+        state=cast(State, job.state),
+        method=recipe["method"],
+        params=recipe["params"],
+        value=job.value,
+        metrics=job.result["metrics"] if job.result else {},
+        split=job.spec["split"],
+        validation=job.spec["experiment"]["validation"],
+        seed=job.spec.get("seed"),
+        session=session if isinstance(session, int) else None,
+        attempts=job.attempt,
+        seconds=round(finished - started, 3) if started and finished else None,
+        worker=job.worker,
+        error=job.error,
+        retry_of=job.retry_of,
+        history=tuple(
+            Attempt(
+                worker=attempt.worker,
+                from_epoch=attempt.from_epoch,
+                seconds=round(attempt.seen_at - attempt.started_at, 3),
+                ending=attempt.ending,
+                reason=attempt.reason,
+            )
+            for attempt in attempts
+        ),
+        reused_from=job.result.get(REUSED_FROM) if job.result else None,
+        heads=tuple(HeadScore(**head) for head in (job.result or {}).get("heads", [])),
+    )

@@ -1,0 +1,83 @@
+"""The conclusion of `--taxonomy all`: its comparison, stored once so that it never shifts."""
+
+from typing import get_args
+
+from pydantic import TypeAdapter
+
+from search.records import Difference, Estimate, Role, ScoredRecipe, Verdict, VerdictRow
+from search.results import selection
+from search.results.candidate import Candidate
+from search.results.comparison import Comparison
+from search.results.intervals import over_images
+from spaces.errors import reading_stored_json
+from storage.database import Database
+from storage.studies import Json
+
+
+def reach_verdict(db: Database, comparison: Comparison) -> Verdict | None:
+    """Return None unless a search has chosen a winner. Test scores choose nothing here."""
+    history = comparison.history
+    if not (comparison.candidates and (chosen := selection.select(history))):
+        return None
+    winner = comparison.candidates[0]
+    assert winner.role is not None
+    by_role = {candidate.role: candidate for candidate in comparison.candidates}
+    rows = [(role, by_role[role]) for role in get_args(Role) if role in by_role]
+    sessions = range(len(history.definition.experiment.task_sizes))
+    ablation = [Candidate(history, step.method, step, winner.runs) for step in chosen.ablation()]
+    finalists = [
+        Candidate(history, scored.recipe.method, scored.recipe, (), chosen_by=scored.jobs)
+        for scored in chosen.finalists
+    ]
+    differences = (
+        _difference(db, comparison, role, row) for role, row in rows if row is not winner
+    )
+    lead = comparison.gain(db, finalists[0], finalists[1]) if finalists[1:] else None
+    return Verdict(
+        winner=winner.role,
+        left_out=len(history.on_another_test_set),
+        contenders=tuple(
+            VerdictRow(
+                **vars(_scored(row, row.metrics_of_session(sessions[-1]))),
+                role=role,
+                trials=row.trials,
+                validation=row.validation,
+            )
+            for role, row in rows
+        ),
+        differences=tuple(filter(None, differences)),
+        sessions=tuple(map(winner.metrics_of_session, sessions)),
+        over_sessions={n: winner.metrics[n] for n in ("aacc", "gacc") if n in winner.metrics},
+        ablation=tuple(_scored(row, row.metrics_of_session(sessions[-1])) for row in ablation),
+        finalists=tuple(_scored(row, row.validation_metrics) for row in finalists),
+        lead=lead.over_seeds if lead else None,
+        lead_interval=lead.interval if lead else None,
+    )
+
+
+def parse_verdict(stored: Json) -> Verdict:
+    with reading_stored_json():
+        return TypeAdapter(Verdict).validate_python(stored)
+
+
+def _scored(candidate: Candidate, metrics: dict[str, Estimate]) -> ScoredRecipe:
+    recipe = candidate.recipe
+    return ScoredRecipe(method=recipe.method, params=recipe.to_params(), metrics=metrics)
+
+
+def _difference(
+    db: Database, comparison: Comparison, role: Role, rival: Candidate
+) -> Difference | None:
+    winner = comparison.candidates[0]
+    gain = comparison.gain(db, winner, rival)
+    if not (gain and gain.split == "test"):
+        return None
+    own, other = winner.last_jobs("test"), rival.last_jobs("test")
+    pairs = [(own[seed], other[seed]) for seed in own if seed in other]
+    return Difference(
+        against=role,
+        over_seeds=gain.over_seeds,
+        over_images=over_images(db, comparison.history.definition, pairs),
+        too_close=gain.is_too_close,
+        interval=gain.interval,
+    )

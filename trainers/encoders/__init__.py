@@ -1,0 +1,1 @@
+"""From images to features: views, backbones, their weights, adapters and pooling."""

@@ -1,0 +1,57 @@
+"""An experiment's backbone: its network, wrapped as `--finetune` asks."""
+
+from functools import partial
+
+import safetensors.torch
+
+from spaces.experiment import Experiment
+from spaces.jobs import weights_of
+from trainers.encoders import hub
+from trainers.encoders.backbones import Backbone, new_backbone, width_of
+from trainers.encoders.finetuning import Adapted, Finetuned, Frozen
+from trainers.engine.artifacts import require_artifact
+from trainers.engine.hardware import Hardware
+from trainers.runtime.results import JobContext
+
+WRAPPERS = {"none": Frozen, "lora": Adapted, "full": Finetuned}
+
+
+def backbone_for(experiment: Experiment) -> Backbone:
+    """Build it with random weights. `load_pretrained` gives it the experiment's."""
+    if not experiment.finetune:
+        return _network(experiment)
+    own = experiment.architecture
+    width = own.width if own else width_of(experiment.backbone)
+    return WRAPPERS[experiment.finetune](partial(_network, experiment), width)
+
+
+def load_pretrained(
+    backbone: Backbone, experiment: Experiment, context: JobContext, hardware: Hardware
+) -> None:
+    """Load the experiment's pretrained weights, if it has any."""
+    if isinstance(backbone, Frozen):
+        backbone.fetch = partial(frozen_network, experiment, context, hardware)
+        return
+    for need in weights_of(experiment):
+        if need.fingerprint not in context.memo:
+            context.memo[need.fingerprint] = safetensors.torch.load(require_artifact(context, need))
+        backbone.load_pretrained(context.memo[need.fingerprint])
+
+
+def frozen_network(experiment: Experiment, context: JobContext, hardware: Hardware) -> Backbone:
+    """Return the pretrained network that all of a search's jobs in this process share."""
+    if (key := f"frozen {experiment.weights_fingerprint}") not in context.memo:
+        network = _network(experiment)
+        (need,) = weights_of(experiment)
+        network.load_pretrained(safetensors.torch.load(require_artifact(context, need)))
+        context.memo[key] = hardware.place(network).requires_grad_(False).eval()
+    shared: Backbone = context.memo[key]
+    return shared
+
+
+def _network(experiment: Experiment) -> Backbone:
+    if not (architecture := experiment.architecture):
+        return new_backbone(experiment.backbone)
+    assert experiment.image_size
+    build = hub.blank_model if experiment.weights else hub.new_model
+    return hub.HubBackbone(build(architecture), architecture, experiment.image_size)

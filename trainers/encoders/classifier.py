@@ -1,0 +1,48 @@
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from trainers.encoders.backbones import Backbone
+from trainers.engine.hardware import Hardware
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Weights are drawn on the CPU, so a seed starts alike on every device and in every session."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+class Classifier(nn.Module):
+    """Scores for the classes seen so far. The head has a row for every class, seen or not."""
+
+    def __init__(
+        self,
+        make_backbone: Callable[[], Backbone],
+        make_head: Callable[[int], nn.Module],
+        seen_classes: int,
+        seed: int,
+        hardware: Hardware,
+    ) -> None:
+        super().__init__()
+        with seeded(seed):
+            self.backbone = make_backbone()
+            self.head = make_head(self.backbone.width)
+        self.seen_classes = seen_classes
+        self.hardware = hardware
+        hardware.place(self)
+
+    def features(self, images: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            features: Tensor = self.backbone(images)
+        return features.float()  # bfloat16 is too coarse for a head's cosines and margins
+
+    def classify(self, features: Tensor) -> Tensor:
+        scores: Tensor = self.head(features)
+        return scores[:, : self.seen_classes]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classify(self.features(images))

@@ -1,0 +1,39 @@
+"""A job's preprocessing. On a frozen backbone its views give features in place of images."""
+
+from dataclasses import replace
+
+import torch
+
+from spaces.experiment import Experiment
+from trainers.data.dataset import Images
+from trainers.encoders.building import backbone_for, frozen_network
+from trainers.encoders.features import BATCH, FeatureCache, Features
+from trainers.encoders.finetuning import at_length
+from trainers.encoders.views import EvaluationView, Preprocessing
+from trainers.engine.checkpoints import CheckpointedRun
+from trainers.engine.hardware import Hardware
+
+DECIDE_FEATURES = {"weights_fingerprint", "architecture", "image_size", "channels"}
+DECIDE_FEATURES |= {"crop_side", "crop_share", "squash"}
+
+
+def preprocessing_for(
+    experiment: Experiment, base_images: Images, hardware: Hardware, run: CheckpointedRun
+) -> Preprocessing:
+    plain = Preprocessing.of(experiment, base_images, hardware.device)
+    if not experiment.is_frozen:
+        return plain
+
+    @torch.no_grad()
+    def extract(images: Images) -> Features:
+        network = frozen_network(experiment, run.context, hardware)
+        features = []
+        for batch in EvaluationView(images, plain).batches(BATCH):  # resized in float32
+            with hardware.autocast():
+                features.append(network(batch))
+        return at_length(torch.cat(features)).cpu().numpy()
+
+    key = f"{experiment.model_dump_json(include=DECIDE_FEATURES)} {hardware.dtype}"
+    # All methods share the features, so the one that happens to come first is not charged for them.
+    features = FeatureCache(key, backbone_for(experiment).width, extract, untimed=run.paused)
+    return replace(plain, features=features)

@@ -1,0 +1,109 @@
+"""Networks from timm and transformers, built from a stored description: no download, no code."""
+
+import inspect
+import json
+from copy import deepcopy
+from functools import lru_cache
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from spaces.experiment import Architecture
+from trainers.encoders.backbones import Backbone
+
+
+class HubBackbone(Backbone):
+    """Resizes its input to the side that the network works at, so tiles can stay small."""
+
+    def __init__(self, model: nn.Module, architecture: Architecture, side: int) -> None:
+        super().__init__()
+        self.model, self.side, self.filter = model, side, architecture.filter
+        self.width = self.pooled_width = architecture.width
+        self.pool = _timm_features if architecture.library == "timm" else _transformers_features
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[2:] != (self.side, self.side):
+            images = F.interpolate(images, (self.side, self.side), mode=self.filter, antialias=True)
+        return self.pool(self.model, images)
+
+    def pretrained_part(self) -> nn.Module:
+        return self.model
+
+
+def new_model(architecture: Architecture) -> nn.Module:
+    """Build the library's network with random weights, and without its classifier."""
+    config = json.loads(architecture.config)
+    if architecture.library == "timm":
+        import timm
+
+        # Not create_model, which would also take an address or a checkpoint's path.
+        build = timm.model_entrypoint(config["architecture"])
+        model: nn.Module = build(pretrained=False, num_classes=0, **config["model_args"])
+        return model
+    from transformers import AutoModel
+
+    model = AutoModel.from_config(transformers_config(config), trust_remote_code=False)
+    return without_dense_pooler(model.float())
+
+
+def blank_model(architecture: Architecture) -> nn.Module:
+    """Return a network whose weights are about to be replaced. Copying beats drawing them."""
+    return deepcopy(_blank(architecture))
+
+
+@lru_cache(maxsize=1)
+def _blank(architecture: Architecture) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):  # what is drawn next must not depend on this cache
+        return new_model(architecture)
+
+
+def transformers_config(config: dict[str, Any]) -> Any:
+    """Return the configuration of the image encoder, which may be one tower of several."""
+    from transformers import AutoConfig
+
+    # An attention implementation may name a kernel on the hub, which is remote code.
+    whole = AutoConfig.for_model(**config)
+    encoder = getattr(whole, "vision_config", whole)
+    encoder._attn_implementation = None
+    if hasattr(encoder, "mask_ratio"):  # a masked autoencoder would hide most of each image
+        encoder.mask_ratio = 0.0
+    return encoder
+
+
+def without_dense_pooler(model: Any) -> nn.Module:
+    """Drop a ViT's pooler, which classification checkpoints leave untrained."""
+    if hasattr(getattr(model, "pooler", None), "dense"):
+        model.pooler = None
+    pruned: nn.Module = model
+    return pruned
+
+
+def saved_names(model: nn.Module) -> dict[str, str]:
+    """Return each tensor's name in the files that transformers writes, where it has another."""
+    if not hasattr(model, "save_pretrained"):
+        return {}
+    from transformers.core_model_loading import revert_weight_conversion
+
+    own, pretrained = model.state_dict(), cast(Any, model)
+    saved = {t.data_ptr(): name for name, t in revert_weight_conversion(pretrained, own).items()}
+    return {name: saved[t.data_ptr()] for name, t in own.items() if t.data_ptr() in saved}
+
+
+def _timm_features(model: nn.Module, images: Tensor) -> Tensor:
+    features: Tensor = model(images)
+    return features
+
+
+def _transformers_features(model: nn.Module, images: Tensor) -> Tensor:
+    resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+    output = model(pixel_values=images, **({"interpolate_pos_encoding": True} if resizes else {}))
+    features: Tensor | None = getattr(output, "pooler_output", None)
+    if features is not None:
+        return features.flatten(1)
+    hidden: Tensor = output.last_hidden_state
+    if hidden.dim() == 4:
+        return hidden.mean(dim=(2, 3))
+    has_class_token = hasattr(getattr(model, "embeddings", None), "cls_token")
+    return hidden[:, 0] if has_class_token else hidden.mean(dim=1)

@@ -1,0 +1,117 @@
+"""Find a network's tensors in a checkpoint, under whatever keys and prefix they were saved."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from trainers.encoders.hub import saved_names
+
+# Of several networks in one file, stored studies have the first of these.
+PREFERRED = tuple(
+    wrapper + prefix
+    for wrapper in ("state_dict.", "")
+    for prefix in ("", "module.", "backbone.", "encoder.", "model.")
+)
+# A moving average of the trained network, such as MoCo's key encoder.
+FOLLOWER = re.compile(r"(?<![a-z])(k|key|momentum|ema|teacher|target)(?![a-z])", re.IGNORECASE)
+# torch.compile, activation checkpointing and FSDP can wrap a layer at any depth.
+WRAPPERS = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
+# These decide no feature: classifiers, counters, and what only pretraining reads.
+IDLE = re.compile(
+    r"(head|classifier|fc)\b.*|.*\b(num_batches_tracked|total_ops|total_params|mask_token)"
+)
+# These decide the features, though a network may have no layer of their kind.
+OPTIONAL_PARTS = {"cls_token", "dist_token", "reg_token", "register_tokens", "pos_embed"}
+OPTIONAL_PARTS |= {"norm_pre", "pre_layrnorm", "attnpool", "attn_pool"}
+
+
+@dataclass(frozen=True)
+class Match:
+    """What a checkpoint has under one prefix, beside what the network needs."""
+
+    prefix: str
+    found: Mapping[str, Tensor]  # without the prefix
+    wanted: Mapping[str, Tensor]  # by their names in the checkpoint
+    own_names: Mapping[str, str]  # the network's name for each of those
+    computed: frozenset[str]  # buffers that the network makes itself, and older versions saved
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {self.own_names[name]: self.found[name].float() for name in self.wanted}
+
+    def equals(self, other: "Match") -> bool:
+        theirs = other.tensors()
+        return all(tensor.equal(theirs[name]) for name, tensor in self.tensors().items())
+
+    def rank(self) -> tuple[int, ...]:
+        """The lowest is the best."""
+        return (
+            sum(name not in self.found for name in self.wanted),
+            sum(map(bool, map(self._fault, self.wanted))),
+            (*PREFERRED, self.prefix).index(self.prefix),
+            bool(self.surplus()),
+            bool(FOLLOWER.search(self.prefix)),
+            not self.prefix.startswith("state_dict."),
+        )
+
+    def misfit(self) -> str | None:
+        """Say what the network needs and does not get."""
+        if not self.found.keys() & self.wanted.keys():
+            theirs, ours = next(iter(self.found), "no tensor"), next(iter(self.wanted))
+            return f"no layer has the right name (they begin with {theirs}, and it with {ours})"
+        return next(filter(None, map(self._fault, self.wanted)), None)
+
+    def surplus(self) -> str | None:
+        """Say which of the backbone's tensors the network has no place for."""
+        kinds = {*map(_kind, self.wanted)} | OPTIONAL_PARTS
+        left = [name for name in self._left() if _kind(name) in kinds and not IDLE.fullmatch(name)]
+        if not left:
+            return None
+        more = f" and {len(left) - 1} more of their tensors" if left[1:] else ""
+        return f"it has no place for {left[0]}{more}"
+
+    def unused(self) -> list[str]:
+        """Name the layers beside the backbone, such as a classifier."""
+        own = {name.partition(".")[0] for name in self.wanted}
+        beside = (name.partition(".")[0] for name in self._left())
+        return [name for name in dict.fromkeys(beside) if name not in own]
+
+    def _left(self) -> list[str]:
+        return [
+            name
+            for name, tensor in self.found.items()
+            if name not in self.wanted and name not in self.computed and tensor.is_floating_point()
+        ]
+
+    def _fault(self, name: str) -> str | None:
+        shape = list(self.wanted[name].shape)
+        if (tensor := self.found.get(name)) is None:
+            return f"they lack {name} of shape {shape}"
+        if tensor.is_meta or tensor.is_quantized or tensor.layout != torch.strided:
+            return f"their {name} is quantised, sparse or without values"
+        if list(tensor.shape) != shape:
+            return f"their {name} has the shape {list(tensor.shape)}, and it needs {shape}"
+        return None
+
+
+def matches(checkpoint: Mapping[str, Tensor], network: nn.Module) -> list[Match]:
+    """List the places where the network may be in a checkpoint, the best first."""
+    found = {WRAPPERS.sub("", name): tensor for name, tensor in checkpoint.items()}
+    state = {n: t for n, t in network.state_dict().items() if not n.endswith("num_batches_tracked")}
+    computed = frozenset(name for name, _ in network.named_buffers())
+    listed = []
+    for renamed in ({}, saved) if (saved := saved_names(network)) else ({},):
+        own_names = {renamed.get(name, name): name for name in state}
+        wanted = {name: state[own] for name, own in own_names.items()}
+        prefixes = (key.removesuffix(n) for key in found for n in wanted if key.endswith(n))
+        for prefix in dict.fromkeys(["", *prefixes]):
+            under = {k.removeprefix(prefix): t for k, t in found.items() if k.startswith(prefix)}
+            listed.append(Match(prefix, under, wanted, own_names, computed))
+    return sorted(listed, key=Match.rank)
+
+
+def _kind(name: str) -> str:
+    """`layer4.2.conv1.weight` is of the same kind as `layer1.0.bn1.bias`."""
+    return name.partition(".")[0].rstrip("0123456789")

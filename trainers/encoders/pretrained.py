@@ -1,0 +1,134 @@
+"""Pretrained backbones: by name or file where a study starts, by fingerprint from then on."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from spaces.errors import InputError
+from spaces.experiment import TORCHVISION
+from spaces.registry import BACKBONES
+from trainers.data.cache import building, cached_weights
+from trainers.encoders.backbones import new_backbone
+from trainers.encoders.matching import Match, matches
+from trainers.encoders.weights_file import read_tensors
+from trainers.engine.artifacts import copied
+from trainers.runtime.progress import log
+
+MAX_BLOCKS = 40
+# By the blocks in each stage, and whether those are bottlenecks.
+DEEPER_RESNETS: dict[tuple[tuple[int, ...], bool], str] = {
+    ((3, 4, 6, 3), False): "resnet34",
+    ((3, 4, 6, 3), True): "resnet50",
+    ((3, 4, 23, 3), True): "resnet101",
+    ((3, 8, 36, 3), True): "resnet152",
+}
+
+
+def skeleton_of(backbone: str) -> nn.Module:
+    with torch.device("meta"):
+        return new_backbone(backbone)
+
+
+def fitting(
+    source: str, backbone: str, network: nn.Module, stored_fingerprint: str | None = None
+) -> dict[str, Tensor]:
+    """Return the source's tensors for a network. A stored study keeps those that it began with."""
+    found = _load(source)
+    best, *others = matches(found, network)
+    refusal = f"The weights {source} do not fit {backbone}"
+    if misfit := best.misfit():
+        raise InputError(f"{refusal}: {misfit}. {_remedy(found, best)}")
+    tensors = best.tensors()
+    is_stored = stored_fingerprint is not None and stored_fingerprint == _packed(tensors)[1]
+    if surplus := best.surplus():
+        if not is_stored:
+            raise InputError(f"{refusal}: {surplus}. {_remedy(found, best)}")
+        log.warning("Warning: %s: %s. The study keeps the part that it has.", refusal, surplus)
+    if not is_stored and (broken := [name for name, t in tensors.items() if t.isnan().any()]):
+        raise InputError(
+            f"The weights {source} have NaN in {broken[0]}, as after a training that diverged. "
+            "Give an earlier checkpoint."
+        )
+    if rivals := [own for own in others if not own.misfit() and not own.equals(best)]:
+        places = " and ".join(repr(own.prefix) for own in (best, *rivals))
+        if best.rank() == rivals[0].rank():
+            raise InputError(
+                f"{source} holds different weights for {backbone} under {places}. Save the ones "
+                "that you want in a file of their own."
+            )
+        log.info("%s holds weights under %s. The first are used.", source, places)
+    if unused := best.unused():
+        log.info("Not part of %s, and so not loaded: %s.", backbone, ", ".join(unused))
+    return tensors
+
+
+def keep(tensors: Mapping[str, Tensor]) -> str:
+    """Put a backbone's tensors into the cache, and return their fingerprint."""
+    packed, fingerprint = _packed(tensors)
+    with building(file := cached_weights(fingerprint)) as is_ours:
+        if is_ours:
+            partial = file.with_suffix(".partial")
+            try:
+                partial.write_bytes(packed)
+                partial.replace(file)
+            finally:
+                partial.unlink(missing_ok=True)
+    return fingerprint
+
+
+def _packed(tensors: Mapping[str, Tensor]) -> tuple[bytes, str]:
+    packed = safetensors.torch.save(copied(tensors))
+    return packed, hashlib.sha256(packed).hexdigest()[:16]
+
+
+def _remedy(found: Mapping[str, Tensor], best: Match) -> str:
+    """Name the network that the weights are from, where that can be told."""
+    for name in BACKBONES:
+        own = matches(found, skeleton_of(name))[0]
+        if not (own.misfit() or own.surplus()):
+            return f"They fit --backbone {name}."
+    blocks = tuple(
+        sum(f"layer{stage}.{block}.conv1.weight" in best.found for block in range(MAX_BLOCKS))
+        for stage in (1, 2, 3, 4)
+    )
+    if deeper := DEEPER_RESNETS.get((blocks, "layer1.0.conv3.weight" in best.found)):
+        return f"They have the blocks of a {deeper}: try --backbone {deeper}."
+    return "Give the --backbone that they were trained as, with its library's layer names."
+
+
+def _load(source: str) -> dict[str, Tensor]:
+    if source == TORCHVISION:
+        return _from_torchvision()
+    file = Path(source) if Path(source).is_absolute() else _from_hugging_face(source)
+    return read_tensors(file / "model.safetensors" if file.is_dir() else file)
+
+
+def _from_torchvision() -> dict[str, Tensor]:
+    from torchvision.models import ResNet18_Weights
+
+    weights = ResNet18_Weights.IMAGENET1K_V1
+    try:
+        return dict(weights.get_state_dict(check_hash=True, weights_only=True))
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot download {weights.url} ({error}). Put that file into "
+            f"{torch.hub.get_dir()}/checkpoints, or give --weights FILE."
+        ) from None
+
+
+def _from_hugging_face(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # its errors share no base class
+        cause = re.split(r"\n| \(Request ID", str(error).strip())[0]
+        raise InputError(
+            f"{name!r} is not a file, and its model.safetensors cannot be fetched from Hugging "
+            f"Face ({cause}). Download it, and give --weights FILE."
+        ) from None

@@ -1,1 +1,0 @@
-"""What `search fit` trains: a head on a pretrained backbone, with all classes at once."""

@@ -1,0 +1,1 @@
+"""Reweighting techniques, one a file."""

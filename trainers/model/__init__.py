@@ -1,0 +1,1 @@
+"""A saved model: its file, predicting, learning and export."""

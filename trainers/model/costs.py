@@ -1,0 +1,29 @@
+"""What a model costs to run."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from trainers.encoders.finetuning import Finetuned
+from trainers.heads.head import Head
+
+
+def count_parameters(model: nn.Module) -> int:
+    """Count the trained and pretrained weights, and what a head has fitted in order to score."""
+    weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+    for backbone in (module for module in model.modules() if isinstance(module, Finetuned)):
+        weights += [weight for weight in backbone.parameters() if not weight.requires_grad]
+    for head in (module for module in model.modules() if isinstance(module, Head)):
+        weights += [own for name, own in head.named_buffers() if name not in head.sums]
+    return sum(weight.numel() for weight in weights)
+
+
+def count_flops(model: nn.Module, shape: Sequence[int]) -> int:
+    """Count twice the multiply-accumulates of scoring one image, with all of its views."""
+    image = torch.zeros(1, 3, *shape, device=next(model.parameters()).device)
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model.eval()(image)
+    return int(counter.get_total_flops())

@@ -1,0 +1,65 @@
+"""A saved model as one module from RGB to logits, and as ONNX."""
+
+import json
+
+import torch
+from torch import Tensor, nn
+
+from trainers.encoders.crops import resized_side
+from trainers.model.file import Card, TrainedModel
+
+
+class Standalone(nn.Module):
+    """From float32 [image, RGB, row, column] in 0…1 to calibrated logits."""
+
+    def __init__(self, model: TrainedModel) -> None:
+        super().__init__()
+        self.network, self.scale = model.network, model.card.scale
+        self.mean, self.deviation = (
+            nn.Buffer(own[:, None, None] / 255)
+            for own in (model.preprocessing.mean, model.preprocessing.deviation)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.network((images - self.mean) / self.deviation)
+        return self.scale * logits
+
+
+def image_steps(card: Card) -> dict[str, object]:
+    """Say how an image becomes the model's input. Sizes are [height, width]."""
+    experiment = card.experiment
+    steps: dict[str, object] = {"resize": card.stored_shape, "crop": None, "filter": "bilinear"}
+    if side := experiment.crop_side:
+        resized = resized_side(side, experiment.squash, experiment.crop_share)
+        steps |= {"resize": (resized,) * 2 if experiment.squash else resized, "crop": (side,) * 2}
+    return steps
+
+
+def describe_steps(card: Card) -> str:
+    steps = image_steps(card)
+    if isinstance(size := steps["resize"], tuple):
+        text = f"Resize each image to a height of {size[0]} and a width of {size[1]}"
+    else:
+        text = f"Resize each image's shorter side to {size}"
+    crop = ", and crop the centre" if steps["crop"] else ""
+    return f"{text}, with Pillow's BILINEAR filter (not its default){crop}."
+
+
+def to_onnx(model: TrainedModel) -> bytes:
+    """Export a graph from `images`, as `Standalone` takes them, to `probabilities`."""
+    graph = nn.Sequential(Standalone(model), nn.Softmax(dim=1))
+    program = torch.onnx.export(
+        graph.to(memory_format=torch.contiguous_format).eval(),
+        (torch.rand(2, 3, *model.card.input_shape),),
+        input_names=["images"],
+        output_names=["probabilities"],
+        dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
+        verbose=False,
+    )
+    assert program is not None
+    facts = {"class_names": model.card.class_names, **image_steps(model.card)}
+    program.model.metadata_props.update({name: json.dumps(own) for name, own in facts.items()})
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    serialised: bytes = program.model_proto.SerializeToString()
+    return serialised

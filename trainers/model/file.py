@@ -1,0 +1,168 @@
+"""A trained model with all that is needed to use it, as one safetensors file."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from spaces.errors import InputError
+from spaces.experiment import Channels, Experiment, Precision
+from spaces.fscil import MethodSettings
+from spaces.method import Method
+from spaces.recipe import Recipe
+from trainers.encoders.building import backbone_for
+from trainers.encoders.classifier import Classifier
+from trainers.encoders.finetuning import make_whole
+from trainers.encoders.views import Preprocessing
+from trainers.engine.artifacts import copied, load_resized
+from trainers.engine.hardware import Hardware
+from trainers.fscil.method import Setup
+from trainers.heads.head import new_head
+from trainers.heads.headed import Headed
+from trainers.losses.cross_entropy import Session
+from trainers.model.classifier import FeatureClassifier
+from trainers.run.fscil import new_method
+from trainers.runtime.progress import log
+from trainers.steps.parts import build_objective
+from trainers.validation.calibration import Calibration
+from trainers.validation.offset import Shifted
+
+FORMAT = 2
+METADATA_KEY, CHECKSUM_KEY = "fscil-search", "sha256"
+
+
+class Card(Method):
+    """Stored as JSON in the file's metadata. A new field needs a default."""
+
+    format: int = FORMAT
+    class_names: tuple[str, ...]
+    sessions: int  # learned so far, the base session included
+    seed: int
+    experiment: Experiment
+    base_images: int
+    stored_shape: tuple[int, int]  # what the decoder resizes an image to
+    channels: Channels  # in 0…255
+    calibration: Calibration | None = None  # None if no image was held out
+
+    @property
+    def scale(self) -> float:
+        """Return the factor from the network's scores to calibrated logits."""
+        return self.calibration.scale if self.calibration else 1.0
+
+    @property
+    def input_shape(self) -> tuple[int, int]:
+        side = self.experiment.crop_side
+        return (side, side) if side else self.stored_shape
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    card: Card
+    network: nn.Module  # from standardised images to logits
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        device = next(self.network.parameters()).device
+        return Preprocessing.given(self.card.experiment, self.card.channels, device)
+
+    def to_bytes(self) -> bytes:
+        make_whole(self.network)
+        tensors, card = copied(self.network.state_dict()), self.card.model_dump(mode="json")
+        # Under one key, since several are written in random order and equal models would differ.
+        checked = json.dumps(card | {CHECKSUM_KEY: _checksum(card, tensors)})
+        return safetensors.torch.save(tensors, {METADATA_KEY: checked})
+
+    @classmethod
+    def load(cls, file: Path, device: str, precision: Precision | None = None) -> Self:
+        try:
+            with safetensors.safe_open(file, "pt") as opened:
+                metadata = opened.metadata() or {}
+                tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+            if (stored := json.loads(metadata[METADATA_KEY]))["format"] > FORMAT:
+                raise InputError(f"{file} is from a newer release. Upgrade fscil-search.")
+            checksum = stored.pop(CHECKSUM_KEY, None)  # older files have none
+            if checksum not in (None, _checksum(stored, tensors)):
+                raise InputError(f"{file} is damaged: its checksum differs. Copy it again.")
+            card = Card.model_validate(stored)
+        except FileNotFoundError:
+            raise InputError(f"There is no model file {file}.") from None
+        except (OSError, safetensors.SafetensorError):
+            raise InputError(
+                f"{file} is cut off, or not a safetensors file. Copy it again."
+            ) from None
+        except (KeyError, TypeError, json.JSONDecodeError, ValidationError):
+            raise InputError(
+                f"{file} was not written by `search fit`, `search run --save` or "
+                "`search best --save`."
+            ) from None
+        card = _with_plugins_at_hand(card, file)
+        precision = precision or card.experiment.precision
+        hardware = Hardware.choose(device, precision, float16=not card.plugins)
+        make_whole(network := _untrained(card, hardware))
+        hardware.place(network)
+        if card.format == 1:
+            tensors = _from_format_1(tensors, network)
+            card = card.model_copy(update={"format": FORMAT})
+        if odd := tensors.keys() ^ network.state_dict().keys():
+            raise InputError(f"{file} does not hold the weights of {card.method}: see {min(odd)}.")
+        load_resized(network, tensors)
+        return cls(card, network.eval())
+
+
+def _checksum(card: dict[str, object], tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(card).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _with_plugins_at_hand(card: Card, file: Path) -> Card:
+    """Only warn of changed code, since a model must outlive small edits to its plugin."""
+    current = Method.of(Recipe.parse(card.method, card.params)).plugins
+    for name, record in card.plugins.items():
+        if name in current and current[name].source != record.source:
+            log.warning("Warning: %s was trained with other code of the plugin %s.", file, name)
+    return card.model_copy(update={"plugins": current})
+
+
+def _from_format_1(tensors: dict[str, Tensor], network: nn.Module) -> dict[str, Tensor]:
+    """It kept what all three of its heads need beside the model, whichever one it had."""
+    if not isinstance(network, Headed):
+        return tensors
+    own = {f"head.{n}": tensors[n] for n in network.head.state_dict() if n in tensors}
+    return {name: t for name, t in tensors.items() if name.startswith("model.")} | own
+
+
+def _untrained(card: Card, hardware: Hardware) -> nn.Module:
+    model, base_classes = _unshifted(card, hardware), card.experiment.task_sizes[0]
+    return Shifted(model, base_classes) if card.recipe().part("balance") else model
+
+
+def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
+    recipe, experiment = card.recipe(), card.experiment
+    if experiment.one_task:
+        return FeatureClassifier(backbone_for(experiment), recipe.part("head"), hardware)
+    if isinstance(settings := recipe.part("fscil"), MethodSettings):
+        setup = Setup(
+            experiment, experiment.task_sizes, card.base_images, card.input_shape, hardware
+        )
+        return new_method(settings, setup, card.seed)
+    counts = torch.ones(len(card.class_names))
+    objective = build_objective(
+        recipe, Session(counts, sum(experiment.task_sizes), experiment.epochs)
+    )
+    backbone = partial(backbone_for, experiment)
+    model = Classifier(backbone, objective.make_head, len(counts), card.seed, hardware)
+    if not recipe.fits_on_features():
+        return model
+    head = new_head(recipe.part("head"), experiment.task_sizes[0])
+    return Headed(model, objective.logit_scale, head, experiment.flip)

@@ -1,1 +1,0 @@
-"""Networks: a backbone gives the pooled feature, a head turns it into class scores."""

@@ -1,0 +1,127 @@
+"""Roughly how much memory a job takes on the CPU, and how much it adds to the database."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from spaces.experiment import Experiment
+from spaces.fscil import CecSettings, LimitSettings, YourselfSettings
+from spaces.jobs import AnyJob, HeadTrial, Job, StageJob, is_training
+from spaces.registry import is_small
+from trainers.encoders.building import backbone_for
+from trainers.encoders.views import evaluation_batch
+from trainers.engine.hardware import MAPPED_BYTES
+from trainers.fscil.transformer import VisionTransformer
+from trainers.run.scoring import KEPT_FEATURES
+
+PROCESS_BYTES = 2**30  # the libraries, and the images that stay in memory
+FROZEN_JOB_BYTES = PROCESS_BYTES + 2**30  # with a frozen backbone of ViT-B's size at work
+HUB_BYTES = 3 * 2**28  # transformers or timm, peft, and the pretrained weights as they came
+# Beside what a backward pass keeps, there are gradients, workspaces and gaps in the heap.
+HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
+WEIGHT_COPIES = 8  # with gradients, momentum, and a checkpoint here and in the worker
+EVALUATION_COPIES = 5  # of the largest activation, as measured with a head
+# How many times a plain step's activations these hold at once, as measured on resnet18.
+STEP_COPIES = {"imbsam": 1.25, "fact": 1.25, "s3c": 4, "savc": 6.5}
+ROW_BYTES = 20_000  # a job's settings, curve and predictions, and its copy for Optuna
+PROBED_IMAGES = 2
+
+
+class _Sizes(NamedTuple):
+    weights: int
+    stored: int  # only what is trained
+    activations: tuple[int, ...]  # of one image
+    width: int
+
+
+def memory_bytes(job: AnyJob) -> int:
+    """Return the peak of a process that trains this job in float32."""
+    if job.experiment.is_frozen:
+        return FROZEN_JOB_BYTES
+    sizes, images, side = _sizes(job.experiment), _images_in_step(job), _side(job.experiment)
+    method, has_small_vit = job.recipe().part("fscil"), is_small(job.experiment.backbone)
+    if isinstance(job, StageJob) and isinstance(method, YourselfSettings):
+        sizes = _vit_sizes(side, has_small_vit)
+        images = images if has_small_vit else method.vit_batch
+    tensors = [images * own for own in sizes.activations]
+    step = sum(own * (HEAP_OVERHEAD if own < MAPPED_BYTES else MAPPED_OVERHEAD) for own in tensors)
+    evaluation = EVALUATION_COPIES * evaluation_batch(side**2) * max(sizes.activations)
+    process = PROCESS_BYTES + HUB_BYTES * bool(job.experiment.architecture)
+    models = len(job.finalists) * len(job.seeds) if isinstance(job, HeadTrial) else 0
+    return round(process + (WEIGHT_COPIES + models) * sizes.weights + max(step, evaluation))
+
+
+def _images_in_step(job: AnyJob) -> float:
+    """Count the images whose activations one step keeps for its backward pass."""
+    recipe, base_classes = job.recipe(), job.experiment.task_sizes[0]
+    batch, method = recipe.shared.batch_size, recipe.part("fscil")
+    if not method or job.plugins or isinstance(job, StageJob):
+        copies = max(STEP_COPIES.get(name, 1) for name in recipe.method.split("+"))
+        return batch * copies * is_training(job)
+    if isinstance(method, CecSettings):  # each class also comes turned
+        return 2 * min(method.ways, base_classes) * (method.shots + method.queries)
+    if isinstance(method, LimitSettings):
+        return batch + min(method.ways, base_classes // 2) * method.shots
+    return 0  # the others train their backbones in their first stages
+
+
+def stored_bytes(jobs: Sequence[AnyJob], test_images: int) -> int:
+    """Return what stays in the database. A method's own networks are not counted."""
+    needed = {need.model_dump_json() for job in jobs for need in job.needs()}
+    return sum(_stored_bytes(job, job.model_dump_json() in needed, test_images) for job in jobs)
+
+
+def _stored_bytes(job: AnyJob, is_needed: bool, test_images: int) -> int:
+    sizes = _sizes(job.experiment)
+    if isinstance(job, StageJob):
+        return ROW_BYTES + sizes.stored
+    if not (isinstance(job, Job) and job.keep_weights) or job.recipe().fits_on_features():
+        return ROW_BYTES
+    is_each_kept = job.sessions == "all" and not job.recipe().part("fscil")
+    models = len(job.experiment.task_sizes) if is_each_kept else 1
+    if job.tests_earlier_session() and not is_needed:
+        models = 0
+    features = min(test_images, KEPT_FEATURES) * sizes.width * 2 * (job.split == "test")
+    return ROW_BYTES + models * sizes.stored + features
+
+
+def _side(experiment: Experiment) -> int:
+    # An experiment does not record the side of its tiles, but pads them by an eighth of it.
+    return experiment.image_size or experiment.crop_side or 8 * max(1, experiment.pad)
+
+
+def _sizes(experiment: Experiment) -> _Sizes:
+    same_network = {"epochs": 0, "split_seed": 1, "fingerprint": "", "joint_data": "all"}
+    return _backbone_sizes(experiment.model_copy(update=same_network))
+
+
+@lru_cache
+def _backbone_sizes(experiment: Experiment) -> _Sizes:
+    if experiment.is_frozen:  # which is not worth building
+        return _Sizes(0, 0, (), backbone_for(experiment).width)
+    return _measure(partial(backbone_for, experiment), _side(experiment))
+
+
+@lru_cache
+def _vit_sizes(side: int, is_small: bool) -> _Sizes:
+    return _measure(partial(VisionTransformer, (side, side), is_small), side)
+
+
+def _measure(build: Callable[[], nn.Module], side: int) -> _Sizes:
+    """Run a few images through a network, and add up what its backward pass would need."""
+    saved: list[Tensor] = []
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        network = build().train()
+        with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: torch.empty(0)):
+            features = network(torch.zeros(PROBED_IMAGES, 3, side, side))
+    kept = {own.untyped_storage().data_ptr(): own.untyped_storage().nbytes() for own in saved}
+    weights = {own.untyped_storage().data_ptr(): own.nbytes for own in network.parameters()}
+    return _Sizes(
+        weights=sum(weights.values()),
+        stored=sum(own.nbytes for own in network.state_dict().values()),
+        activations=tuple(kept[at] // PROBED_IMAGES for at in kept.keys() - weights.keys()),
+        width=features.shape[1],
+    )

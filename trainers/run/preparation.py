@@ -1,0 +1,102 @@
+"""From a user's choices to a checked dataset and an experiment with every default filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spaces.experiment import DataOptions, Experiment
+from spaces.recipe import STRONG, strong_defaults
+from spaces.revised import revised_batch_sizes, revised_defaults
+from spaces.settings import Params
+from spaces.shared import SharedSettings
+from spaces.space import Space
+from trainers.data.catalog import AS_FOUND, load_dataset, locate
+from trainers.data.check import check_dataset
+from trainers.data.dataset import Dataset
+from trainers.data.findings import abridged
+from trainers.data.listing import as_text
+from trainers.data.splits import default_validation
+from trainers.run.start import Start, shared_settings
+from trainers.runtime.progress import log
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset
+    experiment: Experiment
+    shared: SharedSettings  # the defaults for this dataset and start
+
+    def defaults(self, method: str | None, revised: bool = True) -> Params:
+        """With the method's published values for this dataset, where it has some."""
+        name = "+".join(n for n in map(str.strip, (method or "").split("+")) if n != "offset")
+        defaults = self.shared.to_params() | dict(self.dataset.published.get(name, {}))
+        defaults |= revised_defaults(name, self.experiment) if revised else {}
+        return strong_defaults(bool(self.experiment.weights) and STRONG in name) | defaults
+
+    def filled_in(self, space: Space, method: str | None, revised: bool) -> Space:
+        """Give a search space the defaults for this dataset and start."""
+        side = self.experiment.crop_side or max(self.dataset.train.shape)
+        sizes = (
+            revised_batch_sizes(self.experiment, side, self.shared.batch_size) if revised else ()
+        )
+        own = {"dataset_defaults": self.defaults(method, revised), "batch_sizes": sizes}
+        return space.model_copy(update=own)
+
+    def untested_classes(self) -> tuple[str, ...]:
+        tested = set(self.dataset.read_test().labels.tolist())
+        names = enumerate(self.dataset.class_names)
+        return tuple(as_text(name) for label, name in names if label not in tested)
+
+
+def prepare(
+    dataset: str | Path, choices: Mapping[str, object], data_root: Path | None, scores_test: bool
+) -> Prepared:
+    """A choice that is None takes the dataset's default."""
+    location, start = locate(dataset), Start.of(choices)
+    data = load_dataset(location, data_options(start.choices), data_root, may_download=True)
+    check_dataset(data)
+    if scores_test:
+        data.findings.raise_errors("test")
+    say_findings(data)
+    experiment = start.experiment(_defaults(location, data))
+    is_unexpected = experiment.finetune or (experiment.weights and "weights" not in data.defaults)
+    shared = shared_settings(experiment, data.shared) if is_unexpected else data.shared
+    return Prepared(data, experiment, shared)
+
+
+def say_findings(data: Dataset) -> None:
+    problems = dict.fromkeys(data.findings.problems)
+    # However many other warnings there are, no lost shot or unscored class goes unsaid.
+    new = tuple(f"/{name}/" for name in data.class_names[data.task_sizes[0] :])
+    shots = [
+        p
+        for p in problems
+        if p.kind in ("lost shot", "untested class")
+        or (p.kind == "unsupported format" and any(n in p.path for n in new))
+    ]
+    for line in [*(p.message for p in shots), *abridged([p for p in problems if p not in shots])]:
+        log.warning("Warning: %s", line)
+    for note in [*data.findings.notes, *data.findings.describe_skipped()]:
+        log.info("%s", note)
+
+
+def data_options(choices: Mapping[str, object]) -> DataOptions:
+    given = {k: v for k, v in choices.items() if k in DataOptions.model_fields and v is not None}
+    return DataOptions.checked(**AS_FOUND.model_dump() | given)
+
+
+def define_experiment(location: str, dataset: Dataset, **choices: object) -> Experiment:
+    return Start.of(choices).experiment(_defaults(location, dataset))
+
+
+def _defaults(location: str, dataset: Dataset) -> dict[str, Any]:
+    return {
+        "dataset": location,
+        "fingerprint": dataset.fingerprint,
+        "task_sizes": dataset.task_sizes,
+        "validation": default_validation(dataset),
+        "joint_data": "nine-tenths",
+        "precision": "mixed",
+        **dataset.defaults,
+    }

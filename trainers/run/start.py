@@ -1,0 +1,150 @@
+"""What a training starts from: the backbone, its weights, and the defaults that suit them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import safetensors
+
+from spaces.errors import InputError
+from spaces.experiment import IMAGENET_CHANNELS, NO_WEIGHTS, TORCHVISION, Experiment
+from spaces.registry import BACKBONES
+from spaces.shared import SharedSettings
+from trainers.data.cache import cached_weights
+from trainers.runtime.progress import log
+
+if TYPE_CHECKING:
+    from trainers.encoders.published import Published
+
+WEIGHT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors", ".tar")
+FINE_TUNING_EPOCHS, FINE_TUNING_LR = 20, 0.01
+FINE_TUNING = {"backbone": "resnet18", "epochs": FINE_TUNING_EPOCHS, "channels": IMAGENET_CHANNELS}
+BY_FINETUNE = {"none": {"epochs": 10, "flip": False}, "lora": {"epochs": 5}, "full": {"epochs": 5}}
+TUNING = SharedSettings(solver="adamw", adamw_lr=5e-4, lr=0.01, batch_size=64, warmup=0.1)
+# On every weight, the adapters' rates would wipe out what the network has learned.
+FULL_CNN = TUNING.model_copy(update={"adamw_lr": 1e-4, "lr": 1e-3})
+FULL_TRANSFORMER = TUNING.model_copy(update={"adamw_lr": 2e-5, "lr": 5e-4})
+
+
+@dataclass(frozen=True)
+class Start:
+    choices: dict[str, Any]  # the user's that are not None, with a published model's size
+    published: "Published | None" = None
+
+    @classmethod
+    def of(cls, choices: Mapping[str, object]) -> Self:
+        """Find the published model that `backbone` names, or else `weights`. It needs no data."""
+        given: dict[str, Any] = {name: own for name, own in choices.items() if own is not None}
+        if "weights" in given:
+            given["weights"] = locate_weights(str(given["weights"]))
+        if not (published := _find(given)):
+            return cls(given)
+        if "backbone" not in given:
+            given["weights"] = published.name
+            # Every method runs on the built-in ResNet-18, and timm's has the same layers.
+            if published.config.get("architecture") == "resnet18":
+                return cls(given)
+        own = {"image_size": published.view.side, "weights": published.name}
+        return cls(own | given | {"backbone": published.name, "keeps_tiles": True}, published)
+
+    def experiment(self, values: dict[str, Any]) -> Experiment:
+        """Fill in an experiment. `values` are the dataset's defaults."""
+        given, is_pretrained_by_default = dict(self.choices), "weights" in values
+        weights = given.pop("weights", values.pop("weights", NO_WEIGHTS))
+        given.pop("weights_fingerprint", None)  # a stored study's, which `_with_weights` reads
+        if weights == NO_WEIGHTS and "finetune" in given:
+            raise InputError(
+                "--finetune needs pretrained weights: give --weights, or a --backbone with its own."
+            )
+        if self.published:
+            view = self.published.view
+            values |= {"channels": view.channels, "crop_share": view.crop_share}
+            values |= {"squash": view.squash}
+            if weights != NO_WEIGHTS:
+                given.setdefault("finetune", "none")
+        elif weights != NO_WEIGHTS and not is_pretrained_by_default:
+            values |= FINE_TUNING
+        values |= BY_FINETUNE.get(given.get("finetune", ""), {})
+        experiment = Experiment.checked(**values | given)
+        if experiment.is_frozen and experiment.flip:
+            raise InputError(
+                "--finetune none computes each image's features once, so it cannot --flip."
+            )
+        if weights == NO_WEIGHTS:
+            experiment.check_budget(experiment.epochs)
+        return self._with_weights(experiment, weights)
+
+    def _with_weights(self, experiment: Experiment, weights: str) -> Experiment:
+        if weights == NO_WEIGHTS and not self.published:
+            return experiment
+        if weights == TORCHVISION and experiment.backbone != "resnet18":
+            raise InputError(
+                f"ImageNet weights are for resnet18. For {experiment.backbone}, give "
+                "--weights none."
+            )
+        from trainers.encoders import pretrained  # imports torch
+
+        found: dict[str, Any] = {}
+        if published := self.published:
+            assert experiment.image_size
+            is_own = weights == published.name
+            found["architecture"], model = published.load(experiment.image_size, is_own)
+            if is_own and (licence := published.licence):
+                log.info("The licence of %s is %s.", published.name, licence)
+        else:
+            is_own, model = False, pretrained.skeleton_of(experiment.backbone)
+        if weights != NO_WEIGHTS:
+            stored = self.choices.get("weights_fingerprint")
+            tensors = (
+                model.state_dict()
+                if is_own
+                else pretrained.fitting(weights, experiment.backbone, model, stored)
+            )
+            found |= {"weights": weights, "weights_fingerprint": pretrained.keep(tensors)}
+        return experiment.model_copy(update=found)
+
+
+def shared_settings(experiment: Experiment, by_dataset: SharedSettings) -> SharedSettings:
+    """Return the defaults for fine-tuning weights that the dataset's own defaults do not expect."""
+    if not experiment.finetune:
+        return by_dataset.model_copy(update={"lr": FINE_TUNING_LR})
+    if experiment.is_frozen:
+        return SharedSettings()
+    if experiment.finetune == "lora":
+        return TUNING
+    with safetensors.safe_open(cached_weights(str(experiment.weights_fingerprint)), "np") as file:
+        has_batch_norm = any(name.endswith("running_mean") for name in file.keys())  # noqa: SIM118
+    return FULL_CNN if has_batch_norm else FULL_TRANSFORMER
+
+
+def locate_weights(weights: str, relative_to: Path = Path()) -> str:
+    """Return a file or a model's folder by its absolute path, and a name as it is."""
+    file = relative_to / Path(weights).expanduser()
+    is_path = file.is_file() or file.suffix in WEIGHT_SUFFIXES or _is_model_folder(weights, file)
+    return str(file.absolute()) if is_path else weights
+
+
+def locate_backbone(backbone: str, relative_to: Path = Path()) -> str:
+    folder = relative_to / Path(backbone).expanduser()
+    is_folder = backbone not in BACKBONES and _is_model_folder(backbone, folder)
+    return str(folder.absolute()) if is_folder else backbone
+
+
+def _is_model_folder(given: str, path: Path) -> bool:
+    return given.startswith(("/", ".", "~")) or (path / "config.json").is_file()
+
+
+def _find(given: dict[str, Any]) -> "Published | None":
+    backbone, weights = given.get("backbone"), given.get("weights", NO_WEIGHTS)
+    is_file = Path(weights).is_absolute() and not Path(weights).is_dir()
+    if backbone in BACKBONES or (
+        not backbone and (is_file or weights in (NO_WEIGHTS, TORCHVISION))
+    ):
+        return None
+    from trainers.encoders.published import find_published  # imports torch
+
+    published = find_published(locate_backbone(str(backbone)) if backbone else weights)
+    if backbone and not published:
+        raise InputError(f"{backbone} has no config.json of a timm or transformers model.")
+    return published

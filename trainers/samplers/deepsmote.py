@@ -1,0 +1,108 @@
+"""Dablain, Krawczyk and Chawla, "DeepSMOTE", IEEE TNNLS 2022.
+
+An autoencoder is fitted to the training set. Each small class is then filled with decoded codes
+v + U(0, 1)·(v′ − v), where v′ is one of the k codes of that class nearest to v.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from spaces.experiment import Experiment, fit_epochs
+from spaces.resampling import DeepSmoteSettings
+from trainers.data.dataset import Images
+from trainers.encoders.source import PixelSource
+from trainers.engine.artifacts import unpack
+from trainers.engine.hardware import upload
+from trainers.engine.scaling import new_scaler
+from trainers.runtime.heartbeat import heartbeat
+from trainers.runtime.randomness import Stream, generator
+from trainers.runtime.results import JobFailed
+from trainers.samplers.autoencoder import Autoencoder, from_pixels, to_pixels
+from trainers.samplers.resampler import Shuffle, TrainingSet
+
+BATCH = 100
+
+
+class GeneratorTraining:
+    """Adam on reconstruction error plus a penalty that sees one class at a time."""
+
+    def __init__(
+        self,
+        settings: DeepSmoteSettings,
+        images: Images,
+        experiment: Experiment,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        self.settings, self.seed = settings, seed
+        self.epochs = max(1, fit_epochs(settings.gen_epochs, experiment.epochs))
+        self.model = Autoencoder(settings.latent_dim, experiment.backbone, seed, device)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), settings.gen_lr, foreach=True)
+        self.scaler = new_scaler(device, enabled=False)  # it always trains in float32
+        self.pixels = PixelSource(images, device)
+        members = (np.flatnonzero(images.labels == label) for label in np.unique(images.labels))
+        self.classes = [indices for indices in members if len(indices) > 1]
+        if not self.classes:
+            raise JobFailed("DeepSMOTE needs a class with at least two training images.")
+
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        rng = generator(self.seed, Stream.GENERATOR_EPOCH, epoch)
+        order = upload(rng.permutation(len(self.pixels.images)), self.pixels.index_device)
+        batches = [batch for batch in order.split(BATCH) if len(batch) > 1]
+        chosen = (self.classes[c] for c in rng.integers(len(self.classes), size=len(batches)))
+        drawn = [rng.permutation(members)[:BATCH] for members in chosen]
+        samples = upload(np.concatenate(drawn), order.device).split([*map(len, drawn)])
+
+        for batch, sample in zip(batches, samples, strict=True):
+            images = from_pixels(self.pixels[batch])
+            loss = F.mse_loss(self.model(images), images) + self.penalty(
+                from_pixels(self.pixels[sample])
+            )
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            yield loss.detach()
+
+    def penalty(self, classmates: Tensor) -> Tensor:
+        with torch.no_grad():
+            codes = self.model.encoder(classmates)
+        target = classmates.roll(1, dims=0) if self.settings.penalty == "shifted" else classmates
+        return F.mse_loss(self.model.decoder(codes), target)
+
+
+def interpolate(codes: Tensor, count: int, k: int, rng: np.random.Generator) -> Tensor:
+    """SMOTE within one class. A class of one image repeats its code."""
+    k = max(1, min(k, len(codes) - 1))
+    nearest = torch.cdist(codes, codes).fill_diagonal_(torch.inf).topk(k, largest=False).indices
+    own, neighbour = torch.tensor(
+        rng.integers((len(codes), k), size=(count, 2)).T, device=codes.device
+    )
+    way = torch.tensor(rng.random((count, 1)), dtype=codes.dtype, device=codes.device)
+    return codes[own].lerp(codes[nearest[own, neighbour]], way)
+
+
+class DeepSmote(Shuffle):
+    def __init__(self, settings: DeepSmoteSettings, data: TrainingSet) -> None:
+        super().__init__(data)
+        assert data.generator is not None
+        model = Autoencoder(
+            settings.latent_dim, data.experiment.backbone, data.seed, self.view.device
+        )
+        unpack(data.generator, "generator", into=model.eval())
+
+        real = self.view.images
+        lacking = (round(settings.fill * self.real_counts.max()) - self.real_counts).clip(min=0)
+        pixels = [real.store.pixels[:0]]
+        for label in heartbeat.over(np.flatnonzero(lacking).tolist()):
+            own = torch.tensor(real.take(real.labels == label).pixels, device=self.view.device)
+            with torch.no_grad():
+                codes = torch.cat([model.encoder(from_pixels(part)) for part in own.split(BATCH)])
+                rng = generator(data.seed, Stream.SYNTHESIS, label)
+                for part in interpolate(codes, lacking[label], settings.k, rng).split(BATCH):
+                    pixels.append(to_pixels(model.decoder(part), own.shape[1:3]).cpu().numpy())
+        synthetic = Images.of(np.concatenate(pixels), np.repeat(np.arange(len(lacking)), lacking))
+        self.view = self.view.extended(synthetic, settings.augment_synthetic)

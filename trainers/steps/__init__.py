@@ -1,0 +1,1 @@
+"""Optimizer techniques, one a file: how a batch's loss becomes gradients."""

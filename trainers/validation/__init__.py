@@ -1,0 +1,1 @@
+"""Which images fit and which score: metrics, the tuner and calibration."""

@@ -1,0 +1,50 @@
+"""Which images a job may train on, validate on and be scored on, session by session."""
+
+from collections.abc import Sequence
+
+from spaces.experiment import Experiment, Sessions, Split
+from trainers.data.dataset import Dataset, Images, Indices
+from trainers.data.splits import partition_for_testing, partition_for_tuning
+from trainers.runtime.results import SessionScores
+from trainers.validation.metrics import base_ratio, class_balanced, score_session, summarise
+
+
+class SessionData:
+    """It holds no test image, so whatever trains from it cannot leak one."""
+
+    def __init__(
+        self, dataset: Dataset, experiment: Experiment, split: Split, full_data: bool = False
+    ) -> None:
+        if split == "test":
+            partition = partition_for_testing(dataset, experiment.split_seed, full_data)
+        else:
+            partition = partition_for_tuning(dataset, experiment.validation, experiment.split_seed)
+        self.task_sizes, self.held_out = partition.task_sizes, partition.held_out
+        self.split = split
+        self._gacc_ratio = base_ratio(dataset.task_sizes)  # the real one, in a rehearsal too
+        self._train = partition.train
+        self._trains_on_tenth = split == "test" and experiment.joint_data == "all"
+
+    def sessions(self, wanted: Sessions | int) -> list[int]:
+        every = list(range(len(self.task_sizes)))
+        return [wanted] if isinstance(wanted, int) else {"all": every, "last": every[-1:]}[wanted]
+
+    def training_images(self, session: int) -> Images:
+        images = self.seen(self._train, session)
+        # Session 0 picks its epoch on the held-out tenth, so it never trains on it.
+        return images + self.held_out if session and self._trains_on_tenth else images
+
+    def shots(self, session: int) -> Images:
+        """The training images of this session's classes alone."""
+        images = self.seen(self._train, session)
+        return images.take(images.labels >= sum(self.task_sizes[:session]))
+
+    def seen(self, images: Images, session: int) -> Images:
+        return images.take(images.labels < sum(self.task_sizes[: session + 1]))
+
+    def score(self, predictions: Indices, labels: Indices, session: int) -> SessionScores:
+        scores = score_session(predictions, labels, self.task_sizes[: session + 1])
+        return scores if self.split == "test" else class_balanced(scores, self.task_sizes)
+
+    def metrics(self, sessions: Sequence[SessionScores]) -> dict[str, float | None]:
+        return summarise(sessions, self.task_sizes, self._gacc_ratio)
