@@ -56,6 +56,7 @@ class StudyStatus:
     eta: int | None = None  # seconds, for the stages planned so far, with its present workers
     endings: dict[str, int] = field(default_factory=dict, hash=False)  # attempts, by their ending
     workers: tuple[WorkerStatus, ...] = ()
+    stopped_by_upgrade: bool = False  # it counts as cancelled too, and cannot be resumed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +134,7 @@ class Verdict:
     """The conclusion of an `all` search."""
 
     winner: Role
-    left_out: int  # test runs that saw other test images than the rest
+    left_out: int  # test runs that saw other test images than the rest. Workers now refuse those
     contenders: tuple[VerdictRow, ...]  # on the test set
     differences: tuple[Difference, ...]
     sessions: tuple[dict[str, Estimate], ...]  # the winner's, on the test set

@@ -1,14 +1,11 @@
 """A benchmark: methods × seeds × epoch budgets, under one protocol."""
 
-from typing import Any, Self
-
-from pydantic import model_validator
+from typing import Literal, Self
 
 from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.method import Method
 from spaces.runs import Run
-from spaces.settings import optional
 from spaces.study import StudyDefinition
 
 WINNER_OF, OWN_BUDGET = "study:", "@"
@@ -21,26 +18,17 @@ class BenchmarkMethod(Method):
 
     label: str
     trials: int = 0  # for a study's winner: how many trials chose it
-    epochs: int | None = optional(None)  # its own budget, in place of the benchmark's
+    epochs: int | None = None  # its own budget, in place of the benchmark's
 
 
 class BenchmarkDefinition(StudyDefinition):
     """Its `experiment` and `seed` are those of tuning, at the largest budget it started with."""
 
+    kind: Literal["benchmark"] = "benchmark"
     methods: list[BenchmarkMethod]
     runs: list[Run]
     tune: int  # trials for each method
     vary_shots: bool
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_nested_form(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        """Read the older form: a search's definition with the benchmark inside it."""
-        if "benchmark" not in stored:
-            return stored
-        inner = dict(stored["benchmark"])
-        common = {key: stored[key] for key in ("objective", "seed", "experiment", "space")}
-        return common | {"methods": inner.pop("entries")} | inner
 
     def fingerprints(self) -> list[str]:
         return [*dict.fromkeys(run.experiment.fingerprint for run in self.runs)]
@@ -84,7 +72,7 @@ class BenchmarkDefinition(StudyDefinition):
             raise InputError(f"{name!r} is a benchmark. Give another --name.")
         self._check_reuse(asked, name)
         self._check_images(asked, name)
-        if self.test_fingerprint not in (None, asked.test_fingerprint):
+        if self.test_fingerprint != asked.test_fingerprint:
             raise InputError(
                 f"The benchmark {name!r} was scored on other test images than these. "
                 "Give another --name."
@@ -95,7 +83,7 @@ class BenchmarkDefinition(StudyDefinition):
         methods = {method.label: method for method in self.methods}
         for method in asked.methods:
             stored = methods.setdefault(method.label, method)
-            if method.trials and stored.recipe() != method.recipe():  # the others keep theirs
+            if method.trials and stored.params != method.params:  # the others keep theirs
                 differences.append(f"{method.label} has other settings there")
         if differences:
             raise InputError(

@@ -6,9 +6,12 @@ from spaces.benchmark import BenchmarkDefinition
 from spaces.fit import FitDefinition
 from spaces.study import SearchDefinition, StudyDefinition
 
+KINDS: dict[str, type[StudyDefinition]] = {
+    "search": SearchDefinition,
+    "benchmark": BenchmarkDefinition,
+    "fit": FitDefinition,
+}
+
 
 def parse_definition(stored: dict[str, Any]) -> StudyDefinition:
-    if "backbones" in stored:
-        return FitDefinition.from_stored(stored)
-    is_benchmark = "runs" in stored or "benchmark" in stored
-    return (BenchmarkDefinition if is_benchmark else SearchDefinition).from_stored(stored)
+    return KINDS[stored["kind"]].from_stored(stored)

@@ -6,21 +6,16 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from spaces.errors import InputError
-from spaces.settings import Settings, optional
+from spaces.settings import Settings
 
 Validation = Literal["spare", "rehearsal"]
 JointData = Literal["nine-tenths", "all"]
-# In an experiment, bfloat16 is 16 bits on any device that is fast in them, and mixed on GPUs alone.
-Precision = Literal["mixed", "bfloat16", "float32"]
+Precision = Literal["mixed", "float32"]  # mixed is 16 bits where the device is fast in them
 Finetune = Literal["none", "lora", "full"]
 Sessions = Literal["all", "last"]
 Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Count = Annotated[int, Field(ge=1)]
-# The version of the rules by which a user's folder is read and decoded. A study keeps its own.
-Reading = Literal[1, 2]
-FIRST_READING: Reading = 1
-READING: Reading = 2
 Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
 PUBLISHED_EPOCHS = 100  # the least of the paper's budgets; a run with fewer is short
 CROSS_VALIDATION = "cross-validation"
@@ -31,18 +26,17 @@ IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 class DataOptions(Settings):
     """How a dataset is read and split. None leaves it as it comes."""
 
-    image_size: Annotated[int, Field(ge=8, le=1024)] | None = optional(None)
-    shots: Count | None = optional(None)
-    ways: Count | None = optional(None)
-    base_classes: Count | None = optional(None)
-    new_classes: tuple[str, ...] = optional(())
-    new_below: Count | None = optional(None)
+    image_size: Annotated[int, Field(ge=8, le=1024)] | None = None
+    shots: Count | None = None
+    ways: Count | None = None
+    base_classes: Count | None = None
+    new_classes: tuple[str, ...] = ()
+    new_below: Count | None = None
     split_seed: Seed = 1  # of the validation tenth; any other than 1 also redraws the shots
-    skip_bad: bool = optional(False)
-    by_name: bool = optional(False)  # order nested images by file name, and not by path
-    reading: Reading = optional(FIRST_READING)
-    keeps_tiles: bool = optional(False)  # the backbone resizes, so `image_size` is for photos alone
-    one_task: bool = optional(False)  # no sessions and no test set: every image of every class
+    skip_bad: bool = False
+    draft_jpegs: bool = True  # decode large JPEGs at a reduced scale, which is much faster
+    keeps_tiles: bool = False  # the backbone resizes, so `image_size` is for photos alone
+    one_task: bool = False  # no sessions and no test set: every image of every class
 
 
 class Architecture(Settings):
@@ -67,15 +61,15 @@ class Experiment(DataOptions):
     validation: Validation | Literal["cross-validation"]
     joint_data: JointData
     precision: Precision
-    crop_side: int | None = optional(None)  # of the resized crops that photos get
-    crop_share: float | None = optional(None)  # of a photo, in evaluation; None is the paper's
-    squash: bool = optional(False)  # whether evaluation ignores a photo's proportions
-    channels: Channels | None = optional(None)  # None measures them on the base images
-    weights: str | None = optional(None)
-    weights_fingerprint: str | None = optional(None)
-    standard_split: bool | None = optional(None)  # None where there is no standard
-    architecture: Architecture | None = optional(None)  # None for a built-in backbone
-    finetune: Finetune | None = optional(None)  # None trains every weight, from a random classifier
+    crop_side: int | None = None  # of the resized crops that photos get
+    crop_share: float | None = None  # of a photo, in evaluation; None is the paper's
+    squash: bool = False  # whether evaluation ignores a photo's proportions
+    channels: Channels | None = None  # None measures them on the base images
+    weights: str | None = None
+    weights_fingerprint: str | None = None
+    standard_split: bool | None = None  # None where there is no standard
+    architecture: Architecture | None = None  # None for a built-in backbone
+    finetune: Finetune | None = None  # None trains every weight, from a random classifier
 
     @property
     def is_frozen(self) -> bool:
@@ -105,7 +99,7 @@ class Experiment(DataOptions):
         epochs = spelled_epochs(*budgets or [self.epochs])
         text = f"{self.dataset}, {self.backbone} {start}, {epochs}."
         chosen = self.model_dump(
-            include={"shots", "ways", "base_classes", "new_below", "image_size"}
+            include={"shots", "ways", "base_classes", "new_below", "image_size"}, exclude_none=True
         )
         chosen |= {"split_seed": self.split_seed} if self.split_seed != 1 else {}
         if chosen:

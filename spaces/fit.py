@@ -8,7 +8,7 @@ from spaces.heads import ClassMeanSettings, RidgeSettings, WhitenedSettings
 from spaces.jobs import CrossValidation
 from spaces.recipe import Recipe
 from spaces.reweighting import BalancedSoftmaxSettings
-from spaces.settings import Params, Settings, optional
+from spaces.settings import Params, Settings
 from spaces.shared import SharedSettings
 from spaces.study import StudyDefinition
 
@@ -36,12 +36,14 @@ class FitBackbone(Settings):
     experiment: Experiment  # frozen
     seconds_per_image: float  # for one worker to compute its features, with the others busy too
     tuning: dict[Finetune, Params]  # the shared settings that suit it
-    tuning_workers: int | None = optional(None)  # where memory holds fewer than the fit has
+    tuning_workers: int | None = None  # where memory holds fewer than the fit has
+    retraining_seconds: float = 0.0  # the least --time in which it would be fine-tuned
 
 
 class FitDefinition(StudyDefinition):
     """Its `experiment` is the first backbone's."""
 
+    kind: Literal["fit"] = "fit"
     objective: Literal["balanced_acc"] = "balanced_acc"  # type: ignore[assignment]
     order: FitOrder
     backbones: list[FitBackbone]  # the cheapest first

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from spaces import heads
 from spaces.ranges import EITHER, Choice, Integer, LogUniform, NearOne, Uniform
-from spaces.settings import Fraction, Params, Technique, optional
+from spaces.settings import Fraction, Params, Technique
 
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
@@ -56,10 +56,10 @@ class CecSettings(MethodSettings):
     ways: Annotated[Count, Integer(5, 20), "Classes in an episode"] = 15
     shots: Annotated[Count, Choice((1, 5)), "Images that make a prototype"] = 1
     queries: Annotated[Count, "Scored images of a class"] = 15
-    temperature: Temperature = optional(16.0)
+    temperature: Temperature = 16.0
 
     def first_stage(self) -> MethodSettings:
-        return PrototypeSettings(temperature=self.temperature)
+        return PrototypeSettings(head="cosine", temperature=self.temperature)
 
 
 class FactSettings(MethodSettings):
@@ -71,7 +71,7 @@ class FactSettings(MethodSettings):
     alpha: Annotated[Positive, LogUniform(0.2, 4), "Mixtures are drawn from Beta(α, α)"] = 0.5
     start: Annotated[Fraction, Uniform(0, 0.3), "Share of the epochs before those losses"] = 0.0
     eta: Annotated[Fraction, Uniform(0, 0.5), "Weight of the virtual rows' vote"] = 0.1
-    temperature: Temperature = optional(16.0)
+    temperature: Temperature = 16.0
 
     def first_stage(self) -> MethodSettings:
         return self.with_only("gamma", "alpha", "start", "temperature")
@@ -90,7 +90,7 @@ class TeenSettings(MethodSettings):
     ] = 16.0
 
     def first_stage(self) -> MethodSettings:
-        return PrototypeSettings(temperature=self.temperature)
+        return PrototypeSettings(head="cosine", temperature=self.temperature)
 
 
 class S3cSettings(MethodSettings):
@@ -100,10 +100,10 @@ class S3cSettings(MethodSettings):
     session_lr: Annotated[Weight, LogUniform(1e-3, 0.1), "Learning rate in later sessions"] = 0.01
     session_steps: Annotated[Count, Integer(20, 200), "Steps in each later session"] = 100
     old_weight: Annotated[Weight, LogUniform(0.5, 20), "Weight of the old prototypes' loss"] = 5.0
-    temperature: Temperature = optional(16.0)
+    temperature: Temperature = 16.0
     base_rows: Annotated[
         Literal["learned", "means"], "The base classes' rows; means in short runs"
-    ] = optional("learned")
+    ] = "learned"
 
     def first_stage(self) -> MethodSettings:
         return self.with_only("temperature")
@@ -117,7 +117,7 @@ class WarpSettings(MethodSettings):
     kept: Annotated[Fraction, LogUniform(0.02, 0.5), "Share of directions that is frozen"] = 0.1
     session_lr: Annotated[Weight, LogUniform(1e-3, 0.05), "Learning rate in later sessions"] = 0.01
     session_steps: Annotated[Count, Integer(5, 100), "Steps in each later session"] = 30
-    temperature: Temperature = optional(16.0)
+    temperature: Temperature = 16.0
 
     def first_stage(self) -> MethodSettings:
         return LINEAR
@@ -141,7 +141,7 @@ class SavcSettings(MethodSettings):
     ] = 0.5625
     small_area_low: Annotated[Fraction, "Least share of the image in a small crop"] = 0.2
     small_area_high: Annotated[Fraction, "Largest share of the image in a small crop"] = 0.7
-    temperature: Temperature = optional(16.0)
+    temperature: Temperature = 16.0
 
 
 class LimitSettings(MethodSettings):
@@ -180,8 +180,8 @@ class YourselfSettings(MethodSettings):
     vit_batch: Annotated[Count, "The ViT's batch size"] = 256
     vit_lr: Annotated[Positive, "The ViT's peak rate, per 1024 images"] = 5e-4
     vit_final_lr: Annotated[Weight, "The ViT's last rate"] = 5e-6
-    temperature: Annotated[Positive, "Multiplies the ViT's cosines"] = optional(12.0)
-    base_weight: Annotated[Weight, "Weight of the base loss; 0.5 in short runs"] = optional(0.0)
+    temperature: Annotated[Positive, "Multiplies the ViT's cosines"] = 12.0
+    base_weight: Annotated[Weight, "Weight of the base loss; 0.5 in short runs"] = 0.0
 
     def first_stage(self) -> MethodSettings:
         return self.with_only("vit_batch", "vit_lr", "vit_final_lr", "temperature")

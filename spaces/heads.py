@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from spaces.ranges import EITHER, Choice, Integer, LogUniform, Uniform
-from spaces.settings import Fraction, Technique, optional
+from spaces.settings import Fraction, Technique
 
 Blocks = Annotated[
     Literal["last", "two-stages"], "Read the last block, or every block of the last two stages"
@@ -28,8 +28,8 @@ class HeadSettings(Technique):
     taxonomy = "head"
     needs_training = False
 
-    blocks: Blocks = optional("last")
-    mirror: Mirror = optional(False)
+    blocks: Blocks = "last"
+    mirror: Mirror = False
 
 
 class ClassMeanSettings(HeadSettings):
@@ -113,7 +113,7 @@ class OffsetSettings(Technique):
     needs_training = False
 
 
-# A search with `--paper-only`, or one stored without `extended`, leaves these out.
+# A search with `--paper-only` leaves these out.
 EXTENDED_HEADS = (WhitenedSettings, RidgeSettings, CrtSettings)
 
 

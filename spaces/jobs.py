@@ -4,13 +4,14 @@ from typing import Annotated, Literal, Self, cast
 
 from pydantic import Field, TypeAdapter
 
+from spaces import registry
 from spaces.errors import InputError, reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.fscil import MethodSettings
 from spaces.method import Method
 from spaces.recipe import STANDARD, Recipe
 from spaces.resampling import DeepSmoteSettings
-from spaces.settings import Params, Settings, optional
+from spaces.settings import Params, Settings
 
 FOLDS = 5
 Points = Annotated[float, Field(ge=0, le=100)]  # of accuracy
@@ -36,12 +37,31 @@ def untrained_weights_of(experiment: Experiment) -> list[WeightsJob]:
     return weights_of(experiment) if experiment.keeps_pretrained_weights else []
 
 
-class GeneratorJob(Method):
+class JobSpec(Method):
+    """A job says everything that decides its result, down to the versions of the code."""
+
+    versions: dict[str, int]
+    experiment: Experiment
+
+    @classmethod
+    def of(cls, recipe: Recipe, **rest: object) -> Self:
+        versions = registry.versions_of(part.name for part in recipe.techniques)
+        return super().of(recipe, versions=versions, **rest)
+
+    def require_code(self) -> None:
+        """Refuse a job that this installation would train otherwise than was asked for."""
+        self.require_plugins()
+        if self.versions != registry.versions_of(self.techniques):
+            raise InputError(
+                f"This release trains {self.method} otherwise than the one that queued it. Use "
+                "that release, or start the study again under another --name."
+            )
+
+
+class GeneratorJob(JobSpec):
     """Fit DeepSMOTE's autoencoder to one session's training set."""
 
     kind: Literal["generator"] = "generator"
-    version: int = Field(1, le=1)  # raise both when the same job would build another generator
-    experiment: Experiment
     session: Literal["last"] | int
     seed: Seed
     split: Split
@@ -51,12 +71,10 @@ class GeneratorJob(Method):
         return []
 
 
-class StageJob(Method):
+class StageJob(JobSpec):
     """The first stage of FSCIL methods. All jobs with an equal one share it."""
 
     kind: Literal["stage"] = "stage"
-    version: int = Field(1, le=1)  # raise both when the same job would train another model
-    experiment: Experiment
     seed: Seed
     split: Split
 
@@ -101,18 +119,17 @@ class BaseLimit(Settings):
         )
 
 
-class Job(Method):
+class Job(JobSpec):
     """Train a recipe or an FSCIL method, and score it. Trials, test rows and `search run` alike."""
 
     kind: Literal["joint"] = "joint"
-    version: int = Field(1, le=1)  # raise both when the same job would train another model
-    experiment: Experiment
     sessions: Sessions | int
     seed: Seed
     split: Split
     objective: str  # the metric that is the job's value, and that its learning curve follows
     keep_weights: bool = False
-    base_limit: BaseLimit | None = optional(None)  # only where the recipe is tuned
+    base_limit: BaseLimit | None = None  # only where the recipe is tuned
+    test_fingerprint: str | None = None  # of the only test set that it may be scored on
 
     def needs(self) -> list["Need"]:
         recipe = self.recipe()
@@ -147,7 +164,7 @@ class Job(Method):
         is_last = self.sessions != "all" and self.reaches_last_session()
         sessions = "last" if is_last or self.experiment.validation != "spare" else self.sessions
         changes = {"split": "validation", "sessions": sessions, "keep_weights": True}
-        return self.model_copy(update=changes)
+        return self.model_copy(update=changes | {"test_fingerprint": None})
 
     def _leaves_validation_images(self) -> bool:
         experiment, recipe = self.experiment, self.recipe()
@@ -159,8 +176,9 @@ class Job(Method):
 
     def trained_model(self) -> "Job":
         """The job whose model this job's head is put on."""
-        body = Method.of(self.recipe().without_head())
-        return self.model_copy(update={**dict(body), "keep_weights": True, "base_limit": None})
+        same = ("experiment", "sessions", "seed", "split", "objective", "test_fingerprint")
+        shared = {name: getattr(self, name) for name in same}
+        return Job.of(self.recipe().without_head(), **shared, keep_weights=True)
 
     def generator(self, session: Literal["last"] | int) -> GeneratorJob | None:
         recipe = self.recipe()
@@ -170,6 +188,7 @@ class Job(Method):
         return GeneratorJob(
             method=resampling.name,
             params=resampling.generator_params(),
+            versions=registry.versions_of([resampling.name]),
             experiment=self.experiment,
             session="last" if self.sessions == "last" else session,
             seed=self.seed,
@@ -178,21 +197,20 @@ class Job(Method):
         )
 
 
-class HeadTrial(Method):
+class HeadTrial(JobSpec):
     """Put one head on each finalist's models. The finalist with the best mean gives the result."""
 
     kind: Literal["head-trial"] = "head-trial"
-    experiment: Experiment
     finalists: list[Method]
     seeds: list[Seed]
     split: Literal["validation"] = "validation"
     objective: str
-    base_limit: BaseLimit | None = optional(None)
+    base_limit: BaseLimit | None = None
 
     def models(self, finalist: Method) -> list[Job]:
         common = {"experiment": self.experiment, "split": self.split, "objective": self.objective}
         return [
-            Job.checked(**dict(finalist), **common, sessions="last", seed=seed, keep_weights=True)
+            Job.of(finalist.recipe(), **common, sessions="last", seed=seed, keep_weights=True)
             for seed in self.seeds
         ]
 
@@ -207,12 +225,10 @@ class HeadTrial(Method):
         return [*models, *reference, *untrained_weights_of(self.experiment)]
 
 
-class FinetuneJob(Method):
+class FinetuneJob(JobSpec):
     """Fine-tune a backbone on a one-task dataset, and keep each image's features."""
 
     kind: Literal["finetune"] = "finetune"
-    version: int = Field(1, le=1)  # raise both when the same job would train another model
-    experiment: Experiment
     seed: Seed
     fold: int | None  # the one that is left out. None trains on all images, and keeps the weights
     split: Literal["validation"] = "validation"
@@ -221,12 +237,10 @@ class FinetuneJob(Method):
         return [*weights_of(self.experiment)]
 
 
-class CrossValidation(Method):
+class CrossValidation(JobSpec):
     """Score a head on every image of a one-task dataset, each time fitted on the other folds."""
 
     kind: Literal["cross-validation"] = "cross-validation"
-    version: int = Field(1, le=1)  # raise both when the same job would give other scores
-    experiment: Experiment
     seed: Seed
     split: Literal["validation"] = "validation"
     objective: Literal["balanced_acc"] = "balanced_acc"

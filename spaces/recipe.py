@@ -10,7 +10,7 @@ from spaces.experiment import Experiment
 from spaces.heads import BestHeadSettings
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
-from spaces.shared import SharedSettings
+from spaces.shared import BEYOND_THE_PAPER, SharedSettings
 
 PAPER_TAXONOMIES = ("resampling", "reweighting", "optimizer")
 TAXONOMIES = (*PAPER_TAXONOMIES, "head")
@@ -40,11 +40,6 @@ NAMED_RECIPES = {
 }
 
 
-def strong_defaults(is_pretrained: bool) -> Params:
-    """Return where `joint-strong` departs from its named settings: Muon needs a random start."""
-    return {"solver": "sgd"} if is_pretrained else {}
-
-
 def obstacle(technique: Technique | type[Technique], experiment: Experiment) -> str | None:
     """Return why a technique cannot run on the experiment's backbone, if it cannot."""
     if technique.needs_resnet and (experiment.architecture or experiment.finetune):
@@ -65,7 +60,7 @@ def obstacle(technique: Technique | type[Technique], experiment: Experiment) -> 
 def check_params(params: Mapping[str, Value], techniques: Iterable[type[Technique]]) -> Params:
     """Return `params` as typed values, refusing a key that none of the techniques has."""
     groups: list[type[Settings]] = [SharedSettings, *techniques]
-    known = {k: v for group in groups for k, v in group.from_params(params).all_params().items()}
+    known = {k: v for group in groups for k, v in group.from_params(params).to_params().items()}
     for key in params:
         require_known("setting", key, known)
     return {key: known[key] for key in params}
@@ -127,12 +122,15 @@ class Recipe:
         return "+".join(names) or STANDARD
 
     def to_params(self) -> Params:
-        groups = [*self.techniques, self.shared]
-        return {key: value for group in groups for key, value in group.to_params().items()}
+        """Return every setting that has an effect. This is what a job stores."""
+        idle = self.shared.idle_rates().intersection(BEYOND_THE_PAPER)
+        if not self.part("fscil"):
+            idle.add("best_epoch")
+        return {key: value for key, value in self.all_params().items() if key not in idle}
 
     def all_params(self) -> Params:
         groups = [*self.techniques, self.shared]
-        return {key: value for group in groups for key, value in group.all_params().items()}
+        return {key: value for group in groups for key, value in group.to_params().items()}
 
     def part(self, taxonomy: str) -> Technique | None:
         return next((part for part in self.techniques if part.taxonomy == taxonomy), None)

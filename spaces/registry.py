@@ -147,6 +147,11 @@ def origins_of(names: Iterable[str]) -> dict[str, PluginOrigin]:
     return {name: origin for name in names if (origin := find(name).origin)}
 
 
+def versions_of(names: Iterable[str]) -> dict[str, int]:
+    """Return the versions of the shared code and of those of these parts that are built in."""
+    return {"shared": SHARED_VERSION} | {n: BUILT_IN[n].version for n in names if n in BUILT_IN}
+
+
 def has_plugin(name: str, source: str) -> bool:
     try:
         origin = find(name).origin

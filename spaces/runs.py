@@ -3,13 +3,14 @@
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.jobs import BaseLimit, Job
 from spaces.recipe import Recipe
-from spaces.settings import Settings, optional
+from spaces.settings import Settings
 
 
 class Run(Settings):
     experiment: Experiment  # with this run's epochs and shots
     seed: Seed
-    base_limit: BaseLimit | None = optional(None)
+    base_limit: BaseLimit | None = None
+    test_fingerprint: str | None = None
 
     def job(
         self,
@@ -28,6 +29,7 @@ class Run(Settings):
             objective=objective,
             keep_weights=keep_weights,
             base_limit=self.base_limit if recipe.is_tuned() else None,
+            test_fingerprint=self.test_fingerprint if split == "test" else None,
         )
         reference = self.base_limit and self.base_limit.reference(self.experiment, objective)
         # The limit's reference is the same training, and is not run twice.
@@ -43,13 +45,14 @@ class Run(Settings):
         recipes = [first, *[recipe] * (len(self.experiment.task_sizes) - 1)]
         # A head's weights are those of the job that it needs.
         return [
-            self.job(own, objective, "test", session, keep_weights=not own.fits_on_features())
-            for session, own in enumerate(recipes)
+            self.job(each, objective, "test", session, keep_weights=not each.fits_on_features())
+            for session, each in enumerate(recipes)
         ]
 
-    def validation_job(self, recipe: Recipe, objective: str) -> Job | None:
-        """Return None if the last test job validates too, or if no validation images are left."""
-        if recipe.full_data or self.test_jobs(recipe, objective)[-1].validates_too():
-            return None
+    def scoring_jobs(self, recipe: Recipe, objective: str) -> list[Job]:
+        """Return its test jobs, and a validation job unless the last of them validates too."""
+        jobs = self.test_jobs(recipe, objective)
+        if recipe.full_data or jobs[-1].validates_too():  # full data leaves no validation images
+            return jobs
         # A tuned recipe's test jobs read its choices, so this is the job that they need.
-        return self.job(recipe, objective, "validation", keep_weights=recipe.is_tuned())
+        return [*jobs, self.job(recipe, objective, "validation", keep_weights=recipe.is_tuned())]

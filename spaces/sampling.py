@@ -9,11 +9,13 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from spaces.defaults import named_defaults
+from spaces.experiment import Experiment
 from spaces.heads import BestHeadSettings, OffsetSettings
 from spaces.ranges import Choice, Range, Value
-from spaces.recipe import PAPER_TAXONOMIES, STRONG, Recipe, strong_defaults
+from spaces.recipe import PAPER_TAXONOMIES, STRONG, Recipe
 from spaces.settings import Params
-from spaces.shared import BEYOND_THE_PAPER, SharedSettings
+from spaces.shared import SharedSettings
 from spaces.space import Space, Techniques
 
 if TYPE_CHECKING:
@@ -122,10 +124,10 @@ def sample_combinations(
 
 
 def sample_extended(
-    space: Space, techniques: Techniques, count: int, seed: int, is_pretrained: bool
+    space: Space, techniques: Techniques, count: int, seed: int, experiment: Experiment
 ) -> Sample:
     """The training of `joint-strong`, then draws of a solver, its rates and a technique or none."""
-    shared, finish = space.extended_ranges(is_pretrained), [BestHeadSettings, OffsetSettings]
+    shared, finish = space.extended_ranges(experiment), [BestHeadSettings, OffsetSettings]
 
     def draw(pick: Pick) -> Recipe:
         own = _one_or_none(pick, "technique", techniques)
@@ -134,9 +136,8 @@ def sample_extended(
         idle = SharedSettings.from_params(space.defaults() | drawn).idle_rates()
         return space.recipe([*own, *finish], {k: v for k, v in drawn.items() if k not in idle})
 
-    strong = Recipe.parse(STRONG, strong_defaults(is_pretrained)).without_head()
-    start = {k: v for k, v in strong.shared.to_params().items() if k in BEYOND_THE_PAPER}
-    if not is_pretrained:
+    strong, start = Recipe.parse(STRONG, {}).without_head(), named_defaults(STRONG, experiment)
+    if not experiment.weights:
         start["warmup"] = strong.shared.warmup  # and not that of short runs
     first = space.recipe([*map(type, strong.techniques), *finish], start | space.chosen_values())
     return Sample([Stream(f"{seed}/extended", [space.admitted(first)], draw)], count)

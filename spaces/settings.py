@@ -1,7 +1,7 @@
 """Frozen, validated settings, and the flat form (`ldam.scale = 30`) in which they travel."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -11,14 +11,6 @@ from spaces.ranges import Range, TimesDefault, Value
 
 Params = dict[str, Value]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-
-
-def optional(default: Any) -> Any:
-    """Declare a field that is left out of the JSON while it has its default.
-
-    Every field that is added after a release needs this, or all job keys would change.
-    """
-    return Field(default, exclude_if=lambda value: value == default)
 
 
 def explain(key: str, problem: ErrorDetails) -> str:
@@ -75,10 +67,6 @@ class Settings(BaseModel):
         }
 
     def to_params(self) -> Params:
-        """Return the stored form, which leaves out `optional` settings at their defaults."""
-        return {self.key(field): value for field, value in self.model_dump().items()}
-
-    def all_params(self) -> Params:
         return {self.key(field): value for field, value in self}
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from spaces.errors import InputError
 from spaces.ranges import Choice, LogUniform, TimesDefault, Uniform
-from spaces.settings import Settings, optional
+from spaces.settings import Settings
 
 Rate = Annotated[float, Field(gt=0, le=1e30)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -44,23 +44,21 @@ class SharedSettings(Settings):
         Literal["sgd", "adamw", "muon"],
         Choice(("sgd", "adamw", "muon")),
         "What turns gradients into updates; muon is for training from scratch",
-    ] = optional("sgd")
-    muon_lr: Annotated[Rate, LogUniform(0.04, 0.3), "Muon's peak rate, for the convolutions"] = (
-        optional(0.08)
-    )
-    adamw_lr: Annotated[Rate, TimesDefault(0.2, 4), "AdamW's peak rate"] = optional(5e-3)
+    ] = "sgd"
+    muon_lr: Annotated[Rate, LogUniform(0.04, 0.3), "Muon's peak rate, for the convolutions"] = 0.08
+    adamw_lr: Annotated[Rate, TimesDefault(0.2, 4), "AdamW's peak rate"] = 5e-3
     adamw_decay: Annotated[
         float, Field(ge=0, le=1e30), LogUniform(0.01, 0.3), "AdamW's weight decay"
-    ] = optional(0.05)
+    ] = 0.05
     warmup: Annotated[
         Share, Uniform(0, 0.2), "Share of the steps in which the rates rise; 0.15 in short runs"
-    ] = optional(0.0)
+    ] = 0.0
     label_smoothing: Annotated[
         Share, Uniform(0, 0.3), "Share of each label that is spread over all classes"
-    ] = optional(0.0)
+    ] = 0.0
     best_epoch: Annotated[
         bool, "Whether an FSCIL method keeps its best epoch; false unless --as-published"
-    ] = optional(True)
+    ] = True
 
     def idle_rates(self) -> set[str]:
         """Return the rates that only another solver reads."""

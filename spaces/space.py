@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import StrictBool, StrictFloat, StrictInt
 
 from spaces.errors import InputError, require_known
+from spaces.experiment import Experiment
 from spaces.ranges import (
     Choice,
     Integer,
@@ -17,7 +18,7 @@ from spaces.ranges import (
     Value,
 )
 from spaces.recipe import PAPER, Recipe, check_params
-from spaces.settings import Params, Settings, Technique, optional
+from spaces.settings import Params, Settings, Technique
 from spaces.shared import BEYOND_THE_PAPER, RATES, SharedSettings
 
 Techniques = Sequence[type[Technique]]
@@ -89,7 +90,7 @@ class Space(Settings):
     dataset_defaults: Params
     fixed: Params
     changes: dict[str, RangeChange]
-    batch_sizes: tuple[int, ...] = optional(())  # in place of the built-in choices
+    batch_sizes: tuple[int, ...] = ()  # in place of the built-in choices
 
     @classmethod
     def parse(
@@ -123,11 +124,11 @@ class Space(Settings):
         """With the paper's own values, whatever is fixed or searched for its techniques."""
         return Recipe.parse(PAPER, self.standard().to_params())
 
-    def extended_ranges(self, is_pretrained: bool) -> dict[str, Range]:
-        """The shared settings that an extended study draws."""
+    def extended_ranges(self, experiment: Experiment) -> dict[str, Range]:
+        """Return the ranges of the shared settings that an extended study draws."""
         ranges = self.searched([], with_shared=False, also=EXTENDED)
-        suited = dict(FINE_TUNING_RANGES) if is_pretrained else {}
-        if "adamw_lr" in self.dataset_defaults:  # it suits the backbone, so its own range does
+        suited = dict(FINE_TUNING_RANGES) if experiment.weights else {}
+        if experiment.finetune in ("lora", "full"):  # the default suits them, so its range does
             suited.pop("adamw_lr", None)
         return ranges | {k: span for k, span in suited.items() if k in ranges.keys() - self.changes}
 
@@ -149,7 +150,7 @@ class Space(Settings):
         if self.defaults().get("solver") == "adamw":  # then its rates stand in for SGD's
             unread = {*BEYOND_THE_PAPER, *RATES["sgd"]} - {*RATES["adamw"]}
         for group in groups:
-            for key, default in group.from_params(self.defaults()).all_params().items():
+            for key, default in group.from_params(self.defaults()).to_params().items():
                 mark = group.ranges().get(key)
                 built_in = mark.around(float(default)) if isinstance(mark, TimesDefault) else mark
                 if key == "batch_size" and self.batch_sizes:

@@ -14,8 +14,9 @@ from spaces.jobs import BaseLimit, Job, Points
 from spaces.recipe import Recipe, obstacle
 from spaces.registry import PluginOrigin
 from spaces.runs import Run
-from spaces.settings import Settings, Technique, optional
+from spaces.settings import Params, Settings, Technique
 from spaces.space import Space
+from spaces.stage import Stage
 
 Objective = Literal["gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic"]
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
@@ -25,24 +26,40 @@ DEFAULT_TRIALS = 30
 DEFAULT_SEED = 1
 MAX_TRIALS = 10_000
 FRESH_SEEDS = 3
-PACE = ("sampler", "seconds", "sizes", "slots")
 
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
 
+class Listing(Settings):
+    """What keeps a study's JSON as it was, once an upgrade has converted its settings."""
+
+    added: dict[str, Any]  # what the upgrade spelled out, with the value that it had
+    replaced: dict[str, Any]  # fields of the experiment, as they were
+
+    def params(self, params: Params) -> Params:
+        return {key: value for key, value in params.items() if value != self.added.get(key)}
+
+    def experiment(self, experiment: Experiment) -> dict[str, Any]:
+        stored = experiment.model_dump(mode="json")
+        added = {key for key, value in self.added.items() if stored.get(key) == value}
+        return experiment.model_dump(exclude=added) | self.replaced
+
+
 class StudyDefinition(Settings):
-    """What a search and a benchmark have in common."""
+    """What a search, a benchmark and a fit have in common."""
 
     objective: Objective
     seed: Seed  # of the sampler and of the trials' training, as two separate streams
     experiment: Experiment
     space: Space
-    test_fingerprint: str | None = optional(None)  # of the test set when it was started
-    untested: tuple[str, ...] = optional(())  # the classes that it had no images of
-    plugins: dict[str, PluginOrigin] = optional({})
-    fresh: bool = optional(False)  # whether it trains what other studies have trained already
-    max_base_drop: Points | None = optional(None)
-    revised: bool = optional(False)  # whether it was started without --as-published
+    stages: tuple[Stage, ...] = ()  # its plan, filled in as it is stored
+    listing: Listing = Listing(added={}, replaced={})
+    test_fingerprint: str | None = None  # of the test set that it is scored on
+    untested: tuple[str, ...] = ()  # the classes that it had no images of
+    plugins: dict[str, PluginOrigin] = Field(default_factory=dict)
+    fresh: bool = False  # whether it trains what other studies have trained already
+    max_base_drop: Points | None = None
+    as_published: bool = False
 
     @property
     def base_limit(self) -> BaseLimit | None:
@@ -51,7 +68,15 @@ class StudyDefinition(Settings):
         return BaseLimit(points=self.max_base_drop, standard=self.space.standard().to_params())
 
     def run(self, seed: int) -> Run:
-        return Run(experiment=self.experiment, seed=seed, base_limit=self.base_limit)
+        return self.run_of(self.experiment, seed)
+
+    def run_of(self, experiment: Experiment, seed: int) -> Run:
+        return Run.checked(
+            experiment=experiment,
+            seed=seed,
+            base_limit=self.base_limit,
+            test_fingerprint=self.test_fingerprint,
+        )
 
     def references(self) -> list[Job]:
         """List the standard trainings that the limit is measured from, one for each experiment."""
@@ -107,7 +132,7 @@ class StudyDefinition(Settings):
     def _check_images(self, asked: "StudyDefinition", name: str) -> None:
         """Tell other images from other options, since either changes the fingerprint."""
         ours, theirs = self.experiment, asked.experiment
-        options = DataOptions.model_fields.keys() - {"by_name"}
+        options = set(DataOptions.model_fields)
         is_read_alike = ours.model_dump(include=options) == theirs.model_dump(include=options)
         if is_read_alike and ours.fingerprint != theirs.fingerprint:
             raise InputError(
@@ -119,8 +144,15 @@ class StudyDefinition(Settings):
             )
 
     def _differences(self, asked: "StudyDefinition", ignored: set[str]) -> list[str]:
-        """A stored study keeps the defaults that it was started with."""
-        ignored = ignored | {"test_fingerprint", "untested", "plugins", "fresh", "revised"}
+        """Say where a command differs. A stored study keeps the defaults that it began with."""
+        ignored = ignored | {
+            "stages",
+            "listing",
+            "test_fingerprint",
+            "untested",
+            "plugins",
+            "fresh",
+        }
         defaults = {key: getattr(self.space, key) for key in ("dataset_defaults", "batch_sizes")}
         space = asked.space.model_copy(update=defaults)
         asked = asked.model_copy(update={"space": space})
@@ -129,22 +161,22 @@ class StudyDefinition(Settings):
             f"{key} is {ours.get(key, 'not set')} there and {theirs.get(key, 'not set')} here"
             for key in ours | theirs
             if ours.get(key) != theirs.get(key) and key != "dataset"  # the images may have moved
-        ] + (["it was started without --as-published"] if self.revised > asked.revised else [])
+        ]
 
 
 class SearchDefinition(StudyDefinition):
+    kind: Literal["search"] = "search"
     taxonomy: str | None
     method: str | None  # in place of a taxonomy
     trials: TrialCount
     trials_per_method: TrialCount | None
     head: bool  # whether `all` includes the head study
-    halving: bool = optional(False)
-    extended: bool = optional(False)  # whether `all` or `head` goes beyond the first three heads
-    sampler: Sampler = optional("random")
-    seconds: float | None = optional(None)  # of work, after which it starts no more trials
-    # With TPE or a time, workers queue trials bit by bit, and know only what is stored:
-    sizes: dict[str, int] = optional({})  # the trials of each such stage in the end; "" is its own
-    slots: dict[str, list[str]] = optional({})  # the techniques of a lone combination study
+    halving: bool = False
+    paper_only: bool = False  # without the extended study, the offset and the newer heads
+    sampler: Sampler = "random"
+    seconds: float | None = None  # of work, after which it starts no more trials
+    # The techniques of a lone combination study, where workers queue its trials bit by bit.
+    slots: dict[str, list[str]] = Field(default_factory=dict)
 
     @property
     def is_paced(self) -> bool:
@@ -158,7 +190,7 @@ class SearchDefinition(StudyDefinition):
     def test_runs(self) -> list[Run]:
         """Their seeds are not the confirmation's, on which the winner was picked for doing well."""
         seeds = ((seed + FRESH_SEEDS) % 2**32 for seed in self.confirmation_seeds)
-        return [*map(self.run, seeds)]
+        return [self.run(seed) for seed in seeds]
 
     def confirmation_jobs(self, recipe: Recipe) -> list[Job]:
         runs = map(self.run, self.confirmation_seeds)
@@ -175,7 +207,7 @@ class SearchDefinition(StudyDefinition):
     def techniques_of(self, taxonomy: str) -> list[type[Technique]]:
         """List the techniques to try. A plugin that was added later is not among them."""
         known = registry.BUILT_IN.keys() | self.plugins.keys()
-        left_out = () if self.extended else EXTENDED_HEADS
+        left_out = EXTENDED_HEADS if self.paper_only else ()
         techniques = (
             t for t in registry.techniques_of(taxonomy) if not obstacle(t, self.experiment)
         )
@@ -184,7 +216,7 @@ class SearchDefinition(StudyDefinition):
     def is_comparable(self, other: "SearchDefinition") -> bool:
         """Return whether the trials of both may be ranked together, wherever the images lie."""
         ours, theirs = (
-            s.experiment.model_dump(exclude={"dataset", "reading", "joint_data", "weights"})
+            s.experiment.model_dump(exclude={"dataset", "joint_data", "weights"})
             for s in (self, other)
         )
         same_start = self.space.standard() == other.space.standard()
@@ -199,11 +231,7 @@ class SearchDefinition(StudyDefinition):
         counts = ["trials"]
         if self.trials_per_method and asked.trials_per_method:
             counts.append("trials_per_method")
-        differences = self._differences(asked, ignored={*counts, *PACE, "extended"})
-        if self.sampler != asked.sampler:
-            differences.append(f"sampler is {self.sampler} there and {asked.sampler} here")
-        if self.extended and not asked.extended:  # the other way round, it stays as it was started
-            differences.append("it was started without --paper-only")
+        differences = self._differences(asked, ignored={*counts, "seconds", "slots"})
         differences += [
             f"it does not try the plugin {plugin}"
             for plugin, origin in asked.plugins.items()
@@ -235,5 +263,5 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
         if isinstance(value, Mapping):
             is_grouping = key in ("experiment", "space", "fixed", "changes")
             yield from _leaves(value, prefix if is_grouping else f"{key}.")
-        elif value is not None:
+        elif value is not None and value != ():
             yield prefix + key, value

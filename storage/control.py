@@ -22,6 +22,7 @@ from storage.schema import (
     checkpoints,
     jobs,
     needs,
+    rows,
     studies,
 )
 from storage.sharing import pass_on_artifacts
@@ -57,18 +58,18 @@ def retry(db: Database, root: StudyRow, settled: Collection[uuid.UUID]) -> Retri
     """
     with db.lock("studies") as connection:
         of_search = select(*jobs.c["id", "study_id", "role", "number", "state", "retry_of"])
-        rows = connection.execute(of_search.filter_by(root_id=root.id).order_by(jobs.c.id)).all()
-        succeeded = {(job.study_id, job.retry_of) for job in rows}
+        stored = connection.execute(of_search.filter_by(root_id=root.id).order_by(jobs.c.id)).all()
+        succeeded = {(job.study_id, job.retry_of) for job in stored}
         failed = [
             job
-            for job in rows
+            for job in stored
             if job.state == FAIL
             and (job.role != TRIAL or (job.study_id, job.number) not in succeeded)
         ]
         links = connection.execute(
             select(needs).join(jobs, jobs.c.id == needs.c.job_id).filter_by(root_id=root.id)
         ).all()
-        wanted = {job.id for job in rows if job.state == WAITING}
+        wanted = {job.id for job in stored if job.state == WAITING}
         for job in reversed(failed):  # a job comes after what it needs
             users = {link.job_id for link in links if link.needed_id == job.id}
             is_of_use = job.role != SUPPORT or not users or bool(users & wanted)
@@ -100,7 +101,8 @@ def delete_search(mirror: Mirror, root: StudyRow) -> bool:
         pass_on_artifacts(connection, own)
         for table in (artifacts, checkpoints, attempts):
             connection.execute(delete(table).where(table.c.job_id.in_(own)))
-        connection.execute(delete(jobs).filter_by(root_id=root.id))
+        for table in (rows, jobs):
+            connection.execute(delete(table).filter_by(root_id=root.id))
         for copy in mirror.tables.namesakes(connection, studies.c.root_id == root.id):
             if copy.is_ours:
                 mirror.tables.delete_study(connection, copy.id)

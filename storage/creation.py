@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sqlalchemy import Connection, exists, func, insert, select, update
+from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from storage.blobs import write_blob
 from storage.database import Database, Rows
@@ -19,6 +19,7 @@ from storage.schema import (
     artifacts,
     jobs,
     needs,
+    rows,
     studies,
 )
 from storage.sharing import share_artifact
@@ -69,6 +70,18 @@ def extend_search(
             own = update(studies).filter_by(root_id=root.id)
             connection.execute(own.values(definition=definition))
             connection.execute(own.filter_by(id=root.id).values(is_open=True))
+
+
+def write_rows(
+    db: Database, root: StudyRow, listed: Sequence[Json], seen: Sequence[JobRow]
+) -> None:
+    """Replace an open search's rows, unless it has other jobs by now than those `seen`."""
+    with db.lock("studies") as connection:
+        is_open = connection.scalar(select(studies.c.is_open).filter_by(id=root.id))
+        if is_open and _has_only(connection, root, seen):
+            connection.execute(delete(rows).filter_by(root_id=root.id))
+            for position, row in enumerate(listed):
+                connection.execute(insert(rows).values(root_id=root.id, position=position, row=row))
 
 
 def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:

@@ -17,7 +17,7 @@ class NewJob:
     needs: Sequence["NewJob"] = ()
     artifact: Callable[[], bytes] | None = None  # of a job that is complete from the start
     aliases: Sequence[str] = ()  # the keys of other jobs that train and score the same model
-    accepts_twin: Callable[[Json], bool] | None = None  # by its result; None never takes a copy
+    takes_twin: bool = False  # whether it copies the result of an equal job, if there is one
     fresh: bool = False  # it takes nothing from other searches
 
     @cached_property

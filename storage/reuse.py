@@ -37,21 +37,18 @@ class FinishedJobs:
 
     def twin_of(self, job: NewJob, is_needed: bool = False) -> tuple[int, Json] | None:
         """Return the id of a job with the result that this one would have, and that outcome."""
-        if job.accepts_twin is None:
+        equal = self._equal_to(job, *_OUTCOME, "curve") if job.takes_twin else []
+        twin = next(iter(_with_models(equal) if is_needed else equal), None)
+        if twin is None:
             return None
-        equal = self._equal_to(job, *_OUTCOME, "curve")
-        for twin in _with_models(equal) if is_needed else equal:
-            if job.accepts_twin(twin.result):
-                outcome = {name: getattr(twin, name) for name in _OUTCOME}
-                value = twin.result["metrics"].get(job.spec["objective"])
-                # Under another objective, only the end of the learning curve is known.
-                ending = [(epoch, value) for epoch, _ in twin.curve[-1:]]
-                return twin.id, outcome | {
-                    "result": {REUSED_FROM: twin.name} | twin.result,
-                    "value": value,
-                    "curve": twin.curve if twin.key == job.key else ending,
-                }
-        return None
+        value = twin.result["metrics"].get(job.spec["objective"])
+        # Under another objective, only the end of the learning curve is known.
+        ending = [(epoch, value) for epoch, _ in twin.curve[-1:]]
+        return twin.id, {name: getattr(twin, name) for name in _OUTCOME} | {
+            "result": {REUSED_FROM: twin.name} | twin.result,
+            "value": value,
+            "curve": twin.curve if twin.key == job.key else ending,
+        }
 
     def _equal_to(self, job: NewJob, *columns: str) -> Rows:
         if not (keys := self.keys.intersection([] if job.fresh else [job.key, *job.aliases])):

@@ -17,7 +17,7 @@ from sqlalchemy import (
     false,
 )
 
-VERSION = "0003"
+VERSION = "0004"
 VERSION_TABLE = "search_schema_version"
 MAX_INTEGER = 2**31 - 1  # that an Integer column holds on Postgres
 
@@ -51,6 +51,17 @@ studies = Table(
     Column("verdict", JSON),
     Column("cancelled", Boolean, nullable=False, server_default=false()),  # of a root
     Column("planning_until", Double),  # a lease on working out its next stage or its verdict
+    # An upgrade has converted it. It can be read, and takes no more jobs.
+    Column("sealed", Boolean, nullable=False, server_default=false()),
+)
+
+# What a search compares, such as a benchmark's methods. Each row names its jobs by their ids.
+rows = Table(
+    "search_rows",
+    metadata,
+    Column("root_id", Uuid, ForeignKey(studies.c.id), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("row", JSON, nullable=False),
 )
 
 # Times are Unix seconds on the database's clock, so workers' clocks need not agree.

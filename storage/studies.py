@@ -2,7 +2,6 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -12,6 +11,7 @@ from storage.blobs import read_blob
 from storage.database import Database
 from storage.schema import (
     COMPLETE,
+    IS_SHARING,
     RUNNING,
     SUPPORT,
     TRIAL,
@@ -19,6 +19,8 @@ from storage.schema import (
     WAITING,
     artifacts,
     jobs,
+    needs,
+    rows,
     studies,
 )
 from storage.sharing import holder_of
@@ -36,6 +38,7 @@ class StudyRow:
     is_open: bool
     verdict: Json | None
     cancelled: bool = False
+    sealed: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class JobRow:
     role: str
     number: int
     spec: Json
+    key: str = ""
     state: str = WAITING
     attempt: int = 0
     worker: str | None = None
@@ -115,20 +119,19 @@ def read_job(db: Database, job_id: int) -> tuple[JobRow, list[tuple[int, float]]
     return JobRow(*row), [(epoch, value) for epoch, value in curve]
 
 
-def read_artifact(db: Database, job: JobRow) -> bytes | None:
-    return read_blob(db.read, artifacts, holder_of(job.id))
+def read_rows(db: Database, root: StudyRow) -> list[Json]:
+    query = select(rows.c.row).filter_by(root_id=root.id).order_by(rows.c.position)
+    return [row for (row,) in db.read(query)]
 
 
-def find_artifact(
-    db: Database, keys: Collection[str], root_id: uuid.UUID, only_own: bool
-) -> bytes | None:
-    """Read what one of these jobs built. This search's own comes first, as GPUs round apart."""
-    built = select(jobs.c.id).where(jobs.c.key.in_(keys), jobs.c.state == COMPLETE)
-    if only_own:
-        built = built.filter_by(root_id=root_id)
-    built = built.order_by(jobs.c.root_id != root_id, jobs.c.id.desc()).limit(1)
-    found = db.read(built)
-    return read_blob(db.read, artifacts, holder_of(found[0].id)) if found else None
+def needed_ids(db: Database, job_id: int) -> list[int]:
+    """List the jobs that this one was built on, in the order of its needs."""
+    query = select(needs.c.needed_id).filter_by(job_id=job_id).where(~IS_SHARING)
+    return [needed_id for (needed_id,) in db.read(query.order_by(needs.c.position))]
+
+
+def read_artifact(db: Database, job_id: int) -> bytes | None:
+    return read_blob(db.read, artifacts, holder_of(job_id))
 
 
 def read_predictions(db: Database, job: JobRow) -> Json:
@@ -158,8 +161,8 @@ def tally(db: Database, study: StudyRow) -> Tally:
 def count_first_tries(db: Database, root: StudyRow) -> Counter[uuid.UUID]:
     """Count a search's trials that are not retries, by study."""
     query = select(jobs.c.study_id, func.count()).group_by(jobs.c.study_id)
-    rows = db.read(query.filter_by(root_id=root.id, role=TRIAL, retry_of=None))
-    return Counter({row[0]: row[1] for row in rows})
+    counts = db.read(query.filter_by(root_id=root.id, role=TRIAL, retry_of=None))
+    return Counter({count[0]: count[1] for count in counts})
 
 
 def belongs_to(study: StudyRow) -> ColumnElement[bool]:

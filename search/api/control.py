@@ -3,11 +3,12 @@
 import shlex
 
 from search.api.use_case import use_case
-from search.planning.plans import read_history
+from search.planning.orchestrator import sealed_error
 from search.records import StudyStatus
 from search.render.commands import worker_command
 from search.render.terminal import say
 from search.requests.studies import NamedRequest
+from search.results.history import read_history
 from search.results.status import read_statuses
 from search.results.studies import require_root
 from spaces.errors import InputError
@@ -29,10 +30,10 @@ def cancel(request: NamedRequest) -> StudyStatus:
         root = require_root(db, request.name)
         control.cancel(db, root)
         Mirror(db).publish_pending()
-        if root.is_open:
+        if root.is_open and not root.sealed:
             say(f"Cancelled. To resume: {shlex.join(['search', 'retry', root.name])}")
         else:
-            say(f"{root.name} has finished, so there is nothing to cancel.")
+            say(f"{root.name} has ended, so there is nothing to cancel.")
         return read_statuses(db, root.name)[0]
 
 
@@ -47,6 +48,8 @@ def retry(request: NamedRequest) -> StudyStatus:
     """
     with Database(request.storage) as db:
         history = read_history(db, require_root(db, request.name))
+        if history.root.sealed:
+            raise sealed_error(history.root)
         frozen = {stage.name for stage in history.plan if history.is_frozen(stage)}
         retried = control.retry(
             db, history.root, [s.id for s in history.studies if s.stage in frozen]

@@ -11,12 +11,12 @@ from search.api.use_case import use_case
 from search.execution.devices import assign_devices, find_devices, memory_to_share
 from search.planning.fits import draft_fit
 from search.planning.orchestrator import propose
-from search.planning.plans import read_results
 from search.records import FitResult, StudyStatus
 from search.render.fit_answer import answer_lines, as_time, class_accuracies, retraining_gain
 from search.render.terminal import say
 from search.requests.fit import FitRequest
 from search.results.fit import best_of_each, choose
+from search.results.results import read_results
 from search.results.status import read_statuses
 from spaces.fit import FitDefinition
 from storage.database import Database

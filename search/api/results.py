@@ -6,12 +6,11 @@ from pathlib import Path
 
 from search.api.files import write_together, write_whole, writing
 from search.api.use_case import use_case
-from search.planning.plans import read_results
 from search.records import Best, Report, Trial
 from search.render.commands import recipe_toml
 from search.render.terminal import say
 from search.requests.studies import NamedRequest, ReportRequest, SaveRecipeRequest
-from search.results.results import StudyResults
+from search.results.results import StudyResults, read_results
 from spaces.errors import InputError
 from storage.database import Database
 

@@ -59,7 +59,7 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
 
     device = find_devices(request.device)[0]
     prepared = prepare(request.dataset, request.choices(), request.data_folder, scores_test=True)
-    defaults = partial(prepared.defaults, revised=not request.as_published)
+    defaults = partial(prepared.defaults, as_published=request.as_published)
     recipe = Recipe.parse(request.method, defaults(request.method) | fixed)
     recipe.check(prepared.experiment)
     check_rates(given, recipe.solvers())

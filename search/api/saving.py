@@ -1,9 +1,8 @@
 """The model of a study's best recipe: taken from the database where it is there, else trained."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +10,16 @@ import numpy as np
 from search.api.files import require_new, write_whole
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
-from search.planning.jobs import new_job
-from search.planning.plans import read_results
 from search.render.progress import EpochDisplay
 from search.render.terminal import say
 from search.requests.studies import SaveModelRequest
-from search.results.results import StudyResults
+from search.results.results import StudyResults, read_results
 from spaces.errors import InputError
 from spaces.experiment import spelled_epochs
 from spaces.jobs import AnyJob, Job, Need, parse_job
-from spaces.recipe import Recipe
-from spaces.study import SearchDefinition
+from spaces.method import Method
 from storage.database import Database
-from storage.schema import SUPPORT
-from storage.studies import find_artifact
+from storage.studies import JobRow, needed_ids, read_artifact
 from trainers.data.catalog import find_dataset
 from trainers.data.dataset import Dataset
 from trainers.engine.checkpoints import CheckpointedRun
@@ -66,7 +61,9 @@ def model_of_fit(
     chosen = results.chosen_by_fit()
     job, tuned = chosen.job, Tuned.from_stored(chosen.result["calibration"])
     dataset = find_dataset(job.experiment, data_root)
-    with _working_here(db, results, job, dataset, device) as context:
+    final = [row for row in results.history.jobs if row.spec.get("fold", 0) is None]
+    kept = _KeptArtifacts(db, [chosen.row, *final])
+    with _working_here(kept, job, dataset, device) as context:
         hardware = Hardware.choose(device, job.experiment.precision)
         task = OneTask(job.experiment, dataset, hardware, CheckpointedRun(context))
         return fitted_model(job, tuned, task)
@@ -75,22 +72,31 @@ def model_of_fit(
 def _model_of_recipe(
     db: Database, results: StudyResults, request: SaveModelRequest, device: str
 ) -> TrainedModel:
-    job = _job_of(results, request.row)
-    job.require_plugins()
-    dataset = find_dataset(job.experiment, request.data_folder)
+    recipe, (scored, *_) = results.best_recipe(request.row)
+    recipe.require_plugins()
+    job, kept = _test_job(results, recipe, scored), _KeptArtifacts(db, [scored])
+    names = (scored.result or {}).get("class_names") if results.history.root.sealed else None
+    dataset = find_dataset(job.experiment, request.data_folder, names)
+    is_as_trained = dataset.fingerprint == job.experiment.fingerprint
     if request.all_images:
         job, dataset = on_all_images(job, dataset)
-    with _working_here(db, results, job, dataset, device) as context:
-        return train_model(job, _without_test_set(dataset), device, context, context.stored(job))[1]
+    with _working_here(kept, job, dataset, device) as context:
+        _, model = train_model(job, _without_test_set(dataset), device, context, kept.read(job))
+    if is_as_trained or request.all_images:
+        return model
+    say(
+        f"Warning: {job.experiment.dataset} is now split otherwise than when this model was "
+        "trained. It has its kept weights, but no calibration, and any head is fitted anew."
+    )
+    return replace(model, card=model.card.model_copy(update={"calibration": None}))
 
 
 @contextmanager
 def _working_here(
-    db: Database, results: StudyResults, job: AnyJob, dataset: Dataset, device: str
+    kept: "_KeptArtifacts", job: AnyJob, dataset: Dataset, device: str
 ) -> Iterator[LocalContext]:
     with training_on(device, threads=1), EpochDisplay() as display:
-        stored = partial(_stored, db, results)
-        yield LocalContext(dataset, device, display.report, job=job, stored=stored)
+        yield LocalContext(dataset, device, display.report, job=job, stored=kept.read)
 
 
 def on_all_images(job: Job, dataset: Dataset) -> tuple[Job, Dataset]:
@@ -118,21 +124,32 @@ def _without_test_set(dataset: Dataset) -> Dataset:
     return replace(dataset, read_test=lambda: stand_in)
 
 
-def _job_of(results: StudyResults, row: str | None) -> Job:
-    study = results.definition
-    if results.is_benchmark or row is not None:
-        job = parse_job(results.row(row).outcomes[0].last_job.spec)
-        assert isinstance(job, Job)
+def _test_job(results: StudyResults, recipe: Method, scored: JobRow) -> Job:
+    """Return the job that has the model. A trial was only validated, so it gets a new one."""
+    job = parse_job(scored.spec)
+    if isinstance(job, Job) and job.split == "test":
         return job
-    best = results.best()
-    recipe = Recipe.parse(best.method, best.params)
-    study.require_plugins(only=best.method.split("+"))
-    run = study.run(study.seed)
-    if results.verdict and isinstance(study, SearchDefinition):
-        run = study.test_runs[0]
-    return run.test_jobs(recipe, study.objective)[-1]
+    study = results.definition
+    return study.run(study.seed).test_jobs(recipe.recipe(), study.objective)[-1]
 
 
-def _stored(db: Database, results: StudyResults, need: Need) -> bytes | None:
-    row = new_job(results.definition, SUPPORT, need)
-    return find_artifact(db, [row.key, *row.aliases], results.study.root_id, only_own=row.fresh)
+class _KeptArtifacts:
+    """Finds what some stored jobs built, and what the jobs that they needed did."""
+
+    def __init__(self, db: Database, jobs: Iterable[JobRow]) -> None:
+        self.db, self.ids = db, dict[str, int]()
+        for job in jobs:
+            self._follow(parse_job(job.spec), job.id)
+
+    def read(self, job: Need) -> bytes | None:
+        job_id = self.ids.get(self._name(job))
+        return read_artifact(self.db, job_id) if job_id else None
+
+    def _follow(self, job: Need, job_id: int) -> None:
+        self.ids[self._name(job)] = job_id
+        # A job that a deleted search has handed over names no needs.
+        for need, needed_id in zip(job.needs(), needed_ids(self.db, job_id), strict=False):
+            self._follow(need, needed_id)
+
+    def _name(self, job: Need) -> str:
+        return job.model_dump_json(exclude={"versions"})

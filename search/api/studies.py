@@ -14,7 +14,6 @@ from search.execution.pool import WorkerPool
 from search.execution.worker import WorkerConfig
 from search.planning.benchmarks import draft_benchmark
 from search.planning.orchestrator import Draft, open_study, propose
-from search.planning.plans import read_history, read_results
 from search.planning.searches import draft_search
 from search.records import BenchmarkRow, Cost, StudyStatus
 from search.render.commands import worker_command
@@ -23,7 +22,8 @@ from search.render.progress import ProgressDisplay
 from search.render.terminal import say
 from search.requests.fit import FitRequest
 from search.requests.training import BenchmarkRequest, StartRequest, StudyRequest
-from search.results.history import History
+from search.results.history import History, read_history
+from search.results.results import read_results
 from search.results.status import read_statuses
 from search.results.studies import require_study
 from spaces import registry
@@ -83,7 +83,7 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
         timed = devices or find_devices(request.device)[:1]
         say(f"Timing a few steps on {timed[0]}: {note}")
         free = memory_to_share(timed, request.workers)
-        cost = estimate(db, proposed, draft.dataset, timed, free)
+        cost = estimate(db, proposed, draft, timed, free)
         if free is not None:
             say_shortage(len(timed), cost.memory_bytes, free)
         return cost
@@ -128,7 +128,7 @@ def see_through(
         _say_reuse(db, root, said)  # later stages may have reused more
     elif root.is_open:
         say(f"Queued. With the same storage, run: {worker_command(root.name, history.definition)}")
-    if "seconds" in root.definition:
+    if root.definition.get("seconds"):
         _say_time_is_up(read_history(db, root))
     feed.deliver(root)
 
@@ -163,13 +163,8 @@ def _say_additions(draft: Draft, proposed: History) -> None:
         if flags := [f"--{flag} {','.join(map(str, own))}" for flag, own in added.items() if own]:
             say(f"{draft.name} exists. This adds {' '.join(flags)}. Every method gets every run.")
     elif isinstance(before, SearchDefinition) and isinstance(after, SearchDefinition):
-        if (
-            isinstance(asked := draft.definition, SearchDefinition)
-            and asked.extended > after.extended
-        ):
-            say(f"{draft.name} keeps to the paper's space, as when it was started.")
         count = "trials_per_method" if after.trials_per_method else "trials"
-        had, wanted, has = (getattr(own, count) for own in (before, asked, after))
+        had, wanted, has = (getattr(own, count) for own in (before, draft.definition, after))
         if wanted != had:
             change = f"this {'raises' if has > had else 'lowers'} it to {has}"
             change = "it keeps them all" if has == had else change

@@ -84,6 +84,7 @@ def _study_row(study: StudyStatus) -> list[str]:
     counts = (study.waiting, study.running, study.complete, study.failed)
     if study.finished or study.cancelled:
         note = "finished" if study.finished else "cancelled"
+        note = "stopped by an upgrade" if study.stopped_by_upgrade else note
     elif study.eta is not None:
         note = f"ETA {timedelta(seconds=study.eta)}"
     else:

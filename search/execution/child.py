@@ -25,8 +25,8 @@ from search.execution.messages import (
 )
 from spaces import jobs, registry
 from spaces.errors import InputError
-from spaces.jobs import AnyJob, parse_job
-from trainers.data.catalog import find_dataset
+from spaces.jobs import AnyJob, Job, parse_job
+from trainers.data.catalog import find_dataset, require_test_set
 from trainers.engine.hardware import configure_device, release_memory
 from trainers.engine.memory import OutOfMemory, explaining_memory
 from trainers.run.job import run_job
@@ -103,8 +103,10 @@ def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) 
     try:
         with registry.using(order.plugins), explaining_memory():
             job = parse_job(order.spec)
-            job.require_plugins()
+            job.require_code()
             dataset = _last_dataset(job.experiment, order.data_root)
+            if isinstance(job, Job) and job.test_fingerprint:
+                require_test_set(dataset, job.test_fingerprint)
             return run_job(job, dataset, device, PipeContext(pipe, job, memo, order.checkpoint))
     except InputError as error:  # the same input passed where the study was started
         _last_dataset.cache_clear()  # it may be mended before the worker looks again

@@ -4,37 +4,47 @@ from functools import partial
 from itertools import cycle, islice, starmap
 
 from search.planning.jobs import new_job, reference_stages, trial_jobs
+from search.planning.stage import PlannedStage, names_of
 from search.results import selection
 from search.results.history import History
-from search.results.stage import Purpose, Stage
 from spaces.benchmark import BenchmarkDefinition, BenchmarkMethod
 from spaces.recipe import Recipe
 from spaces.sampling import sample_methods
+from spaces.stage import Purpose
 from storage.new_job import NewJob
 from storage.schema import REPEAT
 
 
-def benchmark_plan(benchmark: BenchmarkDefinition) -> list[Stage]:
-    stages: list[Stage] = []
+def benchmark_plan(benchmark: BenchmarkDefinition) -> list[PlannedStage]:
+    stages: list[PlannedStage] = []
     for method in benchmark.methods:
-        label, tuning = method.label, list[Stage]()
+        label, tuning = method.label, list[PlannedStage]()
         if benchmark.is_tuned(method):
             trials = partial(_trials, benchmark, method)
-            tuning = [Stage(f"tune-{label}", label, Purpose.TUNING, trials, samples=True)]
-        runs = partial(_runs, benchmark, method, tuning)
-        stages += [*tuning, Stage(None, label, Purpose.TEST, runs, tuple(tuning), replans=True)]
+            tuning = [
+                PlannedStage(f"tune-{label}", label, Purpose.TUNING, samples=True, jobs=trials)
+            ]
+        runs = partial(_runs, benchmark, method)
+        test = PlannedStage(None, label, Purpose.TEST, names_of(tuning), replans=True, jobs=runs)
+        stages += [*tuning, test]
     return [*stages, *reference_stages(benchmark)]
+
+
+def recipe_to_test(history: History, method: BenchmarkMethod) -> Recipe:
+    """Return the method's best trial, or else the settings that it starts from."""
+    tuning = [stage for stage in history.stages(Purpose.TUNING) if stage.label == method.label]
+    ranking = selection.ranked(history, history.listed(tuning))
+    return (ranking[0].recipe if ranking else method).recipe()
 
 
 def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History) -> list[NewJob]:
     """Sample the method's trials. The first has the settings that it starts from."""
     study, techniques = benchmark.tuning_of(method), [*map(type, method.recipe().techniques)]
     recipes = sample_methods(study.space, [techniques], study.tune, study.seed)
-    if study.revised:  # every row tries the same shared settings, and so shares first stages too
-        shared = sample_methods(study.space, [[]], study.tune, study.seed)
-        pairs = islice(zip(cycle(shared), cycle(recipes)), study.tune)
-        recipes = [*dict.fromkeys(starmap(_joined, pairs))]
-    return trial_jobs(study, recipes, with_shared=study.revised or not techniques)
+    # Every row tries the same shared settings, and so shares first stages too.
+    shared = sample_methods(study.space, [[]], study.tune, study.seed)
+    pairs = islice(zip(cycle(shared), cycle(recipes)), study.tune)
+    return trial_jobs(study, list(dict.fromkeys(starmap(_joined, pairs))), with_shared=True)
 
 
 def _joined(standard: Recipe, own: Recipe) -> Recipe:
@@ -44,13 +54,11 @@ def _joined(standard: Recipe, own: Recipe) -> Recipe:
 
 
 def _runs(
-    benchmark: BenchmarkDefinition, method: BenchmarkMethod, tuning: list[Stage], history: History
+    benchmark: BenchmarkDefinition, method: BenchmarkMethod, history: History
 ) -> list[NewJob]:
-    recipe = selection.best_recipe(history, history.listed(tuning), method.recipe())
-    objective = benchmark.objective
+    recipe = recipe_to_test(history, method)
     return [
         new_job(benchmark, REPEAT, job)
         for run in benchmark.runs_of(method)
-        for job in [*run.test_jobs(recipe, objective), run.validation_job(recipe, objective)]
-        if job
+        for job in run.scoring_jobs(recipe, benchmark.objective)
     ]

@@ -3,11 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from search.planning.orchestrator import Draft, check_name, stored_backbone
-from search.planning.plans import read_results
-from search.planning.stored_choices import choices_after
+from search.planning.orchestrator import Draft, check_name
 from search.requests.base import as_list
 from search.requests.training import BenchmarkRequest
+from search.results.results import read_results
 from spaces import registry
 from spaces.benchmark import AXES, OWN_BUDGET, WINNER_OF, BenchmarkDefinition, BenchmarkMethod
 from spaces.definitions import parse_definition
@@ -15,10 +14,9 @@ from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT
 from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
-from spaces.runs import Run
 from spaces.shared import check_rates
 from spaces.space import Space
-from spaces.study import MAX_TRIALS
+from spaces.study import MAX_TRIALS, StudyDefinition
 from storage.database import Database
 from storage.studies import find_study
 from trainers.data.catalog import load_dataset, locate
@@ -51,26 +49,22 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             Recipe.parse(_split_budget(label)[0], {})
     space = Space.parse(request.all_settings(), request.all_ranges(), registry.every_technique())
 
-    winners = [label.removeprefix(WINNER_OF) for label in labels if label.startswith(WINNER_OF)]
-    choices = choices_after(db, name, request, winners) | {"epochs": max(budgets, default=None)}
-    choices |= stored_backbone(db, name, choices)
+    root = find_study(db, name) if db.has_tables() else None
+    stored = parse_definition(root.definition) if root else None
+    choices = request.choices() | {"epochs": max(budgets, default=None)}
     prepared = prepare(request.dataset, choices, request.data_folder, scores_test=True)
     largest = prepared.experiment
     largest.check_budget(min(budgets, default=largest.epochs))
     SessionData(prepared.dataset, largest, "validation")
-    vary_shots = _varies_shots(db, name, request, largest.has_fixed_backbone(budgets))
+    vary_shots = _varies_shots(stored, request, largest.has_fixed_backbone(budgets))
     by_seed = {
         seed: _with_shots(largest, seed, request.data_folder) if vary_shots else largest
         for seed in seeds
     }
-    runs = [
-        Run.checked(experiment=Experiment.checked(**dict(own) | {"epochs": epochs}), seed=seed)
-        for epochs in budgets or [largest.epochs]
-        for seed, own in by_seed.items()
-    ]
-    revised, first_budget = _start(db, name, request, largest)
+    # Rows that are added to a benchmark get the defaults that suit its first budget.
+    first_budget = (stored.experiment if stored else largest).epochs
     prepared = replace(prepared, experiment=largest.at_budget(first_budget))
-    methods = [_method(db, label, prepared, space, revised) for label in labels]
+    methods = [_method(db, label, prepared, space, request.as_published) for label in labels]
     if not request.methods:
         methods = _able_to_run(methods, largest)
     for method in methods:
@@ -85,33 +79,26 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         | {
             "seed": TUNING_SEED,
             "experiment": largest,
-            "space": prepared.filled_in(space, STANDARD, revised),
-            "revised": revised,
+            "space": prepared.filled_in(space, STANDARD, request.as_published),
             "test_fingerprint": prepared.dataset.read_test().fingerprint(),
             "untested": prepared.untested_classes(),
             "plugins": registry.origins_of(name for method in methods for name in method.plugins),
             "methods": methods,
-            "runs": runs,
+            "runs": [],
             "vary_shots": vary_shots,
         }
     )
+    runs = [
+        definition.run_of(Experiment.checked(**dict(drawn) | {"epochs": epochs}), seed)
+        for epochs in budgets or [largest.epochs]
+        for seed, drawn in by_seed.items()
+    ]
+    definition = definition.model_copy(update={"runs": runs})
     if limit := definition.base_limit:
         for method in methods:
             for run in definition.runs_of(method):
                 limit.check(method.recipe(), run.experiment)
-        limited = [run.model_copy(update={"base_limit": limit}) for run in runs]
-        definition = definition.model_copy(update={"runs": limited})
     return Draft(name, definition, prepared.dataset)
-
-
-def _start(
-    db: Database, name: str, request: BenchmarkRequest, largest: Experiment
-) -> tuple[bool, int]:
-    """Return what decides the rows' defaults. Those that are added get the same as the first."""
-    root = find_study(db, name) if db.has_tables() else None
-    stored = parse_definition(root.definition) if root else None
-    revised = not request.as_published and (stored is None or stored.revised)
-    return revised, (stored.experiment if stored else largest).epochs
 
 
 def _split_budget(label: str) -> tuple[str, int | None]:
@@ -127,12 +114,13 @@ def _able_to_run(methods: list[BenchmarkMethod], experiment: Experiment) -> list
     return [method for method in methods if method.label not in unable]
 
 
-def _varies_shots(db: Database, name: str, request: BenchmarkRequest, is_fixed: bool) -> bool:
+def _varies_shots(
+    stored: StudyDefinition | None, request: BenchmarkRequest, is_fixed: bool
+) -> bool:
     """Vary them unasked where seeds alone would repeat a run. A stored benchmark keeps its way."""
     if request.vary_shots or request.split_seed is not None:
         return request.vary_shots
-    if root := find_study(db, name) if db.has_tables() else None:
-        stored = parse_definition(root.definition)
+    if stored:
         return isinstance(stored, BenchmarkDefinition) and stored.vary_shots
     if is_fixed:
         log.info(
@@ -150,21 +138,21 @@ def _with_shots(experiment: Experiment, seed: int, data_root: Path | None) -> Ex
 
 
 def _method(
-    db: Database, label: str, prepared: Prepared, space: Space, revised: bool
+    db: Database, label: str, prepared: Prepared, space: Space, as_published: bool
 ) -> BenchmarkMethod:
     if not label.startswith(WINNER_OF):
         method, epochs = _split_budget(label)
         own = Recipe.parse(method, {}).all_params()
         chosen = {key: value for key, value in space.chosen_values().items() if key in own}
         prepared = replace(prepared, experiment=prepared.experiment.at_budget(epochs))
-        recipe = Recipe.parse(method, prepared.defaults(method, revised) | chosen)
+        recipe = Recipe.parse(method, prepared.defaults(method, as_published) | chosen)
         return BenchmarkMethod.of(recipe, label=label, epochs=epochs)
 
     results = read_results(db, label.removeprefix(WINNER_OF))
     if results.is_fit:
         raise InputError(f"{results.name} is a fit, which has no sessions and so no recipe.")
     theirs, ours = (
-        experiment.model_dump(exclude=AXES | {"joint_data", "precision", "reading"})
+        experiment.model_dump(exclude=AXES | {"joint_data", "precision"})
         for experiment in (results.definition.experiment, prepared.experiment)
     )
     if other := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:
@@ -173,7 +161,6 @@ def _method(
         )
     if isinstance(results.definition, BenchmarkDefinition) or results.is_open:
         raise InputError(f"{results.name} is not a finished search, so it has no winner.")
-    best, verdict = results.best(), results.verdict
+    (best, _), verdict = results.best_recipe(None), results.verdict
     trials = verdict.winning().trials if verdict else results.history.count_settings(results.stages)
-    recipe = Recipe.parse(best.method, best.params)
-    return BenchmarkMethod.of(recipe, label=label, trials=max(1, trials))
+    return BenchmarkMethod.of(best.recipe(), label=label, trials=max(1, trials))

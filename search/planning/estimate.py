@@ -9,35 +9,36 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from search.planning.capacity import count_fitting
-from search.planning.plans import missing
+from search.planning.orchestrator import Draft
+from search.planning.plans import missing, plan_of
+from search.planning.stage import PlannedStage
 from search.records import Cost, StageCost
 from search.results.history import History
-from search.results.stage import Stage
 from spaces.jobs import AnyJob, is_training, parse_job
 from storage.database import Database
-from storage.new_job import NewJob, job_key
+from storage.new_job import NewJob
 from storage.reuse import FinishedJobs, has_model
 from storage.schema import COMPLETE, TRIAL, UNFINISHED
 from storage.studies import JobRow, StudyRow
-from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
 from trainers.run.footprint import memory_bytes, stored_bytes
 from trainers.run.probe import Probe
 
 
 def estimate(
-    db: Database, history: History, dataset: Dataset, devices: Sequence[str], free_bytes: int | None
+    db: Database, history: History, draft: Draft, devices: Sequence[str], free_bytes: int | None
 ) -> Cost:
-    study = history.definition
+    study, dataset = history.definition, draft.dataset
+    plan = plan_of(study, draft.earlier)
     work = _Work(history, FinishedJobs(db.read if db.has_tables() else lambda query: []))
     costs, busy, every = dict[str, StageCost](), set[str](), list[AnyJob]()
     sizes: list[int] = []
     elapsed = 0.0  # on the clock, with all the workers that memory holds
     with training_on(devices[0], threads=1):
         probe = Probe(dataset, study.trial_job(study.space.standard()), devices[0])
-        for place, stage in enumerate(history.plan):
+        for place, stage in enumerate(plan):
             # Paced stages that run side by side share the time.
-            sharing = sum(bool(s.pace) and s.after == stage.after for s in history.plan[place:])
+            sharing = sum(bool(s.schedule) and s.after == stage.after for s in plan[place:])
             until = elapsed + (history.seconds_left() - elapsed) / max(1, sharing)
             jobs, left, seconds = list[NewJob](), list[AnyJob](), 0.0
             for job in stage.jobs(history) or []:
@@ -72,9 +73,13 @@ def estimate(
     )
 
 
-def _certain(history: History, stage: Stage) -> float:
+def _certain(history: History, stage: PlannedStage) -> float:
     """Count the stage's jobs that run however little of --time is left."""
-    return max(stage.pace.at_least, history.count_settings([stage])) if stage.pace else math.inf
+    return (
+        max(stage.schedule.at_least, history.count_settings([stage]))
+        if stage.schedule
+        else math.inf
+    )
 
 
 class _Work:
@@ -82,12 +87,10 @@ class _Work:
 
     def __init__(self, history: History, finished: FinishedJobs) -> None:
         self.finished, self.reused = finished, 0
-        self.stored = {job_key(job.spec) for job in history.jobs if has_model(job.result)}
+        self.stored = {job.key for job in history.jobs if has_model(job.result)}
         # For each job that is finished or counted, whether another can build on it.
         self.counted = {
-            job_key(job.spec): has_model(job.result)
-            for job in history.jobs
-            if job.state not in UNFINISHED
+            job.key: has_model(job.result) for job in history.jobs if job.state not in UNFINISHED
         }
 
     def left(self, jobs: Iterable[NewJob], are_needs: bool = False) -> Iterator[AnyJob]:
@@ -107,13 +110,13 @@ class _Work:
             yield parse_job(job.spec)
 
 
-def _with_guessed_results(history: History, stage: Stage, jobs: Sequence[NewJob]) -> History:
+def _with_guessed_results(history: History, stage: PlannedStage, jobs: Sequence[NewJob]) -> History:
     """Assume that later trials score higher, and that the paper's recipe, a dear one, wins."""
     new, studies = missing(history, stage, jobs), [*history.studies]
     if not history.has(stage):
         studies.append(StudyRow(uuid.uuid4(), "", uuid.uuid4(), stage.name, {}, False, None))
     study = next(study for study in studies if study.stage == stage.name)
-    rows = [*history.jobs, *(JobRow(0, study.id, job.role, 0, job.spec) for job in new)]
+    rows = [*history.jobs, *(JobRow(0, study.id, job.role, 0, job.spec, job.key) for job in new)]
     paper = history.definition.space.paper_recipe().to_params()
 
     def guessed(place: int, job: JobRow) -> JobRow:

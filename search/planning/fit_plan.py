@@ -6,14 +6,15 @@ from functools import partial
 
 from search.planning.jobs import new_job
 from search.planning.optuna_params import with_distributions
+from search.planning.stage import PlannedStage
 from search.results.fit import best_of_each, choose, chosen_frozen, seconds_spent
 from search.results.history import History
-from search.results.stage import Purpose, Stage
 from spaces.experiment import Finetune
 from spaces.fit import FitBackbone, FitDefinition
 from spaces.jobs import FOLDS, CrossValidation
 from spaces.settings import Params
 from spaces.shared import SharedSettings
+from spaces.stage import Purpose
 from storage.new_job import NewJob
 from storage.schema import SUPPORT, TRIAL
 
@@ -23,12 +24,14 @@ MIN_EPOCHS, USUAL_EPOCHS, MAX_EPOCHS = 2, 5, 30
 WANTED_STEPS = 150  # few images get more epochs
 
 
-def fit_plan(fit: FitDefinition) -> list[Stage]:
-    trials = partial(Stage, purpose=Purpose.FIT, samples=True, competes=True)
+def fit_plan(fit: FitDefinition) -> list[PlannedStage]:
+    trials = partial(PlannedStage, purpose=Purpose.FIT, samples=True, competes=True)
     frozen = trials(None, "frozen", jobs=partial(_frozen, fit))
-    lora = trials("lora", "lora", jobs=partial(_tuned, fit, "lora"), after=(frozen,))
-    full = trials("full", "full", jobs=partial(_tuned, fit, "full"), after=(lora,))
-    final = Stage("final", "final", Purpose.FINAL, partial(_final, fit, full), after=(lora,))
+    lora = trials("lora", "lora", jobs=partial(_tuned, fit, "lora"), after=(None,))
+    full = trials("full", "full", jobs=partial(_tuned, fit, "full"), after=("lora",))
+    final = PlannedStage(
+        "final", "final", Purpose.FINAL, ("lora",), jobs=partial(_final, fit, full)
+    )
     return [frozen, lora, full, final]
 
 
@@ -65,7 +68,7 @@ def _tuned(fit: FitDefinition, finetune: Finetune, history: History) -> list[New
     return None
 
 
-def _final(fit: FitDefinition, full: Stage, history: History) -> list[NewJob] | None:
+def _final(fit: FitDefinition, full: PlannedStage, history: History) -> list[NewJob] | None:
     if not history.has(full) and full.jobs(history):
         return None  # that comes first
     chosen = choose(best_of_each(history))

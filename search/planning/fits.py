@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from search.planning.capacity import count_fitting
-from search.planning.fit_plan import PLANNED_SHARE
+from search.planning.fit_plan import MIN_EPOCHS, PLANNED_SHARE, tuning_seconds
 from search.planning.orchestrator import Draft, check_name
 from search.requests.base import as_list
 from search.requests.durations import seconds_in
@@ -65,7 +65,9 @@ def draft_fit(
         if not root:
             workers = max(1, count_fitting(len(devices), FROZEN_JOB_BYTES, free_bytes()))
             fit, dataset = _define(order, request.data_folder, devices[:workers], started)
-            return Draft(name, _within(fit, free_bytes()), dataset)  # the backbones have taken some
+            return Draft(name, _costed(_within(fit, free_bytes())), dataset)
+        if root.sealed and root.is_open and request.name is None:
+            continue
         stored = parse_definition(root.definition)
         place, refusal = {"dataset": order.dataset}, "exists with other settings"
         if isinstance(stored, FitDefinition) and stored.order.model_copy(update=place) == order:
@@ -137,6 +139,15 @@ def _within(fit: FitDefinition, free_bytes: int | None) -> FitDefinition:
     if free_bytes is None:
         return fit
     return fit.model_copy(update={"backbones": [limited(own, free_bytes) for own in fit.backbones]})
+
+
+def _costed(fit: FitDefinition) -> FitDefinition:
+    def costed(backbone: FitBackbone) -> FitBackbone:
+        frozen = fit.preparing_seconds + fit.feature_seconds
+        seconds = (frozen + tuning_seconds(fit, backbone, "lora", MIN_EPOCHS)) / PLANNED_SHARE
+        return backbone.model_copy(update={"retraining_seconds": seconds})
+
+    return fit.model_copy(update={"backbones": list(map(costed, fit.backbones))})
 
 
 def _check_sizes(dataset: Dataset) -> None:

@@ -7,15 +7,18 @@ short says little about how it would have ended.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+from search.planning.choices import TOP_TRIALS
 from search.planning.jobs import trial_jobs
 from search.planning.pacing import SampleMaker, paced
+from search.planning.stage import PlannedStage
 from search.results import selection
 from search.results.history import History
-from search.results.stage import Purpose, Stage
 from spaces.errors import InputError
 from spaces.recipe import Recipe
+from spaces.stage import Purpose
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 
@@ -43,29 +46,30 @@ def sampling_stages(
     name: str | None,
     purpose: Purpose,
     sample: SampleMaker,
-    after: tuple[Stage, ...] = (),
-) -> list[Stage]:
+    after: tuple[str | None, ...] = (),
+) -> list[PlannedStage]:
     """Return the one stage that trains the sampled recipes, or its three rungs."""
     label = name or str(study.method or study.taxonomy)
 
-    def sampling(name: str | None, divisor: int) -> Stage:
+    def sampling(name: str | None, divisor: int) -> PlannedStage:
         def rows(_: History, recipes: Sequence[Recipe]) -> list[NewJob]:
             with_shared = purpose is Purpose.COMBINATION or not any(r.techniques for r in recipes)
             return trial_jobs(_shortened(study, divisor), recipes, with_shared)
 
         def jobs(history: History) -> list[NewJob]:
-            return rows(history, [*sample(history)])
+            return rows(history, list(sample(history)))
 
-        stage = Stage(name, label, purpose, jobs, after, samples=True, competes=divisor == 1)
+        stage = PlannedStage(
+            name, label, purpose, after, samples=True, competes=divisor == 1, jobs=jobs
+        )
         at_least = GIVEN_COMBINATIONS if purpose is Purpose.COMBINATION else 1
         return paced(study, stage, sample, rows, at_least)
 
-    def promoted(rung: Stage, divisor: int, history: History) -> list[NewJob] | None:
-        best = dict.fromkeys(
-            own.recipe for own in selection.ranked(history, history.listed([rung]))
-        )
+    def promoted(rung: PlannedStage, divisor: int, history: History) -> list[NewJob] | None:
+        ranking = selection.ranked(history, history.listed([rung]))
+        best = [stored.recipe() for stored in dict.fromkeys(trial.recipe for trial in ranking)]
         third = math.ceil(history.count_settings([rung]) / 3)
-        kept = [*best][: third if rung.samples else selection.TOP_TRIALS]
+        kept = best[: third if rung.samples else TOP_TRIALS]
         if not (kept or name):  # a study on its own ends here, and can be retried
             return None
         return trial_jobs(_shortened(study, divisor), kept, with_shared=True)
@@ -74,9 +78,10 @@ def sampling_stages(
         return [sampling(name, 1)]
     prefix = f"{name}-" if name else ""
     first = sampling(f"{prefix}rung-1", 9)
-    second = Stage(f"{prefix}rung-2", label, purpose, partial(promoted, first, 3), (first,))
-    last = partial(promoted, second, 1)
-    return [first, second, Stage(name or "rung-3", label, purpose, last, (second,), competes=True)]
+    rung = partial(PlannedStage, label=label, purpose=purpose)
+    second = rung(f"{prefix}rung-2", after=(first.name,), jobs=partial(promoted, first, 3))
+    last = rung(name or "rung-3", after=(second.name,), jobs=partial(promoted, second, 1))
+    return [first, second, replace(last, competes=True)]
 
 
 def _shortened(study: SearchDefinition, divisor: int) -> SearchDefinition:

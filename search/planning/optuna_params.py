@@ -24,7 +24,7 @@ def describe_trials(
     ranges = {
         key: span for method in methods for key, span in space.searched(method, with_shared).items()
     }
-    ranges |= space.extended_ranges(bool(experiment.weights)) if is_extended else {}
+    ranges |= space.extended_ranges(experiment) if is_extended else {}
 
     trials = []
     for recipe in recipes:

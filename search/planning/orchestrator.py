@@ -1,13 +1,16 @@
 """Store a search or a benchmark, add to it, and move it on. There is no daemon: workers do that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from search.planning.plans import due_jobs, plan_of, read_history
-from search.results.history import History
+from search.planning.plans import due_jobs, plan_of
+from search.planning.rows import record_rows
+from search.results.history import History, read_history
 from search.results.selection import Scored
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
+from spaces.stage import Purpose
 from spaces.study import SearchDefinition, StudyDefinition
 from storage.control import resume
 from storage.creation import STAGE_SEPARATOR, add_stages, create_search, extend_search
@@ -40,29 +43,42 @@ def check_name(name: str) -> str:
     return name
 
 
-def stored_backbone(db: Database, name: str, choices: Mapping[str, object]) -> dict[str, object]:
-    """Return what a stored study made of these weights, so that its command resumes."""
-    root = find_study(db, name) if choices["weights"] and db.has_tables() else None
-    stored = root.definition["experiment"] if root else {}
-    kept = {"weights_fingerprint": stored.get("weights_fingerprint")}
-    is_same = stored.get("weights") == choices["weights"] and "architecture" not in stored
-    if stored and is_same and not choices["backbone"]:
-        kept["backbone"] = stored["backbone"]
-    return kept
-
-
 def propose(db: Database, draft: Draft) -> History:
     """Return what is stored under the draft's name, with the definition that it would then have."""
     root = find_study(db, draft.name) if db.has_tables() else None
     if root is None:
-        return _defined_by(History(draft.definition, []), draft.definition, draft)
+        return _defined_by(History(draft.definition), draft.definition, draft)
     stored = read_history(db, root)
+    if root.sealed:
+        return _as_it_is(stored, draft)
     grown = _as_far_as_it_got(stored).continued_by(draft.definition, draft.name)
+    if not any(map(stored.has, stored.stages(Purpose.TEST))):  # so the test set may still change
+        test_set = {
+            name: getattr(draft.definition, name) for name in ("test_fingerprint", "untested")
+        }
+        grown = grown.model_copy(update=test_set)
     if grown == stored.definition:
-        return replace(stored, plan=plan_of(grown, draft.earlier))
+        return stored
     if isinstance(stored.definition, SearchDefinition) and isinstance(grown, SearchDefinition):
         _check_growth(stored, stored.definition, grown, draft.name)
     return _defined_by(stored, grown, draft)
+
+
+def _as_it_is(sealed: History, draft: Draft) -> History:
+    """Let the command that finished a sealed study show it again, and refuse any other."""
+    with suppress(InputError):
+        is_same = sealed.definition.continued_by(draft.definition, draft.name) == sealed.definition
+        if is_same and not sealed.root.is_open:
+            return sealed
+    raise sealed_error(sealed.root)
+
+
+def sealed_error(root: StudyRow) -> InputError:
+    state = "was stopped by an upgrade" if root.is_open else "is from an earlier release"
+    return InputError(
+        f"{root.name!r} {state}, and takes no more runs. Its results can still be read and saved. "
+        "To train more, give another --name."
+    )
 
 
 def _as_far_as_it_got(history: History) -> StudyDefinition:
@@ -97,11 +113,11 @@ def _check_growth(
 
 
 def _defined_by(history: History, definition: StudyDefinition, draft: Draft) -> History:
-    history = replace(history, definition=definition, plan=plan_of(definition, draft.earlier))
-    if not isinstance(definition, SearchDefinition):
-        return history
-    sizes = {stage.name or "": stage.pace.size(history) for stage in history.plan if stage.pace}
-    return replace(history, definition=definition.model_copy(update={"sizes": sizes}))
+    """Give a history this definition, with its plan's stages."""
+    plan = plan_of(definition, draft.earlier)
+    unsized = replace(history, definition=definition.model_copy(update={"stages": tuple(plan)}))
+    stages = tuple(stage.to_store(unsized) for stage in plan)
+    return replace(history, definition=definition.model_copy(update={"stages": stages}))
 
 
 def open_study(db: Database, draft: Draft) -> History:
@@ -113,14 +129,20 @@ def open_study(db: Database, draft: Draft) -> History:
         definition = history.definition.model_dump(mode="json")
         if not history.studies:
             _require_free_names(mirror, draft.name, history)
-            create_search(db, draft.name, definition, due_jobs(history))
+            create_search(
+                db,
+                draft.name,
+                definition,
+                due_jobs(history, plan_of(history.definition, draft.earlier)),
+            )
         elif history.definition != parse_definition(history.root.definition):
-            due = due_jobs(history, has_grown=True)
+            due = due_jobs(history, plan_of(history.definition, draft.earlier), has_grown=True)
             extend_search(db, history.studies, history.jobs, definition, due)
         else:
             break
     if history.root.cancelled:
         resume(db, history.root)
+    history = record_rows(db, history)
     mirror.publish_pending()
     return history
 
@@ -136,17 +158,20 @@ def _require_free_names(mirror: Mirror, name: str, history: History) -> None:
 
 def wants_another_trial(db: Database, root: StudyRow) -> bool:
     """Under --time, a trial is queued only once a worker is free to start it."""
-    return "seconds" in root.definition and is_short_of_work(db, root)
+    return bool(root.definition.get("seconds")) and is_short_of_work(db, root)
 
 
 def queue_next_stages(db: Database, root: StudyRow) -> History | None:
     """Queue what follows the finished jobs. Return the history once nothing is left to queue."""
-    # A search stays settled if all its new jobs are reused.
-    while (history := read_history(db, root)).is_settled() or wants_another_trial(db, history.root):
+    while True:  # a search stays settled if all its new jobs are reused
+        history = read_history(db, root)
         if not history.root.is_open:  # a racing worker has concluded it
-            break
+            return None
         history.definition.require_plugins()
-        if not (due := due_jobs(history)):
+        history = record_rows(db, history)
+        if not (history.is_settled() or wants_another_trial(db, history.root)):
+            return None
+        due = due_jobs(history, plan_of(history.definition))
+        if not due:
             return history if history.is_settled() else None
         add_stages(db, history.root, due, history.jobs)
-    return None

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from search.planning.stage import PlannedStage, TrialSchedule
 from search.results import selection
 from search.results.history import History
-from search.results.stage import Pace, Stage
 from spaces import tpe
 from spaces.jobs import parse_job
 from spaces.recipe import Recipe
@@ -28,25 +28,25 @@ RowMaker = Callable[[History, Sequence[Recipe]], list[NewJob] | None]
 
 def paced(
     study: SearchDefinition,
-    stage: Stage,
+    stage: PlannedStage,
     sample: SampleMaker,
     rows: RowMaker,
     at_least: int = 1,
     may_learn: bool = True,
-) -> Stage:
+) -> PlannedStage:
     """Give a stage the study's pace. Its first trials, `at_least`, run whatever the time."""
     learns = may_learn and study.sampler == "tpe"
     if not (learns or study.seconds):
         return stage
     trials = _PacedTrials(study, stage, sample, rows, at_least, learns)
-    pace = Pace(lambda history: sample(history).size(), trials.following, at_least)
-    return replace(stage, jobs=trials.foreseen, pace=pace)
+    schedule = TrialSchedule(lambda history: sample(history).size(), trials.following, at_least)
+    return replace(stage, jobs=trials.foreseen, schedule=schedule)
 
 
 @dataclass(frozen=True)
 class _PacedTrials:
     study: SearchDefinition
-    stage: Stage
+    stage: PlannedStage
     sample: SampleMaker
     rows: RowMaker
     at_least: int
@@ -90,15 +90,14 @@ class _PacedTrials:
         trials = history.listed([self.stage])
         needed = [job for job in trials if job.retry_of is None][:count]
         needed += [job for job in trials if job.retry_of is not None]
-        references = (history.find(own.model_dump(mode="json")) for own in self.study.references())
-        needed += filter(None, references)
+        needed += history.jobs_in_role("reference")
         return not count or all(job.state not in UNFINISHED for job in needed)
 
     def _ranking(self, history: History, recipes: Sequence[Recipe]) -> list[Recipe]:
         """Rank these recipes by their latest trials, so a retry stands in for what failed."""
         latest = {_recipe(job): job for job in history.listed([self.stage])}
         ranked = selection.ranked(history, (latest[recipe] for recipe in recipes))
-        return [_recipe(own.jobs[0]) for own in ranked]
+        return [_recipe(trial.jobs[0]) for trial in ranked]
 
 
 def _recipe(trial: JobRow) -> Recipe:

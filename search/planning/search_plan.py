@@ -7,14 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from search.planning import choices
+from search.planning.choices import ranking_of
 from search.planning.halving import GIVEN_COMBINATIONS, sampling_stages
 from search.planning.jobs import new_job, reference_stages
 from search.planning.optuna_params import describe_trials
 from search.planning.pacing import paced
+from search.planning.stage import JobMaker, PlannedStage, names_of
 from search.results import selection
 from search.results.history import History, recipe_of
 from search.results.selection import Scored
-from search.results.stage import JobMaker, Purpose, Stage
 from spaces import registry
 from spaces.heads import OffsetSettings
 from spaces.jobs import HeadTrial
@@ -22,16 +24,17 @@ from spaces.method import Method
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
 from spaces.sampling import Sample, sample_combinations, sample_extended, sample_in_turns
 from spaces.space import Space, Techniques
+from spaces.stage import SEARCHING, Purpose
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 from storage.schema import REPEAT, SUPPORT, TRIAL
 
 
-def search_plan(study: SearchDefinition, earlier: Sequence[Scored] = ()) -> list[Stage]:
+def search_plan(study: SearchDefinition, earlier: Sequence[Scored] = ()) -> list[PlannedStage]:
     """List a search's stages. A lone combination or head study builds on the `earlier` trials."""
     planner = _Planner(study)
     stages = planner.whole_search() if study.taxonomy == "all" else planner.one_study(earlier)
-    baseline = Stage(None, "baseline", Purpose.BASELINE, planner.baseline)
+    baseline = PlannedStage(None, "baseline", Purpose.BASELINE, jobs=planner.baseline)
     return [*stages, baseline, *reference_stages(study)]
 
 
@@ -39,7 +42,7 @@ def search_plan(study: SearchDefinition, earlier: Sequence[Scored] = ()) -> list
 class _Planner:
     study: SearchDefinition
 
-    def one_study(self, earlier: Sequence[Scored]) -> list[Stage]:
+    def one_study(self, earlier: Sequence[Scored]) -> list[PlannedStage]:
         study = self.study
         if study.taxonomy == "head":
             heads = self.head_stage(None, partial(self.earlier_finalists, earlier))
@@ -53,24 +56,24 @@ class _Planner:
         sample = partial(self.of_taxonomy, study.taxonomy) if study.taxonomy else self.of_method
         return sampling_stages(study, None, Purpose.TECHNIQUES, sample)
 
-    def whole_search(self) -> list[Stage]:
+    def whole_search(self) -> list[PlannedStage]:
         study, stages = self.study, []
         for taxonomy in PAPER_TAXONOMIES:
             sample = partial(self.of_taxonomy, taxonomy)
             stages += sampling_stages(study, taxonomy, Purpose.TECHNIQUES, sample)
         stages += sampling_stages(study, "control", Purpose.CONTROL, self.of_control)
         stages += sampling_stages(
-            study, "combination", Purpose.COMBINATION, self.of_winners, after=tuple(stages)
+            study, "combination", Purpose.COMBINATION, self.of_winners, after=names_of(stages)
         )
-        if study.extended:
+        if not study.paper_only:
             stages += sampling_stages(study, "extended", Purpose.EXTENDED, self.of_extended)
 
-        def then(name: str, purpose: Purpose, jobs: JobMaker) -> Stage:
-            return Stage(name, name, purpose, jobs, after=tuple(stages))
+        def then(name: str, purpose: Purpose, jobs: JobMaker) -> PlannedStage:
+            return PlannedStage(name, name, purpose, names_of(stages), jobs=jobs)
 
         stages.append(then("confirmation", Purpose.CONFIRMATION, self.confirmation))
         if study.head:
-            stages.append(self.head_stage("head", _confirmed_finalists, after=tuple(stages)))
+            stages.append(self.head_stage("head", _confirmed_finalists, after=names_of(stages)))
         return [
             *stages,
             then("test", Purpose.TEST, self.test),
@@ -93,12 +96,12 @@ class _Planner:
         return self._sample([[]], each=None)
 
     def of_extended(self, _: History) -> Sample:
-        study, is_pretrained = self.study, bool(self.study.experiment.weights)
+        study = self.study
         techniques = [t for taxonomy in PAPER_TAXONOMIES for t in study.techniques_of(taxonomy)]
-        return sample_extended(study.space, techniques, study.trials, study.seed, is_pretrained)
+        return sample_extended(study.space, techniques, study.trials, study.seed, study.experiment)
 
     def of_winners(self, history: History) -> Sample:
-        ranking = _ranking(history, Purpose.TECHNIQUES, Purpose.CONTROL)
+        ranking = ranking_of(history, Purpose.TECHNIQUES, Purpose.CONTROL)
         return self._combinations(combination_slots(self.study, ranking), self._joins(ranking))
 
     def of_earlier(self, earlier: Sequence[Scored], history: History) -> Sample:
@@ -110,28 +113,30 @@ class _Planner:
             for taxonomy, names in self.study.slots.items()
         }
         given = history.listed(s for s in history.plan if s.samples)[:GIVEN_COMBINATIONS]
-        return self._combinations(slots, [*map(recipe_of, given)] or self._joins(earlier))
+        return self._combinations(
+            slots, [recipe_of(job).recipe() for job in given] or self._joins(earlier)
+        )
 
     def confirmation(self, history: History) -> list[NewJob]:
         study = self.study
-        finalists = selection.finalists(_ranking(history, *selection.SEARCHING), study.space)
-        finalists += [best.recipe for best in _ranking(history, Purpose.EXTENDED)[:1]]
+        finalists = choices.finalists(ranking_of(history, *SEARCHING), study.space)
+        finalists += [best.recipe.recipe() for best in ranking_of(history, Purpose.EXTENDED)[:1]]
         return [new_job(study, REPEAT, j) for f in finalists for j in study.confirmation_jobs(f)]
 
     def earlier_finalists(self, earlier: Sequence[Scored], history: History) -> list[Recipe]:
         if self.study.is_paced and (stored := history.listed(history.stages(Purpose.HEADS))):
             return [own.recipe() for own in HeadTrial.from_stored(stored[0].spec).finalists]
-        return selection.finalists(earlier, self.study.space)
+        return choices.finalists(earlier, self.study.space)
 
     def head_stage(
         self,
         name: str | None,
         finalists: Callable[[History], Sequence[Recipe]],
-        after: tuple[Stage, ...] = (),
-    ) -> Stage:
+        after: tuple[str | None, ...] = (),
+    ) -> PlannedStage:
         study = self.study
         space = study.space.without_shared_ranges()  # the models are trained already
-        offset: Techniques = [OffsetSettings] if study.extended else []
+        offset: Techniques = [] if study.paper_only else [OffsetSettings]
 
         def sample(_: History) -> Sample:
             methods = [[head, *offset] for head in study.techniques_of("head")]
@@ -146,7 +151,7 @@ class _Planner:
         def jobs(history: History) -> list[NewJob] | None:
             return rows(history, [*sample(history)])
 
-        stage = Stage(name, "head", Purpose.HEADS, jobs, after, samples=True)
+        stage = PlannedStage(name, "head", Purpose.HEADS, after, samples=True, jobs=jobs)
         # The search's time is often up by now, and each head's defaults train nothing.
         at_least = len(study.techniques_of("head")) if after and study.seconds else 1
         # Half of the images score the choice among heads, so no sampler may learn from them.
@@ -171,14 +176,14 @@ class _Planner:
 
     def test(self, history: History) -> list[NewJob] | None:
         """Score the winner in every session, the last one first, and its rivals in the last."""
-        if not (chosen := selection.select(history)):
+        if not (chosen := choices.contenders(history)):
             return None
         sessions = reversed(range(len(self.study.experiment.task_sizes)))
         winners = [job for session in sessions for job in self._tests([chosen.winner], session)]
-        return winners + self._tests(chosen.rivals())
+        return winners + self._tests(list(chosen.by_role.values()))
 
     def ablation(self, history: History) -> list[NewJob] | None:
-        chosen = selection.select(history)
+        chosen = choices.contenders(history)
         return self._tests(chosen.ablation()) if chosen else None
 
     def _sample(self, methods: Sequence[Techniques], each: int | None) -> Sample:
@@ -191,7 +196,7 @@ class _Planner:
 
     def _joins(self, ranking: Sequence[Scored]) -> list[Recipe]:
         space = self.study.space
-        return [*filter(None, [space.paper_recipe(), selection.join_of_winners(ranking, space)])]
+        return [*filter(None, [space.paper_recipe(), choices.join_of_winners(ranking, space)])]
 
     def _tests(self, recipes: Sequence[Recipe], session: int = -1) -> list[NewJob]:
         study = self.study
@@ -204,14 +209,12 @@ class _Planner:
 
 def combination_slots(study: SearchDefinition, ranking: Sequence[Scored]) -> dict[str, Techniques]:
     return {
-        taxonomy: selection.best_techniques(ranking, taxonomy) or study.techniques_of(taxonomy)
+        taxonomy: choices.best_techniques(ranking, taxonomy) or study.techniques_of(taxonomy)
         for taxonomy in PAPER_TAXONOMIES
     }
 
 
 def _confirmed_finalists(history: History) -> list[Recipe]:
-    return [*dict.fromkeys(own.recipe.without_head() for own in selection.confirmed(history))]
-
-
-def _ranking(history: History, *purposes: Purpose) -> list[Scored]:
-    return selection.ranked(history, history.competing(*purposes))
+    return list(
+        dict.fromkeys(s.recipe.recipe().without_head() for s in selection.confirmed(history))
+    )

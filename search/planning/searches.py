@@ -4,28 +4,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from search.planning.halving import check_halving
-from search.planning.orchestrator import Draft, check_name, stored_backbone
-from search.planning.plans import read_history
+from search.planning.orchestrator import Draft, check_name
 from search.planning.search_plan import combination_slots
-from search.planning.stored_choices import choices_after
 from search.requests.durations import seconds_in
 from search.requests.training import StartRequest
 from search.results import selection
-from search.results.stage import Purpose
+from search.results.history import read_history
 from search.results.studies import all_studies
 from spaces import registry
 from spaces.errors import InputError, require_known
-from spaces.method import AbsentPlugin
+from spaces.method import Method
 from spaces.ranges import Choice
 from spaces.recipe import FULL_DATA, PAPER, PAPER_TAXONOMIES, STANDARD, TAXONOMIES, Recipe
 from spaces.settings import Technique
 from spaces.shared import check_rates
 from spaces.space import Space
+from spaces.stage import Purpose
 from spaces.study import MAX_TRIALS, SearchDefinition
 from storage.database import Database
 from trainers.data.catalog import locate
 from trainers.run.preparation import prepare
-from trainers.runtime.progress import log
 from trainers.validation.session_data import SessionData
 
 
@@ -40,23 +38,19 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
 
     is_whole = request.taxonomy == "all"
     builds_on_others = request.taxonomy in ("combination", "head")
-    choices = choices_after(db, name, request, None if builds_on_others else ())
-    choices |= stored_backbone(db, name, choices)
-    prepared = prepare(request.dataset, choices, request.data_folder, scores_test=is_whole)
+    prepared = prepare(
+        request.dataset, request.choices(), request.data_folder, scores_test=is_whole
+    )
     tried = (t.name for t in techniques if request.method or not t.opt_in)
-
-    def defaults(revised: bool) -> dict[str, object]:
-        return {"space": prepared.filled_in(space, request.method, revised), "revised": revised}
-
     definition = SearchDefinition.checked(
         **request.values_for(SearchDefinition)
-        | defaults(not request.as_published)
         | {
             "experiment": prepared.experiment,
+            "space": prepared.filled_in(space, request.method, request.as_published),
             "test_fingerprint": prepared.dataset.read_test().fingerprint() if is_whole else None,
             "untested": prepared.untested_classes() if is_whole else (),
             "plugins": registry.origins_of(tried),
-            "extended": request.taxonomy in ("all", "head") and not request.paper_only,
+            "paper_only": request.paper_only and request.taxonomy in ("all", "head"),
             "seconds": seconds_in(request.time) if request.time else None,
         }
     )
@@ -70,12 +64,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     if definition.halving:
         check_halving(definition)
     earlier = _earlier_trials(db, definition) if builds_on_others else []
-    if builds_on_others and definition.revised and not earlier:
-        published = definition.model_copy(update=defaults(revised=False))
-        if earlier := _earlier_trials(db, published):
-            log.info("The studies that it builds on are --as-published, so this one is too.")
-            definition = published
-    used = registry.origins_of(t.name for trial in earlier for t in trial.recipe.techniques)
+    used = registry.origins_of(name for trial in earlier for name in trial.recipe.techniques)
     definition = definition.model_copy(update={"plugins": definition.plugins | used})
     if request.taxonomy == "combination" and definition.is_paced:
         slots = combination_slots(definition, earlier).items()
@@ -97,8 +86,8 @@ def _check_backbone(study: SearchDefinition) -> None:
 def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:
     space, is_extended = study.space, study.taxonomy == "extended"
     drawn = space.searched([], with_shared=False)
-    if is_extended or (study.extended and study.taxonomy == "all"):
-        drawn = space.extended_ranges(bool(study.experiment.weights))
+    if is_extended or (study.taxonomy == "all" and not study.paper_only):
+        drawn = space.extended_ranges(study.experiment)
     options = span.options if isinstance(span := drawn.get("solver"), Choice) else ()
     recipes = [space.standard(), *(space.recipe([], {"solver": own}) for own in options)]
     solvers = {solver for recipe in [study.baseline(), *recipes] for solver in recipe.solvers()}
@@ -152,7 +141,8 @@ def _earlier_trials(db: Database, asked: SearchDefinition) -> list[selection.Sco
     """Rank the trials of the finished searches that were scored on the same images alike."""
     purposes = [Purpose.TECHNIQUES, Purpose.CONTROL]
     if asked.taxonomy == "head":  # tuned shared settings would blur a ranking of techniques
-        purposes += [Purpose.COMBINATION, *[Purpose.EXTENDED] * asked.extended]
+        purposes.append(Purpose.COMBINATION)
+        purposes += [] if asked.paper_only else [Purpose.EXTENDED]
     trials = []
     for study in all_studies(db):
         if study.stage or study.is_open:
@@ -164,17 +154,19 @@ def _earlier_trials(db: Database, asked: SearchDefinition) -> list[selection.Sco
         theirs = history.definition
         if isinstance(theirs, SearchDefinition) and theirs.is_comparable(asked):
             trials += selection.ranked(history, history.competing(*purposes))
-    if Purpose.EXTENDED in purposes:  # heads are tried on what those trials trained
-        trials = [replace(own, recipe=_trained(own.recipe)) for own in trials]
-    return [
-        trial
-        for trial in selection.best_first(trials)
-        if all(
-            part.taxonomy in PAPER_TAXONOMIES and not isinstance(part, AbsentPlugin)
-            for part in trial.recipe.techniques
-        )
-    ]
+    usable = (_as_trained(trial, Purpose.EXTENDED in purposes) for trial in trials)
+    return selection.best_first(filter(None, usable))
 
 
-def _trained(recipe: Recipe) -> Recipe:
-    return recipe.without_head() if recipe.fits_on_features() else recipe
+def _as_trained(trial: selection.Scored, drops_head: bool) -> selection.Scored | None:
+    """Return the trial if it is a joint training that can be repeated here."""
+    try:
+        trial.recipe.require_plugins()
+        recipe = trial.recipe.recipe()
+    except InputError:  # its plugin is missing, or has other code
+        return None
+    if drops_head and recipe.fits_on_features():
+        recipe = recipe.without_head()
+    if any(part.taxonomy not in PAPER_TAXONOMIES for part in recipe.techniques):
+        return None
+    return replace(trial, recipe=Method.of(recipe))

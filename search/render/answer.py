@@ -89,7 +89,7 @@ def _against_rivals(data: ReportData, row: Candidate) -> list[str]:
         return data.best_of(
             lambda other: (
                 other.uses_old_data == kind
-                and not other.recipe.full_data
+                and not other.recipe.has_full_data
                 and other.label != row.label
                 and other.recipe != row.recipe
             )

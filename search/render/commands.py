@@ -15,10 +15,9 @@ from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError
 from spaces.experiment import NO_WEIGHTS, Experiment
 from spaces.fit import FitDefinition
-from spaces.heads import BestHeadSettings, OffsetSettings
 from spaces.recipe import NAMED_RECIPES, PAPER
-from spaces.revised import has_every_default
 from spaces.shared import SharedSettings
+from spaces.stage import Purpose
 from spaces.study import SearchDefinition, StudyDefinition
 
 RANGES_FILE = "ranges.toml"
@@ -42,9 +41,8 @@ def reproduction(name: str, study: StudyDefinition) -> str:
         return _fit_command(name, study)
     if not isinstance(study, BenchmarkDefinition):
         assert isinstance(study, SearchDefinition)
-        paper_only = study.taxonomy in ("all", "head") and not study.extended
         time = study.seconds and spelled_time(study.seconds)
-        asked = {"name": name, "paper_only": paper_only, "time": time}
+        asked = {"name": name, "time": time}
         command = _whole_command("start", StartRequest, study, **asked)
         return (
             f"# How many trials fit in --time depends on the machine.\n{command}"
@@ -57,7 +55,8 @@ def reproduction(name: str, study: StudyDefinition) -> str:
         return whole
     # It was tuned at a smaller budget than it has now.
     first = study.experiment.epochs
-    early = [m.label for m in study.methods if first or not m.recipe().needs_training()]
+    tuned = [stage.label for stage in study.stages if stage.purpose is Purpose.TUNING]
+    early = [m.label for m in study.methods if first or m.label in tuned]
     return f"{benchmark_command(name, study, early, [first])}\n{whole}"
 
 
@@ -104,32 +103,19 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
         raise InputError(
             f"{results.name!r} is a fit, which has no recipe. --save writes its model."
         )
-    if results.is_benchmark or row is not None:
-        chosen = results.row(row)
-        method, params = chosen.recipe.method, chosen.recipe.to_params()
-        is_fscil = bool(chosen.recipe.part("fscil"))
-        runs, is_tested = [own.run for own in chosen.outcomes], study.objective in chosen.metrics
-        experiment, seeds = runs[0].experiment, [run.seed for run in runs]
-    else:
-        best = results.best()
-        method, params, is_tested = best.method, best.params, best.split == "test"
-        experiment, seeds = study.experiment, [study.seed]
-        assert isinstance(study, SearchDefinition)
-        is_fscil = bool(study.baseline().part("fscil"))
-        if is_tested:
-            seeds = [run.seed for run in study.test_runs]
+    recipe, jobs = results.best_recipe(row)
+    experiment = Experiment.from_stored(jobs[0].spec["experiment"])
     flags = {k: value for k, value in _choices(experiment).items() if k in RunRequest.options()}
-    if {OffsetSettings.name, BestHeadSettings.name} & {*method.split("+")}:
-        flags |= _aim(study)  # they choose for it
-    if files := _plugin_files(study, method.split("+")):
+    if recipe.is_tuned:
+        flags |= _aim(study)  # its choices are made for it
+    if files := _plugin_files(study, recipe.techniques):
         flags["plugins"] = files
-    is_revised = has_every_default(method, params, experiment, is_fscil)
-    if not is_revised or experiment.precision == "mixed":
-        flags["as_published"] = True  # or the other defaults would be added to it
-    comment = "# Train and score it with: search run --config THIS_FILE\n"
-    if is_tested:
+    comment, seeds = "# Train and score it with: search run --config THIS_FILE\n", [study.seed]
+    if jobs[0].spec["split"] == "test":
+        seeds = [job.spec["seed"] for job in jobs]
         comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
-    return comment + tomli_w.dumps({"method": method, **flags, "seed": seeds[0], "set": params})
+    document = {"method": recipe.method, **flags, "seed": seeds[0], "set": recipe.params}
+    return comment + tomli_w.dumps(document)
 
 
 def _fit_command(name: str, fit: FitDefinition) -> str:
@@ -139,7 +125,11 @@ def _fit_command(name: str, fit: FitDefinition) -> str:
 
 
 def _choices(experiment: Experiment) -> dict[str, object]:
-    return {"weights": NO_WEIGHTS} | experiment.model_dump()
+    return (
+        {"weights": NO_WEIGHTS}
+        | experiment.model_dump(exclude_defaults=True)
+        | {"split_seed": experiment.split_seed}
+    )
 
 
 def _shared(study: StudyDefinition) -> dict[str, object]:
@@ -147,14 +137,12 @@ def _shared(study: StudyDefinition) -> dict[str, object]:
     options = _choices(study.experiment)
     if options["split_seed"] == 1:  # --vary-shots refuses any split seed, even the default
         del options["split_seed"]
-    options["as_published"] = not study.revised
-    if study.revised and options["precision"] == "bfloat16":  # which the default becomes
-        del options["precision"]
+    options["as_published"] = study.as_published
     return options | _aim(study) | {"plugins": _plugin_files(study)}
 
 
 def _aim(study: StudyDefinition) -> dict[str, object]:
-    return study.model_dump(include={"objective", "max_base_drop"})
+    return study.model_dump(include={"objective", "max_base_drop"}, exclude_none=True)
 
 
 def _whole_command(

@@ -16,13 +16,13 @@ MEANINGS = {  # of each objective
 
 
 def failure_notes(comparison: Comparison) -> list[str]:
-    """Name the runs that failed or are left out."""
+    """Name the runs that failed."""
     rows = comparison.labelled()
 
     def listed(counts: list[int]) -> str:
         cases = zip(rows.items(), counts, strict=True)
         return "; ".join(
-            f"{label} ({n} of {len(row.runs)} seeds)" for (label, row), n in cases if n
+            f"{label} ({n} of {len(row.row.seeds)} seeds)" for (label, row), n in cases if n
         )
 
     sentences = []
@@ -33,8 +33,6 @@ def failure_notes(comparison: Comparison) -> list[str]:
         )
     if any(row.is_flattered for row in rows.values()):
         sentences.append("Rows without failures are picked first.")
-    if left_out := listed([row.left_out for row in rows.values()]):
-        sentences.append(f"Left out, as they saw another test folder than most: {left_out}.")
     return sentences
 
 
@@ -45,7 +43,7 @@ def comparison_blocks(comparison: Comparison) -> list[Block]:
     headers = ["method", *SUMMARY.values(), "validation", "trials", "seeds"]
     overall = Grid([*headers, "GFLOPs", "parameters", "time"])
     for label, row in rows.items():
-        seeds, asked = len(row.outcomes), len(row.runs)
+        seeds, asked = len(row.outcomes), len(row.row.seeds)
         by_session.rows.append([label, *(with_interval(row.metrics.get(s)) for s in sessions)])
         overall.rows.append(
             [
@@ -76,7 +74,11 @@ def comparison_blocks(comparison: Comparison) -> list[Block]:
 def solver_notes(comparison: Comparison) -> list[str]:
     """Warn where joint training has a solver that no FSCIL method was given."""
     joint, fscil = (
-        {row.recipe.shared.solver for row in comparison.candidates if row.uses_old_data == side}
+        {
+            str(row.recipe.params["solver"])
+            for row in comparison.candidates
+            if row.uses_old_data == side
+        }
         for side in (True, False)
     )
     return [

@@ -13,8 +13,8 @@ from search.results.candidate import Candidate
 from search.results.comparison import best_on_validation
 from search.results.history import History
 from search.results.results import StudyResults
-from search.results.stage import Purpose
 from spaces.settings import Params
+from spaces.stage import Purpose
 from storage.studies import JobRow, Json
 
 
@@ -49,7 +49,9 @@ def _of_benchmark(results: StudyResults) -> Overview:
 
 
 def _is_done(row: Candidate) -> bool:
-    return len(row.runs) == sum(bool(o.is_whole and o.validation_metrics) for o in row.outcomes)
+    return len(row.row.seeds) == sum(
+        bool(o.is_whole and o.validation_metrics) for o in row.outcomes
+    )
 
 
 def _of_search(results: StudyResults) -> Overview:
@@ -58,13 +60,13 @@ def _of_search(results: StudyResults) -> Overview:
     trials = []
     for number, own in enumerate(finalists):
         method = own.recipe.method
-        row = Candidate(history, method, own.recipe, (), 0, None, own.jobs, own.cross_fitted)
+        row = Candidate.of_finalist(history, own)
         shown = _described(method, row)
         trials.append(_trial(number, params, TrialState.COMPLETE, own.value, own.jobs, shown))
-    chosen = selection.select(history)
     recipes = [own.recipe for own in finalists]
-    if chosen and chosen.winner in recipes:
-        return Overview(trials, recipes.index(chosen.winner))
+    for winner in results.comparison.candidates[:1]:
+        if winner.recipe in recipes:
+            return Overview(trials, recipes.index(winner.recipe))
     return Overview(trials, 0 if trials else None)
 
 
@@ -83,7 +85,7 @@ def _finalists(history: History) -> list[selection.Scored]:
 
 
 def _described(label: str, row: Candidate) -> Json:
-    return {"recipe": label} | _means(row.validation_metrics) | {"settings": row.recipe.to_params()}
+    return {"recipe": label} | _means(row.validation_metrics) | {"settings": row.recipe.params}
 
 
 def _means(metrics: Mapping[str, Estimate], prefix: str = "") -> Json:

@@ -11,9 +11,9 @@ from optuna.study import StudyDirection
 from optuna.study._frozen import FrozenStudy
 from optuna.trial import FrozenTrial, TrialState
 
-from search.planning.plans import read_results
 from search.render.dashboard_overview import Overview, overview
 from search.render.dashboard_views import groups_among, groups_of, plottable, with_scores_first
+from search.results.results import read_results
 from spaces.errors import InputError
 from storage.mirror import Mirror
 from storage.optuna_tables import METRIC_NAMES

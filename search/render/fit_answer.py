@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 
-from search.planning.fit_plan import MIN_EPOCHS, PLANNED_SHARE, tuning_seconds
 from search.records import Accuracy, ClassAccuracy, Trial
 from search.render.formatting import Block, Grid, counted, percent
 from search.results.fit import Validated, accuracy, best_of_each, choose, chosen_frozen, gain
@@ -159,8 +158,7 @@ def _retraining(history: History, fit: FitDefinition, chosen: Validated) -> str:
         return (
             f"Retraining the backbone was not tried: these images could not show a gain. {adding}"
         )
-    tuning = tuning_seconds(fit, fit.backbone_of(chosen.experiment), "lora", MIN_EPOCHS)
-    needed = (fit.preparing_seconds + fit.feature_seconds + tuning) / PLANNED_SHARE
+    needed = fit.backbone_of(chosen.experiment).retraining_seconds
     longer = as_time(max(needed, fit.order.seconds))
     size = f" --image-size {chosen.experiment.image_size}" if fit.full_size_seconds else ""
     return (

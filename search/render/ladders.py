@@ -58,9 +58,9 @@ def _ladders(study: StudyResults) -> list[list[Candidate]]:
 
 def _unequal(rows: list[Candidate]) -> list[str]:
     """Name the settings that change along the way, for which a technique would get the credit."""
-    last = rows[-1].recipe.all_params()
-    settings = (setting for row in rows for setting in row.recipe.all_params().items())
-    return sorted({key for key, value in settings if last[key] != value})
+    last = rows[-1].recipe.params
+    settings = (setting for row in rows for setting in row.recipe.params.items())
+    return sorted({key for key, value in settings if last.get(key) != value})
 
 
 def _lacking(data: ReportData) -> Missing:

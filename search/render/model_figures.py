@@ -187,7 +187,7 @@ def cka(x: Matrix, y: Matrix) -> float:
 
 def _of_one_seed(rows: list[Candidate]) -> list[Outcome]:
     """Return each row's outcome for the first seed that all have finished, if there is one."""
-    by_seed = [{outcome.run.seed: outcome for outcome in row.outcomes} for row in rows]
+    by_seed = [{outcome.seed: outcome for outcome in row.outcomes} for row in rows]
     common = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
     return [own[common[0]] for own in by_seed] if common else []
 

@@ -9,8 +9,6 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from search.planning.jobs import new_job
-from search.planning.plans import read_results
 from search.records import Trial, Verdict
 from search.render import commands
 from search.render.content import Missing
@@ -18,18 +16,15 @@ from search.render.naming import find_rows, shown_rows
 from search.results.candidate import Candidate, Outcome
 from search.results.comparison import Comparison, best_on_validation
 from search.results.history import History
-from search.results.results import StudyResults
-from search.results.selection import SEARCHING
-from search.results.stage import Purpose, Stage
+from search.results.results import StudyResults, read_results
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition
 from spaces.errors import InputError
 from spaces.experiment import Experiment
-from spaces.jobs import Job, parse_job
 from spaces.recipe import FULL_DATA, PAPER, STANDARD, Recipe
+from spaces.stage import SEARCHING, Purpose, Stage
 from spaces.study import StudyDefinition
 from storage.database import Database
-from storage.schema import SUPPORT
-from storage.studies import find_artifact, find_study, read_artifact, read_predictions
+from storage.studies import find_study, needed_ids, read_artifact, read_predictions
 from trainers.data.dataset import Indices
 from trainers.run.start import FINE_TUNING_EPOCHS
 
@@ -177,15 +172,13 @@ class ReportData:
         """Read the features that this session's model gave test images, and their labels."""
         if not (job := outcome.jobs.get(session)):
             return None
-        if isinstance(asked := parse_job(job.spec), Job) and asked.recipe().fits_on_features():
-            model = new_job(self.study, SUPPORT, asked.trained_model())  # it has the same features
-            blob = find_artifact(self.db, [model.key, *model.aliases], self.history.root.id, False)
-        else:
-            blob = read_artifact(self.db, job)
-        tensors = safetensors.numpy.load(blob) if blob else {}
-        if "features" not in tensors:
-            return None
-        return tensors["features"].astype(np.float64), tensors["feature_labels"]
+        # A job that only fits a head has the features of the model that it needed.
+        for job_id in [job.id, *needed_ids(self.db, job.id)[:1]]:
+            blob = read_artifact(self.db, job_id)
+            tensors = safetensors.numpy.load(blob) if blob else {}
+            if "features" in tensors:
+                return tensors["features"].astype(np.float64), tensors["feature_labels"]
+        return None
 
     @cached_property
     def class_names(self) -> list[str]:

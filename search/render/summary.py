@@ -18,10 +18,10 @@ from search.render.formatting import (
 )
 from search.results.results import StudyResults
 from search.results.selection import best_head
-from search.results.stage import Purpose
 from spaces.fit import FitDefinition
 from spaces.ranges import spelled
 from spaces.settings import Params
+from spaces.stage import Purpose
 from spaces.study import FRESH_SEEDS
 from trainers.runtime.results import HeadScore
 
@@ -81,7 +81,7 @@ def trial_grid(results: StudyResults, trials: Sequence[Trial]) -> Grid:
     if results.is_fit:
         return head_grid(results, {_label(results, trial): trial for trial in trials})
     objective = results.definition.objective
-    standard = results.definition.space.standard().to_params()
+    standard = results.definition.space.defaults()
 
     def row(label: str, trial: Trial, *notes: str) -> list[str]:
         if trial.state != "COMPLETE":
@@ -240,7 +240,7 @@ def head_choices(results: StudyResults) -> list[str]:
     """Say which head and offset each of the winner's test seeds chose on validation."""
     outcomes = (own for winner in results.comparison.candidates[:1] for own in winner.outcomes)
     chosen = [
-        f"seed {own.run.seed} {choice_text(HeadScore(**heads[0]))}"
+        f"seed {own.seed} {choice_text(HeadScore(**heads[0]))}"
         for own in outcomes
         if (heads := own.last.get("heads"))
     ]

@@ -27,7 +27,7 @@ def comparison(data: ReportData) -> Table:
         means = {
             place: round(row.metrics[metric].mean, 1)
             for place, row in enumerate(rows.values())
-            if metric in row.metrics and not row.recipe.full_data
+            if metric in row.metrics and not row.recipe.has_full_data
         }
         ranks: dict[float, Mark] = dict(
             zip(sorted(set(means.values()), reverse=True), ("best", "second"), strict=False)
@@ -41,7 +41,7 @@ def comparison(data: ReportData) -> Table:
     if objective in columns.values():
         caption += f" {objective} is {MEANINGS[objective]}."
     caption += " The best is bold and the second underlined."
-    if full := [label for label, row in rows.items() if row.recipe.full_data]:
+    if full := [label for label, row in rows.items() if row.recipe.has_full_data]:
         caption += f" Not few-shot, and so not ranked: {'; '.join(full)}."
     if not data.tests_new_classes:
         caption += " Whatever needs test images of the new classes is unmeasured."
@@ -104,7 +104,7 @@ def costs(data: ReportData) -> Table:
 def settings(data: ReportData) -> Table:
     grid = Grid(["method", "settings"])
     for label, row in data.tested().items():
-        own = (f"{key}={spelled(value)}" for key, value in row.recipe.to_params().items())
+        own = (f"{key}={spelled(value)}" for key, value in row.recipe.params.items())
         grid.rows.append([label, " ".join(own)])
     caption = ["The settings of each method, to four digits."]
     if data.results.verdict and (chosen := head_choices(data.results)):

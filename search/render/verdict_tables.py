@@ -39,12 +39,12 @@ def _as_asked(data: ReportData, grid: Grid, roles: Sequence[Role]) -> Grid:
     """Give the rows of these roles the user's labels and order, if there are any."""
     if not data.labels:
         return grid
-    cells = dict(zip(roles, grid.rows, strict=True))
+    cells: dict[object, Sequence[str]] = dict(zip(roles, grid.rows, strict=True))
     return Grid(
         grid.headers,
         [
             [own[0] if label == data.comparison.label(row) else label, *own[1:]]
             for label, row in data.labelled.items()
-            if row.role and (own := cells.get(row.role))
+            if (own := cells.get(row.row.role))
         ],
     )

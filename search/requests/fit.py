@@ -6,8 +6,15 @@ from pathlib import Path
 from typing import Annotated
 
 from search.requests.base import Option, as_list, as_path
-from search.requests.shared import DATA, Device, SkipBad, Storage, WithDataRoot, Workers
-from spaces.experiment import Precision
+from search.requests.shared import (
+    DATA,
+    Device,
+    PrecisionOption,
+    SkipBad,
+    Storage,
+    WithDataRoot,
+    Workers,
+)
 from spaces.fit import DEFAULT_BACKBONE
 
 
@@ -52,9 +59,7 @@ class FitRequest(WithDataRoot):
         ),
     ] = None
     skip_bad: SkipBad = False
-    precision: Annotated[
-        Precision, Option("bfloat16 is used where the device has it. Older GPUs get float16.")
-    ] = "bfloat16"
+    precision: PrecisionOption = "mixed"
     name: Annotated[str | None, Option("The study's name.", default_text="PHOTOS-fit")] = None
     device: Device = "auto"
     workers: Workers = None

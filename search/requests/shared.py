@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from search.requests.base import Option, Request, as_list, as_path
 from spaces.errors import InputError
+from spaces.experiment import Precision
 
 DATA, EXPERIMENT = "Data", "Experiment"  # panels of --help
 
@@ -41,6 +42,14 @@ Device = Annotated[str, Option("auto (the GPUs, else the CPU), cpu, cuda or cuda
 Workers = Annotated[
     int | None,
     Option("Local workers; 0 only queues.", default_text="one a GPU, else by cores and memory"),
+]
+PrecisionOption = Annotated[
+    Precision,
+    Option(
+        "mixed is 16 bits where the device is fast in them.",
+        panel=EXPERIMENT,
+        parse=lambda given: "mixed" if given == "bfloat16" else given,  # as saved recipes have it
+    ),
 ]
 SkipBad = Annotated[bool, Option("Leave out unreadable images.", panel=DATA)]
 AllImages = Annotated[bool, Option("Train the saved model on the spare and test images too.")]

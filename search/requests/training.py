@@ -19,12 +19,13 @@ from search.requests.shared import (
     AllImages,
     Device,
     FixedSettings,
+    PrecisionOption,
     Storage,
     WithPlugins,
     Workers,
 )
 from spaces.errors import InputError
-from spaces.experiment import Finetune, JointData, Precision, Seed, Sessions, Validation
+from spaces.experiment import Finetune, JointData, Seed, Sessions, Validation
 from spaces.jobs import Points
 from spaces.registry import BACKBONES
 from spaces.study import (
@@ -130,14 +131,7 @@ class TrainingRequest(WithData, WithPlugins):
             panel=EXPERIMENT,
         ),
     ] = "nine-tenths"
-    precision: Annotated[
-        Precision,
-        Option(
-            "mixed is 16 bits where the device is fast in them. With --as-published, a processor "
-            "keeps float32 unless you give bfloat16.",
-            panel=EXPERIMENT,
-        ),
-    ] = "mixed"
+    precision: PrecisionOption = "mixed"
     objective: Annotated[
         Objective,
         Option(
@@ -165,8 +159,8 @@ class TrainingRequest(WithData, WithPlugins):
     as_published: Annotated[
         bool,
         Option(
-            "Follow the published code also where it is unfair: no warm-up in short runs, and "
-            "FSCIL methods keep their best epoch and tune only their own settings.",
+            "Train with the authors' settings: no warm-up in short runs, and FSCIL methods keep "
+            "their best epoch.",
             panel=EXPERIMENT,
         ),
     ] = False
@@ -185,10 +179,6 @@ class TrainingRequest(WithData, WithPlugins):
         overridden = {*given, *(options[name].excludes for name in given)}
         from_file = file.values([o for name, o in options.items() if name not in overridden])
         return replace(super().build(from_file | given), config=file.path, file=file)
-
-    def choices(self) -> dict[str, Any]:
-        is_revised = self.precision == "mixed" and not self.as_published
-        return super().choices() | ({"precision": "bfloat16"} if is_revised else {})
 
     def all_settings(self) -> dict[str, Any]:
         return {**self.file.settings, **(self.settings or {})}

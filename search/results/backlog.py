@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from storage.activity import AttemptRow, list_attempts
 from storage.database import Database
@@ -14,7 +15,7 @@ PAUSE_SECONDS = 10.0  # a shorter gap between two jobs is the workers' own overh
 def seconds_worked(attempts: Iterable[AttemptRow]) -> float:
     """Return the time on the clock while the search was being worked on, by however many."""
     total, until = 0.0, -math.inf
-    for attempt in sorted(attempts, key=lambda own: own.started_at):
+    for attempt in sorted(attempts, key=attrgetter("started_at")):
         start = until if attempt.started_at < until + PAUSE_SECONDS else attempt.started_at
         total += max(0, attempt.seen_at - start)
         until = max(until, attempt.seen_at)
@@ -29,15 +30,18 @@ class Backlog:
 
 def read_backlog(db: Database, study: StudyRow, root: StudyRow) -> Backlog:
     """Count the unqueued trials of a stage, or of all the stages that a search has begun."""
-    sizes, limit = root.definition.get("sizes"), root.definition.get("seconds")
+    sizes = {
+        stage["name"]: stage["size"] for stage in root.definition.get("stages", ()) if stage["size"]
+    }
     if not (sizes and root.is_open):
         return Backlog()
     stages, queued = studies_of_search(db, root.id), count_first_tries(db, root)
-    lacking = {own.id: max(0, sizes.get(own.stage or "", 0) - queued[own.id]) for own in stages}
+    lacking = {row.id: max(0, sizes.get(row.stage, 0) - queued[row.id]) for row in stages}
     if not (trials := lacking.get(study.id, 0) if study.stage else sum(lacking.values())):
         return Backlog()
     counts = tally(db, study)
     jobs = trials * counts.jobs / max(1, counts.trials.total())
+    limit = root.definition.get("seconds")
     if limit and (worked := seconds_worked(list_attempts(db, root))):
         if worked >= limit:
             return Backlog()

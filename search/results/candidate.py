@@ -1,17 +1,18 @@
 """One row of a comparison: a recipe in a whole experiment, with what its seeds have scored."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
+from typing import Self
 
-from search.records import BenchmarkRow, Estimate, Role
+from search.records import BenchmarkRow, Estimate
 from search.results.history import History
 from search.results.intervals import Jobs, estimates
+from search.results.row import Row
+from search.results.selection import Scored
 from spaces.experiment import Split
-from spaces.jobs import Job
-from spaces.recipe import Recipe
-from spaces.runs import Run
+from spaces.method import Method
 from storage.schema import FAIL
 from storage.studies import JobRow, Json
 from trainers.runtime.results import SessionScores
@@ -22,11 +23,11 @@ from trainers.validation.metrics import summarise
 class Outcome:
     """One seed of a candidate."""
 
-    run: Run
+    seed: int
+    task_sizes: tuple[int, ...]
     jobs: dict[int, JobRow]  # the complete test jobs, by session
     validation_job: JobRow | None  # where validation is a job of its own
     has_failed: bool
-    is_left_out: bool  # some of it was scored on another test set
 
     @property
     def last_job(self) -> JobRow:
@@ -38,11 +39,11 @@ class Outcome:
 
     @property
     def has_last_session(self) -> bool:
-        return len(self.run.experiment.task_sizes) - 1 in self.jobs
+        return len(self.task_sizes) - 1 in self.jobs
 
     @property
     def is_whole(self) -> bool:
-        return len(self.jobs) == len(self.run.experiment.task_sizes)
+        return len(self.jobs) == len(self.task_sizes)
 
     @cached_property
     def metrics(self) -> dict[str, float | None]:
@@ -50,7 +51,7 @@ class Outcome:
             SessionScores(**next(s for s in (job.result or {})["sessions"] if s["session"] == n))
             for n, job in sorted(self.jobs.items())
         ]
-        return summarise(scores, self.run.experiment.task_sizes)
+        return summarise(scores, self.task_sizes)
 
     @property
     def validation_metrics(self) -> Json | None:
@@ -67,22 +68,36 @@ class Outcome:
 @dataclass(frozen=True, eq=False)
 class Candidate:
     history: History
-    label: str
-    recipe: Recipe
-    runs: Sequence[Run]  # on the test set
-    trials: int = 0  # that went into choosing it
-    role: Role | None = None  # in a search
-    # The validation jobs by which a search chose it. A benchmark chooses by the runs themselves.
-    chosen_by: Sequence[JobRow] | None = None
-    cross_fitted: Json | None = None  # its validation metrics, where those jobs' would flatter it
+    row: Row
+    chosen_by: Scored | None = None  # in a search. A benchmark chooses by the runs themselves
+
+    @classmethod
+    def of_finalist(cls, history: History, scored: Scored) -> Self:
+        """Return a candidate that has validation scores alone."""
+        epochs = history.definition.experiment.epochs
+        return cls(
+            history, Row(label=scored.recipe.method, recipe=scored.recipe, epochs=epochs), scored
+        )
+
+    @property
+    def label(self) -> str:
+        return self.row.label
+
+    @property
+    def recipe(self) -> Method:
+        return self.row.recipe
 
     @property
     def epochs(self) -> int:
-        return self.runs[0].experiment.epochs
+        return self.row.epochs
+
+    @property
+    def trials(self) -> int:
+        return self.row.trials
 
     @property
     def uses_old_data(self) -> bool:
-        return self.recipe.part("fscil") is None
+        return self.row.uses_old_data
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
@@ -94,13 +109,9 @@ class Candidate:
         return sum(outcome.has_failed for outcome in self._every_seed)
 
     @property
-    def left_out(self) -> int:
-        return sum(outcome.is_left_out for outcome in self._every_seed)
-
-    @property
     def is_flattered(self) -> bool:
         """Whether its validation mean may lack the seeds that went badly."""
-        return self.chosen_by is None and bool(self.failed)
+        return not self.row.role and bool(self.failed)
 
     @cached_property
     def metrics(self) -> dict[str, Estimate]:
@@ -114,36 +125,37 @@ class Candidate:
     @cached_property
     def validation_metrics(self) -> dict[str, Estimate]:
         """The validation scores that it was chosen by, or else those of its runs."""
-        if self.cross_fitted:
-            return estimates([self.cross_fitted])
-        if self.chosen_by:
-            return estimates([job.result["metrics"] for job in self.chosen_by if job.result])
-        return estimates([own.validation_metrics or {} for own in self.outcomes])
+        if not self.chosen_by:
+            return estimates([outcome.validation_metrics or {} for outcome in self.outcomes])
+        if self.chosen_by.cross_fitted:
+            return estimates([self.chosen_by.cross_fitted])
+        return estimates([job.result["metrics"] for job in self.chosen_by.jobs if job.result])
 
     @property
     def keeps_limit(self) -> bool:
-        own = [outcome.validation_job or outcome.last_job for outcome in self.outcomes]
-        return self.history.keeps_limit(self.chosen_by or own)
+        if self.chosen_by:
+            return self.chosen_by.keeps_limit
+        return self.history.keeps_limit([o.validation_job or o.last_job for o in self.outcomes])
 
     @property
     def validation(self) -> float | None:
         """The validation objective. None if it had no part in the choice."""
-        took_part = self.chosen_by is None or self.chosen_by
+        took_part = self.chosen_by or not self.row.role
         found = self.validation_metrics.get(self.history.definition.objective)
         return found.mean if found and took_part else None
 
     def last_jobs(self, split: Split) -> dict[int, JobRow]:
         """Return, by seed, the jobs that hold the last session's predictions on this split."""
         if split == "test":
-            return {outcome.run.seed: outcome.last_job for outcome in self.outcomes}
-        own = (outcome.validation_job for outcome in self._every_seed)
-        jobs = [*(self.chosen_by or ()), *own]
+            return {outcome.seed: outcome.last_job for outcome in self.outcomes}
+        of_runs = (outcome.validation_job for outcome in self._every_seed)
+        jobs = [*(self.chosen_by.jobs if self.chosen_by else ()), *of_runs]
         return {j.spec["seed"]: j for j in jobs if j and j.result and j.spec["kind"] == "joint"}
 
     def session_jobs(self, split: Split) -> dict[int, Jobs]:
         """Return, by seed and then by session, the jobs that hold predictions on this split."""
         if split == "test":
-            return {outcome.run.seed: outcome.jobs for outcome in self.outcomes}
+            return {outcome.seed: outcome.jobs for outcome in self.outcomes}
         return {
             seed: {(job.result or {})["sessions"][-1]["session"]: job}
             for seed, job in self.last_jobs(split).items()
@@ -153,9 +165,9 @@ class Candidate:
         """Return a metric by seed, by default the objective."""
         name = metric or self.history.definition.objective
         if split == "test":
-            values = {o.run.seed: o.metrics.get(name) for o in self.outcomes}
+            values = {o.seed: o.metrics.get(name) for o in self.outcomes}
         else:
-            found = {o.run.seed: o.validation_metrics or {} for o in self.outcomes}
+            found = {o.seed: o.validation_metrics or {} for o in self.outcomes}
             found |= {s: (j.result or {})["metrics"] for s, j in self.last_jobs(split).items()}
             values = {seed: metrics.get(name) for seed, metrics in found.items()}
         return {seed: value for seed, value in values.items() if value is not None}
@@ -172,10 +184,10 @@ class Candidate:
         return BenchmarkRow(
             label=self.label,
             method=self.recipe.method,
-            params=self.recipe.to_params(),
+            params=self.history.definition.listing.params(self.recipe.params),
             epochs=self.epochs,
             trials=self.trials,
-            seeds=tuple(outcome.run.seed for outcome in self.outcomes),
+            seeds=tuple(outcome.seed for outcome in self.outcomes),
             failed=self.failed,
             metrics=self.metrics,
             validation=self.validation,
@@ -188,27 +200,25 @@ class Candidate:
 
     @cached_property
     def _every_seed(self) -> list[Outcome]:
-        return [self._outcome(run) for run in self.runs]
+        jobs = self.history.jobs_of(self.row)
+        return [
+            self._outcome(seed, [job for job in jobs if job.spec["seed"] == seed])
+            for seed in self.row.seeds
+        ]
 
-    def _outcome(self, run: Run) -> Outcome:
-        def stored(job: Job | None) -> JobRow | None:
-            return self.history.find(job.model_dump(mode="json")) if job else None
-
-        objective, elsewhere = self.history.definition.objective, self.history.on_another_test_set
-        rows = list(filter(None, map(stored, run.test_jobs(self.recipe, objective))))
-        validation_job = stored(run.validation_job(self.recipe, objective))
-        jobs = {
-            scores["session"]: row
-            for row in rows
-            if row.result and row.id not in elsewhere
-            for scores in row.result["sessions"]
+    def _outcome(self, seed: int, jobs: list[JobRow]) -> Outcome:
+        by_session = {
+            scores["session"]: job
+            for job in jobs
+            if job.result and job.spec["split"] == "test"
+            for scores in job.result["sessions"]
         }
         return Outcome(
-            run,
-            jobs,
-            validation_job,
-            has_failed=any(row and row.state == FAIL for row in [*rows, validation_job]),
-            is_left_out=any(row.id in elsewhere for row in rows),
+            seed,
+            self.history.definition.experiment.task_sizes,
+            by_session,
+            next((job for job in jobs if job.spec["split"] == "validation"), None),
+            has_failed=any(job.state == FAIL for job in jobs),
         )
 
 

@@ -1,19 +1,16 @@
 """The one comparison of a search or a benchmark. The verdict and every table are views of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import get_args
 
-from search.records import Estimate, Role
+from search.records import Estimate
 from search.results import selection
 from search.results.candidate import Candidate
 from search.results.history import History
 from search.results.intervals import Interval, estimate, may_be_zero, over_seeds_and_images
-from search.results.selection import Scored
-from search.results.stage import Purpose
-from spaces.benchmark import BenchmarkDefinition
+from search.results.row import Aside
 from spaces.experiment import Split, spelled_epochs
-from spaces.recipe import PAPER, STANDARD, Recipe
-from spaces.study import SearchDefinition
 from storage.database import Database
 
 
@@ -72,14 +69,9 @@ class Comparison:
 
 def compare(history: History) -> Comparison:
     """Gather the candidates. A study that scores nothing on the test set has none."""
-    study, candidates = history.definition, []
-    if isinstance(study, BenchmarkDefinition):
-        candidates = _of_benchmark(history, study)
-    elif isinstance(study, SearchDefinition) and any(
-        map(history.has, history.stages(Purpose.TEST))
-    ):
-        candidates = _of_search(history, study)
-    return Comparison(history, candidates)
+    chosen_by = {scored.recipe: scored for scored in reversed(selection.validated(history))}
+    rows = (row for row in history.rows if row.role not in get_args(Aside))
+    return Comparison(history, [Candidate(history, row, chosen_by.get(row.recipe)) for row in rows])
 
 
 def best_on_validation(candidates: Iterable[Candidate]) -> Candidate | None:
@@ -90,51 +82,3 @@ def best_on_validation(candidates: Iterable[Candidate]) -> Candidate | None:
         key=lambda c: (c.keeps_limit, not c.is_flattered, c.validation or 0),
         default=None,
     )
-
-
-def _of_benchmark(history: History, benchmark: BenchmarkDefinition) -> list[Candidate]:
-    tunings = {stage.label: stage for stage in history.stages(Purpose.TUNING)}
-    candidates = []
-    for method in benchmark.methods:
-        tuning = [tunings[method.label]] if method.label in tunings else []
-        recipe = selection.best_recipe(history, history.listed(tuning), method.recipe())
-        trials = method.trials or history.count_settings(tuning)
-        for epochs in benchmark.budgets() if method.epochs is None else [method.epochs]:
-            runs = [
-                run for run in benchmark.runs_at(method.epochs) if run.experiment.epochs == epochs
-            ]
-            candidate = Candidate(history, method.label, recipe, runs, trials)
-            if epochs or not recipe.needs_training() or candidate.outcomes:
-                candidates.append(candidate)
-    return sorted(candidates, key=lambda candidate: candidate.epochs)
-
-
-def _of_search(history: History, study: SearchDefinition) -> list[Candidate]:
-    if not (chosen := selection.select(history)):
-        return []
-    validated: Sequence[Scored] = [*chosen.finalists, *filter(None, [chosen.with_head])]
-
-    def candidate(role: Role, label: str, recipe: Recipe, *tuned_by: Purpose) -> Candidate:
-        trials = history.count_settings(history.stages(*tuned_by))
-        own = next((scored for scored in validated if scored.recipe == recipe), None)
-        jobs, metrics = (own.jobs, own.cross_fitted) if own else ((), None)
-        return Candidate(history, label, recipe, study.test_runs, trials, role, jobs, metrics)
-
-    def best(role: Role, label: str, own: Scored | None, *tuned_by: Purpose) -> list[Candidate]:
-        label = "winner" if own and own.recipe == chosen.winner else label
-        return (
-            [candidate(role, f"{label}: {own.recipe.method}", own.recipe, *tuned_by)] if own else []
-        )
-
-    everything = (*selection.SEARCHING, Purpose.EXTENDED, Purpose.HEADS)
-    searched = [
-        *best("best-without-head", "best of the paper's space", chosen.plain, *selection.SEARCHING),
-        *best("best-with-head", "best with a head", chosen.with_head, *everything),
-        *best("best-extended", "best extended", chosen.extended, Purpose.EXTENDED),
-    ]
-    return [
-        *sorted(searched, key=lambda candidate: candidate.recipe != chosen.winner),
-        candidate("standard", STANDARD, chosen.standard),
-        candidate("tuned-standard", f"{STANDARD}, tuned", chosen.tuned_standard, Purpose.CONTROL),
-        candidate("paper", PAPER, chosen.paper),
-    ]

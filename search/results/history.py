@@ -1,39 +1,43 @@
-"""A stored search or benchmark in memory: its definition, its plan and all its jobs."""
+"""A stored study in memory: its definition, its rows and all its jobs."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import itemgetter
-from statistics import fmean, mode
+from itertools import chain
+from statistics import fmean
 
 from search.results.backlog import seconds_worked
-from search.results.stage import Purpose, Stage
-from spaces.experiment import Experiment
+from search.results.row import Aside, Row
+from spaces.definitions import parse_definition
+from spaces.errors import InputError
 from spaces.method import Method
-from spaces.recipe import Recipe
+from spaces.stage import Purpose, Stage
 from spaces.study import SearchDefinition, StudyDefinition
-from storage.activity import AttemptRow
-from storage.reuse import has_model
+from storage.activity import AttemptRow, list_attempts
+from storage.database import Database
 from storage.schema import SUPPORT, UNFINISHED
-from storage.studies import JobRow, Json, StudyRow
+from storage.studies import JobRow, StudyRow, list_jobs, read_rows, studies_of_search
 
 ROUNDING = 1e-9
-_run_of = itemgetter("method", "sessions", "seed", "split")
 
 
 @dataclass(frozen=True)
 class History:
     definition: StudyDefinition
-    plan: Sequence[Stage]
     studies: Sequence[StudyRow] = ()  # the root, then its stages; none before it is stored
     jobs: Sequence[JobRow] = ()
     attempts: Mapping[int, list[AttemptRow]] = field(default_factory=dict)  # by job
+    rows: Sequence[Row] = ()
 
     @property
     def root(self) -> StudyRow:
         return self.studies[0]
+
+    @property
+    def plan(self) -> Sequence[Stage]:
+        return self.definition.stages
 
     def is_settled(self) -> bool:
         return all(job.state not in UNFINISHED for job in self.jobs)
@@ -50,7 +54,8 @@ class History:
     def is_frozen(self, stage: Stage) -> bool:
         """Return whether a later stage was chosen from its results, which must then not change."""
         return any(
-            stage in later.after and not later.replans and self.has(later) for later in self.plan
+            stage.name in later.after and not later.replans and self.has(later)
+            for later in self.plan
         )
 
     def listed(self, stages: Iterable[Stage]) -> list[JobRow]:
@@ -70,15 +75,13 @@ class History:
 
     def count_unqueued(self, stage: Stage) -> int:
         """Count the trials that a paced stage has yet to queue, or had no time for."""
-        sizes = self.definition.sizes if isinstance(self.definition, SearchDefinition) else {}
-        size = sizes.get(stage.name or "", 0) if stage.pace else 0
-        return max(0, size - self.count_settings([stage]))
+        return max(0, (stage.size or 0) - self.count_settings([stage]))
 
     def seconds_left(self) -> float:
         """Return what is left of a search's --time."""
         if not (isinstance(self.definition, SearchDefinition) and self.definition.seconds):
             return math.inf
-        worked = seconds_worked(own for attempts in self.attempts.values() for own in attempts)
+        worked = seconds_worked(chain.from_iterable(self.attempts.values()))
         return max(0, self.definition.seconds - worked)
 
     def cut_short(self) -> list[Stage]:
@@ -86,16 +89,12 @@ class History:
         stages = () if self.seconds_left() else self.plan
         return [stage for stage in stages if self.has(stage) and self.count_unqueued(stage)]
 
-    def find(self, spec: Json) -> JobRow | None:
-        """Find the latest job that trains this recipe in this whole experiment.
+    def jobs_of(self, row: Row) -> list[JobRow]:
+        # A worker may add a stage and its rows while they are being read.
+        return [self._by_id[job_id] for job_id in row.job_ids if job_id in self._by_id]
 
-        Not by its key, which also covers versions of code that may have changed since.
-        """
-        rest = itemgetter("params", "experiment")
-        equal = [row for row in self._by_run.get(_run_of(spec), []) if rest(row.spec) == rest(spec)]
-        # Scores stand even if their model was dropped, and is trained again for a head.
-        dropped = [row for row in equal if not has_model(row.result)]
-        return next(reversed(dropped or equal), None)
+    def jobs_in_role(self, role: Aside) -> list[JobRow]:
+        return [job for row in self.rows if row.role == role for job in self.jobs_of(row)]
 
     def keeps_limit(self, jobs: Sequence[JobRow]) -> bool:
         """Return whether these jobs' mean base accuracy is known to be within --max-base-drop."""
@@ -105,45 +104,46 @@ class History:
         return bool(drops) and fmean(drops) <= limit.points + ROUNDING
 
     def _base_drop(self, job: JobRow) -> float | None:
-        limit, result = self.definition.base_limit, job.result
-        if not (limit and result):
+        if not job.result:
             return None
-        if (start := result.get("base_session_acc")) is None:
-            experiment = Experiment.from_stored(job.spec["experiment"])
-            reference = limit.reference(experiment, self.definition.objective)
-            found = self.find(reference.model_dump(mode="json"))
-            start = found and found.result and found.result["metrics"]["base_acc"]
-        own = result["metrics"] if job.spec["split"] == "validation" else None
+        start = job.result.get("base_session_acc")
+        for reference in self.jobs_in_role("reference") if start is None else ():
+            if reference.result and reference.spec["experiment"] == job.spec["experiment"]:
+                start = reference.result["metrics"]["base_acc"]
+        metrics = job.result["metrics"] if job.spec["split"] == "validation" else None
         # Where it chose a head, the model is that head's, whichever one each half preferred.
-        own = next((head["metrics"] for head in result.get("heads", [])), None) or own
-        own = own or result.get("validation_metrics")
-        return None if start is None or not own else float(start - own["base_acc"])
+        metrics = next((head["metrics"] for head in job.result.get("heads", [])), None) or metrics
+        metrics = metrics or job.result.get("validation_metrics")
+        return None if start is None or not metrics else float(start - metrics["base_acc"])
 
     @cached_property
-    def on_another_test_set(self) -> set[int]:
-        """The jobs that saw other test images than most did, as on a host with a partial copy."""
-        seen = {
-            job.id: job.result["scored_on"]
-            for job in self.jobs
-            if job.spec.get("split") == "test" and job.result and job.result["metrics"]
-        }
-        usual = mode(seen.values()) if seen else None
-        return {job_id for job_id, images in seen.items() if images != usual}
-
-    @cached_property
-    def _by_run(self) -> dict[object, list[JobRow]]:
-        found: dict[object, list[JobRow]] = defaultdict(list)
-        for job in self.jobs:
-            if job.spec["kind"] == "joint":
-                found[_run_of(job.spec)].append(job)
-        return found
+    def _by_id(self) -> dict[int, JobRow]:
+        return {job.id: job for job in self.jobs}
 
 
-def recipe_of(job: JobRow) -> Recipe:
+def read_history(db: Database, study: StudyRow) -> History:
+    """Read the whole search that this study belongs to."""
+    studies = studies_of_search(db, study.root_id)
+    if not studies:
+        raise InputError(f"The study {study.name!r} has been deleted.")
+    root, known = studies[0], {stage.id for stage in studies}
+    # A worker may add a stage between the two reads.
+    jobs = [job for job in list_jobs(db, root) if job.study_id in known]
+    attempts = defaultdict(list)
+    for attempt in list_attempts(db, root):
+        attempts[attempt.job_id].append(attempt)
+    rows = [Row.from_stored(row) for row in read_rows(db, root)]
+    return History(parse_definition(root.definition), studies, jobs, attempts, rows)
+
+
+def recipe_of(job: JobRow) -> Method:
     """Return the recipe that a job scored. For a head trial that includes the finalist it chose."""
-    scored, plugins = job.result or job.spec, dict[str, Json]()
-    for part in [job.spec, *job.spec.get("finalists", [])]:
-        own = part.get("plugins", {})
-        plugins |= {name: own[name] for name in scored["method"].split("+") if name in own}
-    stored = {"method": scored["method"], "params": scored["params"], "plugins": plugins}
-    return Method.from_stored(stored).recipe()
+    scored = job.result or job.spec
+    names = scored["method"].split("+")
+    plugins = {
+        name: source
+        for part in [job.spec, *job.spec.get("finalists", [])]
+        for name, source in part["plugins"].items()
+        if name in names
+    }
+    return Method(method=scored["method"], params=scored["params"], plugins=plugins)

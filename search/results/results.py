@@ -10,14 +10,17 @@ from search.results import base_accuracy
 from search.results.candidate import Candidate
 from search.results.comparison import Comparison, best_on_validation, compare
 from search.results.fit import Validated, best_of_each, choose
-from search.results.history import History
-from search.results.stage import Stage
+from search.results.history import History, read_history, recipe_of
+from search.results.studies import require_study
+from search.results.verdict import parse_verdict
 from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError, require_known
 from spaces.fit import FitDefinition
-from spaces.fscil import PrototypeSettings
-from spaces.study import SearchDefinition, StudyDefinition
+from spaces.method import Method
+from spaces.stage import Stage
+from spaces.study import Listing, StudyDefinition
 from storage.activity import AttemptRow
+from storage.database import Database
 from storage.reuse import REUSED_FROM
 from storage.schema import SUPPORT
 from storage.studies import JobRow, StudyRow
@@ -68,25 +71,24 @@ class StudyResults:
 
     @cached_property
     def ranked(self) -> list[Trial]:
+        return self.trials_of(self.ranked_jobs)
+
+    @cached_property
+    def ranked_jobs(self) -> list[JobRow]:
         """The complete trials that compete on validation, best first."""
         stages = (s for s in self.stages if (s.has_trials if self.study.stage else s.competes))
         scored = [job for job in self.history.listed(stages) if job.value is not None]
         scored.sort(key=lambda job: (self.history.keeps_limit([job]), job.value), reverse=True)
-        return self.trials_of(scored)
+        return scored
 
     @cached_property
     def baseline(self) -> Trial | None:
-        """Found without naming the study's own method, which may be a plugin that is absent."""
-        study = self.definition
-        if not isinstance(study, SearchDefinition):
-            return None
-        recipes = (study.space.standard(), study.space.recipe([PrototypeSettings], {}))
-        found = (self.history.find(study.trial_job(r).model_dump(mode="json")) for r in recipes)
-        return next(iter(self.trials_of([*filter(None, found)])), None)
+        return next(iter(self.trials_of(self.history.jobs_in_role("baseline"))), None)
 
     def trials_of(self, jobs: Sequence[JobRow]) -> list[Trial]:
         names, attempts = {s.id: s.name for s in self.history.studies}, self.history.attempts
-        return [as_trial(job, names[job.study_id], attempts.get(job.id, [])) for job in jobs]
+        listing = self.definition.listing
+        return [as_trial(j, names[j.study_id], attempts.get(j.id, []), listing) for j in jobs]
 
     def row(self, label: str | None) -> Candidate:
         """Return the benchmark's row with this label, or else its best row on validation."""
@@ -94,13 +96,23 @@ class StudyResults:
             raise InputError(f"--row is for a benchmark, and {self.name} is not one.")
         rows = self.comparison.labelled()
         if label is not None:
-            label = label.replace(", 1 epochs", ", 1 epoch")  # as earlier releases spelled it
             require_known("row", label, rows)
         chosen = best_on_validation(rows.values()) if label is None else rows[label]
         if not (chosen and chosen.outcomes):
             which = "No method" if label is None else f"No seed of {label}"
             raise InputError(f"{which} in {self.name!r} has finished a run yet.")
         return chosen
+
+    def best_recipe(self, label: str | None) -> tuple[Method, list[JobRow]]:
+        """Return the recipe to save, and each seed's job that gave it its last score."""
+        if self.is_benchmark or label is not None:
+            row = self.row(label)
+        else:
+            self.best()  # which explains why there is none
+            if not self.verdict:
+                return recipe_of(self.ranked_jobs[0]), self.ranked_jobs[:1]
+            row = self.comparison.candidates[0]
+        return row.recipe, [outcome.last_job for outcome in row.outcomes]
 
     def chosen_by_fit(self) -> Validated:
         if chosen := choose(best_of_each(self.history)):
@@ -118,7 +130,7 @@ class StudyResults:
             interval=None,
             baseline=self.baseline,
             verdict=self.verdict,
-            experiment=experiment.model_dump(),
+            experiment=self.definition.listing.experiment(experiment),
             warnings=tuple(self.warnings()),
         )
         if self.is_benchmark:
@@ -152,12 +164,7 @@ class StudyResults:
             return base_accuracy.of_row(self.comparison, best) if best else []
         if not self.ranked:
             return []
-        top, names = self.ranked[0], {study.id: study.name for study in self.history.studies}
-        jobs = [
-            job
-            for job in self.history.listed(self.stages)
-            if (names[job.study_id], job.number) == (top.study, top.number)
-        ]
+        top, jobs = self.ranked[0], self.ranked_jobs[:1]
         usual = self.baseline.metrics.get("base_acc") if self.baseline else None
         return [
             *base_accuracy.collapse(top.metrics.get("base_acc"), usual, "the baseline"),
@@ -180,7 +187,14 @@ class StudyResults:
         return best(value=value.mean, metrics=means, split="test", interval=value.interval)
 
 
-def as_trial(job: JobRow, study: str, attempts: Sequence[AttemptRow]) -> Trial:
+def read_results(db: Database, name: str) -> StudyResults:
+    study = require_study(db, name)
+    history = read_history(db, study)
+    stored = None if study.stage else history.root.verdict
+    return StudyResults(history, study, parse_verdict(stored) if stored else None)
+
+
+def as_trial(job: JobRow, study: str, attempts: Sequence[AttemptRow], listing: Listing) -> Trial:
     started, finished = job.started_at, job.finished_at
     recipe, session = job.result or job.spec, job.spec.get("sessions")
     return Trial(
@@ -188,7 +202,7 @@ def as_trial(job: JobRow, study: str, attempts: Sequence[AttemptRow]) -> Trial:
         number=job.number,
         state=cast(State, job.state),
         method=recipe["method"],
-        params=recipe["params"],
+        params=listing.params(recipe["params"]),
         value=job.value,
         metrics=job.result["metrics"] if job.result else {},
         split=job.spec["split"],

@@ -84,4 +84,5 @@ def _status(
         eta=round(left * seconds / trained / busy) if busy and trained > 0 else None,
         endings=endings,
         workers=own,
+        stopped_by_upgrade=root.sealed and not finished,
     )

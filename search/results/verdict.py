@@ -17,25 +17,21 @@ from storage.studies import Json
 def reach_verdict(db: Database, comparison: Comparison) -> Verdict | None:
     """Return None unless a search has chosen a winner. Test scores choose nothing here."""
     history = comparison.history
-    if not (comparison.candidates and (chosen := selection.select(history))):
+    if not (comparison.candidates and comparison.candidates[0].row.role):
         return None
     winner = comparison.candidates[0]
-    assert winner.role is not None
-    by_role = {candidate.role: candidate for candidate in comparison.candidates}
+    by_role = {candidate.row.role: candidate for candidate in comparison.candidates}
     rows = [(role, by_role[role]) for role in get_args(Role) if role in by_role]
     sessions = range(len(history.definition.experiment.task_sizes))
-    ablation = [Candidate(history, step.method, step, winner.runs) for step in chosen.ablation()]
-    finalists = [
-        Candidate(history, scored.recipe.method, scored.recipe, (), chosen_by=scored.jobs)
-        for scored in chosen.finalists
-    ]
+    ablation = [Candidate(history, row) for row in history.rows if row.role == "ablation"]
+    finalists = [Candidate.of_finalist(history, scored) for scored in selection.confirmed(history)]
     differences = (
         _difference(db, comparison, role, row) for role, row in rows if row is not winner
     )
     lead = comparison.gain(db, finalists[0], finalists[1]) if finalists[1:] else None
     return Verdict(
-        winner=winner.role,
-        left_out=len(history.on_another_test_set),
+        winner=next(role for role, row in rows if row is winner),
+        left_out=0,
         contenders=tuple(
             VerdictRow(
                 **vars(_scored(row, row.metrics_of_session(sessions[-1]))),
@@ -62,7 +58,7 @@ def parse_verdict(stored: Json) -> Verdict:
 
 def _scored(candidate: Candidate, metrics: dict[str, Estimate]) -> ScoredRecipe:
     recipe = candidate.recipe
-    return ScoredRecipe(method=recipe.method, params=recipe.to_params(), metrics=metrics)
+    return ScoredRecipe(method=recipe.method, params=recipe.params, metrics=metrics)
 
 
 def _difference(

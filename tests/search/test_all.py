@@ -9,7 +9,7 @@ from optuna_dashboard import get_note
 import search
 from search.execution import searches
 from search.planning import orchestrator
-from search.planning.plans import read_history
+from search.results.history import read_history
 from storage.database import Database
 from storage.studies import find_study
 from tests.support.folders import swap

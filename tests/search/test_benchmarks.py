@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import update
 
 import search
-from search.planning.plans import read_results
+from search.results.results import read_results
 from spaces import registry
 from storage.database import Database
 from storage.schema import studies

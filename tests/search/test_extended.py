@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 import search
-from search.planning.plans import read_results
 from search.results.history import recipe_of
+from search.results.results import read_results
 from spaces.fscil import CUB200
 from spaces.registry import techniques_of
 from spaces.sampling import sample_extended

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import search
-from search.planning.plans import read_results
 from search.render.commands import reproduction
+from search.results.results import read_results
 from spaces.fscil import THE_EIGHT
 from storage.database import Database
 from tests.support.scripted import merit, work_off

@@ -10,7 +10,6 @@ from sqlalchemy import select, update
 
 import search
 from benchmarks import coverage
-from search.planning.plans import read_results
 from search.records import Difference, Estimate
 from search.render import commands, exports
 from search.render.content import Table
@@ -19,6 +18,7 @@ from search.render.formatting import Grid, difference_cells, with_interval
 from search.render.report_data import ReportData
 from search.results.crossed import class_worth, half_width
 from search.results.intervals import LINEAR, estimate, estimates, metric_on, paired_bootstrap
+from search.results.results import read_results
 from storage.database import Database
 from storage.schema import jobs
 from tests.support.jobs import digits, make_job

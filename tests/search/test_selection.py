@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import search
-from search.planning.plans import read_history
+from search.results.history import read_history
 from storage.database import Database
 from storage.studies import find_study
 from tests.support.scripted import ELSEWHERE, merit, run_all, work_off

@@ -7,7 +7,7 @@ import numpy as np
 
 import search
 from search.execution.searches import advance
-from search.planning.plans import read_results
+from search.results.results import read_results
 from spaces.jobs import parse_job
 from storage.database import Database
 from storage.mirror import Mirror

@@ -14,7 +14,6 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from spaces.errors import InputError
-from spaces.experiment import Reading
 from trainers.data.dataset import Store
 from trainers.data.decoding import (
     DecodedImage,
@@ -23,12 +22,12 @@ from trainers.data.decoding import (
     Unreadable,
     Wanted,
     choose_layout,
-    decode_for_dataset,
+    decode,
 )
 from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.progress import announced
 
-DECODER_VERSIONS = {1: 2, 2: 3}  # by reading; a new one when the same files give other pixels
+DECODER_VERSION = 4  # raise it when the same files give other pixels
 FILES_PER_TASK, MAX_THREADS = 32, 8
 
 
@@ -73,20 +72,20 @@ def building(target: Path) -> Iterator[bool]:
         lock.release()
 
 
-def read_images(files: Sequence[str], layout: Wanted, reading: Reading) -> Decoded:
+def read_images(files: Sequence[str], layout: Wanted, draft: bool) -> Decoded:
     """In a given layout, or in one that suits the files and this image size."""
-    index = cache_folder() / f"{_signature(files, layout, reading)}.json"
+    index = cache_folder() / f"{_signature(files, layout, draft)}.json"
     with building(index) as is_ours:
         if is_ours:
             if not isinstance(layout, Layout):
-                layout = choose_layout(files, layout, reading)
-            _build(index, files, layout, reading)
+                layout = choose_layout(files, layout)
+            _build(index, files, layout, draft)
             return _mapped(index, files)
     try:
         return _mapped(index, files)
     except (OSError, ValueError, KeyError, TypeError):  # as a disk cleaner or a crash leaves it
         index.unlink(missing_ok=True)
-        return read_images(files, layout, reading)
+        return read_images(files, layout, draft)
 
 
 def _mapped(index: Path, files: Sequence[str]) -> Decoded:
@@ -99,8 +98,8 @@ def _mapped(index: Path, files: Sequence[str]) -> Decoded:
     return Decoded(store, layout, saved["shapes"], unreadable, saved.get("translucent", []))
 
 
-def _signature(files: Sequence[str], layout: Wanted, reading: Reading) -> str:
-    digest = hashlib.sha256(repr((DECODER_VERSIONS[reading], layout)).encode())
+def _signature(files: Sequence[str], layout: Wanted, draft: bool) -> str:
+    digest = hashlib.sha256(repr((DECODER_VERSION, layout, draft)).encode())
     for file in heartbeat.over(files):
         digest.update(os.fsencode(file))
         with suppress(OSError):  # decoding reports it
@@ -110,7 +109,7 @@ def _signature(files: Sequence[str], layout: Wanted, reading: Reading) -> str:
     return digest.hexdigest()[:32]
 
 
-def _build(index: Path, files: Sequence[str], layout: Layout, reading: Reading) -> None:
+def _build(index: Path, files: Sequence[str], layout: Layout, draft: bool) -> None:
     """The index is written last, so an interrupted build is simply done again."""
     unreadable: dict[int, str] = {}
 
@@ -118,7 +117,7 @@ def _build(index: Path, files: Sequence[str], layout: Layout, reading: Reading) 
         decoded = []
         for row, file in enumerate(files[start : start + FILES_PER_TASK], start):
             try:
-                decoded.append(decode_for_dataset(file, layout.shape, reading))
+                decoded.append(decode(file, layout.shape, draft))
             except Unreadable as cause:
                 unreadable[row] = str(cause)
                 decoded.append(DecodedImage(np.zeros((*layout.shape, 3), np.uint8), layout.shape))

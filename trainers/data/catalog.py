@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -11,19 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import READING, DataOptions, Experiment
+from spaces.experiment import DataOptions, Experiment
 from trainers.data.cache import building, cache_folder
 from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
 from trainers.data.findings import Findings
 from trainers.data.folder import load_folder
-from trainers.data.sessions import as_one_task, rearranged
+from trainers.data.sessions import as_one_task, in_order_of, rearranged
 from trainers.data.standard import cifar100, cub200, mini_imagenet
 from trainers.data.standard.copies import SearchPaths, downloads
 
 BENCHMARKS = {"cifar100": cifar100, "mini_imagenet": mini_imagenet, "cub200": cub200}
 NAMES = ("digits", *BENCHMARKS)
-AS_FOUND = DataOptions(by_name=True, reading=READING)
+AS_FOUND = DataOptions()
 
 
 def locate(dataset: str | Path, relative_to: Path = Path()) -> str:
@@ -86,8 +86,13 @@ def survey(
     return replace(dataset, read_test=read_test)
 
 
-def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
-    """The experiment's images on this machine: in or at `data_root`, else where they were."""
+def find_dataset(
+    experiment: Experiment, data_root: Path | None, class_names: Sequence[str] | None = None
+) -> Dataset:
+    """Load the experiment's images from in or at `data_root`, else from where they were.
+
+    With `class_names`, any images of those classes will do, and are numbered in that order.
+    """
     places, problems = [experiment.dataset], []
     with suppress(FileNotFoundError):
         places.append(os.fsdecode(_forwarding(experiment.dataset).read_bytes()))
@@ -96,19 +101,34 @@ def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
         below = (data_root.joinpath(*parts[start:]) for start in range(len(parts)))
         found = [folder for folder in below if folder.exists()]
         places = [*map(str, found or [data_root]), *places]
+    options = experiment
+    if class_names and not experiment.new_below:
+        new = tuple(class_names[experiment.task_sizes[0] :])
+        options = experiment.model_copy(update={"new_classes": new, "base_classes": None})
     for place in dict.fromkeys(places):
         try:
-            dataset = load_dataset(place, experiment, data_root)
+            dataset = load_dataset(place, options, data_root)
         except InputError as error:
             problems.append(str(error))
             continue
         if dataset.fingerprint == experiment.fingerprint:
             return dataset
+        if class_names and set(class_names) == set(dataset.class_names):
+            return replace(in_order_of(class_names, dataset), task_sizes=experiment.task_sizes)
         problems.append(
             f"{place} holds other training images or session lists than the study was started "
             f"with (fingerprint {dataset.fingerprint}, not {experiment.fingerprint})."
         )
     raise InputError(f"{' '.join(problems)} If the dataset is elsewhere here, give --data-root.")
+
+
+def require_test_set(dataset: Dataset, fingerprint: str) -> None:
+    if dataset.read_test().fingerprint() != fingerprint:
+        raise InputError(
+            "The test images here are not those that the study was started with, so their scores "
+            "could not be compared. Restore them, or give another --name: finished trials are "
+            "reused."
+        )
 
 
 def remember_move(old: str, new: str) -> None:

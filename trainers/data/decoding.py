@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from spaces.experiment import FIRST_READING, READING, Reading
 from trainers.data.dataset import Pixels
 
 MAX_PIXELS = 80_000_000
@@ -72,13 +71,13 @@ class PhotoSide:
 Wanted = Layout | PhotoSide | int | None
 
 
-def choose_layout(files: Sequence[str], size: PhotoSide | int | None, reading: Reading) -> Layout:
+def choose_layout(files: Sequence[str], size: PhotoSide | int | None) -> Layout:
     """Small images that nearly all have one size are tiles, and keep their shape."""
     image_size, tile_size = (size.pixels, None) if isinstance(size, PhotoSide) else (size, size)
     shapes = []
     for file in files[:: 1 + len(files) // SIZE_SAMPLE]:
         with suppress(Unreadable):
-            shapes.append(_shape_of(file, reading))
+            shapes.append(_shape_of(file))
     (height, width), count = Counter(shapes or [(1, 1)]).most_common(1)[0]
     if count >= TILE_SHARE * len(shapes) and max(height, width) <= MAX_TILE_SIDE:
         scale = (tile_size or min(height, width)) / min(height, width)
@@ -86,29 +85,22 @@ def choose_layout(files: Sequence[str], size: PhotoSide | int | None, reading: R
     return Layout.for_photos(image_size or min(PHOTO_SIDE, median_low(map(min, shapes))))
 
 
-def decode(source: Source, shape: Shape, reading: Reading = READING) -> DecodedImage:
+def decode(source: Source, shape: Shape, draft: bool = True) -> DecodedImage:
     """Return the pixels in `shape`."""
     with _explained(source) as image:
         whole = image.size
         # A JPEG is then decoded at a half, a quarter or an eighth. A caller's image stays as it is.
-        if reading > FIRST_READING and image is not source:
+        if draft and image is not source:
             image.draft(None, (max(shape), max(shape)))
         is_reduced = image.size != whole
         image.load()  # which turns a TIFF upright already
         width, height = whole if is_reduced else image.size
         turn = _turn_of(image)
-        levels = _in_eight_bits(image, reading)
+        levels = _in_eight_bits(image)
         rgb, is_translucent = _on_white(levels if turn is None else levels.transpose(turn))
     resized = rgb.resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
     had = (width, height) if turn in SIDEWAYS else (height, width)
     return DecodedImage(np.asarray(resized), had, is_translucent)
-
-
-def decode_for_dataset(file: str, shape: Shape, reading: Reading) -> DecodedImage:
-    """The first reading knew no HEIC, and its studies may have skipped some that are named .jpg."""
-    if reading == FIRST_READING and _begins_like(file, ["HEIF"]):
-        raise Unreadable("it is HEIC, which this study was started without")
-    return decode(file, shape, reading)
 
 
 def is_photo(file: str) -> bool:
@@ -134,9 +126,7 @@ def _load_formats() -> None:
     pillow_heif.register_heif_opener()
 
 
-def _shape_of(file: str, reading: Reading) -> Shape:
-    if reading == FIRST_READING:  # it counted only the images that decode
-        return decode_for_dataset(file, (1, 1), reading).shape
+def _shape_of(file: str) -> Shape:
     with _explained(file) as image:
         if image.format == "TIFF":  # whether its size is upright until then depends on Pillow
             image.load()
@@ -177,10 +167,10 @@ def _turn_of(image: Image.Image) -> Image.Transpose | None:
     return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
-def _in_eight_bits(image: Image.Image, reading: Reading) -> Image.Image:
+def _in_eight_bits(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise Unreadable("its pixels are floating-point numbers, whose range is unknown")
-    tags = getattr(image, "tag_v2", {}) if reading > FIRST_READING else {}
+    tags = getattr(image, "tag_v2", {})
     if SIGNED in tags.get(TiffImagePlugin.SAMPLEFORMAT, ()):
         raise Unreadable("it is a TIFF of signed numbers, whose range is unknown")
     if not image.mode.startswith("I"):

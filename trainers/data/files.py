@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import FIRST_READING, DataOptions, Reading
+from spaces.experiment import DataOptions
 from trainers.data.cache import Decoded, read_images
 from trainers.data.dataset import Dataset, Images
 from trainers.data.decoding import Layout, PhotoSide, Wanted
@@ -32,9 +32,11 @@ def load_files(
     options: DataOptions,
     findings: Findings,
     layout: Layout | None = None,
-    reading: Reading = FIRST_READING,  # which the standard datasets keep
 ) -> Dataset:
-    tasks = [in_class_order({name for name, _ in session}, reading) for session in split.sessions]
+    """A standard dataset brings its `layout`, and is sorted and decoded as everyone does."""
+    in_order: Callable[[set[str]], list[str]] = sorted if layout else in_class_order
+    draft = options.draft_jpegs and not layout
+    tasks = [in_order({name for name, _ in session}) for session in split.sessions]
     if len(tasks[0]) < 2:
         found = f"only {tasks[0][0]}" if tasks[0] else "none"
         raise InputError(f"There must be at least two base classes, and there is {found}.")
@@ -50,7 +52,7 @@ def load_files(
         ]
         paths = [file for _, own in ordered for file in own]
         labels = np.array([label for label, own in ordered for _ in own], np.int64)
-        decoded = read_images(paths, layout, reading)
+        decoded = read_images(paths, layout, draft)
         _report(decoded, shots, options.skip_bad, findings, part)
         rows = np.setdiff1d(np.arange(len(paths)), list(decoded.unreadable)).astype(np.int64)
         return Images(decoded.store, rows, labels[rows]), decoded
@@ -83,6 +85,7 @@ def load_files(
             "pad": 0 if crop_side else side // 8,
             "flip": True,
             "crop_side": crop_side,
+            "draft_jpegs": draft,
         },
         findings=findings,
     )

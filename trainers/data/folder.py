@@ -8,7 +8,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from spaces.errors import InputError
-from spaces.experiment import FIRST_READING, READING, DataOptions
+from spaces.experiment import DataOptions
 from trainers.data.dataset import Dataset
 from trainers.data.files import Files, FileSplit, load_files
 from trainers.data.findings import Findings, Part, abridged
@@ -25,9 +25,8 @@ MIN_NEW_CLASS_TO_TEST = 10
 
 
 def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset:
-    found = find_images(root, options.reading, findings)
-    by_path = {name: found.train[name] for name in in_class_order(found.train, options.reading)}
-    train = _by_name(by_path) if options.by_name else by_path
+    found = find_images(root, findings)
+    train = _by_name({name: found.train[name] for name in in_class_order(found.train)})
     fewest, in_words = (2, "two") if options.one_task else (3, "three")
     if len(train) < fewest:
         needs = "" if found.train_place.is_file() else "a folder of images for each class, and "
@@ -42,13 +41,11 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
             report = findings.warn if found.lists else findings.error
             message = f"Class {name!r} is in {found.test_place} but has no training images."
             report("missing class", name, message, "test")
-        return _by_name(test) if options.by_name else test
+        return _by_name(test)
 
     split = _in_sessions(replace(found, train=train, find_test=find_test), options, findings)
-    dataset = load_files(split, options, findings, reading=options.reading)
-    # The order is recorded only where it matters.
-    recorded: dict[str, object] = {"by_name": train != by_path, "reading": options.reading}
-    recorded |= {} if found.lists else {"new_below": options.new_below}
+    dataset = load_files(split, options, findings)
+    recorded = {} if found.lists else {"new_below": options.new_below}
     return replace(dataset, defaults={**dataset.defaults, **recorded})
 
 
@@ -64,7 +61,7 @@ def classes_in(path: Path, part: Part = "train") -> Files:
     if table := table_of(path, Findings()) if path.is_dir() else path:
         found = _rows_for(part, table, findings)
     else:
-        found = class_folders(path, READING, findings, "train")
+        found = class_folders(path, findings, "train")
     is_damaged = any(problem.kind != "unlisted" for problem in findings.problems)
     if (is_damaged and part == "train") or not found:
         advice = [] if table else [f"{path} needs a folder of images for each class."]
@@ -101,7 +98,7 @@ def _in_sessions(found: Found, options: DataOptions, findings: Findings) -> File
     new = choose_new_classes({name: len(train[name]) for name in train}, options, findings)
     order = sorted(train, key=lambda name: name in new)
     in_the_end = order[options.base_classes :] if options.base_classes else new
-    held_out = {} if found.test_place else _hold_out(train, in_the_end, options, findings)
+    held_out = {} if found.test_place else _hold_out(train, in_the_end, findings)
     kept = {name: _without(train[name], held_out.get(name, ())) for name in train}
     groups = ([name for name in kept if name not in new], new)
     sessions = [{(name, file) for name in group for file in kept[name]} for group in groups]
@@ -118,13 +115,9 @@ def _without(files: Sequence[str], others: Sequence[str]) -> list[str]:
     return list(filterfalse(set(others).__contains__, files))
 
 
-def _hold_out(
-    classes: Files, new: Sequence[str], options: DataOptions, findings: Findings
-) -> Files:
+def _hold_out(classes: Files, new: Sequence[str], findings: Findings) -> Files:
     """A fifth of each class, whatever the split seed, so that shot draws share their test set."""
     spared = [name for name in new if len(classes[name]) < MIN_NEW_CLASS_TO_TEST]
-    if spared and options.reading == FIRST_READING:
-        spared = list(new)
     but = f", but for new ones with under {MIN_NEW_CLASS_TO_TEST} images" if spared else ""
     findings.notes.append(f"There is no test set, so a fifth of each class is held out{but}.")
     held_out = {}
@@ -132,7 +125,6 @@ def _hold_out(
         if name not in spared:
             rng = generator(0, Stream.TEST_SHARE, zlib.crc32(os.fsencode(name)))
             # A base class needs one image to train on and one to validate.
-            needed = 1 if options.reading == FIRST_READING else 2
-            count = max(0, min(max(1, len(files) // TEST_EVERY), len(files) - needed))
+            count = max(0, min(max(1, len(files) // TEST_EVERY), len(files) - 2))
             held_out[name] = [files[i] for i in sorted(rng.permutation(len(files))[:count])]
     return held_out

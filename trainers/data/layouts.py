@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spaces.errors import InputError
-from spaces.experiment import FIRST_READING, READING, Reading
 from trainers.data.files import Files
 from trainers.data.findings import Findings, Part
 from trainers.data.label_table import csv_files_in, read_table, table_in
@@ -27,9 +26,7 @@ class Found:
     lists: Path | None = None
 
 
-def find_images(path: Path, reading: Reading, findings: Findings) -> Found:
-    if reading == FIRST_READING:
-        return _as_first_read(path, findings)
+def find_images(path: Path, findings: Findings) -> Found:
     if path.is_file():
         return _in_table(path, findings)
     root = _unwrapped(path)
@@ -60,12 +57,10 @@ def advice(root: Path) -> str:
     return hint if tables else ""
 
 
-def class_folders(
-    folder: Path, reading: Reading, findings: Findings, part: Part
-) -> dict[str, list[str]]:
+def class_folders(folder: Path, findings: Findings, part: Part) -> dict[str, list[str]]:
     found = {}
     for name in subfolders(folder, findings):
-        if files := list(images_in(str(folder / name), findings, part, reading)):
+        if files := list(images_in(str(folder / name), findings, part)):
             found[name] = files
         elif part == "train":
             is_harmless = (folder.parent / LISTS).is_dir()  # the lists say what is a class
@@ -128,7 +123,7 @@ def _in_split_folders(
         return TESTING.index(splits[folder]), folder.name.lower() not in TEST_FOLDERS
 
     def find_test() -> Files:
-        return (table or class_folders(test, READING, findings, "test")) if test else {}
+        return (table or class_folders(test, findings, "test")) if test else {}
 
     train = _training_images(place := _unwrapped(train_folder), findings)
     explained, test, table = {train_folder, lists}, None, None
@@ -183,7 +178,7 @@ def _has_labels(names: Collection[str], classes: Collection[str]) -> bool:
 def _training_images(folder: Path, findings: Findings) -> Files:
     if table := table_of(folder, findings):
         return _only_split(table, findings, "train")
-    classes = class_folders(folder, READING, findings, "train")
+    classes = class_folders(folder, findings, "train")
     _report_hidden_splits(folder, classes, findings)
     return classes
 
@@ -233,25 +228,3 @@ def _report_equal_subfolders(folder: Path, classes: Files, findings: Findings) -
                 f"as {min(inner)} and {max(inner)}. If those are the classes, rename the outer "
                 "folders to train and test.",
             )
-
-
-def _as_first_read(root: Path, findings: Findings) -> Found:
-    """Read a folder as the studies that have no `reading` of their own do."""
-    inside = {name.lower(): root / name for name in reversed(subfolders(root, Findings()))}
-    splits = {
-        name: inside[name]
-        for name in ("train", *TEST_FOLDERS)
-        if name in inside and subfolders(inside[name], Findings())
-    }
-    train = splits.pop("train", root)
-    test = next(iter(splits.values()), None)
-    if train == root and (beside := test or inside.get(LISTS)):
-        raise InputError(f"{root} has no train/ folder beside {beside}.")
-    return Found(
-        root,
-        class_folders(train, FIRST_READING, findings, "train"),
-        train,
-        lambda: class_folders(test, FIRST_READING, findings, "test") if test else {},
-        test,
-        inside.get(LISTS),
-    )

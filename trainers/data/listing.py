@@ -5,16 +5,14 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from spaces.experiment import FIRST_READING, READING, Reading
 from trainers.data.decoding import is_photo
 from trainers.data.findings import Findings, Part
 from trainers.runtime.heartbeat import heartbeat
 
-FIRST_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 # A file with one of these must decode. Any other is an image if its first bytes say so.
-IMAGE_SUFFIXES: tuple[str, ...] = (*FIRST_SUFFIXES, ".avif", ".dib", ".gif", ".heic", ".heif")
-IMAGE_SUFFIXES += (".hif", ".j2k", ".jfif", ".jp2", ".jpe", ".mpo", ".pbm", ".pcx", ".pgm")
-IMAGE_SUFFIXES += (".pnm", ".ppm", ".tga")
+IMAGE_SUFFIXES: tuple[str, ...] = (".avif", ".bmp", ".dib", ".gif", ".heic", ".heif", ".hif")
+IMAGE_SUFFIXES += (".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo", ".pbm", ".pcx")
+IMAGE_SUFFIXES += (".pgm", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp")
 # Camera raw files pass for TIFFs, and would give their thumbnails.
 RAW_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
 UNSUPPORTED_SUFFIXES = (*RAW_SUFFIXES, ".dcm", ".eps", ".exr", ".fits", ".hdr", ".jxl", ".svg")
@@ -41,7 +39,6 @@ def images_in(
     folder: str,
     findings: Findings,
     part: Part = "train",
-    reading: Reading = READING,
     above: frozenset[str] = frozenset(),
 ) -> Iterator[str]:
     """Through nested folders and links, in the order of their paths."""
@@ -50,8 +47,8 @@ def images_in(
     for entry in heartbeat.over(_visible(folder, findings)):
         name = entry.name.lower()
         if entry.is_dir():
-            yield from images_in(entry.path, findings, part, reading, above | {real})
-        elif _is_image(entry, reading):
+            yield from images_in(entry.path, findings, part, above | {real})
+        elif _is_image(entry):
             yield entry.path
         elif name.endswith(IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES) or "." not in name:
             message = f"{entry.path} is left out. If it is an image, save it as .png or .jpg."
@@ -64,10 +61,8 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def in_class_order(names: Iterable[str], reading: Reading) -> list[str]:
+def in_class_order(names: Iterable[str]) -> list[str]:
     """Sort by name, with numbers as numbers: 2 comes before 10."""
-    if reading == FIRST_READING:
-        return sorted(names)
     return sorted(names, key=lambda name: (re.sub("[0-9]+", lambda m: m[0].zfill(40), name), name))
 
 
@@ -80,10 +75,8 @@ def file_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _is_image(entry: os.DirEntry[str], reading: Reading) -> bool:
+def _is_image(entry: os.DirEntry[str]) -> bool:
     name = entry.name.lower()
-    if reading == FIRST_READING:
-        return name.endswith(FIRST_SUFFIXES)
     may_be_one = not name.endswith(UNSUPPORTED_SUFFIXES) and entry.is_file()
     return name.endswith(IMAGE_SUFFIXES) or (may_be_one and is_photo(entry.path))
 

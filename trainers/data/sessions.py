@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from spaces.errors import InputError, require_known
-from spaces.experiment import FIRST_READING, DataOptions
+from spaces.experiment import DataOptions
 from trainers.data.dataset import Dataset, Images
 from trainers.data.findings import Findings
 from trainers.runtime.randomness import Stream, generator
@@ -26,7 +26,7 @@ def choose_new_classes(
     if options.new_classes:
         return _named(options.new_classes, counts)
     sizes = sorted(counts.values(), reverse=True)
-    limit = options.new_below or _smallest_base_size(sizes, options)
+    limit = options.new_below or _smallest_base_size(sizes)
     new = [name for name, count in counts.items() if limit and count < limit]
     if options.new_below and not 1 <= len(new) <= len(counts) - 2:
         raise InputError(
@@ -49,14 +49,14 @@ def choose_new_classes(
     return new or list(counts)[-1:]  # for the check to go on, or for `rearranged` to replace
 
 
-def _smallest_base_size(sizes: Sequence[int], options: DataOptions) -> float | None:
+def _smallest_base_size(sizes: Sequence[int]) -> float | None:
     """Cut at the widest gap in the falling sizes, or halfway down a tail on a log scale."""
     # Five images against one is no sign of a base class.
-    least = 1 if options.reading == FIRST_READING else DEFAULT_SHOTS
-    gap, above = max((above / max(below, least), above) for above, below in pairwise(sizes[1:]))
+    steps = pairwise(sizes[1:])
+    gap, above = max((above / max(below, DEFAULT_SHOTS), above) for above, below in steps)
     if gap >= MIN_GAP:
         return above
-    is_tail = options.reading > FIRST_READING and sizes[1] >= MIN_GAP * sizes[-1]
+    is_tail = sizes[1] >= MIN_GAP * sizes[-1]
     return math.sqrt(sizes[1] * sizes[-1]) if is_tail else None
 
 
@@ -99,21 +99,27 @@ def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
                 True
             )
 
-    def relabelled(images: Images) -> Images:
-        return images.labelled(np.argsort(order)[images.labels])
-
     defaults = dict(dataset.defaults)
     if defaults.get("standard_split"):
         is_same = sizes == dataset.task_sizes and order == sorted(order)
         defaults["standard_split"] = is_same and np.array_equal(listed, dataset.listed)
+    reordered = in_order_of([names[label] for label in order], dataset)
+    return replace(reordered, task_sizes=sizes, listed=listed, defaults=defaults)
+
+
+def in_order_of(class_names: Sequence[str], dataset: Dataset) -> Dataset:
+    """Number a dataset's classes in this order."""
+    places = {name: place for place, name in enumerate(class_names)}
+    labels = np.array([places[name] for name in dataset.class_names])
+
+    def relabelled(images: Images) -> Images:
+        return images.labelled(labels[images.labels])
+
     return replace(
         dataset,
-        class_names=tuple(names[label] for label in order),
-        task_sizes=sizes,
+        class_names=tuple(class_names),
         train=relabelled(dataset.train),
-        listed=listed,
         read_test=lambda: relabelled(dataset.read_test()),
-        defaults=defaults,
     )
 
 

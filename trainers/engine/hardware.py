@@ -91,7 +91,7 @@ class Hardware:
         """Choose 16 bits where they are asked for and the device is fast in them."""
         chosen, dtype = torch.device(device), torch.float32
         if chosen.type != "cuda":
-            if precision == "bfloat16" and _processor_has_bfloat16():
+            if precision == "mixed" and _processor_has_bfloat16():
                 dtype = torch.bfloat16
         elif precision != "float32":
             if (generation := torch.cuda.get_device_capability(chosen)[0]) >= AMPERE:

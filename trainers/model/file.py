@@ -29,18 +29,19 @@ from trainers.heads.head import new_head
 from trainers.heads.headed import Headed
 from trainers.losses.cross_entropy import Session
 from trainers.model.classifier import FeatureClassifier
+from trainers.model.upgrades import upgraded_card, upgraded_tensors
 from trainers.run.fscil import new_method
 from trainers.runtime.progress import log
 from trainers.steps.parts import build_objective
 from trainers.validation.calibration import Calibration
 from trainers.validation.offset import Shifted
 
-FORMAT = 2
+FORMAT = 3
 METADATA_KEY, CHECKSUM_KEY = "fscil-search", "sha256"
 
 
 class Card(Method):
-    """Stored as JSON in the file's metadata. A new field needs a default."""
+    """Stored as JSON in the file's metadata. A change to it needs a step in `upgrades`."""
 
     format: int = FORMAT
     class_names: tuple[str, ...]
@@ -91,7 +92,7 @@ class TrainedModel:
             checksum = stored.pop(CHECKSUM_KEY, None)  # older files have none
             if checksum not in (None, _checksum(stored, tensors)):
                 raise InputError(f"{file} is damaged: its checksum differs. Copy it again.")
-            card = Card.model_validate(stored)
+            card = Card.model_validate(upgraded_card(stored) | {"format": FORMAT})
         except FileNotFoundError:
             raise InputError(f"There is no model file {file}.") from None
         except (OSError, safetensors.SafetensorError):
@@ -108,9 +109,7 @@ class TrainedModel:
         hardware = Hardware.choose(device, precision, float16=not card.plugins)
         make_whole(network := _untrained(card, hardware))
         hardware.place(network)
-        if card.format == 1:
-            tensors = _from_format_1(tensors, network)
-            card = card.model_copy(update={"format": FORMAT})
+        tensors = upgraded_tensors(stored, tensors, network.state_dict().keys())
         if odd := tensors.keys() ^ network.state_dict().keys():
             raise InputError(f"{file} does not hold the weights of {card.method}: see {min(odd)}.")
         load_resized(network, tensors)
@@ -128,18 +127,10 @@ def _checksum(card: dict[str, object], tensors: dict[str, Tensor]) -> str:
 def _with_plugins_at_hand(card: Card, file: Path) -> Card:
     """Only warn of changed code, since a model must outlive small edits to its plugin."""
     current = Method.of(Recipe.parse(card.method, card.params)).plugins
-    for name, record in card.plugins.items():
-        if name in current and current[name].source != record.source:
+    for name, source in card.plugins.items():
+        if name in current and current[name] != source:
             log.warning("Warning: %s was trained with other code of the plugin %s.", file, name)
     return card.model_copy(update={"plugins": current})
-
-
-def _from_format_1(tensors: dict[str, Tensor], network: nn.Module) -> dict[str, Tensor]:
-    """It kept what all three of its heads need beside the model, whichever one it had."""
-    if not isinstance(network, Headed):
-        return tensors
-    own = {f"head.{n}": tensors[n] for n in network.head.state_dict() if n in tensors}
-    return {name: t for name, t in tensors.items() if name.startswith("model.")} | own
 
 
 def _untrained(card: Card, hardware: Hardware) -> nn.Module:

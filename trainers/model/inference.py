@@ -28,7 +28,9 @@ def read_for(model: TrainedModel, named: Sequence[tuple[str, Source]]) -> tuple[
     names, decoded, problems = [], [], []
     for name, source in named:
         try:
-            decoded.append(decode(source, model.card.stored_shape, model.card.experiment.reading))
+            decoded.append(
+                decode(source, model.card.stored_shape, model.card.experiment.draft_jpegs)
+            )
             names.append(name)
         except Unreadable as cause:
             problems.append(f"Cannot read the image {name}: {cause}.")

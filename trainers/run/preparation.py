@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from spaces.defaults import fair_defaults, named_defaults, small_batch_sizes
 from spaces.experiment import DataOptions, Experiment
-from spaces.recipe import STRONG, strong_defaults
-from spaces.revised import revised_batch_sizes, revised_defaults
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from spaces.space import Space
-from trainers.data.catalog import AS_FOUND, load_dataset, locate
+from trainers.data.catalog import load_dataset, locate
 from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
 from trainers.data.findings import abridged
@@ -27,21 +26,21 @@ class Prepared:
     experiment: Experiment
     shared: SharedSettings  # the defaults for this dataset and start
 
-    def defaults(self, method: str | None, revised: bool = True) -> Params:
-        """With the method's published values for this dataset, where it has some."""
+    def defaults(self, method: str | None, as_published: bool = False) -> Params:
+        """Return a method's defaults for this dataset and start."""
         name = "+".join(n for n in map(str.strip, (method or "").split("+")) if n != "offset")
-        defaults = self.shared.to_params() | dict(self.dataset.published.get(name, {}))
-        defaults |= revised_defaults(name, self.experiment) if revised else {}
-        return strong_defaults(bool(self.experiment.weights) and STRONG in name) | defaults
+        defaults = self.shared.to_params() | named_defaults(name, self.experiment)
+        defaults |= self.dataset.published.get(name, {})
+        return defaults if as_published else defaults | fair_defaults(name, self.experiment)
 
-    def filled_in(self, space: Space, method: str | None, revised: bool) -> Space:
+    def filled_in(self, space: Space, method: str | None, as_published: bool) -> Space:
         """Give a search space the defaults for this dataset and start."""
         side = self.experiment.crop_side or max(self.dataset.train.shape)
-        sizes = (
-            revised_batch_sizes(self.experiment, side, self.shared.batch_size) if revised else ()
-        )
-        own = {"dataset_defaults": self.defaults(method, revised), "batch_sizes": sizes}
-        return space.model_copy(update=own)
+        defaults = {
+            "dataset_defaults": self.defaults(method, as_published),
+            "batch_sizes": small_batch_sizes(self.experiment, side, self.shared.batch_size),
+        }
+        return space.model_copy(update=defaults)
 
     def untested_classes(self) -> tuple[str, ...]:
         tested = set(self.dataset.read_test().labels.tolist())
@@ -83,7 +82,7 @@ def say_findings(data: Dataset) -> None:
 
 def data_options(choices: Mapping[str, object]) -> DataOptions:
     given = {k: v for k, v in choices.items() if k in DataOptions.model_fields and v is not None}
-    return DataOptions.checked(**AS_FOUND.model_dump() | given)
+    return DataOptions.checked(**given)
 
 
 def define_experiment(location: str, dataset: Dataset, **choices: object) -> Experiment:

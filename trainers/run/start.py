@@ -52,7 +52,6 @@ class Start:
         """Fill in an experiment. `values` are the dataset's defaults."""
         given, is_pretrained_by_default = dict(self.choices), "weights" in values
         weights = given.pop("weights", values.pop("weights", NO_WEIGHTS))
-        given.pop("weights_fingerprint", None)  # a stored study's, which `_with_weights` reads
         if weights == NO_WEIGHTS and "finetune" in given:
             raise InputError(
                 "--finetune needs pretrained weights: give --weights, or a --backbone with its own."
@@ -95,11 +94,10 @@ class Start:
         else:
             is_own, model = False, pretrained.skeleton_of(experiment.backbone)
         if weights != NO_WEIGHTS:
-            stored = self.choices.get("weights_fingerprint")
             tensors = (
                 model.state_dict()
                 if is_own
-                else pretrained.fitting(weights, experiment.backbone, model, stored)
+                else pretrained.fitting(weights, experiment.backbone, model)
             )
             found |= {"weights": weights, "weights_fingerprint": pretrained.keep(tensors)}
         return experiment.model_copy(update=found)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from spaces.errors import InputError
-from spaces.experiment import FIRST_READING, IMAGENET_CHANNELS, DataOptions
+from spaces.experiment import IMAGENET_CHANNELS, DataOptions
 from spaces.fscil import MINI_IMAGENET
 from trainers.data.dataset import Dataset
 from trainers.data.decoding import Layout
@@ -49,7 +49,7 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
     folders = [
         folder for part in ("images", "train", "val", "test") if (folder := copy / part).is_dir()
     ]
-    files = (images_in(str(folder), findings, reading=FIRST_READING) for folder in folders)
+    files = (images_in(str(folder), findings) for folder in folders)
     paths = {file_name(file): file for own in files for file in own}
 
     def path(name: str) -> str:

@@ -1,0 +1,86 @@
+"""What a search builds its later stages from, given the ranking of the earlier ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+from search.records import Role
+from search.results import selection
+from search.results.history import History
+from search.results.selection import Scored
+from spaces.recipe import PAPER_TAXONOMIES, Recipe
+from spaces.settings import Technique
+from spaces.space import Space
+from spaces.stage import Purpose
+
+TECHNIQUES_PER_SLOT = 2
+TOP_TRIALS = 3
+
+
+def ranking_of(history: History, *purposes: Purpose) -> list[Scored]:
+    return selection.ranked(history, history.competing(*purposes))
+
+
+def solo_trials(ranking: Sequence[Scored], taxonomy: str) -> list[Scored]:
+    """Keep the trials that tried one technique of this taxonomy on its own."""
+    solos = (trial for trial in ranking if len(trial.recipe.techniques) == 1)
+    return [trial for trial in solos if trial.recipe.recipe().part(taxonomy)]
+
+
+def best_techniques(ranking: Sequence[Scored], taxonomy: str) -> list[type[Technique]]:
+    kinds = (type(trial.recipe.recipe().techniques[0]) for trial in solo_trials(ranking, taxonomy))
+    return list(dict.fromkeys(kinds))[:TECHNIQUES_PER_SLOT]
+
+
+def join_of_winners(ranking: Sequence[Scored], space: Space) -> Recipe | None:
+    """Join each taxonomy's best trial in one recipe, with the best one's shared settings."""
+    winners = [best for taxonomy in PAPER_TAXONOMIES for best in solo_trials(ranking, taxonomy)[:1]]
+    if len(winners) < 2:
+        return None
+    leader = max(winners, key=attrgetter("merit")).recipe.recipe()
+    return space.admitted(leader.keeping(w.recipe.recipe().techniques[0] for w in winners))
+
+
+def tuned_standard(ranking: Sequence[Scored], space: Space) -> Recipe:
+    return next((s.recipe.recipe() for s in ranking if not s.recipe.techniques), space.standard())
+
+
+def finalists(ranking: Sequence[Scored], space: Space) -> list[Recipe]:
+    """Pick the top trials, the paper's recipe and the best trial of the control study."""
+    distinct = list(dict.fromkeys(s.recipe for s in ranking if s.recipe.techniques))
+    top = [stored.recipe() for stored in distinct[:TOP_TRIALS]]
+    return list(dict.fromkeys([*top, space.paper_recipe(), tuned_standard(ranking, space)]))
+
+
+@dataclass(frozen=True)
+class Contenders:
+    """The recipes that go on to the test set."""
+
+    by_role: dict[Role, Recipe]
+    winner: Recipe
+
+    def ablation(self) -> list[Recipe]:
+        """Add the winner's techniques one at a time, as in the paper's Table 1."""
+        parts = self.winner.techniques
+        return [self.winner.keeping(parts[:count]) for count in range(len(parts) + 1)]
+
+
+def contenders(history: History) -> Contenders | None:
+    """Return None if no finalist trained on all of its seeds."""
+    confirmed, space = selection.confirmed(history), history.definition.space
+    if not confirmed:
+        return None
+    # The simpler kind comes first, and wins a tie.
+    kinds: dict[Role, Scored | None] = {
+        "best-without-head": next((s for s in confirmed if not s.recipe.is_tuned), None),
+        "best-with-head": selection.best_head(history),
+        "best-extended": next((s for s in confirmed if s.recipe.is_tuned), None),
+    }
+    best = {role: scored for role, scored in kinds.items() if scored}
+    given: dict[Role, Recipe] = {
+        "standard": space.standard(),
+        "tuned-standard": tuned_standard(ranking_of(history, Purpose.CONTROL), space),
+        "paper": space.paper_recipe(),
+    }
+    searched = {role: scored.recipe.recipe() for role, scored in best.items()}
+    return Contenders(given | searched, selection.best_first(best.values())[0].recipe.recipe())

@@ -1,0 +1,44 @@
+"""Defaults that depend on the method and the experiment."""
+
+from spaces.experiment import PUBLISHED_EPOCHS, Experiment
+from spaces.recipe import NAMED_RECIPES, STRONG
+from spaces.settings import Params
+
+# The best epoch would be chosen on the images that then rank the method against joint training.
+LAST_EPOCH: Params = {"best_epoch": False}
+# The first steps at the full rate wreck a cosine classifier, and a short run never recovers.
+WARM_UP: Params = {"warmup": 0.15}
+IN_SHORT_RUNS: dict[str, Params] = {
+    # After little training, learned rows lose every image to the new rows, which are class means.
+    "s3c": {"s3c.base_rows": "means"},
+    # Otherwise only the middle blocks' guesses, which are still poor, hold the base classes.
+    "yourself": {"yourself.base_weight": 0.5},
+}
+LARGEST_SMALL_SIDE = 128  # of the images that a built-in backbone takes 256 of in 2 GB
+
+
+def named_defaults(method: str, experiment: Experiment) -> Params:
+    """Return the settings that the named recipes in a method bring with them."""
+    recipes = (NAMED_RECIPES[name] for name in method.split("+") if name in NAMED_RECIPES)
+    params = {key: value for recipe in recipes for key, value in recipe.params.items()}
+    if experiment.weights:  # Muon needs a random start
+        params.pop("solver", None)
+    return params
+
+
+def fair_defaults(method: str, experiment: Experiment) -> Params:
+    """Return where the defaults depart from the authors' settings, unless `--as-published`."""
+    params = dict(LAST_EPOCH)
+    if experiment.epochs < PUBLISHED_EPOCHS:
+        if experiment.epochs and not (experiment.finetune or STRONG in method):
+            params |= WARM_UP
+        for name in method.split("+"):
+            params |= IN_SHORT_RUNS.get(name, {})
+    return params
+
+
+def small_batch_sizes(experiment: Experiment, side: int, default: int) -> tuple[int, ...]:
+    """Return the batch sizes that a search draws where memory is short, and else none."""
+    is_users = experiment.standard_split is None  # the paper's best on CUB has 256
+    is_short = experiment.finetune or (is_users and side > LARGEST_SMALL_SIDE)
+    return (default // 4, default // 2, default) if is_short and not experiment.is_frozen else ()

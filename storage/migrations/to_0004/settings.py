@@ -1,0 +1,151 @@
+"""Spell out what definitions, jobs and results left out while it had its default."""
+
+import math
+from typing import Any
+
+Json = dict[str, Any]
+
+SHARED: Json = {"solver": "sgd", "warmup": 0.0, "label_smoothing": 0.0, "best_epoch": True}
+RATES: dict[str, Json] = {
+    "sgd": {},
+    "muon": {"muon_lr": 0.08},
+    "adamw": {"adamw_lr": 5e-3, "adamw_decay": 0.05},
+}
+EVERY_SHARED = SHARED | RATES["muon"] | RATES["adamw"]
+OF_PARTS: Json = {f"{name}.temperature": 16.0 for name in ("cec", "fact", "s3c", "warp", "savc")}
+OF_PARTS |= {"s3c.base_rows": "learned", "yourself.temperature": 12.0, "yourself.base_weight": 0.0}
+OF_PARTS |= {"class-mean.blocks": "last", "class-mean.mirror": False}
+FSCIL = {"prototype", "cec", "fact", "teen", "s3c", "warp", "savc", "limit", "yourself"}
+FSCIL |= {"incremental-whitened", "incremental-ridge"}
+EXPERIMENT: Json = {
+    **dict.fromkeys(["image_size", "shots", "ways", "base_classes", "new_below", "crop_side"]),
+    **dict.fromkeys(["crop_share", "channels", "weights", "weights_fingerprint"]),
+    **dict.fromkeys(["standard_split", "architecture", "finetune"]),
+    **dict.fromkeys(["skip_bad", "keeps_tiles", "one_task", "squash"], False),
+    "new_classes": [],
+}
+STUDY: Json = {"test_fingerprint": None, "untested": [], "plugins": {}, "fresh": False}
+STUDY |= {"max_base_drop": None}
+SEARCH: Json = {"halving": False, "sampler": "random", "seconds": None, "slots": {}}
+
+
+class Speller:
+    """Converts the JSON of one search, given the jobs that it has."""
+
+    def __init__(self, specs: list[Json], results: list[Json]) -> None:
+        # A plugin is known to be an FSCIL method by its jobs.
+        staged = (
+            spec for spec in specs if spec["kind"] == "stage" or spec.get("sessions") == "all"
+        )
+        self.fscil = FSCIL | {spec["method"].split("+")[0] for spec in staged}
+        for spec in specs:
+            records = spec.get("plugins", {}).items()
+            self.fscil |= {name for name, record in records if record["taxonomy"] == "fscil"}
+        # mixed was 16 bits on GPUs alone, and bfloat16 was what mixed is now.
+        dtypes = {result.get("hardware", {}).get("dtype") for result in results}
+        mixed = "float32" if dtypes - {None} == {"float32"} else "mixed"
+        self.precisions = {"mixed": mixed, "bfloat16": "mixed", "float32": "float32"}
+
+    def is_fscil(self, method: str) -> bool:
+        return method.split("+")[0] in self.fscil
+
+    def params(self, method: str, params: Json) -> Json:
+        names = method.split("+")
+        left_out = SHARED | RATES[params.get("solver", "sgd")]
+        left_out |= {key: v for key, v in OF_PARTS.items() if key.partition(".")[0] in names}
+        if not self.is_fscil(method):
+            del left_out["best_epoch"]
+        return params | {key: value for key, value in left_out.items() if key not in params}
+
+    def recipe(self, stored: Json) -> Json:
+        plugins = {name: record["source"] for name, record in stored.get("plugins", {}).items()}
+        params = self.params(stored["method"], stored["params"])
+        return {"method": stored["method"], "params": params, "plugins": plugins}
+
+    def experiment(self, stored: Json) -> Json:
+        spelled: Json = EXPERIMENT | stored | {"precision": self.precisions[stored["precision"]]}
+        spelled.pop("by_name", None)
+        spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1 or stored["dataset"] == "digits"
+        return spelled
+
+    def limit(self, holder: Json) -> Json | None:
+        limit = holder.get("base_limit")
+        return limit and limit | {"standard": self.params("joint", limit["standard"])}
+
+    def spec(self, stored: Json) -> Json:
+        if stored["kind"] == "weights":
+            return stored
+        spec = stored | self.recipe(stored) | {"experiment": self.experiment(stored["experiment"])}
+        spec.pop("version", None)
+        spec["versions"] = {}  # unknown, since a method could change without a new one
+        if stored["kind"] == "generator":  # which has only the autoencoder's settings
+            spec["params"] = stored["params"]
+        if stored["kind"] == "joint":
+            spec |= {"base_limit": self.limit(stored), "test_fingerprint": None}
+        if stored["kind"] == "head-trial":
+            finalists = [self.recipe(finalist) for finalist in stored["finalists"]]
+            spec |= {"base_limit": self.limit(stored), "finalists": finalists}
+        return spec
+
+    def result(self, kind: str, stored: Json | None) -> Json | None:
+        if not stored or kind == "generator":
+            return stored
+        return stored | {"params": self.params(stored["method"], stored["params"])}
+
+    def definition(self, stored: Json) -> Json:
+        if "benchmark" in stored:  # a search's definition, with the benchmark inside it
+            inner = dict(stored["benchmark"])
+            common = {key: stored[key] for key in ("objective", "seed", "experiment", "space")}
+            stored = common | {"methods": inner.pop("entries")} | inner
+        study, before = STUDY | stored, stored["experiment"]
+        after = self.experiment(before)
+        defaults = EVERY_SHARED | stored["space"]["dataset_defaults"]
+        added = EVERY_SHARED | OF_PARTS | EXPERIMENT | {"draft_jpegs": after["draft_jpegs"]}
+        replaced = {key: value for key, value in before.items() if after.get(key) != value}
+        study |= {
+            "experiment": after,
+            "space": {"batch_sizes": []} | stored["space"] | {"dataset_defaults": defaults},
+            "as_published": not study.pop("revised", False) and "backbones" not in stored,
+            "listing": {"added": added, "replaced": replaced},
+        }
+        if "backbones" in stored:
+            return study | self._of_fit(stored)
+        if "runs" in stored:
+            return study | self._of_benchmark(stored)
+        study.pop("sizes", None)
+        paper_only = not study.pop("extended", False) and stored["taxonomy"] in ("all", "head")
+        return SEARCH | study | {"kind": "search", "paper_only": paper_only}
+
+    def _of_benchmark(self, stored: Json) -> Json:
+        methods = [{"epochs": None} | method | self.recipe(method) for method in stored["methods"]]
+        runs = [
+            {
+                "experiment": self.experiment(run["experiment"]),
+                "seed": run["seed"],
+                "base_limit": self.limit(run),
+                "test_fingerprint": None,
+            }
+            for run in stored["runs"]
+        ]
+        return {"kind": "benchmark", "methods": methods, "runs": runs}
+
+    def _of_fit(self, stored: Json) -> Json:
+        backbones = [
+            {"tuning_workers": None}
+            | backbone
+            | {
+                "experiment": self.experiment(backbone["experiment"]),
+                "tuning": {how: EVERY_SHARED | given for how, given in backbone["tuning"].items()},
+                "retraining_seconds": _retraining_seconds(stored, backbone),
+            }
+            for backbone in stored["backbones"]
+        ]
+        order = stored["order"] | {"precision": self.precisions[stored["order"]["precision"]]}
+        return {"kind": "fit", "backbones": backbones, "order": order}
+
+
+def _retraining_seconds(fit: Json, backbone: Json) -> float:
+    """Cost two epochs of adapters on five folds and on all images, as a fit's answer did."""
+    rounds = math.ceil(5 / (backbone.get("tuning_workers") or fit["workers"]))
+    tuning = sum(fit["class_sizes"]) * backbone["seconds_per_image"] * (6.6 * rounds + 8)
+    return float(fit["preparing_seconds"] + fit["feature_seconds"] + tuning) / 0.9

@@ -1,0 +1,49 @@
+"""Convert model files of older formats as they are loaded. Nothing else knows those formats."""
+
+from collections.abc import Collection
+from typing import Any
+
+from torch import Tensor
+
+# Formats 1 and 2 left these out while they had these values. Never change them.
+SHARED = {"solver": "sgd", "warmup": 0.0, "label_smoothing": 0.0, "best_epoch": True}
+SHARED |= {"muon_lr": 0.08, "adamw_lr": 5e-3, "adamw_decay": 0.05}
+BY_PART: dict[str, dict[str, object]] = {
+    **{name: {"temperature": 16.0} for name in ("cec", "fact", "warp", "savc")},
+    "s3c": {"temperature": 16.0, "base_rows": "learned"},
+    "yourself": {"temperature": 12.0, "base_weight": 0.0},
+    "class-mean": {"blocks": "last", "mirror": False},
+}
+EXPERIMENT = dict.fromkeys(["crop_side", "crop_share", "architecture", "finetune", "image_size"])
+EXPERIMENT |= dict.fromkeys(["squash", "keeps_tiles", "one_task"], False)
+# Their mixed meant 16 bits on GPUs alone, so only float32 gives a processor's scores again.
+PRECISIONS = {"mixed": "float32", "bfloat16": "mixed", "float32": "float32"}
+
+
+def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
+    if card["format"] > 2:
+        return card
+    left_out = {
+        f"{name}.{setting}": value
+        for name in card["method"].split("+")
+        for setting, value in BY_PART.get(name, {}).items()
+    }
+    experiment = EXPERIMENT | card["experiment"]
+    experiment.pop("by_name", None)
+    experiment["draft_jpegs"] = experiment.pop("reading", 1) > 1
+    experiment["precision"] = PRECISIONS[experiment["precision"]]
+    return card | {
+        "params": SHARED | left_out | card["params"],
+        "plugins": {name: record["source"] for name, record in card.get("plugins", {}).items()},
+        "experiment": experiment,
+    }
+
+
+def upgraded_tensors(
+    card: dict[str, Any], tensors: dict[str, Tensor], wanted: Collection[str]
+) -> dict[str, Tensor]:
+    """Format 1 kept what all three of its heads need beside the model, whichever one it had."""
+    if card["format"] > 1 or not any(name.startswith("model.") for name in wanted):
+        return tensors
+    renamed = {n if n.startswith("model.") else f"head.{n}": t for n, t in tensors.items()}
+    return {name: t for name, t in renamed.items() if name in wanted or name.startswith("model.")}
