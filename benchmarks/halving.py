@@ -27,6 +27,7 @@ def main() -> None:
                 halving=halving,
                 epochs=27,
                 as_published=True,
+                precision="float32",
                 seed=seed,
                 workers=0,
             )

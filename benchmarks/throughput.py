@@ -170,7 +170,7 @@ def measure(name: str, device: str, precision: Precision, repeats: int) -> dict[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--precision", default="bfloat16")
+    parser.add_argument("--precision", default="mixed")
     parser.add_argument("--cases", nargs="+", choices=[*CASES, *WHOLE_TASKS], default=[*CASES])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--json", action="store_true")

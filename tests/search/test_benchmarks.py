@@ -6,17 +6,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from sqlalchemy import update
 
 import search
 from search.results.results import read_results
 from spaces import registry
 from storage.database import Database
-from storage.schema import studies
-from storage.studies import find_study
 from tests.support import ROOT
 from tests.support.folders import swap
-from tests.support.scripted import digits_test_set, merit, work_off
+from tests.support.scripted import merit, work_off
 from tests.support.studies import jobs_of
 
 pytestmark = pytest.mark.slow
@@ -82,7 +79,7 @@ def test_a_dry_run_costs_what_is_left_and_says_what_a_missing_flag_would_add(cli
     }
     assert search.status() == []
     cli("benchmark", "--methods", "joint", *small, "--workers", 0)
-    work_off(lambda job, recipe: 50, test_set=digits_test_set())
+    work_off(lambda job, recipe: 50)
     assert trainings("--methods", "joint,cmo", *small)[0] == {"cmo": 2}  # session 0 is joint's
     assert trainings("--methods", "joint,cmo", *small, "--name", "another")[0] == {"cmo": 2}
     assert (
@@ -146,13 +143,6 @@ def test_halving_keeps_a_third_then_three_and_only_full_trainings_can_win(cli):
     assert (search.best("s").study, search.best("s").method) == ("s/rung-3", "ldam")
     cli("benchmark", "--methods", "study:s", "--workers", 0)
     assert read_results(Database(), "digits-benchmark").comparison.candidates[0].trials == 30
-    with Database() as db, db.transaction() as connection:  # as an earlier release counted them
-        stored = find_study(db, "digits-benchmark").definition
-        stored["methods"][0]["trials"] = 43
-        del stored["test_fingerprint"]
-        connection.execute(
-            update(studies).filter_by(name="digits-benchmark").values(definition=stored)
-        )
     assert cli("benchmark", "--methods", "study:s,teen", "--workers", 0).code == 0
     with pytest.raises(search.InputError, match="at least 27 epochs"):
         search.start("reweighting", halving=True, epochs=26, workers=0)

@@ -1,4 +1,4 @@
-"""Studies whose images lack a test class, were read by older rules, have moved or have changed."""
+"""Studies whose images lack a test class, have moved or have changed."""
 
 import csv
 import shutil
@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import search
-from spaces.experiment import DataOptions
+from search.results.results import read_results
+from storage.database import Database
 from tests.support.folders import swap, write_noise
 from trainers.validation.metrics import score_session, summarise
 
@@ -39,36 +40,26 @@ def test_a_benchmark_scores_the_other_classes_and_its_report_names_the_untested(
         assert [row["class"] for row in csv.DictReader(file)] == ["one", "two", "zero", "seven"]
 
 
-@pytest.fixture
-def released(monkeypatch):
-    """Call a function as the release without `reading` did."""
-
-    def call(function, *arguments, **options):
-        with monkeypatch.context() as patch:
-            patch.setattr("trainers.run.preparation.AS_FOUND", DataOptions(by_name=True))
-            return function(*arguments, **options)
-
-    return call
-
-
-def test_a_stored_study_keeps_its_reading_and_so_does_one_that_builds_on_it(released):
-    write_noise("p", {str(number): 6 for number in range(12)})
-    options = {"dataset": "p", "base_classes": 8, **SMALL}
-    released(search.start, "optimizer", trials=1, **options | {"workers": 0})
-    assert search.start("optimizer", trials=2, **options).complete == 2
-    search.start("head", trials=1, **options | {"workers": 0})
-    search.start("optimizer", name="new", trials=1, **options)
-    old, new = (search.best(name).experiment for name in ("p-optimizer", "new"))
-    assert ("reading" in old, new["reading"]) == (False, 2)
-    assert old["fingerprint"] != new["fingerprint"]
+def test_runs_on_another_test_set_are_declined_however_many_there_are(cli, folder):
+    options = {"dataset": folder, "seeds": [1, 2, 3], "name": "b", **SMALL}
+    search.benchmark("prototype", **options | {"workers": 0})
+    aside = (folder / "test/one/00.png").rename("aside.png")
+    refusal = cli("worker", "--study", "b", "--slots", 1, "--exit-when-idle")
+    assert "not those that the study was started with" in refusal.err
+    assert {trial.state for trial in search.trials("b")} == {"WAITING"}
+    aside.rename(folder / "test/one/00.png")
+    assert search.benchmark("prototype", **options)[0].seeds == (1, 2, 3)
 
 
-def test_trials_of_the_first_reading_are_reused_where_it_gave_the_same_images(released, folder):
-    released(search.start, "optimizer", trials=1, dataset=folder, **SMALL)
-    again = search.start(
-        "optimizer", name="new", trials=1, dataset=folder, **SMALL | {"workers": 0}
-    )
-    assert again.complete == 1
+def test_a_search_takes_a_new_test_set_until_it_has_been_tested(folder):
+    def start():
+        search.start("all", name="s", dataset=folder, trials=2, **SMALL | {"workers": 0})
+        with Database() as db:
+            return read_results(db, "s").definition.test_fingerprint
+
+    first = start()
+    (folder / "test/one/00.png").unlink()
+    assert start() != first
 
 
 @pytest.mark.parametrize(

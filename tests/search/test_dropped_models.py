@@ -17,8 +17,8 @@ from storage.schema import REPEAT
 from storage.studies import find_study, list_jobs, read_artifact
 from tests.support.studies import jobs_of
 
-BODY = NewJob(REPEAT, {"objective": "body"}, accepts_twin=lambda result: True)
-NEED = NewJob("support", BODY.spec, accepts_twin=BODY.accepts_twin)
+BODY = NewJob(REPEAT, {"objective": "body"}, takes_twin=True)
+NEED = NewJob("support", BODY.spec, takes_twin=True)
 HEAD = NewJob(REPEAT, {"objective": "head"}, needs=[NEED])
 
 
@@ -87,7 +87,7 @@ def test_a_head_that_is_added_as_its_body_finishes_gets_the_model(postgres_url, 
 
 def stored_models(name):
     with Database() as db:
-        blobs = (read_artifact(db, job) for job in list_jobs(db, find_study(db, name)))
+        blobs = (read_artifact(db, job.id) for job in list_jobs(db, find_study(db, name)))
         tensors = [safetensors.numpy.load(blob) for blob in blobs if blob]
     return sorted(
         name[:8]

@@ -16,7 +16,7 @@ from spaces.space import Space
 from storage.database import Database
 from tests.support import ROOT
 from tests.support.jobs import digits, make_job
-from tests.support.scripted import digits_test_set, merit, run_all, work_off
+from tests.support.scripted import merit, run_all, work_off
 from trainers.run.preparation import Prepared
 
 REWEIGHTING = techniques_of("reweighting")
@@ -136,7 +136,7 @@ def test_an_fscil_row_is_held_against_its_own_base_session(cli, limit, best):
 def test_an_offset_is_fitted_again_for_another_objective_on_the_same_models():
     options = {"seeds": [1], "workers": 0}
     search.benchmark(["joint-strong"], name="first", **options)
-    work_off(lambda job, recipe: 50, test_set=digits_test_set(), artifact=b"weights")
+    work_off(lambda job, recipe: 50, artifact=b"weights")
     search.benchmark(["joint-strong"], name="second", objective="acc_last", **options)
     waiting = [(t.method, t.session) for t in search.trials("second") if t.state == "WAITING"]
     assert waiting == [("balanced-softmax+whitened+offset", session) for session in (1, 2)]

@@ -12,6 +12,9 @@ from search.render.commands import reproduction
 from search.results.results import read_results
 from spaces.fscil import THE_EIGHT
 from storage.database import Database
+from tests.support import ROOT
+from tests.support.folders import without_lists, write_noise
+from tests.support.releases import restore
 from tests.support.scripted import merit, work_off
 from tests.support.studies import jobs_of
 
@@ -30,10 +33,12 @@ def rows_of(name):
         }
 
 
+AUTHORS = {"warmup": 0, "best_epoch": True, "s3c.base_rows": "learned", "yourself.base_weight": 0}
+
+
 def revisions(row):
-    params = row.recipe.to_params()
-    keys = ("warmup", "best_epoch", "s3c.base_rows", "yourself.base_weight")
-    return {key: params[key] for key in keys if key in params}
+    """Where a row departs from the authors' settings."""
+    return {k: value for k, value in row.recipe.params.items() if AUTHORS.get(k, value) != value}
 
 
 SHORT = {"warmup": 0.15, "best_epoch": False}
@@ -60,49 +65,53 @@ def test_yourself_learns_the_base_labels_in_short_runs_alone(cli, epochs, weight
 
 
 def test_a_stored_benchmark_keeps_its_defaults_and_gives_them_to_added_rows(cli):
-    finished(cli, "--methods", "teen", "--epochs", 2, "--as-published")
-    rows = finished(cli, "--methods", "teen,s3c", "--epochs", 2)
-    assert [*map(revisions, rows.values())] == [{}, {}]
-
     finished(cli, "--methods", "teen", "--epochs", 2, name="short")
     rows = finished(cli, "--methods", "teen,cec", "--epochs", 100, name="short")
     assert [*map(revisions, rows.values())] == [SHORT] * 4
     refusal = cli("benchmark", "--name", "short", "--methods", "teen", "--as-published")
-    assert "started without --as-published" in refusal.err
+    assert "as_published is False there" in refusal.err
 
 
-def test_a_combination_follows_the_defaults_of_the_studies_that_it_builds_on():
-    search.start("combination", name="alone", trials=3, epochs=2, workers=0)
-    search.start("reweighting", trials=4, as_published=True, workers=0)
-    work_off(lambda job, recipe: merit(recipe))
-    search.start("combination", name="c", trials=3, workers=0)
-    warm_ups = [{t.params.get("warmup") for t in search.trials(name)} for name in ("alone", "c")]
-    assert warm_ups == [{0.15}, {None}]
+@pytest.mark.parametrize("taxonomy", ["reweighting", "combination"])
+def test_no_other_study_changes_a_new_ones_jobs(folder, taxonomy):
+    for number, file in enumerate(sorted(folder.glob("train/one/*"))):  # out of the names' order
+        (inner := file.parent / "ba"[number % 2]).mkdir(exist_ok=True)
+        file.rename(inner / file.name)
+    options = {"dataset": without_lists(folder), "trials": 3, "epochs": 2, "workers": 0}
+    search.start(taxonomy, name="alone", **options)
+    restore(ROOT / "tests/releases/0002/sqlite.sql.gz", shared := "sqlite:///shared.db")
+    older = {"as_published": True, "precision": "float32", "storage": shared}
+    search.start("optimizer", **options | older)
+    work_off(lambda job, recipe: merit(recipe), shared)
+    search.start(taxonomy, name="beside", storage=shared, **options)
+    with Database(shared) as db:
+        beside = read_results(db, "beside").history.jobs
+    assert [job.spec for job in beside] == [job.spec for job in jobs_of("alone")]
 
 
-def test_a_new_study_may_use_a_processors_bfloat16_and_a_stored_one_keeps_its_precision():
-    def precision(name, **options):
-        search.start("reweighting", name=name, trials=2, workers=0, **options)
-        (found,) = {job.spec["experiment"]["precision"] for job in jobs_of(name)}
-        return found
+@pytest.mark.parametrize("precision", ["mixed", "bfloat16", None])
+def test_a_precision_means_the_same_in_every_command(published, precision):
+    options = {"precision": precision, "workers": 0}
+    search.start("reweighting", name="search", trials=1, **options)
+    search.benchmark("joint", name="authors", as_published=True, **options)
+    search.fit(write_noise("p", {"a": 3, "b": 3}), name="fit", backbone=published("vit"), **options)
+    jobs = [job for name in ("search", "authors", "fit") for job in jobs_of(name)]
+    experiments = [job.spec["experiment"] for job in jobs if "experiment" in job.spec]
+    assert {experiment["precision"] for experiment in experiments} == {"mixed"}
 
-    assert precision("new") == "bfloat16"
-    assert precision("old", as_published=True) == precision("old") == "mixed"
-    assert precision("new") == precision("asked", precision="bfloat16") == "bfloat16"
-    assert precision("beside the old") == "mixed"
 
-
-def test_every_tuned_row_tries_the_same_shared_settings(cli):
+@pytest.mark.parametrize("flags", [(), ("--as-published",)], ids=["fair", "as published"])
+def test_every_tuned_row_tries_the_same_shared_settings(cli, flags):
     labels = ["joint", "joint-paper", "prototype", *(method.name for method in THE_EIGHT)]
-    finished(cli, "--methods", ",".join(labels), "--tune", 4, "--epochs", 2)
+    finished(cli, "--methods", ",".join(labels), "--tune", 4, "--epochs", 2, *flags)
     tried, stages = defaultdict(list), defaultdict(set)
     for trial in search.trials("b"):
         if "/tune-" in trial.study:
             tried[trial.study].append(
                 [trial.params[k] for k in ("lr", "weight_decay", "batch_size")]
             )
-            assert trial.params.get("best_epoch", "joint" in trial.study) == (
-                "joint" in trial.study
+            assert trial.params.get("best_epoch") == (
+                None if "joint" in trial.study else bool(flags)
             )
     assert [*tried.values()] == [tried["b/tune-joint"]] * len(labels)
     for job in jobs_of("b"):
@@ -122,7 +131,7 @@ def test_a_method_may_have_a_budget_of_its_own(cli):
     assert "without --weights" in cli("benchmark", "--methods", "teen@0").err
 
 
-@pytest.mark.parametrize("flags", [(), ("--as-published",)], ids=["revised", "as published"])
+@pytest.mark.parametrize("flags", [(), ("--as-published",)], ids=["fair", "as published"])
 @pytest.mark.parametrize("row", ["joint-strong", "s3c"])
 def test_a_reports_command_and_a_rows_recipe_train_the_same_again(cli, monkeypatch, flags, row):
     rows = finished(cli, "--methods", row, "--epochs", 2, *flags)
@@ -135,4 +144,4 @@ def test_a_reports_command_and_a_rows_recipe_train_the_same_again(cli, monkeypat
     trained = []
     monkeypatch.setattr("search.api.run._train", lambda request, job, *_: trained.append(job))
     search.run(tomllib.loads(Path("r.toml").read_text())["method"], config="r.toml")
-    assert trained[0].recipe() == rows[row, 2].recipe
+    assert trained[0].params == rows[row, 2].recipe.params

@@ -86,7 +86,7 @@ def drawn_batch_sizes(name):
         ({}, {32, 64, 128}),
         ({"image_size": 160}, {32, 64, 128}),
         ({"image_size": 128}, {64, 128, 256}),
-        ({"as_published": True}, {64, 128, 256}),
+        ({"as_published": True}, {32, 64, 128}),
         ({"ranges": {"batch_size": {"choices": [128, 512]}}}, {128, 512}),
     ],
 )
@@ -100,7 +100,7 @@ def test_a_stored_search_of_photos_goes_on_with_its_batches(monkeypatch):
     photos = write_noise("photos", {"a": 30, "b": 30, "c": 30, "d": 5}, side=240)
     options = {"method": "joint", "dataset": photos, "name": "s", "workers": 0}
     with monkeypatch.context() as earlier:
-        earlier.setattr("trainers.run.preparation.revised_batch_sizes", lambda *_: ())
+        earlier.setattr("trainers.run.preparation.small_batch_sizes", lambda *_: ())
         search.start(trials=2, **options)
     search.start(trials=20, **options)
     assert drawn_batch_sizes("s") == {64, 128, 256}

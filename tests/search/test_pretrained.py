@@ -12,6 +12,7 @@ from PIL import Image
 from rich.console import Console
 
 import search
+from spaces.experiment import Experiment
 from spaces.shared import SharedSettings
 from spaces.space import Space
 
@@ -107,7 +108,8 @@ def test_a_study_of_shared_settings_draws_the_rates_that_its_solver_reads():
     space = Space(dataset_defaults=defaults, fixed={}, changes={})
     ranges = space.searched([], with_shared=True)
     assert ranges.keys() == {"adamw_lr", "adamw_decay", "batch_size", "class_counts"}
-    assert str(space.extended_ranges(is_pretrained=True)["adamw_lr"]) == "2e-05 to 0.0004, log"
+    tuned = Experiment.model_construct(weights="any", finetune="lora")
+    assert str(space.extended_ranges(tuned)["adamw_lr"]) == "2e-05 to 0.0004, log"
 
 
 @pytest.mark.slow

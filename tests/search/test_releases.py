@@ -1,51 +1,191 @@
-"""Databases written by earlier releases (see releases/keep.py) open whole, and can be worked on."""
+"""What earlier releases stored (see releases/keep.py) opens whole, and says what it said."""
 
 import gzip
 import json
+import multiprocessing
+import os
+import signal
+from pathlib import Path
 
 import optuna
 import pytest
+from sqlalchemy import event
 
 import search
+from search.results.history import read_history
+from spaces.definitions import parse_definition
+from spaces.jobs import parse_job
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.schema import VERSION
+from storage.studies import list_studies
 from tests.support import ROOT
+from tests.support.folders import write_numbered_folders
 from tests.support.releases import holds, restore
 from tests.support.scripted import work_off
+from trainers.model.file import TrainedModel
 
 pytestmark = pytest.mark.slow
 
-RELEASES = sorted((ROOT / "tests/releases").glob("[0-9]*"))
+KEPT = ROOT / "tests/releases"
+RELEASES = sorted(folder.parent for folder in KEPT.glob("[0-9]*/sqlite.json.gz"))
+EACH_SCHEMA = [*{release.name[:4]: release for release in RELEASES}.values()]
+WITH_WEIGHTS = [folder.parent for folder in sorted(KEPT.glob("*/saved.json"))]
+
+
+def each(releases):
+    return pytest.mark.parametrize("release", releases, ids=lambda folder: folder.name)
+
+
+def restored(release, url):
+    """Fill the database, and return what the release printed of it, by command."""
+    kind = "sqlite" if url.startswith("sqlite") else "postgres"
+    restore(release / f"{kind}.sql.gz", url)
+    shown = json.loads(gzip.decompress((release / f"{kind}.json.gz").read_bytes()))
+    return {f"{c} finished" if c in ("trials", "best") else c: out for c, out in shown.items()}
+
+
+def assert_shows(cli, url, release, shown):
+    for command, expected in shown.items():
+        found = cli(*command.split(), "--json", "--storage", url).json
+        if command == "status":  # an upgrade stops what is unfinished
+            found, expected = ([s for s in each if s["finished"]] for each in (found, expected))
+        # Release 0003 added fields. Since then, a study's results are the same to the letter.
+        is_exact = command != "status" and release.name >= "0003"
+        assert found == expected if is_exact else holds(found, expected), command
 
 
 def test_this_release_has_left_its_databases():
     assert RELEASES[-1].name.startswith(VERSION)
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_a_released_database_shows_what_it_showed_and_its_studies_resume(cli, url, release):
-    kind = "sqlite" if url.startswith("sqlite") else "postgres"
-    shown = gzip.decompress((release / f"{kind}.json.gz").read_bytes())
-    restore(release / f"{kind}.sql.gz", url)
+@each(RELEASES)
+def test_a_released_database_shows_what_it_showed(cli, url, release):
+    assert_shows(cli, url, release, restored(release, url))
 
-    for command, expected in json.loads(shown).items():
-        words = command.split() + ["finished"] * (command in ("trials", "best"))
-        assert holds(cli(*words, "--json", "--storage", url).json, expected), command
 
-    if kind == "sqlite":  # a report is the same from either
-        assert "The winner is " in cli("report", "finished", "--out", "out", "--storage", url).out
-    search.start("reweighting", name="unfinished", epochs=1, trials=4, workers=0, storage=url)
-    for command in ("cancel", "retry"):
-        assert cli(command, "unfinished", "--storage", url).code == 0
+@each(RELEASES)
+def test_every_setting_of_a_released_study_is_stored_and_none_is_left_to_a_default(release):
+    """This fails once a setting or a field is added without a migration that gives its value."""
+    restore(release / "sqlite.sql.gz", None)
+    with Database() as db:
+        db.set_up()
+        histories = [read_history(db, study) for study in list_studies(db) if not study.stage]
+    for history in histories:
+        stored = history.root.definition
+        assert parse_definition(stored).model_dump(mode="json") == stored
+        for row in (row for row in history.jobs if row.spec["kind"] != "weights"):
+            job = parse_job(row.spec)
+            assert job.model_dump(mode="json") == row.spec
+            assert job.kind == "generator" or job.recipe().to_params() == job.params
+
+
+@each(EACH_SCHEMA)
+def test_a_released_search_has_its_report(cli, release):
+    restore(release / "sqlite.sql.gz", None)
+    assert cli("report", "finished", "--out", "out").code == 0
+    winner = search.best("finished")
+    (row,) = (
+        line
+        for line in Path("out/tables/comparison.csv").read_text().splitlines()
+        if "winner" in line
+    )
+    assert winner.method in row
+    assert f"{winner.metrics['aacc']:.1f}" in row
+
+
+@each(EACH_SCHEMA[:-1])
+def test_an_upgrade_stops_an_unfinished_study_and_keeps_its_results(cli, url, release):
+    restored(release, url)
+    assert "stopped by an upgrade" in cli("status", "--storage", url).out
+    again = ("start", "--taxonomy", "reweighting", "--epochs", 1, "--trials", 4, "--workers", 0)
+    for command in (("retry", "unfinished"), (*again, "--name", "unfinished")):
+        refusal = cli(*command, "--storage", url)
+        assert (refusal.code, "was stopped by an upgrade" in refusal.err) == (2, True)
+
+    assert cli(*again, "--name", "new", "--storage", url).code == 0
     work_off(lambda job, recipe: 50, url)
+    assert search.status("new", storage=url)[0].complete == 4
     with Database(url) as db, Mirror(db).optuna_storage() as storage:
         trials = optuna.load_study(study_name="unfinished", storage=storage).trials
-    assert [trial.state.name for trial in trials] == ["FAIL", *["COMPLETE"] * 4]
+    states = [trial.state for trial in search.trials("unfinished", storage=url)]
+    assert [trial.state.name for trial in trials] == states == ["FAIL", *["WAITING"] * 3]
+    for name in ("unfinished", "finished"):
+        search.delete(name, storage=url)
 
 
-@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda folder: folder.name)
+def test_the_command_that_finished_a_study_shows_it_again_and_no_other_adds_to_it(cli):
+    restore(KEPT / "0003-2/sqlite.sql.gz", None)
+    command = ("start", "--taxonomy", "all", "--epochs", 1, "--name", "finished", "--trials")
+    assert "Winner: " in cli(*command, 2).out
+    assert "takes no more runs" in cli(*command, 3).err
+    queued = cli("benchmark", "--methods", "study:finished", "--epochs", 1, "--workers", 0)
+    assert queued.code == 0, queued.err
+
+
+def upgrade_until_killed(url, statements):
+    """Die after so many of the statements that write."""
+    written = []
+
+    def count(connection, cursor, statement, *_):
+        written.extend([statement] if "UPDATE search_" in statement else [])
+        if len(written) == statements:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with Database(url) as db:
+        event.listen(db.engine, "after_cursor_execute", count)
+        db.set_up()
+
+
+@each(EACH_SCHEMA[:-1])
+def test_an_upgrade_that_is_killed_half_way_loses_nothing(cli, url, release):
+    shown = restored(release, url)
+    upgrade = multiprocessing.get_context("fork").Process(
+        target=upgrade_until_killed, args=(url, 40)
+    )
+    upgrade.start()
+    upgrade.join()
+    assert upgrade.exitcode == -signal.SIGKILL
+    with Database(url) as db:
+        assert db._version() == release.name[:4]
+    assert_shows(cli, url, release, shown)
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    monkeypatch.setattr("trainers.run.job.run_job", lambda *_: pytest.fail("It trained again."))
+
+
+@each(WITH_WEIGHTS)
+def test_kept_weights_give_the_model_that_they_gave(release, no_training):
+    restore(release / "sqlite.sql.gz", None)
+    write_numbered_folders("numbered")
+    for row, scores in json.loads((release / "saved.json").read_text()).items():
+        model = search.save_model("weights", f"{row}.model", row=row, data_root=".")
+        (found,) = search.predict(model, release / "image.png", top=10)
+        assert dict(found.top) == pytest.approx(scores, abs=1e-4)
+
+
+@each([release for release in WITH_WEIGHTS if release.name >= "0003"])
+def test_a_released_recipe_still_trains_what_its_study_did(release, monkeypatch):
+    restore(release / "sqlite.sql.gz", None)
+    monkeypatch.setattr("search.api.run._train", lambda request, job, *_: job)
+    for file in release.glob("*.toml"):
+        now = search.save_recipe("weights", file.name, row=file.stem)
+        assert search.run(config=file) == search.run(config=now)
+
+
+@each([folder.parent for folder in sorted(KEPT.glob("*/scores.json"))])
 def test_a_released_model_gives_the_scores_that_it_gave(release):
     for name, scores in json.loads((release / "scores.json").read_text()).items():
         (found,) = search.predict(release / name, release / "image.png", top=10)
         assert dict(found.top) == pytest.approx(scores, abs=1e-4)
+
+
+def test_a_released_model_keeps_its_decoder_and_its_precision_on_a_processor():
+    first, second = (
+        TrainedModel.load(KEPT / file, "cpu").card
+        for file in ("0002/teen.safetensors", "0003/fit.safetensors")
+    )
+    assert (first.experiment.draft_jpegs, first.experiment.precision) == (False, "float32")
+    assert (second.experiment.draft_jpegs, second.params["solver"]) == (True, "sgd")

@@ -11,7 +11,7 @@ from spaces.jobs import is_training, parse_job
 from storage.database import Database
 from storage.mirror import Mirror
 from tests.support.folders import swap
-from tests.support.scripted import digits_test_set, merit, work_off
+from tests.support.scripted import merit, work_off
 from tests.support.studies import jobs_of
 from trainers.encoders.backbones import new_backbone
 
@@ -47,7 +47,7 @@ def test_another_objective_ranks_the_same_trainings_anew(url, monkeypatch, capfd
 def test_a_whole_search_under_another_objective_trains_no_model_again():
     for name, objective in (("first", "gacc_last"), ("second", "acc_last")):
         search.start("all", name=name, trials=2, objective=objective, workers=0)
-        work_off(scripted, test_set=digits_test_set())
+        work_off(scripted)
     again = [parse_job(job.spec) for job in jobs_of("second") if job.attempt]
     assert {(job.kind, is_training(job)) for job in again} == {
         ("head-trial", False),
@@ -60,7 +60,7 @@ def test_fresh_trains_everything_again_and_later_studies_take_its_results(cli):
     def benchmark(name, percent, *flags):
         queue = ("benchmark", "--methods", "ldam,teen", "--seeds", 1, "--workers", 0)
         output = cli(*queue, "--name", name, *flags)
-        work_off(lambda job, recipe: percent, test_set=digits_test_set())
+        work_off(lambda job, recipe: percent)
         return output
 
     benchmark("old", 40)

@@ -8,7 +8,7 @@ import search
 from search.results.history import read_history
 from storage.database import Database
 from storage.studies import find_study
-from tests.support.scripted import ELSEWHERE, merit, run_all, work_off
+from tests.support.scripted import merit, run_all, work_off
 
 pytestmark = pytest.mark.slow
 
@@ -111,13 +111,6 @@ def test_failed_jobs_never_hold_a_search_up(cli):
     assert "jobs failed" in cli("best", "s").out
 
 
-def test_runs_on_other_test_images_are_not_pooled_with_the_rest(cli):
-    verdict = run_all(lambda job, recipe: ELSEWHERE if job.seed == 7 else merit(recipe), head=False)
-    overall = verdict.winning().metrics["acc_last"]
-    assert (overall.mean, overall.seeds) == (43, 2)
-    assert f"{verdict.left_out} runs are left out" in cli("best", "s").out
-
-
 def test_a_join_of_earlier_winners_respects_what_is_fixed_now():
     for method in ("cmo", "ldam"):
         search.start(method=method, workers=0, trials=1)
@@ -159,13 +152,3 @@ def test_a_head_study_alone_trains_its_own_models_once_and_names_the_whole_recip
     assert trained == [(method, seed) for method in methods for seed in (2, 3, 4)]
     best = search.best("digits-head")
     assert (best.method, best.number, best.params["batch_size"]) == ("tau-norm+offset", 1, 64)
-
-
-def test_a_job_is_found_by_its_whole_experiment():
-    search.start("reweighting", name="s", trials=1, workers=0)
-    with Database() as db:
-        history = read_history(db, find_study(db, "s"))
-    spec = history.jobs[0].spec
-    assert history.find(spec) is history.jobs[0]
-    for change in ({"backbone": "resnet20"}, {"fingerprint": "other"}, {"shots": 3}):
-        assert history.find(spec | {"experiment": spec["experiment"] | change}) is None

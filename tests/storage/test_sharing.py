@@ -17,10 +17,10 @@ from storage.new_job import NewJob
 from storage.queue import Scope, claim
 from storage.reuse import count_borrowed
 from storage.schema import REPEAT, TRIAL, artifacts
-from storage.studies import find_artifact, list_jobs, read_artifact
+from storage.studies import list_jobs, read_artifact
 
 WEIGHTS = os.urandom(2**21)
-RUN = NewJob(REPEAT, {"objective": "x"}, accepts_twin=lambda result: True)
+RUN = NewJob(REPEAT, {"objective": "x"}, takes_twin=True)
 
 
 def add(db, name):
@@ -43,8 +43,7 @@ def test_reused_runs_share_one_artifact_until_the_last_is_deleted(db, order):
         assert stored_bytes(db) == len(WEIGHTS)
         for root in roots.values():
             (job,) = list_jobs(db, root)
-            assert read_artifact(db, job) == WEIGHTS
-            assert find_artifact(db, [RUN.key], root.id, only_own=True) == WEIGHTS
+            assert read_artifact(db, job.id) == WEIGHTS
         delete_search(Mirror(db), roots.pop(name))
     assert stored_bytes(db) is None
 

@@ -40,6 +40,16 @@ def write_class_folders(root, sizes, start=0, step=1):
     return Path(root)
 
 
+def write_numbered_folders(root):
+    """Classes whose names sort otherwise as text than as numbers."""
+    digits = load_digits()
+    for label, (name, size) in enumerate({"1": 20, "2": 20, "10": 20, "4": 12, "11": 12}.items()):
+        (folder := Path(root, name)).mkdir(parents=True)
+        for number, image in enumerate(digits.images[digits.target == label][:size]):
+            Image.fromarray((image * 15).astype("uint8")).save(folder / f"{number:02}.png")
+    return Path(root)
+
+
 def swap(first, second):
     aside = first.rename(first.with_name("aside"))
     second.rename(first)

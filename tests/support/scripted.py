@@ -1,7 +1,6 @@
 """The real queue and planner, with scripted scores in place of training."""
 
 from dataclasses import asdict
-from functools import cache
 
 import numpy as np
 
@@ -12,13 +11,9 @@ from spaces.jobs import parse_job
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.queue import Scope, claim, open_searches
-from trainers.data.digits import load_digits
 from trainers.validation.metrics import score_session, summarise
 
 SIZES = (6, 2, 2)
-
-
-ELSEWHERE = 1  # the accuracy that marks a run as scored on other images
 
 
 MERIT = {
@@ -30,12 +25,6 @@ MERIT = {
     "balanced-softmax": 4,
     "imbsam": 1,
 }
-
-
-@cache
-def digits_test_set():
-    """Its fingerprint, for scripted test scores that other studies may reuse."""
-    return load_digits().read_test().fingerprint()
 
 
 def merit(recipe):
@@ -60,9 +49,7 @@ def work_off(accuracy, url=None, rounds=100, **result):
                 advance(mirror, root)
 
 
-def finish(
-    claimed, accuracy, test_set="the test set", folds=None, base_session_acc=None, artifact=None
-):
+def finish(claimed, accuracy, folds=None, base_session_acc=None, artifact=None):
     """`folds(job, recipe)` gives a head trial's objective on each half and on the other half."""
     job = parse_job(claimed.spec)
     recipe = job.recipe()
@@ -84,7 +71,7 @@ def finish(
         "metrics": summarise([scores], SIZES),
         "validation_metrics": summarise([scores], SIZES),
         "sessions": [asdict(scores)],
-        "scored_on": "a partial copy" if percent == ELSEWHERE else test_set,
+        "scored_on": getattr(job, "test_fingerprint", None),
     }
     if base_session_acc and recipe.part("fscil"):
         result["base_session_acc"] = base_session_acc

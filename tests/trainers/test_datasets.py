@@ -283,9 +283,6 @@ def test_train_can_be_a_class_and_an_unlabelled_test_folder_hides_no_val(folder)
     assert "train" in load(folder / "train").class_names
 
 
-@pytest.mark.parametrize(("reading", "last_tested"), [(1, 4), (2, 5)])
-def test_a_base_class_that_is_made_new_is_tested_though_other_new_ones_cannot_be(
-    folder, reading, last_tested
-):
-    data = load(without_lists(folder) / "train", base_classes=5, reading=reading)
-    assert data.read_test().labels.max() == last_tested
+def test_a_base_class_that_is_made_new_is_tested_though_other_new_ones_cannot_be(folder):
+    data = load(without_lists(folder) / "train", base_classes=5)
+    assert data.read_test().labels.max() == 5

@@ -42,9 +42,6 @@ def test_a_shot_in_any_format_is_read(name, kind):
     assert np.abs(pixels.astype(int) - ORANGE).max() < 6
     assert (data.findings.problems, data.findings.skipped.total()) == ([], 0)
 
-    first = load("p", reading=1, skip_bad=True)
-    assert (first.train.labels == 3).sum() == 2
-
 
 def test_text_is_no_image_and_a_raw_file_is_named():
     Path("notes.txt").write_text("BMW, 1998")
@@ -82,7 +79,6 @@ def test_a_grey_tiff_has_its_true_levels(file, levels):
 def test_a_tiff_of_unknown_range_is_refused_by_name(bits, signed, cause):
     with pytest.raises(Unreadable, match=cause):
         decode(tiff([0, 1, 100], bits, signed=signed), (1, 3))
-    assert decode(tiff([0, 1, 100], bits, signed=signed), (1, 3), reading=1).shape == (1, 3)
 
 
 @pytest.mark.parametrize(("highest", "warnings"), [(200, ["fourth band"]), (255, [])])
@@ -100,7 +96,11 @@ def test_a_large_jpeg_is_decoded_once_and_small_and_keeps_its_proportions(monkey
     exif[0x0112] = 6
     for file in write_noise("p", SIZES).glob("*/*"):
         photo.save(file, "JPEG", exif=exif)
-    whole, decoded, real = load("p", image_size=32, reading=1).train, [], ImageFile.ImageFile.load
+    whole, decoded, real = (
+        load("p", image_size=32, draft_jpegs=False).train,
+        [],
+        ImageFile.ImageFile.load,
+    )
 
     def spy(image):
         decoded.extend([image.size] if image.tile else [])

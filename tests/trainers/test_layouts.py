@@ -93,10 +93,9 @@ def test_splits_under_unknown_names_are_not_taken_for_classes_in_silence():
     assert "splits or classes" in [p.kind for p in search.check_data("p").problems]
 
 
-def test_numbered_classes_are_ordered_as_numbers_but_not_in_the_first_reading():
+def test_numbered_classes_are_ordered_as_numbers():
     write_noise("p", {str(number): 6 for number in range(12)})
     assert load("p", base_classes=8).class_names == tuple(map(str, range(12)))
-    assert load("p", base_classes=8, reading=1).class_names[8:] == ("6", "7", "8", "9")
 
 
 def flattened(folders):
@@ -282,7 +281,6 @@ def test_a_competition_folder_is_told_to_give_its_table(plain):
     ("sizes", "options", "new"),
     [
         ((100, 100, 40, 12, 5, 5, 1), {}, 4),
-        ((100, 100, 40, 12, 5, 5, 1), {"reading": 1}, 1),
         ((100, 100, 40, 12, 5, 5, 1), {"new_below": 12}, 3),
         ((60, 45, 34, 25, 19, 14, 11, 8, 6, 5, 3, 2, 1), {}, 5),
         ((8, 8, 8, 4), {}, 1),

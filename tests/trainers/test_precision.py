@@ -23,8 +23,8 @@ HALF = Hardware(torch.device("cpu"), torch.float16)
 )
 def test_a_gpu_gets_the_16_bits_that_it_is_fast_in(monkeypatch, capability, mixed):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (capability, 5))
-    chosen = [Hardware.choose("cuda:0", own).dtype for own in ("mixed", "bfloat16", "float32")]
-    assert chosen == [mixed, mixed, torch.float32]
+    chosen = [Hardware.choose("cuda:0", name).dtype for name in ("mixed", "float32")]
+    assert chosen == [mixed, torch.float32]
     assert Hardware.choose("cuda:0", "mixed", float16=False).dtype != torch.float16
 
 

@@ -97,5 +97,5 @@ def test_an_idle_rate_changes_no_job():
 def test_a_processor_uses_bfloat16_only_if_it_has_it_and_is_asked(monkeypatch, has_it):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_it)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
-    chosen = [Hardware.choose("cpu", own).dtype for own in ("float32", "mixed", "bfloat16")]
-    assert chosen == [torch.float32, torch.float32, torch.bfloat16 if has_it else torch.float32]
+    chosen = [Hardware.choose("cpu", name).dtype for name in ("float32", "mixed")]
+    assert chosen == [torch.float32, torch.bfloat16 if has_it else torch.float32]

@@ -13,12 +13,10 @@ import safetensors.torch
 import torch
 import torchvision
 
-import search
 from spaces.errors import InputError
 from tests.support.published import KINDS
 from trainers.data.cache import cached_weights
 from trainers.encoders.backbones import new_backbone
-from trainers.encoders.matching import Match
 from trainers.encoders.pretrained import fitting, skeleton_of
 from trainers.run.conformance import tiny_digits
 from trainers.run.preparation import define_experiment
@@ -191,20 +189,3 @@ def test_a_published_backbone_leaves_no_tensor_over(published, kind, extra):
     torch.save(tensors | {extra: torch.ones(24)}, "a.pth")
     with pytest.raises(InputError, match=f"no place for {extra.removeprefix('vit.')}"):
         weights_in(published(kind), weights="a.pth")
-
-
-@pytest.mark.parametrize(
-    "command",
-    [("start", "--taxonomy", "optimizer", "--trials", 1), ("benchmark", "--methods", "prototype")],
-    ids=["start", "benchmark"],
-)
-def test_a_study_that_began_with_cut_down_weights_resumes(cli, monkeypatch, caplog, command):
-    torch.save(new_backbone("resnet20-narrow").state_dict(), "deep.pth")
-    queue = (*command, "--backbone", "resnet8", "--weights", "deep.pth", "--workers", 0)
-    with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(Match, "surplus", lambda _: None)
-        assert cli(*queue, "--name", "old").code == 0
-    assert cli(*queue, "--name", "old").code == 0
-    assert "The study keeps the part that it has" in caplog.text
-    assert "do not fit resnet8" in cli(*queue, "--name", "new").err
-    assert [study.name for study in search.status()] == ["old"]
