@@ -10,7 +10,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 3 --dist worksteal
 
 test-fast: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow' -k 'not half_finished and not json_and_csv'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow' -k 'not json_and_csv'
 
 docs: .venv/installed
 	$(BIN)/python -m docs.generate

@@ -236,8 +236,10 @@ THE_EIGHT = (
 def _published(**by_method: Params) -> dict[str, Params]:
     shared = ("lr", "batch_size")
     return {
-        method: {key if key in shared else f"{method}.{key}": value for key, value in own.items()}
-        for method, own in by_method.items()
+        method: {
+            key if key in shared else f"{method}.{key}": value for key, value in values.items()
+        }
+        for method, values in by_method.items()
     }
 
 

@@ -118,8 +118,8 @@ class Recipe:
 
     @property
     def method(self) -> str:
-        names = [FULL_DATA] * self.full_data + [technique.name for technique in self.techniques]
-        return "+".join(names) or STANDARD
+        names = [technique.name for technique in self.techniques]
+        return "+".join([FULL_DATA, *names] if self.full_data else names) or STANDARD
 
     def to_params(self) -> Params:
         """Return every setting that has an effect. This is what a job stores."""

@@ -42,7 +42,7 @@ class Run(Settings):
             return [self.job(recipe, objective, "test", "all", keep_weights=True)]
         # Session 0 has no new classes, so it is the same with full data.
         first = Recipe.of(recipe.shared, recipe.in_base_session().techniques)
-        recipes = [first, *[recipe] * (len(self.experiment.task_sizes) - 1)]
+        recipes = [first, *(recipe for _ in self.experiment.task_sizes[1:])]
         # A head's weights are those of the job that it needs.
         return [
             self.job(each, objective, "test", session, keep_weights=not each.fits_on_features())

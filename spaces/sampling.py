@@ -32,7 +32,7 @@ Pick = Callable[[str, Range], Value]  # chooses the value of a name from its ran
 
 
 @dataclass(frozen=True, eq=False)
-class Stream:
+class RecipeStream:
     """The recipes of one method, or of a study that draws its techniques too."""
 
     name: str  # seeds its draws
@@ -65,26 +65,28 @@ class Sample:
     fewer recipes.
     """
 
-    streams: Sequence[Stream]
+    streams: Sequence[RecipeStream]
     count: int
     each: int | None = None
 
     def __iter__(self) -> Iterator[Recipe]:
         return (recipe for _, recipe in self.turns())
 
-    def turns(self) -> Iterator[tuple[Stream, Recipe]]:
+    def turns(self) -> Iterator[tuple[RecipeStream, Recipe]]:
         return islice(self._all_turns(), None if self.each else self.count)
 
     def size(self) -> int:
         """Count its recipes without drawing thousands of them."""
         most = self.each or self.count
-        found = (len([*islice(own.at_random(), min(most, ENDLESS))]) for own in self.streams)
+        found = (len([*islice(stream.at_random(), min(most, ENDLESS))]) for stream in self.streams)
         total = sum(most if count == ENDLESS else count for count in found)
         return total if self.each else min(total, self.count)
 
-    def _all_turns(self) -> Iterator[tuple[Stream, Recipe]]:
+    def _all_turns(self) -> Iterator[tuple[RecipeStream, Recipe]]:
         draws = {stream: islice(stream.at_random(), self.each) for stream in self.streams}
-        while turn := [(s, recipe) for s, own in draws.items() for recipe in islice(own, 1)]:
+        while turn := [
+            (s, recipe) for s, recipes in draws.items() for recipe in islice(recipes, 1)
+        ]:
             yield from turn
 
 
@@ -102,10 +104,10 @@ def sample_in_turns(
     A method without techniques is standard joint training, which searches the shared settings.
     """
 
-    def stream(techniques: Techniques) -> Stream:
+    def stream(techniques: Techniques) -> RecipeStream:
         first = space.admitted(space.recipe(techniques, {}))
         draw = partial(_draw_settings, space, techniques, with_shared=not techniques)
-        return Stream(f"{seed}/{first.method}", [first], draw)
+        return RecipeStream(f"{seed}/{first.method}", [first], draw)
 
     return Sample([*map(stream, methods)], count, each)
 
@@ -116,11 +118,11 @@ def sample_combinations(
     """`included`, then draws with one or none of each slot's techniques and all settings free."""
 
     def draw(pick: Pick) -> Recipe | None:
-        own = [t for slot, options in slots.items() for t in _one_or_none(pick, slot, options)]
+        chosen = [t for slot, options in slots.items() for t in _one_or_none(pick, slot, options)]
         # No technique at all is the control study's business.
-        return _draw_settings(space, own, pick, with_shared=True) if own else None
+        return _draw_settings(space, chosen, pick, with_shared=True) if chosen else None
 
-    return Sample([Stream(f"{seed}/combination", included, draw)], count)
+    return Sample([RecipeStream(f"{seed}/combination", included, draw)], count)
 
 
 def sample_extended(
@@ -130,17 +132,17 @@ def sample_extended(
     shared, finish = space.extended_ranges(experiment), [BestHeadSettings, OffsetSettings]
 
     def draw(pick: Pick) -> Recipe:
-        own = _one_or_none(pick, "technique", techniques)
-        ranges = space.searched(own, with_shared=False) | shared
+        chosen = _one_or_none(pick, "technique", techniques)
+        ranges = space.searched(chosen, with_shared=False) | shared
         drawn = {key: pick(key, span) for key, span in ranges.items()}
         idle = SharedSettings.from_params(space.defaults() | drawn).idle_rates()
-        return space.recipe([*own, *finish], {k: v for k, v in drawn.items() if k not in idle})
+        return space.recipe([*chosen, *finish], {k: v for k, v in drawn.items() if k not in idle})
 
     strong, start = Recipe.parse(STRONG, {}).without_head(), named_defaults(STRONG, experiment)
     if not experiment.weights:
         start["warmup"] = strong.shared.warmup  # and not that of short runs
     first = space.recipe([*map(type, strong.techniques), *finish], start | space.chosen_values())
-    return Sample([Stream(f"{seed}/extended", [space.admitted(first)], draw)], count)
+    return Sample([RecipeStream(f"{seed}/extended", [space.admitted(first)], draw)], count)
 
 
 def picked_values(recipe: Recipe) -> Params:

@@ -80,8 +80,8 @@ def check_rates(given: Collection[str], solvers: Collection[str]) -> None:
     """Refuse a rate that none of the solvers in use would read."""
     for solver, rates in RATES.items():
         for rate in rates:
-            if rate in given and not any(rate in RATES[own] for own in solvers):
+            if rate in given and not any(rate in RATES[name] for name in solvers):
                 used = "; ".join(
-                    f"{own} reads {' and '.join(RATES[own])}" for own in sorted(solvers)
+                    f"{name} reads {' and '.join(RATES[name])}" for name in sorted(solvers)
                 )
                 raise InputError(f"{rate} would have no effect without solver={solver}: {used}.")

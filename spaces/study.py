@@ -11,6 +11,7 @@ from spaces.experiment import DataOptions, Experiment, Seed
 from spaces.fscil import PrototypeSettings
 from spaces.heads import EXTENDED_HEADS
 from spaces.jobs import BaseLimit, Job, Points
+from spaces.method import Method
 from spaces.recipe import Recipe, obstacle
 from spaces.registry import PluginOrigin
 from spaces.runs import Run
@@ -175,8 +176,9 @@ class SearchDefinition(StudyDefinition):
     paper_only: bool = False  # without the extended study, the offset and the newer heads
     sampler: Sampler = "random"
     seconds: float | None = None  # of work, after which it starts no more trials
-    # The techniques of a lone combination study, where workers queue its trials bit by bit.
-    slots: dict[str, list[str]] = Field(default_factory=dict)
+    # What a lone combination or head study takes from the studies that it builds on:
+    given: list[Method] = Field(default_factory=list)  # its first trials, or its finalists
+    slots: dict[str, list[str]] = Field(default_factory=dict)  # the techniques to combine
 
     @property
     def is_paced(self) -> bool:
@@ -191,6 +193,9 @@ class SearchDefinition(StudyDefinition):
         """Their seeds are not the confirmation's, on which the winner was picked for doing well."""
         seeds = ((seed + FRESH_SEEDS) % 2**32 for seed in self.confirmation_seeds)
         return [self.run(seed) for seed in seeds]
+
+    def given_recipes(self) -> list[Recipe]:
+        return [stored.recipe() for stored in self.given]
 
     def confirmation_jobs(self, recipe: Recipe) -> list[Job]:
         runs = map(self.run, self.confirmation_seeds)
@@ -231,7 +236,7 @@ class SearchDefinition(StudyDefinition):
         counts = ["trials"]
         if self.trials_per_method and asked.trials_per_method:
             counts.append("trials_per_method")
-        differences = self._differences(asked, ignored={*counts, "seconds", "slots"})
+        differences = self._differences(asked, ignored={*counts, "seconds", "given", "slots"})
         differences += [
             f"it does not try the plugin {plugin}"
             for plugin, origin in asked.plugins.items()
@@ -243,8 +248,7 @@ class SearchDefinition(StudyDefinition):
                 "Repeat its settings to resume it, or give another --name."
             )
         grown = {count: max(getattr(self, count), getattr(asked, count)) for count in counts}
-        pace = {"seconds": asked.seconds, "slots": self.slots or asked.slots}
-        return self.model_copy(update=grown | pace)
+        return self.model_copy(update=grown | {"seconds": asked.seconds})
 
 
 def check_objective(objective: str) -> str:

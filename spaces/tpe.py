@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from spaces.ranges import Choice, NearOne, Range, Value
 from spaces.recipe import Recipe
-from spaces.sampling import Sample, Stream, picked_values, quiet_study
+from spaces.sampling import RecipeStream, Sample, picked_values, quiet_study
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial, FixedTrial
@@ -45,9 +45,9 @@ def rest_of_wave(
     merits = {recipe: len(ranking) - rank for rank, recipe in enumerate(ranking)}
     recipes = [*tried]
     for place, stream in islice(enumerate(streams), len(tried), None):
-        own = [(p, recipe) for p, recipe in enumerate(recipes) if streams[p] is stream]
-        results = {recipe: merits.get(recipe, 0) for p, recipe in own if p < wave.start}
-        running = [recipe for p, recipe in own if p >= wave.start]
+        of_stream = [(p, recipe) for p, recipe in enumerate(recipes) if streams[p] is stream]
+        results = {recipe: merits.get(recipe, 0) for p, recipe in of_stream if p < wave.start}
+        running = [recipe for p, recipe in of_stream if p >= wave.start]
         learned = len(results) >= MIN_RESULTS and _ask(stream, place, results, running)
         taken = {*recipes}
         recipes.append(learned or next(r for r in stream.at_random() if r not in taken))
@@ -55,7 +55,7 @@ def rest_of_wave(
 
 
 def _ask(
-    stream: Stream, place: int, results: dict[Recipe, int], running: Sequence[Recipe]
+    stream: RecipeStream, place: int, results: dict[Recipe, int], running: Sequence[Recipe]
 ) -> Recipe | None:
     import optuna  # here, so that reading results does not import it
 
@@ -83,7 +83,7 @@ def _suggest(trial: BaseTrial, name: str, span: Range) -> Value:
     return span.draw(trial, name)
 
 
-def _as_drawn(stream: Stream, recipe: Recipe) -> FixedTrial | None:
+def _as_drawn(stream: RecipeStream, recipe: Recipe) -> FixedTrial | None:
     """Return the Optuna trial that gives this recipe, or the nearest: a default may lie outside."""
     from optuna.trial import FixedTrial
 

@@ -90,17 +90,17 @@ def retry(db: Database, root: StudyRow, settled: Collection[uuid.UUID]) -> Retri
 def delete_search(mirror: Mirror, root: StudyRow) -> bool:
     """Refused, with False, while a worker holds one of its jobs."""
     db = mirror.db
-    own = select(jobs.c.id).filter_by(root_id=root.id)
+    job_ids = select(jobs.c.id).filter_by(root_id=root.id)
     with db.lock("studies") as connection:
-        held = own.where(jobs.c.state == RUNNING, jobs.c.lease_expires_at > db.backend.now)
+        held = job_ids.where(jobs.c.state == RUNNING, jobs.c.lease_expires_at > db.backend.now)
         if connection.scalar(held):
             return False
-        connection.execute(own.with_for_update())  # no worker takes one from here on
-        connection.execute(delete(needs).where(needs.c.job_id.in_(own), ~IS_SHARING))
+        connection.execute(job_ids.with_for_update())  # no worker takes one from here on
+        connection.execute(delete(needs).where(needs.c.job_id.in_(job_ids), ~IS_SHARING))
         _hand_over_needed(connection, root)
-        pass_on_artifacts(connection, own)
+        pass_on_artifacts(connection, job_ids)
         for table in (artifacts, checkpoints, attempts):
-            connection.execute(delete(table).where(table.c.job_id.in_(own)))
+            connection.execute(delete(table).where(table.c.job_id.in_(job_ids)))
         for table in (rows, jobs):
             connection.execute(delete(table).filter_by(root_id=root.id))
         for copy in mirror.tables.namesakes(connection, studies.c.root_id == root.id):

@@ -67,9 +67,9 @@ def extend_search(
         existing = read_studies(connection, studies.c.root_id == root.id)
         if existing == list(seen) and _has_only(connection, root, seen_jobs):
             _Writer(db, connection, [replace(root, definition=definition), *seen[1:]]).add(stages)
-            own = update(studies).filter_by(root_id=root.id)
-            connection.execute(own.values(definition=definition))
-            connection.execute(own.filter_by(id=root.id).values(is_open=True))
+            of_search = update(studies).filter_by(root_id=root.id)
+            connection.execute(of_search.values(definition=definition))
+            connection.execute(of_search.filter_by(id=root.id).values(is_open=True))
 
 
 def write_rows(
@@ -140,8 +140,8 @@ class _Writer:
 
     def _stored(self, job: NewJob) -> Rows:
         """Lock the search's equal jobs, so that none drops its model while a need is added."""
-        own = select(jobs.c.id, jobs.c.result).filter_by(key=job.key, root_id=self.root.id)
-        return self.connection.execute(own.order_by(jobs.c.id).with_for_update(read=True)).all()
+        equal = select(jobs.c.id, jobs.c.result).filter_by(key=job.key, root_id=self.root.id)
+        return self.connection.execute(equal.order_by(jobs.c.id).with_for_update(read=True)).all()
 
     def _meet(self, need: NewJob) -> int:
         """Return the id of a job that builds what is needed, and insert one if there is none."""

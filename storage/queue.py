@@ -92,8 +92,8 @@ def is_short_of_work(db: Database, root: StudyRow) -> bool:
 @contextmanager
 def planning(db: Database, root: StudyRow, lease_seconds: float) -> Iterator[bool]:
     """Whether it is this worker's turn to plan. Two would agree, but each would read every job."""
-    now, own = db.backend.now, update(studies).filter_by(id=root.id)
-    free = own.where(studies.c.is_open, func.coalesce(studies.c.planning_until, 0) < now)
+    now, of_root = db.backend.now, update(studies).filter_by(id=root.id)
+    free = of_root.where(studies.c.is_open, func.coalesce(studies.c.planning_until, 0) < now)
     with db.transaction() as connection:
         is_ours = bool(connection.execute(free.values(planning_until=now + lease_seconds)).rowcount)
     try:
@@ -101,7 +101,7 @@ def planning(db: Database, root: StudyRow, lease_seconds: float) -> Iterator[boo
     finally:
         if is_ours:
             with db.transaction() as connection:
-                connection.execute(own.values(planning_until=None))
+                connection.execute(of_root.values(planning_until=None))
 
 
 def _is_unfinished_in(scope: Scope) -> ColumnElement[bool]:

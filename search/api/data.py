@@ -67,7 +67,7 @@ def _contents(dataset: Dataset) -> dict[str, Any]:
     test, names = check_dataset(dataset), [*map(as_text, dataset.class_names)]
     groups = (dataset.train.labels[dataset.listed], dataset.train.labels[~dataset.listed])
     labels = (*groups, test.labels if test else np.empty(0, np.int64))
-    counts = np.stack([np.bincount(own, minlength=len(names)) for own in labels], 1).tolist()
+    counts = np.stack([np.bincount(group, minlength=len(names)) for group in labels], 1).tolist()
     sessions = [range(*bounds) for bounds in pairwise([0, *accumulate(dataset.task_sizes)])]
     side = dataset.defaults.get("crop_side")
     return {

@@ -85,8 +85,8 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
         predictions = Model(model).predict([*truth], skip_bad=request.skip_bad)
     if not predictions:
         raise InputError(f"No image in {request.path} can be read.")
-    pairs = Counter((truth[own.path], own.label) for own in predictions)
-    totals = Counter(truth[own.path] for own in predictions)
+    pairs = Counter((truth[found.path], found.label) for found in predictions)
+    totals = Counter(truth[found.path] for found in predictions)
     recalls = {name: 100 * pairs[name, name] / count for name, count in totals.items()}
     return Evaluation(
         images=len(predictions),

@@ -54,8 +54,8 @@ class Model:
         for names, scores in self._each_batch(images, self._trained.network, skip_bad):
             shares, labels = (card.scale * scores).softmax(dim=1).topk(min(top, scores.shape[1]))
             rows = zip(names, shares.tolist(), labels.tolist(), scores.amax(dim=1), strict=True)
-            for name, own, ranked, highest in rows:
-                best = tuple(zip((card.class_names[n] for n in ranked), own, strict=True))
+            for name, probabilities, ranked, highest in rows:
+                best = tuple(zip((card.class_names[n] for n in ranked), probabilities, strict=True))
                 is_unknown = None if threshold is None else bool(highest < threshold)
                 predictions.append(
                     Prediction(
@@ -94,7 +94,11 @@ class Model:
         return calibration.threshold(rate)
 
     def _joined(self, images: Given, function: Callable[[Tensor], Tensor]) -> Tensor:
-        if not (parts := [own for _, own in self._each_batch(images, function, skip_bad=False)]):
+        if not (
+            parts := [
+                computed for _, computed in self._each_batch(images, function, skip_bad=False)
+            ]
+        ):
             raise InputError("There are no images in this list.")
         return torch.cat(parts)
 
@@ -123,14 +127,14 @@ def _named(images: Given) -> list[tuple[str, Source]]:
         isinstance(images, Tensor) or not isinstance(images, Iterable) or hasattr(images, "read")
     )
     named: list[tuple[str, Source]] = []
-    for place, own in enumerate([images] if is_one else cast(Iterable[Any], images)):
-        if isinstance(own, str | os.PathLike):
-            named.append((os.fspath(own), os.fspath(own)))
-        elif isinstance(own, bytes | Image.Image | np.ndarray):
-            named.append((f"number {place}", own))
+    for place, image in enumerate([images] if is_one else cast(Iterable[Any], images)):
+        if isinstance(image, str | os.PathLike):
+            named.append((os.fspath(image), os.fspath(image)))
+        elif isinstance(image, bytes | Image.Image | np.ndarray):
+            named.append((f"number {place}", image))
         else:
             raise InputError(
-                f"An image cannot be a {type(own).__name__}. Give a path, bytes, a PIL image or a "
-                "uint8 array."
+                f"An image cannot be a {type(image).__name__}. Give a path, bytes, a PIL image or "
+                "a uint8 array."
             )
     return named

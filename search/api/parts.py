@@ -63,7 +63,9 @@ def _recipe(name: str) -> Part:
     settings = _settings(SharedSettings()) if name == STANDARD else []
     recipe = Recipe.parse(name, {})
     for group in [*recipe.techniques, recipe.shared]:
-        settings += [own for own in _settings(group, searched=False) if own.name in changed]
+        settings += [
+            setting for setting in _settings(group, searched=False) if setting.name in changed
+        ]
     return Part(name=name, kind="recipe", paper=named.paper, settings=tuple(settings))
 
 

@@ -83,7 +83,7 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
         timed = devices or find_devices(request.device)[:1]
         say(f"Timing a few steps on {timed[0]}: {note}")
         free = memory_to_share(timed, request.workers)
-        cost = estimate(db, proposed, draft, timed, free)
+        cost = estimate(db, proposed, draft.dataset, timed, free)
         if free is not None:
             say_shortage(len(timed), cost.memory_bytes, free)
         return cost
@@ -160,11 +160,13 @@ def _say_additions(draft: Draft, proposed: History) -> None:
             "seeds": [seed for seed in after.seeds() if seed not in before.seeds()],
             "epochs": [epochs for epochs in after.budgets() if epochs not in before.budgets()],
         }
-        if flags := [f"--{flag} {','.join(map(str, own))}" for flag, own in added.items() if own]:
+        if flags := [
+            f"--{flag} {','.join(map(str, values))}" for flag, values in added.items() if values
+        ]:
             say(f"{draft.name} exists. This adds {' '.join(flags)}. Every method gets every run.")
     elif isinstance(before, SearchDefinition) and isinstance(after, SearchDefinition):
         count = "trials_per_method" if after.trials_per_method else "trials"
-        had, wanted, has = (getattr(own, count) for own in (before, draft.definition, after))
+        had, wanted, has = (getattr(study, count) for study in (before, draft.definition, after))
         if wanted != had:
             change = f"this {'raises' if has > had else 'lowers'} it to {has}"
             change = "it keeps them all" if has == had else change

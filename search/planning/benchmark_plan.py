@@ -47,10 +47,10 @@ def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History)
     return trial_jobs(study, list(dict.fromkeys(starmap(_joined, pairs))), with_shared=True)
 
 
-def _joined(standard: Recipe, own: Recipe) -> Recipe:
+def _joined(standard: Recipe, trial: Recipe) -> Recipe:
     """Give a method's trial the shared settings that standard joint training has drawn."""
-    kept = own.shared.model_dump(include={"best_epoch", "class_counts"})  # which that one ignores
-    return Recipe.of(standard.shared.model_copy(update=kept), own.techniques)
+    kept = trial.shared.model_dump(include={"best_epoch", "class_counts"})  # which that one ignores
+    return Recipe.of(standard.shared.model_copy(update=kept), trial.techniques)
 
 
 def _runs(

@@ -68,9 +68,9 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     if not request.methods:
         methods = _able_to_run(methods, largest)
     for method in methods:
-        own = largest.at_budget(method.epochs)
-        own.check_budget(own.epochs)
-        method.recipe().check(own)
+        experiment = largest.at_budget(method.epochs)
+        experiment.check_budget(experiment.epochs)
+        method.recipe().check(experiment)
     check_rates(
         request.settings or {}, {s for method in methods for s in method.recipe().solvers()}
     )
@@ -142,8 +142,8 @@ def _method(
 ) -> BenchmarkMethod:
     if not label.startswith(WINNER_OF):
         method, epochs = _split_budget(label)
-        own = Recipe.parse(method, {}).all_params()
-        chosen = {key: value for key, value in space.chosen_values().items() if key in own}
+        settings = Recipe.parse(method, {}).all_params()
+        chosen = {key: value for key, value in space.chosen_values().items() if key in settings}
         prepared = replace(prepared, experiment=prepared.experiment.at_budget(epochs))
         recipe = Recipe.parse(method, prepared.defaults(method, as_published) | chosen)
         return BenchmarkMethod.of(recipe, label=label, epochs=epochs)

@@ -9,9 +9,9 @@ from search.results import selection
 from search.results.history import History
 from search.results.selection import Scored
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
-from spaces.settings import Technique
 from spaces.space import Space
 from spaces.stage import Purpose
+from spaces.study import SearchDefinition
 
 TECHNIQUES_PER_SLOT = 2
 TOP_TRIALS = 3
@@ -27,18 +27,24 @@ def solo_trials(ranking: Sequence[Scored], taxonomy: str) -> list[Scored]:
     return [trial for trial in solos if trial.recipe.recipe().part(taxonomy)]
 
 
-def best_techniques(ranking: Sequence[Scored], taxonomy: str) -> list[type[Technique]]:
-    kinds = (type(trial.recipe.recipe().techniques[0]) for trial in solo_trials(ranking, taxonomy))
-    return list(dict.fromkeys(kinds))[:TECHNIQUES_PER_SLOT]
+def combination_slots(study: SearchDefinition, ranking: Sequence[Scored]) -> dict[str, list[str]]:
+    """Name each taxonomy's best techniques, or all of them if none has been tried."""
+    slots = {}
+    for taxonomy in PAPER_TAXONOMIES:
+        tried = list(dict.fromkeys(trial.recipe.method for trial in solo_trials(ranking, taxonomy)))
+        every = [technique.name for technique in study.techniques_of(taxonomy)]
+        slots[taxonomy] = tried[:TECHNIQUES_PER_SLOT] or every
+    return slots
 
 
-def join_of_winners(ranking: Sequence[Scored], space: Space) -> Recipe | None:
-    """Join each taxonomy's best trial in one recipe, with the best one's shared settings."""
+def joins(ranking: Sequence[Scored], space: Space) -> list[Recipe]:
+    """Return the paper's recipe, and one that joins each taxonomy's best trial."""
     winners = [best for taxonomy in PAPER_TAXONOMIES for best in solo_trials(ranking, taxonomy)[:1]]
     if len(winners) < 2:
-        return None
-    leader = max(winners, key=attrgetter("merit")).recipe.recipe()
-    return space.admitted(leader.keeping(w.recipe.recipe().techniques[0] for w in winners))
+        return [space.paper_recipe()]
+    leader = max(winners, key=attrgetter("merit")).recipe.recipe()  # for its shared settings
+    joined = leader.keeping(winner.recipe.recipe().techniques[0] for winner in winners)
+    return [space.paper_recipe(), space.admitted(joined)]
 
 
 def tuned_standard(ranking: Sequence[Scored], space: Space) -> Recipe:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from search.planning.capacity import count_fitting
-from search.planning.orchestrator import Draft
 from search.planning.plans import missing, plan_of
 from search.planning.stage import PlannedStage
 from search.records import Cost, StageCost
@@ -20,16 +19,16 @@ from storage.new_job import NewJob
 from storage.reuse import FinishedJobs, has_model
 from storage.schema import COMPLETE, TRIAL, UNFINISHED
 from storage.studies import JobRow, StudyRow
+from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
 from trainers.run.footprint import memory_bytes, stored_bytes
 from trainers.run.probe import Probe
 
 
 def estimate(
-    db: Database, history: History, draft: Draft, devices: Sequence[str], free_bytes: int | None
+    db: Database, history: History, dataset: Dataset, devices: Sequence[str], free_bytes: int | None
 ) -> Cost:
-    study, dataset = history.definition, draft.dataset
-    plan = plan_of(study, draft.earlier)
+    study, plan = history.definition, plan_of(history.definition)
     work = _Work(history, FinishedJobs(db.read if db.has_tables() else lambda query: []))
     costs, busy, every = dict[str, StageCost](), set[str](), list[AnyJob]()
     sizes: list[int] = []
@@ -45,10 +44,10 @@ def estimate(
                 if len(jobs) >= _certain(history, stage) and elapsed >= until:
                     break
                 jobs.append(job)
-                for own in work.left([job]):
-                    left.append(own)
-                    seconds += (taken := probe.seconds(own))
-                    sizes.append(memory_bytes(own))
+                for unrun in work.left([job]):
+                    left.append(unrun)
+                    seconds += (taken := probe.seconds(unrun))
+                    sizes.append(memory_bytes(unrun))
                     elapsed += taken / max(1, count_fitting(len(devices), sizes[-1], free_bytes))
             trials = sum(job.role == TRIAL for job in jobs) if stage.samples else 0
             before = costs.get(stage.label, StageCost(stage="", trials=0, trainings=0, seconds=0))

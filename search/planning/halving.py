@@ -12,13 +12,13 @@ from functools import partial
 
 from search.planning.choices import TOP_TRIALS
 from search.planning.jobs import trial_jobs
-from search.planning.pacing import SampleMaker, paced
+from search.planning.pacing import SampleMaker, with_trials
 from search.planning.stage import PlannedStage
 from search.results import selection
 from search.results.history import History
 from spaces.errors import InputError
 from spaces.recipe import Recipe
-from spaces.stage import Purpose
+from spaces.stage import Purpose, Stage
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 
@@ -56,14 +56,9 @@ def sampling_stages(
             with_shared = purpose is Purpose.COMBINATION or not any(r.techniques for r in recipes)
             return trial_jobs(_shortened(study, divisor), recipes, with_shared)
 
-        def jobs(history: History) -> list[NewJob]:
-            return rows(history, list(sample(history)))
-
-        stage = PlannedStage(
-            name, label, purpose, after, samples=True, competes=divisor == 1, jobs=jobs
-        )
+        stage = Stage(name, label, purpose, after, samples=True, competes=divisor == 1)
         at_least = GIVEN_COMBINATIONS if purpose is Purpose.COMBINATION else 1
-        return paced(study, stage, sample, rows, at_least)
+        return with_trials(study, stage, sample, rows, at_least)
 
     def promoted(rung: PlannedStage, divisor: int, history: History) -> list[NewJob] | None:
         ranking = selection.ranked(history, history.listed([rung]))

@@ -1,13 +1,11 @@
 """Store a search or a benchmark, add to it, and move it on. There is no daemon: workers do that."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from search.planning.plans import due_jobs, plan_of
 from search.planning.rows import record_rows
 from search.results.history import History, read_history
-from search.results.selection import Scored
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.stage import Purpose
@@ -31,7 +29,6 @@ class Draft:
     name: str
     definition: StudyDefinition
     dataset: Dataset
-    earlier: Sequence[Scored] = ()  # the trials of other studies that it builds on
 
 
 def check_name(name: str) -> str:
@@ -47,7 +44,7 @@ def propose(db: Database, draft: Draft) -> History:
     """Return what is stored under the draft's name, with the definition that it would then have."""
     root = find_study(db, draft.name) if db.has_tables() else None
     if root is None:
-        return _defined_by(History(draft.definition), draft.definition, draft)
+        return _defined_by(History(draft.definition), draft.definition)
     stored = read_history(db, root)
     if root.sealed:
         return _as_it_is(stored, draft)
@@ -61,7 +58,7 @@ def propose(db: Database, draft: Draft) -> History:
         return stored
     if isinstance(stored.definition, SearchDefinition) and isinstance(grown, SearchDefinition):
         _check_growth(stored, stored.definition, grown, draft.name)
-    return _defined_by(stored, grown, draft)
+    return _defined_by(stored, grown)
 
 
 def _as_it_is(sealed: History, draft: Draft) -> History:
@@ -98,9 +95,10 @@ def _check_growth(
         after.trials,
         after.trials_per_method,
     )
-    if frozen and (is_resized or {*frozen} & {*stored.cut_short()}):
+    or_time = " or another --time" if before.seconds else ""
+    if frozen and (is_resized or set(frozen) & set(stored.cut_short())):
         raise InputError(
-            f"{name!r} cannot be given more trials{' or another --time' * bool(before.seconds)}, "
+            f"{name!r} cannot be given more trials{or_time}, "
             "since its later stages were chosen from the present ones. Give another --name: "
             "finished trials are reused."
         )
@@ -112,9 +110,9 @@ def _check_growth(
         )
 
 
-def _defined_by(history: History, definition: StudyDefinition, draft: Draft) -> History:
+def _defined_by(history: History, definition: StudyDefinition) -> History:
     """Give a history this definition, with its plan's stages."""
-    plan = plan_of(definition, draft.earlier)
+    plan = plan_of(definition)
     unsized = replace(history, definition=definition.model_copy(update={"stages": tuple(plan)}))
     stages = tuple(stage.to_store(unsized) for stage in plan)
     return replace(history, definition=definition.model_copy(update={"stages": stages}))
@@ -133,10 +131,10 @@ def open_study(db: Database, draft: Draft) -> History:
                 db,
                 draft.name,
                 definition,
-                due_jobs(history, plan_of(history.definition, draft.earlier)),
+                due_jobs(history),
             )
         elif history.definition != parse_definition(history.root.definition):
-            due = due_jobs(history, plan_of(history.definition, draft.earlier), has_grown=True)
+            due = due_jobs(history, has_grown=True)
             extend_search(db, history.studies, history.jobs, definition, due)
         else:
             break
@@ -171,7 +169,7 @@ def queue_next_stages(db: Database, root: StudyRow) -> History | None:
         history = record_rows(db, history)
         if not (history.is_settled() or wants_another_trial(db, history.root)):
             return None
-        due = due_jobs(history, plan_of(history.definition))
+        due = due_jobs(history)
         if not due:
             return history if history.is_settled() else None
         add_stages(db, history.root, due, history.jobs)

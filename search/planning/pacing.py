@@ -14,6 +14,7 @@ from spaces import tpe
 from spaces.jobs import parse_job
 from spaces.recipe import Recipe
 from spaces.sampling import Sample
+from spaces.stage import Stage
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 from storage.schema import UNFINISHED
@@ -26,27 +27,29 @@ SampleMaker = Callable[[History], Sample]
 RowMaker = Callable[[History, Sequence[Recipe]], list[NewJob] | None]
 
 
-def paced(
+def with_trials(
     study: SearchDefinition,
-    stage: PlannedStage,
+    stage: Stage,
     sample: SampleMaker,
     rows: RowMaker,
     at_least: int = 1,
     may_learn: bool = True,
 ) -> PlannedStage:
-    """Give a stage the study's pace. Its first trials, `at_least`, run whatever the time."""
+    """Give a stage its sample's trials, of which `at_least` run whatever the time."""
     learns = may_learn and study.sampler == "tpe"
     if not (learns or study.seconds):
-        return stage
+        return PlannedStage(
+            **vars(stage), jobs=lambda history: rows(history, list(sample(history)))
+        )
     trials = _PacedTrials(study, stage, sample, rows, at_least, learns)
     schedule = TrialSchedule(lambda history: sample(history).size(), trials.following, at_least)
-    return replace(stage, jobs=trials.foreseen, schedule=schedule)
+    return PlannedStage(**vars(stage), jobs=trials.foreseen, schedule=schedule)
 
 
 @dataclass(frozen=True)
 class _PacedTrials:
     study: SearchDefinition
-    stage: PlannedStage
+    stage: Stage
     sample: SampleMaker
     rows: RowMaker
     at_least: int
@@ -69,7 +72,7 @@ class _PacedTrials:
             new = _untried(sample, tried, end)
         if not new:
             return []
-        others = [*islice(sample, DESCRIBED_WITH)]
+        others = list(islice(sample, DESCRIBED_WITH))
         rows = self.rows(history, [*others, *new])
         return rows and rows[len(others) :]
 
@@ -106,9 +109,9 @@ def _recipe(trial: JobRow) -> Recipe:
 
 
 def _untried(sample: Sample, tried: Sequence[Recipe], end: int | None = None) -> list[Recipe]:
-    drawn, taken = [*islice(sample, end)], {*tried}
+    drawn, taken = list(islice(sample, end)), set(tried)
     return [recipe for recipe in drawn if recipe not in taken][: max(0, len(drawn) - len(tried))]
 
 
 def _not_reused(job: NewJob) -> NewJob:
-    return replace(job, fresh=True, needs=[*map(_not_reused, job.needs)])
+    return replace(job, fresh=True, needs=[_not_reused(need) for need in job.needs])

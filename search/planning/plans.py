@@ -8,7 +8,6 @@ from search.planning.fit_plan import fit_plan
 from search.planning.search_plan import search_plan
 from search.planning.stage import PlannedStage
 from search.results.history import History
-from search.results.selection import Scored
 from spaces.benchmark import BenchmarkDefinition
 from spaces.fit import FitDefinition
 from spaces.stage import Stage
@@ -18,20 +17,21 @@ from storage.new_job import NewJob
 from storage.schema import SUPPORT, TRIAL
 
 
-def plan_of(definition: StudyDefinition, earlier: Sequence[Scored] = ()) -> list[PlannedStage]:
+def plan_of(definition: StudyDefinition) -> list[PlannedStage]:
     if isinstance(definition, BenchmarkDefinition):
         return benchmark_plan(definition)
     if isinstance(definition, FitDefinition):
         return fit_plan(definition)
     assert isinstance(definition, SearchDefinition)
-    return search_plan(definition, earlier)
+    return search_plan(definition)
 
 
-def due_jobs(history: History, plan: Sequence[PlannedStage], has_grown: bool = False) -> Stages:
+def due_jobs(history: History, has_grown: bool = False) -> Stages:
     """Return the stages that can begin, and the jobs that stored stages lack, by study.
 
     `has_grown` says that the definition asks for more than when those stages were stored.
     """
+    plan = plan_of(history.definition)
     paced = [stage for stage in plan if stage.schedule and history.has(stage)]
     if paced and ((trials := _next_trials(history, paced)) or not history.is_settled()):
         return trials

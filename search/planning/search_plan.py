@@ -9,14 +9,13 @@ from functools import partial
 
 from search.planning import choices
 from search.planning.choices import ranking_of
-from search.planning.halving import GIVEN_COMBINATIONS, sampling_stages
+from search.planning.halving import sampling_stages
 from search.planning.jobs import new_job, reference_stages
 from search.planning.optuna_params import describe_trials
-from search.planning.pacing import paced
+from search.planning.pacing import with_trials
 from search.planning.stage import JobMaker, PlannedStage, names_of
 from search.results import selection
-from search.results.history import History, recipe_of
-from search.results.selection import Scored
+from search.results.history import History
 from spaces import registry
 from spaces.heads import OffsetSettings
 from spaces.jobs import HeadTrial
@@ -24,16 +23,15 @@ from spaces.method import Method
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
 from spaces.sampling import Sample, sample_combinations, sample_extended, sample_in_turns
 from spaces.space import Space, Techniques
-from spaces.stage import SEARCHING, Purpose
+from spaces.stage import SEARCHING, Purpose, Stage
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 from storage.schema import REPEAT, SUPPORT, TRIAL
 
 
-def search_plan(study: SearchDefinition, earlier: Sequence[Scored] = ()) -> list[PlannedStage]:
-    """List a search's stages. A lone combination or head study builds on the `earlier` trials."""
+def search_plan(study: SearchDefinition) -> list[PlannedStage]:
     planner = _Planner(study)
-    stages = planner.whole_search() if study.taxonomy == "all" else planner.one_study(earlier)
+    stages = planner.whole_search() if study.taxonomy == "all" else planner.one_study()
     baseline = PlannedStage(None, "baseline", Purpose.BASELINE, jobs=planner.baseline)
     return [*stages, baseline, *reference_stages(study)]
 
@@ -42,17 +40,14 @@ def search_plan(study: SearchDefinition, earlier: Sequence[Scored] = ()) -> list
 class _Planner:
     study: SearchDefinition
 
-    def one_study(self, earlier: Sequence[Scored]) -> list[PlannedStage]:
+    def one_study(self) -> list[PlannedStage]:
         study = self.study
         if study.taxonomy == "head":
-            heads = self.head_stage(None, partial(self.earlier_finalists, earlier))
-            return [replace(heads, competes=True)]
+            return [replace(self.head_stage(None, lambda _: study.given_recipes()), competes=True)]
         if study.taxonomy == "extended":
             return sampling_stages(study, None, Purpose.EXTENDED, self.of_extended)
         if study.taxonomy == "combination":
-            return sampling_stages(
-                study, None, Purpose.COMBINATION, partial(self.of_earlier, earlier)
-            )
+            return sampling_stages(study, None, Purpose.COMBINATION, self.of_earlier)
         sample = partial(self.of_taxonomy, study.taxonomy) if study.taxonomy else self.of_method
         return sampling_stages(study, None, Purpose.TECHNIQUES, sample)
 
@@ -89,7 +84,7 @@ class _Planner:
         return self._sample(methods, self.study.trials_per_method)
 
     def of_method(self, _: History) -> Sample:
-        techniques = [*map(type, Recipe.parse(str(self.study.method), {}).techniques)]
+        techniques = [type(part) for part in Recipe.parse(str(self.study.method), {}).techniques]
         return self._sample([techniques], self.study.trials_per_method)
 
     def of_control(self, _: History) -> Sample:
@@ -102,31 +97,17 @@ class _Planner:
 
     def of_winners(self, history: History) -> Sample:
         ranking = ranking_of(history, Purpose.TECHNIQUES, Purpose.CONTROL)
-        return self._combinations(combination_slots(self.study, ranking), self._joins(ranking))
+        slots = choices.combination_slots(self.study, ranking)
+        return self._combinations(slots, choices.joins(ranking, self.study.space))
 
-    def of_earlier(self, earlier: Sequence[Scored], history: History) -> Sample:
-        """Workers do not know the earlier trials, so a paced study goes on from what is stored."""
-        if not self.study.slots:
-            return self._combinations(combination_slots(self.study, earlier), self._joins(earlier))
-        slots: dict[str, Techniques] = {
-            taxonomy: [registry.find(name).settings for name in names]
-            for taxonomy, names in self.study.slots.items()
-        }
-        given = history.listed(s for s in history.plan if s.samples)[:GIVEN_COMBINATIONS]
-        return self._combinations(
-            slots, [recipe_of(job).recipe() for job in given] or self._joins(earlier)
-        )
+    def of_earlier(self, _: History) -> Sample:
+        return self._combinations(self.study.slots, self.study.given_recipes())
 
     def confirmation(self, history: History) -> list[NewJob]:
         study = self.study
         finalists = choices.finalists(ranking_of(history, *SEARCHING), study.space)
         finalists += [best.recipe.recipe() for best in ranking_of(history, Purpose.EXTENDED)[:1]]
         return [new_job(study, REPEAT, j) for f in finalists for j in study.confirmation_jobs(f)]
-
-    def earlier_finalists(self, earlier: Sequence[Scored], history: History) -> list[Recipe]:
-        if self.study.is_paced and (stored := history.listed(history.stages(Purpose.HEADS))):
-            return [own.recipe() for own in HeadTrial.from_stored(stored[0].spec).finalists]
-        return choices.finalists(earlier, self.study.space)
 
     def head_stage(
         self,
@@ -148,14 +129,11 @@ class _Planner:
             models = finalists(history)
             return self.head_trials(heads, models, space) if models else None
 
-        def jobs(history: History) -> list[NewJob] | None:
-            return rows(history, [*sample(history)])
-
-        stage = PlannedStage(name, "head", Purpose.HEADS, after, samples=True, jobs=jobs)
+        stage = Stage(name, "head", Purpose.HEADS, after, samples=True)
         # The search's time is often up by now, and each head's defaults train nothing.
         at_least = len(study.techniques_of("head")) if after and study.seconds else 1
         # Half of the images score the choice among heads, so no sampler may learn from them.
-        return paced(study, stage, sample, rows, at_least, may_learn=False)
+        return with_trials(study, stage, sample, rows, at_least, may_learn=False)
 
     def head_trials(
         self, heads: Sequence[Recipe], finalists: Sequence[Recipe], space: Space
@@ -190,13 +168,10 @@ class _Planner:
         study = self.study
         return sample_in_turns(study.space, methods, study.trials, study.seed, each)
 
-    def _combinations(self, slots: dict[str, Techniques], included: Sequence[Recipe]) -> Sample:
+    def _combinations(self, names: dict[str, list[str]], included: Sequence[Recipe]) -> Sample:
         study = self.study
+        slots = {slot: [registry.find(name).settings for name in names[slot]] for slot in names}
         return sample_combinations(study.space, slots, included, study.trials, study.seed)
-
-    def _joins(self, ranking: Sequence[Scored]) -> list[Recipe]:
-        space = self.study.space
-        return [*filter(None, [space.paper_recipe(), choices.join_of_winners(ranking, space)])]
 
     def _tests(self, recipes: Sequence[Recipe], session: int = -1) -> list[NewJob]:
         study = self.study
@@ -205,13 +180,6 @@ class _Planner:
             for recipe in recipes
             for run in study.test_runs
         ]
-
-
-def combination_slots(study: SearchDefinition, ranking: Sequence[Scored]) -> dict[str, Techniques]:
-    return {
-        taxonomy: choices.best_techniques(ranking, taxonomy) or study.techniques_of(taxonomy)
-        for taxonomy in PAPER_TAXONOMIES
-    }
 
 
 def _confirmed_finalists(history: History) -> list[Recipe]:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from search.planning import choices
 from search.planning.halving import check_halving
 from search.planning.orchestrator import Draft, check_name
-from search.planning.search_plan import combination_slots
 from search.requests.durations import seconds_in
 from search.requests.training import StartRequest
 from search.results import selection
@@ -37,7 +37,6 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     check_name(name)
 
     is_whole = request.taxonomy == "all"
-    builds_on_others = request.taxonomy in ("combination", "head")
     prepared = prepare(
         request.dataset, request.choices(), request.data_folder, scores_test=is_whole
     )
@@ -63,14 +62,22 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
         definition.base_limit.check(definition.baseline(), definition.experiment)
     if definition.halving:
         check_halving(definition)
-    earlier = _earlier_trials(db, definition) if builds_on_others else []
+    if request.taxonomy in ("combination", "head"):
+        definition = _building_on(_earlier_trials(db, definition), definition)
+    return Draft(name, definition, prepared.dataset)
+
+
+def _building_on(earlier: list[selection.Scored], study: SearchDefinition) -> SearchDefinition:
+    """Store what the study takes from other studies' trials, which may be deleted later."""
+    is_of_heads = study.taxonomy == "head"
+    given = (choices.finalists if is_of_heads else choices.joins)(earlier, study.space)
     used = registry.origins_of(name for trial in earlier for name in trial.recipe.techniques)
-    definition = definition.model_copy(update={"plugins": definition.plugins | used})
-    if request.taxonomy == "combination" and definition.is_paced:
-        slots = combination_slots(definition, earlier).items()
-        names = {taxonomy: [technique.name for technique in own] for taxonomy, own in slots}
-        definition = definition.model_copy(update={"slots": names})
-    return Draft(name, definition, prepared.dataset, earlier)
+    taken = {
+        "given": [Method.of(recipe) for recipe in given],
+        "slots": {} if is_of_heads else choices.combination_slots(study, earlier),
+        "plugins": study.plugins | used,
+    }
+    return study.model_copy(update=taken)
 
 
 def _check_backbone(study: SearchDefinition) -> None:
@@ -89,7 +96,7 @@ def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:
     if is_extended or (study.taxonomy == "all" and not study.paper_only):
         drawn = space.extended_ranges(study.experiment)
     options = span.options if isinstance(span := drawn.get("solver"), Choice) else ()
-    recipes = [space.standard(), *(space.recipe([], {"solver": own}) for own in options)]
+    recipes = [space.standard(), *(space.recipe([], {"solver": solver}) for solver in options)]
     solvers = {solver for recipe in [study.baseline(), *recipes] for solver in recipe.solvers()}
     check_rates(request.settings or {}, solvers)
     for recipe in recipes if study.experiment.epochs else ():

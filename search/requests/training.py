@@ -159,8 +159,8 @@ class TrainingRequest(WithData, WithPlugins):
     as_published: Annotated[
         bool,
         Option(
-            "Train with the authors' settings: no warm-up in short runs, and FSCIL methods keep "
-            "their best epoch.",
+            "Train with the authors' settings: no warm-up or other aid in short runs, and FSCIL "
+            "methods keep their best epoch.",
             panel=EXPERIMENT,
         ),
     ] = False

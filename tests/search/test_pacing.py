@@ -12,10 +12,11 @@ from sqlalchemy import update
 import search
 from search.api.follower import Follower, TrialFeed
 from search.execution.searches import advance
-from search.planning.plans import due_jobs, read_history
+from search.planning.plans import due_jobs
 from search.render.commands import as_it_ran, reproduction
 from search.render.progress import ProgressDisplay
 from search.results.backlog import seconds_worked
+from search.results.history import read_history
 from storage.activity import AttemptRow
 from storage.creation import add_stages
 from storage.database import Database

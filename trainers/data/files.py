@@ -50,8 +50,8 @@ def load_files(
             (label, files.get(n, ()))
             for n, label in sorted(zip(names, range(len(names)), strict=True))
         ]
-        paths = [file for _, own in ordered for file in own]
-        labels = np.array([label for label, own in ordered for _ in own], np.int64)
+        paths = [file for _, of_class in ordered for file in of_class]
+        labels = np.array([label for label, of_class in ordered for _ in of_class], np.int64)
         decoded = read_images(paths, layout, draft)
         _report(decoded, shots, options.skip_bad, findings, part)
         rows = np.setdiff1d(np.arange(len(paths)), list(decoded.unreadable)).astype(np.int64)

@@ -92,8 +92,11 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
             findings.error("table", file, message)
     report_unlisted(file, first_rows.keys(), listing, findings)
     return {
-        split: {name: sorted(own[name], key=lambda f: (file_name(f), f)) for name in sorted(own)}
-        for split, own in table.items()
+        split: {
+            name: sorted(by_class[name], key=lambda f: (file_name(f), f))
+            for name in sorted(by_class)
+        }
+        for split, by_class in table.items()
     }
 
 
@@ -227,7 +230,7 @@ def _take_labels(
     spellings = defaultdict(list)
     for label in sorted(set(labels)):
         spellings[label.casefold()].append(label)
-    for alike in (own for own in spellings.values() if len(own) > 1):
+    for alike in (group for group in spellings.values() if len(group) > 1):
         message = f"In {file}, {' and '.join(map(repr, alike))} count as different classes."
         findings.warn("similar labels", file, message)
     return labels

@@ -129,18 +129,18 @@ def _in_split_folders(
     explained, test, table = {train_folder, lists}, None, None
     for folder in sorted((f for f in splits if splits[f] in TESTING), key=preference):
         explained.add(folder)
-        own = _unwrapped(folder, train)
-        file = table_of(own, findings)
+        inner = _unwrapped(folder, train)
+        file = table_of(inner, findings)
         table = _only_split(file, findings, "test") if file else None
-        if _has_labels(subfolders(own, Findings()) if table is None else table, train):
-            test = own
+        if _has_labels(subfolders(inner, Findings()) if table is None else table, train):
+            test = inner
             break
         findings.notes.append(f"The images in {folder} have no labels, so they are set aside.")
     for folder in sorted(set(inside) - explained):
         if splits.get(folder) == "unlabelled":
             findings.notes.append(f"The images in {folder} are for prediction, and are set aside.")
         else:
-            used = " and ".join(str(own.relative_to(root)) for own in (place, test) if own)
+            used = " and ".join(str(folder.relative_to(root)) for folder in (place, test) if folder)
             findings.warn("unused folder", folder, f"{folder} is not used, but only {used}.")
     if unused := table_in(root):
         _report_unused_table(unused, place, findings)
@@ -206,11 +206,15 @@ def _only_split(file: Path, findings: Findings, split: SplitName) -> Files:
 def _report_hidden_splits(folder: Path, classes: Files, findings: Findings) -> None:
     """Warn of images that were meant for testing, and lie where they are trained on."""
     for name, files in classes.items():
-        for own in sorted(map(Path, {file.rpartition("/")[0] for file in files})):
-            below = own.relative_to(folder / name).parts
+        for parent in sorted(map(Path, {file.rpartition("/")[0] for file in files})):
+            below = parent.relative_to(folder / name).parts
             if name.lower() in TEST_FOLDERS or {*map(split_named, below)} & {*TESTING}:
-                message = f"The images in {own} count as training images of {name!r}. A test set "
-                findings.warn("test folder", own, f"{message}goes in test/<class>/, beside train/.")
+                message = (
+                    f"The images in {parent} count as training images of {name!r}. A test set "
+                )
+                findings.warn(
+                    "test folder", parent, f"{message}goes in test/<class>/, beside train/."
+                )
 
 
 def _report_equal_subfolders(folder: Path, classes: Files, findings: Findings) -> None:

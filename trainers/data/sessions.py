@@ -82,20 +82,20 @@ def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
         sizes = (base, *(min(ways, len(new) - start) for start in range(0, len(new), ways)))
     listed = dataset.listed.copy()
     for position, label in enumerate(order):
-        own = np.flatnonzero(dataset.train.labels == label)
-        was_new, had = label >= old_base, int(listed[own].sum())
+        rows = np.flatnonzero(dataset.train.labels == label)
+        was_new, had = label >= old_base, int(listed[rows].sum())
         if position < base:
-            listed[own] |= was_new
+            listed[rows] |= was_new
             continue
-        is_kept_whole = was_new and (had < len(own) or not options.base_classes)
-        shots = options.shots or (had if is_kept_whole else min(DEFAULT_SHOTS, len(own)))
-        if shots > len(own):
+        is_kept_whole = was_new and (had < len(rows) or not options.base_classes)
+        shots = options.shots or (had if is_kept_whole else min(DEFAULT_SHOTS, len(rows)))
+        if shots > len(rows):
             raise InputError(
-                f"--shots is {shots}, but class {names[label]!r} has {len(own)} images."
+                f"--shots is {shots}, but class {names[label]!r} has {len(rows)} images."
             )
         if shots != had or options.split_seed != DataOptions().split_seed:
-            listed[own] = False
-            listed[generator(options.split_seed, Stream.SHOTS, label).permutation(own)[:shots]] = (
+            listed[rows] = False
+            listed[generator(options.split_seed, Stream.SHOTS, label).permutation(rows)[:shots]] = (
                 True
             )
 

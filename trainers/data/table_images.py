@@ -69,7 +69,7 @@ def report_unlisted(file: Path, images: Set[str], listing: Listing, findings: Fi
         if not split_named(name)  # a competition's test folder has no labels
     }
     for folder in sorted(listed | beside):
-        there = {f"{folder}/{name}" for own in listing(folder).values() for name in own}
+        there = {f"{folder}/{name}" for names in listing(folder).values() for name in names}
         if left := sorted(name for name in there if name not in images and is_image_name(name)):
             message = f"Images in {folder} without a label in {file.name} are left out: "
             findings.warn("unlisted", left[0], f"{message}{len(left)}, such as {left[0]}.")

@@ -35,7 +35,9 @@ class Start:
     @classmethod
     def of(cls, choices: Mapping[str, object]) -> Self:
         """Find the published model that `backbone` names, or else `weights`. It needs no data."""
-        given: dict[str, Any] = {name: own for name, own in choices.items() if own is not None}
+        given: dict[str, Any] = {
+            name: value for name, value in choices.items() if value is not None
+        }
         if "weights" in given:
             given["weights"] = locate_weights(str(given["weights"]))
         if not (published := _find(given)):
@@ -45,8 +47,8 @@ class Start:
             # Every method runs on the built-in ResNet-18, and timm's has the same layers.
             if published.config.get("architecture") == "resnet18":
                 return cls(given)
-        own = {"image_size": published.view.side, "weights": published.name}
-        return cls(own | given | {"backbone": published.name, "keeps_tiles": True}, published)
+        of_model = {"image_size": published.view.side, "weights": published.name}
+        return cls(of_model | given | {"backbone": published.name, "keeps_tiles": True}, published)
 
     def experiment(self, values: dict[str, Any]) -> Experiment:
         """Fill in an experiment. `values` are the dataset's defaults."""

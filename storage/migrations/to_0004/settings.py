@@ -26,7 +26,7 @@ EXPERIMENT: Json = {
 }
 STUDY: Json = {"test_fingerprint": None, "untested": [], "plugins": {}, "fresh": False}
 STUDY |= {"max_base_drop": None}
-SEARCH: Json = {"halving": False, "sampler": "random", "seconds": None, "slots": {}}
+SEARCH: Json = {"halving": False, "sampler": "random", "seconds": None, "given": [], "slots": {}}
 
 
 class Speller:

@@ -77,8 +77,8 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
             raise InputError(f"{copy} has {len(names)} classes, and CIFAR-100 has 100.")
         sizes, listed = TASK_SIZES, train.labels < TASK_SIZES[0]
         for label in range(TASK_SIZES[0], len(names)):
-            own = np.flatnonzero(train.labels == label)
-            listed[own[SHOT_POSITIONS] if len(own) > max(SHOT_POSITIONS) else own[:5]] = True
+            of_class = np.flatnonzero(train.labels == label)
+            listed[of_class[SHOT_POSITIONS] if len(of_class) > max(SHOT_POSITIONS) else of_class[:5]] = True
     return Dataset(
         class_names=tuple(names),
         task_sizes=sizes,

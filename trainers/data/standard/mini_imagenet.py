@@ -50,7 +50,7 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
         folder for part in ("images", "train", "val", "test") if (folder := copy / part).is_dir()
     ]
     files = (images_in(str(folder), findings) for folder in folders)
-    paths = {file_name(file): file for own in files for file in own}
+    paths = {file_name(file): file for in_folder in files for file in in_folder}
 
     def path(name: str) -> str:
         return paths.get(name, f"{folders[0]}/{name}")  # decoding names a missing one
