@@ -26,8 +26,9 @@ NOTE = "<!-- Written by `make docs`. Edit the code, and not this page. -->"
 
 API_OPENING = """\
 Each function does what a [command](commands.md) does, and each argument is that command's flag.
-[From Python](python.md) is the introduction. The examples run in order, in one folder. There
-`images` is a [dataset folder](data.md#your-own-images), and `more` has a folder for one more class.
+[From Python](commands.md#from-python) is the introduction. The examples run in order, in one
+folder. There `images` is a [dataset folder](data.md#your-own-images), and `more` has a folder for
+one more class.
 
 ```python
 import search
@@ -45,7 +46,7 @@ SETTINGS_OPENING = """\
 
 A setting without a range keeps its default in a search. "log" is a log-uniform range, and "log from
 1" is log-uniform in the distance from 1. The settings under `joint` are the
-[shared settings](glossary.md#shared-settings), which every method has."""
+shared settings, which every method has."""
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

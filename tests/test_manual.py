@@ -13,6 +13,12 @@ from tests.support import ROOT
 from tests.support.manual import follow_python
 
 DOCS = ROOT / "docs"
+PROSE = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "benchmarks/results/README.md",
+    *DOCS.glob("*.md"),
+]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -28,19 +34,34 @@ def test_the_reference_has_every_public_name():
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    without_code = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    headings = re.findall(r"^#+ (.*)", without_code, re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def test_every_link_leads_somewhere():
     dead = [
         f"{page.name}: {file}#{anchor}"
-        for page in [ROOT / "README.md", *DOCS.glob("*.md")]
+        for page in PROSE
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
         for target in [page.parent / file if file else page]
         if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert dead == []
+
+
+def test_every_page_that_the_source_names_exists():
+    folders = ("search", "spaces", "storage", "trainers", "benchmarks", "examples")
+    sources = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
+    text = "".join(file.read_text() for file in [*sources, ROOT / "docker-compose.yml"])
+    named = set(re.findall(r"docs/\w+\.md", text))
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    contents = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in contents] == []
 
 
 @pytest.mark.slow
@@ -57,7 +78,7 @@ def test_the_examples_of_the_reference_run(folder, published):
 @pytest.mark.slow
 def test_the_introduction_gives_a_flat_table_and_tensorboard_curves():
     try:
-        variables = follow_python("python.md")
+        variables = follow_python("commands.md")
     finally:
         logging.getLogger("search").setLevel(logging.INFO)
     table = variables["table"]

@@ -68,7 +68,7 @@ def test_the_engineers_walk_through(cli, photos, published, seconds_per_image):
     for folder in ("photos", "unseen"):
         Path(folder, "digit 4").rename(Path(folder, HOSTILE))
     smaller = {"--time 10m": f"--time 10m --workers 1 --backbone {published('resnet')}"}
-    fitted, _, scored, labelled, *_ = follow_commands(cli, "engineers.md", smaller)
+    fitted, _, scored, labelled, *_ = follow_commands(cli, "models.md", smaller)
 
     assert "Not measured, as they have only one image: digit 6." in fitted.out
     assert "Retraining the backbone was not tried: it needs --time" in fitted.out
@@ -78,7 +78,7 @@ def test_the_engineers_walk_through(cli, photos, published, seconds_per_image):
     assert "<b>" not in Path("report/index.html").read_text()
     assert "% of 140 images" in scored.out
     assert labelled.out.splitlines()[0] == "path,label,score,unknown"
-    assert follow_python("engineers.md")["found"].label.startswith(("digit", HOSTILE))
+    assert follow_python("models.md")["found"].label.startswith(("digit", HOSTILE))
     assert search.load_model("grown.safetensors").class_names[-1] == "digit 7"
 
 

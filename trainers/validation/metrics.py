@@ -1,4 +1,4 @@
-"""Accuracies, all in percent. docs/metrics.md defines them."""
+"""Accuracies, all in percent. docs/glossary.md defines them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
