@@ -78,7 +78,9 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
         sizes, listed = TASK_SIZES, train.labels < TASK_SIZES[0]
         for label in range(TASK_SIZES[0], len(names)):
             of_class = np.flatnonzero(train.labels == label)
-            listed[of_class[SHOT_POSITIONS] if len(of_class) > max(SHOT_POSITIONS) else of_class[:5]] = True
+            listed[
+                of_class[SHOT_POSITIONS] if len(of_class) > max(SHOT_POSITIONS) else of_class[:5]
+            ] = True
     return Dataset(
         class_names=tuple(names),
         task_sizes=sizes,
