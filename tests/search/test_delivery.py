@@ -98,7 +98,7 @@ def test_an_upload_that_outlasts_the_limit_on_idle_transactions_arrives(link, mo
         link.speed = len(BLOB)  # two seconds
         assert job.complete(1, {}, [], artifact=BLOB)
         link.speed = None
-        assert read_artifact(db, list_jobs(db, study)[0]) == BLOB
+        assert read_artifact(db, list_jobs(db, study)[0].id) == BLOB
 
 
 def test_a_result_that_never_gets_through_is_left_to_other_workers(link):

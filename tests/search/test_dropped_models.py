@@ -38,7 +38,7 @@ def work_off(db):
 def test_a_model_stays_only_if_it_is_needed(db):
     alone = create_search(db, "alone", {}, {None: [BODY]})
     assert work_off(db) == ["body"]
-    assert read_artifact(db, list_jobs(db, alone)[0]) == b"features"
+    assert read_artifact(db, list_jobs(db, alone)[0].id) == b"features"
 
 
 @pytest.mark.parametrize("rows", [[BODY, HEAD], [HEAD, BODY]])

@@ -9,6 +9,7 @@ import pytest
 import search
 from search.results.history import recipe_of
 from search.results.results import read_results
+from spaces.experiment import Experiment
 from spaces.fscil import CUB200
 from spaces.registry import techniques_of
 from spaces.sampling import sample_extended
@@ -24,7 +25,8 @@ REWEIGHTING = techniques_of("reweighting")
 
 def drawn(fixed=(), ranges=(), is_pretrained=False, count=40):
     space = Space.parse(dict(fixed), dict(ranges), REWEIGHTING)
-    return [*sample_extended(space, REWEIGHTING, count, 1, is_pretrained)]
+    experiment = Experiment.model_construct(weights="any" if is_pretrained else None)
+    return [*sample_extended(space, REWEIGHTING, count, 1, experiment)]
 
 
 def test_it_starts_from_joint_strong_and_draws_only_the_rates_of_each_solver():
@@ -90,9 +92,9 @@ def test_a_head_that_wins_one_half_by_luck_is_valued_by_the_other_half():
 def test_a_search_is_resumed_with_the_scope_that_it_was_started_with(cli):
     start = ("start", "--taxonomy", "all", "--trials", 2, "--workers", 0, "--name")
     cli(*start, "paper", "--paper-only")
-    assert "keeps to the paper's space" in cli(*start, "paper").err
+    assert "paper_only is True there" in cli(*start, "paper").err
     cli(*start, "wide")
-    assert "started without --paper-only" in cli(*start, "wide", "--paper-only").err
+    assert "paper_only is False there" in cli(*start, "wide", "--paper-only").err
     assert [s.name for s in search.status() if s.stage == "extended"] == ["wide/extended"]
 
 
@@ -190,11 +192,10 @@ def test_the_best_trial_gives_a_model_and_a_recipe_with_its_head_and_offset(cli,
 
 
 def test_a_head_trial_keeps_the_plugins_of_its_result_and_no_others():
-    record = {"source": "x", "taxonomy": "head", "needs_training": False, "base_session": None}
-    loser = {"params": {}, "plugins": {"focal": record | {"taxonomy": "reweighting"}}}
-    spec = {"params": {"lr": 0.1}, "plugins": {"median": record}, "finalists": [loser]}
+    loser = {"params": {}, "plugins": {"focal": "y"}}
+    spec = {"params": {"lr": 0.1}, "plugins": {"median": "x"}, "finalists": [loser]}
     result = {"method": "median", "params": {"lr": 0.2}}
-    assert recipe_of(SimpleNamespace(spec=spec, result=result)).method == "median"
+    assert recipe_of(SimpleNamespace(spec=spec, result=result)).plugins == {"median": "x"}
 
 
 def test_an_offset_leaves_a_methods_published_settings_as_they_are():

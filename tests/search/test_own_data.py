@@ -144,7 +144,7 @@ def test_pretrained_weights_reach_a_worker_through_the_database(cli, weights, mo
     assert cli("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle").code == 0
     assert search.trials("s")[0].params["lr"] == 0.01
     with Database() as db:
-        stored = read_artifact(db, list_jobs(db, find_study(db, "s"))[0])
+        stored = read_artifact(db, list_jobs(db, find_study(db, "s"))[0].id)
     assert safetensors.torch.load(stored)["conv1.weight"].equal(weights["module.conv1.weight"])
     assert search.status()[0].complete == 1
 

@@ -31,6 +31,7 @@ KEPT = ROOT / "tests/releases"
 RELEASES = sorted(folder.parent for folder in KEPT.glob("[0-9]*/sqlite.json.gz"))
 EACH_SCHEMA = [*{release.name[:4]: release for release in RELEASES}.values()]
 WITH_WEIGHTS = [folder.parent for folder in sorted(KEPT.glob("*/saved.json"))]
+DUMPS_WITH_WEIGHTS = [dump for kept in WITH_WEIGHTS for dump in sorted(kept.glob("*.sql.gz"))]
 
 
 def each(releases):
@@ -156,14 +157,22 @@ def no_training(monkeypatch):
     monkeypatch.setattr("trainers.run.job.run_job", lambda *_: pytest.fail("It trained again."))
 
 
-@each(WITH_WEIGHTS)
-def test_kept_weights_give_the_model_that_they_gave(release, no_training):
-    restore(release / "sqlite.sql.gz", None)
+@pytest.mark.parametrize("dump", DUMPS_WITH_WEIGHTS, ids=lambda dump: str(dump.relative_to(KEPT)))
+def test_kept_weights_give_the_model_that_they_gave(request, dump, no_training):
+    restore(dump, url := request.getfixturevalue(f"{dump.name.partition('.')[0]}_url"))
     write_numbered_folders("numbered")
-    for row, scores in json.loads((release / "saved.json").read_text()).items():
-        model = search.save_model("weights", f"{row}.model", row=row, data_root=".")
-        (found,) = search.predict(model, release / "image.png", top=10)
+    for row, scores in json.loads(dump.with_name("saved.json").read_text()).items():
+        model = search.save_model("weights", f"{row}.model", row=row, data_root=".", storage=url)
+        (found,) = search.predict(model, dump.with_name("image.png"), top=10)
         assert dict(found.top) == pytest.approx(scores, abs=1e-4)
+
+
+def test_kept_weights_are_saved_though_their_folder_is_split_otherwise_now(cli, no_training):
+    restore(KEPT / "0002-weights/sqlite.sql.gz", None)
+    (write_numbered_folders("numbered") / "2/19.png").unlink()
+    saving = cli("best", "weights", "--row", "teen", "--save", "model", "--data-root", ".")
+    assert "is now split otherwise" in saving.err
+    assert search.load_model("model").class_names == ("1", "10", "2", "11", "4")
 
 
 @each([release for release in WITH_WEIGHTS if release.name >= "0003"])
@@ -172,7 +181,9 @@ def test_a_released_recipe_still_trains_what_its_study_did(release, monkeypatch)
     monkeypatch.setattr("search.api.run._train", lambda request, job, *_: job)
     for file in release.glob("*.toml"):
         now = search.save_recipe("weights", file.name, row=file.stem)
-        assert search.run(config=file) == search.run(config=now)
+        assert search.run(config=file, precision="float32") == search.run(
+            config=now, precision="float32"
+        )
 
 
 @each([folder.parent for folder in sorted(KEPT.glob("*/scores.json"))])

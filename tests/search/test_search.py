@@ -47,6 +47,7 @@ def test_the_main_job_needs_no_other_flag(launch, cli):
             "eta": None,
             "endings": {"complete": 31},
             "workers": [],
+            "stopped_by_upgrade": False,
         }
     ]
     trials = cli("trials", name, "--json").json

@@ -123,7 +123,8 @@ def test_a_join_of_earlier_winners_respects_what_is_fixed_now():
 def test_a_search_in_which_everything_fails_ends_without_a_winner(cli):
     assert run_all(lambda job, recipe: None) is None
     assert search.status("s")[0].finished
-    assert cli("start", "--taxonomy", "all", "--name", "s", "--trials", 4, "--workers", 0).code == 1
+    again = ("start", "--taxonomy", "all", "--paper-only", "--name", "s", "--trials", 4)
+    assert cli(*again, "--workers", 0).code == 1
 
 
 def test_a_combination_study_alone_builds_on_finished_studies_of_the_same_experiment_only():

@@ -6,6 +6,7 @@ from statistics import fmean
 import optuna
 
 from spaces import tpe
+from spaces.experiment import Experiment
 from spaces.registry import find, techniques_of
 from spaces.sampling import sample_extended, sample_in_turns
 from spaces.space import Space
@@ -62,14 +63,14 @@ def test_asking_one_at_a_time_gives_the_same_recipes_as_whole_waves():
     def score(recipe):
         return -abs(math.log(recipe.shared.lr)) - recipe.shared.label_smoothing
 
-    sample = sample_extended(SPACE, REWEIGHTING, 16, 1, is_pretrained=False)
+    sample = sample_extended(SPACE, REWEIGHTING, 16, 1, Experiment.model_construct())
     assert searched(sample, score, step=1) == searched(sample, score) != [*sample]
 
 
 def test_choices_are_categorical_and_idle_rates_are_not_learned_from(monkeypatch):
     told, add_trial = [], optuna.Study.add_trial
     monkeypatch.setattr(optuna.Study, "add_trial", lambda s, t: (told.append(t), add_trial(s, t)))
-    sample = sample_extended(SPACE, REWEIGHTING, 9, 1, is_pretrained=False)
+    sample = sample_extended(SPACE, REWEIGHTING, 9, 1, Experiment.model_construct())
     tried = searched(sample, lambda recipe: recipe.shared.warmup)
     for recipe, trial in zip(tried[:8], told, strict=True):
         for name in ("technique", "solver"):
