@@ -97,5 +97,6 @@ def _defaults(location: str, dataset: Dataset) -> dict[str, Any]:
         "validation": default_validation(dataset),
         "joint_data": "nine-tenths",
         "precision": "mixed",
+        "draft_jpegs": False,
         **dataset.defaults,
     }

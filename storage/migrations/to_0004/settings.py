@@ -65,7 +65,7 @@ class Speller:
     def experiment(self, stored: Json) -> Json:
         spelled: Json = EXPERIMENT | stored | {"precision": self.precisions[stored["precision"]]}
         spelled.pop("by_name", None)
-        spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1 or stored["dataset"] == "digits"
+        spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1
         return spelled
 
     def limit(self, holder: Json) -> Json | None:
