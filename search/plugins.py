@@ -5,8 +5,9 @@ from spaces.heads import HeadSettings
 from spaces.ranges import Choice, Integer, LogUniform, Uniform
 from spaces.settings import Technique
 from trainers.data.dataset import Indices
-from trainers.fscil.method import FscilMethod, Setup, cosine
+from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Session
+from trainers.heads.cosine import cosine
 from trainers.heads.head import Head, TrainingFeatures
 from trainers.losses.cross_entropy import CrossEntropy, Targets
 from trainers.samplers.resampler import Batch, Shuffle

@@ -17,8 +17,9 @@ from trainers.encoders.views import Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.fscil import savc
-from trainers.fscil.method import Setup, cosine
+from trainers.fscil.method import Setup
 from trainers.fscil.session import BaseSession, Session, SessionContext
+from trainers.heads.cosine import cosine
 from trainers.model.costs import count_parameters
 from trainers.run.fscil import learn_session, new_method
 from trainers.run.job import LocalContext

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from spaces.fscil import FactSettings
 from trainers.data.dataset import Indices
-from trainers.fscil.method import FscilMethod, Setup, cosine
+from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Rng
+from trainers.heads.cosine import cosine
 
 LINKS, VOTERS = 3, 40
 

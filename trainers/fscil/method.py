@@ -14,8 +14,8 @@ from spaces.registry import is_small
 from trainers.encoders.building import backbone_for
 from trainers.engine.hardware import Hardware
 from trainers.fscil.session import BaseSession, Session
+from trainers.heads.cosine import TEMPERATURE, cosine
 
-TEMPERATURE = 16.0
 CIFAR_BASE_IMAGES = 27_000
 
 
@@ -109,10 +109,6 @@ class FscilMethod(nn.Module):
 
     def add_rows(self, rows: Tensor) -> None:
         self.rows = nn.Parameter(torch.cat([self.rows.detach(), rows]))
-
-
-def cosine(features: Tensor, rows: Tensor) -> Tensor:
-    return F.linear(F.normalize(features, dim=-1), F.normalize(rows, dim=-1))
 
 
 @contextmanager

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.fscil import PrototypeSettings
-from trainers.fscil.method import FscilMethod, cosine
+from trainers.fscil.method import FscilMethod
 from trainers.fscil.session import BaseSession
+from trainers.heads.cosine import cosine
 
 
 class Prototype(FscilMethod):

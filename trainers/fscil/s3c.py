@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from spaces.fscil import S3cSettings
 from trainers.engine.loop import constant
 from trainers.fscil.attention import SetAttention
-from trainers.fscil.method import FscilMethod, Setup, cosine, mean_over_views, turned
+from trainers.fscil.method import FscilMethod, Setup, mean_over_views, turned
 from trainers.fscil.session import BaseSession, Labelled, Session, damped_sgd
+from trainers.heads.cosine import cosine
 
 
 class S3c(FscilMethod):

@@ -17,8 +17,9 @@ from spaces.fscil import SavcSettings
 from trainers.data.dataset import Indices
 from trainers.encoders.colours import jittered
 from trainers.encoders.crops import Floats
-from trainers.fscil.method import FscilMethod, Setup, cosine, mean_over_views, turned
+from trainers.fscil.method import FscilMethod, Setup, mean_over_views, turned
 from trainers.fscil.session import BaseSession, Rng, Session
+from trainers.heads.cosine import cosine
 
 QUEUE, SMALL_CROPS, MIN_OVERLAP, TRIES = 8192, 4, 0.1, 10
 

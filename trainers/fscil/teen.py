@@ -5,17 +5,12 @@ A new class's mean p is stored as (1 − α)·p̂ + α·Δ̂, where Δ = Σ_b so
 the base classes b.
 """
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.fscil import TeenSettings
-from trainers.fscil.method import FscilMethod, cosine
+from trainers.fscil.method import FscilMethod
 from trainers.fscil.session import Session
-
-
-def calibrated(means: Tensor, base_rows: Tensor, alpha: float, sharpness: float) -> Tensor:
-    blend = (sharpness * cosine(means, base_rows)).softmax(dim=1) @ F.normalize(base_rows)
-    return F.normalize(means).lerp(F.normalize(blend), alpha)
+from trainers.heads.cosine import calibrated, cosine
 
 
 class Teen(FscilMethod):

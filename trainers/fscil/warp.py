@@ -17,8 +17,9 @@ from torch import Tensor, nn
 
 from spaces.fscil import WarpSettings
 from trainers.engine.loop import constant
-from trainers.fscil.method import FscilMethod, Setup, cosine
+from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Labelled, Session
+from trainers.heads.cosine import cosine
 from trainers.runtime.heartbeat import heartbeat
 
 BASIS_IMAGES, BASIS_BATCH, IMPORTANCE_BATCH = 2560, 128, 60

@@ -17,9 +17,10 @@ from torch import Tensor, nn
 
 from spaces.experiment import fit_epochs
 from spaces.fscil import YourselfSettings
-from trainers.fscil.method import TEMPERATURE, FscilMethod, Setup, cosine
+from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Labelled, Rng, Session, damped_sgd
 from trainers.fscil.transformer import VisionTransformer
+from trainers.heads.cosine import TEMPERATURE, cosine
 from trainers.samplers.cmo import cut_box
 
 VIT_EPOCHS, VIT_WARM_UP, REPEATS = 300, 5, 4

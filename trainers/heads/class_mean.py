@@ -5,8 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.heads import ClassMeanSettings
-from trainers.fscil.method import TEMPERATURE, cosine
-from trainers.fscil.teen import calibrated
+from trainers.heads.cosine import TEMPERATURE, calibrated, cosine
 from trainers.heads.head import Head, TrainingFeatures, by_class
 
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.heads import RidgeSettings
-from trainers.fscil.method import TEMPERATURE, cosine
+from trainers.heads.cosine import TEMPERATURE, cosine
 from trainers.heads.sums import SumsHead
 from trainers.runtime.randomness import Stream, generator
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from spaces.heads import WhitenedSettings
-from trainers.fscil.method import TEMPERATURE, cosine
+from trainers.heads.cosine import TEMPERATURE, cosine
 from trainers.heads.sums import SumsHead
 
 
