@@ -2,7 +2,8 @@
 
 import torch
 
-from trainers.losses.cross_entropy import Session, Targets
+from trainers.engine.batches import Targets
+from trainers.losses.cross_entropy import LossContext
 
 
 def exact(values, grad=False):
@@ -10,7 +11,7 @@ def exact(values, grad=False):
 
 
 def session(counts, epochs=10):
-    return Session(exact(counts), len(counts), epochs)
+    return LossContext(exact(counts), len(counts), epochs)
 
 
 def mixed_targets(inputs):

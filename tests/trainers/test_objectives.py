@@ -10,9 +10,10 @@ from spaces.reweighting import (
 )
 from tests.support import reference
 from tests.support.tensors import assert_close, exact, mixed_targets, session
+from trainers.engine.batches import Targets
 from trainers.losses.balanced_softmax import BalancedSoftmax
 from trainers.losses.class_balanced import ClassBalanced
-from trainers.losses.cross_entropy import CrossEntropy, Targets
+from trainers.losses.cross_entropy import CrossEntropy
 from trainers.losses.etf import Etf, EtfHead
 from trainers.losses.ldam import Ldam
 

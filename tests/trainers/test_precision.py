@@ -9,7 +9,7 @@ from torch import nn
 
 from tests.support.jobs import CPU, joint_training
 from tests.support.whole_jobs import brief_job, few_digits
-from trainers.engine import scaling
+from trainers.engine import loop
 from trainers.engine.hardware import Hardware
 from trainers.run.conformance import RecordingContext, timeless
 from trainers.run.job import run_job
@@ -54,7 +54,7 @@ def test_gradients_too_small_for_float16_come_out_as_in_float32(method):
 
 @pytest.mark.parametrize("method", ["joint", "sam", "imbsam"])
 def test_a_step_that_overflows_is_skipped_and_spoils_no_statistic(monkeypatch, method):
-    monkeypatch.setattr(scaling, "FIRST_SCALE", 2.0**40)
+    monkeypatch.setattr(loop, "FIRST_SCALE", 2.0**40)
     model, training = joint_training(HALF, few_digits(), method=method).set_up(1)
     before = [weight.clone() for weight in model.parameters()]
     (loss,) = islice(training.steps(0), 1)
@@ -71,7 +71,7 @@ def run(monkeypatch, hardware, job, checkpoint=None):
 
 @pytest.mark.parametrize("method", ["imbsam", "fact"])
 def test_a_resumed_training_goes_on_from_the_scale_that_it_had_reached(monkeypatch, method):
-    monkeypatch.setattr(scaling, "FIRST_SCALE", 2.0**19)  # so that the first steps overflow
+    monkeypatch.setattr(loop, "FIRST_SCALE", 2.0**19)  # so that the first steps overflow
     job = brief_job(method, {"batch_size": 8}).model_copy(update={"keep_weights": True})
     job = job.first_stage() if method == "fact" else job
     whole, kept = run(monkeypatch, HALF, job)

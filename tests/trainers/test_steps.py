@@ -12,10 +12,10 @@ from tests.support import reference
 from tests.support.jobs import CPU, Serving, digits, joint_training
 from tests.support.tensors import assert_close, exact, mixed_targets, session
 from trainers.engine.artifacts import pack
+from trainers.engine.batches import Batch, Targets
 from trainers.losses.balanced_softmax import BalancedSoftmax
-from trainers.losses.cross_entropy import CrossEntropy, Targets
+from trainers.losses.cross_entropy import CrossEntropy
 from trainers.samplers.autoencoder import Autoencoder
-from trainers.samplers.resampler import Batch
 from trainers.steps.imbsam import ImbSam
 from trainers.steps.sam import Sam
 

@@ -8,37 +8,19 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.amp.grad_scaler import GradScaler
 
 from trainers.engine.artifacts import copied, under
-from trainers.engine.loop import run_epoch
+from trainers.engine.loop import Loop, run_epoch
 from trainers.runtime.results import JobContext, Progress
 
 FORMAT = 1  # raise it when an older checkpoint would resume wrongly; the job then starts over
 Tensors = dict[str, Tensor]
-
-
-class Trainable(Protocol):
-    """An epoch must depend only on the model, the optimizer, the scaler and its own number."""
-
-    @property
-    def model(self) -> nn.Module: ...
-
-    @property
-    def optimizer(self) -> torch.optim.Optimizer: ...
-
-    @property
-    def scaler(self) -> GradScaler: ...
-
-    @property
-    def epochs(self) -> int: ...
-
-    def steps(self, epoch: int) -> Iterator[Tensor]: ...
 
 
 class CheckpointedRun:
@@ -63,7 +45,7 @@ class CheckpointedRun:
 
     def train(
         self,
-        training: Trainable,
+        training: Loop[Any],
         accuracy: Callable[[], float] | None = None,
         objective: Callable[[int], float | None] = lambda epoch: None,
         keeps_best: bool = True,

@@ -14,11 +14,10 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from trainers.engine.batches import BatchPlan
 from trainers.engine.memory import exhausted
-from trainers.samplers.resampler import Order
 
 log = logging.getLogger("search.training")
-Step = Callable[[Order], Tensor]
 EAGER_STEPS = 3  # of each kind: they make the momentum buffers and tune the convolutions
 
 
@@ -66,21 +65,21 @@ class CudaRecorder:
 class ReplayedStep:
     """One graph for each kind of batch: its size, whether it is mixed, whether it has a tail."""
 
-    def __init__(self, step: Step, recorder: CudaRecorder) -> None:
+    def __init__(self, step: Callable[[BatchPlan], Tensor], recorder: CudaRecorder) -> None:
         self.step, self.recorder = step, recorder
         self.seen: Counter[object] = Counter()
-        self.graphs: dict[object, tuple[Order, Callable[[], Tensor]]] = {}
+        self.graphs: dict[object, tuple[BatchPlan, Callable[[], Tensor]]] = {}
         self.has_failed = False
 
-    def __call__(self, order: Order) -> Tensor:
-        kind = (order.has_tail, *(tensor.shape for tensor in order.tensors))
+    def __call__(self, plan: BatchPlan) -> Tensor:
+        kind = (plan.has_tail, *(tensor.shape for tensor in plan.tensors))
         self.seen[kind] += 1
         if self.has_failed:
-            return self.step(order)
+            return self.step(plan)
         if self.seen[kind] <= EAGER_STEPS:
-            return self.recorder.warm_up(lambda: self.step(order))
+            return self.recorder.warm_up(lambda: self.step(plan))
         if kind not in self.graphs:
-            fixed = replace(order, tensors=tuple(tensor.clone() for tensor in order.tensors))
+            fixed = replace(plan, tensors=tuple(tensor.clone() for tensor in plan.tensors))
             try:
                 self.graphs[kind] = fixed, self.recorder.capture(lambda: self.step(fixed))
             except RuntimeError as error:
@@ -88,9 +87,9 @@ class ReplayedStep:
                     raise
                 self.has_failed = True
                 _warn_once(str(error).partition("\n")[0])
-                return self.step(order)
+                return self.step(plan)
         fixed, replay = self.graphs[kind]
-        for place, tensor in zip(fixed.tensors, order.tensors, strict=True):
+        for place, tensor in zip(fixed.tensors, plan.tensors, strict=True):
             place.copy_(tensor)
         return replay()
 

@@ -2,90 +2,89 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Indices
-from trainers.engine import graphs
-from trainers.engine.scaling import new_scaler, scaling_gradients
-from trainers.engine.solvers import new_optimizer
 from trainers.runtime.heartbeat import heartbeat
-from trainers.runtime.randomness import Stream, generator
 from trainers.runtime.results import Diverged
-from trainers.samplers.resampler import Batch, Order, Shuffle
-from trainers.steps.parts import Parts
 
 B = TypeVar("B")
-Schedule = Callable[[Any, int], float]  # (epoch, epochs) → share of the peak learning rate
+Gradient = Callable[[B, GradScaler], Tensor]  # leaves it in the model, scaled; returns the loss
+Rates = Callable[[int, int], float]  # (epoch, step in it) → share of the peak learning rate
+
+# Without loss scaling, small gradients round to zero in float16. A step that overflows is skipped,
+# so from torch's 2¹⁶ a short training would lose its first steps.
+FIRST_SCALE = 2.0**10
 
 
 def cosine_decay(epoch: float, epochs: int) -> float:
     return (1 + math.cos(math.pi * epoch / epochs)) / 2
 
 
-def constant(epoch: int, epochs: int) -> float:
+def constant(*position: int) -> float:
     return 1.0
 
 
-@dataclass(frozen=True)
-class Pace:
-    """How the rate moves within an epoch. By default it stays, as in the paper."""
+def cosine_rates(settings: SharedSettings, images: int, epochs: int) -> Rates:
+    """Warm up, and decay by epoch for SGD, as in the paper, or by step for the other solvers."""
+    steps = math.ceil(images / settings.batch_size)
+    warming_steps = max(1, settings.warmup * epochs * steps)
 
-    steps: int = 1  # in an epoch
-    decays_by_step: bool = False
-    warmup: float = 0.0  # share of all steps
+    def share(epoch: int, step: int) -> float:
+        position = epoch if settings.solver == "sgd" else epoch + min(step / steps, 1)
+        return cosine_decay(position, epochs) * min(1, (epoch * steps + step + 1) / warming_steps)
 
-    @classmethod
-    def of(cls, settings: SharedSettings, images: int) -> Self:
-        steps = math.ceil(images / settings.batch_size)
-        return cls(steps, settings.solver != "sgd", settings.warmup)
-
-    def share(self, schedule: Schedule, epoch: int, step: int, epochs: int) -> float:
-        """Return the share of the peak learning rate at this step of this epoch."""
-        position = epoch + min(step / self.steps, 1) if self.decays_by_step else epoch
-        warming_steps = max(1, self.warmup * epochs * self.steps)
-        return schedule(position, epochs) * min(1, (epoch * self.steps + step + 1) / warming_steps)
+    return share
 
 
-STEADY = Pace()
+def gradient_of(loss: Callable[[B], Tensor]) -> Gradient[B]:
+    def backpropagate(batch: B, scaler: GradScaler) -> Tensor:
+        value = loss(batch)
+        scaler.scale(value).backward()
+        return value.detach()
+
+    return backpropagate
 
 
 class Loop(Generic[B]):
-    """An epoch depends only on the model, the optimizer, the scaler and its own number."""
+    """Takes one optimizer step for each of `batches(epoch)`.
+
+    An epoch must depend only on the model, the optimizer, the scaler and its own number, which is
+    all that a checkpoint holds.
+    """
 
     def __init__(
         self,
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
-        scaler: GradScaler,
         epochs: int,
-        seed: int,
-        batches: Callable[[int, np.random.Generator], Iterator[B]],
-        gradient: Callable[[B], Tensor],  # leaves it in the model, scaled by `scaler`
-        schedule: Schedule = cosine_decay,
-        pace: Pace = STEADY,
+        batches: Callable[[int], Iterator[B]],
+        gradient: Gradient[B],
+        rates: Rates = constant,
+        scales_loss: bool = False,
     ) -> None:
-        self.model, self.optimizer, self.epochs, self.seed = model, optimizer, epochs, seed
-        self.scaler, self.batches, self.schedule, self.pace = scaler, batches, schedule, pace
-        # Not a bound method: that cycle would keep the model and the pixels on the GPU afterwards.
-        self.step: Callable[[B], Tensor] = partial(_eager_step, optimizer, scaler, gradient)
+        self.model, self.optimizer, self.epochs = model, optimizer, epochs
+        self.batches, self.rates = batches, rates
         self.peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
+        device = next(w for group in optimizer.param_groups for w in group["params"]).device
+        self.scaler = GradScaler(device.type, init_scale=FIRST_SCALE, enabled=scales_loss)
+        # Not a bound method: that cycle would keep the model and the pixels on the GPU afterwards.
+        self.step: Callable[[B], Tensor] = partial(_eager_step, optimizer, self.scaler, gradient)
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         """Train one epoch, yielding each batch's loss on the device: no step waits for it."""
         applied = None
-        for step, batch in enumerate(
-            self.batches(epoch, generator(self.seed, Stream.EPOCH, epoch))
-        ):
-            if (share := self.pace.share(self.schedule, epoch, step, self.epochs)) != applied:
-                self._scale_rates(applied := share)
+        for step, batch in enumerate(self.batches(epoch)):
+            share = self.rates(epoch, step)
+            if share != applied:
+                self._scale_rates(share)
+                applied = share
             yield self.step(batch)
 
     def _scale_rates(self, share: float) -> None:
@@ -96,53 +95,13 @@ class Loop(Generic[B]):
 
 
 def _eager_step(
-    optimizer: torch.optim.Optimizer, scaler: GradScaler, gradient: Callable[[B], Tensor], batch: B
+    optimizer: torch.optim.Optimizer, scaler: GradScaler, gradient: Gradient[B], batch: B
 ) -> Tensor:
     optimizer.zero_grad()
-    loss = gradient(batch)
+    loss = gradient(batch, scaler)
     scaler.step(optimizer)  # in float16 this waits, to learn whether the gradient overflowed
     scaler.update()
     return loss
-
-
-class Training(Loop[Any]):
-    """A classifier with a recipe's parts, by the shared solver on a cosine schedule."""
-
-    def __init__(
-        self,
-        model: nn.Module,
-        parts: Parts,
-        settings: SharedSettings,
-        epochs: int,
-        seed: int,
-        scales_loss: bool,
-    ) -> None:
-        resampler, view = parts.resampler, parts.resampler.view
-        is_planned = type(resampler).batches is Shuffle.batches and not view.source.streams
-        as_graphs = is_planned and settings.solver == "sgd" and graphs.are_wanted(view.device)
-        as_graphs &= not scales_loss
-        scaler = new_scaler(view.device, scales_loss)
-
-        def batches(epoch: int, rng: np.random.Generator) -> Iterator[Batch | Order]:
-            model.train()
-            if parts.resampler.data.experiment.architecture:  # the built-in ones have no dropout
-                torch.manual_seed(int(generator(seed, Stream.DROPOUT, epoch).integers(2**63)))
-            parts.objective.begin_epoch(epoch)
-            if as_graphs:
-                return resampler.orders(epoch, rng)
-            return view.source.ahead(resampler.batches(epoch, rng))
-
-        def gradient(given: Batch | Order) -> Tensor:
-            batch = resampler.batch(given) if isinstance(given, Order) else given
-            with scaling_gradients(model, scaler):
-                return parts.step(model, parts.objective, batch)
-
-        optimizer = new_optimizer(model.parameters(), settings, view.device if as_graphs else None)
-        pace = Pace.of(settings, len(view.images))
-        super().__init__(model, optimizer, scaler, epochs, seed, batches, gradient, pace=pace)
-        self.parts = parts
-        if as_graphs:
-            self.step = graphs.ReplayedStep(self.step, graphs.CudaRecorder())
 
 
 def run_epoch(steps: Iterable[Tensor], epoch: int) -> float:

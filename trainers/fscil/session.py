@@ -2,36 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spaces.recipe import Recipe
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Images, Indices
 from trainers.encoders.crops import Floats, random_boxes, resample
 from trainers.encoders.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import upload
-from trainers.engine.loop import (
-    STEADY,
-    Loop,
-    Pace,
-    Schedule,
-    Training,
-    cosine_decay,
-    predict,
-    run_epoch,
-)
-from trainers.engine.scaling import new_scaler
+from trainers.engine.loop import Loop, cosine_rates, gradient_of, predict, run_epoch
 from trainers.engine.solvers import new_optimizer
-from trainers.losses import cross_entropy as objective
-from trainers.runtime.randomness import Stream, generator
-from trainers.samplers.resampler import Shuffle, TrainingSet
-from trainers.steps.parts import Parts
-from trainers.steps.step import plain_step
+from trainers.runtime.randomness import Purpose, generator
+from trainers.samplers.resampler import TrainingSet
+from trainers.steps.training import Training, build_parts
 
 B = TypeVar("B")
 Rng = np.random.Generator
@@ -58,7 +47,7 @@ class Session:
         self.labels = torch.tensor(images.labels, device=self.device)
         self.classes = range(int(images.labels.min()), int(images.labels.max()) + 1)
         self.members = [np.flatnonzero(images.labels == label) for label in self.classes]
-        self.rng = generator(context.seed, Stream.SESSION, number)
+        self.rng = generator(context.seed, Purpose.SESSION, number)
 
     def __len__(self) -> int:
         return len(self._images)
@@ -135,35 +124,32 @@ class Session:
         batches: Callable[[int, Rng], Iterator[B]],
         loss: Callable[[B], Tensor],
         *,
-        schedule: Schedule = cosine_decay,
+        schedule: Callable[[int, int], float] | None = None,
         accuracy: Callable[[], float] | None = None,
         evaluation_mode: bool = False,
     ) -> None:
         """Minimise `loss` over `batches(epoch, rng)`, with checkpoints and progress.
 
         `model` must hold all that changes. `accuracy` is called after each epoch, and picks the
-        one that is kept if the shared setting `best_epoch` allows it.
+        one that is kept if the shared setting `best_epoch` allows it. `schedule(epoch, epochs)`
+        gives a share of the peak learning rate, in place of the shared cosine decay.
         """
+        source, seed = self._training.source, int(self.rng.integers(2**32))
 
-        source, scaler = self._training.source, new_scaler(self.device, self._context.scales_loss)
-
-        def gradient(batch: B) -> Tensor:
-            value = loss(batch)
-            scaler.scale(value).backward()
-            return value.detach()
-
-        def begin(epoch: int, rng: Rng) -> Iterator[B]:
+        def begin(epoch: int) -> Iterator[B]:
             model.train(not evaluation_mode)
+            rng = generator(seed, Purpose.EPOCH, epoch)
             torch.manual_seed(int(rng.integers(2**63)))  # for dropout
             return source.ahead(batches(epoch, rng))
 
-        pace = Pace.of(self._context.shared, len(self)) if schedule is cosine_decay else STEADY
-        seed = int(self.rng.integers(2**32))
-        loop = Loop(model, optimizer, scaler, epochs, seed, begin, gradient, schedule, pace)
+        shared, scales_loss = self._context.shared, self._context.scales_loss
+        cosine = cosine_rates(shared, len(self), epochs)
+        rates = (lambda epoch, step: schedule(epoch, epochs)) if schedule else cosine
+        loop = Loop(model, optimizer, epochs, begin, gradient_of(loss), rates, scales_loss)
         if self.number and epochs == 1:  # cheaper to repeat than to keep
             run_epoch(loop.steps(0), 0)
         else:
-            self._context.run.train(loop, accuracy, keeps_best=self._context.shared.best_epoch)
+            self._context.run.train(loop, accuracy, keeps_best=shared.best_epoch)
         model.eval()
 
     @cached_property
@@ -199,14 +185,12 @@ class BaseSession(Session):
 
     def train_classifier(self, model: nn.Module) -> None:
         """Plain cross-entropy on the model's logits."""
-        data, epochs = self._training_set, self._training_set.experiment.epochs
-        counts = self.tensor(np.array([len(members) for members in self.members], float))
-        known = objective.Session(counts, len(counts), epochs, self.label_smoothing)
-        parts = Parts(Shuffle(data), objective.CrossEntropy(known), plain_step)
-        shared, scales_loss = self._context.shared, self._context.scales_loss
+        data, shared = self._training_set, self._context.shared
+        parts = build_parts(Recipe(shared), data, len(self.classes))
+        epochs, scales_loss = data.experiment.epochs, self._context.scales_loss
         training = Training(model, parts, shared, epochs, data.seed, scales_loss)
-        keeps_best = shared.best_epoch
-        self._context.run.train(training, (lambda: self.accuracy(model)) if keeps_best else None)
+        accuracy = partial(self.accuracy, model) if shared.best_epoch else None
+        self._context.run.train(training, accuracy)
         model.eval()
 
 

@@ -6,7 +6,7 @@ Cross-entropy with class weights w_c ∝ (1 − β)/(1 − β^n_c). β = 1 is th
 from torch import Tensor
 
 from spaces.reweighting import ClassBalancedSettings
-from trainers.losses.cross_entropy import CrossEntropy, Session
+from trainers.losses.cross_entropy import CrossEntropy, LossContext
 
 
 def class_balanced_weights(counts: Tensor, beta: float) -> Tensor:
@@ -17,9 +17,9 @@ def class_balanced_weights(counts: Tensor, beta: float) -> Tensor:
 
 
 class ClassBalanced(CrossEntropy):
-    def __init__(self, settings: ClassBalancedSettings, session: Session) -> None:
-        super().__init__(session)
-        self.class_weights = class_balanced_weights(session.counts, settings.beta)
+    def __init__(self, settings: ClassBalancedSettings, context: LossContext) -> None:
+        super().__init__(context)
+        self.class_weights = class_balanced_weights(context.counts, settings.beta)
         self.reduction = settings.reduction
 
     def denominator(self, weights: Tensor) -> Tensor | int:

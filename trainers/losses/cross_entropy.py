@@ -6,9 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainers.engine.batches import Targets
+
 
 @dataclass(frozen=True)
-class Session:
+class LossContext:
     """What a technique may know about the training that it is part of."""
 
     counts: Tensor  # training images of each class seen so far, on the device
@@ -17,38 +19,24 @@ class Session:
     label_smoothing: float = 0.0
 
 
-@dataclass(frozen=True)
-class Targets:
-    """Labels a. A mixed batch has labels b too, and λ is the share of each image that shows a."""
-
-    labels: Tensor
-    mixed_in: Tensor | None = None
-    lam: Tensor | float = 1.0
-
-    def at_least(self, label: int) -> Tensor:
-        """Which samples have such a label, whatever their λ."""
-        own = self.labels >= label
-        return own if self.mixed_in is None else own | (self.mixed_in >= label)
-
-
 class CrossEntropy:
     """u = Wz and ℓ = CE(u, y), all classes alike. A technique overrides what it changes."""
 
     logit_scale = 1.0  # turns the head's scores into logits
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.class_weights = torch.ones_like(session.counts)
+    def __init__(self, context: LossContext) -> None:
+        self.context = context
+        self.class_weights = torch.ones_like(context.counts)
 
     def make_head(self, width: int) -> nn.Module:
-        return nn.Linear(width, self.session.all_classes, bias=False)
+        return nn.Linear(width, self.context.all_classes, bias=False)
 
     def begin_epoch(self, epoch: int) -> None:
         """Tensors change in place here, so that the step itself is the same in every epoch."""
 
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
         """ℓ of each sample for `labels`, which is one of the label sets in `targets`."""
-        smoothing = self.session.label_smoothing
+        smoothing = self.context.label_smoothing
         return F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
 
     def denominator(self, weights: Tensor) -> Tensor | int:

@@ -12,8 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.reweighting import LdamSettings
+from trainers.engine.batches import Targets
 from trainers.losses.class_balanced import class_balanced_weights
-from trainers.losses.cross_entropy import CrossEntropy, Session, Targets
+from trainers.losses.cross_entropy import CrossEntropy, LossContext
 
 
 class CosineHead(nn.Module):
@@ -26,18 +27,18 @@ class CosineHead(nn.Module):
 
 
 class Ldam(CrossEntropy):
-    def __init__(self, settings: LdamSettings, session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, settings: LdamSettings, context: LossContext) -> None:
+        super().__init__(context)
         self.logit_scale = settings.scale
-        self.margins = settings.max_margin * (session.counts.min() / session.counts) ** 0.25
+        self.margins = settings.max_margin * (context.counts.min() / context.counts) ** 0.25
         self.own_margin = torch.diag(self.margins)
-        self.deferred_weights = class_balanced_weights(session.counts, settings.drw_beta)
+        self.deferred_weights = class_balanced_weights(context.counts, settings.drw_beta)
         # Rounded first, because 0.57 × 100 is 56.999… in binary.
-        start = math.floor(round(settings.drw_start * session.epochs, 6))
+        start = math.floor(round(settings.drw_start * context.epochs, 6))
         self.reweight_from = start if settings.drw else math.inf
 
     def make_head(self, width: int) -> nn.Module:
-        return CosineHead(width, self.session.all_classes)
+        return CosineHead(width, self.context.all_classes)
 
     def begin_epoch(self, epoch: int) -> None:
         if epoch >= self.reweight_from:

@@ -27,12 +27,12 @@ from trainers.engine.hardware import Hardware
 from trainers.fscil.method import Setup
 from trainers.heads.head import new_head
 from trainers.heads.headed import Headed
-from trainers.losses.cross_entropy import Session
+from trainers.losses.cross_entropy import LossContext
 from trainers.model.classifier import FeatureClassifier
 from trainers.model.upgrades import upgraded_card, upgraded_tensors
 from trainers.run.fscil import new_method
 from trainers.runtime.progress import log
-from trainers.steps.parts import build_objective
+from trainers.steps.training import build_objective
 from trainers.validation.calibration import Calibration
 from trainers.validation.offset import Shifted
 
@@ -149,7 +149,7 @@ def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
         return new_method(settings, setup, card.seed)
     counts = torch.ones(len(card.class_names))
     objective = build_objective(
-        recipe, Session(counts, sum(experiment.task_sizes), experiment.epochs)
+        recipe, LossContext(counts, sum(experiment.task_sizes), experiment.epochs)
     )
     backbone = partial(backbone_for, experiment)
     model = Classifier(backbone, objective.make_head, len(counts), card.seed, hardware)

@@ -20,11 +20,10 @@ from trainers.encoders.views import EvaluationView, Preprocessing, TrainingView
 from trainers.engine.artifacts import pack, require_artifact
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
-from trainers.engine.loop import Training
 from trainers.run.joint import start_from_class_means
 from trainers.runtime.results import RIGHT, UNMEASURED, WRONG
 from trainers.samplers.resampler import TrainingSet
-from trainers.steps.parts import build_parts
+from trainers.steps.training import Training, build_parts
 from trainers.validation.calibration import log_loss
 from trainers.validation.expectation import Expectation
 from trainers.validation.folds import HeldOut, as_stored, assign_folds, keys_of

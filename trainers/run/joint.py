@@ -19,12 +19,12 @@ from trainers.encoders.views import EvaluationView, TrainingView
 from trainers.engine.artifacts import require_artifact, stored_seconds, unpack
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
-from trainers.engine.loop import Training, predict
-from trainers.losses.cross_entropy import CrossEntropy, Session
+from trainers.engine.loop import predict
+from trainers.losses.cross_entropy import CrossEntropy, LossContext
 from trainers.run.trainer import Declaration, InheritedSeconds
 from trainers.runtime.results import SessionScores
 from trainers.samplers.resampler import TrainingSet
-from trainers.steps.parts import build_objective, build_parts
+from trainers.steps.training import Training, build_objective, build_parts
 from trainers.validation.session_data import SessionData
 
 CURVE_POINTS = 20
@@ -103,7 +103,7 @@ class JointTraining:
     def objective(self, session: int) -> CrossEntropy:
         """What the session's model was trained with, as far as its classifier depends on that."""
         counts = np.bincount(self.data.training_images(session).labels)
-        known = Session(
+        known = LossContext(
             torch.tensor(counts, dtype=torch.float32), sum(self.data.task_sizes), self.epochs
         )
         return build_objective(self.recipe(session), known)
@@ -112,7 +112,7 @@ class JointTraining:
         return self.job.recipe() if session else self.job.recipe().in_base_session()
 
     def new_model(self, objective: CrossEntropy) -> Classifier:
-        backbone, seen = partial(backbone_for, self.job.experiment), len(objective.session.counts)
+        backbone, seen = partial(backbone_for, self.job.experiment), len(objective.context.counts)
         return Classifier(backbone, objective.make_head, seen, self.job.seed, self.hardware)
 
     def validate(self, model: Classifier, view: EvaluationView, session: int) -> SessionScores:

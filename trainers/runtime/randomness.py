@@ -5,8 +5,8 @@ from enum import IntEnum
 import numpy as np
 
 
-class Stream(IntEnum):
-    """Stored results depend on these numbers: add new ones, never renumber."""
+class Purpose(IntEnum):
+    """What random numbers are drawn for. Stored results depend on the values: never renumber."""
 
     HOLD_OUT = 1
     REHEARSAL = 2
@@ -20,5 +20,5 @@ class Stream(IntEnum):
     DROPOUT = 10
 
 
-def generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:
-    return np.random.default_rng([seed, stream, position])
+def generator(seed: int, purpose: Purpose, position: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, purpose, position])

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from spaces.experiment import fit_epochs
 from spaces.resampling import CmoSettings
+from trainers.engine.batches import Batch, BatchPlan, Targets
 from trainers.engine.hardware import upload
-from trainers.losses.cross_entropy import Targets
 from trainers.samplers.balanced_batch import WeightedDraws
-from trainers.samplers.resampler import Batch, Order, Shuffle, TrainingSet
+from trainers.samplers.resampler import Shuffle, TrainingSet
 
 MEAN_BOX_AREA = 1 / 3  # after cutting at the border, for β = 1
 
@@ -46,7 +46,7 @@ class Cmo(Shuffle):
             1 - mixed_share
         ) * self.real_counts + mixed_share * self.second_stream.expected_counts
 
-    def orders(self, epoch: int, rng: np.random.Generator) -> Iterator[Order]:
+    def plans(self, epoch: int, rng: np.random.Generator) -> Iterator[BatchPlan]:
         ordinary = self.planned(self.order(rng), rng)
         second = self.planned(self.second_stream.epoch(rng), rng)
         mixes = (rng.random(len(ordinary)) < self.settings.mix_prob) & (epoch in self.mixing_epochs)
@@ -55,17 +55,17 @@ class Cmo(Shuffle):
         for own, other, mix in zip(ordinary, second, mixes, strict=True):
             if mix:
                 tensors = (*own.tensors, *other.tensors, next(on_device))
-                yield Order(tensors, own.has_tail or other.has_tail)
+                yield BatchPlan(tensors, own.has_tail or other.has_tail)
             else:
                 yield own
 
-    def batch(self, order: Order) -> Batch:
-        own = super().batch(order)
-        if len(order.tensors) == 1:
+    def batch(self, plan: BatchPlan) -> Batch:
+        own = super().batch(plan)
+        if len(plan.tensors) == 1:
             return own
-        (images, labels), mask = self.view(order.tensors[1]), order.tensors[2]
+        (images, labels), mask = self.view(plan.tensors[1]), plan.tensors[2]
         targets = Targets(own.targets.labels, labels, lam=1 - mask.mean())
-        return Batch(own.images.lerp(images, mask), targets, order.has_tail)
+        return Batch(own.images.lerp(images, mask), targets, plan.has_tail)
 
     def _mask(self, rng: np.random.Generator) -> NDArray[np.bool_ | np.floating]:
         """How much of each pixel comes from the second stream."""

@@ -17,9 +17,9 @@ from trainers.data.dataset import Images
 from trainers.encoders.source import PixelSource
 from trainers.engine.artifacts import unpack
 from trainers.engine.hardware import upload
-from trainers.engine.scaling import new_scaler
+from trainers.engine.loop import Loop, gradient_of
 from trainers.runtime.heartbeat import heartbeat
-from trainers.runtime.randomness import Stream, generator
+from trainers.runtime.randomness import Purpose, generator
 from trainers.runtime.results import JobFailed
 from trainers.samplers.autoencoder import Autoencoder, from_pixels, to_pixels
 from trainers.samplers.resampler import Shuffle, TrainingSet
@@ -27,8 +27,8 @@ from trainers.samplers.resampler import Shuffle, TrainingSet
 BATCH = 100
 
 
-class GeneratorTraining:
-    """Adam on reconstruction error plus a penalty that sees one class at a time."""
+class GeneratorTraining(Loop[tuple[Tensor, Tensor]]):
+    """Adam in float32, on reconstruction error plus a penalty that sees one class at a time."""
 
     def __init__(
         self,
@@ -38,40 +38,34 @@ class GeneratorTraining:
         seed: int,
         device: torch.device,
     ) -> None:
-        self.settings, self.seed = settings, seed
-        self.epochs = max(1, fit_epochs(settings.gen_epochs, experiment.epochs))
-        self.model = Autoencoder(settings.latent_dim, experiment.backbone, seed, device)
-        self.optimizer = torch.optim.Adam(self.model.parameters(), settings.gen_lr, foreach=True)
-        self.scaler = new_scaler(device, enabled=False)  # it always trains in float32
-        self.pixels = PixelSource(images, device)
+        model = Autoencoder(settings.latent_dim, experiment.backbone, seed, device)
+        pixels = PixelSource(images, device)
         members = (np.flatnonzero(images.labels == label) for label in np.unique(images.labels))
-        self.classes = [indices for indices in members if len(indices) > 1]
-        if not self.classes:
+        classes = [indices for indices in members if len(indices) > 1]
+        if not classes:
             raise JobFailed("DeepSMOTE needs a class with at least two training images.")
 
-    def steps(self, epoch: int) -> Iterator[Tensor]:
-        rng = generator(self.seed, Stream.GENERATOR_EPOCH, epoch)
-        order = upload(rng.permutation(len(self.pixels.images)), self.pixels.index_device)
-        batches = [batch for batch in order.split(BATCH) if len(batch) > 1]
-        chosen = (self.classes[c] for c in rng.integers(len(self.classes), size=len(batches)))
-        drawn = [rng.permutation(members)[:BATCH] for members in chosen]
-        samples = upload(np.concatenate(drawn), order.device).split([*map(len, drawn)])
+        def batches(epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
+            """Pair the indices of each batch with those of some images of one class."""
+            rng = generator(seed, Purpose.GENERATOR_EPOCH, epoch)
+            order = upload(rng.permutation(len(images)), pixels.index_device)
+            shuffled = [batch for batch in order.split(BATCH) if len(batch) > 1]
+            chosen = rng.integers(len(classes), size=len(shuffled))
+            drawn = [rng.permutation(classes[c])[:BATCH] for c in chosen]
+            samples = upload(np.concatenate(drawn), order.device).split(list(map(len, drawn)))
+            return zip(shuffled, samples, strict=True)
 
-        for batch, sample in zip(batches, samples, strict=True):
-            images = from_pixels(self.pixels[batch])
-            loss = F.mse_loss(self.model(images), images) + self.penalty(
-                from_pixels(self.pixels[sample])
-            )
-            self.optimizer.zero_grad()
-            loss.backward()
-            self.optimizer.step()
-            yield loss.detach()
+        def loss(indices: tuple[Tensor, Tensor]) -> Tensor:
+            batch, classmates = (from_pixels(pixels[part]) for part in indices)
+            reconstruction = F.mse_loss(model(batch), batch)
+            with torch.no_grad():
+                codes = model.encoder(classmates)
+            target = classmates.roll(1, dims=0) if settings.penalty == "shifted" else classmates
+            return reconstruction + F.mse_loss(model.decoder(codes), target)
 
-    def penalty(self, classmates: Tensor) -> Tensor:
-        with torch.no_grad():
-            codes = self.model.encoder(classmates)
-        target = classmates.roll(1, dims=0) if self.settings.penalty == "shifted" else classmates
-        return F.mse_loss(self.model.decoder(codes), target)
+        optimizer = torch.optim.Adam(model.parameters(), settings.gen_lr, foreach=True)
+        epochs = max(1, fit_epochs(settings.gen_epochs, experiment.epochs))
+        super().__init__(model, optimizer, epochs, batches, gradient_of(loss))
 
 
 def interpolate(codes: Tensor, count: int, k: int, rng: np.random.Generator) -> Tensor:
@@ -101,7 +95,7 @@ class DeepSmote(Shuffle):
             own = torch.tensor(real.take(real.labels == label).pixels, device=self.view.device)
             with torch.no_grad():
                 codes = torch.cat([model.encoder(from_pixels(part)) for part in own.split(BATCH)])
-                rng = generator(data.seed, Stream.SYNTHESIS, label)
+                rng = generator(data.seed, Purpose.SYNTHESIS, label)
                 for part in interpolate(codes, lacking[label], settings.k, rng).split(BATCH):
                     pixels.append(to_pixels(model.decoder(part), own.shape[1:3]).cpu().numpy())
         synthetic = Images.of(np.concatenate(pixels), np.repeat(np.arange(len(lacking)), lacking))

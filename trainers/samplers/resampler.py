@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from spaces.experiment import Experiment
 from trainers.data.dataset import Indices
 from trainers.encoders.views import TrainingView
-from trainers.losses.cross_entropy import Targets
+from trainers.engine.batches import Batch, BatchPlan, Targets
 
 
 @dataclass(frozen=True)
@@ -21,21 +20,6 @@ class TrainingSet:
     experiment: Experiment
     seed: int
     generator: bytes | None = None  # the weights of the job's GeneratorJob, if it has one
-
-
-@dataclass(frozen=True)
-class Batch:
-    images: Tensor
-    targets: Targets
-    has_tail: bool  # known on the host, so that a step can branch without waiting for the device
-
-
-@dataclass(frozen=True)
-class Order:
-    """All that the host has decided about a batch. Making it from these takes the device alone."""
-
-    tensors: tuple[Tensor, ...]  # its rows of the view's plan, then whatever a technique adds
-    has_tail: bool
 
 
 class Shuffle:
@@ -53,19 +37,19 @@ class Shuffle:
         return rng.permutation(len(self.view.images))
 
     def batches(self, epoch: int, rng: np.random.Generator) -> Iterator[Batch]:
-        return map(self.batch, self.orders(epoch, rng))
+        return map(self.batch, self.plans(epoch, rng))
 
-    def orders(self, epoch: int, rng: np.random.Generator) -> Iterator[Order]:
+    def plans(self, epoch: int, rng: np.random.Generator) -> Iterator[BatchPlan]:
         return iter(self.planned(self.order(rng), rng))
 
-    def planned(self, order: Indices, rng: np.random.Generator) -> list[Order]:
+    def planned(self, order: Indices, rng: np.random.Generator) -> list[BatchPlan]:
         size = self.data.batch_size
         is_tail = self.view.images.labels[order] >= self.data.base_classes
         has_tail = np.logical_or.reduceat(is_tail, range(0, len(order), size)).tolist()
         parts = zip(self.view.plan(order, rng).split(size), has_tail, strict=True)
         # BatchNorm cannot train on one image.
-        return [Order((plan,), tail) for plan, tail in parts if len(plan) > 1]
+        return [BatchPlan((rows,), tail) for rows, tail in parts if len(rows) > 1]
 
-    def batch(self, order: Order) -> Batch:
-        images, labels = self.view(order.tensors[0])
-        return Batch(images, Targets(labels), order.has_tail)
+    def batch(self, plan: BatchPlan) -> Batch:
+        images, labels = self.view(plan.tensors[0])
+        return Batch(images, Targets(labels), plan.has_tail)

@@ -7,8 +7,8 @@
 from torch import Tensor, nn
 
 from spaces.optimizer import ImbSamSettings
+from trainers.engine.batches import Batch
 from trainers.losses.cross_entropy import CrossEntropy
-from trainers.samplers.resampler import Batch
 from trainers.steps.sam import gradients_of, perturbed
 from trainers.steps.step import plain_step
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from spaces.optimizer import ImbSamSettings, SamSettings
+from trainers.engine.batches import Batch
 from trainers.losses.cross_entropy import CrossEntropy
-from trainers.samplers.resampler import Batch
 from trainers.steps.step import plain_step
 
 

@@ -4,8 +4,8 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
+from trainers.engine.batches import Batch
 from trainers.losses.cross_entropy import CrossEntropy
-from trainers.samplers.resampler import Batch
 
 
 class Step(Protocol):
