@@ -62,7 +62,7 @@ LAYOUTS = {
     "CEC": {"params": under("module.encoder.") | under("module.", HEAD)},
     "averaged": {"model_ema": OTHER, "model_state_dict": OURS, "optimizer": {0: HEAD}},
     "twice the same": {"net": OURS, "best": dict(OURS)},
-    "as earlier releases chose": {"state_dict": under("model.", OTHER) | under("encoder.")},
+    "two under usual prefixes": {"state_dict": under("model.", OTHER) | under("encoder.")},
     "distilled": {"big": new_backbone("resnet20-narrow").state_dict(), "small": OURS},
     "a list": [OURS, 7],
     "profiled": OURS | {"layer1.0.total_ops": torch.ones(1)},

@@ -29,9 +29,13 @@ class Backbone(nn.Module):
         """Return the module after whose layers pretrained weights are named."""
         return self
 
+    @torch.no_grad()
     def load_pretrained(self, tensors: dict[str, Tensor]) -> None:
-        own = self.pretrained_part()
-        own.load_state_dict(own.state_dict() | tensors)
+        state = self.pretrained_part().state_dict()
+        # An adapter keeps the layer that it wraps as its `base_layer`.
+        places = {name.replace(".base_layer.", "."): place for name, place in state.items()}
+        for name, tensor in tensors.items():
+            places[name].copy_(tensor)
 
 
 class ResNet(nn.Sequential, Backbone):

@@ -20,8 +20,8 @@ def backbone_for(experiment: Experiment) -> Backbone:
     """Build it with random weights. `load_pretrained` gives it the experiment's."""
     if not experiment.finetune:
         return _network(experiment)
-    own = experiment.architecture
-    width = own.width if own else width_of(experiment.backbone)
+    architecture = experiment.architecture
+    width = architecture.width if architecture else width_of(experiment.backbone)
     return WRAPPERS[experiment.finetune](partial(_network, experiment), width)
 
 

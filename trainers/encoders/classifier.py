@@ -36,9 +36,7 @@ class Classifier(nn.Module):
         hardware.place(self)
 
     def features(self, images: Tensor) -> Tensor:
-        with self.hardware.autocast():
-            features: Tensor = self.backbone(images)
-        return features.float()  # bfloat16 is too coarse for a head's cosines and margins
+        return self.hardware.run(self.backbone, images)
 
     def classify(self, features: Tensor) -> Tensor:
         scores: Tensor = self.head(features)

@@ -6,7 +6,6 @@ Weights that are not trained stay out of `state_dict`, so no job or checkpoint s
 from collections.abc import Callable
 from typing import Any, Self
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -42,8 +41,8 @@ class Finetuned(Backbone):
                 layer.eval()
         return self
 
-    def load_pretrained(self, tensors: dict[str, Tensor]) -> None:
-        self.network.load_pretrained(tensors)
+    def pretrained_part(self) -> nn.Module:
+        return self.network.pretrained_part()
 
     def make_whole(self) -> None:
         """Include every weight in `state_dict` from now on, as a model file needs."""
@@ -70,13 +69,6 @@ class Adapted(Finetuned):
         ]
         config = LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules=layers)
         inject_adapter_in_model(config, self.network)
-
-    @torch.no_grad()
-    def load_pretrained(self, tensors: dict[str, Tensor]) -> None:
-        own = self.network.pretrained_part().state_dict()
-        by_first_name = {name.replace(".base_layer.", "."): t for name, t in own.items()}
-        for name, tensor in tensors.items():
-            by_first_name[name].copy_(tensor)
 
 
 class Frozen(Finetuned):

@@ -27,11 +27,9 @@ def preprocessing_for(
     @torch.no_grad()
     def extract(images: Images) -> Features:
         network = frozen_network(experiment, run.context, hardware)
-        features = []
-        for batch in EvaluationView(images, plain).batches(BATCH):  # resized in float32
-            with hardware.autocast():
-                features.append(network(batch))
-        return at_length(torch.cat(features)).cpu().numpy()
+        batches = EvaluationView(images, plain).batches(BATCH)
+        features = torch.cat([hardware.run(network, batch) for batch in batches])
+        return at_length(features).cpu().numpy()
 
     key = f"{experiment.model_dump_json(include=DECIDE_FEATURES)} {hardware.dtype}"
     # All methods share the features, so the one that happens to come first is not charged for them.

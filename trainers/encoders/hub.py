@@ -2,6 +2,9 @@
 
 import inspect
 import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
 from typing import Any, cast
@@ -10,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from spaces.errors import InputError
 from spaces.experiment import Architecture
 from trainers.encoders.backbones import Backbone
 
@@ -21,12 +25,12 @@ class HubBackbone(Backbone):
         super().__init__()
         self.model, self.side, self.filter = model, side, architecture.filter
         self.width = self.pooled_width = architecture.width
-        self.pool = _timm_features if architecture.library == "timm" else _transformers_features
+        self.is_timm = architecture.library == "timm"
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[2:] != (self.side, self.side):
             images = F.interpolate(images, (self.side, self.side), mode=self.filter, antialias=True)
-        return self.pool(self.model, images)
+        return self.model(images) if self.is_timm else _transformers_features(self.model, images)
 
     def pretrained_part(self) -> nn.Module:
         return self.model
@@ -91,9 +95,16 @@ def saved_names(model: nn.Module) -> dict[str, str]:
     return {name: saved[t.data_ptr()] for name, t in own.items() if t.data_ptr() in saved}
 
 
-def _timm_features(model: nn.Module, images: Tensor) -> Tensor:
-    features: Tensor = model(images)
-    return features
+@contextmanager
+def explained(problem: str, remedy: str = "") -> Iterator[None]:
+    """Turn whatever Hugging Face's libraries raise into one message for the user."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # their errors share no base class
+        cause = re.split(r"\n| \(Request ID", str(error).strip())[0] or type(error).__name__
+        raise InputError(f"{problem} ({cause}). {remedy}".strip()) from None
 
 
 def _transformers_features(model: nn.Module, images: Tensor) -> Tensor:

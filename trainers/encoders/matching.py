@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trainers.encoders.hub import saved_names
 
-# Of several networks in one file, stored studies have the first of these.
+# Of several networks in one file, the one under the first of these prefixes is used.
 PREFERRED = tuple(
     wrapper + prefix
     for wrapper in ("state_dict.", "")

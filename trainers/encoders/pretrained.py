@@ -1,7 +1,6 @@
 """Pretrained backbones: by name or file where a study starts, by fingerprint from then on."""
 
 import hashlib
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from spaces.experiment import TORCHVISION
 from spaces.registry import BACKBONES
 from trainers.data.cache import building, cached_weights
 from trainers.encoders.backbones import new_backbone
+from trainers.encoders.hub import explained
 from trainers.encoders.matching import Match, matches
 from trainers.encoders.weights_file import read_tensors
 from trainers.engine.artifacts import copied
@@ -34,22 +34,16 @@ def skeleton_of(backbone: str) -> nn.Module:
         return new_backbone(backbone)
 
 
-def fitting(
-    source: str, backbone: str, network: nn.Module, stored_fingerprint: str | None = None
-) -> dict[str, Tensor]:
-    """Return the source's tensors for a network. A stored study keeps those that it began with."""
+def fitting(source: str, backbone: str, network: nn.Module) -> dict[str, Tensor]:
+    """Return the source's tensors for a network, or refuse with the reason why they do not fit."""
     found = _load(source)
     best, *others = matches(found, network)
-    refusal = f"The weights {source} do not fit {backbone}"
-    if misfit := best.misfit():
-        raise InputError(f"{refusal}: {misfit}. {_remedy(found, best)}")
+    if fault := best.misfit() or best.surplus():
+        raise InputError(
+            f"The weights {source} do not fit {backbone}: {fault}. {_remedy(found, best)}"
+        )
     tensors = best.tensors()
-    is_stored = stored_fingerprint is not None and stored_fingerprint == _packed(tensors)[1]
-    if surplus := best.surplus():
-        if not is_stored:
-            raise InputError(f"{refusal}: {surplus}. {_remedy(found, best)}")
-        log.warning("Warning: %s: %s. The study keeps the part that it has.", refusal, surplus)
-    if not is_stored and (broken := [name for name, t in tensors.items() if t.isnan().any()]):
+    if broken := [name for name, tensor in tensors.items() if tensor.isnan().any()]:
         raise InputError(
             f"The weights {source} have NaN in {broken[0]}, as after a training that diverged. "
             "Give an earlier checkpoint."
@@ -69,8 +63,10 @@ def fitting(
 
 def keep(tensors: Mapping[str, Tensor]) -> str:
     """Put a backbone's tensors into the cache, and return their fingerprint."""
-    packed, fingerprint = _packed(tensors)
-    with building(file := cached_weights(fingerprint)) as is_ours:
+    packed = safetensors.torch.save(copied(tensors))
+    fingerprint = hashlib.sha256(packed).hexdigest()[:16]
+    file = cached_weights(fingerprint)
+    with building(file) as is_ours:
         if is_ours:
             partial = file.with_suffix(".partial")
             try:
@@ -79,11 +75,6 @@ def keep(tensors: Mapping[str, Tensor]) -> str:
             finally:
                 partial.unlink(missing_ok=True)
     return fingerprint
-
-
-def _packed(tensors: Mapping[str, Tensor]) -> tuple[bytes, str]:
-    packed = safetensors.torch.save(copied(tensors))
-    return packed, hashlib.sha256(packed).hexdigest()[:16]
 
 
 def _remedy(found: Mapping[str, Tensor], best: Match) -> str:
@@ -124,11 +115,6 @@ def _from_torchvision() -> dict[str, Tensor]:
 def _from_hugging_face(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    try:
+    problem = "is not a file, and its model.safetensors cannot be fetched from Hugging Face"
+    with explained(f"{name!r} {problem}", "Download it, and give --weights FILE."):
         return Path(hf_hub_download(name, "model.safetensors"))
-    except Exception as error:  # its errors share no base class
-        cause = re.split(r"\n| \(Request ID", str(error).strip())[0]
-        raise InputError(
-            f"{name!r} is not a file, and its model.safetensors cannot be fetched from Hugging "
-            f"Face ({cause}). Download it, and give --weights FILE."
-        ) from None

@@ -67,7 +67,7 @@ class Published(ABC):
 
     def load(self, side: int, with_weights: bool) -> tuple[Architecture, nn.Module]:
         """Return its description and its network, once that has taken an image of this side."""
-        with _explained(f"{self.name} cannot be loaded for images of {side} pixels"):
+        with hub.explained(f"{self.name} cannot be loaded for images of {side} pixels"):
             description = self._description(side)
             self._check_patches(side)
             config = json.dumps(description, sort_keys=True)
@@ -238,12 +238,12 @@ def _fetched(name: str, patterns: list[str]) -> Path:
         if not Path(name).is_dir():
             raise InputError(f"There is no model folder {name}.")
         return Path(name)
-    with _explained(f"{name!r} is not on this disk, and cannot be fetched from Hugging Face"):
+    with hub.explained(f"{name!r} is not on this disk, and cannot be fetched from Hugging Face"):
         return Path(snapshot_download(name, allow_patterns=patterns))
 
 
 def _read_json(file: Path) -> dict[str, Any]:
-    with _explained(f"Cannot read {file}"):
+    with hub.explained(f"Cannot read {file}"):
         return dict(json.loads(file.read_bytes()))
 
 
@@ -257,17 +257,6 @@ def _rgb(given: Any) -> tuple[float, ...]:
 
 def _first(sides: Any) -> int:
     return int(sides[0] if isinstance(sides, list | tuple) else sides)
-
-
-@contextmanager
-def _explained(problem: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # these libraries' errors share no base class
-        cause = re.split(r"\n| \(Request ID", str(error).strip())[0]
-        raise InputError(f"{problem} ({cause or type(error).__name__}).") from None
 
 
 @contextmanager

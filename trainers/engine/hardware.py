@@ -2,13 +2,14 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from spaces.experiment import Precision
 
@@ -74,7 +75,7 @@ def _without_tf32() -> Iterator[None]:
         cudnn.conv.fp32_precision = before
 
 
-def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Send an array to the device without waiting for it. Floats become float32."""
     values = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
     staged = values.pin_memory() if device.type == "cuda" else values
@@ -109,6 +110,11 @@ class Hardware:
             return self.full_float32()
         return torch.autocast(self.device.type, self.dtype)
 
+    def run(self, network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        """Run a network in this precision, and return float32: cosines and margins need it."""
+        with self.autocast():
+            return network(inputs).float()
+
     def full_float32(self) -> AbstractContextManager[object]:
         """Where float32 was chosen, keep a GPU's convolutions from rounding it to TF32."""
         is_at_risk = self.device.type == "cuda" and self.dtype == torch.float32
@@ -118,7 +124,7 @@ class Hardware:
         model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return model
 
-    def laid_out(self, images: torch.Tensor) -> torch.Tensor:
+    def laid_out(self, images: Tensor) -> Tensor:
         """Lay images out channels last, as the weights are. ONNX has no layouts."""
         if torch.onnx.is_in_onnx_export():
             return images

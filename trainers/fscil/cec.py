@@ -7,14 +7,13 @@ which rotated base classes play the new ones.
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.fscil import CecSettings
 from trainers.fscil.attention import SetAttention
-from trainers.fscil.method import FscilMethod, Setup, turned
+from trainers.fscil.method import FscilMethod, Setup, meta_train, turned
 from trainers.fscil.session import BaseSession, Rng
 
 EPISODES = 50
@@ -36,32 +35,17 @@ class Cec(FscilMethod):
         def episodes(epoch: int, rng: Rng) -> Iterator[Tensor]:
             return (self.episode(base, rng) for _ in range(self.episodes))
 
-        def accuracy() -> float:
-            self.replace_rows(base)
-            return base.accuracy(self)
-
-        optimizer = base.optimizer(
-            [
-                {"params": self.backbone.parameters(), "lr": self.settings.backbone_lr},
-                {"params": self.attention.parameters(), "lr": self.settings.attention_lr},
-            ]
-        )
-        base.train(
-            self,
-            optimizer,
-            self.meta_epochs,
-            episodes,
-            self.loss,
-            accuracy=accuracy,
-            evaluation_mode=True,
-        )
+        groups: list[dict[str, object]] = [
+            {"params": self.backbone.parameters(), "lr": self.settings.backbone_lr},
+            {"params": self.attention.parameters(), "lr": self.settings.attention_lr},
+        ]
+        meta_train(self, base, groups, self.meta_epochs, episodes, self.loss)
 
     def episode(self, base: BaseSession, rng: Rng) -> Tensor:
         """[class, image, …]: N classes with their support first, then each of them turned."""
         ways = min(self.settings.ways, len(base.members))
         count = max(2, min(self.settings.shots + self.settings.queries, *map(len, base.members)))
-        chosen = (base.members[c] for c in rng.choice(len(base.members), ways, replace=False))
-        indices = np.concatenate([rng.choice(m, count, replace=len(m) < count) for m in chosen])
+        indices = base.sample(rng.choice(len(base.members), ways, replace=False), count, rng)
         images = base.draw(indices, rng)[0].unflatten(0, (ways, count))
         angles = rng.choice(self.setup.quarter_turns[1:], ways).tolist()
         return torch.cat([images, torch.stack([*map(turned, images, angles)])])

@@ -6,6 +6,7 @@ L = L₁ + γ·(L₂ + L₃ + L₄). After the base session the virtual rows als
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from trainers.heads.cosine import cosine
 LINKS, VOTERS = 3, 40
 
 
-class Batch(NamedTuple):
+class PairedBatch(NamedTuple):
     images: Tensor
     labels: Tensor
     pairs: Tensor | None  # [2, pair]: the images to mix. None before FACT's own losses start
@@ -48,28 +49,22 @@ class Fact(FscilMethod):
         self.register_buffer("links", links | ~links.any(dim=1, keepdim=True))
 
     def pretrain(self, base: BaseSession) -> None:
-        def batches(epoch: int, rng: Rng) -> Iterator[Batch]:
+        def batches(epoch: int, rng: Rng) -> Iterator[PairedBatch]:
             has_begun = epoch >= round(self.settings.start * self.setup.epochs)
             for (images, labels), on_host in base.batches_and_host_labels(rng):
                 pairs = base.tensor(_unlike_pairs(on_host, rng)) if has_begun else None
                 lam = rng.beta(self.settings.alpha, self.settings.alpha)
-                yield Batch(images, labels, pairs, lam)
+                yield PairedBatch(images, labels, pairs, lam)
 
-        optimizer = base.optimizer(self.parameters())
-        base.train(
-            self,
-            optimizer,
-            self.setup.epochs,
-            batches,
-            lambda batch: self.loss(batch, base.label_smoothing),
-            accuracy=lambda: base.accuracy(self),
-        )
+        optimizer, epochs = base.optimizer(self.parameters()), self.setup.epochs
+        loss = partial(self.loss, smoothing=base.label_smoothing)
+        base.train(self, optimizer, epochs, batches, loss, accuracy=lambda: base.accuracy(self))
 
     def fit_base(self, base: BaseSession) -> None:
         self.replace_rows(base)
         self.virtual.requires_grad_(False)  # no longer part of the classifier
 
-    def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
+    def loss(self, batch: PairedBatch, smoothing: float = 0.0) -> Tensor:
         (early, late), base, labels = self.backbone.halves(), len(self.rows), batch.labels
         with self.setup.hardware.autocast():
             hidden = early(batch.images)
@@ -82,14 +77,11 @@ class Fact(FscilMethod):
             return plain
         reserving = F.cross_entropy(_without(logits, labels), self.linked_row(logits, labels))
 
-        own, partners = batch.pairs
-        if len(own) < 2:  # such pairs never come singly
+        firsts, partners = batch.pairs
+        if len(firsts) < 2:  # such pairs never come singly
             return plain + self.settings.gamma * reserving
-        with self.setup.hardware.autocast():
-            mixed = late(hidden[partners].lerp(hidden[own], batch.lam))
-        logits = self.settings.temperature * cosine(
-            mixed.float(), torch.cat([self.rows, self.virtual])
-        )
+        mixed = self.setup.hardware.run(late, hidden[partners].lerp(hidden[firsts], batch.lam))
+        logits = self.settings.temperature * cosine(mixed, torch.cat([self.rows, self.virtual]))
         virtual, nearest = base + logits[:, base:].argmax(dim=1), logits[:, :base].argmax(dim=1)
         forecasting = F.cross_entropy(logits, virtual) + F.cross_entropy(
             _without(logits, virtual), nearest
@@ -116,8 +108,8 @@ class Fact(FscilMethod):
 def _unlike_pairs(labels: Indices, rng: Rng) -> Indices:
     """Give each image a random partner, and keep the pairs of two classes."""
     partners = rng.permutation(len(labels))
-    own = np.flatnonzero(labels != labels[partners])
-    return np.stack([own, partners[own]])
+    unlike = np.flatnonzero(labels != labels[partners])
+    return np.stack([unlike, partners[unlike]])
 
 
 def _without(logits: Tensor, excluded: Tensor) -> Tensor:

@@ -8,14 +8,13 @@ learns to make both kinds of row comparable.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.experiment import fit_epochs
 from spaces.fscil import LimitSettings
 from trainers.fscil.attention import SetAttention
-from trainers.fscil.method import FscilMethod, Setup
+from trainers.fscil.method import FscilMethod, Setup, meta_train
 from trainers.fscil.session import BaseSession, Rng
 
 
@@ -38,42 +37,24 @@ class Limit(FscilMethod):
         self.stages = {"meta_epochs": self.meta_epochs, "ways": self.ways}
 
     def fit_base(self, base: BaseSession) -> None:
-        def accuracy() -> float:
-            self.replace_rows(base)
-            return base.accuracy(self)
-
-        optimizer = base.optimizer(
-            [
-                {"params": self.backbone.parameters(), "lr": self.settings.backbone_lr},
-                {
-                    "params": [*self.attention.parameters(), self.rows],
-                    "lr": self.settings.attention_lr,
-                },
-            ]
-        )
-        base.train(
-            self,
-            optimizer,
-            self.meta_epochs,
-            lambda epoch, rng: self.tasks(base, rng),
-            lambda task: F.cross_entropy(
-                self.score(self.swapped(task), self.features(task.queries)), task.labels
-            ),
-            accuracy=accuracy,
-            evaluation_mode=True,
+        settings = self.settings
+        groups: list[dict[str, object]] = [
+            {"params": self.backbone.parameters(), "lr": settings.backbone_lr},
+            {"params": [*self.attention.parameters(), self.rows], "lr": settings.attention_lr},
+        ]
+        meta_train(
+            self, base, groups, self.meta_epochs, lambda _, rng: self.tasks(base, rng), self.loss
         )
 
     def tasks(self, base: BaseSession, rng: Rng) -> Iterator[Task]:
-        shots = self.settings.shots
         for queries, labels in base.batches(rng):
             classes = rng.choice(len(base.members), self.ways, replace=False)
-            drawn = [
-                rng.choice(m, shots, replace=len(m) < shots)
-                for m in (base.members[c] for c in classes)
-            ]
-            yield Task(
-                base.tensor(classes), base.draw(np.concatenate(drawn), rng)[0], queries, labels
-            )
+            support, _ = base.draw(base.sample(classes, self.settings.shots, rng), rng)
+            yield Task(base.tensor(classes), support, queries, labels)
+
+    def loss(self, task: Task) -> Tensor:
+        scores = self.score(self.swapped(task), self.features(task.queries))
+        return F.cross_entropy(scores, task.labels)
 
     def swapped(self, task: Task) -> Tensor:
         """W′: the rows, with the support means in place of the task's classes."""

@@ -1,6 +1,6 @@
 """What an FSCIL method is: it fits the base session, learns one session, and scores images."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from spaces.experiment import Experiment
 from spaces.registry import is_small
 from trainers.encoders.building import backbone_for
 from trainers.engine.hardware import Hardware
-from trainers.fscil.session import BaseSession, Session
+from trainers.fscil.session import B, BaseSession, Rng, Session
 from trainers.heads.cosine import TEMPERATURE, cosine
 
 CIFAR_BASE_IMAGES = 27_000
@@ -98,9 +98,7 @@ class FscilMethod(nn.Module):
         return TEMPERATURE * cosine(self.features(images), self.rows)
 
     def features(self, images: Tensor) -> Tensor:
-        with self.setup.hardware.autocast():
-            features: Tensor = self.backbone(images)
-        return features.float()
+        return self.setup.hardware.run(self.backbone, images)
 
     def replace_rows(self, base: BaseSession) -> None:
         """Each base row becomes its class's mean feature."""
@@ -109,6 +107,24 @@ class FscilMethod(nn.Module):
 
     def add_rows(self, rows: Tensor) -> None:
         self.rows = nn.Parameter(torch.cat([self.rows.detach(), rows]))
+
+
+def meta_train(
+    method: FscilMethod,
+    base: BaseSession,
+    groups: list[dict[str, object]],
+    epochs: int,
+    episodes: Callable[[int, Rng], Iterator[B]],
+    loss: Callable[[B], Tensor],
+) -> None:
+    """Train on episodes in evaluation mode, and make the rows class means after each epoch."""
+
+    def accuracy() -> float:
+        method.replace_rows(base)
+        return base.accuracy(method)
+
+    optimizer = base.optimizer(groups)
+    base.train(method, optimizer, epochs, episodes, loss, accuracy=accuracy, evaluation_mode=True)
 
 
 @contextmanager
@@ -131,6 +147,12 @@ def turned(images: Tensor, quarters: int) -> Tensor:
         case 3:
             images = images.transpose(2, 3).flip(3)
     return images
+
+
+def features_by_view(backbone: nn.Module, hardware: Hardware, views: list[Tensor]) -> Tensor:
+    """Return features [image, view, d] of several views of one batch, from one pass."""
+    features = hardware.run(backbone, hardware.laid_out(torch.cat(views)))
+    return features.reshape(len(views), -1, features.shape[1]).transpose(0, 1)
 
 
 def mean_over_views(features: Tensor, rows: Tensor, temperature: float) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from spaces.fscil import S3cSettings
 from trainers.engine.loop import constant
 from trainers.fscil.attention import SetAttention
-from trainers.fscil.method import FscilMethod, Setup, mean_over_views, turned
+from trainers.fscil.method import FscilMethod, Setup, features_by_view, mean_over_views, turned
 from trainers.fscil.session import BaseSession, Labelled, Session, damped_sgd
 from trainers.heads.cosine import cosine
 
@@ -60,7 +60,7 @@ class S3c(FscilMethod):
     def learn(self, session: Session) -> None:
         features = session.extract(self.rotated_features)
         with torch.no_grad():
-            means = torch.stack([self.embed(features[own]).mean(dim=0) for own in session.members])
+            means = torch.stack([self.embed(features[m]).mean(dim=0) for m in session.members])
         self.add_rows(means.flatten(0, 1))
         self.spreads = nn.Parameter(
             F.pad(self.spreads.detach(), (0, 0, 0, len(self.rows) - len(self.spreads)))
@@ -87,9 +87,8 @@ class S3c(FscilMethod):
 
     def rotated_features(self, images: Tensor) -> Tensor:
         """[image, rotation, d]."""
-        rotated = torch.cat([turned(images, quarters) for quarters in self.setup.quarter_turns])
-        features = self.features(self.setup.hardware.laid_out(rotated))
-        return features.reshape(self.turns, -1, self.backbone.width).transpose(0, 1)
+        rotated = [turned(images, quarters) for quarters in self.setup.quarter_turns]
+        return features_by_view(self.backbone, self.setup.hardware, rotated)
 
     def embed(self, features: Tensor) -> Tensor:
         embedded: Tensor = self.attention(features.reshape(-1, self.backbone.width))

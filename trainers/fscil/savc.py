@@ -17,7 +17,7 @@ from spaces.fscil import SavcSettings
 from trainers.data.dataset import Indices
 from trainers.encoders.colours import jittered
 from trainers.encoders.crops import Floats
-from trainers.fscil.method import FscilMethod, Setup, mean_over_views, turned
+from trainers.fscil.method import FscilMethod, Setup, features_by_view, mean_over_views, turned
 from trainers.fscil.session import BaseSession, Rng, Session
 from trainers.heads.cosine import cosine
 
@@ -97,11 +97,7 @@ class Savc(FscilMethod):
             turned(images, q).roll(shift, dims=1) if shift else turned(images, q)
             for q, shift in self.transforms
         ]
-        with self.setup.hardware.autocast():
-            features: Tensor = (backbone or self.backbone)(
-                self.setup.hardware.laid_out(torch.cat(copies))
-            )
-        return features.float().reshape(len(copies), -1, self.backbone.width).transpose(0, 1)
+        return features_by_view(backbone or self.backbone, self.setup.hardware, copies)
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.transformed_features(images)

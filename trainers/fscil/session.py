@@ -62,13 +62,20 @@ class Session:
         return torch.cat([network(own) for own, _ in self.in_order(self._evaluation.batch_size)])
 
     def class_means(self, network: Callable[[Tensor], Tensor]) -> Tensor:
-        outputs = self.extract(network)
+        return self.mean_by_class(self.extract(network))
+
+    def mean_by_class(self, outputs: Tensor) -> Tensor:
         return torch.stack([outputs[members].mean(dim=0) for members in self.members])
 
     def shuffled(self, rng: Rng, size: int | None = None) -> list[Indices]:
         """An epoch's batches, as indices. BatchNorm cannot train on one image, so none has one."""
         order, size = rng.permutation(len(self)), size or self.batch_size
         return [part for part in np.split(order, range(size, len(order), size)) if len(part) > 1]
+
+    def sample(self, classes: Iterable[int], count: int, rng: Rng) -> Indices:
+        """Choose `count` images of each class, as indices. A class with fewer repeats some."""
+        groups = (self.members[c] for c in classes)
+        return np.concatenate([rng.choice(g, count, replace=len(g) < count) for g in groups])
 
     def draw(self, indices: Indices, rng: Rng) -> Labelled:
         """These images in the training view."""

@@ -123,9 +123,7 @@ class Warp(FscilMethod):
 
     @torch.no_grad()
     def early(self, images: Tensor) -> Tensor:
-        with self.setup.hardware.autocast():
-            hidden: Tensor = self.backbone.halves()[0](images)
-        return hidden.float()
+        return self.setup.hardware.run(self.backbone.halves()[0], images)
 
     def late_logits(self, hidden: Tensor, coefficients: Sequence[Tensor]) -> Tensor:
         kernels = {

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from spaces.experiment import fit_epochs
 from spaces.fscil import YourselfSettings
+from trainers.engine.loop import cosine_decay
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Labelled, Rng, Session, damped_sgd
 from trainers.fscil.transformer import VisionTransformer
@@ -91,7 +92,7 @@ class Yourself(FscilMethod):
 
         def schedule(epoch: int, epochs: int) -> float:
             floor = settings.vit_final_lr / settings.vit_lr
-            decay = floor + (1 - floor) * (1 + math.cos(math.pi * epoch / epochs)) / 2
+            decay = floor + (1 - floor) * cosine_decay(epoch, epochs)
             return min(decay, (epoch + 1) / (warm_up + 1))
 
         def batches(epoch: int, rng: Rng) -> Iterator[Tensor]:
@@ -135,17 +136,12 @@ class Yourself(FscilMethod):
             # would then be nearer to every image than any learned row is.
             self.centre = features.mean(dim=0)
         features, held_out = features - self.centre, base.held_out.extract(self.tapped)
-        self.means = torch.stack([features[own].mean(dim=0) for own in base.members])
+        self.means = base.mean_by_class(features)
         self.covariances = torch.stack([_covariance(features[own]) for own in base.members])
 
         def batches(epoch: int, rng: Rng) -> Iterator[Labelled]:
             for classes in self.class_draws(len(base), len(base.members), rng):
-                each = self.settings.batch_draws
-                drawn = [
-                    rng.choice(m, each, replace=len(m) < each)
-                    for m in (base.members[c] for c in classes)
-                ]
-                indices = base.tensor(np.concatenate(drawn))
+                indices = base.tensor(base.sample(classes, self.settings.batch_draws, rng))
                 yield features[indices], base.labels[indices]
 
         @torch.no_grad()
@@ -159,7 +155,7 @@ class Yourself(FscilMethod):
 
     def learn(self, session: Session) -> None:
         shots, base = session.extract(self.tapped), self.setup.base_classes
-        means = torch.stack([shots[own].mean(dim=0) for own in session.members])
+        means = session.mean_by_class(shots)
         self.add_rows(F.normalize(means[:, -1]))
         nearness = torch.einsum(
             "ntd,btd->ntb", F.normalize(means, dim=-1), F.normalize(self.means[:base], dim=-1)
@@ -243,9 +239,8 @@ class Yourself(FscilMethod):
         )
 
     def tapped(self, images: Tensor) -> Tensor:
-        with self.setup.hardware.autocast():
-            tokens: Tensor = self.backbone.class_tokens(images)
-        return tokens[:, self.taps].float() - self.centre
+        tokens = self.setup.hardware.run(self.backbone.class_tokens, images)
+        return tokens[:, self.taps] - self.centre
 
     def rectified(self, features: Tensor) -> Tensor:
         """[tap, image, d]."""
