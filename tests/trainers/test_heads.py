@@ -13,7 +13,7 @@ from spaces.method import Method
 from spaces.recipe import Recipe
 from tests.support.jobs import CPU, digits, make_job
 from trainers.encoders.backbones import new_backbone
-from trainers.encoders.pooling import Reading
+from trainers.encoders.pooling import Pooling
 from trainers.heads.head import TrainingFeatures, new_head
 from trainers.run.head_trial import READOUTS
 from trainers.run.job import LocalContext
@@ -124,7 +124,7 @@ def test_a_wide_reading_joins_blocks_and_ignores_mirroring_only_where_flips_are_
     backbone, images = new_backbone("resnet20-narrow").eval(), torch.randn(2, 3, 16, 16)
 
     def features(images, settings, may_flip=True):
-        reading = Reading.of([settings], backbone, may_flip)
+        reading = Pooling.of([settings], backbone, may_flip)
         return reading.features(reading.read(backbone, CPU, images)[0])
 
     wide = heads.WhitenedSettings()

@@ -70,7 +70,7 @@ class ResNet(nn.Sequential, Backbone):
         return pooled
 
     def halves(self) -> tuple[nn.Sequential, nn.Sequential]:
-        """Up to the end of the second stage, and from there on. They share this one's layers."""
+        """Split the network after its second stage. The halves share this one's layers."""
         layers = list(self.named_children())
         cut = [name for name, _ in layers].index("layer3")
         return nn.Sequential(OrderedDict(layers[:cut])), nn.Sequential(OrderedDict(layers[cut:]))

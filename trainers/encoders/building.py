@@ -17,7 +17,7 @@ WRAPPERS = {"none": Frozen, "lora": Adapted, "full": Finetuned}
 
 
 def backbone_for(experiment: Experiment) -> Backbone:
-    """Build it with random weights. `load_pretrained` gives it the experiment's."""
+    """Build the backbone with random weights. `load_pretrained` gives it the experiment's."""
     if not experiment.finetune:
         return _network(experiment)
     architecture = experiment.architecture
@@ -40,7 +40,8 @@ def load_pretrained(
 
 def frozen_network(experiment: Experiment, context: JobContext, hardware: Hardware) -> Backbone:
     """Return the pretrained network that all of a search's jobs in this process share."""
-    if (key := f"frozen {experiment.weights_fingerprint}") not in context.memo:
+    key = f"frozen {experiment.weights_fingerprint}"
+    if key not in context.memo:
         network = _network(experiment)
         (need,) = weights_of(experiment)
         network.load_pretrained(safetensors.torch.load(require_artifact(context, need)))
@@ -50,7 +51,8 @@ def frozen_network(experiment: Experiment, context: JobContext, hardware: Hardwa
 
 
 def _network(experiment: Experiment) -> Backbone:
-    if not (architecture := experiment.architecture):
+    architecture = experiment.architecture
+    if not architecture:
         return new_backbone(experiment.backbone)
     assert experiment.image_size
     build = hub.blank_model if experiment.weights else hub.new_model

@@ -1,3 +1,5 @@
+"""A backbone with a trained classifier, as joint training has it."""
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,7 +12,7 @@ from trainers.engine.hardware import Hardware
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Weights are drawn on the CPU, so a seed starts alike on every device and in every session."""
+    """Seed the CPU for this block. Weights are drawn there, so every device starts alike."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield

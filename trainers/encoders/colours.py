@@ -9,9 +9,10 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 def jittered(pixels: Tensor, rng: np.random.Generator) -> Tensor:
-    """With chance 0.8, brightness, contrast and saturation ± 0.4 and hue ± 0.1; grey with 0.2."""
+    """Jitter 80% of the images (brightness, contrast, saturation ± 0.4, hue ± 0.1); grey 20%."""
     count = len(pixels)
-    factors = 1 + rng.uniform(-0.4, 0.4, (3, count)) * (changes := rng.random(count) < 0.8)
+    shifts, changes = rng.uniform(-0.4, 0.4, (3, count)), rng.random(count) < 0.8
+    factors = 1 + shifts * changes
     angles = 2 * np.pi * rng.uniform(-0.1, 0.1, count) * changes
     numbers = np.stack([*factors, np.cos(angles), np.sin(angles), rng.random(count) < 0.2])
     brightness, contrast, saturation, cos, sin, greyness = upload(

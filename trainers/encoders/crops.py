@@ -14,7 +14,7 @@ RATIOS, TRIES = (3 / 4, 4 / 3), 10
 def random_boxes(
     aspects: Floats, shape: Sequence[int], area: tuple[float, float], rng: np.random.Generator
 ) -> Floats:
-    """torchvision's draw in each original's proportions: (top, left, height, width) as stored."""
+    """Draw (top, left, height, width) as torchvision would on each original, in stored pixels."""
     count = len(aspects)
     areas = rng.uniform(*area, (count, TRIES))
     ratios = np.exp(rng.uniform(np.log(RATIOS[0]), np.log(RATIOS[1]), (count, TRIES)))
@@ -32,7 +32,7 @@ def random_boxes(
 
 
 def resized_side(side: int, squash: bool, share: float | None) -> int:
-    """As 256 is to 224, or with `squash` as 92 to 84. A backbone may bring its crop's `share`."""
+    """Return a centre crop's full side: by its `share`, or as 256 to 224 (squashed, 92 to 84)."""
     if share:
         return int(side / share + 1e-6)  # timm and transformers both round down
     return round(side * 92 / 84 if squash else side * 256 / 224)
@@ -56,7 +56,7 @@ def resample(
     cut_first: bool,
     cubic: bool = False,
 ) -> Tensor:
-    """[image, row, column, RGB] → the same, in floats: bilinear or `cubic`, with antialiasing.
+    """Crop and resize [image, row, column, RGB] to floats: bilinear or `cubic`, antialiased.
 
     With `cut_first`, no pixel outside a box counts, as when cropping comes before resizing.
     """
@@ -73,7 +73,7 @@ def resample(
 def _weights(
     start: Tensor, length: Tensor, given: int, wanted: int, cut_first: bool, cubic: bool
 ) -> Tensor:
-    """[image, wanted, given]: a kernel around each new pixel's centre, scaled by its step."""
+    """Return [image, wanted, given]: a kernel around each new pixel, scaled by its step."""
     step = length / wanted
     centres = start + step * (torch.arange(wanted, device=start.device)[:, None] + 0.5)
     positions = torch.arange(given, device=start.device) + 0.5

@@ -39,7 +39,8 @@ class FeatureCache:
         for waits in (False, True):  # first the batches that nobody else is working on
             for batch in announced(batches, len(batches), message):
                 with self.untimed(), _locked(file, batch[0], waits) as is_ours:
-                    if is_ours and len(missing := batch[~is_there[batch]]):
+                    missing = batch[~is_there[batch]]
+                    if is_ours and len(missing):
                         table[missing] = self.extract(Images(images.store, missing, missing))
                         table.flush()  # before its flag, whenever the machine may stop
                         is_there[missing] = True

@@ -49,7 +49,7 @@ class Finetuned(Backbone):
         self.is_whole = True
 
     def untrained(self) -> dict[str, Tensor]:
-        return {name: own for name, own in self.named_parameters() if not own.requires_grad}
+        return {name: w for name, w in self.named_parameters() if not w.requires_grad}
 
     def _adopt(self, build: Callable[[], Backbone]) -> None:
         self.network = build()
@@ -101,7 +101,7 @@ def at_length(features: Tensor) -> Tensor:
 
 
 def make_whole(model: nn.Module) -> None:
-    for module in [*model.modules()]:
+    for module in list(model.modules()):
         if isinstance(module, Finetuned):
             module.make_whole()
 

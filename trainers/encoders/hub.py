@@ -90,9 +90,9 @@ def saved_names(model: nn.Module) -> dict[str, str]:
         return {}
     from transformers.core_model_loading import revert_weight_conversion
 
-    own, pretrained = model.state_dict(), cast(Any, model)
-    saved = {t.data_ptr(): name for name, t in revert_weight_conversion(pretrained, own).items()}
-    return {name: saved[t.data_ptr()] for name, t in own.items() if t.data_ptr() in saved}
+    state, pretrained = model.state_dict(), cast(Any, model)
+    saved = {t.data_ptr(): name for name, t in revert_weight_conversion(pretrained, state).items()}
+    return {name: saved[t.data_ptr()] for name, t in state.items() if t.data_ptr() in saved}
 
 
 @contextmanager

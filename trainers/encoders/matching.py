@@ -35,18 +35,18 @@ class Match:
     prefix: str
     found: Mapping[str, Tensor]  # without the prefix
     wanted: Mapping[str, Tensor]  # by their names in the checkpoint
-    own_names: Mapping[str, str]  # the network's name for each of those
+    network_names: Mapping[str, str]  # the network's name for each of those
     computed: frozenset[str]  # buffers that the network makes itself, and older versions saved
 
     def tensors(self) -> dict[str, Tensor]:
-        return {self.own_names[name]: self.found[name].float() for name in self.wanted}
+        return {self.network_names[name]: self.found[name].float() for name in self.wanted}
 
     def equals(self, other: "Match") -> bool:
-        theirs = other.tensors()
-        return all(tensor.equal(theirs[name]) for name, tensor in self.tensors().items())
+        others = other.tensors()
+        return all(tensor.equal(others[name]) for name, tensor in self.tensors().items())
 
     def rank(self) -> tuple[int, ...]:
-        """The lowest is the best."""
+        """Return a key that sorts the best match first."""
         return (
             sum(name not in self.found for name in self.wanted),
             sum(map(bool, map(self._fault, self.wanted))),
@@ -59,13 +59,13 @@ class Match:
     def misfit(self) -> str | None:
         """Say what the network needs and does not get."""
         if not self.found.keys() & self.wanted.keys():
-            theirs, ours = next(iter(self.found), "no tensor"), next(iter(self.wanted))
-            return f"no layer has the right name (they begin with {theirs}, and it with {ours})"
+            given, needed = next(iter(self.found), "no tensor"), next(iter(self.wanted))
+            return f"no layer has the right name (they begin with {given}, and it with {needed})"
         return next(filter(None, map(self._fault, self.wanted)), None)
 
     def surplus(self) -> str | None:
         """Say which of the backbone's tensors the network has no place for."""
-        kinds = {*map(_kind, self.wanted)} | OPTIONAL_PARTS
+        kinds = set(map(_kind, self.wanted)) | OPTIONAL_PARTS
         left = [name for name in self._left() if _kind(name) in kinds and not IDLE.fullmatch(name)]
         if not left:
             return None
@@ -74,9 +74,9 @@ class Match:
 
     def unused(self) -> list[str]:
         """Name the layers beside the backbone, such as a classifier."""
-        own = {name.partition(".")[0] for name in self.wanted}
+        layers = {name.partition(".")[0] for name in self.wanted}
         beside = (name.partition(".")[0] for name in self._left())
-        return [name for name in dict.fromkeys(beside) if name not in own]
+        return [name for name in dict.fromkeys(beside) if name not in layers]
 
     def _left(self) -> list[str]:
         return [
@@ -87,7 +87,8 @@ class Match:
 
     def _fault(self, name: str) -> str | None:
         shape = list(self.wanted[name].shape)
-        if (tensor := self.found.get(name)) is None:
+        tensor = self.found.get(name)
+        if tensor is None:
             return f"they lack {name} of shape {shape}"
         if tensor.is_meta or tensor.is_quantized or tensor.layout != torch.strided:
             return f"their {name} is quantised, sparse or without values"
@@ -101,17 +102,17 @@ def matches(checkpoint: Mapping[str, Tensor], network: nn.Module) -> list[Match]
     found = {WRAPPERS.sub("", name): tensor for name, tensor in checkpoint.items()}
     state = {n: t for n, t in network.state_dict().items() if not n.endswith("num_batches_tracked")}
     computed = frozenset(name for name, _ in network.named_buffers())
-    listed = []
-    for renamed in ({}, saved) if (saved := saved_names(network)) else ({},):
-        own_names = {renamed.get(name, name): name for name in state}
-        wanted = {name: state[own] for name, own in own_names.items()}
+    listed, saved = [], saved_names(network)
+    for renamed in [{}, saved] if saved else [{}]:
+        network_names = {renamed.get(name, name): name for name in state}
+        wanted = {in_file: state[name] for in_file, name in network_names.items()}
         prefixes = (key.removesuffix(n) for key in found for n in wanted if key.endswith(n))
         for prefix in dict.fromkeys(["", *prefixes]):
             under = {k.removeprefix(prefix): t for k, t in found.items() if k.startswith(prefix)}
-            listed.append(Match(prefix, under, wanted, own_names, computed))
+            listed.append(Match(prefix, under, wanted, network_names, computed))
     return sorted(listed, key=Match.rank)
 
 
 def _kind(name: str) -> str:
-    """`layer4.2.conv1.weight` is of the same kind as `layer1.0.bn1.bias`."""
+    """Return a tensor's top-level layer without its number: `layer` for `layer4.2.bn1.bias`."""
     return name.partition(".")[0].rstrip("0123456789")

@@ -16,13 +16,15 @@ MIRRORED = "the mirrored image, at inference"
 
 
 @dataclass(frozen=True)
-class Reading:
+class Pooling:
+    """Which of a backbone's pooled outputs a head gets, and of how many views."""
+
     width: int  # how many numbers of the joined blocks, counted from the last
     views: int  # 2 with the mirrored image
 
     @classmethod
     def of(cls, heads: Iterable[object], backbone: Backbone, may_flip: bool) -> Self:
-        """Return the least that serves all of these heads' settings."""
+        """Return the smallest pooling that serves all of these heads' settings."""
         asked = [head for head in heads if isinstance(head, HeadSettings)]
         is_wide = any(head.blocks == "two-stages" for head in asked)
         return cls(
@@ -35,9 +37,9 @@ class Reading:
         views = [images, hardware.laid_out(images.flip(3))] if self.views > 1 else [images]
         with hardware.autocast():
             pooled = [backbone.pooled_blocks(view) for view in views]
-        joined = [torch.cat([F.normalize(own.float()) for own in view], dim=1) for view in pooled]
+        joined = [torch.cat([F.normalize(b.float()) for b in view], dim=1) for view in pooled]
         return torch.stack(joined, dim=1)[..., -self.width :], pooled[0][-1].float()
 
     def features(self, blocks: Tensor) -> Tensor:
-        """Take this reading's features out of blocks that may hold more."""
+        """Take this pooling's features out of blocks that may hold more."""
         return F.normalize(blocks[:, : self.views, -self.width :].mean(dim=1))

@@ -43,13 +43,15 @@ def fitting(source: str, backbone: str, network: nn.Module) -> dict[str, Tensor]
             f"The weights {source} do not fit {backbone}: {fault}. {_remedy(found, best)}"
         )
     tensors = best.tensors()
-    if broken := [name for name, tensor in tensors.items() if tensor.isnan().any()]:
+    broken = [name for name, tensor in tensors.items() if tensor.isnan().any()]
+    if broken:
         raise InputError(
             f"The weights {source} have NaN in {broken[0]}, as after a training that diverged. "
             "Give an earlier checkpoint."
         )
-    if rivals := [own for own in others if not own.misfit() and not own.equals(best)]:
-        places = " and ".join(repr(own.prefix) for own in (best, *rivals))
+    rivals = [match for match in others if not match.misfit() and not match.equals(best)]
+    if rivals:
+        places = " and ".join(repr(match.prefix) for match in (best, *rivals))
         if best.rank() == rivals[0].rank():
             raise InputError(
                 f"{source} holds different weights for {backbone} under {places}. Save the ones "
@@ -80,8 +82,8 @@ def keep(tensors: Mapping[str, Tensor]) -> str:
 def _remedy(found: Mapping[str, Tensor], best: Match) -> str:
     """Name the network that the weights are from, where that can be told."""
     for name in BACKBONES:
-        own = matches(found, skeleton_of(name))[0]
-        if not (own.misfit() or own.surplus()):
+        match = matches(found, skeleton_of(name))[0]
+        if not (match.misfit() or match.surplus()):
             return f"They fit --backbone {name}."
     blocks = tuple(
         sum(f"layer{stage}.{block}.conv1.weight" in best.found for block in range(MAX_BLOCKS))

@@ -202,13 +202,13 @@ class _Transformers(Published):
             )
         model = hub.without_dense_pooler(loaded)
         read = {name for name in model.state_dict() if not name.endswith("mask_token")}
-        if missing := read & {*report["missing_keys"]}:
+        if missing := read & set(report["missing_keys"]):
             raise InputError(f"The weights of {self.name} lack {min(missing)}.")
         return model
 
 
 def find_published(name: str) -> Published | None:
-    """Return None for a repository or a folder that describes no timm or transformers model."""
+    """Find a timm or transformers model by name or folder. None if that describes neither."""
     if "/" not in name:
         name = _timm_repository(name)
     with disable_progress_bars():  # these files are small
@@ -223,7 +223,7 @@ def _timm_repository(name: str) -> str:
     """Spell out the weights that a bare name means today, since that drifts between versions."""
     from timm.models import get_pretrained_cfg, list_pretrained
 
-    known = {own for tagged in list_pretrained() for own in (tagged, tagged.partition(".")[0])}
+    known = {form for full in list_pretrained() for form in (full, full.partition(".")[0])}
     if name not in known:
         raise InputError(
             f"Unknown backbone {name!r}.{guess(name, [*BACKBONES, *known])} Give one of "

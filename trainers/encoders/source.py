@@ -35,13 +35,13 @@ class PixelSource:
             self.pixels = torch.cat([torch.from_numpy(part).to(device) for part in images.chunks()])
 
     def __getitem__(self, indices: Tensor) -> Tensor:
-        """uint8 [image, row, column, RGB]."""
+        """Return these images as uint8 [image, row, column, RGB]."""
         if not self.streams:
             return self.pixels.index_select(0, indices)
         return upload(self.images.take(indices.numpy()).pixels, self.device)
 
     def ahead(self, batches: Iterator[T]) -> Iterator[T]:
-        """While streaming, a thread makes the next batches during the present one's step."""
+        """Yield the batches. While streaming, a thread makes the next ones during each step."""
         return _prefetched(batches) if self.streams else batches
 
 

@@ -79,7 +79,7 @@ class Preprocessing:
         return (self.crop_side, self.crop_side) if self.crop_side else images.shape
 
     def standardise(self, pixels: Tensor) -> Tensor:
-        """[image, row, column, RGB] in 0…255 to network input, which is thereby channels-last."""
+        """Turn [image, row, column, RGB] in 0…255 into network input, laid out channels last."""
         return ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
 
 
@@ -110,7 +110,7 @@ class TrainingView:
         self.rows, self.columns = (torch.arange(side, device=self.device) for side in images.shape)
 
     def plan(self, indices: Indices, rng: np.random.Generator) -> Tensor:
-        """An epoch's coin flips, uploaded at once: (image, flipped, top, left[, height, width])."""
+        """Draw and upload a row for each image: (index, flipped, top, left[, height, width])."""
         pad, shape = self.preprocessing.pad, self.images.shape
         if self.preprocessing.crop_side:
             boxes = random_boxes(self.images.aspects[indices], shape, CROP_AREA, rng)
@@ -155,7 +155,8 @@ class EvaluationView:
         self.source = preprocessing.source(images)
         are_features = preprocessing.features is not None
         self.batch_size = EVALUATION_BATCH if are_features else preprocessing.evaluation_batch
-        if side := preprocessing.crop_side:
+        side = preprocessing.crop_side
+        if side:
             squash, share = preprocessing.squash, preprocessing.crop_share
             boxes = centre_boxes(images.aspects, images.shape, side, squash, share)
             self.boxes = torch.tensor(boxes, dtype=torch.float32, device=preprocessing.device)
@@ -171,7 +172,8 @@ class EvaluationView:
         pixels = self.source[indices]
         if self.preprocessing.features:
             return pixels
-        if side := self.preprocessing.crop_side:
+        side = self.preprocessing.crop_side
+        if side:
             # Storing was one bilinear pass. A second would be blurrier than a model's makers'.
             cubic, boxes = self.preprocessing.crop_share is not None, self.boxes[indices]
             pixels = resample(pixels, boxes, (side, side), None, cut_first=False, cubic=cubic)

@@ -81,26 +81,26 @@ def _unpickled(file: Path, opened: IO[bytes]) -> object:
         raise InputError(f"{file} holds no torch tensors. {REMEDY}")
     if isinstance(failure, RuntimeError | EOFError | OSError):
         raise _damaged(file)
-    own = sorted(name for name in names if not name.startswith(PLAIN))
+    objects = sorted(name for name in names if not name.startswith(PLAIN))
     raise InputError(
         f"{file} holds Python objects that cannot be read without running their code "
-        f"({', '.join(own) or type(failure).__name__}). {REMEDY}"
+        f"({', '.join(objects) or type(failure).__name__}). {REMEDY}"
     )
 
 
 def _names_in(file: Path, opened: IO[bytes]) -> set[str]:
-    """List the classes and functions that it names. torch's own list knows only its zip format."""
+    """List the classes and functions that a file names. torch lists them only for zip files."""
     opened.seek(0)
     is_zip = opened.read(2) == b"PK"
     opened.seek(0)
     try:
         if is_zip:
             pickles: list[bytes | IO[bytes]] = [_pickle_in(file, zipfile.ZipFile(opened))]
-        elif MAGIC_NUMBER not in [own for _, own, _ in pickletools.genops(opened)]:
+        elif MAGIC_NUMBER not in [arg for _, arg, _ in pickletools.genops(opened)]:
             raise InputError(f"{file} is a pickle, but not one that torch.save wrote. {REMEDY}")
         else:
             pickles = [opened] * (LEGACY_PICKLES - 1)
-        steps = [(op.name, own) for one in pickles for op, own, _ in pickletools.genops(one)]
+        steps = [(op.name, arg) for one in pickles for op, arg, _ in pickletools.genops(one)]
     except InputError:
         raise
     except (ValueError, zipfile.BadZipFile):
@@ -110,11 +110,11 @@ def _names_in(file: Path, opened: IO[bytes]) -> set[str]:
             f"{file} was saved with a pickle_protocol above 3, which torch cannot read without "
             f"running code. {REMEDY}"
         )
-    return {name for step, own in steps if step == "GLOBAL" for name in _spellings(str(own))}
+    return {name for step, arg in steps if step == "GLOBAL" for name in _spellings(str(arg))}
 
 
 def _spellings(pickled: str) -> set[str]:
-    """torch saves Python 2's names, and translates some of them back."""
+    """Return a pickled name as saved, which is Python 2's, and as torch may translate it."""
     module, _, name = pickled.partition(" ")
     today = NAME_MAPPING.get((module, name), (IMPORT_MAPPING.get(module, module), name))
     return {f"{module}.{name}", ".".join(today)}
@@ -141,5 +141,5 @@ def _tensors_in(
         yield ".".join(map(str, keys)), saved.detach()
     elif isinstance(saved, Mapping | list | tuple) and id(saved) not in seen:
         seen.add(id(saved))  # a container may hold itself
-        for key, own in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
-            yield from _tensors_in(own, (*keys, key), seen)
+        for key, value in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
+            yield from _tensors_in(value, (*keys, key), seen)

@@ -1,1 +1,1 @@
-"""What every training runs on: the loop, checkpoints, the device and randomness."""
+"""What every training runs on: the device, the solvers, the loop and its checkpoints."""

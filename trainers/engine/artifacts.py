@@ -40,13 +40,14 @@ def unpack(artifact: bytes, name: str, into: nn.Module) -> None:
 
 def load_resized(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     """Take these tensors whatever their shapes, since a model grows with its classes."""
-    for name, own in module.state_dict(keep_vars=True).items():
-        if name in tensors and own.shape != tensors[name].shape:
-            own.data = own.new_empty(tensors[name].shape)
+    for name, place in module.state_dict(keep_vars=True).items():
+        if name in tensors and place.shape != tensors[name].shape:
+            place.data = place.new_empty(tensors[name].shape)
     module.load_state_dict(tensors, strict=False)
 
 
 def require_artifact(context: JobContext, need: Need) -> bytes:
-    if (artifact := context.artifact(need)) is None:
+    artifact = context.artifact(need)
+    if artifact is None:
         raise JobFailed(f"The {need.kind} job that it builds on failed.")
     return artifact

@@ -34,7 +34,7 @@ class CheckpointedRun:
 
     @property
     def seconds(self) -> float:
-        """Including what led up to the checkpoint."""
+        """Return the training time so far, including what led up to the checkpoint."""
         return time.perf_counter() - self.started
 
     @contextmanager
@@ -69,17 +69,19 @@ class CheckpointedRun:
         self.done += skipped
 
         def checkpoint() -> bytes:
-            own = _named("model", model.state_dict()) | _named("best", best)
-            own |= _named("optimizer", _state_of(training.optimizer))
-            own |= _named("scaler", _numbers(**training.scaler.state_dict()))
-            own |= _numbers(best_accuracy=best_accuracy)
+            state = _named("model", model.state_dict()) | _named("best", best)
+            state |= _named("optimizer", _state_of(training.optimizer))
+            state |= _named("scaler", _numbers(**training.scaler.state_dict()))
+            state |= _numbers(best_accuracy=best_accuracy)
             position = _numbers(format=FORMAT, epochs_done=self.done, seconds=self.seconds)
-            return safetensors.torch.save(self.finished | copied(_named(name, own)) | position)
+            return safetensors.torch.save(self.finished | copied(_named(name, state)) | position)
 
         for epoch in range(skipped, training.epochs):
             loss = run_epoch(training.steps(epoch), epoch)
-            if accuracy and (reached := accuracy()) >= best_accuracy and keeps_best:
-                best, best_accuracy = copied(model.state_dict()), reached
+            if accuracy:
+                reached = accuracy()
+                if keeps_best and reached >= best_accuracy:
+                    best, best_accuracy = copied(model.state_dict()), reached
             self.done += 1
             progress = Progress(self.done, self.epochs, loss, objective(epoch))
             self.context.epoch_done(progress, checkpoint)
@@ -113,9 +115,9 @@ def _restore(optimizer: torch.optim.Optimizer, saved: Tensors) -> None:
 
 
 def _restore_scaler(scaler: GradScaler, saved: Tensors) -> None:
-    """Only a checkpoint from float16 has a scale, and only a scaler for float16 takes one."""
+    """Restore the loss scale, if both the checkpoint and this training are in float16."""
     state = scaler.state_dict()
-    scaler.load_state_dict({key: type(own)(saved.get(key, own)) for key, own in state.items()})
+    scaler.load_state_dict({key: type(now)(saved.get(key, now)) for key, now in state.items()})
 
 
 def _numbers(**numbers: float) -> Tensors:

@@ -27,12 +27,12 @@ def are_wanted(device: torch.device) -> bool:
 
 @cache
 def _side_stream() -> torch.cuda.Stream:
-    """One for the process, since cuBLAS keeps a workspace for each stream that it has seen."""
+    """Return the process's one capturing stream, since cuBLAS keeps a workspace for each."""
     return torch.cuda.Stream()
 
 
 class CudaRecorder:
-    """Its graphs share one pool of memory. No replay reads what another one left there."""
+    """Captures graphs in one pool of memory. No replay reads what another one left there."""
 
     def __init__(self) -> None:
         self.pool, self.stream = torch.cuda.graph_pool_handle(), _side_stream()
@@ -63,7 +63,7 @@ class CudaRecorder:
 
 
 class ReplayedStep:
-    """One graph for each kind of batch: its size, whether it is mixed, whether it has a tail."""
+    """Runs a step as one graph for each kind of batch: by size, by mixing, and by `has_tail`."""
 
     def __init__(self, step: Callable[[BatchPlan], Tensor], recorder: CudaRecorder) -> None:
         self.step, self.recorder = step, recorder

@@ -16,7 +16,7 @@ SIGNS = {
     "std::bad_alloc": MACHINE,
 }
 # What sizes a batch where `batch_size` alone does not, by the kind of job and its method.
-OWN_BATCHES = {
+BATCH_SETTINGS = {
     ("joint", "cec"): ["cec.ways", "cec.queries"],
     ("stage", "yourself"): ["yourself.vit_batch", "batch_size"],
 }
@@ -60,7 +60,9 @@ def _remedy(job: AnyJob | None) -> str:
         return f"Lower --image-size. {sharing}"
     if experiment.is_frozen or experiment.one_task:
         return f"Lower --image-size, or choose a smaller --backbone. {sharing}"
-    keys = [key for name in job.method.split("+") for key in OWN_BATCHES.get((job.kind, name), ())]
+    keys = [
+        key for name in job.method.split("+") for key in BATCH_SETTINGS.get((job.kind, name), ())
+    ]
     named = " or ".join(
         f"{key} (now {job.params[key]})" if key in job.params else key
         for key in keys or ["batch_size"]

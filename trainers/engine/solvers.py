@@ -49,13 +49,14 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             kernels += [weight for weight in group["params"] if weight.dim() == 4]
             group["params"] = [weight for weight in group["params"] if weight.dim() != 4]
-        own = {"lr": settings.muon_lr, "momentum": KERNEL_MOMENTUM, "weight_decay": 0.0}
-        self.add_param_group({"params": kernels, "are_kernels": True, **own})
+        rates = {"lr": settings.muon_lr, "momentum": KERNEL_MOMENTUM, "weight_decay": 0.0}
+        self.add_param_group({"params": kernels, "are_kernels": True, **rates})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            if not (weights := [weight for weight in group["params"] if weight.grad is not None]):
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
                 continue
             updates = self._nesterov(weights, group["momentum"], group["weight_decay"])
             if group["are_kernels"]:

@@ -1,1 +1,1 @@
-"""FSCIL methods, one a file. `method` and `session` are their interface; `protocol` runs them."""
+"""FSCIL methods, one a file. `method` and `session` are their interface."""

@@ -16,7 +16,7 @@ class SetAttention(nn.Module):
             nn.init.normal_(layer.weight, std=self.scale)
 
     def forward(self, members: Tensor) -> Tensor:
-        """Each of [member, d] is a set by itself.
+        """Attend within sets of one member each, given as [member, d].
 
         As matrix products these would be outer ones, for which torch needs a C compiler on a GPU.
         """
@@ -27,7 +27,7 @@ class SetAttention(nn.Module):
         return attended
 
     def adapt(self, rows: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
-        """Each query forms a set of its own with the rows: [query, row, d] and [query, 1, d].
+        """Attend within each set of the rows and one query: [query, row, d] and [query, 1, d].
 
         It has no dropout, so the rows' attention to each other is the same in every set. A member
         moves from what it reads in the rows to the query's value, by the query's share of its
@@ -49,5 +49,5 @@ class SetAttention(nn.Module):
         )
 
     def _projected(self, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """XQ/√d, XK and XV·O + b. A softmax sums to 1, so O and b may come before it."""
+        """Return XQ/√d, XK and XV·O + b. A softmax sums to 1, so O and b may come before it."""
         return self.query(members) * self.scale, self.key(members), self.output(self.value(members))

@@ -42,7 +42,7 @@ class Cec(FscilMethod):
         meta_train(self, base, groups, self.meta_epochs, episodes, self.loss)
 
     def episode(self, base: BaseSession, rng: Rng) -> Tensor:
-        """[class, image, …]: N classes with their support first, then each of them turned."""
+        """Draw [class, image, …]: N classes with their support first, then each of them turned."""
         ways = min(self.settings.ways, len(base.members))
         count = max(2, min(self.settings.shots + self.settings.queries, *map(len, base.members)))
         indices = base.sample(rng.choice(len(base.members), ways, replace=False), count, rng)

@@ -89,7 +89,7 @@ class Fact(FscilMethod):
         return plain + self.settings.gamma * (reserving + forecasting)
 
     def linked_row(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """v: of the virtual rows linked to each label, the one with the highest logit."""
+        """Return v: of the virtual rows linked to each label, the one with the highest logit."""
         base = len(self.links)
         return base + logits[:, base:].masked_fill(~self.links[labels], -torch.inf).argmax(dim=1)
 

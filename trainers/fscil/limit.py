@@ -57,7 +57,7 @@ class Limit(FscilMethod):
         return F.cross_entropy(scores, task.labels)
 
     def swapped(self, task: Task) -> Tensor:
-        """W′: the rows, with the support means in place of the task's classes."""
+        """Return W′: the rows, with the support means in place of the task's classes."""
         means = self.features(task.support).unflatten(0, (len(task.classes), -1)).mean(dim=1)
         return self.rows.index_copy(0, task.classes, means)
 

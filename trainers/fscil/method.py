@@ -52,7 +52,7 @@ class Setup:
         return (0, 1, 2, 3) if self.shape[0] == self.shape[1] else (0, 2)
 
     def scaled(self, published: int, least: int = 1) -> int:
-        """A number of episodes or draws, cut down for a small dataset. Exact on the benchmarks."""
+        """Cut a number of episodes or draws down for a small dataset. Benchmarks keep it."""
         if self.is_benchmark:
             return published
         return min(published, max(least, round(published * self.base_images / CIFAR_BASE_IMAGES)))
@@ -80,13 +80,13 @@ class FscilMethod(nn.Module):
         return backbone_for(self.setup.experiment)
 
     def pretrain(self, base: BaseSession) -> None:
-        """The first stage, if the settings' `first_stage` is this method's own."""
+        """Train the first stage, if the settings' `first_stage` is this method's own."""
         if self.setup.experiment.finetune:  # random rows would wreck the pretrained features
             self.replace_rows(base)
         base.train_classifier(self)
 
     def fit_base(self, base: BaseSession) -> None:
-        """The rest of the base session, from the first stage's weights."""
+        """Finish the base session, starting from the first stage's weights."""
         self.replace_rows(base)
 
     def learn(self, session: Session) -> None:
@@ -94,14 +94,14 @@ class FscilMethod(nn.Module):
         self.add_rows(session.class_means(self.features))
 
     def forward(self, images: Tensor) -> Tensor:
-        """Logits of the classes seen so far."""
+        """Return the logits of the classes seen so far."""
         return TEMPERATURE * cosine(self.features(images), self.rows)
 
     def features(self, images: Tensor) -> Tensor:
         return self.setup.hardware.run(self.backbone, images)
 
     def replace_rows(self, base: BaseSession) -> None:
-        """Each base row becomes its class's mean feature."""
+        """Replace each base row by its class's mean feature."""
         with torch.no_grad(), evaluating(self):
             self.rows.copy_(base.class_means(self.features))
 
@@ -138,7 +138,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def turned(images: Tensor, quarters: int) -> Tensor:
-    """As `rot90`, in operations that ONNX has."""
+    """Rotate images as `rot90` does, in operations that ONNX has."""
     match quarters % 4:
         case 1:
             images = images.flip(3).transpose(2, 3)
@@ -156,6 +156,6 @@ def features_by_view(backbone: nn.Module, hardware: Hardware, views: list[Tensor
 
 
 def mean_over_views(features: Tensor, rows: Tensor, temperature: float) -> Tensor:
-    """Logits from features [image, view, d], where row V·c + v is class c in view v of V."""
+    """Return logits from features [image, view, d]. Row V·c + v is class c in view v of V."""
     by_view = F.normalize(rows, dim=-1).reshape(-1, features.shape[1] * features.shape[2])
     return temperature / features.shape[1] * F.normalize(features, dim=-1).flatten(1) @ by_view.T

@@ -86,7 +86,7 @@ class S3c(FscilMethod):
         self.prototypes = torch.cat([self.prototypes, means[:, 0]])
 
     def rotated_features(self, images: Tensor) -> Tensor:
-        """[image, rotation, d]."""
+        """Return features [image, rotation, d]."""
         rotated = [turned(images, quarters) for quarters in self.setup.quarter_turns]
         return features_by_view(self.backbone, self.setup.hardware, rotated)
 

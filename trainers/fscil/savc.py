@@ -92,7 +92,7 @@ class Savc(FscilMethod):
         )
 
     def transformed_features(self, images: Tensor, backbone: nn.Module | None = None) -> Tensor:
-        """[image, transform, d]."""
+        """Return features [image, transform, d]."""
         copies = [
             turned(images, q).roll(shift, dims=1) if shift else turned(images, q)
             for q, shift in self.transforms
@@ -127,9 +127,9 @@ class MomentumContrast(nn.Module):
             count * views.labels[:, None] + torch.arange(count, device=views.labels.device)
         ).flatten()
         with torch.no_grad():
-            ours = [*method.backbone.parameters(), *method.projector.parameters()]
-            theirs = [*self.key_backbone.parameters(), *self.key_projector.parameters()]
-            torch._foreach_lerp_(theirs, ours, 1 - settings.momentum)
+            trained = [*method.backbone.parameters(), *method.projector.parameters()]
+            averaged = [*self.key_backbone.parameters(), *self.key_projector.parameters()]
+            torch._foreach_lerp_(averaged, trained, 1 - settings.momentum)
             keys = self.key_projector(method.transformed_features(views.key, self.key_backbone))
             keys = F.normalize(keys.flatten(0, 1))
 
@@ -147,17 +147,17 @@ class MomentumContrast(nn.Module):
         return loss
 
     def contrastive_loss(self, queries: Tensor, keys: Tensor, labels: Tensor) -> Tensor:
-        """Queries are [crop, key, d]: each crop of an image and transform meets that one's key."""
+        """Return ℓ of queries [crop, key, d]. Each meets the key of its image and transform."""
         queries = queries / self.method.settings.contrast_temperature
         queued, is_positive = queries @ self.queue.T, labels[:, None] == self.queue_labels
         negatives = queued.masked_fill(is_positive, -1e4).logsumexp(dim=-1)
-        own = F.softplus(negatives - (queries * keys).sum(dim=-1))
-        others = (F.softplus(negatives[..., None] - queued) * is_positive).sum(dim=-1)
-        return ((own + others) / (1 + is_positive.sum(dim=-1))).mean()
+        to_key = F.softplus(negatives - (queries * keys).sum(dim=-1))
+        to_queue = (F.softplus(negatives[..., None] - queued) * is_positive).sum(dim=-1)
+        return ((to_key + to_queue) / (1 + is_positive.sum(dim=-1))).mean()
 
 
 def first_overlapping(tries: Floats, keys: Floats) -> Floats:
-    """Of boxes [try, box, 4], the first with a tenth of its area in the key's, else the last."""
+    """Pick from [try, box, 4] the first with a tenth of its area in the key's, else the last."""
     start = np.maximum(tries[..., :2], keys[:, :2])
     end = np.minimum(tries[..., :2] + tries[..., 2:], keys[:, :2] + keys[:, 2:])
     overlaps = (end - start).clip(min=0).prod(axis=-1) >= MIN_OVERLAP * tries[..., 2:].prod(axis=-1)

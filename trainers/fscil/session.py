@@ -37,7 +37,7 @@ class SessionContext:
 
 
 class Session:
-    """Labels count from the first base class, so a session's own come after all earlier ones."""
+    """One session's images. Their labels go on from those of all earlier sessions."""
 
     def __init__(self, images: Images, number: int, context: SessionContext) -> None:
         self._images, self._context, self.number = images, context, number
@@ -53,13 +53,13 @@ class Session:
         return len(self._images)
 
     def in_order(self, size: int = EVALUATION_BATCH) -> Iterator[Labelled]:
-        """Batches in the evaluation view."""
+        """Yield batches in the evaluation view."""
         return zip(self._evaluation.batches(size), self.labels.split(size), strict=True)
 
     @torch.no_grad()
     def extract(self, network: Callable[[Tensor], Tensor]) -> Tensor:
-        """Its output for every image, in the evaluation view."""
-        return torch.cat([network(own) for own, _ in self.in_order(self._evaluation.batch_size)])
+        """Return the network's output for every image, in the evaluation view."""
+        return torch.cat([network(images) for images in self._evaluation])
 
     def class_means(self, network: Callable[[Tensor], Tensor]) -> Tensor:
         return self.mean_by_class(self.extract(network))
@@ -68,7 +68,7 @@ class Session:
         return torch.stack([outputs[members].mean(dim=0) for members in self.members])
 
     def shuffled(self, rng: Rng, size: int | None = None) -> list[Indices]:
-        """An epoch's batches, as indices. BatchNorm cannot train on one image, so none has one."""
+        """Return an epoch's batches as indices, without a batch of one: BatchNorm needs two."""
         order, size = rng.permutation(len(self)), size or self.batch_size
         return [part for part in np.split(order, range(size, len(order), size)) if len(part) > 1]
 
@@ -78,33 +78,30 @@ class Session:
         return np.concatenate([rng.choice(g, count, replace=len(g) < count) for g in groups])
 
     def draw(self, indices: Indices, rng: Rng) -> Labelled:
-        """These images in the training view."""
+        """Return these images in the training view."""
         return self._training(self._training.plan(indices, rng))
 
     def batches(self, rng: Rng) -> Iterator[Labelled]:
-        """One shuffled epoch in the training view."""
+        """Yield one shuffled epoch in the training view."""
         return (batch for batch, _ in self.batches_and_host_labels(rng))
 
     def batches_and_host_labels(self, rng: Rng) -> Iterator[tuple[Labelled, Indices]]:
-        """As `batches`, for a method that must read the labels without waiting for the device."""
+        """Yield `batches` with their labels on the host too, where reading them never waits."""
         order, size = rng.permutation(len(self)), self.batch_size
         plans = self._training.plan(order, rng).split(size)
         labels = np.split(self._images.labels[order], range(size, len(order), size))
-        return (
-            (self._training(plan), own)
-            for plan, own in zip(plans, labels, strict=True)
-            if len(own) > 1
-        )
+        pairs = zip(plans, labels, strict=True)
+        return ((self._training(plan), on_host) for plan, on_host in pairs if len(plan) > 1)
 
     def boxes(self, indices: Indices, area: tuple[float, float], rng: Rng) -> Floats:
-        """Random (top, left, height, width) for `crop`, each with this share of its image."""
+        """Draw (top, left, height, width) for `crop`, each with this share of its image."""
         # A tile's crop gets the tile's shape back, so its proportions count as square.
         is_photo = self._context.preprocessing.crop_side
         aspects = self._images.aspects[indices] if is_photo else np.ones(len(indices))
         return random_boxes(aspects, self._images.shape, area, rng)
 
     def crop(self, indices: Indices, boxes: Floats, size: Sequence[int], rng: Rng) -> Tensor:
-        """For a method's own views: [image, row, column, RGB] in 0…255, flipped at random."""
+        """Return resized crops [image, row, column, RGB] in 0…255, flipped at random."""
         source = self._training.source
         flipped = (rng.random(len(indices)) < 0.5) & self._context.preprocessing.flip
         pixels = source[upload(indices, source.index_device)]
@@ -114,13 +111,13 @@ class Session:
         return self._context.preprocessing.standardise(pixels)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        """On the device, with floats in float32."""
+        """Send an array to the device, with floats in float32."""
         return upload(array, self.device)
 
     def optimizer(
         self, groups: Iterable[Tensor] | Iterable[dict[str, object]]
     ) -> torch.optim.Optimizer:
-        """The shared solver in `pretrain`, and Nesterov SGD later. A group may have its own lr."""
+        """Build the shared solver in `pretrain`, and Nesterov SGD later. Groups may set an lr."""
         return new_optimizer(groups, self._context.shared)
 
     def train(
@@ -187,11 +184,11 @@ class BaseSession(Session):
         return float(100 * (predict(model, held_out) == held_out.host_labels).mean())
 
     def expect(self, epochs: int) -> None:
-        """For progress and ETAs: the epochs of all sessions together, if later ones train too."""
+        """Announce the epochs of all sessions together, for progress, if later ones train too."""
         self._context.run.epochs = epochs
 
     def train_classifier(self, model: nn.Module) -> None:
-        """Plain cross-entropy on the model's logits."""
+        """Train with plain cross-entropy on the model's logits."""
         data, shared = self._training_set, self._context.shared
         parts = build_parts(Recipe(shared), data, len(self.classes))
         epochs, scales_loss = data.experiment.epochs, self._context.scales_loss
@@ -202,5 +199,5 @@ class BaseSession(Session):
 
 
 def damped_sgd(parameters: Iterable[Tensor], lr: float) -> torch.optim.SGD:
-    """It moves about a tenth as far as plain momentum does, and published rates count on that."""
+    """Build SGD that moves about a tenth as far as plain momentum, as published rates expect."""
     return torch.optim.SGD(parameters, lr, momentum=0.9, dampening=0.9)

@@ -11,7 +11,7 @@ from torchvision.ops import StochasticDepth
 STOCHASTIC_DEPTH = 0.1
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     def __init__(self, width: int, heads: int, drop: float) -> None:
         super().__init__()
         self.heads, self.drop = heads, StochasticDepth(drop, "row")
@@ -50,7 +50,7 @@ class VisionTransformer(nn.Module):
         self.class_token = nn.Parameter(0.02 * torch.randn(1, 1, self.width))
         self.positions = nn.Parameter(0.02 * torch.randn(1, tokens, self.width))
         drops = (STOCHASTIC_DEPTH * block / (depth - 1) for block in range(depth))
-        self.blocks = nn.ModuleList(Block(self.width, heads, drop) for drop in drops)
+        self.blocks = nn.ModuleList(TransformerBlock(self.width, heads, drop) for drop in drops)
         self.norm = nn.LayerNorm(self.width, eps=1e-6)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
@@ -58,7 +58,7 @@ class VisionTransformer(nn.Module):
                 nn.init.zeros_(layer.bias)
 
     def class_tokens(self, images: Tensor) -> Tensor:
-        """[image, block, d]: the normalised class token after each block."""
+        """Return [image, block, d]: the normalised class token after each block."""
         patches = self.embed(images).flatten(2).transpose(1, 2)
         first = self.class_token.expand(images.shape[0], -1, -1)
         tokens, after = torch.cat([first, patches], dim=1) + self.positions, []

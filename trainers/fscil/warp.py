@@ -88,7 +88,7 @@ class Warp(FscilMethod):
 
     @torch.no_grad()
     def patch_moments(self, base: BaseSession) -> list[Tensor]:
-        """Each layer's Σxxᵀ, on a random draw of base images."""
+        """Return each layer's Σxxᵀ, on a random draw of base images."""
         sums: dict[str, Tensor] = {}
 
         def gather(name: str, layer: nn.Conv2d, inputs: tuple[Tensor]) -> None:
@@ -106,7 +106,7 @@ class Warp(FscilMethod):
         return [sums[name] for name in self.layers]
 
     def freeze_important(self, batches: Iterable[Labelled]) -> None:
-        """Add the top κ of all the layers' coordinates together."""
+        """Freeze the most important share κ of all the layers' coordinates together."""
         coefficients = [warp.coefficients.detach().requires_grad_() for warp in self.warps]
         importance = torch.zeros(sum(g.numel() for g in coefficients), device=self.rows.device)
         for images, labels in batches:
@@ -116,10 +116,9 @@ class Warp(FscilMethod):
             ).abs()
         top = importance.topk(math.ceil(self.settings.kept * len(importance))).indices
         important = torch.zeros_like(importance, dtype=torch.bool).index_fill(0, top, True)
-        for warp, own in zip(
-            self.warps, important.split([g.numel() for g in coefficients]), strict=True
-        ):
-            warp.frozen = warp.frozen | own.view_as(warp.frozen)
+        by_layer = important.split([g.numel() for g in coefficients])
+        for warp, mask in zip(self.warps, by_layer, strict=True):
+            warp.frozen = warp.frozen | mask.view_as(warp.frozen)
 
     @torch.no_grad()
     def early(self, images: Tensor) -> Tensor:

@@ -137,7 +137,7 @@ class Yourself(FscilMethod):
             self.centre = features.mean(dim=0)
         features, held_out = features - self.centre, base.held_out.extract(self.tapped)
         self.means = base.mean_by_class(features)
-        self.covariances = torch.stack([_covariance(features[own]) for own in base.members])
+        self.covariances = torch.stack([_covariance(features[m]) for m in base.members])
 
         def batches(epoch: int, rng: Rng) -> Iterator[Labelled]:
             for classes in self.class_draws(len(base), len(base.members), rng):
@@ -166,10 +166,8 @@ class Yourself(FscilMethod):
             [self.covariances, self.covariances[nearest, taps].mean(dim=2)]
         )
         self.means = torch.cat([self.means, means])
-        factors, each = (
-            _factorised(self.covariances, self.settings.ridge),
-            self.settings.batch_draws,
-        )
+        factors = _factorised(self.covariances, self.settings.ridge)
+        each = self.settings.batch_draws
 
         def batches(epoch: int, rng: Rng) -> Iterator[Labelled]:
             for drawn in self.class_draws(self.draws * len(self.rows), len(self.rows), rng):
@@ -186,7 +184,7 @@ class Yourself(FscilMethod):
         self.train_rectifiers(session, batches, None)
 
     def class_draws(self, samples: int, classes: int, rng: Rng) -> Iterator[np.ndarray]:
-        """The classes of each batch, for an epoch of this many samples."""
+        """Draw the classes of each batch, for an epoch of this many samples."""
         ways = min(self.settings.batch_classes, classes)
         for _ in range(math.ceil(samples / (ways * self.settings.batch_draws))):
             yield rng.choice(classes, ways, replace=False)
@@ -214,24 +212,21 @@ class Yourself(FscilMethod):
 
     def rectifier_loss(self, batch: Labelled) -> Tensor:
         (features, labels), settings, rows = batch, self.settings, self.rows.detach()
-        rectified, middle, last = (
-            self.rectified(features),
-            features.transpose(0, 1)[:-1],
-            features[:, -1],
-        )
-        ours, theirs = (
+        rectified = self.rectified(features)
+        middle, last = features.transpose(0, 1)[:-1], features[:, -1]
+        student, teacher = (
             F.log_softmax(TEMPERATURE * cosine(u, rows), dim=-1) for u in (rectified, middle)
         )
         gaps = F.smooth_l1_loss(_distances(rectified), _distances(middle), reduction="none").sum(
             dim=0
         )
         is_same, is_new = labels[:, None] == labels, labels >= self.setup.base_classes
-        surprise = -ours.sum(dim=0).gather(1, labels[:, None])[:, 0]
+        surprise = -student.sum(dim=0).gather(1, labels[:, None])[:, 0]
         return (
             settings.cosine_weight
             * (1 - F.cosine_similarity(rectified, last, dim=-1)).mean(dim=1).sum()
             + settings.kl_weight
-            * F.kl_div(ours, theirs, reduction="sum", log_target=True)
+            * F.kl_div(student, teacher, reduction="sum", log_target=True)
             / len(labels)
             + settings.relation_weight * (_mean_where(gaps, is_same) + _mean_where(gaps, ~is_same))
             + settings.new_weight * _mean_where(surprise, is_new)
@@ -243,7 +238,7 @@ class Yourself(FscilMethod):
         return tokens[:, self.taps] - self.centre
 
     def rectified(self, features: Tensor) -> Tensor:
-        """[tap, image, d]."""
+        """Return each rectifier's output, as [tap, image, d]."""
         return torch.stack(
             [r(features[:, tap], features[:, -1]) for tap, r in enumerate(self.rectifiers)]
         )
@@ -261,7 +256,7 @@ def _covariance(features: Tensor) -> Tensor:
 
 
 def _factorised(covariances: Tensor, ridge: float) -> Tensor:
-    """A class with fewer images than dimensions is singular, so its ridge grows until it is not."""
+    """Return Cholesky factors. Few images give a singular matrix, whose ridge then grows."""
     identity = torch.eye(covariances.shape[-1], device=covariances.device)
     ridges = torch.full(covariances.shape[:-2], ridge, device=covariances.device)
     while True:

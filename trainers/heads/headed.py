@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from spaces.settings import Technique
 from trainers.data.dataset import Images
 from trainers.encoders.classifier import Classifier
-from trainers.encoders.pooling import Reading
+from trainers.encoders.pooling import Pooling
 from trainers.encoders.views import EvaluationView
 from trainers.heads.head import Head, TrainingFeatures, new_head
 from trainers.run.joint import JointTraining
@@ -23,7 +23,7 @@ class Headed(nn.Module):
     def __init__(self, model: Classifier, logit_scale: float, head: Head, may_flip: bool) -> None:
         super().__init__()
         self.model, self.logit_scale, self.head = model, logit_scale, head.to(model.hardware.device)
-        self.reading = Reading.of([head.settings], model.backbone, may_flip)
+        self.reading = Pooling.of([head.settings], model.backbone, may_flip)
 
     def features(self, images: Tensor) -> Tensor:
         return self.model.features(images)
@@ -44,7 +44,7 @@ class Readout:
     logits: Tensor
 
     @classmethod
-    def of(cls, model: Classifier, logit_scale: float, reading: Reading, images: Tensor) -> Self:
+    def of(cls, model: Classifier, logit_scale: float, reading: Pooling, images: Tensor) -> Self:
         blocks, features = reading.read(model.backbone, model.hardware, images)
         return cls(blocks, logit_scale * model.classify(features))
 
@@ -68,7 +68,7 @@ class Body:
         self.model, self.logit_scale = model.eval(), joint.objective(session).logit_scale
         self.preprocessing, self.seed = joint.preprocessing, joint.job.seed
         self.base_classes = joint.data.task_sizes[0]
-        self.reading = Reading.of(heads, model.backbone, joint.preprocessing.flip)
+        self.reading = Pooling.of(heads, model.backbone, joint.preprocessing.flip)
         images = joint.data.training_images(session)
         self.labels = torch.tensor(images.labels, device=model.hardware.device)
         self.training = self.read(images) if any(heads) else None

@@ -10,7 +10,7 @@ from trainers.losses.cross_entropy import CrossEntropy, LossContext
 
 
 def class_balanced_weights(counts: Tensor, beta: float) -> Tensor:
-    """Scaled to sum to the number of classes."""
+    """Return the weights, scaled to sum to the number of classes."""
     exact = counts.double()  # 1 − βⁿ loses most of its digits in float32
     weights = 1 / exact if beta == 1 else (1 - beta) / (1 - beta**exact)
     return (weights * len(counts) / weights.sum()).to(counts.dtype)

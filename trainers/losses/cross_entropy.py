@@ -11,7 +11,7 @@ from trainers.engine.batches import Targets
 
 @dataclass(frozen=True)
 class LossContext:
-    """What a technique may know about the training that it is part of."""
+    """What a reweighting technique may know about the training that it is part of."""
 
     counts: Tensor  # training images of each class seen so far, on the device
     all_classes: int  # those still to come included
@@ -32,10 +32,10 @@ class CrossEntropy:
         return nn.Linear(width, self.context.all_classes, bias=False)
 
     def begin_epoch(self, epoch: int) -> None:
-        """Tensors change in place here, so that the step itself is the same in every epoch."""
+        """Prepare an epoch. Change tensors in place, so that the step itself stays the same."""
 
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
-        """ℓ of each sample for `labels`, which is one of the label sets in `targets`."""
+        """Return ℓ of each sample for `labels`, which is one of the label sets in `targets`."""
         smoothing = self.context.label_smoothing
         return F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
 
@@ -43,7 +43,7 @@ class CrossEntropy:
         return weights.sum()
 
     def __call__(self, scores: Tensor, targets: Targets) -> Tensor:
-        """Each sample's share of the batch loss: λ·w(a)·ℓ(a)/Σw(a) + (1 − λ)·w(b)·ℓ(b)/Σw(b)."""
+        """Return each sample's part of the loss: λ·w(a)·ℓ(a)/Σw(a) + (1 − λ)·w(b)·ℓ(b)/Σw(b)."""
 
         def shares(labels: Tensor) -> Tensor:
             weights = self.class_weights[labels]

@@ -31,7 +31,7 @@ class Ldam(CrossEntropy):
         super().__init__(context)
         self.logit_scale = settings.scale
         self.margins = settings.max_margin * (context.counts.min() / context.counts) ** 0.25
-        self.own_margin = torch.diag(self.margins)
+        self.margin_by_label = torch.diag(self.margins)
         self.deferred_weights = class_balanced_weights(context.counts, settings.drw_beta)
         # Rounded first, because 0.57 × 100 is 56.999… in binary.
         start = math.floor(round(settings.drw_start * context.epochs, 6))
@@ -45,5 +45,5 @@ class Ldam(CrossEntropy):
             self.class_weights.copy_(self.deferred_weights)
 
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
-        logits = self.logit_scale * (scores - self.own_margin[labels])
+        logits = self.logit_scale * (scores - self.margin_by_label[labels])
         return super().losses(logits, labels, targets)

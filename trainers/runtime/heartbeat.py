@@ -15,11 +15,13 @@ class _Heartbeat:
     last_at: float = 0.0
 
     def beat(self) -> None:
-        if (now := time.monotonic()) - self.last_at > BEAT_SECONDS:
+        now = time.monotonic()
+        if now - self.last_at > BEAT_SECONDS:
             self.last_at = now
             self.listener()
 
     def over(self, items: Iterable[T]) -> Iterator[T]:
+        """Yield the items, with a beat for each."""
         for item in items:
             self.beat()
             yield item

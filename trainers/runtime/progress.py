@@ -13,7 +13,7 @@ LINE_SECONDS = 5
 
 
 def announced(items: Iterable[T], total: int, message: str) -> Iterator[T]:
-    """A record's `share` is the part that is done, for a display that draws it as a bar."""
+    """Yield the items, and log how many are done. A log record's `share` can be drawn as a bar."""
     started = last_line_at = time.monotonic()
     for done, item in enumerate(heartbeat.over(items)):
         if time.monotonic() - last_line_at > LINE_SECONDS:

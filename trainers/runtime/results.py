@@ -27,10 +27,10 @@ class JobContext(Protocol):
     checkpoint: bytes | None  # to resume from
 
     def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
-        """The context may take a checkpoint, but only during this call."""
+        """Report an epoch. The context may take a checkpoint, but only during this call."""
 
     def artifact(self, need: Need) -> bytes | None:
-        """What one of the job's `needs()` built. None if that job failed."""
+        """Return what one of the job's `needs()` built, or None if that job failed."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class SessionScores:
 class HeadScore:
     """One head that a job tried, with its best offset for the new classes."""
 
-    head: str  # own is the model's own classifier
+    head: str  # "own" is the model's own classifier
     params: Params
     offset: float
     metrics: dict[str, float | None]  # on validation; empty if another job chose it

@@ -42,9 +42,8 @@ class Cmo(Shuffle):
 
     def effective_counts(self) -> NDArray[np.floating | np.integer]:
         mixed_share = self.settings.mix_prob * MEAN_BOX_AREA
-        return (
-            1 - mixed_share
-        ) * self.real_counts + mixed_share * self.second_stream.expected_counts
+        mixed_counts = self.second_stream.expected_counts
+        return (1 - mixed_share) * self.real_counts + mixed_share * mixed_counts
 
     def plans(self, epoch: int, rng: np.random.Generator) -> Iterator[BatchPlan]:
         ordinary = self.planned(self.order(rng), rng)
@@ -52,23 +51,23 @@ class Cmo(Shuffle):
         mixes = (rng.random(len(ordinary)) < self.settings.mix_prob) & (epoch in self.mixing_epochs)
         masks = np.array([self._mask(rng) for _ in range(mixes.sum())], np.float32)
         on_device = iter(upload(masks, self.view.device))
-        for own, other, mix in zip(ordinary, second, mixes, strict=True):
+        for first, other, mix in zip(ordinary, second, mixes, strict=True):
             if mix:
-                tensors = (*own.tensors, *other.tensors, next(on_device))
-                yield BatchPlan(tensors, own.has_tail or other.has_tail)
+                tensors = (*first.tensors, *other.tensors, next(on_device))
+                yield BatchPlan(tensors, first.has_tail or other.has_tail)
             else:
-                yield own
+                yield first
 
     def batch(self, plan: BatchPlan) -> Batch:
-        own = super().batch(plan)
+        first = super().batch(plan)
         if len(plan.tensors) == 1:
-            return own
+            return first
         (images, labels), mask = self.view(plan.tensors[1]), plan.tensors[2]
-        targets = Targets(own.targets.labels, labels, lam=1 - mask.mean())
-        return Batch(own.images.lerp(images, mask), targets, plan.has_tail)
+        targets = Targets(first.targets.labels, labels, lam=1 - mask.mean())
+        return Batch(first.images.lerp(images, mask), targets, plan.has_tail)
 
     def _mask(self, rng: np.random.Generator) -> NDArray[np.bool_ | np.floating]:
-        """How much of each pixel comes from the second stream."""
+        """Draw how much of each pixel comes from the second stream."""
         shape = self.view.shape
         lam = rng.beta(self.settings.beta, self.settings.beta)
         if self.settings.mode == "mixup":

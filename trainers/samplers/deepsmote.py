@@ -69,14 +69,13 @@ class GeneratorTraining(Loop[tuple[Tensor, Tensor]]):
 
 
 def interpolate(codes: Tensor, count: int, k: int, rng: np.random.Generator) -> Tensor:
-    """SMOTE within one class. A class of one image repeats its code."""
+    """Draw new codes by SMOTE within one class. A class of one image repeats its code."""
     k = max(1, min(k, len(codes) - 1))
     nearest = torch.cdist(codes, codes).fill_diagonal_(torch.inf).topk(k, largest=False).indices
-    own, neighbour = torch.tensor(
-        rng.integers((len(codes), k), size=(count, 2)).T, device=codes.device
-    )
+    pairs = rng.integers((len(codes), k), size=(count, 2))
+    start, neighbour = torch.tensor(pairs.T, device=codes.device)
     way = torch.tensor(rng.random((count, 1)), dtype=codes.dtype, device=codes.device)
-    return codes[own].lerp(codes[nearest[own, neighbour]], way)
+    return codes[start].lerp(codes[nearest[start, neighbour]], way)
 
 
 class DeepSmote(Shuffle):
@@ -92,11 +91,11 @@ class DeepSmote(Shuffle):
         lacking = (round(settings.fill * self.real_counts.max()) - self.real_counts).clip(min=0)
         pixels = [real.store.pixels[:0]]
         for label in heartbeat.over(np.flatnonzero(lacking).tolist()):
-            own = torch.tensor(real.take(real.labels == label).pixels, device=self.view.device)
+            images = torch.tensor(real.take(real.labels == label).pixels, device=self.view.device)
             with torch.no_grad():
-                codes = torch.cat([model.encoder(from_pixels(part)) for part in own.split(BATCH)])
+                codes = torch.cat([model.encoder(from_pixels(p)) for p in images.split(BATCH)])
                 rng = generator(data.seed, Purpose.SYNTHESIS, label)
                 for part in interpolate(codes, lacking[label], settings.k, rng).split(BATCH):
-                    pixels.append(to_pixels(model.decoder(part), own.shape[1:3]).cpu().numpy())
+                    pixels.append(to_pixels(model.decoder(part), real.shape).cpu().numpy())
         synthetic = Images.of(np.concatenate(pixels), np.repeat(np.arange(len(lacking)), lacking))
         self.view = self.view.extended(synthetic, settings.augment_synthetic)

@@ -30,7 +30,7 @@ class Shuffle:
         self.real_counts = np.bincount(data.view.images.labels)
 
     def effective_counts(self) -> NDArray[np.floating | np.integer]:
-        """The label mass that each class can expect in an epoch."""
+        """Return the label mass that each class can expect in an epoch."""
         return np.bincount(self.view.images.labels)
 
     def order(self, rng: np.random.Generator) -> Indices:

@@ -16,7 +16,7 @@ from trainers.steps.step import plain_step
 
 
 def gradients_of(loss: Tensor, model: nn.Module, retain_graph: bool = False) -> Sequence[Tensor]:
-    """Return one for each trained weight, with zeros for a weight that the loss does not use."""
+    """Return the gradient of each trained weight, which is zero if the loss does not use it."""
     return torch.autograd.grad(
         loss, _trained(model), retain_graph=retain_graph, materialize_grads=True
     )
