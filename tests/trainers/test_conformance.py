@@ -56,7 +56,7 @@ def test_the_check_fails_a_method_with_hidden_state_that_looks_across_its_batch(
             features = super().features(images)
             return features - features.mean(dim=0) + self.shift
 
-    monkeypatch.setitem(BUILT_IN, "prototype", Part(Prototype.Settings, Sloppy))
+    monkeypatch.setitem(BUILT_IN, "prototype", Part(BUILT_IN["prototype"].settings, Sloppy))
     assert not any(holds for _, holds in conformance.check_method("prototype", {}))
 
 

@@ -20,7 +20,6 @@ EPISODES = 50
 
 
 class Cec(FscilMethod):
-    Settings = CecSettings
     settings: CecSettings
     views = "rotated copies as extra classes in meta-training"
 

@@ -31,7 +31,6 @@ class PairedBatch(NamedTuple):
 
 
 class Fact(FscilMethod):
-    Settings = FactSettings
     settings: FactSettings
     views = "mixtures of two images' features"
     first_virtual: Tensor

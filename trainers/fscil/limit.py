@@ -26,7 +26,6 @@ class Task(NamedTuple):
 
 
 class Limit(FscilMethod):
-    Settings = LimitSettings
     settings: LimitSettings
 
     def __init__(self, settings: LimitSettings, setup: Setup) -> None:

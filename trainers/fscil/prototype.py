@@ -13,7 +13,6 @@ from trainers.heads.cosine import cosine
 
 
 class Prototype(FscilMethod):
-    Settings = PrototypeSettings
     settings: PrototypeSettings
     is_linear = False
 

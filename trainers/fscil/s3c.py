@@ -22,7 +22,6 @@ from trainers.heads.cosine import cosine
 class S3c(FscilMethod):
     """`rows` is μ: row R·c + r is class c in the r-th of R rotations."""
 
-    Settings = S3cSettings
     settings: S3cSettings
     views = "every rotation of each image, in training and at inference"
     prototypes: Tensor

@@ -35,7 +35,6 @@ class Views(NamedTuple):
 class Savc(FscilMethod):
     """Row M·c + m is class c under transform m."""
 
-    Settings = SavcSettings
     settings: SavcSettings
     views = (
         "six colour-jittered crops in training; M turned or recoloured copies, also at inference"

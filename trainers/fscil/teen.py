@@ -14,7 +14,6 @@ from trainers.heads.cosine import calibrated, cosine
 
 
 class Teen(FscilMethod):
-    Settings = TeenSettings
     settings: TeenSettings
 
     def learn(self, session: Session) -> None:

@@ -40,7 +40,6 @@ class Warped(nn.Module):
 
 
 class Warp(FscilMethod):
-    Settings = WarpSettings
     settings: WarpSettings
 
     def __init__(self, settings: WarpSettings, setup: Setup) -> None:

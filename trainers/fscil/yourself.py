@@ -52,7 +52,6 @@ class Rectifier(nn.Module):
 class Yourself(FscilMethod):
     """Its features are [image, 4, d]: three h_l, then z."""
 
-    Settings = YourselfSettings
     settings: YourselfSettings
     views = "resized crops, mixup and CutMix for its ViT"
     teacher = "the experiment's backbone, trained on the same base images"
