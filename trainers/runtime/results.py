@@ -48,7 +48,7 @@ class SessionScores:
 class HeadScore:
     """One head that a job tried, with its best offset for the new classes."""
 
-    head: str  # "own" is the model's own classifier
+    head: str  # own is the model's own classifier
     params: Params
     offset: float
     metrics: dict[str, float | None]  # on validation; empty if another job chose it
