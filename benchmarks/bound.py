@@ -10,22 +10,22 @@ import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-
 from spaces.experiment import Split
 from spaces.heads import ClassMeanSettings, WhitenedSettings
 from spaces.recipe import STRONG, Recipe
 from spaces.runs import Run
 from trainers.data.dataset import Dataset
+from trainers.encoders.classifier import Classifier
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, configure_device
-from trainers.heads.headed import Body
 from trainers.run.job import LocalContext
 from trainers.run.joint import JointTraining
 from trainers.run.preparation import prepare
-from trainers.validation.judge import Judge
+from trainers.run.readout import Readout
+from trainers.run.workspace import Workspace
 from trainers.validation.offset import TradeOff
 from trainers.validation.session_data import SessionData
+from trainers.validation.tuner import Tuner
 
 HEADS = {
     "own": None,
@@ -40,51 +40,51 @@ METRICS = ("acc_last", "base_acc", "inc_acc", "gacc_last")
 
 def trained(
     dataset: Dataset, run: Run, recipe: Recipe, split: Split, device: str, models: Path
-) -> tuple[Body, SessionData]:
+) -> tuple[JointTraining, Classifier]:
     """Train the last session's model, unless an earlier call has left it in `models`."""
     job = run.job(recipe.without_head(), "gacc_last", split, keep_weights=True)
     context = LocalContext(dataset, device)
     file = models / hashlib.sha256(job.model_dump_json().encode()).hexdigest()
     if not file.exists():
         file.write_bytes(context.run(job).artifact or b"")
-    data = SessionData(dataset, run.experiment, split)
-    hardware, (last,) = Hardware.choose(device, run.experiment.precision), data.sessions("last")
-    joint = JointTraining(job, data, hardware, CheckpointedRun(context))
-    return Body(joint, last, joint.restore(file.read_bytes(), last), [*HEADS.values()]), data
+    hardware = Hardware.choose(device, run.experiment.precision)
+    joint = JointTraining(Workspace(job, dataset, hardware, CheckpointedRun(context)))
+    return joint, joint.restore(file.read_bytes(), joint.sessions[-1])
 
 
 def rows(
     dataset: Dataset, run: Run, recipe: Recipe, device: str, models: Path
 ) -> Iterator[dict[str, object]]:
-    body, data = trained(dataset, run, recipe, "test", device, models)
+    joint, model = trained(dataset, run, recipe, "test", device, models)
     rehearsing = run.experiment.model_copy(update={"validation": "rehearsal"})
-    stand_in, rehearsal = trained(
+    rehearsed_joint, rehearsed_model = trained(
         dataset, Run(experiment=rehearsing, seed=run.seed), recipe, "validation", device, models
     )
+    data, rehearsal, heads = joint.data, rehearsed_joint.data, list(HEADS.values())
     spare, test = SessionData(dataset, run.experiment, "validation"), dataset.read_test()
-    on_spare, on_test = body.read(spare.held_out), body.read(test)
-    on_rehearsal = stand_in.read(rehearsal.held_out)
+    real = Readout(joint, joint.sessions[-1], model, heads, spare.held_out, test)
+    on_rehearsal = Readout(
+        rehearsed_joint, rehearsed_joint.sessions[-1], rehearsed_model, heads, rehearsal.held_out
+    )
 
-    def judge(own: SessionData, objective: str) -> Judge:
-        return Judge(own, len(own.task_sizes) - 1, objective, floor=0, has_offset=True)
+    def tuner(validation: SessionData, objective: str) -> Tuner:
+        last = len(validation.task_sizes) - 1
+        return Tuner(validation, last, objective, floor=0, has_offset=True)
 
     for name, head in HEADS.items():
-        with torch.no_grad():
-            headed = body.with_head(head)
-            tested = TradeOff(headed.score(on_test), data.task_sizes[0])
-            validated = headed.score(on_spare)
-            rehearsed = stand_in.with_head(head).score(on_rehearsal)
+        validated, on_test = real.validate(head)[0].split([len(spare.held_out), len(test)])
+        tested, rehearsed = TradeOff(on_test, data.task_sizes[0]), on_rehearsal.validate(head)[0]
         for objective in OBJECTIVES:
-            by_spare = judge(spare, objective)
-            fit = by_spare.fit(validated)
+            by_spare = tuner(spare, objective)
+            sweep = by_spare.sweep(validated)
             offsets = {
                 "none": 0.0,
-                "spare": fit.overall.offset,
-                "rehearsal": judge(rehearsal, objective).fit(rehearsed).overall.offset,
+                "spare": sweep.overall.offset,
+                "rehearsal": tuner(rehearsal, objective).sweep(rehearsed).overall.offset,
             }
             for source, offset in offsets.items():
-                fair = fit.trade_off.predictions(offset)
-                fair = by_spare.cross_fitted([fit]) if source == "spare" else fair
+                fair = sweep.trade_off.predictions(offset)
+                fair = by_spare.cross_fitted([sweep]) if source == "spare" else fair
                 scores = data.score(tested.predictions(offset), test.labels, by_spare.session)
                 metrics = data.metrics([scores])
                 numbers = {"offset": offset, "validation": by_spare.metrics(fair)[objective]}

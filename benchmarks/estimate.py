@@ -5,26 +5,33 @@ frozen backbone. The truth is the accuracy on 100 other training images of each 
 """
 
 import argparse
-from itertools import product
+from itertools import product, repeat
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from spaces.fit import DEFAULT_BACKBONE, HEADS
+from spaces.jobs import CrossValidation
+from spaces.recipe import STANDARD, Recipe
 from trainers.data.catalog import load_dataset
 from trainers.data.dataset import Indices
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware, configure_device
-from trainers.run.fit import OneTask
+from trainers.heads.head import TrainingFeatures, fitted_head
+from trainers.model.classifier import as_stored
+from trainers.run.fit import pretrained_features
 from trainers.run.job import LocalContext
 from trainers.run.preparation import data_options, define_experiment
 from trainers.run.start import Start
-from trainers.runtime.results import RIGHT, WRONG
+from trainers.run.workspace import Workspace
 from trainers.validation.calibration import log_loss
 from trainers.validation.expectation import Expectation
-from trainers.validation.folds import HeldOut, as_stored, assign_folds, fitted_head, smallness
+from trainers.validation.folds import assign_folds, leaving_out
+from trainers.validation.metrics import marks_by_class
+from trainers.validation.offset import smallness
 from trainers.validation.stand_ins import stand_in_accuracies
+from trainers.validation.tuner import tune_bonus
 
 SIZES = {
     "uneven": [200] * 6 + [40] * 3 + [12] * 2 + [5] * 4 + [2],
@@ -58,17 +65,17 @@ def errors(features: Tensor, others: Tensor, sizes: list[int]) -> list[tuple[flo
     """Return the estimate's error and half its interval, without stand-ins and with them."""
     labels = np.repeat(np.arange(len(sizes)), sizes)
     keys = np.random.default_rng(0).permutation(len(labels))
-    folds = assign_folds(keys, labels)
-    head, held_out = min(
-        ((head, HeldOut.of(head, lambda _: features, labels, folds)) for head in HEADS),
-        key=lambda pair: log_loss(pair[1].tuned.calibration.scale * pair[1].scores, labels),
+    rounds = list(leaving_out(assign_folds(keys, labels)).values())
+    images = TrainingFeatures.of(features, labels)
+    head, held_out, correction = min(
+        ((head, *tune_bonus(head, rounds, repeat(images), labels)) for head in HEADS),
+        key=lambda tried: log_loss(tried[2].calibration.scale * tried[1], labels),
     )
-    bonus, fitted = held_out.tuned.bonus, fitted_head(head, features, torch.tensor(labels))
+    bonus, fitted = correction.bonus, fitted_head(head, images)
     scores = fitted(others.float(), None).numpy() + bonus * smallness(labels)
     truth = np.mean(scores.argmax(axis=1) == np.arange(len(others)) // OTHERS)
-    by_image = np.where(held_out.scores.argmax(axis=1) == labels, RIGHT, WRONG)
-    marks = ["".join(by_image[labels == label]) for label in range(len(sizes))]
-    stand_ins = stand_in_accuracies(head, bonus, features, labels, keys)
+    marks = marks_by_class(held_out.argmax(axis=1), labels)
+    stand_ins = stand_in_accuracies(head, bonus, images, keys)
     estimates = (Expectation(marks, own).overall for own in ([], stand_ins))
     return [(100 * (own.mean - truth), 100 * own.half_width) for own in estimates]
 
@@ -84,10 +91,9 @@ def main() -> None:
     choices = Start.of(asked).choices
     dataset = load_dataset(args.dataset, data_options(choices), None)
     experiment = define_experiment(args.dataset, dataset, **choices)
+    trial = CrossValidation.of(Recipe.parse(STANDARD, {}), experiment=experiment, seed=1)
     run = CheckpointedRun(LocalContext(dataset, "cpu"))
-    pool = OneTask(
-        experiment, dataset, Hardware.choose("cpu", "float32"), run
-    ).pretrained_features()
+    pool = pretrained_features(Workspace(trial, dataset, Hardware.choose("cpu", "float32"), run))
 
     print("sizes,images,stand-ins,mean error,rms error,coverage")
     for (name, sizes), kind in product(SIZES.items(), ("random", "neighbours", "bursts")):

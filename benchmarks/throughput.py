@@ -36,7 +36,7 @@ from trainers.model.costs import count_flops
 from trainers.run.job import LocalContext
 from trainers.run.joint import JointTraining
 from trainers.run.preparation import define_experiment
-from trainers.validation.session_data import SessionData
+from trainers.run.workspace import Workspace
 
 BATCH = 128
 
@@ -83,12 +83,8 @@ def set_up(case: Case, device: str, precision: str) -> JointTraining:
         objective="gacc_last",
     )
     hardware = Hardware.choose(device, experiment.precision)
-    return JointTraining(
-        job,
-        SessionData(data, experiment, "test"),
-        hardware,
-        CheckpointedRun(LocalContext(data, device)),
-    )
+    run = CheckpointedRun(LocalContext(data, device))
+    return JointTraining(Workspace(job, data, hardware, run))
 
 
 def rate(steps: Iterator[Tensor], taken: int) -> float:
@@ -119,7 +115,7 @@ def training_rate(name: str, side: Side, device: str, precision: Precision) -> f
         )
         warm_up = taken = len(images) // BATCH
     else:
-        dtype = joint.hardware.dtype if side == "autocast" else torch.float32
+        dtype = joint.work.hardware.dtype if side == "autocast" else torch.float32
         backbone = joint.job.experiment.backbone
         steps = usual_steps(images, backbone, case.method == PAPER, device, dtype)
         warm_up, taken = 20, 100
@@ -131,9 +127,9 @@ def training_rate(name: str, side: Side, device: str, precision: Precision) -> f
 
 def matmul_share(name: str, our_rate: float, device: str, precision: Precision) -> float:
     case, joint = CASES[name], set_up(CASES[name], device, precision)
-    shape = joint.preprocessing.input_shape(joint.data.training_images(case.session))
+    shape = joint.work.preprocessing.input_shape(joint.data.training_images(case.session))
     flops = 3 * count_flops(joint.set_up(case.session)[0], shape)  # forward and backward
-    return round(our_rate * flops / matrix_product_rate(joint.hardware), 2)
+    return round(our_rate * flops / matrix_product_rate(joint.work.hardware), 2)
 
 
 def measure(name: str, device: str, precision: Precision, repeats: int) -> dict[str, Any]:

@@ -22,13 +22,10 @@ from storage.database import Database
 from storage.studies import JobRow, needed_ids, read_artifact
 from trainers.data.catalog import find_dataset
 from trainers.data.dataset import Dataset
-from trainers.engine.checkpoints import CheckpointedRun
-from trainers.engine.hardware import Hardware, training_on
+from trainers.engine.hardware import training_on
 from trainers.model.file import TrainedModel
-from trainers.model.refitting import fitted_model
-from trainers.run.fit import OneTask
+from trainers.run.fit import fitted_model
 from trainers.run.job import LocalContext, train_model
-from trainers.validation.folds import Tuned
 from trainers.validation.session_data import SessionData
 
 
@@ -59,14 +56,12 @@ def model_of_fit(
     db: Database, results: StudyResults, data_root: Path | None, device: str
 ) -> TrainedModel:
     chosen = results.chosen_by_fit()
-    job, tuned = chosen.job, Tuned.from_stored(chosen.result["calibration"])
+    job, calibration = chosen.job, chosen.result["calibration"]
     dataset = find_dataset(job.experiment, data_root)
     final = [row for row in results.history.jobs if row.spec.get("fold", 0) is None]
     kept = _KeptArtifacts(db, [chosen.row, *final])
     with _working_here(kept, job, dataset, device) as context:
-        hardware = Hardware.choose(device, job.experiment.precision)
-        task = OneTask(job.experiment, dataset, hardware, CheckpointedRun(context))
-        return fitted_model(job, tuned, task)
+        return fitted_model(job, calibration, dataset, device, context)
 
 
 def _model_of_recipe(

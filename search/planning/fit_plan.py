@@ -17,9 +17,9 @@ from spaces.shared import SharedSettings
 from spaces.stage import Purpose
 from storage.new_job import NewJob
 from storage.schema import SUPPORT, TRIAL
+from trainers.run.costs import fit_seconds
 
 PLANNED_SHARE = 0.9  # of the time; the rest is for heads, saving and error
-TRAINING_COSTS = {"lora": 3.5, "full": 4.0}  # of one image, in forward passes
 MIN_EPOCHS, USUAL_EPOCHS, MAX_EPOCHS = 2, 5, 30
 WANTED_STEPS = 150  # few images get more epochs
 
@@ -39,10 +39,10 @@ def tuning_seconds(
     fit: FitDefinition, backbone: FitBackbone, finetune: Finetune, epochs: int
 ) -> float:
     """Return the time to cross-validate a fine-tuning, and then to train it on all images."""
-    one_pass = sum(fit.class_sizes) * backbone.seconds_per_image
-    training = TRAINING_COSTS[finetune] * epochs * one_pass
-    rounds = math.ceil(FOLDS / (backbone.tuning_workers or fit.workers))
-    return rounds * (training * (FOLDS - 1) / FOLDS + one_pass) + training + one_pass
+    trial, images = fit.trials(backbone, finetune, epochs)[0], sum(fit.class_sizes)
+    one_fold = fit_seconds(trial.finetuning(0), images, backbone.seconds_per_image)
+    final = fit_seconds(trial.finetuning(None), images, backbone.seconds_per_image)
+    return math.ceil(FOLDS / (backbone.tuning_workers or fit.workers)) * one_fold + final
 
 
 def wanted_epochs(fit: FitDefinition, backbone: FitBackbone, finetune: Finetune) -> int:

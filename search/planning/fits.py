@@ -19,7 +19,8 @@ from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.experiment import CROSS_VALIDATION, Experiment
 from spaces.fit import DEFAULT_BACKBONE, FitBackbone, FitDefinition, FitOrder
-from spaces.jobs import FOLDS
+from spaces.jobs import FOLDS, CrossValidation
+from spaces.recipe import STANDARD, Recipe
 from spaces.registry import BACKBONES
 from spaces.space import Space
 from spaces.study import DEFAULT_SEED
@@ -32,7 +33,7 @@ from trainers.data.listing import as_text
 from trainers.engine.hardware import training_on
 from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
 from trainers.run.preparation import data_options, define_experiment, say_findings
-from trainers.run.probe import time_features
+from trainers.run.probe import Probe
 from trainers.run.start import Start, locate_backbone, shared_settings
 from trainers.validation.folds import NO_FOLD, assign_folds, keys_of
 
@@ -170,8 +171,10 @@ def _timed(
     dataset = load_dataset(location, data_options(choices), data_root)
     experiment = define_experiment(location, dataset, **choices)
     sharing = devices.count(devices[0])  # workers that slow each other down
+    trial = CrossValidation.of(Recipe.parse(STANDARD, {}), experiment=experiment, seed=DEFAULT_SEED)
     with training_on(devices[0], threads=sharing):
-        seconds, missing = time_features(experiment, dataset, devices[0])
+        probe = Probe(dataset, trial, devices[0])
+        seconds, uncached_seconds = probe.seconds_per_image, probe.seconds(trial)
 
     def tuning(finetune: str) -> Experiment:
         return experiment.model_copy(update={"finetune": finetune})
@@ -183,4 +186,4 @@ def _timed(
             f: shared_settings(tuning(f), dataset.shared).to_params() for f in ("lora", "full")
         },
     )
-    return _Timed(dataset, backbone, missing * backbone.seconds_per_image / len(devices))
+    return _Timed(dataset, backbone, uncached_seconds * sharing / len(devices))

@@ -3,6 +3,7 @@
 import html
 import shlex
 import shutil
+from itertools import repeat
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,11 +22,16 @@ from spaces.fit import HEADS
 from storage.database import Database
 from tests.support.folders import write_class_folders
 from tests.support.manual import follow_commands, follow_python
+from trainers.heads.head import TrainingFeatures
+from trainers.model.classifier import as_stored
+from trainers.run.job import LocalContext
+from trainers.run.probe import Probe
 from trainers.run.start import TUNING
 from trainers.runtime.results import RIGHT, WRONG
 from trainers.validation.expectation import Expectation
-from trainers.validation.folds import HeldOut, as_stored, assign_folds
+from trainers.validation.folds import assign_folds, leaving_out
 from trainers.validation.stand_ins import stand_in_accuracies
+from trainers.validation.tuner import tune_bonus
 
 SIZES = {0: 40, 1: 30, 2: 25, 3: 8, 4: 5, 5: 2, 6: 1}
 HOSTILE = "<b>=$x_1$"
@@ -147,8 +153,10 @@ def test_frames_of_one_scene_do_not_flatter_the_estimate():
 
     def accuracy_in(order):
         folds = assign_folds(random.permutation(200), labels[order])
-        held_out = HeldOut.of(HEADS[2], lambda fold: frames[order], labels[order], folds)
-        return np.mean(held_out.scores.argmax(axis=1) == labels[order])
+        rounds = list(leaving_out(folds).values())
+        images = TrainingFeatures.of(frames[order], labels[order])
+        scores, _ = tune_bonus(HEADS[2], rounds, repeat(images), labels[order])
+        return np.mean(scores.argmax(axis=1) == labels[order])
 
     assert accuracy_in(np.arange(200)) < 0.5  # chance is a quarter
     assert accuracy_in(random.permutation(200)) == 1
@@ -225,6 +233,26 @@ def test_a_fit_is_planned_for_the_workers_and_the_batches_that_memory_holds(
     assert tuning_seconds(fit, backbone, "full", 1) == pytest.approx(passes * one_pass)
 
 
+def test_a_probe_costs_a_fits_jobs_and_counts_each_images_features_once(
+    photos, published, seconds_per_image, monkeypatch
+):
+    monkeypatch.setenv("SEARCH_CACHE", str(Path("without-features").absolute()))
+    seconds_per_image(2)
+    request = FitRequest.build({"photos": photos, "backbone": published("resnet"), "time": "1h"})
+    with Database() as db:
+        draft = draft_fit(db, request, ["cpu"], lambda: None)
+    fit, (backbone,) = draft.definition, draft.definition.backbones
+    frozen, tuned = fit.trials(backbone, "none"), fit.trials(backbone, "lora", epochs=3)[0]
+    one_pass, probe = 2 * sum(SIZES.values()), Probe(draft.dataset, frozen[0], "cpu")
+
+    assert [probe.seconds(job) for job in (frozen[0], frozen[1], tuned)] == [one_pass, 0, 0]
+    assert fit.feature_seconds == one_pass
+    assert probe.seconds(tuned.finetuning(0)) == pytest.approx((0.8 * 3 * 3.5 + 1) * one_pass)
+    assert probe.seconds(tuned.finetuning(None)) == pytest.approx((3 * 3.5 + 1) * one_pass)
+    LocalContext(draft.dataset, "cpu").run(frozen[0])
+    assert Probe(draft.dataset, frozen[0], "cpu").seconds(frozen[0]) == 0
+
+
 def test_every_listed_backbone_is_tried(fit, photos, published):
     names = [published("vit"), published("resnet")]
     found = fit(photos, backbone=",".join(names), time="15m")
@@ -287,7 +315,8 @@ def test_stand_ins_show_how_far_one_scene_flatters_a_small_class():
     random, labels = np.random.default_rng(0), np.repeat(np.arange(16), [40] * 6 + [5] * 10)
     scenes = np.repeat(random.normal(size=(58, 200)), 5, axis=0)
     frames = as_stored(torch.tensor(scenes + 0.1 * random.normal(size=scenes.shape)))
-    stand_ins = stand_in_accuracies(HEADS[2], 0, frames, labels, random.permutation(290))
+    images = TrainingFeatures.of(frames, labels)
+    stand_ins = stand_in_accuracies(HEADS[2], 0, images, random.permutation(290))
     assert stand_ins[0][2] == [1] * 6
     assert Expectation([RIGHT * 5] * 10, stand_ins).small.mean < 0.15  # the classes mean nothing
 
@@ -297,8 +326,8 @@ def test_a_stand_in_is_scored_only_on_images_that_it_lost():
     noise, keys = torch.tensor(random.normal(size=(163, 200))), random.permutation(163)
 
     def accuracies(features, copies=1):
-        given = as_stored(features).repeat(copies, 1), np.tile(labels, copies)
-        return stand_in_accuracies(HEADS[2], 0, *given, np.tile(keys, copies))[0][1]
+        images = TrainingFeatures.of(as_stored(features).repeat(copies, 1), np.tile(labels, copies))
+        return stand_in_accuracies(HEADS[2], 0, images, np.tile(keys, copies))[0][1]
 
     assert max(accuracies(noise, copies=2)) < 0.25
     assert accuracies(noise + 50 * torch.eye(200)[labels]) == [1] * 4

@@ -14,7 +14,7 @@ from trainers.engine.hardware import Hardware
 from trainers.run.job import LocalContext
 from trainers.run.joint import JointTraining
 from trainers.run.preparation import define_experiment
-from trainers.validation.session_data import SessionData
+from trainers.run.workspace import Workspace
 
 # Between them, every part that runs in a step.
 STEP_METHODS = ["joint", "ldam", "class-balanced+sam", "balanced-batch+etf+imbsam", "joint-paper"]
@@ -52,10 +52,8 @@ def train(data, device="cpu", **options):
 def joint_training(hardware, data=None, context=None, **options):
     data = data or digits()
     job = make_job(data, **options)
-    sessions = SessionData(data, job.experiment, job.split, job.recipe().full_data)
-    return JointTraining(
-        job, sessions, hardware, CheckpointedRun(context or LocalContext(data, "cpu"))
-    )
+    run = CheckpointedRun(context or LocalContext(data, "cpu"))
+    return JointTraining(Workspace(job, data, hardware, run))
 
 
 def weights_after_two_epochs(device, method):

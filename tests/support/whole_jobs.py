@@ -15,17 +15,13 @@ from spaces.recipe import Recipe
 from tests.support.jobs import METHODS, digits, make_job
 from trainers.data.sessions import as_one_task
 from trainers.encoders.views import EvaluationView
-from trainers.engine.checkpoints import CheckpointedRun
-from trainers.engine.hardware import Hardware
 from trainers.engine.loop import class_scores
 from trainers.model.file import TrainedModel
 from trainers.model.inference import learn_classes
-from trainers.model.refitting import fitted_model
 from trainers.run.conformance import RecordingContext
-from trainers.run.fit import OneTask
+from trainers.run.fit import fitted_model
 from trainers.run.job import LocalContext, run_job, train_model
 from trainers.run.preparation import define_experiment
-from trainers.validation.folds import Tuned
 
 BRIEF = {
     "s3c.session_steps": 1,
@@ -120,9 +116,8 @@ def fit(backbone, finetune, head, device):
     context = LocalContext(data, device)
     for need in job.needs():
         context.artifact(need)
-    tuned = Tuned.from_stored(run_job(job, data, device, context).calibration)
-    hardware = Hardware.choose(device, experiment.precision)
-    model = fitted_model(job, tuned, OneTask(experiment, data, hardware, CheckpointedRun(context)))
+    calibration = run_job(job, data, device, context).calibration
+    model = fitted_model(job, calibration, data, device, context)
     learn_a_class(reloaded(model, device))
 
 

@@ -15,7 +15,7 @@ from tests.support.whole_jobs import FROM_SCRATCH, brief_job, cases, live_throug
 from trainers.encoders import source
 from trainers.encoders.backbones import ResNet
 from trainers.engine.hardware import Hardware
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 from trainers.runtime.results import JobFailed
 
 pytestmark = [
@@ -26,7 +26,7 @@ GPU = "cuda:0"
 
 
 def first_batch(training):
-    return next(training.parts.resampler.batches(0, generator(1, Purpose.EPOCH)))
+    return next(training.parts.resampler.batches(0, generator(1, Chance.EPOCH)))
 
 
 @pytest.mark.parametrize("method", STEP_METHODS)

@@ -21,7 +21,7 @@ from trainers.fscil.method import Setup
 from trainers.fscil.session import BaseSession, Session, SessionContext
 from trainers.heads.cosine import cosine
 from trainers.model.costs import count_parameters
-from trainers.run.fscil import learn_session, new_method
+from trainers.model.incremental import learn_session, new_method
 from trainers.run.job import LocalContext
 from trainers.samplers.resampler import TrainingSet
 

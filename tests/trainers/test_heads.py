@@ -198,7 +198,7 @@ def test_head_trials_share_their_finalists_models_until_another_job_comes():
 
     def models_after(own):
         context.run(own)
-        return [weakref.ref(body) for body, _ in context.memo.get(READOUTS, {}).values()]
+        return [weakref.ref(readout.model) for readout in context.memo.get(READOUTS, {}).values()]
 
     shared = {"experiment": job.experiment, "seeds": [1], "objective": "gacc_last"}
     trials = [

@@ -100,8 +100,8 @@ def test_cmo_mixes_in_the_second_stream_by_the_share_that_lambda_says(mode):
     batches = list(joint.set_up(2)[1].parts.resampler.batches(0, np.random.default_rng(1)))
     for batch in batches:
         shown = (
-            batch.images.mean(dim=(1, 2, 3)) * joint.preprocessing.deviation[0]
-            + joint.preprocessing.mean[0]
+            batch.images.mean(dim=(1, 2, 3)) * joint.work.preprocessing.deviation[0]
+            + joint.work.preprocessing.mean[0]
         )
         a, b, lam = batch.targets.labels, batch.targets.mixed_in, batch.targets.lam
         torch.testing.assert_close(shown / 20, lam * a + (1 - lam) * b, atol=1e-4, rtol=0)

@@ -1,6 +1,7 @@
 """The offset and the best head: chosen on validation images, and scored on others."""
 
 from dataclasses import replace
+from itertools import repeat
 from statistics import fmean
 
 import numpy as np
@@ -9,12 +10,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spaces.heads import ClassMeanSettings
 from spaces.jobs import BaseLimit
 from tests.support.jobs import digits, make_job
+from trainers.heads.head import TrainingFeatures
 from trainers.run.job import LocalContext, train_model
-from trainers.validation.judge import Judge
 from trainers.validation.offset import TradeOff
+from trainers.validation.rounds import Round
 from trainers.validation.session_data import SessionData
+from trainers.validation.tuner import Tuner, validate_head
 
 
 @given(seed=st.integers(0, 99), offset=st.floats(-4, 4))
@@ -27,9 +31,9 @@ def test_the_trade_off_predicts_what_shifted_scores_do(seed, offset):
     assert sent == [*range(0, 51, 5)]
 
 
-def judge(objective="acc_last", floor=0):
+def new_tuner(objective="acc_last", floor=0):
     data = SessionData(digits(), make_job(digits()).experiment, "validation")
-    return Judge(data, 2, objective, floor, has_offset=True)
+    return Tuner(data, 2, objective, floor, has_offset=True)
 
 
 def noisy_scores(labels, seed, signal):
@@ -39,31 +43,51 @@ def noisy_scores(labels, seed, signal):
 
 
 def test_the_offset_undoes_a_bias_against_the_new_classes():
-    own = judge()
-    fit = own.fit(noisy_scores(own.images.labels, 0, signal=3) - 7 * (torch.arange(10) >= 6))
-    assert fit.overall.offset == pytest.approx(7, abs=0.7)
+    tuner = new_tuner()
+    sweep = tuner.sweep(
+        noisy_scores(tuner.images.labels, 0, signal=3) - 7 * (torch.arange(10) >= 6)
+    )
+    assert sweep.overall.offset == pytest.approx(7, abs=0.7)
 
 
 def test_picking_among_equal_heads_flatters_the_best_but_not_the_cross_fitted_score():
-    own, truth, best, fair = judge(), [], [], []
-    for repeat in range(4):
-        fits = [own.fit(noisy_scores(own.images.labels, [repeat, n], 1)) for n in range(15)]
-        plain = [own.metrics(fit.trade_off.predictions(0))["acc_last"] for fit in fits]
+    tuner, truth, best, fair = new_tuner(), [], [], []
+    for draw in range(4):
+        sweeps = [tuner.sweep(noisy_scores(tuner.images.labels, [draw, n], 1)) for n in range(15)]
+        plain = [tuner.metrics(sweep.trade_off.predictions(0))["acc_last"] for sweep in sweeps]
         truth.append(fmean(plain))
         best.append(max(plain))
-        fair.append(own.metrics(own.cross_fitted(fits))["acc_last"])
+        fair.append(tuner.metrics(tuner.cross_fitted(sweeps))["acc_last"])
     assert fmean(best) > fmean(truth) + 5
     assert fmean(fair) < fmean(truth) + 2
 
 
 def test_a_floor_holds_for_the_model_and_its_score_and_an_impossible_one_is_reported():
-    scores = noisy_scores(judge().images.labels, 0, signal=2)
-    free, held, impossible = (judge("gacc_last", floor) for floor in (0, 72, 99))
-    assert free.metrics(free.cross_fitted([free.fit(scores)]))["base_acc"] < 72
-    fit = held.fit(scores)
-    for predictions in (held.cross_fitted([fit]), fit.trade_off.predictions(fit.overall.offset)):
+    scores = noisy_scores(new_tuner().images.labels, 0, signal=2)
+    free, held, impossible = (new_tuner("gacc_last", floor) for floor in (0, 72, 99))
+    assert free.metrics(free.cross_fitted([free.sweep(scores)]))["base_acc"] < 72
+    sweep = held.sweep(scores)
+    for predictions in (
+        held.cross_fitted([sweep]),
+        sweep.trade_off.predictions(sweep.overall.offset),
+    ):
         assert 72 <= held.metrics(predictions)["base_acc"] < 80
-    assert (fit.keeps_floor, impossible.fit(scores).keeps_floor) == (True, False)
+    assert (sweep.keeps_floor, impossible.sweep(scores).keeps_floor) == (True, False)
+
+
+def test_a_head_scores_each_image_without_it_and_in_the_images_order():
+    random, labels = np.random.default_rng(0), np.arange(30) % 3
+    noise = torch.tensor(random.normal(size=(30, 200)))
+    left_out = [Round(np.arange(30) != n, np.arange(30) == n) for n in random.permutation(30)]
+
+    def accuracy(features, rounds):
+        images = TrainingFeatures.of(features, labels)
+        scores, _ = validate_head(ClassMeanSettings(), rounds, repeat(images))
+        return np.mean(scores.argmax(dim=1).numpy() == labels)
+
+    assert accuracy(noise, [Round(labels >= 0, labels >= 0)]) == 1
+    assert accuracy(noise, left_out) < 0.6  # chance is a third
+    assert accuracy(noise + 50 * torch.eye(200)[labels], left_out) == 1
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from trainers.data.listing import as_text, file_name, in_class_order, subfolders
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
 from trainers.runtime.progress import log
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 
 TEST_EVERY = 5
 MIN_NEW_CLASS_TO_TEST = 10
@@ -123,7 +123,7 @@ def _hold_out(classes: Files, new: Sequence[str], findings: Findings) -> Files:
     held_out = {}
     for name, files in classes.items():
         if name not in spared:
-            rng = generator(0, Purpose.TEST_SHARE, zlib.crc32(os.fsencode(name)))
+            rng = generator(0, Chance.TEST_SHARE, zlib.crc32(os.fsencode(name)))
             # A base class needs one image to train on and one to validate.
             count = max(0, min(max(1, len(files) // TEST_EVERY), len(files) - 2))
             held_out[name] = [files[i] for i in sorted(rng.permutation(len(files))[:count])]

@@ -12,7 +12,7 @@ from spaces.errors import InputError, require_known
 from spaces.experiment import DataOptions
 from trainers.data.dataset import Dataset, Images
 from trainers.data.findings import Findings
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 
 DEFAULT_SHOTS = 5
 MIN_GAP = 2  # between the smallest base class and the largest new one
@@ -95,7 +95,7 @@ def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
             )
         if shots != had or options.split_seed != DataOptions().split_seed:
             listed[rows] = False
-            listed[generator(options.split_seed, Purpose.SHOTS, label).permutation(rows)[:shots]] = (
+            listed[generator(options.split_seed, Chance.SHOTS, label).permutation(rows)[:shots]] = (
                 True
             )
 

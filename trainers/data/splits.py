@@ -8,7 +8,7 @@ import numpy as np
 from spaces.errors import InputError
 from spaces.experiment import Validation
 from trainers.data.dataset import Dataset, Images, Indices
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 
 MIN_SPARE, MAX_SPARE = 5, 50
 
@@ -79,7 +79,7 @@ def _rehearsal(dataset: Dataset, seed: int) -> Partition:
         )
     task_sizes = rehearsed_sizes(dataset.task_sizes)
     actor_count = sum(task_sizes[1:])
-    order = generator(seed, Purpose.REHEARSAL).permutation(base_count).tolist()
+    order = generator(seed, Chance.REHEARSAL).permutation(base_count).tolist()
 
     classes = [_base_class(dataset, label, seed) for label in sorted(order[actor_count:])]
     shot_counts = cycle(len(_listed(dataset, label)) for label in new_labels)
@@ -128,7 +128,7 @@ def _short_of_spares(dataset: Dataset, needed: int) -> list[str]:
 
 
 def _shuffled(images: Indices, label: int, seed: int) -> Indices:
-    return generator(seed, Purpose.HOLD_OUT, label).permutation(images)
+    return generator(seed, Chance.HOLD_OUT, label).permutation(images)
 
 
 def _base_labels(dataset: Dataset) -> range:

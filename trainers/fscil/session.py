@@ -18,7 +18,7 @@ from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import upload
 from trainers.engine.loop import Loop, cosine_rates, gradient_of, predict, run_epoch
 from trainers.engine.solvers import new_optimizer
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 from trainers.samplers.resampler import TrainingSet
 from trainers.steps.training import Training, build_parts
 
@@ -47,7 +47,7 @@ class Session:
         self.labels = torch.tensor(images.labels, device=self.device)
         self.classes = range(int(images.labels.min()), int(images.labels.max()) + 1)
         self.members = [np.flatnonzero(images.labels == label) for label in self.classes]
-        self.rng = generator(context.seed, Purpose.SESSION, number)
+        self.rng = generator(context.seed, Chance.SESSION, number)
 
     def __len__(self) -> int:
         return len(self._images)
@@ -142,7 +142,7 @@ class Session:
 
         def begin(epoch: int) -> Iterator[B]:
             model.train(not evaluation_mode)
-            rng = generator(seed, Purpose.EPOCH, epoch)
+            rng = generator(seed, Chance.EPOCH, epoch)
             torch.manual_seed(int(rng.integers(2**63)))  # for dropout
             return source.ahead(batches(epoch, rng))
 

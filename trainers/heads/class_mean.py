@@ -19,7 +19,7 @@ class ClassMean(Head):
 
     def fit(self, train: TrainingFeatures) -> None:
         classes = by_class(train.features, train.labels)
-        self.class_means = torch.stack([own.mean(dim=0) for own in classes])
+        self.class_means = torch.stack([features.mean(dim=0) for features in classes])
 
     def forward(self, features: Tensor, logits: Tensor) -> Tensor:
         means, settings = F.normalize(self.class_means), self.settings

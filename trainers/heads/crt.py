@@ -13,7 +13,7 @@ from spaces.heads import CrtSettings
 from trainers.engine.loop import cosine_decay
 from trainers.heads.head import Head, TrainingFeatures
 from trainers.runtime.heartbeat import heartbeat
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 from trainers.samplers.balanced_batch import WeightedDraws
 
 BATCH = 128
@@ -36,7 +36,7 @@ class Crt(Head):
         draws = WeightedDraws(labels.cpu().numpy(), power=1)
         for epoch in heartbeat.over(range(settings.epochs)):
             optimizer.param_groups[0]["lr"] = settings.lr * cosine_decay(epoch, settings.epochs)
-            order = torch.from_numpy(draws.epoch(generator(train.seed, Purpose.HEAD, epoch)))
+            order = torch.from_numpy(draws.epoch(generator(train.seed, Chance.HEAD, epoch)))
             for batch in order.to(labels.device).chunk(math.ceil(len(order) / BATCH)):
                 optimizer.zero_grad()
                 F.cross_entropy(features[batch] @ rows.T, labels[batch]).backward()

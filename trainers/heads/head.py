@@ -1,13 +1,16 @@
 """What a head is: it is fitted on the training images' features, and then scores features."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from spaces import registry
 from spaces.settings import Technique
+from trainers.data.dataset import Indices
 
 
 @dataclass(frozen=True)
@@ -18,14 +21,27 @@ class TrainingFeatures:
     labels: Tensor
     row_norms: Tensor  # of the model's own classifier; 1 where it normalises its rows itself
     seed: int
+    base_classes: int = 0
+    logits: Tensor | None = None  # of the model's own classifier
+
+    @classmethod
+    def of(cls, features: Tensor, labels: Indices) -> Self:
+        """Take the features of a backbone that has no classifier."""
+        on_device = torch.tensor(labels, device=features.device)
+        return cls(features.float(), on_device, features.new_ones(0), seed=0)
 
     @property
     def counts(self) -> Tensor:
         return torch.bincount(self.labels).float()
 
+    def take(self, chosen: NDArray[np.bool_]) -> Self:
+        rows = torch.from_numpy(chosen)
+        logits = None if self.logits is None else self.logits[rows]
+        return replace(self, features=self.features[rows], labels=self.labels[rows], logits=logits)
+
 
 class Head(nn.Module):
-    """Whatever `fit` finds must be a buffer that `__init__` declares, so that it is saved."""
+    """Scores features. What `fit` finds is saved only if `__init__` has declared it."""
 
     Settings: ClassVar[type]
     sums: ClassVar[tuple[str, ...]] = ()  # the buffers that only later classes need
@@ -51,6 +67,13 @@ def new_head(settings: Technique | None, base_classes: int) -> Head:
     """Build the head with these settings. None is the model's own classifier."""
     kind: type[Head] = registry.find(settings.name).load() if settings else Head
     return kind(settings, base_classes)
+
+
+@torch.no_grad()
+def fitted_head(settings: Technique | None, train: TrainingFeatures) -> Head:
+    head = new_head(settings, train.base_classes).to(train.features.device)
+    head.fit(train)
+    return head.eval()
 
 
 def by_class(features: Tensor, labels: Tensor) -> list[Tensor]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from spaces.heads import RidgeSettings
 from trainers.heads.cosine import TEMPERATURE, cosine
 from trainers.heads.sums import SumsHead
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 
 DRAWS, MEAN_SHIFT = 800, 0.25
 RANK = 64  # of each base class's covariance; whole ones would take a gigabyte on wide features
@@ -35,7 +35,7 @@ class Ridge(SumsHead):
 
     def add(self, features: Tensor, seed: int) -> None:
         label, columns = len(self.means), self.settings.random_features
-        rng = generator(seed, Purpose.HEAD, label)
+        rng = generator(seed, Chance.HEAD, label)
 
         def normal(*shape: int) -> Tensor:
             return torch.from_numpy(rng.standard_normal(shape, "float32")).to(features.device)

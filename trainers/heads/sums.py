@@ -24,8 +24,8 @@ class SumsHead(Head):
 
     def learn(self, features: Tensor, labels: Tensor, seed: int) -> None:
         """Add whole classes, whose labels follow those that it has, and solve again."""
-        for own in by_class(features, labels):
-            self.add(own, seed)
+        for class_features in by_class(features, labels):
+            self.add(class_features, seed)
         self.solve()
 
     def add(self, features: Tensor, seed: int) -> None:
@@ -37,6 +37,6 @@ class SumsHead(Head):
 
     def accumulate(self, features: Tensor, weight: float) -> None:
         mean = features.mean(dim=0, keepdim=True)
-        own = weight * (features - mean).T @ (features - mean)
-        self.scatter = self.scatter + own if len(self.means) else own
+        scatter = weight * (features - mean).T @ (features - mean)
+        self.scatter = self.scatter + scatter if len(self.means) else scatter
         self.means = torch.cat([self.means, mean])

@@ -17,7 +17,7 @@ def count_parameters(model: nn.Module) -> int:
     for backbone in (module for module in model.modules() if isinstance(module, Finetuned)):
         weights += [weight for weight in backbone.parameters() if not weight.requires_grad]
     for head in (module for module in model.modules() if isinstance(module, Head)):
-        weights += [own for name, own in head.named_buffers() if name not in head.sums]
+        weights += [buffer for name, buffer in head.named_buffers() if name not in head.sums]
     return sum(weight.numel() for weight in weights)
 
 

@@ -15,10 +15,8 @@ class Standalone(nn.Module):
     def __init__(self, model: TrainedModel) -> None:
         super().__init__()
         self.network, self.scale = model.network, model.card.scale
-        self.mean, self.deviation = (
-            nn.Buffer(own[:, None, None] / 255)
-            for own in (model.preprocessing.mean, model.preprocessing.deviation)
-        )
+        self.mean = nn.Buffer(model.preprocessing.mean[:, None, None] / 255)
+        self.deviation = nn.Buffer(model.preprocessing.deviation[:, None, None] / 255)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.network((images - self.mean) / self.deviation)
@@ -37,7 +35,8 @@ def image_steps(card: Card) -> dict[str, object]:
 
 def describe_steps(card: Card) -> str:
     steps = image_steps(card)
-    if isinstance(size := steps["resize"], tuple):
+    size = steps["resize"]
+    if isinstance(size, tuple):
         text = f"Resize each image to a height of {size[0]} and a width of {size[1]}"
     else:
         text = f"Resize each image's shorter side to {size}"
@@ -58,7 +57,7 @@ def to_onnx(model: TrainedModel) -> bytes:
     )
     assert program is not None
     facts = {"class_names": model.card.class_names, **image_steps(model.card)}
-    program.model.metadata_props.update({name: json.dumps(own) for name, own in facts.items()})
+    program.model.metadata_props.update({name: json.dumps(fact) for name, fact in facts.items()})
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     serialised: bytes = program.model_proto.SerializeToString()

@@ -29,8 +29,8 @@ from trainers.heads.head import new_head
 from trainers.heads.headed import Headed
 from trainers.losses.cross_entropy import LossContext
 from trainers.model.classifier import FeatureClassifier
+from trainers.model.incremental import new_method
 from trainers.model.upgrades import upgraded_card, upgraded_tensors
-from trainers.run.fscil import new_method
 from trainers.runtime.progress import log
 from trainers.steps.training import build_objective
 from trainers.validation.calibration import Calibration

@@ -6,20 +6,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from spaces.errors import InputError
 from spaces.jobs import Need
 from trainers.data.dataset import Images, Store
 from trainers.data.decoding import Source, Unreadable, decode
 from trainers.data.files import Files
+from trainers.encoders.features import BATCH
+from trainers.encoders.views import EvaluationView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.fscil.method import FscilMethod
 from trainers.fscil.session import SessionContext
+from trainers.model.classifier import FeatureClassifier, as_stored
 from trainers.model.file import TrainedModel
-from trainers.model.refitting import is_known, refitted
-from trainers.run.fscil import learn_session
-from trainers.runtime.progress import log
+from trainers.model.incremental import learn_session
+from trainers.runtime.progress import announced, log
 from trainers.runtime.results import Progress
+from trainers.validation.folds import keys_of
 from trainers.validation.offset import unshifted
 
 
@@ -34,10 +38,9 @@ def read_for(model: TrainedModel, named: Sequence[tuple[str, Source]]) -> tuple[
             names.append(name)
         except Unreadable as cause:
             problems.append(f"Cannot read the image {name}: {cause}.")
-    pixels = np.array([own.pixels for own in decoded], np.uint8).reshape(
-        -1, *model.card.stored_shape, 3
-    )
-    aspects = np.array([own.shape[1] / own.shape[0] for own in decoded])
+    shape = (-1, *model.card.stored_shape, 3)
+    pixels = np.array([image.pixels for image in decoded], np.uint8).reshape(shape)
+    aspects = np.array([image.shape[1] / image.shape[0] for image in decoded])
     rows = np.arange(len(decoded))
     return Images(Store(pixels, aspects, names), rows, np.zeros_like(rows)), problems
 
@@ -46,8 +49,8 @@ def by_known_name(model: TrainedModel, files: Files) -> dict[str, list[str]]:
     """Spell classes as the model does, since macOS and Linux store an accent differently."""
     known = {unicodedata.normalize("NFC", name): name for name in model.card.class_names}
     merged: dict[str, list[str]] = {}
-    for name, own in files.items():
-        merged.setdefault(known.get(unicodedata.normalize("NFC", name), name), []).extend(own)
+    for name, paths in files.items():
+        merged.setdefault(known.get(unicodedata.normalize("NFC", name), name), []).extend(paths)
     return merged
 
 
@@ -56,14 +59,15 @@ def learn_classes(
 ) -> tuple[TrainedModel, Images]:
     """Return the grown model and the images that it learned. The network is changed in place."""
     card, files = model.card, by_known_name(model, files)
-    method, is_fitted = unshifted(model.network), card.experiment.one_task
-    if not (is_fitted or isinstance(method, FscilMethod)):
+    network = unshifted(model.network)
+    if not isinstance(network, FeatureClassifier | FscilMethod):
         raise InputError(
             f"This model was trained jointly ({card.method}), so new classes need retraining with "
             "the old images: add their folders to the dataset and run `search run --save` again. "
             "A model of `search fit`, or of an FSCIL method such as teen, learns without them."
         )
-    if not is_fitted and (known := [name for name in files if name in card.class_names]):
+    known = [name for name in files if name in card.class_names]
+    if known and isinstance(network, FscilMethod):
         raise InputError(f"The model already knows: {', '.join(known)}. Give only new classes.")
     names = tuple(dict.fromkeys([*card.class_names, *sorted(files)]))
     images, problems = read_for(model, [(file, file) for n in names for file in files.get(n, ())])
@@ -72,19 +76,30 @@ def learn_classes(
     images = images.labelled(
         np.repeat(np.arange(len(names)), [len(files.get(n, ())) for n in names])
     )
-    if not isinstance(method, FscilMethod):
-        images = _unseen(model, images)
-        return refitted(model, images, names), images
-    shared = card.recipe().shared.as_in_the_paper()
-    context = SessionContext(model.preprocessing, shared, card.seed, CheckpointedRun(_Unwatched()))
-    learn_session(method, images, card.sessions, context)
-    grown = {"class_names": names, "sessions": card.sessions + 1}
+    grown: dict[str, object] = {"class_names": names}
+    if isinstance(network, FscilMethod):
+        shared, run = card.recipe().shared.as_in_the_paper(), CheckpointedRun(_Unwatched())
+        context = SessionContext(model.preprocessing, shared, card.seed, run)
+        learn_session(network, images, card.sessions, context)
+        grown["sessions"] = card.sessions + 1
+    else:
+        images = _unseen(network, images)
+        features = _features(network, EvaluationView(images, model.preprocessing))
+        renewed = network.learn(features, images.labels, keys_of(images), card.experiment.is_frozen)
+        grown["calibration"] = renewed or card.calibration
     return TrainedModel(card.model_copy(update=grown), model.network), images
 
 
-def _unseen(model: TrainedModel, images: Images) -> Images:
+@torch.no_grad()
+def _features(network: FeatureClassifier, view: EvaluationView) -> torch.Tensor:
+    message = "Computed features for {} of {} batches of images."
+    batches = announced(view.batches(BATCH), -(-len(view.images) // BATCH), message)
+    return as_stored(torch.cat(list(map(network.features, batches))))
+
+
+def _unseen(network: FeatureClassifier, images: Images) -> Images:
     """Leave out what the model was fitted on, so that a grown folder can be given whole."""
-    is_old = is_known(model, images)
+    is_old = network.knows(images)
     if is_old.all():
         raise InputError("The model has learned all of these images already.")
     if is_old.any():
@@ -94,6 +109,8 @@ def _unseen(model: TrainedModel, images: Images) -> Images:
 
 @dataclass
 class _Unwatched:
+    """The context of a training that is no job: it keeps no checkpoint, and needs nothing."""
+
     memo: dict[str, Any] = field(default_factory=dict)
     checkpoint: bytes | None = None
 

@@ -49,14 +49,14 @@ def tiny_digits() -> Dataset:
 
 
 def timeless(result: Result) -> Result:
-    """All of it that must repeat exactly."""
+    """Return the result without its times, which leaves what must repeat exactly."""
     tensors = safetensors.torch.load(result.artifact) if result.artifact else {}
     weights = safetensors.torch.save({k: t for k, t in tensors.items() if k != "seconds"})
     return replace(result, train_seconds=0, update_seconds=0, artifact=weights, without_model=None)
 
 
 def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str, bool]]:
-    """Each property, and whether it holds."""
+    """Yield each property that a method must have, and whether it holds."""
     data = tiny_digits()
     job = Job.of(
         Recipe.parse(method, {"batch_size": BATCH_SIZE, **params}),
@@ -77,8 +77,8 @@ def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str
     def rerun(
         job: AnyJob, data: Dataset, checkpoint: bytes | None = None
     ) -> tuple[Result, RecordingContext]:
-        own = RecordingContext(data, "cpu", memo=context.memo, checkpoint=checkpoint)
-        return run_job(job, data, "cpu", own), own
+        recording = RecordingContext(data, "cpu", memo=context.memo, checkpoint=checkpoint)
+        return run_job(job, data, "cpu", recording), recording
 
     def resumes(job: AnyJob, whole: Result, kept: list[tuple[Progress, bytes]]) -> bool:
         middle = kept[(len(kept) - 1) // 2][1] if kept else None
@@ -89,14 +89,13 @@ def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str
     stages = [(need, *rerun(need, data)) for need in job.needs() if need.kind != "weights"]
     again = rerun(job, data)[0]
     same_stages = all(
-        timeless(own).artifact == timeless(replace(own, artifact=context.artifact(need))).artifact
-        for need, own, _ in stages
+        timeless(run).artifact == timeless(replace(run, artifact=context.artifact(need))).artifact
+        for need, run, _ in stages
     )
     yield "The same seed gives the same model", same_stages and timeless(again) == timeless(result)
-    yield (
-        "An interrupted run resumes to the same model",
-        resumes(job, result, context.kept) and all(resumes(n, own, h.kept) for n, own, h in stages),
-    )
+    stages_resume = all(resumes(need, run, recording.kept) for need, run, recording in stages)
+    job_resumes = resumes(job, result, context.kept)
+    yield "An interrupted run resumes to the same model", job_resumes and stages_resume
 
     test = data.read_test()
     relabelled = replace(data, read_test=lambda: test.labelled(np.roll(test.labels, 1)))
@@ -110,7 +109,8 @@ def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str
     with torch.no_grad(), TemporaryDirectory() as folder:
         together = model.network.eval()(images)
         alone = torch.cat([model.network(image[None]) for image in images[:4]])
-        (file := Path(folder, "model.safetensors")).write_bytes(model.to_bytes())
+        file = Path(folder, "model.safetensors")
+        file.write_bytes(model.to_bytes())
         reloaded = TrainedModel.load(file, "cpu").network(images)
     yield (
         "An image's scores do not depend on its batch",

@@ -15,6 +15,7 @@ from trainers.encoders.building import backbone_for
 from trainers.encoders.views import evaluation_batch
 from trainers.engine.hardware import MAPPED_BYTES
 from trainers.fscil.transformer import VisionTransformer
+from trainers.run.costs import STEP_COPIES
 from trainers.run.scoring import KEPT_FEATURES
 
 PROCESS_BYTES = 2**30  # the libraries, and the images that stay in memory
@@ -24,8 +25,6 @@ HUB_BYTES = 3 * 2**28  # transformers or timm, peft, and the pretrained weights 
 HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
 WEIGHT_COPIES = 8  # with gradients, momentum, and a checkpoint here and in the worker
 EVALUATION_COPIES = 5  # of the largest activation, as measured with a head
-# How many times a plain step's activations these hold at once, as measured on resnet18.
-STEP_COPIES = {"imbsam": 1.25, "fact": 1.25, "s3c": 4, "savc": 6.5}
 ROW_BYTES = 20_000  # a job's settings, curve and predictions, and its copy for Optuna
 PROBED_IMAGES = 2
 
@@ -46,10 +45,10 @@ def memory_bytes(job: AnyJob) -> int:
     if isinstance(job, StageJob) and isinstance(method, YourselfSettings):
         sizes = _vit_sizes(side, has_small_vit)
         images = images if has_small_vit else method.vit_batch
-    tensors = [images * own for own in sizes.activations]
-    step = sum(own * (HEAP_OVERHEAD if own < MAPPED_BYTES else MAPPED_OVERHEAD) for own in tensors)
+    tensors = [images * size for size in sizes.activations]
+    step = sum(n * (HEAP_OVERHEAD if n < MAPPED_BYTES else MAPPED_OVERHEAD) for n in tensors)
     evaluation = EVALUATION_COPIES * evaluation_batch(side**2) * max(sizes.activations)
-    process = PROCESS_BYTES + HUB_BYTES * bool(job.experiment.architecture)
+    process = PROCESS_BYTES + (HUB_BYTES if job.experiment.architecture else 0)
     models = len(job.finalists) * len(job.seeds) if isinstance(job, HeadTrial) else 0
     return round(process + (WEIGHT_COPIES + models) * sizes.weights + max(step, evaluation))
 
@@ -60,7 +59,7 @@ def _images_in_step(job: AnyJob) -> float:
     batch, method = recipe.shared.batch_size, recipe.part("fscil")
     if not method or job.plugins or isinstance(job, StageJob):
         copies = max(STEP_COPIES.get(name, 1) for name in recipe.method.split("+"))
-        return batch * copies * is_training(job)
+        return batch * copies if is_training(job) else 0
     if isinstance(method, CecSettings):  # each class also comes turned
         return 2 * min(method.ways, base_classes) * (method.shots + method.queries)
     if isinstance(method, LimitSettings):
@@ -84,7 +83,7 @@ def _stored_bytes(job: AnyJob, is_needed: bool, test_images: int) -> int:
     models = len(job.experiment.task_sizes) if is_each_kept else 1
     if job.tests_earlier_session() and not is_needed:
         models = 0
-    features = min(test_images, KEPT_FEATURES) * sizes.width * 2 * (job.split == "test")
+    features = min(test_images, KEPT_FEATURES) * sizes.width * 2 if job.split == "test" else 0
     return ROW_BYTES + models * sizes.stored + features
 
 
@@ -117,11 +116,11 @@ def _measure(build: Callable[[], nn.Module], side: int) -> _Sizes:
         network = build().train()
         with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: torch.empty(0)):
             features = network(torch.zeros(PROBED_IMAGES, 3, side, side))
-    kept = {own.untyped_storage().data_ptr(): own.untyped_storage().nbytes() for own in saved}
-    weights = {own.untyped_storage().data_ptr(): own.nbytes for own in network.parameters()}
+    kept = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in saved}
+    weights = {t.untyped_storage().data_ptr(): t.nbytes for t in network.parameters()}
     return _Sizes(
         weights=sum(weights.values()),
-        stored=sum(own.nbytes for own in network.state_dict().values()),
+        stored=sum(tensor.nbytes for tensor in network.state_dict().values()),
         activations=tuple(kept[at] // PROBED_IMAGES for at in kept.keys() - weights.keys()),
         width=features.shape[1],
     )

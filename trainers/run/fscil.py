@@ -1,89 +1,51 @@
 """Runs an FSCIL method: hands it each session's images in turn, and nothing else."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from spaces import registry
 from spaces.fscil import MethodSettings
 from spaces.jobs import Job, StageJob
-from trainers.data.dataset import Images
 from trainers.encoders.backbones import Backbone
 from trainers.encoders.building import load_pretrained
-from trainers.encoders.classifier import seeded
-from trainers.encoders.frozen import preprocessing_for
-from trainers.encoders.views import EvaluationView, TrainingView
-from trainers.engine.artifacts import (
-    load_resized,
-    pack,
-    require_artifact,
-    stored_seconds,
-    unpack_tensors,
-)
-from trainers.engine.checkpoints import CheckpointedRun
-from trainers.engine.hardware import Hardware
-from trainers.engine.loop import class_scores, top_classes
+from trainers.encoders.views import TrainingView
+from trainers.engine.artifacts import load_resized, pack, stored_seconds, unpack_tensors
 from trainers.fscil.method import FscilMethod, Setup
-from trainers.fscil.session import BaseSession, Session, SessionContext
-from trainers.run.trainer import Declaration, InheritedSeconds
+from trainers.fscil.session import BaseSession, SessionContext
+from trainers.model.incremental import learn_session, new_method, suited_to
+from trainers.run.workspace import Workspace
 from trainers.samplers.resampler import TrainingSet
-from trainers.validation.session_data import SessionData
-from trainers.validation.tuner import Tuner
-
-
-def new_method(settings: MethodSettings, setup: Setup, seed: int) -> FscilMethod:
-    with seeded(seed):
-        method: FscilMethod = registry.find(settings.name).load()(settings, setup)
-    return setup.hardware.place(method).eval()
-
-
-def learn_session(method: FscilMethod, shots: Images, number: int, context: SessionContext) -> None:
-    """Its randomness depends on the session's number alone, so a saved model goes on alike."""
-    session = Session(shots.copied(), number, _suited_to(method, context))
-    torch.manual_seed(int(session.rng.integers(2**63)))
-    with method.setup.hardware.full_float32():
-        method.learn(session)
-    method.eval()
-
-
-def _suited_to(method: FscilMethod, context: SessionContext) -> SessionContext:
-    setup = method.setup
-    preprocessing = context.preprocessing.batched_for(setup.experiment, setup.shape, method.copies)
-    return replace(context, preprocessing=preprocessing, scales_loss=setup.hardware.scales_loss)
 
 
 class FscilTraining:
-    def __init__(
-        self, job: Job | StageJob, data: SessionData, hardware: Hardware, run: CheckpointedRun
-    ) -> None:
-        self.job, self.data, self.context, self.run = job, data, run.context, run
-        self.base_images = data.training_images(0)
-        preprocessing = preprocessing_for(job.experiment, self.base_images, hardware, run)
+    def __init__(self, work: Workspace[Job | StageJob]) -> None:
+        job, data = work.job, work.data
+        self.work, self.job, self.data = work, job, data
+        self.base_images = images = data.training_images(0)
         # The published rates of the stages after the first are rates for SGD.
         shared = job.recipe().shared
         shared = shared if isinstance(job, StageJob) else shared.as_in_the_paper()
-        shape = preprocessing.input_shape(self.base_images)
-        self.setup = Setup(job.experiment, data.task_sizes, len(self.base_images), shape, hardware)
+        shape = work.preprocessing.input_shape(images)
+        self.setup = Setup(job.experiment, data.task_sizes, len(images), shape, work.hardware)
         self.method = self._new_method(job)
-        context = SessionContext(preprocessing, shared, job.seed, run)
-        self.session_context = _suited_to(self.method, context)
-        self.preprocessing = self.session_context.preprocessing
-        self.inherited = InheritedSeconds()
+        context = SessionContext(work.preprocessing, shared, job.seed, work.run)
+        self.context = suited_to(self.method, context)
+        work.preprocessing = self.context.preprocessing  # so that scoring takes its batches too
 
     def pretrain(self) -> bytes:
+        """Train a first stage, and return its artifact."""
         assert isinstance(self.job, StageJob)
-        teacher = None
-        if stage := self.job.teacher():
-            self._inherit(stage, teacher := self._new_method(stage))
+        stage, teacher = self.job.teacher(), None
+        if stage:
+            teacher = self._new_method(stage)
+            self._inherit(stage, teacher)
         self.method.pretrain(self._base_session(teacher))
-        seconds = torch.tensor(self.run.seconds + self.inherited.total)
-        return pack({"method": self.method}, seconds=seconds)
+        return pack({"method": self.method}, seconds=torch.tensor(self.work.total_seconds))
 
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
-        """Yield one model again and again, as it learns each session."""
+        """Yield one model again and again, as it learns each session, or else the stored one."""
         assert isinstance(self.job, Job)
         last = self.data.sessions(self.job.sessions)[-1]
         if stored:
@@ -95,63 +57,31 @@ class FscilTraining:
         self.method.eval()
         yield 0, self.method
         for number in range(1, last + 1):
-            learn_session(self.method, self.data.shots(number), number, self.session_context)
+            learn_session(self.method, self.data.shots(number), number, self.context)
             yield number, self.method
 
-    def declaration(self) -> Declaration:
-        method = self.method
-        return Declaration(
-            old_data=False, views=method.views, teacher=method.teacher, stages=method.stages
-        )
+    def declaration(self) -> dict[str, Any]:
+        """Return what it uses beyond the shared protocol."""
+        declared = {name: getattr(self.method, name) for name in ("views", "teacher", "stages")}
+        return {"old_data": False, **declared}
 
     def _new_method(self, job: Job | StageJob) -> FscilMethod:
+        work = self.work
         method = new_method(cast(MethodSettings, job.recipe().part("fscil")), self.setup, job.seed)
         # Otherwise the first stage brings every weight. A method's own network has none to load.
         is_needed = isinstance(self.job, StageJob) or job.experiment.keeps_pretrained_weights
         if is_needed and isinstance(method.backbone, Backbone):
-            load_pretrained(method.backbone, job.experiment, self.context, self.setup.hardware)
+            load_pretrained(method.backbone, job.experiment, work.run.context, work.hardware)
         return method
 
     def _base_session(self, teacher: FscilMethod | None) -> BaseSession:
-        view, job = TrainingView(self.base_images, self.preprocessing), self.job
-        batch_size = self.session_context.shared.batch_size
+        view, job = TrainingView(self.base_images, self.context.preprocessing), self.job
+        batch_size = self.context.shared.batch_size
         images = TrainingSet(view, self.setup.base_classes, batch_size, job.experiment, job.seed)
         torch.manual_seed(job.seed)
-        return BaseSession(
-            images, self.data.seen(self.data.held_out, 0), self.session_context, teacher
-        )
+        return BaseSession(images, self.data.validation_images(0), self.context, teacher)
 
     def _inherit(self, stage: StageJob, into: FscilMethod) -> None:
-        with self.run.paused():
-            artifact = require_artifact(self.context, stage)
-        self.inherited.base_session += stored_seconds(artifact)
+        artifact = self.work.artifact(stage)
+        self.work.inherited_seconds += stored_seconds(artifact)
         load_resized(into, unpack_tensors(artifact, "method"))
-
-
-class FscilSessions(FscilTraining):
-    """A whole job of an FSCIL method. The method itself never sees what its offset is fitted on."""
-
-    def __init__(
-        self, job: Job, data: SessionData, hardware: Hardware, run: CheckpointedRun, tuner: Tuner
-    ) -> None:
-        super().__init__(job, data, hardware, run)
-        self.tuner = tuner
-
-    def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
-        assert isinstance(self.job, Job)
-        scored = self.data.sessions(self.job.sessions)
-        for number, method in super().models(stored):
-            if number == 0:
-                with self.run.paused():
-                    self.tuner.base_session_acc = self._base_accuracy()
-            if number and number in scored:
-                choice = self.tuner.choose(number, [None], lambda images: [self._scores(images)])
-                method = self.tuner.shifted(method, choice)
-            yield number, method
-
-    def _scores(self, images: Images) -> Tensor:
-        return class_scores(self.method, EvaluationView(images, self.preprocessing))
-
-    def _base_accuracy(self) -> float:
-        images = self.data.seen(self.data.held_out, 0)
-        return self.data.score(top_classes(self._scores(images)), images.labels, 0).base_acc

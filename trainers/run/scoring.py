@@ -1,6 +1,5 @@
 """Train a job's sessions, by joint training or an FSCIL method, and score each as it ends."""
 
-from dataclasses import asdict
 from typing import Any, cast
 
 import numpy as np
@@ -8,141 +7,140 @@ import torch
 from torch import Tensor, nn
 
 from spaces.jobs import Job
-from spaces.method import Method
-from trainers.data.dataset import Dataset, Images, Indices
+from trainers.data.dataset import Images, Indices
 from trainers.data.listing import as_text
 from trainers.encoders.classifier import Classifier
+from trainers.encoders.pooling import MIRRORED
 from trainers.encoders.views import EvaluationView
 from trainers.engine.artifacts import pack
-from trainers.engine.loop import class_scores, predict, top_classes
+from trainers.engine.loop import top_classes
 from trainers.model.costs import count_flops, count_parameters
-from trainers.model.file import Card, TrainedModel
-from trainers.run.trainer import Trainer
-from trainers.runtime.results import RIGHT, WRONG
+from trainers.model.file import TrainedModel
+from trainers.run.fscil import FscilTraining
+from trainers.run.joint import JointTraining
+from trainers.run.tuning import Tuning
+from trainers.run.workspace import Workspace
+from trainers.runtime.results import Metrics, Result
 from trainers.validation.calibration import Calibration, calibrate
+from trainers.validation.metrics import marks_of
 from trainers.validation.offset import TradeOff, unshifted
-from trainers.validation.session_data import SessionData
-from trainers.validation.tuner import Choice, Tuner
 
 KEPT_FEATURES = 5000  # test images
 TRADE_OFF_POINTS = 31
 
 
 class Scoring:
-    def __init__(
-        self, job: Job, dataset: Dataset, data: SessionData, trainer: Trainer, tuner: Tuner
-    ) -> None:
-        self.job, self.dataset, self.data, self.trainer = job, dataset, data, trainer
-        self.tuner, self.run = tuner, tuner.run
-        self.class_names = [*map(as_text, dataset.class_names)]
-        self.sessions = self.data.sessions(job.sessions)
-        self.preprocessing = trainer.preprocessing
+    def __init__(self, work: Workspace[Job], stored: bytes | None = None) -> None:
+        """`stored` is the artifact of the same job. With it, nothing is trained again."""
+        self.work, self.job, self.data, self.stored = work, work.job, work.data, stored
+        self.recipe, self.tuning = work.job.recipe(), Tuning(work, stored)
+        self.trainer = FscilTraining(work) if self.recipe.part("fscil") else JointTraining(work)
+        self.sessions = work.data.sessions(work.job.sessions)
+        self.last = self.sessions[-1]
 
-    def outcome(self, stored: bytes | None = None) -> dict[str, Any]:
-        """Return the fields of the job's Result. `self.model` is then the last session's model."""
-        job, data, self.tuner.stored = self.job, self.data, stored
+    def run(self) -> Result:
+        """Train and score. `self.model` is then the last session's model."""
+        work, job, data, tuning = self.work, self.job, self.data, self.tuning
         # Read first, so that a broken test folder does not cost a training.
-        all_scored = self.dataset.read_test() if job.split == "test" else data.held_out
-        scores, marks, seconds, began = [], [], [], 0.0
+        all_scored = work.dataset.read_test() if job.split == "test" else data.held_out
+        scores, marks, began = [], [], 0.0
         kept: dict[str, nn.Module] = {}
-        for session, self.model in self.trainer.models(stored):  # noqa: B020
-            seconds.append(self.run.seconds - began)
+        for session, trained in self.trainer.models(self.stored):
+            if session == 0 and self.recipe.part("fscil"):
+                tuning.measure_base_session(trained)
             if session in self.sessions:
+                self.model = tuning.finish(trained, session) if session else trained
+                update_seconds = work.run.seconds - began
                 scored = data.seen(all_scored, session)
-                logits = class_scores(self.model, EvaluationView(scored, self.preprocessing))
-                fair = self._choice(session).cross_fitted if job.split == "validation" else None
+                logits = work.scores(self.model, scored)
+                fair = tuning.choice(session).cross_fitted if job.split == "validation" else None
                 predictions = top_classes(logits) if fair is None else fair
                 scores.append(data.score(predictions, scored.labels, session))
-                marks.append("".join(np.where(predictions == scored.labels, RIGHT, WRONG)))
+                marks.append(marks_of(predictions, scored.labels))
                 # A model that grows from session to session is kept once.
-                plain = unshifted(self.model)
-                kept = {name: model for name, model in kept.items() if model is not plain}
-                kept[f"session{session}"] = plain
-            began = self.run.seconds
+                kept = {name: model for name, model in kept.items() if model is not trained}
+                kept[f"session{session}"] = trained
+            began = work.run.seconds
 
-        inherited = self.trainer.inherited
-        outcome = {
-            "metrics": data.metrics(scores),
-            "scored_on": all_scored.fingerprint(),
-            "sessions": scores,
-            "labels": scored.labels.tolist(),
-            "predictions": predictions.tolist(),
-            "earlier_marks": marks[:-1],
-            "protocol": self._protocol(),
-            "train_seconds": self.run.seconds + inherited.total + self.tuner.inherited_seconds,
-            "update_seconds": seconds[-1] + inherited.later_sessions,
-            "heads": [*self._choice(session).listing],
-            "trade_off": [] if scores[-1].inc_acc is None else self._curve(logits, scored.labels),
-            "base_session_acc": self.tuner.base_session_acc,
-        }
-        if job.split == "test":
-            shape = self.preprocessing.input_shape(all_scored)
-            outcome["flops"] = count_flops(self.model, shape)
-            outcome["parameters"] = count_parameters(self.model)
-            outcome["validation_metrics"] = self._validation_metrics()
-            outcome["class_names"] = self.class_names
-        if job.keep_weights:
-            if job.recipe().fits_on_features():  # the job that it builds on has the weights
-                kept = {}
-            beside = {
-                **(self._features(all_scored) if kept and job.split == "test" else {}),
-                **self.tuner.to_tensors(),
-                "base_acc": torch.tensor(scores[-1].base_acc, dtype=torch.float64),
-                "seconds": torch.tensor(outcome["train_seconds"]),
-            }
-            outcome["artifact"] = pack(kept, **beside)
-            if kept and job.tests_earlier_session():
-                outcome["without_model"] = pack({}, **beside)
-        return outcome
+        train_seconds = work.total_seconds
+        return work.result(
+            metrics=data.metrics(scores),
+            scored_on=all_scored.fingerprint(),
+            sessions=scores,
+            labels=scored.labels.tolist(),
+            predictions=predictions.tolist(),
+            earlier_marks=marks[:-1],
+            protocol=self._protocol(),
+            train_seconds=train_seconds,
+            update_seconds=update_seconds + work.inherited_update_seconds,
+            heads=list(tuning.choice(self.last).listing),
+            trade_off=[] if scores[-1].inc_acc is None else self._curve(logits, scored.labels),
+            base_session_acc=tuning.base_session_acc,
+            **self._of_test_job(all_scored),
+            **self._artifacts(kept, all_scored, scores[-1].base_acc, train_seconds),
+        )
 
     def trained_model(self) -> TrainedModel:
-        job, sessions, base = self.job, self.sessions[-1] + 1, self.data.training_images(0)
-        recipe = job.recipe()
-        if recipe.is_tuned():  # the file names the head that was chosen
-            others = (part for part in recipe.techniques if part.taxonomy != "head")
-            recipe = recipe.keeping([*others, self._choice(sessions - 1).head])
-        card = Card(
-            **dict(Method.of(recipe)),
-            class_names=tuple(self.class_names[: sum(self.data.task_sizes[:sessions])]),
-            sessions=sessions,
-            seed=job.seed,
-            experiment=job.experiment,
-            base_images=len(base),
-            stored_shape=base.shape,
-            channels=self.preprocessing.channels,
-            calibration=self._calibration(),
-        )
-        return TrainedModel(card, self.model)
+        others = (part for part in self.recipe.techniques if part.taxonomy != "head")
+        recipe = self.recipe.keeping([*others, self.tuning.head(self.last)])  # the chosen head
+        return TrainedModel(self.work.card(recipe, self.last + 1, self._calibration()), self.model)
+
+    def _of_test_job(self, test: Images) -> dict[str, Any]:
+        """Return the fields of the result that only a test job has."""
+        if self.job.split != "test":
+            return {}
+        return {
+            "flops": count_flops(self.model, self.work.preprocessing.input_shape(test)),
+            "parameters": count_parameters(self.model),
+            "validation_metrics": self._validation_metrics(),
+            "class_names": list(map(as_text, self.work.dataset.class_names)),
+        }
+
+    def _artifacts(
+        self, models: dict[str, nn.Module], scored: Images, base_acc: float, seconds: float
+    ) -> dict[str, bytes]:
+        """Return the fields of the result that hold tensors."""
+        if not self.job.keep_weights:
+            return {}
+        beside = self.tuning.to_tensors() | {"seconds": torch.tensor(seconds)}
+        beside["base_acc"] = torch.tensor(base_acc, dtype=torch.float64)
+        if self.recipe.fits_on_features():  # the job that it builds on has the weights
+            return {"artifact": pack({}, **beside)}
+        if self.job.split == "test":
+            beside |= self._features(scored)
+        artifacts = {"artifact": pack(models, **beside)}
+        if self.job.tests_earlier_session():
+            artifacts["without_model"] = pack({}, **beside)
+        return artifacts
 
     def _calibration(self) -> Calibration | None:
         """Calibrate on the validation images that the last model did not train on, if any."""
-        if self.job.experiment.joint_data == "all" and not self.job.recipe().part("fscil"):
+        if self.job.experiment.joint_data == "all" and not self.recipe.part("fscil"):
             return None
-        data = self.tuner.validation if self.job.validates_too() else self.data
-        held_out = EvaluationView(data.seen(data.held_out, self.sessions[-1]), self.preprocessing)
-        return calibrate(class_scores(self.model, held_out).cpu().numpy(), held_out.host_labels)
+        data = self.tuning.validation if self.job.validates_too() else self.data
+        images = data.validation_images(self.last)
+        return calibrate(self.work.scores(self.model, images).cpu().numpy(), images.labels)
 
     def _protocol(self) -> dict[str, Any]:
-        experiment = self.job.experiment
+        experiment, declared = self.job.experiment, self.trainer.declaration()
+        if self.tuning.mirrors:
+            declared["views"] = "; ".join(filter(None, [declared["views"], MIRRORED]))
         shared = {"chosen_on": "validation", "epochs": experiment.epochs}
-        return shared | {"pretraining": experiment.weights} | asdict(self.trainer.declaration())
+        return shared | {"pretraining": experiment.weights} | declared
 
-    def _validation_metrics(self) -> dict[str, float | None] | None:
+    def _validation_metrics(self) -> Metrics | None:
         """Score the validation images too, where a validation job would train this model."""
         if not self.job.validates_too():
             return None
-        tuning, last = self.tuner.validation, self.sessions[-1]
-        if (predictions := self._choice(last).cross_fitted) is None:
-            predictions = predict(self.model, EvaluationView(tuning.held_out, self.preprocessing))
-        return tuning.metrics([tuning.score(predictions, tuning.held_out.labels, last)])
-
-    def _choice(self, session: int) -> Choice:
-        return self.tuner.choices.get(session, Choice())
+        data, predictions = self.tuning.validation, self.tuning.choice(self.last).cross_fitted
+        if predictions is None:
+            predictions = top_classes(self.work.scores(self.model, data.held_out))
+        return data.session_metrics(predictions, data.held_out.labels, self.last)
 
     def _curve(self, logits: Tensor, labels: Indices) -> list[tuple[float, float]]:
         trade_off = TradeOff(logits, self.data.task_sizes[0])
         points = (
-            self.data.score(trade_off.predictions(offset), labels, self.sessions[-1])
+            self.data.score(trade_off.predictions(offset), labels, self.last)
             for offset in trade_off.offsets(TRADE_OFF_POINTS)
         )
         return [(round(point.base_acc, 2), round(point.inc_acc or 0, 2)) for point in points]
@@ -151,7 +149,7 @@ class Scoring:
     def _features(self, test: Images) -> dict[str, Tensor]:
         """Extract features for a report's figures, of the same images after every session."""
         sample = test.take(np.arange(0, len(test), -(-len(test) // KEPT_FEATURES)))
-        view = EvaluationView(sample, self.preprocessing)
+        view = EvaluationView(sample, self.work.preprocessing)
         model = cast(Classifier, unshifted(self.model))
-        features = torch.cat([*map(model.features, view)]).half()
+        features = torch.cat(list(map(model.features, view))).half()
         return {"features": features, "feature_labels": torch.tensor(sample.labels)}

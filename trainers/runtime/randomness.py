@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 
-class Purpose(IntEnum):
+class Chance(IntEnum):
     """What random numbers are drawn for. Stored results depend on the values: never renumber."""
 
     HOLD_OUT = 1
@@ -20,5 +20,5 @@ class Purpose(IntEnum):
     DROPOUT = 10
 
 
-def generator(seed: int, purpose: Purpose, position: int = 0) -> np.random.Generator:
+def generator(seed: int, purpose: Chance, position: int = 0) -> np.random.Generator:
     return np.random.default_rng([seed, purpose, position])

@@ -19,7 +19,7 @@ from trainers.engine.artifacts import unpack
 from trainers.engine.hardware import upload
 from trainers.engine.loop import Loop, gradient_of
 from trainers.runtime.heartbeat import heartbeat
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 from trainers.runtime.results import JobFailed
 from trainers.samplers.autoencoder import Autoencoder, from_pixels, to_pixels
 from trainers.samplers.resampler import Shuffle, TrainingSet
@@ -47,7 +47,7 @@ class GeneratorTraining(Loop[tuple[Tensor, Tensor]]):
 
         def batches(epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
             """Pair the indices of each batch with those of some images of one class."""
-            rng = generator(seed, Purpose.GENERATOR_EPOCH, epoch)
+            rng = generator(seed, Chance.GENERATOR_EPOCH, epoch)
             order = upload(rng.permutation(len(images)), pixels.index_device)
             shuffled = [batch for batch in order.split(BATCH) if len(batch) > 1]
             chosen = rng.integers(len(classes), size=len(shuffled))
@@ -94,7 +94,7 @@ class DeepSmote(Shuffle):
             images = torch.tensor(real.take(real.labels == label).pixels, device=self.view.device)
             with torch.no_grad():
                 codes = torch.cat([model.encoder(from_pixels(p)) for p in images.split(BATCH)])
-                rng = generator(data.seed, Purpose.SYNTHESIS, label)
+                rng = generator(data.seed, Chance.SYNTHESIS, label)
                 for part in interpolate(codes, lacking[label], settings.k, rng).split(BATCH):
                     pixels.append(to_pixels(model.decoder(part), real.shape).cpu().numpy())
         synthetic = Images.of(np.concatenate(pixels), np.repeat(np.arange(len(lacking)), lacking))

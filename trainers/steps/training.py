@@ -18,7 +18,7 @@ from trainers.engine.batches import Batch, BatchPlan
 from trainers.engine.loop import Loop, cosine_rates
 from trainers.engine.solvers import new_optimizer
 from trainers.losses.cross_entropy import CrossEntropy, LossContext
-from trainers.runtime.randomness import Purpose, generator
+from trainers.runtime.randomness import Chance, generator
 from trainers.samplers.resampler import Shuffle, TrainingSet
 from trainers.steps.step import Step, plain_step
 
@@ -69,9 +69,9 @@ class Training(Loop[Any]):
         def batches(epoch: int) -> Iterator[Batch | BatchPlan]:
             model.train()
             if resampler.data.experiment.architecture:  # the built-in ones have no dropout
-                torch.manual_seed(int(generator(seed, Purpose.DROPOUT, epoch).integers(2**63)))
+                torch.manual_seed(int(generator(seed, Chance.DROPOUT, epoch).integers(2**63)))
             parts.objective.begin_epoch(epoch)
-            rng = generator(seed, Purpose.EPOCH, epoch)
+            rng = generator(seed, Chance.EPOCH, epoch)
             if as_graphs:
                 return resampler.plans(epoch, rng)
             return view.source.ahead(resampler.batches(epoch, rng))

@@ -46,12 +46,12 @@ def fit_scale(
 
 
 def log_loss(logits: Scores, labels: Indices) -> float:
-    """With Platt's soft targets, so that faultless answers do not make the scale infinite."""
+    """Return the log loss on Platt's soft targets, which keep a faultless model's scale finite."""
     from scipy.special import log_softmax
 
     surprise, doubt = -log_softmax(logits.astype(np.float64), axis=1), 1 / (len(labels) + 2)
-    own = (1 - doubt) * surprise[np.arange(len(labels)), labels] + doubt * surprise.mean(axis=1)
-    return float(np.average(own, weights=_balanced(labels)))
+    losses = (1 - doubt) * surprise[np.arange(len(labels)), labels] + doubt * surprise.mean(axis=1)
+    return float(np.average(losses, weights=_balanced(labels)))
 
 
 def _balanced(labels: Indices) -> NDArray[np.float64]:

@@ -1,22 +1,12 @@
-"""The labelled features that a head is fitted on, and their cross-validation."""
+"""The validation of a fit: each image is scored once, by what was fitted without its fold."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from spaces.jobs import FOLDS
-from spaces.settings import Settings, Technique
 from trainers.data.dataset import Images, Indices
-from trainers.heads.head import Head, TrainingFeatures, new_head
-from trainers.runtime.heartbeat import heartbeat
-from trainers.runtime.results import Diverged
-from trainers.validation.calibration import Calibration, Scores, calibrate, fit_scale
+from trainers.validation.rounds import Round
 
 NO_FOLD = -1  # of a class's only image, which is always trained on
 
@@ -31,9 +21,9 @@ def ranks_in_class(keys: Indices, labels: Indices) -> Indices:
     """Number each class's images from 0, in the files' order. Copies share a number."""
     ranks = np.empty_like(labels)
     for label in np.unique(labels):
-        own = keys[labels == label].tolist()
-        rank_of = {key: rank for rank, key in enumerate(dict.fromkeys(own))}
-        ranks[labels == label] = [rank_of[key] for key in own]
+        class_keys = keys[labels == label].tolist()
+        rank_of = {key: rank for rank, key in enumerate(dict.fromkeys(class_keys))}
+        ranks[labels == label] = [rank_of[key] for key in class_keys]
     return ranks
 
 
@@ -46,69 +36,15 @@ def assign_folds(keys: Indices, labels: Indices) -> Indices:
     """Cut each class into runs of files, because neighbours are often of one scene."""
     folds, ranks = np.full(len(labels), NO_FOLD), ranks_in_class(keys, labels)
     for label in np.unique(labels):
-        own = labels == label
-        if (distinct := ranks[own].max() + 1) > 1:
-            first = keys[own].min()  # so that the classes of two images do not share two folds
-            folds[own] = (first + runs_of(ranks[own], distinct)) % FOLDS
+        in_class = labels == label
+        distinct = ranks[in_class].max() + 1
+        if distinct > 1:
+            first = keys[in_class].min()  # so that classes of two images do not share two folds
+            folds[in_class] = (first + runs_of(ranks[in_class], distinct)) % FOLDS
     return folds
 
 
-def as_stored(features: Tensor) -> Tensor:
-    """At length 1 and in half precision. A head is always fitted on what a model file can hold."""
-    if not features.isfinite().all():
-        raise Diverged("its features are not finite")
-    return F.normalize(features.float()).half()
-
-
-@torch.no_grad()
-def fitted_head(settings: Technique | None, features: Tensor, labels: Tensor) -> Head:
-    head = new_head(settings, base_classes=0).to(features.device)
-    head.fit(TrainingFeatures(features.float(), labels, features.new_ones(0), seed=0))
-    return head
-
-
-def smallness(labels: Indices) -> Scores:
-    """The mean of few images lies far from the next one, so a small class scores too low."""
-    return 1 / np.sqrt(np.bincount(labels))
-
-
-class Tuned(Settings):
-    """What cross-validation finds out for a head."""
-
-    bonus: float  # each class's score gains this much, divided by the root of its number of images
-    calibration: Calibration
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Each image's scores from the head that was fitted without its fold."""
-
-    is_measured: np.ndarray
-    scores: Scores  # of the measured images, with the bonus
-    tuned: Tuned
-
-    @classmethod
-    @torch.no_grad()
-    def of(
-        cls,
-        head: Technique | None,
-        features_without: Callable[[int], Tensor],
-        labels: Indices,
-        folds: Indices,
-    ) -> Self:
-        """`features_without` gives all images' features, from a backbone that never saw a fold."""
-        scores = np.zeros((len(labels), labels.max() + 1))
-        is_measured = folds != NO_FOLD
-        for fold in heartbeat.over(np.unique(folds[is_measured]).tolist()):
-            features, own = features_without(fold), folds == fold
-            others = torch.tensor(labels[~own], device=features.device)
-            fitted = fitted_head(head, features[~own], others)
-            scores[own] = fitted(features[own].float(), None).cpu().numpy()
-        scores, by_class = scores[is_measured], smallness(labels)
-        bonus = fit_scale(scores, labels[is_measured], by_class)[1]
-        scores = scores + bonus * by_class
-        return cls(
-            is_measured,
-            scores,
-            Tuned(bonus=bonus, calibration=calibrate(scores, labels[is_measured])),
-        )
+def leaving_out(folds: Indices) -> dict[int, Round]:
+    """Return a round for each fold that has images."""
+    used = np.unique(folds[folds != NO_FOLD]).tolist()
+    return {fold: Round(folds != fold, folds == fold) for fold in used}

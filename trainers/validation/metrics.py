@@ -8,7 +8,20 @@ from typing import cast
 import numpy as np
 
 from trainers.data.dataset import Indices
-from trainers.runtime.results import SessionScores
+from trainers.runtime.results import RIGHT, UNMEASURED, WRONG, Metrics, SessionScores
+
+UNSCORED = -1  # in place of a prediction
+
+
+def marks_of(predictions: Indices, labels: Indices) -> str:
+    """Return a letter for each image: RIGHT, WRONG or UNMEASURED."""
+    marks = np.where(predictions == labels, RIGHT, WRONG)
+    return "".join(np.where(predictions == UNSCORED, UNMEASURED, marks))
+
+
+def marks_by_class(predictions: Indices, labels: Indices) -> list[str]:
+    classes = (labels == label for label in np.unique(labels))
+    return [marks_of(predictions[in_class], labels[in_class]) for in_class in classes]
 
 
 def score_session(
@@ -45,7 +58,7 @@ def class_balanced(scores: SessionScores, task_sizes: Sequence[int]) -> SessionS
 
 def summarise(
     sessions: Sequence[SessionScores], task_sizes: Sequence[int], ratio: int | None = None
-) -> dict[str, float | None]:
+) -> Metrics:
     """Compute a job's metrics. Means over sessions exist only if every session was scored."""
     last, ratio = sessions[-1], ratio or base_ratio(task_sizes)
     metrics = {
@@ -72,7 +85,7 @@ def base_ratio(task_sizes: Sequence[int]) -> int:
 
 
 def gacc_curve(task_acc: Sequence[float], ratio: int) -> list[float]:
-    """Tang et al., ECCV 2024: accuracy when the base task counts as 0, 1, …, R tasks."""
+    """Return the accuracy when the base task counts as 0, 1, …, R tasks (Tang et al., 2024)."""
     base, *new = task_acc
     return [
         (weight * base + sum(new)) / (weight + len(new)) if weight or new else 0.0
@@ -81,7 +94,7 @@ def gacc_curve(task_acc: Sequence[float], ratio: int) -> list[float]:
 
 
 def gacc_area(task_acc: Sequence[float | None], ratio: int) -> float | None:
-    """Leave out a task without images, unless no new one is left."""
+    """Return the mean of that curve over tasks that have images, or None if no new one has."""
     measured = [accuracy for accuracy in task_acc if accuracy is not None]
     if len(measured) < min(2, len(task_acc)):
         return None

@@ -15,6 +15,8 @@ from trainers.engine.loop import top_classes
 
 
 class Shifted(nn.Module):
+    """A model with an offset on the scores of its new classes."""
+
     offset: Tensor
 
     def __init__(self, model: nn.Module, base_classes: int, offset: float = 0.0) -> None:
@@ -30,6 +32,11 @@ class Shifted(nn.Module):
 
 def unshifted(model: nn.Module) -> nn.Module:
     return model.model if isinstance(model, Shifted) else model
+
+
+def smallness(labels: Indices) -> NDArray[np.float64]:
+    """Return each class's share of a bonus: the mean of few images lies far from the next one."""
+    return 1 / np.sqrt(np.bincount(labels))
 
 
 class TradeOff:

@@ -1,124 +1,138 @@
-"""Gives a job its head and its offset: chosen here, or by the validation job that it needs."""
+"""Fit heads and choose their offsets, with any validation.
 
-from collections.abc import Callable, Sequence
+A choice that is scored on the images that made it looks better than it is. So a choice among heads
+and offsets is cross-fitted: made on one half of the validation images, and scored on the other.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-import safetensors.torch
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from spaces.jobs import HeadTrial, Job
-from spaces.settings import Technique
-from trainers.data.dataset import Dataset, Images, Indices
-from trainers.engine.artifacts import require_artifact, stored_seconds
-from trainers.engine.checkpoints import CheckpointedRun
-from trainers.runtime.results import HeadScore, JobFailed, Metrics
-from trainers.validation.judge import Judge
-from trainers.validation.offset import Shifted
+from spaces.settings import Settings, Technique
+from trainers.data.dataset import Indices
+from trainers.heads.head import Head, TrainingFeatures, fitted_head
+from trainers.runtime.heartbeat import heartbeat
+from trainers.runtime.results import Fold, Metrics
+from trainers.validation.calibration import Calibration, Scores, calibrate, fit_scale
+from trainers.validation.offset import TradeOff, smallness
+from trainers.validation.rounds import Mask, Round, halves, scored_images
 from trainers.validation.session_data import SessionData
 
-OWN_HEAD = "own"
-Heads = Sequence[Technique | None]  # None is the model's own classifier
+OFFSETS = 101  # a hundredth of the images apart
+SMOOTHED_OVER = 5  # offsets, since a bare peak is partly luck
+
+
+@torch.no_grad()
+def validate_head(
+    settings: Technique | None, rounds: Sequence[Round], features: Iterable[TrainingFeatures]
+) -> tuple[Tensor, list[Head]]:
+    """Return the scores of the scored images, in order, and the head that each round fitted.
+
+    `features` are those of all images, once for each round: it may have a backbone of its own.
+    """
+    scores, heads = [], []
+    for round_, images in heartbeat.over(zip(rounds, features, strict=False)):
+        heads.append(fitted_head(settings, images.take(round_.fitted)))
+        scored = images.take(round_.scored)
+        scores.append(heads[-1](scored.features, scored.logits))
+    _, places = scored_images(rounds)
+    return torch.cat(scores)[places], heads
+
+
+class Correction(Settings):
+    """What makes probabilities of a head's scores, where classes have any sizes."""
+
+    bonus: float  # each class's score gains this much, divided by the root of its number of images
+    calibration: Calibration
+
+
+def tune_bonus(
+    settings: Technique | None,
+    rounds: Sequence[Round],
+    features: Iterable[TrainingFeatures],
+    labels: Indices,
+) -> tuple[Scores, Correction]:
+    """Choose small classes' bonus by log loss. Return the scored images' scores with it, too."""
+    scores = validate_head(settings, rounds, features)[0].cpu().double().numpy()
+    scored_labels, by_class = labels[scored_images(rounds)[0]], smallness(labels)
+    _, bonus = fit_scale(scores, scored_labels, by_class)
+    scores = scores + bonus * by_class
+    return scores, Correction(bonus=bonus, calibration=calibrate(scores, scored_labels))
 
 
 @dataclass(frozen=True)
-class Choice:
-    place: int = 0  # among the heads
-    offset: float = 0.0
-    head: Technique | None = None
-    listing: Sequence[HeadScore] = ()  # the chosen one first
-    cross_fitted: Indices | None = None  # predictions for the validation images
+class Peak:
+    offset: float
+    value: float  # of the objective
+
+
+@dataclass(frozen=True)
+class OffsetSweep:
+    """One head's best offsets for the new classes."""
+
+    trade_off: TradeOff
+    keeps_floor: bool  # whether some offset keeps the base accuracy that is asked for
+    overall: Peak
+    by_round: tuple[Peak, ...]
 
 
 class Tuner:
-    def __init__(self, job: Job, dataset: Dataset, run: CheckpointedRun) -> None:
-        self.job, self.dataset, self.run = job, dataset, run
-        self.choices: dict[int, Choice] = {}  # by session
-        self.stored: bytes | None = None  # the artifact of the same job, if it has run before
-        self.base_session_acc: float | None = None  # of an FSCIL method, on validation
-        self.inherited_seconds = 0.0  # of the validation job that chose for this one
+    """Chooses among heads, and their offsets for the new classes, by a session's objective."""
 
-    @cached_property
-    def validation(self) -> SessionData:
-        return SessionData(self.dataset, self.job.experiment, "validation")
+    def __init__(
+        self, data: SessionData, session: int, objective: str, floor: float, has_offset: bool
+    ) -> None:
+        """`data` is the validation split. `floor` is the least base accuracy that is wanted."""
+        self.data, self.session, self.objective = data, session, objective
+        self.floor, self.has_offset = floor, has_offset
+        self.images = data.validation_images(session)
+        self.rounds = halves(self.images.labels)
 
-    def choose(
-        self, session: int, heads: Heads, scores: Callable[[Images], list[Tensor]]
-    ) -> Choice:
-        """Choose among heads. `scores` gives each one's scores for some images."""
-        if not self.job.recipe().is_tuned():
-            return Choice(head=heads[0])
-        if artifact := self.stored or self._calibration:
-            choice = _read_choice(artifact, session, heads)
-        else:
-            choice = self._judge(session, heads, scores)
-        return self.choices.setdefault(session, choice)
-
-    def shifted(self, model: nn.Module, choice: Choice) -> nn.Module:
-        if not self.job.recipe().part("balance"):
-            return model
-        return Shifted(model, self.job.experiment.task_sizes[0], choice.offset).eval()
-
-    def to_tensors(self) -> dict[str, Tensor]:
-        """Return the choices for the job's artifact, as rows of session, head and offset."""
-        rows = [(session, own.place, own.offset) for session, own in self.choices.items()]
-        return {"choices": torch.tensor(rows, dtype=torch.float64)} if rows else {}
-
-    @cached_property
-    def _calibration(self) -> bytes | None:
-        if not (need := self.job.calibration()):
-            return None
-        with self.run.paused():
-            artifact = require_artifact(self.run.context, need)
-        # The jobs of all sessions may need the same one. It counts with the last.
-        if need.sessions == self.job.sessions or self.job.reaches_last_session():
-            self.inherited_seconds = stored_seconds(artifact)
-        return artifact
-
-    def _judge(
-        self, session: int, heads: Heads, scores: Callable[[Images], list[Tensor]]
-    ) -> Choice:
-        job, floor = self.job, base_floor(self.job, self.run, self.base_session_acc)
-        has_offset = bool(job.recipe().part("balance"))
-        judge = Judge(self.validation, session, job.objective, floor, has_offset)
-        fits = [*map(judge.fit, scores(judge.images))]
-        order = sorted(
-            range(len(fits)), key=lambda n: (not fits[n].keeps_floor, -fits[n].overall.value)
-        )
-        listing = [
-            _listed(heads[n], fits[n].overall.offset, judge.metrics(judge.cross_fitted([fits[n]])))
-            for n in order
+    def sweep(self, scores: Tensor) -> OffsetSweep:
+        """Find the best offsets for one head's scores of `self.images`."""
+        trade_off = TradeOff(scores, self.data.task_sizes[0])
+        offsets = trade_off.offsets(OFFSETS) if self.has_offset else np.zeros(1)
+        by_offset = [trade_off.predictions(offset) for offset in offsets]
+        curves = [
+            [self.metrics(predictions, images) for predictions in by_offset]
+            for images in (None, *(round_.fitted for round_ in self.rounds))
         ]
-        best = order[0]
-        return Choice(best, listing[0].offset, heads[best], listing, judge.cross_fitted(fits))
+        # Judged on all images, so that the base accuracy of both halves together keeps the floor.
+        allowed = np.array([(point["base_acc"] or 0) >= self.floor for point in curves[0]])
 
+        def peak(curve: list[Metrics]) -> Peak:
+            values = np.pad([p[self.objective] or 0 for p in curve], SMOOTHED_OVER // 2, "edge")
+            smooth = np.convolve(values, np.full(SMOOTHED_OVER, 1 / SMOOTHED_OVER), "valid")
+            place = np.where(allowed | ~allowed.any(), smooth, -1).argmax()
+            return Peak(float(offsets[place]), float(smooth[place]))
 
-def base_floor(job: Job | HeadTrial, run: CheckpointedRun, own_base: float | None = None) -> float:
-    """Return the least base accuracy on validation that the job's limit allows."""
-    if not job.base_limit:
-        return 0.0
-    if own_base is None:
-        need = job.base_limit.reference(job.experiment, job.objective)
-        with run.paused():
-            reference = require_artifact(run.context, need)
-        if (stored := safetensors.torch.load(reference).get("base_acc")) is None:
-            raise JobFailed(
-                "The standard model that --max-base-drop measures from was stored by an older "
-                "release, without its accuracy. Give --fresh and a new --name."
-            )
-        own_base = float(stored)
-    return own_base - job.base_limit.points
+        overall, *by_round = map(peak, curves)
+        return OffsetSweep(trade_off, bool(allowed.any()), overall, tuple(by_round))
 
+    def cross_fitted(self, sweeps: Sequence[OffsetSweep]) -> Indices:
+        """Predict each round's scored images with the head and offset that its others prefer."""
+        predictions = []
+        for number, round_ in enumerate(self.rounds):
+            best = max(sweeps, key=lambda sweep: (sweep.keeps_floor, sweep.by_round[number].value))
+            offset = best.by_round[number].offset
+            predictions.append(best.trade_off.predictions(offset)[round_.scored])
+        _, places = scored_images(self.rounds)
+        return np.concatenate(predictions)[places]
 
-def _read_choice(artifact: bytes, session: int, heads: Heads) -> Choice:
-    """A rehearsal's one choice serves every session, as it has seen no real new class."""
-    rows = {int(own): rest for own, *rest in safetensors.torch.load(artifact)["choices"].tolist()}
-    place, offset = rows.get(session, rows[max(rows)])
-    head = heads[int(place)]
-    return Choice(int(place), offset, head, [_listed(head, offset, {})])
+    def fair_metrics(self, sweep: OffsetSweep) -> Metrics:
+        """Score one head with its offset cross-fitted."""
+        return self.metrics(self.cross_fitted([sweep]))
 
+    def folds(self, sweep: OffsetSweep) -> list[Fold]:
+        """Report each round on its own, so that a choice among jobs can be cross-fitted too."""
+        return [
+            Fold(peak.value, self.metrics(sweep.trade_off.predictions(peak.offset), round_.scored))
+            for peak, round_ in zip(sweep.by_round, self.rounds, strict=True)
+        ]
 
-def _listed(head: Technique | None, offset: float, metrics: Metrics) -> HeadScore:
-    name, params = (head.name, head.to_params()) if head else (OWN_HEAD, {})
-    return HeadScore(name, params, offset, metrics)
+    def metrics(self, predictions: Indices, images: Mask | None = None) -> Metrics:
+        rows = slice(None) if images is None else images
+        return self.data.session_metrics(predictions[rows], self.images.labels[rows], self.session)

@@ -1,0 +1,100 @@
+"""What every kind of job works with: its images, its device, its clock and the jobs it needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor, nn
+
+from spaces.jobs import AnyJob, CrossValidation, GeneratorJob, Job, Need
+from spaces.method import Method
+from spaces.recipe import Recipe
+from trainers.data.dataset import Dataset, Images
+from trainers.data.listing import as_text
+from trainers.encoders.frozen import preprocessing_for
+from trainers.encoders.views import EvaluationView, Preprocessing
+from trainers.engine.artifacts import require_artifact
+from trainers.engine.checkpoints import CheckpointedRun
+from trainers.engine.hardware import Hardware
+from trainers.engine.loop import class_scores
+from trainers.engine.memory import explaining_memory
+from trainers.model.file import Card
+from trainers.runtime.results import JobContext, Result
+from trainers.validation.calibration import Calibration
+from trainers.validation.session_data import SessionData
+
+J = TypeVar("J", bound=AnyJob)
+J_co = TypeVar("J_co", bound=AnyJob, covariant=True)
+
+
+@dataclass
+class Workspace(Generic[J_co]):
+    job: J_co
+    dataset: Dataset
+    hardware: Hardware
+    run: CheckpointedRun
+    # The training time of the jobs that it builds on:
+    inherited_seconds: float = 0.0  # paid once
+    inherited_update_seconds: float = 0.0  # paid again whenever classes are added
+
+    @cached_property
+    def data(self) -> SessionData:
+        job = self.job
+        full_data = job.full_data if isinstance(job, GeneratorJob) else job.recipe().full_data
+        return SessionData(self.dataset, job.experiment, job.split, full_data)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        base_images = self.data.training_images(0)
+        return preprocessing_for(self.job.experiment, base_images, self.hardware, self.run)
+
+    @property
+    def total_seconds(self) -> float:
+        return self.run.seconds + self.inherited_seconds + self.inherited_update_seconds
+
+    def artifact(self, need: Need) -> bytes:
+        """Return what a needed job built. The clock stops meanwhile, as it may run only now."""
+        with self.run.paused():
+            return require_artifact(self.run.context, need)
+
+    def scores(self, model: nn.Module, images: Images) -> Tensor:
+        return class_scores(model, EvaluationView(images, self.preprocessing))
+
+    def result(self, **fields: Any) -> Result:
+        job = self.job
+        fields = {"method": job.method, "params": job.params} | fields
+        fields.setdefault("train_seconds", self.run.seconds)
+        return Result(
+            **fields,
+            split=job.split,
+            validation=None if job.split == "test" else job.experiment.validation,
+            hardware=self.hardware.describe(),
+        )
+
+    def card(self, recipe: Recipe, sessions: int, calibration: Calibration | None) -> Card:
+        """Describe the job's model, after it has learned this many sessions."""
+        assert isinstance(self.job, Job | CrossValidation)
+        base_images, classes = self.data.training_images(0), sum(self.data.task_sizes[:sessions])
+        return Card(
+            **dict(Method.of(recipe)),
+            class_names=tuple(map(as_text, self.dataset.class_names[:classes])),
+            sessions=sessions,
+            seed=self.job.seed,
+            experiment=self.job.experiment,
+            base_images=len(base_images),
+            stored_shape=base_images.shape,
+            channels=self.preprocessing.channels,
+            calibration=calibration,
+        )
+
+
+@contextmanager
+def working_on(
+    job: J, dataset: Dataset, device: str, context: JobContext
+) -> Iterator[Workspace[J]]:
+    # A plugin may make gradients of its own, which float16's loss scaling would miss.
+    hardware = Hardware.choose(device, job.experiment.precision, float16=not job.plugins)
+    with explaining_memory(job), hardware.full_float32():
+        yield Workspace(job, dataset, hardware, CheckpointedRun(context))

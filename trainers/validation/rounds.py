@@ -1,0 +1,40 @@
+"""A validation is a list of rounds. Each says which images fit, and which are then scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainers.data.dataset import Indices
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Round:
+    fitted: Mask  # a head is fitted on these images, or a choice is made on them
+    scored: Mask
+
+
+def held_out(images: int, training_images: int) -> list[Round]:
+    """Fit on the training images, which come first, and score the others."""
+    is_training = np.arange(images) < training_images
+    return [Round(is_training, ~is_training)]
+
+
+def halves(labels: Indices) -> list[Round]:
+    """Fit on one half of each class and score the other, both ways round."""
+    is_odd = np.argsort(np.argsort(labels, kind="stable")) % 2 == 1
+    is_alone = np.bincount(labels)[labels] == 1  # no score exists without every class
+    even, odd = ~is_odd | is_alone, is_odd | is_alone
+    return [Round(even, odd), Round(odd, even)]
+
+
+def scored_images(rounds: Sequence[Round]) -> tuple[Indices, Indices]:
+    """Return the images that are scored, and each one's place in the rounds' joined outputs.
+
+    An image that several rounds score takes the first of them.
+    """
+    joined = np.concatenate([np.flatnonzero(round_.scored) for round_ in rounds])
+    return np.unique(joined, return_index=True)
