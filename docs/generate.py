@@ -10,7 +10,7 @@ from typing import Any
 
 import search
 from search import records
-from search.render.parts import settings_grid
+from search.render.parts import settings_table
 from search.requests.base import REQUIRED, Option
 
 # In this order, each example builds on those before it.
@@ -141,8 +141,8 @@ def settings_page() -> str:
             blocks.append(f"## Kind: {(kind := part.kind)}")
         blocks += [f"### {part.name}", *([f"From {part.paper}."] if part.paper else [])]
         if part.settings:
-            grid = settings_grid(part)
-            rows = ([f"`{name}`", *rest] for name, *rest in grid.rows)
+            grid = settings_table(part)
+            rows = ([f"`{name}`", *map(str, rest)] for name, *rest in grid.rows)
             blocks.append(table([*map(str.capitalize, grid.headers)], rows))
     return "\n\n".join(blocks) + "\n"
 

@@ -86,8 +86,8 @@ class Trial:
     def flat(self) -> dict[str, Any]:
         """Return one row of a table, with a column for each metric and each setting."""
         nested = ("metrics", "params", "history", "heads")
-        own = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in nested}
-        return own | self.metrics | self.params
+        plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in nested}
+        return plain | self.metrics | self.params
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +123,7 @@ class Difference:
 
     against: Role
     over_seeds: Estimate  # the gain, with an interval over the seeds alone
-    over_images: tuple[float, float]  # a bootstrap over the images alone; narrow if they are few
+    over_images: tuple[float, float]  # 95%, over the images alone
     too_close: bool  # `interval` includes 0; without it, one of the other two does
     # 95%, over seeds and images together. A verdict that an earlier release stored has none.
     interval: tuple[float, float] | None = None

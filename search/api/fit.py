@@ -12,10 +12,11 @@ from search.execution.devices import assign_devices, find_devices, memory_to_sha
 from search.planning.fits import draft_fit
 from search.planning.orchestrator import propose
 from search.records import FitResult, StudyStatus
-from search.render.fit_answer import answer_lines, as_time, class_accuracies, retraining_gain
+from search.render.fit_answer import as_time, fit_answer
+from search.render.subject import Subject
 from search.render.terminal import say
 from search.requests.fit import FitRequest
-from search.results.fit import best_of_each, choose
+from search.results.fit import best_of_each, choose, retraining_gain
 from search.results.results import read_results
 from search.results.status import read_statuses
 from spaces.fit import FitDefinition
@@ -67,7 +68,7 @@ def fit(request: FitRequest) -> FitResult | StudyStatus:
         accuracy=chosen.overall,
         large=chosen.large,
         small=chosen.small,
-        classes=tuple(class_accuracies(chosen, study)),
+        classes=tuple(chosen.classes(study)),
         retraining_gain=retraining_gain(results.history),
-        answer=tuple(answer_lines(results.history, study)),
+        answer=tuple(fit_answer(Subject(results)).findings),
     )

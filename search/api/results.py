@@ -8,6 +8,8 @@ from search.api.files import write_together, write_whole, writing
 from search.api.use_case import use_case
 from search.records import Best, Report, Trial
 from search.render.commands import recipe_toml
+from search.render.study_answer import answer_of
+from search.render.subject import Subject
 from search.render.terminal import say
 from search.requests.studies import NamedRequest, ReportRequest, SaveRecipeRequest
 from search.results.results import StudyResults, read_results
@@ -78,20 +80,22 @@ def report(request: ReportRequest) -> Report:
     Example:
         print(search.report("first", "report").answer)
     """
-    from search.render.answer import answer  # these import matplotlib
-    from search.render.pages import check_folder, make_report
-    from search.render.report_data import ReportData
+    from search.render.report import check_folder, draw_report  # this imports matplotlib
 
-    out, against = Path(request.out), None if request.against is None else str(request.against)
+    out = Path(request.out)
+    with writing(out):
+        check_folder(out)
     with Database(request.storage) as db:
-        data = ReportData(
-            db, request.name, request.companions or [], request.rows or {}, request.headline
+        subject = Subject(
+            read_results(db, request.name),
+            companions=request.companions or (),
+            aliases=request.rows or {},
+            headline=request.headline,
+            against=None if request.against is None else str(request.against),
+            rank_by=request.rank_by,
         )
-        with writing(out):
-            check_folder(out)
-        opening = answer(data)
-        pages = make_report(data, opening, against, request.rank_by)
-    files = {out / name: content for name, content in pages.files.items()}
-    write_together(files, obsolete=[out / name for name in pages.obsolete])
-    missing = tuple(section.name for section in pages.sections if section.missing)
-    return Report(page=out / "index.html", answer=tuple(opening), missing=missing)
+        drawn = draw_report(answer_of(subject))
+    files = {out / name: content for name, content in drawn.files.items()}
+    write_together(files, obsolete=[out / name for name in drawn.obsolete])
+    page = out / "index.html"
+    return Report(page=page, answer=tuple(drawn.sentences), missing=tuple(drawn.missing))

@@ -6,7 +6,7 @@ import search
 from search.cli.flags import AsJson, takes
 from search.cli.tables import show_blocks
 from search.records import DataCheck
-from search.render.formatting import Block, Grid
+from search.render.table import Number, Table
 from search.render.terminal import show_json
 from search.requests.data import CheckDataRequest
 
@@ -25,24 +25,22 @@ def check(request: CheckDataRequest, as_json: AsJson = False) -> None:
     raise Exit(0 if found.ok else 2)
 
 
-def _contents(found: DataCheck) -> list[Block]:
+def _contents(found: DataCheck) -> list[str | Table]:
     if not found.image_size:
         return []
     height, width = found.image_size
-    grid = Grid(["session", "classes", "train", "a class", "spare", "test", "names"])
+    sessions = []
     for session, names in enumerate(found.sessions):
         rows = [row for row in found.classes if row.session == session]
         train = [row.train for row in rows]
-        each = " to ".join(map(str, sorted({min(train), max(train)})))
+        each = Number(" to ".join(map(str, sorted({min(train), max(train)}))))
         shown = [*names[:NAMES_SHOWN], "…"] if len(names) > NAMES_SHOWN else names
-        others = sum(row.spare for row in rows), sum(row.test for row in rows)
-        grid.rows.append(
-            [*map(str, (session, len(names), sum(train), each, *others)), ", ".join(shown)]
-        )
+        spare, test = sum(row.spare for row in rows), sum(row.test for row in rows)
+        sessions.append((session, len(names), sum(train), each, spare, test, ", ".join(shown)))
     return [
         f"{found.dataset}: {len(found.classes)} classes at {width}×{height} pixels, "
         f"fingerprint {found.fingerprint}.{SPLITS[found.standard_split]}",
-        grid,
+        Table(["session", "classes", "train", "a class", "spare", "test", "names"], sessions),
     ]
 
 

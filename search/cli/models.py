@@ -1,18 +1,16 @@
 """`search fit`, `predict`, `evaluate`, `learn` and `export`."""
 
-import csv
-import sys
-from collections.abc import Sequence
 from dataclasses import replace
 
 from typer import Exit
 
 import search
 from search.cli.flags import AsCsv, AsJson, takes
-from search.cli.tables import show_blocks
-from search.records import Evaluation, StudyStatus
-from search.render.formatting import Grid, as_cell, counted, percent
-from search.render.terminal import printing, show, show_json
+from search.cli.tables import show_blocks, show_csv
+from search.records import Evaluation, Prediction, StudyStatus
+from search.render.formatting import class_table, counted, number, percent
+from search.render.table import Cell, Table
+from search.render.terminal import show, show_json
 from search.requests.fit import FitRequest
 from search.requests.models import EvaluateRequest, ExportRequest, LearnRequest, PredictRequest
 from spaces.errors import InputError
@@ -43,22 +41,17 @@ def predict(request: PredictRequest, as_json: AsJson = False, as_csv: AsCsv = Fa
     if as_json:
         show_json(predictions)
         return
-    ranks = range(max((len(found.top) for found in predictions), default=1))
-    flags = [] if request.unknown is None else ["unknown"]
-    grid = Grid(["path", *["label", "score"] * len(ranks), *flags])
-    for found in predictions:
-        cells = (cell for label, p in found.top for cell in (label, f"{p:.4f}"))
-        grid.rows.append([found.path, *cells, *("yes" if found.unknown else "no" for _ in flags)])
-    if as_csv:
-        numbered = (f"{name}_{n + 1}" if n else name for n in ranks for name in ("label", "score"))
-        rows: list[Sequence[object]] = [
-            ["path", *numbered, *flags],
-            *([as_cell(cell) for cell in row] for row in grid.rows),
-        ]
-        with printing():
-            csv.writer(sys.stdout).writerows(rows)
-    else:
-        show_blocks(grid)
+    rows = [_prediction_row(found, request.unknown is not None) for found in predictions]
+    no_rows = ["path", "label", "score", *([] if request.unknown is None else ["unknown"])]
+    (show_csv if as_csv else show_blocks)(Table.of(rows) if rows else Table(no_rows, []))
+
+
+def _prediction_row(found: Prediction, asks_unknown: bool) -> dict[str, Cell]:
+    row: dict[str, Cell] = {"path": found.path}
+    for rank, (label, score) in enumerate(found.top, start=1):
+        suffix = f"_{rank}" if rank > 1 else ""
+        row |= {f"label{suffix}": label, f"score{suffix}": number(score, ".4f")}
+    return row | {"unknown": "yes" if found.unknown else "no"} if asks_unknown else row
 
 
 @takes(EvaluateRequest)
@@ -68,20 +61,13 @@ def evaluate(request: EvaluateRequest, as_json: AsJson = False) -> None:
     if as_json:
         show_json(scores)
         return
-    classes = Grid(["class", "images", "accuracy"])
-    classes.rows.extend(
-        [own.name, str(own.images), percent(own.accuracy)] for own in scores.classes
-    )
-    mistakes = Grid(["class", "taken for", "images"])
-    mistakes.rows.extend(
-        [c.name, c.taken_for, str(c.images)] for c in scores.confusions[:CONFUSIONS]
-    )
-    confusions: list[str | Grid] = ["The commonest confusions:", mistakes] if mistakes.rows else []
+    rows = [(c.name, c.taken_for, c.images) for c in scores.confusions[:CONFUSIONS]]
+    mistakes = Table(["class", "taken for", "images"], rows, "The commonest confusions:")
     show_blocks(
         f"Accuracy: {percent(scores.accuracy)}% of {counted(scores.images, 'image')}. With each "
         f"class counting the same: {percent(scores.balanced_accuracy)}%.",
-        classes,
-        *confusions,
+        class_table(scores.classes),
+        *([mistakes] if rows else []),
     )
 
 

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 import search
 from search.cli import tables
 from search.cli.flags import AsCsv, AsJson, takes
+from search.records import Trial
+from search.render.formatting import number
+from search.render.table import Cell, Table
 from search.render.terminal import say, show, show_json
 from search.requests.studies import (
     BestRequest,
@@ -24,16 +27,25 @@ if TYPE_CHECKING:
 def trials(request: NamedRequest, as_json: AsJson = False, as_csv: AsCsv = False) -> None:
     """List all of a study's trials."""
     from search.api.results import results_of
-    from search.render.summary import split_note, trial_grid
+    from search.render.fit_answer import head_table
+    from search.render.trial_tables import trial_table
 
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
-    if as_json or as_csv:
-        (show_json if as_json else tables.write_csv)(search.trials.execute(request))
-        return
     results = results_of(request.name, request.storage)
-    note = f"{results.definition.describe()} {split_note(results, results.trials)}"
-    tables.show_blocks(note, trial_grid(results, results.trials))
+    if as_json:
+        show_json(results.trials)
+    elif as_csv:
+        tables.show_csv(Table.of(map(_csv_row, results.trials)))
+    else:
+        table = head_table(results) if results.is_fit else trial_table(results, results.trials)
+        tables.show_blocks(results.definition.describe(), table)
+
+
+def _csv_row(trial: Trial) -> dict[str, Cell]:
+    left_out = ("retry_of", "reused_from")  # scripts may count on the columns' places
+    fields = {name: value for name, value in trial.flat().items() if name not in left_out}
+    return {name: v if isinstance(v, str) else number(v) for name, v in fields.items()}
 
 
 @takes(BestRequest, SaveRecipeRequest, SaveModelRequest)
@@ -74,9 +86,11 @@ def report(request: ReportRequest) -> None:
 
 
 def show_best(results: "StudyResults", hint: bool = True) -> None:
-    from search.render.summary import summarise
+    from search.render.study_answer import answer_of
+    from search.render.subject import Subject
 
-    tables.show_blocks(results.name, *summarise(results), results.definition.describe())
+    answer = answer_of(Subject(results))
+    tables.show_blocks(results.name, *answer.status, *answer.brief(), results.definition.describe())
     if hint:
         command = shlex.join(["search", "best", results.name, "--recipe", "recipe.toml"])
         say(f"\nTo save this recipe for `search run --config`: {command}")

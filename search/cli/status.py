@@ -11,7 +11,7 @@ import search
 from search.cli import tables
 from search.cli.flags import AsJson, takes
 from search.records import StudyStatus, WorkerStatus
-from search.render.formatting import Block, Grid
+from search.render.table import Cell, Number, Table
 from search.render.terminal import say, show, show_json, stdout
 from search.requests.studies import StatusRequest
 from search.results.status import read_statuses, read_workers
@@ -66,21 +66,20 @@ def _watch(db: Database, name: str | None, studies: list[StudyStatus]) -> list[S
     return studies
 
 
-def _blocks(db: Database, name: str | None, studies: list[StudyStatus]) -> list[Block]:
-    blocks: list[Block] = []
+def _blocks(db: Database, name: str | None, studies: list[StudyStatus]) -> list[str | Table]:
+    blocks: list[str | Table] = []
     if studies:
         headers = ["study", "waiting", "running", "complete", "failed", ""]
-        blocks.append(Grid(headers, [*map(_study_row, studies)]))
+        blocks.append(Table(headers, [_study_row(study) for study in studies]))
     if workers := (read_workers(db) if name is None else studies[0].workers):
-        headers = ["worker", "device", "study", "job", "epoch", "last seen"]
-        blocks.append(Grid(headers, [*map(_worker_row, workers)]))
+        blocks.append(Table.of(map(_worker_row, workers)))
     # Over all studies, only the troubles of those that are still going.
     for study in studies[:1] if name else [s for s in studies if not (s.stage or s.finished)]:
         blocks += _attempts(db, study)
     return blocks
 
 
-def _study_row(study: StudyStatus) -> list[str]:
+def _study_row(study: StudyStatus) -> list[Cell]:
     counts = (study.waiting, study.running, study.complete, study.failed)
     if study.finished or study.cancelled:
         note = "finished" if study.finished else "cancelled"
@@ -90,30 +89,30 @@ def _study_row(study: StudyStatus) -> list[str]:
     else:
         is_unserved = not study.stage and all(worker.lost for worker in study.workers)
         note = "no worker" if is_unserved else ""
-    return [study.name, *map(str, counts), note]
+    return [study.name, *counts, note]
 
 
-def _worker_row(worker: WorkerStatus) -> list[str]:
-    return [
-        worker.name.rpartition("/")[0],
-        worker.device,
-        worker.study or "",
-        worker.job or "idle",
-        f"{worker.epoch} of {worker.epochs}" if worker.epochs else "",
-        f"{worker.last_seen:.0f} s ago{' (lost)' if worker.lost else ''}",
-    ]
+def _worker_row(worker: WorkerStatus) -> dict[str, Cell]:
+    return {
+        "worker": worker.name.rpartition("/")[0],
+        "device": worker.device,
+        "study": worker.study or "",
+        "job": worker.job or "idle",
+        "epoch": Number(f"{worker.epoch} of {worker.epochs}" if worker.epochs else ""),
+        "last seen": Number(f"{worker.last_seen:.0f} s ago{' (lost)' if worker.lost else ''}"),
+    }
 
 
-def _attempts(db: Database, study: StudyStatus) -> list[Block]:
+def _attempts(db: Database, study: StudyStatus) -> list[str | Table]:
     if not study.endings:
         return []
     counts = ", ".join(f"{count} {ending}" for ending, count in study.endings.items())
     line = f"Attempts in {study.name}: {counts}."
-    grid = Grid(["job", "attempt", "worker", "ending", "reason"])
+    rows = []
     for failed in latest_failed_attempts(db, require_study(db, study.name), FAILED_ATTEMPTS_SHOWN):
         label, attempt = job_label(failed.role, failed.number, failed.spec), failed.attempt
-        ending = [str(attempt.ending), attempt.reason or ""]
-        grid.rows.append([label, str(attempt.attempt), attempt.worker, *ending])
-    if len(grid.rows) == FAILED_ATTEMPTS_SHOWN:
+        ending = str(attempt.ending), attempt.reason or ""
+        rows.append((label, attempt.attempt, attempt.worker, *ending))
+    if len(rows) == FAILED_ATTEMPTS_SHOWN:
         line += " The latest without a result (`search trials --json` has all):"
-    return [line, grid] if grid.rows else [line]
+    return [Table(["job", "attempt", "worker", "ending", "reason"], rows, line) if rows else line]

@@ -12,12 +12,13 @@ from search.cli.tables import show_blocks
 from search.records import Cost, RunResult
 from search.render.formatting import (
     ACCURACIES,
-    Grid,
     as_size,
     counted,
+    describe_head,
     describe_workers,
     percent,
 )
+from search.render.table import Number, Table
 from search.render.terminal import say, show, show_json
 from search.requests.training import BenchmarkRequest, RunRequest, StartRequest
 from spaces.experiment import Experiment
@@ -89,21 +90,17 @@ def with_lists_joined(arguments: list[str]) -> list[str]:
 
 
 def _show_cost(cost: Cost, heading: str) -> None:
-    def clock(seconds: float) -> str:
-        return str(timedelta(seconds=round(seconds)))
+    def clock(seconds: float) -> Number:
+        return Number(str(timedelta(seconds=round(seconds))))
 
-    grid = Grid([heading, "trials", "trainings", "time"])
-    for stage in cost.stages:
-        grid.rows.append(
-            [stage.stage, str(stage.trials or ""), str(stage.trainings), clock(stage.seconds)]
-        )
+    rows = [(s.stage, s.trials or Number(""), s.trainings, clock(s.seconds)) for s in cost.stages]
     reuse = (
         f"{counted(cost.reused, 'run')} of other studies would be reused. " if cost.reused else ""
     )
     growth = f" The database would grow by about {as_size(cost.database_bytes)}."
     growth = growth if cost.database_bytes else ""
     show_blocks(
-        grid,
+        Table([heading, "trials", "trainings", "time"], rows),
         f"About {counted(cost.trainings, 'training')}: {clock(cost.seconds)} for one worker, "
         f"{clock(cost.seconds / len(cost.devices))} here. {describe_workers(cost.devices)} {reuse}"
         "Scoring, heads and class means are not counted. Nothing was stored.",
@@ -112,21 +109,20 @@ def _show_cost(cost: Cost, heading: str) -> None:
 
 
 def _show_scores(result: RunResult) -> None:
-    grid = Grid(["session", "overall", "base", "new"])
-    for s in result.sessions:
-        grid.rows.append([str(s.session), *map(percent, (s.acc, s.base_acc, s.inc_acc))])
+    rows = [
+        (s.session, percent(s.acc), percent(s.base_acc), percent(s.inc_acc))
+        for s in result.sessions
+    ]
     names = [name for name in ("gacc_last", "harmonic", "aacc", "gacc") if name in result.metrics]
     show_blocks(
         f"{result.method}, seed {result.seed}: accuracy in % on the test set.\n"
         + Experiment.from_stored(result.experiment).describe(),
-        grid,
+        Table(["session", *ACCURACIES.values()], rows),
         ", ".join(f"{name} {percent(result.metrics[name])}" for name in names)
         + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
     )
     if result.heads:
-        from search.render.summary import choice_text
-
-        show(f"The last session's model was chosen on validation {choice_text(result.heads[0])}.")
+        show(f"The last session's model was chosen on validation {describe_head(result.heads[0])}.")
     if estimate := result.estimate:
         scores = ", ".join(f"{ACCURACIES[m]} {percent(estimate.metrics[m])}" for m in ACCURACIES)
         show(f"\nNew classes are unmeasured. The {estimate.validation} estimate: {scores}.")

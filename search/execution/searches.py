@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass, field
 
 from search.errors import WorkerError
 from search.planning.orchestrator import queue_next_stages, wants_another_trial
-from search.render.summary import as_markdown, summarise
+from search.render.exports import as_note
+from search.render.study_answer import answer_of
+from search.render.subject import Subject
 from search.results.comparison import compare
 from search.results.results import StudyResults
 from search.results.verdict import reach_verdict
@@ -80,11 +82,11 @@ def advance(mirror: Mirror, root: StudyRow, lease_seconds: float = queue.LEASE_S
         mirror.publish_pending()
         if history is None:
             return
-        verdict = reach_verdict(db, compare(history))
+        verdict = reach_verdict(compare(db, history))
         with_trials = {job.study_id for job in history.jobs if job.role == TRIAL}
         for study in history.studies:
             if study.id in with_trials | {root.id}:
-                results = StudyResults(history, study, None if study.stage else verdict)
-                mirror.write_note(study, as_markdown(summarise(results)))
+                results = StudyResults(db, history, study, None if study.stage else verdict)
+                mirror.write_note(study, as_note(answer_of(Subject(results)).brief()))
         # Last, so that a crash repeats it all.
         conclude(db, history.root, asdict(verdict) if verdict else None)

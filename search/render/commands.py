@@ -1,4 +1,4 @@
-"""The commands and experiment files that make a study again, or add what its report lacks."""
+"""The commands and experiment files that make a study again, or another on its data."""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -15,12 +15,11 @@ from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError
 from spaces.experiment import NO_WEIGHTS, Experiment
 from spaces.fit import FitDefinition
-from spaces.recipe import NAMED_RECIPES, PAPER
-from spaces.shared import SharedSettings
 from spaces.stage import Purpose
 from spaces.study import SearchDefinition, StudyDefinition
 
 RANGES_FILE = "ranges.toml"
+REQUESTS: dict[str, type[StudyRequest]] = {"start": StartRequest, "benchmark": BenchmarkRequest}
 
 
 def as_it_ran(history: History) -> StudyDefinition:
@@ -42,13 +41,9 @@ def reproduction(name: str, study: StudyDefinition) -> str:
     if not isinstance(study, BenchmarkDefinition):
         assert isinstance(study, SearchDefinition)
         time = study.seconds and spelled_time(study.seconds)
-        asked = {"name": name, "time": time}
-        command = _whole_command("start", StartRequest, study, **asked)
-        return (
-            f"# How many trials fit in --time depends on the machine.\n{command}"
-            if time
-            else command
-        )
+        command = _whole_command("start", study, name=name, time=time)
+        caveat = "# How many trials fit in --time depends on the machine.\n" if time else ""
+        return caveat + command
     methods, budgets = [method.label for method in study.methods], study.budgets()
     whole = benchmark_command(name, study, methods, budgets)
     if not study.tune or max(budgets) == study.experiment.epochs:
@@ -61,34 +56,18 @@ def reproduction(name: str, study: StudyDefinition) -> str:
 
 
 def benchmark_command(
-    name: str, study: StudyDefinition, methods: Sequence[str], budgets: Sequence[int]
+    name: str, study: BenchmarkDefinition, methods: Sequence[str], budgets: Sequence[int]
 ) -> str:
-    """Return a command that adds to a benchmark, or starts one with a search's experiment."""
-    asked = {"methods": _listed(methods), "epochs": _listed(budgets)}
-    if isinstance(study, BenchmarkDefinition):
-        asked |= {"name": name, "seeds": _listed(study.seeds())}
-        if study.experiment.has_fixed_backbone(study.budgets()) and not study.vary_shots:
-            asked["split_seed"] = str(study.experiment.split_seed)  # or a new one would vary them
-        return _whole_command("benchmark", BenchmarkRequest, study, **asked)
-    return shlex.join(["search", "benchmark", *BenchmarkRequest.as_words(_shared(study) | asked)])
+    """Return a command for these rows of a benchmark, which adds them if the name is its own."""
+    asked = {"methods": listed(methods), "epochs": listed(budgets), "seeds": listed(study.seeds())}
+    if study.experiment.has_fixed_backbone(study.budgets()) and not study.vary_shots:
+        asked["split_seed"] = str(study.experiment.split_seed)  # or a new one would vary them
+    return _whole_command("benchmark", study, name=name, **asked)
 
 
-def search_command(name: str, study: StudyDefinition, epochs: int) -> str:
-    taxonomy = "extended" if study.experiment.is_frozen else "all"  # which would be refused
-    asked = {"taxonomy": taxonomy, "name": name, "epochs": epochs}
-    return shlex.join(["search", "start", *StartRequest.as_words(_shared(study) | asked)])
-
-
-def ladder_command(name: str, study: StudyDefinition, steps: Sequence[str], epochs: int) -> str:
-    """Return a command for an untuned benchmark whose steps have the paper's recipe's settings."""
-    shared = {
-        k: v for k, v in study.space.chosen_values().items() if k in SharedSettings.model_fields
-    }
-    asked: dict[str, object] = {"name": name, "methods": _listed(steps), "epochs": epochs}
-    asked["settings"] = shared | NAMED_RECIPES[PAPER].params
-    if isinstance(study, BenchmarkDefinition):
-        asked |= {"seeds": _listed(study.seeds()), "vary_shots": study.vary_shots}
-    return shlex.join(["search", "benchmark", *BenchmarkRequest.as_words(_shared(study) | asked)])
+def on_same_data(command: str, study: StudyDefinition, /, **asked: object) -> str:
+    """Return a command that starts a study with this one's experiment and objective."""
+    return shlex.join(["search", command, *REQUESTS[command].as_words(_shared(study) | asked)])
 
 
 def worker_command(name: str, study: StudyDefinition) -> str:
@@ -145,14 +124,12 @@ def _aim(study: StudyDefinition) -> dict[str, object]:
     return study.model_dump(include={"objective", "max_base_drop"}, exclude_none=True)
 
 
-def _whole_command(
-    command: str, request: type[StudyRequest], study: StudyDefinition, **asked: object
-) -> str:
+def _whole_command(command: str, study: StudyDefinition, /, **asked: object) -> str:
     options = study.model_dump() | _shared(study) | {"settings": study.space.fixed} | asked
-    line = shlex.join(["search", command, *request.as_words(options)])
+    line = on_same_data(command, study, **options)
     if not study.space.changes:
         return line
-    ranges = {key: own.model_dump(exclude_none=True) for key, own in study.space.changes.items()}
+    ranges = {key: span.model_dump(exclude_none=True) for key, span in study.space.changes.items()}
     file = f"cat > {RANGES_FILE} <<'END'\n{tomli_w.dumps({'ranges': ranges})}END\n"
     return f"{file}{line} --config {RANGES_FILE}"
 
@@ -162,5 +139,5 @@ def _plugin_files(study: StudyDefinition, only: Sequence[str] | None = None) -> 
     return list(dict.fromkeys(origin.file for origin in origins if origin.file))
 
 
-def _listed(values: Iterable[object]) -> str:
+def listed(values: Iterable[object]) -> str:
     return ",".join(map(str, values))

@@ -15,7 +15,7 @@ from search.results.history import History
 from search.results.results import StudyResults
 from spaces.settings import Params
 from spaces.stage import Purpose
-from storage.studies import JobRow, Json
+from storage.studies import Json
 
 
 @dataclass(frozen=True)
@@ -25,49 +25,30 @@ class Overview:
 
 
 def overview(results: StudyResults) -> Overview:
-    """The pages never fetch a finished trial again, so none is finished while it can change."""
-    return _of_benchmark(results) if results.is_benchmark else _of_search(results)
-
-
-def _of_benchmark(results: StudyResults) -> Overview:
+    """Show a benchmark's rows, or a search's finalists, as trials."""
     rows = results.comparison.candidates
-    params: list[Params] = [{"method": row.recipe.method} for row in rows]
-    if len({row.epochs for row in rows}) > 1:
-        params = [own | {"epochs": row.epochs} for own, row in zip(params, rows, strict=True)]
-    trials, complete = [], []
-    for number, row in enumerate(rows):
-        state = TrialState.FAIL if row.validation is None else TrialState.COMPLETE
-        if results.is_open and not _is_done(row):
-            state = TrialState.RUNNING if row.outcomes else TrialState.WAITING
-        complete += [row] if state == TrialState.COMPLETE else []
-        jobs = [job for outcome in row.outcomes for job in outcome.jobs.values()]
-        shown = _described(results.comparison.label(row), row) | _means(row.metrics, "test ")
-        value = row.validation if state == TrialState.COMPLETE else None
-        trials.append(_trial(number, params, state, value, jobs, shown))
-    best = best_on_validation(complete)
-    return Overview(trials, rows.index(best) if best else None)
+    if results.is_benchmark:
+        states = {row: _state(row, results.is_open) for row in rows}
+        chosen = best_on_validation(row for row in rows if states[row] == TrialState.COMPLETE)
+    else:
+        history, winner = results.history, rows[0].recipe if rows else None
+        rows = [Candidate.of_finalist(history, scored) for scored in _finalists(history)]
+        states = dict.fromkeys(rows, TrialState.COMPLETE)
+        chosen = max(rows, key=lambda row: row.recipe == winner, default=None)
+    distributions: dict[str, BaseDistribution] = {
+        name: CategoricalDistribution(list(dict.fromkeys(_params(row)[name] for row in rows)))
+        for name in (_params(rows[0]) if rows else ())
+    }
+    trials = [_trial(number, row, states[row], distributions) for number, row in enumerate(rows)]
+    return Overview(trials, rows.index(chosen) if chosen else None)
 
 
-def _is_done(row: Candidate) -> bool:
-    return len(row.row.seeds) == sum(
-        bool(o.is_whole and o.validation_metrics) for o in row.outcomes
-    )
-
-
-def _of_search(results: StudyResults) -> Overview:
-    history, finalists = results.history, _finalists(results.history)
-    params: list[Params] = [{"method": own.recipe.method} for own in finalists]
-    trials = []
-    for number, own in enumerate(finalists):
-        method = own.recipe.method
-        row = Candidate.of_finalist(history, own)
-        shown = _described(method, row)
-        trials.append(_trial(number, params, TrialState.COMPLETE, own.value, own.jobs, shown))
-    recipes = [own.recipe for own in finalists]
-    for winner in results.comparison.candidates[:1]:
-        if winner.recipe in recipes:
-            return Overview(trials, recipes.index(winner.recipe))
-    return Overview(trials, 0 if trials else None)
+def _state(row: Candidate, is_open: bool) -> TrialState:
+    """Finish no row that can still change, since the pages never fetch a finished trial again."""
+    done = sum(bool(outcome.is_whole and outcome.validation_metrics) for outcome in row.outcomes)
+    if is_open and done != len(row.row.seeds):
+        return TrialState.RUNNING if row.outcomes else TrialState.WAITING
+    return TrialState.FAIL if row.validation is None else TrialState.COMPLETE
 
 
 def _finalists(history: History) -> list[selection.Scored]:
@@ -80,12 +61,11 @@ def _finalists(history: History) -> list[selection.Scored]:
         return selection.ranked(history, history.competing()) if history.is_settled() else []
     if not is_over(Purpose.CONFIRMATION):
         return []
-    with_head = selection.best_head(history) if is_over(Purpose.HEADS) else None
-    return [*selection.confirmed(history), *filter(None, [with_head])]
+    return selection.validated(history) if is_over(Purpose.HEADS) else selection.confirmed(history)
 
 
-def _described(label: str, row: Candidate) -> Json:
-    return {"recipe": label} | _means(row.validation_metrics) | {"settings": row.recipe.params}
+def _params(row: Candidate) -> Params:
+    return {"method": row.recipe.method, **({"epochs": row.epochs} if row.shows_budget else {})}
 
 
 def _means(metrics: Mapping[str, Estimate], prefix: str = "") -> Json:
@@ -95,28 +75,22 @@ def _means(metrics: Mapping[str, Estimate], prefix: str = "") -> Json:
 
 
 def _trial(
-    number: int,
-    params: Sequence[Params],
-    state: TrialState,
-    value: float | None,
-    jobs: Sequence[JobRow],
-    attributes: Json,
+    number: int, row: Candidate, state: TrialState, distributions: dict[str, BaseDistribution]
 ) -> FrozenTrial:
-    distributions: dict[str, BaseDistribution] = {
-        name: CategoricalDistribution([*dict.fromkeys(own[name] for own in params)])
-        for name in params[number]
-    }
+    tested = [job for outcome in row.outcomes for job in outcome.jobs.values()]
+    jobs = row.chosen_by.jobs if row.chosen_by else tested
     times = [datetime.fromtimestamp(t) for j in jobs for t in (j.started_at, j.finished_at) if t]
+    validation, test = _means(row.validation_metrics), _means(row.metrics, "test ")
     return FrozenTrial(
         number=number,
         trial_id=number,
         state=state,
-        value=None if value is None else round(value, 2),
+        value=round(row.validation or 0, 2) if state == TrialState.COMPLETE else None,
         datetime_start=min(times, default=None),
         datetime_complete=max(times, default=None) if state.is_finished() else None,
-        params=dict(params[number]),
+        params=_params(row),
         distributions=distributions,
-        user_attrs=attributes,
+        user_attrs={"recipe": row.name, **validation, "settings": row.recipe.params, **test},
         system_attrs={},
         intermediate_values={},
     )

@@ -1,28 +1,21 @@
 """The panel above optuna-dashboard's pages: what `search best` says, and links to related views."""
 
-import re
-from collections.abc import Sequence
-
-import jinja2
-
 from search.render.dashboard_storage import Shown, ShownStudies
 from search.render.dashboard_views import groups_of
-from search.render.formatting import TEXT_COLUMNS, Block
-from search.render.summary import LEADERBOARD_ROWS, split_note, summarise, trial_grid
+from search.render.exports import as_html
+from search.render.study_answer import answer_of
+from search.render.subject import Subject
+from search.render.table import Table
+from search.render.trial_tables import LEADERBOARD_ROWS, trial_table
 from search.results.results import StudyResults
 from spaces.errors import InputError
 from storage.studies import StudyRow
-
-COMMAND = re.compile(r"`(search [^`]*)`")
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
-)
 
 
 def panel(studies: ShownStudies, shown: Shown | None, page: str) -> str:
     """Write the panel of one page of a study, such as /analytics. Its first page is ""."""
     links: dict[str, dict[str, Shown]] = {}
-    blocks: Sequence[Block] = []
+    blocks: list[str | Table] = []
     if shown and shown.row:
         links = _links(studies, shown.row)
         try:
@@ -30,41 +23,35 @@ def panel(studies: ShownStudies, shown: Shown | None, page: str) -> str:
         except InputError as error:
             blocks = [str(error)]
     is_empty = shown and shown.is_overview and not page and not studies.get_all_trials(shown.id)
-    return TEMPLATES.get_template("dashboard_panel.html").render(
-        shown=shown,
-        page=page,
-        is_empty=is_empty,
-        links=links,
-        blocks=blocks,
-        text_columns=TEXT_COLUMNS,
-        split=COMMAND.split,
-    )
+    values = {"shown": shown, "page": page, "links": links, "blocks": blocks, "is_empty": is_empty}
+    return as_html("dashboard_panel.html", **values)
 
 
 def _links(studies: ShownStudies, row: StudyRow) -> dict[str, dict[str, Shown]]:
+    """List the search's stages after its overview, and the study's views after the whole."""
     stages, views = dict[str, Shown](), dict[str, Shown]()
-    for own in studies.shown.values():
-        if own.row and own.row.root_id == row.root_id and not own.group:
-            stages = stages | {own.row.stage: own} if own.row.stage else {"overview": own} | stages
-        if own.row == row:
-            views = views | {own.group: own} if own.group else {"all trials": own} | views
+    for other in sorted(studies.shown.values(), key=_is_part):
+        if other.row and other.row.root_id == row.root_id and not other.group:
+            stages[other.row.stage or "overview"] = other
+        if other.row == row:
+            views[other.group or "all trials"] = other
     links = {"Stages": stages, "Plot the settings of": views}
     return {title: named for title, named in links.items() if len(named) > 1}
 
 
-def _answer(studies: ShownStudies, shown: Shown, results: StudyResults) -> list[Block]:
+def _is_part(shown: Shown) -> tuple[bool, bool]:
+    return bool(shown.group), bool(shown.row and shown.row.stage)
+
+
+def _answer(studies: ShownStudies, shown: Shown, results: StudyResults) -> list[str | Table]:
     trials = studies.get_all_trials(shown.id)
     if shown.group:
         numbers = {trial.number for trial in trials}
         best = [trial for trial in results.ranked if trial.number in numbers][:LEADERBOARD_ROWS]
-        return [
-            f"The {len(trials)} trials of {results.name} with {shown.group}. "
-            f"{split_note(results, best)}",
-            trial_grid(results, best),
-        ]
-    blocks = summarise(results)
-    if results.is_open and not results.study.stage:
-        blocks.insert(0, "This study has not finished, so its results may change.")
+        opening = f"The {len(trials)} trials of {results.name} with {shown.group}."
+        return [opening, trial_table(results, best)]
+    answer = answer_of(Subject(results))
+    blocks = [*answer.status, *answer.brief()]
     if shown.is_overview:
         what = "rows" if results.is_benchmark else "finalists"
         blocks.append(

@@ -66,7 +66,9 @@ class Site:
                 )
             if method == "DELETE" and not found[3]:
                 root = shown.row.name.partition(STAGE_SEPARATOR)[0]
-                command = shlex.join(["search", "delete", *["--"] * root.startswith("-"), root])
+                command = shlex.join(
+                    ["search", "delete", *(["--"] if root.startswith("-") else []), root]
+                )
                 what = "it" if shown.name == root else "the whole search that this is part of"
                 return f"To delete {what}, run this with the same --storage:\n{command}"
         return "Studies are made and changed by commands. To list them, run:\nsearch --help"
@@ -89,7 +91,7 @@ def _with_script(
 ) -> list[bytes]:
     def without_length(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
         stale = ("content-length", "etag", "last-modified", "accept-ranges")
-        return respond(status, [own for own in headers if own[0].lower() not in stale], *error)
+        return respond(status, [pair for pair in headers if pair[0].lower() not in stale], *error)
 
     # Always the whole page: a browser may have kept one without the script.
     whole = {k: v for k, v in environ.items() if not k.startswith(("HTTP_IF_", "HTTP_RANGE"))}

@@ -40,7 +40,9 @@ class ShownStudies(InMemoryStorage):
         self.shown: dict[int, Shown] = {}
         self.moved: dict[int, int] = {}  # from an overview's id while it ran, to its id now
         self.results = cache(lambda name: read_results(mirror.db, name))
-        self._stored_trials = cache(lambda own: storage.get_all_trials(own, deepcopy=False))
+        self._stored_trials = cache(
+            lambda study_id: storage.get_all_trials(study_id, deepcopy=False)
+        )
         self._overview = cache(self._read_overview)
 
         stored = sorted(storage.get_all_studies(), key=lambda study: study._study_id)
@@ -66,18 +68,18 @@ class ShownStudies(InMemoryStorage):
     def get_all_studies(self) -> list[FrozenStudy]:
         return [
             FrozenStudy(
-                study_name=own.name,
+                study_name=shown.name,
                 direction=None,
-                directions=self.get_study_directions(own.id),
-                user_attrs=self.get_study_user_attrs(own.id),
-                system_attrs=self.get_study_system_attrs(own.id),
-                study_id=own.id,
+                directions=self.get_study_directions(shown.id),
+                user_attrs=self.get_study_user_attrs(shown.id),
+                system_attrs=self.get_study_system_attrs(shown.id),
+                study_id=shown.id,
             )
-            for own in self.shown.values()
+            for shown in self.shown.values()
         ]
 
     def get_study_id_from_name(self, study_name: str) -> int:
-        return {own.name: own.id for own in self.shown.values()}[study_name]
+        return {shown.name: shown.id for shown in self.shown.values()}[study_name]
 
     def get_study_name_from_id(self, study_id: int) -> str:
         return self.shown[study_id].name
@@ -91,38 +93,38 @@ class ShownStudies(InMemoryStorage):
         return stored.user_attrs if stored else {}
 
     def get_study_system_attrs(self, study_id: int) -> Json:
-        own = self.shown[study_id]
-        attributes = own.stored.system_attrs if own.stored else {}
-        if own.is_overview and own.row:  # beside test scores, the axes must say which this is
-            return attributes | {METRIC_NAMES: [f"validation {own.row.definition['objective']}"]}
+        shown = self.shown[study_id]
+        attributes = shown.stored.system_attrs if shown.stored else {}
+        if shown.is_overview and shown.row:  # beside test scores, the axes must say which this is
+            return attributes | {METRIC_NAMES: [f"validation {shown.row.definition['objective']}"]}
         return attributes
 
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
     ) -> list[FrozenTrial]:
-        own = self.shown[study_id]
-        if own.is_overview or not own.stored:
-            trials = self._overview(own.name).trials
+        shown = self.shown[study_id]
+        if shown.is_overview or not shown.stored:
+            trials = self._overview(shown.name).trials
         else:
-            trials = self._stored_trials(own.stored._study_id)
-        if own.group:
-            trials = plottable([t for t in trials if own.group in groups_of(t.params)])
+            trials = self._stored_trials(shown.stored._study_id)
+        if shown.group:
+            trials = plottable([t for t in trials if shown.group in groups_of(t.params)])
         return [with_scores_first(t) for t in trials if states is None or t.state in states]
 
     def get_best_trial(self, study_id: int) -> FrozenTrial:
-        own, trials = self.shown[study_id], self.get_all_trials(study_id)
+        shown, trials = self.shown[study_id], self.get_all_trials(study_id)
         complete = {t.number: t for t in trials if t.state == TrialState.COMPLETE}
-        if (chosen := self._chosen(own)) is not None and chosen in complete:
+        if (chosen := self._chosen(shown)) is not None and chosen in complete:
             return complete[chosen]
         best = max if self.get_study_directions(study_id)[0] == StudyDirection.MAXIMIZE else min
         return best(complete.values(), key=lambda trial: trial.value or 0)
 
-    def _chosen(self, own: Shown) -> int | None:
+    def _chosen(self, shown: Shown) -> int | None:
         """Find the trial that `search best` names. A fit or a limit may pass over the highest."""
-        if own.is_overview:
-            return self._overview(own.name).chosen
+        if shown.is_overview:
+            return self._overview(shown.name).chosen
         with suppress(InputError):
-            if own.row and (best := self.results(own.row.name).best()).study == own.row.name:
+            if shown.row and (best := self.results(shown.row.name).best()).study == shown.row.name:
                 return best.number
         return None
 

@@ -42,7 +42,7 @@ def plottable(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
         if all(name in trial.params for trial in trials)
         and len({trial.params[name] for trial in trials}) > 1
     }
-    kept = [*map(copy, trials)]
+    kept = [copy(trial) for trial in trials]
     for trial in kept:
         trial.params, trial.distributions = {name: trial.params[name] for name in shared}, shared
     return kept
@@ -67,16 +67,16 @@ def importances(trials: Sequence[FrozenTrial]) -> list[Json]:
     study = optuna.load_study(study_name="view", storage=storage)
     study.add_trials(complete)
     shares = get_param_importances(study, evaluator=MeanDecreaseImpurityImportanceEvaluator(seed=0))
-    kinds = {name: type(own).__name__ for name, own in complete[0].distributions.items()}
+    kinds = {name: type(span).__name__ for name, span in complete[0].distributions.items()}
     return [{"name": n, "importance": s, "distribution": kinds[n]} for n, s in shares.items()]
 
 
 def _covering(spans: Sequence[BaseDistribution]) -> BaseDistribution:
     """Join one parameter's distributions, which differ where a study has grown."""
-    if numeric := [own for own in spans if isinstance(own, FloatDistribution | IntDistribution)]:
-        low, high = min(own.low for own in numeric), max(own.high for own in numeric)
-        if all(isinstance(own, IntDistribution) for own in numeric):
+    if numeric := [span for span in spans if isinstance(span, FloatDistribution | IntDistribution)]:
+        low, high = min(span.low for span in numeric), max(span.high for span in numeric)
+        if all(isinstance(span, IntDistribution) for span in numeric):
             return IntDistribution(int(low), int(high))
-        return FloatDistribution(low, high, log=all(own.log for own in numeric))
-    choices = (own.choices for own in spans if isinstance(own, CategoricalDistribution))
-    return CategoricalDistribution([*dict.fromkeys(chain.from_iterable(choices))])
+        return FloatDistribution(low, high, log=all(span.log for span in numeric))
+    choices = (span.choices for span in spans if isinstance(span, CategoricalDistribution))
+    return CategoricalDistribution(list(dict.fromkeys(chain.from_iterable(choices))))

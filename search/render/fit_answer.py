@@ -1,148 +1,83 @@
-"""What a fit found, in a few plain lines and two tables."""
+"""What a fit found: a few plain sentences, its tables and its figure."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator
 
-from search.records import Accuracy, ClassAccuracy, Trial
-from search.render.formatting import Block, Grid, counted, percent
-from search.results.fit import Validated, accuracy, best_of_each, choose, chosen_frozen, gain
+from search.records import Accuracy
+from search.render.answer import Answer, Missing, Plot, Section
+from search.render.formatting import class_table, counted, number, percent
+from search.render.style import COLOURS, panels, points
+from search.render.subject import Subject
+from search.render.table import Cell, Table
+from search.render.trial_tables import trial_label, trouble
+from search.results.fit import FitTrial, accuracy, best_of_each, choose, retraining_gain
 from search.results.history import History
 from search.results.results import StudyResults
 from spaces.fit import LARGE_CLASS, FitDefinition
 from spaces.jobs import FOLDS
-from storage.schema import COMPLETE, FAIL
+from storage.schema import FAIL
+from storage.studies import read_predictions
 
-WEAKEST = 3
+WEAKEST, CONFUSIONS, CLASSES_NAMED = 3, 15, 5
 SCORES = {"balanced_acc": "accuracy", "large_acc": "large", "small_acc": "small"}
 TUNINGS = {"none": "frozen", "lora": "with adapters (lora)", "full": "fully fine-tuned"}
+PROTOCOL = (
+    f"Each class's images are dealt into {FOLDS} folds. Each fold is scored by a model that was "
+    "fitted on the others. The saved model is fitted on all of them."
+)
 
 
-def fit_blocks(history: History, fit: FitDefinition) -> list[Block]:
-    lines = answer_lines(history, fit)
-    return [*lines, candidate_grid(history)] if best_of_each(history) else [*lines]
+def fit_answer(subject: Subject) -> Answer:
+    try:
+        findings = list(_findings(subject.results.history, *_chosen(subject)))
+        tables = [candidates(subject)]
+    except Missing:
+        findings, tables = ["No trial has a result."], []
+    return Answer(
+        subject=subject,
+        findings=findings,
+        tables=tables,
+        sections=FIT_SECTIONS,
+        protocol={"Protocol": PROTOCOL},
+    )
 
 
-def answer_lines(history: History, fit: FitDefinition) -> list[str]:
-    if not (chosen := choose(best_of_each(history))):
-        return ["No trial has a result."]
-    lines = [f"Model: {describe(chosen)}.", _expected(chosen), *_classes(chosen, fit)]
+def _findings(history: History, chosen: FitTrial, fit: FitDefinition) -> Iterator[str]:
+    experiment = chosen.experiment
+    yield (
+        f"Model: {experiment.backbone} at {experiment.image_size} pixels, {_tuning(chosen)}, "
+        f"with the head {chosen.job.head_label}."
+    )
+    expected = f"Expected accuracy: {_ranged(chosen.overall)}"
+    if chosen.large and chosen.small:
+        expected += (
+            f"; {_ranged(chosen.large)} on classes of {LARGE_CLASS} images or more, and "
+            f"{_ranged(chosen.small)} on smaller ones"
+        )
+    yield (
+        f"{expected}. Each class counts the same, and the 95% intervals are from {FOLDS}-fold "
+        "cross-validation."
+    )
+    classes = chosen.classes(fit)
+    if weakest := [c for c in classes[:WEAKEST] if c.accuracy not in (None, 100)]:
+        named = (f"{c.name} {c.accuracy:.0f}% ({counted(c.images, 'image')})" for c in weakest)
+        yield f"Weakest classes: {', '.join(named)}."
+    if unmeasured := [c.name for c in classes if c.accuracy is None]:
+        yield f"Not measured, as they have only one image: {', '.join(unmeasured)}."
     if history.is_settled():
-        lines.append(_retraining(history, fit, chosen))
+        yield _retraining(history, fit, chosen)
     if fit.full_size_seconds:
-        lines.append(
+        yield (
             "To keep to the time, the images are smaller than the backbone's own size. Half the "
             "size can cost ten points. "
             f"The full size needs --time {as_time(fit.full_size_seconds)}."
         )
     if failed := sum(job.state == FAIL for job in history.competing()):
-        lines.append(f'{counted(failed, "trial")} failed. "search trials" gives the causes.')
-    return lines
+        yield f'{counted(failed, "trial")} failed. "search trials" gives the causes.'
 
 
-def describe(trial: Validated) -> str:
-    return (
-        f"{trial.experiment.backbone} at {trial.experiment.image_size} pixels, {_tuning(trial)}, "
-        f"with the head {trial.job.head_label}"
-    )
-
-
-def class_accuracies(trial: Validated, fit: FitDefinition) -> list[ClassAccuracy]:
-    """List the classes, with the weakest first and the unmeasured ones last."""
-    rows = [
-        ClassAccuracy(name=name, images=len(marks), accuracy=own.value if own else None)
-        for name, marks in zip(fit.class_names, trial.marks, strict=True)
-        for own in [accuracy([marks])]
-    ]
-    return sorted(rows, key=lambda row: (row.accuracy is None, row.accuracy, -row.images))
-
-
-def retraining_gain(history: History) -> Accuracy | None:
-    """Return the best fine-tuning's accuracy minus the chosen frozen model's."""
-    candidates, frozen = best_of_each(history), chosen_frozen(history)
-    tuned = [own for own in candidates if not own.experiment.is_frozen]
-    if not (tuned and frozen):
-        return None
-    chosen = choose(candidates)
-    best = chosen if chosen in tuned else max(tuned, key=lambda own: own.overall.value)
-    assert best
-    return gain(best.marks, frozen.marks)
-
-
-def candidate_grid(history: History) -> Grid:
-    candidates = best_of_each(history)
-    chosen = choose(candidates)
-    grid = Grid(["backbone", "training", "head", *SCORES.values(), ""])
-    for own in candidates:
-        scores = (
-            percent(part.value if part else None) for part in (own.overall, own.large, own.small)
-        )
-        grid.rows.append([*_names(own), *scores, "chosen" if own is chosen else ""])
-    return grid
-
-
-def head_grid(results: StudyResults, by_label: Mapping[str, Trial]) -> Grid:
-    rows = results.history.competing()
-    jobs = {
-        (trial.study, trial.number): Validated(row)
-        for row, trial in zip(rows, results.trials_of(rows), strict=True)
-    }
-    grid = Grid(["trial", "backbone", "training", "head", *SCORES.values(), "log loss", ""])
-    for label, trial in by_label.items():
-        own, loss = jobs[trial.study, trial.number], trial.metrics.get("log_loss")
-        scores = [percent(trial.metrics.get(name)) for name in SCORES]
-        scores.append(percent(None) if loss is None else f"{loss:.3f}")
-        state = "" if trial.state == COMPLETE else trial.state
-        note = ": ".join(filter(None, [state, trial.error]))
-        grid.rows.append([label, *_names(own), *scores, note])
-    return grid
-
-
-def as_time(seconds: float) -> str:
-    """Spell a time for --time, with room for a timing that comes out a little slower."""
-    minutes = math.ceil(1.15 * seconds / 60)
-    return f"{minutes}m" if minutes <= 180 else f"{math.ceil(minutes / 60)}h"
-
-
-def _names(trial: Validated) -> list[str]:
-    return [trial.experiment.backbone, _tuning(trial), trial.job.head_label]
-
-
-def _tuning(trial: Validated) -> str:
-    experiment = trial.experiment
-    epochs = "" if experiment.is_frozen else f" for {counted(experiment.epochs, 'epoch')}"
-    return TUNINGS[str(experiment.finetune)] + epochs
-
-
-def _ranged(own: Accuracy) -> str:
-    return f"{own.value:.1f}% ({own.low:.1f} to {own.high:.1f})"
-
-
-def _expected(trial: Validated) -> str:
-    line = f"Expected accuracy: {_ranged(trial.overall)}"
-    if trial.large and trial.small:
-        line += (
-            f"; {_ranged(trial.large)} on classes of {LARGE_CLASS} images or more, and "
-            f"{_ranged(trial.small)} on smaller ones"
-        )
-    return (
-        f"{line}. Each class counts the same, and the 95% intervals are from {FOLDS}-fold "
-        "cross-validation."
-    )
-
-
-def _classes(trial: Validated, fit: FitDefinition) -> list[str]:
-    rows, lines = class_accuracies(trial, fit), []
-    if weakest := [row for row in rows[:WEAKEST] if row.accuracy not in (None, 100)]:
-        named = (
-            f"{row.name} {row.accuracy:.0f}% ({counted(row.images, 'image')})" for row in weakest
-        )
-        lines.append(f"Weakest classes: {', '.join(named)}.")
-    if unmeasured := [row.name for row in rows if row.accuracy is None]:
-        lines.append(f"Not measured, as they have only one image: {', '.join(unmeasured)}.")
-    return lines
-
-
-def _retraining(history: History, fit: FitDefinition, chosen: Validated) -> str:
+def _retraining(history: History, fit: FitDefinition, chosen: FitTrial) -> str:
     adding = 'The command "search learn" adds classes and images without it.'
     if gained := retraining_gain(history):
         change = f"{gained.value:+.1f} points ({gained.low:+.1f} to {gained.high:+.1f})"
@@ -164,3 +99,122 @@ def _retraining(history: History, fit: FitDefinition, chosen: Validated) -> str:
     return (
         f"Retraining the backbone was not tried: it needs --time {longer}{size} or more. {adding}"
     )
+
+
+def as_time(seconds: float) -> str:
+    """Spell a time for --time, with room for a timing that comes out a little slower."""
+    minutes = math.ceil(1.15 * seconds / 60)
+    return f"{minutes}m" if minutes <= 180 else f"{math.ceil(minutes / 60)}h"
+
+
+def candidates(subject: Subject) -> Table:
+    chosen, rows = _chosen(subject)[0], []
+    for trial in best_of_each(subject.results.history):
+        shares = zip(SCORES.values(), (trial.overall, trial.large, trial.small), strict=True)
+        scores = {name: percent(share.value if share else None) for name, share in shares}
+        rows.append(_names(trial) | scores | {"": "chosen" if trial.row is chosen.row else ""})
+    return Table.of(
+        rows,
+        "The best head on each backbone, from cheap to dear, with its accuracy in %. A dearer one "
+        f"is chosen only if it is better by more than noise. Large classes have {LARGE_CLASS} "
+        "images or more.",
+    )
+
+
+def head_table(results: StudyResults) -> Table:
+    rows = [
+        {
+            "trial": trial_label(results, trial),
+            **_names(FitTrial(job)),
+            **{name: percent(trial.metrics.get(metric)) for metric, name in SCORES.items()},
+            "log loss": number(trial.metrics.get("log_loss"), ".3f"),
+            "": trouble(trial),
+        }
+        for job, trial in zip(results.jobs, results.trials, strict=True)
+    ]
+    return Table.of(rows, "Every head that was tried. On each backbone, the least log loss wins.")
+
+
+def _classes(subject: Subject) -> Table:
+    chosen, fit = _chosen(subject)
+    caption = "The chosen model's accuracy in %, with the weakest class first."
+    return class_table(chosen.classes(fit), caption)
+
+
+def _mistakes(subject: Subject) -> Table:
+    chosen, fit = _chosen(subject)
+    stored, names = read_predictions(subject.results.db, chosen.row), fit.class_names
+    pairs = zip(stored["labels"], stored["predictions"], strict=True)
+    rows: list[list[Cell]] = [
+        [names[true], names[found], count, percent(100 * count / fit.class_sizes[true])]
+        for (true, found), count in Counter(p for p in pairs if p[0] != p[1]).most_common(
+            CONFUSIONS
+        )
+    ]
+    if not rows:
+        raise Missing("The chosen model made no mistake.")
+    headers = ["class", "taken for", "images", "% of the class"]
+    return Table(headers, rows, "The chosen model's commonest mistakes.")
+
+
+def _trials(subject: Subject) -> Table:
+    _chosen(subject)
+    return head_table(subject.results)
+
+
+def _by_size(subject: Subject) -> Plot:
+    chosen, fit = _chosen(subject)
+    figure, (axes,) = panels(1, 1, 3.6)
+    for marks in chosen.marks:
+        if share := accuracy([marks]):
+            axes.plot([len(marks)] * 2, [share.low, share.high], color=COLOURS[0], alpha=0.2)
+            axes.plot(len(marks), share.value, **points(0))
+    named: list[tuple[int, float]] = []
+    for row in chosen.classes(fit)[:CLASSES_NAMED]:
+        if row.accuracy is None or row.accuracy == 100:
+            break
+        if not any(0.6 < row.images / x < 1.6 and abs(row.accuracy - y) < 5 for x, y in named):
+            named.append((row.images, row.accuracy))
+            axes.annotate(row.name, named[-1], (6, -3), textcoords="offset points")
+    axes.set(xscale="log", xlabel="Images of the class", ylabel="Accuracy (%)", ylim=(-4, 104))
+    sizes = [n for n in (2, 5, 10, 20, 50, 100, 200, 500) if n <= 2 * max(fit.class_sizes)]
+    sizes += [10**power for power in range(3, len(str(max(fit.class_sizes))))]
+    axes.set_xticks(sizes, list(map(str, sizes)))
+    axes.minorticks_off()
+    return Plot(
+        "Each class's accuracy with its 95% interval. Where small classes lie low, more images of "
+        "them help most.",
+        figure,
+    )
+
+
+FIT_SECTIONS = (
+    Section("candidates", "Candidates", candidates),
+    Section("sizes", "Accuracy by class size", _by_size),
+    Section("classes", "Accuracy by class", _classes),
+    Section("mistakes", "Confusions", _mistakes),
+    Section("trials", "Trials", _trials),
+)
+
+
+def _chosen(subject: Subject) -> tuple[FitTrial, FitDefinition]:
+    chosen = choose(best_of_each(subject.results.history))
+    if not chosen:
+        raise Missing("It needs a complete trial.")
+    assert isinstance(subject.study, FitDefinition)
+    return chosen, subject.study
+
+
+def _names(trial: FitTrial) -> dict[str, Cell]:
+    backbone, head = trial.experiment.backbone, trial.job.head_label
+    return {"backbone": backbone, "training": _tuning(trial), "head": head}
+
+
+def _tuning(trial: FitTrial) -> str:
+    experiment = trial.experiment
+    epochs = "" if experiment.is_frozen else f" for {counted(experiment.epochs, 'epoch')}"
+    return TUNINGS[str(experiment.finetune)] + epochs
+
+
+def _ranged(share: Accuracy) -> str:
+    return f"{share.value:.1f}% ({share.low:.1f} to {share.high:.1f})"

@@ -1,41 +1,42 @@
 """Tables that add techniques one at a time: a search's winner's, and the paper's."""
 
-import shlex
 from collections.abc import Mapping
 
 from search.records import Estimate
-from search.render import commands
-from search.render.content import Missing, Table
-from search.render.formatting import ACCURACIES, Grid, counted, with_interval
-from search.render.paper import paper_rows
-from search.render.report_data import ReportData
+from search.render import remedies
+from search.render.answer import Missing
+from search.render.formatting import ACCURACIES, counted, scores_table
+from search.render.paper import with_paper_rows
+from search.render.subject import Subject
+from search.render.table import Table
 from search.results.candidate import Candidate
 from search.results.results import StudyResults
-from spaces.recipe import PAPER, Recipe
 
-_PAPER = Recipe.parse(PAPER, {})
-STEPS = [_PAPER.keeping(_PAPER.techniques[:n]).method for n in range(len(_PAPER.techniques) + 1)]
+STEPS = ("joint", "cmo", "cmo+balanced-softmax", "cmo+balanced-softmax+imbsam")
 
 
-def ablation(data: ReportData) -> Table:
-    study = next((study for study in data.studies if study.verdict), None)
-    if not (study and study.verdict):
-        if data.experiment.is_frozen:
-            raise Missing("It comes from an all search, which a frozen backbone cannot have.")
-        raise data.lacking_search("It comes from the last stage of a whole search.")
-    caption = (
-        f"The winner of {study.name} ({counted(study.definition.experiment.epochs, 'epoch')}), "
-        "one technique at a time, with its shared settings."
+def ablation(subject: Subject) -> Table:
+    for study in subject.studies:
+        if study.verdict:
+            budget = counted(study.definition.experiment.epochs, "epoch")
+            caption = (
+                f"The winner of {study.name} ({budget}), one technique at a time, with its shared "
+                "settings."
+            )
+            return _table(study, caption, {r.method: r.metrics for r in study.verdict.ablation})
+    if subject.study.experiment.is_frozen:
+        raise Missing("It comes from an all search, which a frozen backbone cannot have.")
+    raise remedies.lacking_search(
+        subject.results, "It comes from the last stage of a whole search."
     )
-    return _table(study, caption, {row.method: row.metrics for row in study.verdict.ablation})
 
 
-def ladder(data: ReportData) -> Table:
+def ladder(subject: Subject) -> Table:
     """Take the paper's Table 1 from a benchmark that has its four rows, whatever has won."""
-    found = [(study, rows) for study in data.studies for rows in _ladders(study)]
+    found = [(study, rows) for study in subject.studies for rows in _ladders(study)]
     if not found:
-        raise _lacking(data)
-    study, rows = min(found, key=lambda own: (bool(_unequal(own[1])), -own[1][0].epochs))
+        raise remedies.lacking_ladder(subject.results, STEPS)
+    study, rows = min(found, key=lambda pair: (bool(_unequal(pair[1])), -pair[1][0].epochs))
     caption = (
         "CMO, Balanced Softmax and ImbSAM, added to joint training one at a time "
         f"({counted(rows[0].epochs, 'epoch')})."
@@ -63,24 +64,10 @@ def _unequal(rows: list[Candidate]) -> list[str]:
     return sorted({key for key, value in settings if last.get(key) != value})
 
 
-def _lacking(data: ReportData) -> Missing:
-    if _PAPER.obstacle(data.experiment):
-        return Missing("Its CMO mixes images, and a frozen backbone has only features.")
-    name = f"{data.history.root.name}-ladder"
-    start = commands.ladder_command(name, data.study, STEPS, data.training_budget)
-    again = shlex.join(["search", "report", data.name, "--with", name, "--out", "report"])
-    return Missing("It needs a benchmark with a row for each step.", f"{start}\n{again}")
-
-
 def _table(study: StudyResults, caption: str, rows: Mapping[str, Mapping[str, Estimate]]) -> Table:
     objective = study.definition.objective
     columns = {"gacc_last": "gacc_last"} | ACCURACIES
     columns.setdefault(objective, objective)
-    grid = Grid(["recipe", *columns.values()])
-    grid.rows.extend(
-        [method, *(with_interval(metrics.get(c)) for c in columns)]
-        for method, metrics in rows.items()
-    )
-    published, note = paper_rows(study.definition.experiment, [*columns], ablation=True)
-    grid.rows.extend(published)
-    return Table(f"{caption} Test accuracy in % after the last session.{note}", grid)
+    caption += " Test accuracy in % after the last session."
+    table = scores_table("recipe", rows.items(), columns.items(), caption)
+    return with_paper_rows(table, study.definition.experiment, list(columns), ablation=True)

@@ -1,12 +1,15 @@
 """Figures that look inside models: confusions, the feature map, and similarity of features."""
 
+import math
+from typing import TYPE_CHECKING
+
 import numpy as np
-from matplotlib.axes import Axes
+import safetensors.numpy
 from numpy.typing import NDArray
 
-from search.render.content import Plot
+from search.render.answer import Plot
 from search.render.palette import palette
-from search.render.report_data import ReportData
+from search.render.remedies import lacking_paper_rows
 from search.render.style import (
     COLOURS,
     MARKERS,
@@ -16,16 +19,23 @@ from search.render.style import (
     session_ticks,
     wrapped,
 )
+from search.render.subject import Subject
 from search.results.candidate import Candidate, Outcome
 from spaces.recipe import FULL_DATA, PAPER, STANDARD
+from storage.database import Database
+from storage.studies import needed_ids, read_artifact
+from trainers.data.dataset import Indices
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Matrix = NDArray[np.float64]
 CLASSES_MAPPED = 4  # base ones, and as many new ones
 
 
-def confusions(data: ReportData) -> Plot:
-    rows, base = data.showcase(), data.experiment.task_sizes[0]
-    matrices = [*map(data.confusion, rows)]
+def confusions(subject: Subject) -> Plot:
+    rows, base = subject.showcase(), subject.study.experiment.task_sizes[0]
+    matrices = [subject.confusions(row) for row in rows]
     side, (true, predicted) = min(3, 6.3 / len(rows)), matrices[0].shape
     figure, grid = panels(1, len(rows), 0.7 + side * true / predicted, 1.2 + side * len(rows))
     for axes, row, counts in zip(grid, rows, matrices, strict=True):
@@ -34,11 +44,11 @@ def confusions(data: ReportData) -> Plot:
         image = axes.imshow(shares, "Blues", vmin=0, vmax=1)
         middles = {"base": (base - 1) / 2, "new": (base + counts.shape[1] - 1) / 2}
         tested = {name: middle for name, middle in middles.items() if middle < len(counts)}
-        axes.set_xticks([*middles.values()], [*middles])
-        axes.set_yticks([*tested.values()], [*tested], rotation=90, va="center")
+        axes.set_xticks(list(middles.values()), list(middles))
+        axes.set_yticks(list(tested.values()), list(tested), rotation=90, va="center")
         for line in (axes.axvline, axes.axhline)[: len(tested)]:
             line(base - 0.5, color="black", linewidth=0.7)
-        axes.set(title=wrapped(data.label(row)), xlabel="Predicted")
+        axes.set(title=wrapped(subject.labels[row]), xlabel="Predicted")
         axes.spines[:].set_visible(True)
     grid[0].set_ylabel("True")
     figure.colorbar(image, ax=grid, shrink=0.75, label="Share of the true class")
@@ -49,22 +59,25 @@ def confusions(data: ReportData) -> Plot:
     )
 
 
-def feature_map(data: ReportData) -> Plot:
+def feature_map(subject: Subject) -> Plot:
     from sklearn.manifold import TSNE
 
-    sizes = data.experiment.task_sizes
-    rows = data.showcase()
-    mapped = (data.features(outcome, len(sizes) - 1) for outcome in _of_one_seed(rows))
-    found = [(row, own) for row, own in zip(rows, mapped, strict=False) if own]
+    sizes = subject.study.experiment.task_sizes
+    rows = subject.showcase()
+    mapped = (
+        _features(subject.results.db, outcome, len(sizes) - 1) for outcome in _of_one_seed(rows)
+    )
+    found = [(row, stored) for row, stored in zip(rows, mapped, strict=False) if stored]
     if not found:
-        raise data.lacking("It needs the features that test runs store.")
+        raise lacking_paper_rows(subject.results, "It needs the features that test runs store.")
     present, rng = np.unique(found[0][1][1]), np.random.default_rng(0)
     groups = present[present < sizes[0]], present[present >= sizes[0]]
     classes = [
         label for group in groups for label in sorted(rng.permutation(group)[:CLASSES_MAPPED])
     ]
     columns = min(2, len(found))
-    figure, grid = panels(-(-len(found) // columns), columns, 2.9 * -(-len(found) // columns))
+    lines = math.ceil(len(found) / columns)
+    figure, grid = panels(lines, columns, 2.9 * lines)
     for axes, (row, (features, labels)) in zip(grid, found, strict=False):
         features, labels = features[np.isin(labels, classes)], labels[np.isin(labels, classes)]
         flat = TSNE(
@@ -82,22 +95,22 @@ def feature_map(data: ReportData) -> Plot:
                 markeredgewidth=0.6,
                 color=COLOURS[number],
                 fillstyle="none" if is_new else "full",
-                label=f"{data.class_names[label]} ({'new' if is_new else 'base'})",
+                label=f"{subject.class_names[label]} ({'new' if is_new else 'base'})",
             )
         at_home = np.mean(np.array(classes)[_nearest(flat, sites)] == labels)
-        axes.set(title=f"{wrapped(data.label(row))}\n{at_home:.0%} in their own cell")
+        axes.set(title=f"{wrapped(subject.labels[row])}\n{at_home:.0%} in their own cell")
     for axes in grid:
         axes.set_axis_off()
     legend_beside(figure, grid[0])
     return Plot(
         "t-SNE of test images' features after the last session, with the Voronoi cells of the "
         "class means (the paper's Figure 1). The cells are not the classifier's boundaries."
-        + (" New classes are hollow." if data.tests_new_classes else ""),
+        + (" New classes are hollow." if subject.tests_new_classes else ""),
         figure,
     )
 
 
-def _draw_cells(axes: Axes, sites: Matrix, reach: float) -> None:
+def _draw_cells(axes: "Axes", sites: Matrix, reach: float) -> None:
     """Draw tinted Voronoi cells, with borders for where the tints look alike."""
     line = np.linspace(-reach, reach, 500)
     plane = np.stack(np.meshgrid(line, line), axis=-1)
@@ -109,23 +122,28 @@ def _draw_cells(axes: Axes, sites: Matrix, reach: float) -> None:
     axes.set_aspect("equal")
 
 
-def similarity(data: ReportData) -> Plot:
-    data.tested()
-    sessions = range(1, len(data.experiment.task_sizes))
+def similarity(subject: Subject) -> Plot:
+    subject.require_rows()
+    sessions = range(1, len(subject.study.experiment.task_sizes))
 
     def models_beside(recipe: Candidate) -> list[list[Matrix]]:
-        """Return the features of its own, the standard and the full-data models, by session."""
-        rows = [recipe, data.named(STANDARD, recipe), data.named(FULL_DATA, recipe)]
+        """Return the features of the recipe, standard training and full data, by session."""
+        rows = [recipe, subject.row_of(STANDARD, recipe), subject.row_of(FULL_DATA, recipe)]
         outcomes = _of_one_seed([row for row in rows if row and row.epochs == recipe.epochs])
-        found = [[data.features(own, session) for session in sessions] for own in outcomes]
+        found = [
+            [_features(subject.results.db, o, session) for session in sessions] for o in outcomes
+        ]
         is_whole = len(found) == len(rows) and all(map(all, found))
-        return [[own[0] for own in side if own] for side in found] if is_whole else []
+        return [[stored[0] for stored in side if stored] for side in found] if is_whole else []
 
-    for recipe in filter(None, [data.recipe(), data.named(PAPER)]):
+    for recipe in filter(None, [subject.best_recipe(), subject.row_of(PAPER)]):
         if models := models_beside(recipe):
-            numbers = [palette(data)[name] for name in (recipe.label, STANDARD)]
-            return _draw_similarity(data.label(recipe), numbers, sessions, models)
-    raise data.lacking("It needs every session of full-data, standard and repaired joint training.")
+            numbers = [palette(subject)[name] for name in (recipe.label, STANDARD)]
+            return _draw_similarity(subject.labels[recipe], numbers, sessions, models)
+    raise lacking_paper_rows(
+        subject.results,
+        "It needs every session of full-data, standard and repaired joint training.",
+    )
 
 
 def _draw_similarity(
@@ -142,18 +160,11 @@ def _draw_similarity(
     image = matrix.imshow(both, "cividis", vmin=limits[0], vmax=limits[1])
     for (i, j), value in np.ndenumerate(both):
         if i != j and len(sessions) <= 8:
-            matrix.text(
-                j,
-                i,
-                f"{value:.2f}",
-                ha="center",
-                va="center",
-                fontsize=7,
-                color="white" if value < np.mean(limits) else "black",
-            )
+            colour = "white" if value < np.mean(limits) else "black"
+            matrix.text(j, i, f"{value:.2f}", ha="center", va="center", fontsize=7, color=colour)
     ticks = session_ticks(sessions)
     for set_ticks in (matrix.set_xticks, matrix.set_yticks):
-        set_ticks([*map(sessions.index, ticks)], [*map(str, ticks)])
+        set_ticks([sessions.index(tick) for tick in ticks], list(map(str, ticks)))
     matrix.set(
         xlabel="Session of the full-data model",
         ylabel="Session of the few-shot model",
@@ -185,11 +196,23 @@ def cka(x: Matrix, y: Matrix) -> float:
     return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else float("nan")
 
 
+def _features(db: Database, outcome: Outcome, session: int) -> tuple[Matrix, Indices] | None:
+    """Read the features that this session's model gave test images, and their labels."""
+    job = outcome.jobs.get(session)
+    # A job that only fits a head has the features of the model that it needed.
+    for job_id in [job.id, *needed_ids(db, job.id)[:1]] if job else ():
+        blob = read_artifact(db, job_id)
+        tensors = safetensors.numpy.load(blob) if blob else {}
+        if "features" in tensors:
+            return tensors["features"].astype(np.float64), tensors["feature_labels"]
+    return None
+
+
 def _of_one_seed(rows: list[Candidate]) -> list[Outcome]:
     """Return each row's outcome for the first seed that all have finished, if there is one."""
     by_seed = [{outcome.seed: outcome for outcome in row.outcomes} for row in rows]
-    common = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
-    return [own[common[0]] for own in by_seed] if common else []
+    common = [seed for seed in by_seed[0] if all(seed in outcomes for outcomes in by_seed)]
+    return [outcomes[common[0]] for outcomes in by_seed] if common else []
 
 
 def _nearest(places: Matrix, sites: Matrix) -> NDArray[np.int64]:

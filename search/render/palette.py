@@ -4,19 +4,19 @@ from collections import defaultdict
 from contextlib import suppress
 
 from search.records import Trial
-from search.render.content import Missing
+from search.render.answer import Missing
 from search.render.formatting import counted
-from search.render.report_data import ReportData
+from search.render.subject import Subject
 from search.results.candidate import Candidate
 
 MAX_GROUPS = 11
 
 
-def palette(data: ReportData) -> defaultdict[str, int]:
+def palette(subject: Subject) -> defaultdict[str, int]:
     """Number the rows' methods and the trials' techniques for `style`. Other names follow them."""
-    names = [row.label for row in data.comparison.candidates]
+    names = [row.label for row in subject.results.comparison.candidates]
     with suppress(Missing):
-        names += by_technique(data.trials()[1])
+        names += by_technique(subject.sampled_trials()[1])
     numbers: defaultdict[str, int] = defaultdict(lambda: len(numbers))
     numbers.update((name, number) for number, name in enumerate(dict.fromkeys(names)))
     return numbers
@@ -31,19 +31,17 @@ def by_technique(trials: list[Trial]) -> dict[str, list[Trial]]:
     return dict(list(groups.items())[:MAX_GROUPS])
 
 
-def method_name(data: ReportData, row: Candidate) -> str:
+def method_name(subject: Subject, row: Candidate) -> str:
     """Return a row's label without its budget."""
-    return data.label(row).removesuffix(data.comparison.label(row).removeprefix(row.label))
+    return subject.labels[row].removesuffix(row.name.removeprefix(row.label))
 
 
-def by_budget(data: ReportData) -> dict[str, dict[str, Candidate]]:
-    """Split the tested rows into titled panels that hold each method once, by their labels."""
-    rows = data.rows.values()
+def by_budget(subject: Subject) -> dict[str, dict[Candidate, str]]:
+    """Split the tested rows, with their labels, into titled panels that hold each method once."""
+    rows = subject.rows
     if len({row.label for row in rows}) == len(rows):
-        return {"": data.rows}
+        return {"": rows}
     return {
-        counted(epochs, "epoch"): {
-            method_name(data, row): row for row in rows if row.epochs == epochs
-        }
+        counted(epochs, "epoch"): {r: method_name(subject, r) for r in rows if r.epochs == epochs}
         for epochs in sorted({row.epochs for row in rows})
     }

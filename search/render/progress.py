@@ -79,7 +79,8 @@ class ProgressDisplay:
 
     def _draws_as_a_bar(self, record: logging.LogRecord) -> bool:
         """A logging filter: it returns False for the records that it has shown."""
-        if (done := getattr(record, "share", None)) is None:
+        done = getattr(record, "share", None)
+        if done is None:
             return True
         if done < 1:
             self.chores = [(record.getMessage().rstrip("."), done, self.chore_eta.note(done))]

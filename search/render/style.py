@@ -1,12 +1,15 @@
 """Figures that read in print and with any colour vision: series differ in colour and in shape."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+# The terminal imports the figures' modules, so matplotlib waits until one is drawn.
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 COLOURS = (
     # Okabe and Ito's palette, without its yellow, which is faint on paper.
@@ -47,8 +50,10 @@ def curve(number: int, length: int, line: str | None = None) -> dict[str, Any]:
 
 def session_ticks(sessions: range) -> list[int]:
     """Name every session, or round numbers where there are too many."""
+    from matplotlib.ticker import MaxNLocator
+
     if len(sessions) <= MAX_TICKS:
-        return [*sessions]
+        return list(sessions)
     locator = MaxNLocator(8, steps=[1, 2, 5, 10], integer=True)
     return [int(t) for t in locator.tick_values(sessions[0], sessions[-1]) if int(t) in sessions]
 
@@ -60,6 +65,8 @@ def points(number: int) -> dict[str, Any]:
 def panels(
     rows: int, columns: int, height: float, width: float = WIDTH
 ) -> tuple[Figure, list[Axes]]:
+    from matplotlib.figure import Figure
+
     figure = Figure((width, height), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
@@ -75,21 +82,21 @@ def budget_panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Ax
     return figure, grid
 
 
-def legend_beside(figure: Figure, *axes: Axes, is_own: bool = False) -> None:
-    """Name these panels' series once each, beside the figure or with `is_own` beside the first.
+def legend_beside(figure: Figure, *axes: Axes, per_panel: bool = False) -> None:
+    """Name these panels' series once each, beside the figure or `per_panel` beside the first.
 
     The figure grows as tall as its legend needs.
     """
     # Labels are passed by hand, as matplotlib drops those starting with _.
-    lines = {str(line.get_label()): line for own in axes for line in own.get_lines()}
+    lines = {str(line.get_label()): line for panel in axes for line in panel.get_lines()}
     lines = {label: line for label, line in lines.items() if not label.startswith("_child")}
-    entries = [*lines.values()], [*map(wrapped, lines)]
-    if is_own:
+    entries = list(lines.values()), list(map(wrapped, lines))
+    if per_panel:
         legend = axes[0].legend(*entries, loc="upper left", bbox_to_anchor=(1, 1))
     else:
         legend = figure.legend(*entries, loc="outside right upper")
     needed = legend.get_window_extent().height / figure.dpi + LEGEND_MARGIN
-    if is_own:  # each panel gets an equal share, less the labels below it
+    if per_panel:  # each panel gets an equal share, less the labels below it
         needed = (needed + LEGEND_MARGIN) * len(figure.axes)
     figure.set_figheight(max(figure.get_figheight(), needed))
 

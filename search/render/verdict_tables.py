@@ -1,50 +1,102 @@
-"""The tables of `search best` for an `all` search, as a report shows them."""
+"""The tables of an `all` search. They come from its stored verdict, so they never shift."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from search.records import Role
-from search.render.content import Missing, Table
-from search.render.formatting import Grid
-from search.render.report_data import ReportData
-from search.render.summary import lead_notes, verdict_grids
+from search.records import Difference, Role, Verdict
+from search.render.answer import Missing
+from search.render.formatting import ACCURACIES, number, scores_table, span, with_interval
+from search.render.subject import Subject
+from search.render.table import Cell, Table
+from spaces.study import FRESH_SEEDS
 
-
-def contenders(data: ReportData) -> Table:
-    caption, grid = _captioned(data, "verdict")
-    return Table(caption, _as_asked(data, grid, [row.role for row in data.verdict.contenders]))
-
-
-def differences(data: ReportData) -> Table:
-    caption, grid = _captioned(data, "differences")
-    return Table(caption, _as_asked(data, grid, [own.against for own in data.verdict.differences]))
-
-
-def winner_by_session(data: ReportData) -> Table:
-    return Table(*_captioned(data, "winner"))
+ROLES: dict[Role, str] = {
+    "standard": "standard joint training",
+    "tuned-standard": "tuned standard training",
+    "paper": "the paper's recipe",
+    "best-without-head": "best of the paper's space",
+    "best-with-head": "best with a searched head",
+    "best-extended": "best of the extended study",
+}
+TOO_CLOSE = "too close to call"
 
 
-def finalists(data: ReportData) -> Table:
-    caption, grid = _captioned(data, "finalists")
-    return Table(" ".join([caption, *lead_notes(data.verdict)]), grid)
-
-
-def _captioned(data: ReportData, name: str) -> tuple[str, Grid]:
-    caption, grid = verdict_grids(data.results, data.verdict)[name]
-    if not grid.rows:
-        raise Missing("It needs the winner's test runs, and test images of the new classes.")
-    return caption.rstrip(":.") + ".", grid
-
-
-def _as_asked(data: ReportData, grid: Grid, roles: Sequence[Role]) -> Grid:
-    """Give the rows of these roles the user's labels and order, if there are any."""
-    if not data.labels:
-        return grid
-    cells: dict[object, Sequence[str]] = dict(zip(roles, grid.rows, strict=True))
-    return Grid(
-        grid.headers,
-        [
-            [own[0] if label == data.comparison.label(row) else label, *own[1:]]
-            for label, row in data.labelled.items()
-            if (own := cells.get(row.row.role))
-        ],
+def contenders(subject: Subject) -> Table:
+    verdict, metrics = _verdict(subject), [subject.study.objective, *ACCURACIES]
+    rows: dict[Role, list[Cell]] = {
+        row.role: [
+            ROLES[row.role] + (" (winner)" if row.role == verdict.winner else ""),
+            *(with_interval(row.metrics.get(metric)) for metric in metrics),
+            row.trials,
+        ]
+        for row in verdict.contenders
+    }
+    return Table(
+        ["recipe", subject.study.objective, *ACCURACIES.values(), "trials"],
+        _as_asked(subject, rows),
+        f"Test accuracy in % after the last session: mean of {FRESH_SEEDS} seeds ± 95% interval, "
+        "for these shots. Trials are those that went into choosing it.",
     )
+
+
+def differences(subject: Subject) -> Table:
+    found = _verdict(subject).differences
+    if not found:
+        raise Missing("It needs the winner's test runs, and test images of the new classes.")
+    return Table(
+        ["against", "gain", "95% interval", ""],
+        _as_asked(subject, {d.against: [ROLES[d.against], *difference_cells(d)] for d in found}),
+        f"The winner's {subject.study.objective} minus each rival's, with a 95% interval over "
+        "seeds and images.",
+    )
+
+
+def difference_cells(difference: Difference) -> list[Cell]:
+    """Return a gain, its interval, and what follows from them."""
+    gain = difference.over_seeds
+    # An older verdict was decided by two intervals, and so by the one that holds both.
+    ends = (*difference.over_images, *(gain.interval or ()))
+    call = "better" if gain.mean > 0 else "worse"
+    if gain.seeds == 1:
+        call = f"{'ahead' if gain.mean > 0 else 'behind'} (seeds not varied)"
+    return [
+        number(gain.mean, "+.1f"),
+        span(difference.interval or (min(ends), max(ends))),
+        TOO_CLOSE if difference.too_close else call,
+    ]
+
+
+def winner_by_session(subject: Subject) -> Table:
+    verdict = _verdict(subject)
+    means = "".join(f"; {name} {with_interval(e)}" for name, e in verdict.over_sessions.items())
+    rows = ((str(session), scores) for session, scores in enumerate(verdict.sessions))
+    return scores_table("session", rows, ACCURACIES.items(), f"The winner by session{means}.")
+
+
+def finalists(subject: Subject) -> Table:
+    verdict, objective = _verdict(subject), subject.study.objective
+    caption = f"The finalists on validation, over {FRESH_SEEDS} other seeds."
+    if lead := verdict.lead:
+        interval = verdict.lead_interval or lead.interval
+        caption += f" The first finalist leads the second by {lead.mean:.1f}"
+        caption += f" (95%: {span(interval)})" if interval else ""
+        caption += f": {TOO_CLOSE}." if interval is None or interval[0] <= 0 else "."
+        caption += " Seeds were not varied." if lead.seeds == 1 else ""
+    rows = ((row.method, row.metrics) for row in verdict.finalists)
+    return scores_table("method", rows, [(objective, objective), *ACCURACIES.items()], caption)
+
+
+def _verdict(subject: Subject) -> Verdict:
+    assert subject.results.verdict  # no other study has these tables
+    return subject.results.verdict
+
+
+def _as_asked(subject: Subject, rows: Mapping[Role, list[Cell]]) -> Sequence[list[Cell]]:
+    """Give the rows the user's labels and order, if there are any."""
+    if not subject.aliases:
+        return list(rows.values())
+    return [
+        cells if label == row.name else [label, *cells[1:]]
+        for row, label in subject.labels.items()
+        for role, cells in rows.items()
+        if role == row.row.role
+    ]

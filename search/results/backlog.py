@@ -37,12 +37,14 @@ def read_backlog(db: Database, study: StudyRow, root: StudyRow) -> Backlog:
         return Backlog()
     stages, queued = studies_of_search(db, root.id), count_first_tries(db, root)
     lacking = {row.id: max(0, sizes.get(row.stage, 0) - queued[row.id]) for row in stages}
-    if not (trials := lacking.get(study.id, 0) if study.stage else sum(lacking.values())):
+    trials = lacking.get(study.id, 0) if study.stage else sum(lacking.values())
+    if not trials:
         return Backlog()
     counts = tally(db, study)
     jobs = trials * counts.jobs / max(1, counts.trials.total())
     limit = root.definition.get("seconds")
-    if limit and (worked := seconds_worked(list_attempts(db, root))):
+    worked = seconds_worked(list_attempts(db, root)) if limit else 0
+    if limit and worked:
         if worked >= limit:
             return Backlog()
         jobs = min(jobs, (limit - worked) * (counts.progress - counts.reused) / worked or jobs)

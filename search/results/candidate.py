@@ -6,15 +6,19 @@ from functools import cached_property
 from statistics import fmean
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from search.records import BenchmarkRow, Estimate
 from search.results.history import History
 from search.results.intervals import Jobs, estimates
 from search.results.row import Row
 from search.results.selection import Scored
-from spaces.experiment import Split
+from spaces.experiment import Split, spelled_epochs
 from spaces.method import Method
+from storage.database import Database
 from storage.schema import FAIL
-from storage.studies import JobRow, Json
+from storage.studies import JobRow, Json, read_predictions
 from trainers.runtime.results import SessionScores
 from trainers.validation.metrics import summarise
 
@@ -64,12 +68,20 @@ class Outcome:
         distinct = {job.id: job.result or {} for job in self.jobs.values()}
         return float(sum(result.get("train_seconds", 0) for result in distinct.values()))
 
+    def confusions(self, db: Database) -> NDArray[np.int64]:
+        """Count the test images by [true, predicted] class after the last session."""
+        stored = read_predictions(db, self.last_job)
+        counts = np.zeros((sum(self.task_sizes),) * 2, np.int64)
+        np.add.at(counts, (stored["labels"], stored["predictions"]), 1)
+        return counts
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     history: History
     row: Row
     chosen_by: Scored | None = None  # in a search. A benchmark chooses by the runs themselves
+    shows_budget: bool = False  # in its name, where a benchmark has several
 
     @classmethod
     def of_finalist(cls, history: History, scored: Scored) -> Self:
@@ -82,6 +94,11 @@ class Candidate:
     @property
     def label(self) -> str:
         return self.row.label
+
+    @property
+    def name(self) -> str:
+        """What tells it from the other rows: its label, and its budget where they differ in it."""
+        return f"{self.label}, {spelled_epochs(self.epochs)}" if self.shows_budget else self.label
 
     @property
     def recipe(self) -> Method:
@@ -116,6 +133,10 @@ class Candidate:
     @cached_property
     def metrics(self) -> dict[str, Estimate]:
         return estimates([outcome.metrics for outcome in self.outcomes])
+
+    def mean(self, metric: str) -> float | None:
+        """Return a test metric's mean over seeds, if it was measured."""
+        return _mean(outcome.metrics.get(metric) for outcome in self.outcomes)
 
     def metrics_of_session(self, session: int) -> dict[str, Estimate]:
         """Average the metrics of the joint-training jobs for this session."""
@@ -161,16 +182,13 @@ class Candidate:
             for seed, job in self.last_jobs(split).items()
         }
 
-    def values(self, split: Split, metric: str | None = None) -> dict[int, float]:
-        """Return a metric by seed, by default the objective."""
-        name = metric or self.history.definition.objective
-        if split == "test":
-            values = {o.seed: o.metrics.get(name) for o in self.outcomes}
-        else:
+    def values(self, split: Split, metric: str) -> dict[int, float]:
+        """Return a metric by seed."""
+        found: dict[int, Json] = {o.seed: o.metrics for o in self.outcomes}
+        if split == "validation":
             found = {o.seed: o.validation_metrics or {} for o in self.outcomes}
             found |= {s: (j.result or {})["metrics"] for s, j in self.last_jobs(split).items()}
-            values = {seed: metrics.get(name) for seed, metrics in found.items()}
-        return {seed: value for seed, value in values.items() if value is not None}
+        return {seed: m[metric] for seed, m in found.items() if m.get(metric) is not None}
 
     @property
     def train_seconds(self) -> float | None:

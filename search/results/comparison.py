@@ -8,9 +8,10 @@ from search.records import Estimate
 from search.results import selection
 from search.results.candidate import Candidate
 from search.results.history import History
-from search.results.intervals import Interval, estimate, may_be_zero, over_seeds_and_images
+from search.results.intervals import Interval, estimate, paired_intervals
 from search.results.row import Aside
-from spaces.experiment import Split, spelled_epochs
+from spaces.errors import require_known
+from spaces.experiment import Split
 from storage.database import Database
 
 
@@ -21,6 +22,7 @@ class Gain:
     split: Split
     over_seeds: Estimate
     over_both: Interval | None  # seeds and images; None where the runs kept no answers by image
+    over_images: Interval | None
 
     @property
     def interval(self) -> Interval | None:
@@ -28,50 +30,54 @@ class Gain:
 
     @property
     def is_too_close(self) -> bool:
-        return may_be_zero(self.interval)
+        return self.interval is None or self.interval[0] <= 0 <= self.interval[1]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    history: History
+    db: Database
     candidates: list[Candidate]  # a search's winner comes first
 
-    def labelled(self) -> dict[str, Candidate]:
-        if len({candidate.epochs for candidate in self.candidates}) > 1:
-            return {f"{c.label}, {spelled_epochs(c.epochs)}": c for c in self.candidates}
-        return {candidate.label: candidate for candidate in self.candidates}
-
-    def label(self, candidate: Candidate) -> str:
-        return next(label for label, own in self.labelled().items() if own is candidate)
-
-    def gain(
-        self, db: Database, ours: Candidate, theirs: Candidate, metric: str | None = None
-    ) -> Gain | None:
+    def gain(self, ours: Candidate, theirs: Candidate, metric: str | None = None) -> Gain | None:
         """Compare on the test set, or on validation if the test set has no new classes.
 
         The metric is the objective, or another that can be one, or `aacc` or `gacc`. Return None
         if the two have it for no seed in common.
         """
-        study = self.history.definition
+        study = ours.history.definition
         split: Split = "test" if study.objective in ours.metrics else "validation"
-        name = metric or study.objective
-        own, other = ours.values(split, name), theirs.values(split, name)
-        if not (gains := {seed: own[seed] - other[seed] for seed in own if seed in other}):
+        metric = metric or study.objective
+        our_values, their_values = ours.values(split, metric), theirs.values(split, metric)
+        seeds = [seed for seed in our_values if seed in their_values]
+        if not seeds:
             return None
+        gains = [our_values[seed] - their_values[seed] for seed in seeds]
         our_jobs, their_jobs = ours.session_jobs(split), theirs.session_jobs(split)
-        pairs = [(our_jobs[s], their_jobs[s]) for s in gains if s in our_jobs and s in their_jobs]
+        pairs = [(our_jobs[s], their_jobs[s]) for s in seeds if s in our_jobs and s in their_jobs]
+        if not pairs:
+            return Gain(split, estimate(gains), None, None)
         if split == "validation" and len(study.fingerprints()) > 1:
-            pairs = pairs[:1]  # each seed has validation images of its own
-        values = [*gains.values()]
-        both = over_seeds_and_images(db, study.experiment, name, values, pairs) if pairs else None
-        return Gain(split, estimate(values), both)
+            pairs = pairs[:1]  # each seed has other validation images
+        intervals = paired_intervals(self.db, study.experiment, metric, gains, pairs)
+        return Gain(split, estimate(gains), *intervals)
+
+    def find(self, name: str) -> list[Candidate]:
+        """Find one row by its name, or a method's rows at every budget. `winner` is a search's."""
+        found = [row for row in self.candidates if row.name == name]
+        found = found or [row for row in self.candidates if row.label.partition(": ")[0] == name]
+        if not found:
+            require_known("row", name, [row.name for row in self.candidates])
+        return found
 
 
-def compare(history: History) -> Comparison:
+def compare(db: Database, history: History) -> Comparison:
     """Gather the candidates. A study that scores nothing on the test set has none."""
     chosen_by = {scored.recipe: scored for scored in reversed(selection.validated(history))}
-    rows = (row for row in history.rows if row.role not in get_args(Aside))
-    return Comparison(history, [Candidate(history, row, chosen_by.get(row.recipe)) for row in rows])
+    rows = [row for row in history.rows if row.role not in get_args(Aside)]
+    has_budgets = len({row.epochs for row in rows}) > 1
+    return Comparison(
+        db, [Candidate(history, r, chosen_by.get(r.recipe), has_budgets) for r in rows]
+    )
 
 
 def best_on_validation(candidates: Iterable[Candidate]) -> Candidate | None:

@@ -28,7 +28,8 @@ def half_width(by_seed: Floats, by_image: Floats, labels: Indices, worth: Floats
     covariance = deviations @ deviations.swapaxes(-1, -2)  # [..., seed, seed]
     unseen = _unseen_disagreements(worth)
     over_images: Floats = NORMAL * np.sqrt(covariance.mean(axis=(-2, -1)) + unseen)
-    if (seeds := by_seed.shape[-1]) < 2:
+    seeds = by_seed.shape[-1]
+    if seeds < 2:
         return over_images
 
     # The spread of the seeds already holds all noise of the images but what the seeds share.
@@ -46,11 +47,11 @@ def class_worth(metric: Metric, hits: Floats, totals: Indices) -> Floats:
     # Off the ends, since the harmonic mean has no slope where both accuracies are 0.
     near, step = 0.99 * hits + 0.005 * totals, 1e-3
 
-    def value(own: Floats) -> float:
-        return metric(own, totals) or 0.0  # type: ignore[arg-type]
+    def value(right: Floats) -> float:
+        return metric(right, totals) or 0.0  # type: ignore[arg-type]
 
     start, classes = value(near), np.arange(len(totals))
-    return np.array([(value(near + step * (classes == own)) - start) / step for own in classes])
+    return np.array([(value(near + step * (classes == n)) - start) / step for n in classes])
 
 
 def _within_classes(by_image: Floats, labels: Indices) -> Floats:
@@ -58,9 +59,9 @@ def _within_classes(by_image: Floats, labels: Indices) -> Floats:
     deviations = by_image.copy()
     # A class's only image stays as it is, which errs on the wide side.
     for label in np.flatnonzero(np.bincount(labels) > 1):
-        own = by_image[..., labels == label]
-        scale = (1 - 1 / own.shape[-1]) ** -0.5
-        deviations[..., labels == label] = scale * (own - own.mean(axis=-1, keepdims=True))
+        parts = by_image[..., labels == label]
+        scale = (1 - 1 / parts.shape[-1]) ** -0.5
+        deviations[..., labels == label] = scale * (parts - parts.mean(axis=-1, keepdims=True))
     return deviations
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from search.records import Accuracy
+from search.records import Accuracy, ClassAccuracy
 from search.results.history import History
 from spaces.experiment import Experiment
 from spaces.fit import FitDefinition
@@ -16,8 +16,8 @@ from trainers.validation.expectation import Expectation, Share, averaged, counte
 
 
 @dataclass(frozen=True, eq=False)
-class Validated:
-    """A complete trial."""
+class FitTrial:
+    """A complete trial of a fit, which has a mark for each image: right, wrong or unmeasured."""
 
     row: JobRow
 
@@ -47,30 +47,39 @@ class Validated:
 
     @property
     def large(self) -> Accuracy | None:
-        return _as_accuracy(own) if (own := self.expectation.large) else None
+        return _if_measured(self.expectation.large)
 
     @property
     def small(self) -> Accuracy | None:
-        return _as_accuracy(own) if (own := self.expectation.small) else None
+        return _if_measured(self.expectation.small)
 
     @property
     def can_be_beaten(self) -> bool:
         """Whether a faultless model would be better by more than noise."""
-        return gain([own.replace(WRONG, RIGHT) for own in self.marks], self.marks).low > 0
+        return gain([marks.replace(WRONG, RIGHT) for marks in self.marks], self.marks).low > 0
+
+    def classes(self, fit: FitDefinition) -> list[ClassAccuracy]:
+        """List the classes, with the weakest first and the unmeasured ones last."""
+        rows = []
+        for name, marks in zip(fit.class_names, self.marks, strict=True):
+            found = accuracy([marks])
+            value = found.value if found else None
+            rows.append(ClassAccuracy(name=name, images=len(marks), accuracy=value))
+        return sorted(rows, key=lambda row: (row.accuracy is None, row.accuracy, -row.images))
 
 
 def accuracy(marks: Iterable[str]) -> Accuracy | None:
-    """Return the classes' accuracy on their own images, or None if none of them was measured."""
-    return _as_accuracy(own) if (own := counted(marks)) else None
+    """Return the classes' held-out accuracy, or None if none of them was measured."""
+    return _if_measured(counted(marks))
 
 
 def gain(ours: Sequence[str], theirs: Sequence[str]) -> Accuracy:
     """Return the difference of two trials' accuracies, paired by image."""
 
-    def of_class(own: str, other: str) -> Share | None:
-        if UNMEASURED in own:
+    def of_class(our_marks: str, their_marks: str) -> Share | None:
+        if UNMEASURED in our_marks:
             return None
-        pairs = [*zip(own, other, strict=True)]
+        pairs = list(zip(our_marks, their_marks, strict=True))
         won, lost = pairs.count((RIGHT, WRONG)), pairs.count((WRONG, RIGHT))
         mean = (won - lost) / len(pairs)
         # With half a disagreement more, so that a class of two images is not without noise.
@@ -86,14 +95,18 @@ def _as_accuracy(share: Share, lowest: float = 0) -> Accuracy:
     return Accuracy(value=value, low=max(lowest, value - half), high=min(100, value + half))
 
 
-def best_of_each(history: History) -> list[Validated]:
+def _if_measured(share: Share | None) -> Accuracy | None:
+    return _as_accuracy(share) if share else None
+
+
+def best_of_each(history: History) -> list[FitTrial]:
     """Return the best head on each backbone, frozen or tuned, with the cheapest backbone first.
 
     Best is by log loss, which a few lucky images move less than they move accuracy.
     """
-    by_backbone: dict[Experiment, list[Validated]] = {}
+    by_backbone: dict[Experiment, list[FitTrial]] = {}
     for row in history.competing():
-        trial = Validated(row)
+        trial = FitTrial(row)
         by_backbone.setdefault(trial.experiment, []).extend([trial] if row.result else [])
     return [
         min(trials, key=lambda trial: trial.result["metrics"]["log_loss"])
@@ -102,7 +115,7 @@ def best_of_each(history: History) -> list[Validated]:
     ]
 
 
-def choose(candidates: Iterable[Validated]) -> Validated | None:
+def choose(candidates: Iterable[FitTrial]) -> FitTrial | None:
     """Keep the cheapest, unless a dearer one is better by more than noise."""
     chosen = None
     for candidate in candidates:
@@ -111,13 +124,24 @@ def choose(candidates: Iterable[Validated]) -> Validated | None:
     return chosen
 
 
-def chosen_frozen(history: History) -> Validated | None:
-    return choose(own for own in best_of_each(history) if own.experiment.is_frozen)
+def chosen_frozen(history: History) -> FitTrial | None:
+    return choose(trial for trial in best_of_each(history) if trial.experiment.is_frozen)
+
+
+def retraining_gain(history: History) -> Accuracy | None:
+    """Return the best fine-tuning's accuracy minus the chosen frozen model's."""
+    candidates, frozen = best_of_each(history), chosen_frozen(history)
+    tuned = [trial for trial in candidates if not trial.experiment.is_frozen]
+    if not (tuned and frozen):
+        return None
+    chosen = choose(candidates)
+    best = max(tuned, key=lambda trial: (trial is chosen, trial.overall.value))
+    return gain(best.marks, frozen.marks)
 
 
 def seconds_spent(history: History, fit: FitDefinition) -> float:
     """Return how long some worker was at work on it. A pause before resuming does not count."""
-    spans = sorted((a.started_at, a.seen_at) for own in history.attempts.values() for a in own)
+    spans = sorted((a.started_at, a.seen_at) for job in history.attempts.values() for a in job)
     spent, reached = fit.preparing_seconds, -math.inf
     for start, end in spans:
         spent += max(0, end - max(start, reached))

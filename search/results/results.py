@@ -6,11 +6,11 @@ from functools import cached_property, partial
 from typing import cast
 
 from search.records import Attempt, Best, Estimate, State, Trial, Verdict
-from search.results import base_accuracy
+from search.results import base_accuracy, selection
 from search.results.candidate import Candidate
 from search.results.comparison import Comparison, best_on_validation, compare
-from search.results.fit import Validated, best_of_each, choose
-from search.results.history import History, read_history, recipe_of
+from search.results.fit import FitTrial, best_of_each, choose
+from search.results.history import History, read_history
 from search.results.studies import require_study
 from search.results.verdict import parse_verdict
 from spaces.benchmark import BenchmarkDefinition
@@ -29,6 +29,7 @@ from trainers.runtime.results import HeadScore
 
 @dataclass(frozen=True)
 class StudyResults:
+    db: Database
     history: History
     study: StudyRow  # the whole search, or one of its stages
     verdict: Verdict | None  # of the whole search
@@ -60,26 +61,29 @@ class StudyResults:
 
     @cached_property
     def comparison(self) -> Comparison:
-        return compare(self.history)
+        return compare(self.db, self.history)
+
+    @cached_property
+    def jobs(self) -> list[JobRow]:
+        """Its trials and repeats. A whole search lists them stage by stage."""
+        studies = [self.study] if self.study.stage else self.history.studies
+        places = {study.id: place for place, study in enumerate(studies)}
+        jobs = (job for job in self.history.jobs if job.study_id in places and job.role != SUPPORT)
+        return sorted(jobs, key=lambda job: places[job.study_id])
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """Its trials and repeats. A whole search lists them stage by stage."""
-        places = {study.id: place for place, study in enumerate(self._studies)}
-        own = (job for job in self.history.jobs if job.study_id in places and job.role != SUPPORT)
-        return self.trials_of(sorted(own, key=lambda job: places[job.study_id]))
+        return self.trials_of(self.jobs)
+
+    @cached_property
+    def scored(self) -> list[selection.Scored]:
+        """The complete trials that compete on validation, best first."""
+        stages = (s for s in self.stages if (s.has_trials if self.study.stage else s.competes))
+        return selection.ranked(self.history, self.history.listed(stages))
 
     @cached_property
     def ranked(self) -> list[Trial]:
-        return self.trials_of(self.ranked_jobs)
-
-    @cached_property
-    def ranked_jobs(self) -> list[JobRow]:
-        """The complete trials that compete on validation, best first."""
-        stages = (s for s in self.stages if (s.has_trials if self.study.stage else s.competes))
-        scored = [job for job in self.history.listed(stages) if job.value is not None]
-        scored.sort(key=lambda job: (self.history.keeps_limit([job]), job.value), reverse=True)
-        return scored
+        return self.trials_of([scored.jobs[0] for scored in self.scored])
 
     @cached_property
     def baseline(self) -> Trial | None:
@@ -94,7 +98,7 @@ class StudyResults:
         """Return the benchmark's row with this label, or else its best row on validation."""
         if not self.is_benchmark:
             raise InputError(f"--row is for a benchmark, and {self.name} is not one.")
-        rows = self.comparison.labelled()
+        rows = {row.name: row for row in self.comparison.candidates}
         if label is not None:
             require_known("row", label, rows)
         chosen = best_on_validation(rows.values()) if label is None else rows[label]
@@ -110,18 +114,18 @@ class StudyResults:
         else:
             self.best()  # which explains why there is none
             if not self.verdict:
-                return recipe_of(self.ranked_jobs[0]), self.ranked_jobs[:1]
+                return self.scored[0].recipe, list(self.scored[0].jobs)
             row = self.comparison.candidates[0]
         return row.recipe, [outcome.last_job for outcome in row.outcomes]
 
-    def chosen_by_fit(self) -> Validated:
-        if chosen := choose(best_of_each(self.history)):
-            return chosen
-        raise InputError(f"The study {self.name!r} has no complete trial. See `search trials`.")
+    def chosen_by_fit(self) -> FitTrial:
+        chosen = choose(best_of_each(self.history))
+        if not chosen:
+            raise InputError(f"The study {self.name!r} has no complete trial. See `search trials`.")
+        return chosen
 
     def best(self) -> Best:
-        chosen = self.chosen_by_fit() if self.is_fit else None
-        experiment = chosen.experiment if chosen else self.definition.experiment
+        listing, experiment = self.definition.listing, self.definition.experiment
         best = partial(
             Best,
             validation=experiment.validation,
@@ -130,7 +134,7 @@ class StudyResults:
             interval=None,
             baseline=self.baseline,
             verdict=self.verdict,
-            experiment=self.definition.listing.experiment(experiment),
+            experiment=listing.experiment(experiment),
             warnings=tuple(self.warnings()),
         )
         if self.is_benchmark:
@@ -146,52 +150,56 @@ class StudyResults:
             return self._tested(
                 best, winner.metrics | self.verdict.over_sessions, winner.validation
             )
-        if not self.ranked:
+        if self.is_fit:
+            chosen = self.chosen_by_fit()
+            (top,), interval = (
+                self.trials_of([chosen.row]),
+                (chosen.overall.low, chosen.overall.high),
+            )
+            best = partial(
+                best, experiment=listing.experiment(chosen.experiment), interval=interval
+            )
+        elif self.ranked:
+            top = self.ranked[0]
+        else:
             raise InputError(
                 f"The study {self.name!r} has no complete trial to rank. See `search trials`."
             )
-        top = self.trials_of([chosen.row])[0] if chosen else self.ranked[0]
-        if chosen:
-            best = partial(best, interval=(chosen.overall.low, chosen.overall.high))
         fields = ("method", "params", "value", "metrics", "split", "study", "number")
         return best(**{name: getattr(top, name) for name in fields})
 
     def warnings(self) -> list[str]:
         """Say what a reader must know about the base accuracy of the best result."""
-        rows = self.comparison.candidates
         if self.is_benchmark or self.verdict:
+            rows = self.comparison.candidates
             best = best_on_validation(rows) if self.is_benchmark else next(iter(rows), None)
-            return base_accuracy.of_row(self.comparison, best) if best else []
+            return base_accuracy.warnings_of_row(self.comparison, best) if best else []
         if not self.ranked:
             return []
-        top, jobs = self.ranked[0], self.ranked_jobs[:1]
+        base_acc, keeps_limit = self.ranked[0].metrics.get("base_acc"), self.scored[0].keeps_limit
         usual = self.baseline.metrics.get("base_acc") if self.baseline else None
-        return [
-            *base_accuracy.collapse(top.metrics.get("base_acc"), usual, "the baseline"),
-            *base_accuracy.broken_limit(self.history, self.history.keeps_limit(jobs)),
-        ]
-
-    @property
-    def _studies(self) -> Sequence[StudyRow]:
-        return [self.study] if self.study.stage else self.history.studies
+        return list(
+            base_accuracy.warnings(self.history, base_acc, usual, "the baseline", keeps_limit)
+        )
 
     def _tested(
         self, best: partial[Best], metrics: dict[str, Estimate], validation: float | None
     ) -> Best:
         objective = self.definition.objective
-        if not (value := metrics.get(objective)):  # the new classes have no test images
+        if objective not in metrics:  # the new classes have no test images
             return best(
                 value=validation or 0.0, metrics={objective: validation}, split="validation"
             )
         means = {name: estimate.mean for name, estimate in metrics.items()}
-        return best(value=value.mean, metrics=means, split="test", interval=value.interval)
+        interval = metrics[objective].interval
+        return best(value=means[objective], metrics=means, split="test", interval=interval)
 
 
 def read_results(db: Database, name: str) -> StudyResults:
     study = require_study(db, name)
     history = read_history(db, study)
     stored = None if study.stage else history.root.verdict
-    return StudyResults(history, study, parse_verdict(stored) if stored else None)
+    return StudyResults(db, history, study, parse_verdict(stored) if stored else None)
 
 
 def as_trial(job: JobRow, study: str, attempts: Sequence[AttemptRow], listing: Listing) -> Trial:

@@ -69,8 +69,8 @@ def _status(
             return not (finished or root.cancelled)
         return study.name in (worker.study, worker.study.partition(STAGE_SEPARATOR)[0])
 
-    own = tuple(filter(serves, workers))
-    busy = sum(worker.job is not None and not worker.lost for worker in own)
+    serving = tuple(filter(serves, workers))
+    busy = sum(worker.job is not None and not worker.lost for worker in serving)
     left, trained = counts.jobs + backlog.jobs - counts.progress, counts.progress - counts.reused
     return StudyStatus(
         name=study.name,
@@ -83,6 +83,6 @@ def _status(
         cancelled=root.cancelled and not finished,
         eta=round(left * seconds / trained / busy) if busy and trained > 0 else None,
         endings=endings,
-        workers=own,
+        workers=serving,
         stopped_by_upgrade=root.sealed and not finished,
     )

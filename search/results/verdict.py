@@ -8,27 +8,23 @@ from search.records import Difference, Estimate, Role, ScoredRecipe, Verdict, Ve
 from search.results import selection
 from search.results.candidate import Candidate
 from search.results.comparison import Comparison
-from search.results.intervals import over_images
 from spaces.errors import reading_stored_json
-from storage.database import Database
 from storage.studies import Json
 
 
-def reach_verdict(db: Database, comparison: Comparison) -> Verdict | None:
+def reach_verdict(comparison: Comparison) -> Verdict | None:
     """Return None unless a search has chosen a winner. Test scores choose nothing here."""
-    history = comparison.history
     if not (comparison.candidates and comparison.candidates[0].row.role):
         return None
     winner = comparison.candidates[0]
+    history = winner.history
     by_role = {candidate.row.role: candidate for candidate in comparison.candidates}
     rows = [(role, by_role[role]) for role in get_args(Role) if role in by_role]
     sessions = range(len(history.definition.experiment.task_sizes))
     ablation = [Candidate(history, row) for row in history.rows if row.role == "ablation"]
     finalists = [Candidate.of_finalist(history, scored) for scored in selection.confirmed(history)]
-    differences = (
-        _difference(db, comparison, role, row) for role, row in rows if row is not winner
-    )
-    lead = comparison.gain(db, finalists[0], finalists[1]) if finalists[1:] else None
+    differences = (_difference(comparison, role, row) for role, row in rows if row is not winner)
+    lead = comparison.gain(finalists[0], finalists[1]) if finalists[1:] else None
     return Verdict(
         winner=next(role for role, row in rows if row is winner),
         left_out=0,
@@ -61,19 +57,14 @@ def _scored(candidate: Candidate, metrics: dict[str, Estimate]) -> ScoredRecipe:
     return ScoredRecipe(method=recipe.method, params=recipe.params, metrics=metrics)
 
 
-def _difference(
-    db: Database, comparison: Comparison, role: Role, rival: Candidate
-) -> Difference | None:
-    winner = comparison.candidates[0]
-    gain = comparison.gain(db, winner, rival)
-    if not (gain and gain.split == "test"):
+def _difference(comparison: Comparison, role: Role, rival: Candidate) -> Difference | None:
+    gain = comparison.gain(comparison.candidates[0], rival)
+    if not (gain and gain.split == "test" and gain.over_images):
         return None
-    own, other = winner.last_jobs("test"), rival.last_jobs("test")
-    pairs = [(own[seed], other[seed]) for seed in own if seed in other]
     return Difference(
         against=role,
         over_seeds=gain.over_seeds,
-        over_images=over_images(db, comparison.history.definition, pairs),
+        over_images=gain.over_images,
         too_close=gain.is_too_close,
         interval=gain.interval,
     )

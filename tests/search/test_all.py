@@ -80,4 +80,6 @@ def test_interrupted_at_every_stage_boundary_it_ends_with_the_same_winner(
 
     note = get_note(optuna.load_study(study_name="s", storage="sqlite:///fscil-search.db"))
     assert note.splitlines()[0] == cli("best", "s").out.splitlines()[2]
-    assert note.startswith(f"Winner: {resumed['method']}, gacc_last {resumed['value']:.1f} ± ")
+    assert note.startswith(
+        f"The winner is {resumed['method']}: it scores {resumed['value']:.1f} ± "
+    )

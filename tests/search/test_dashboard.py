@@ -112,6 +112,7 @@ def visit(monkeypatch):
 
         def open_site(url=None):
             mirror = Mirror(stack.enter_context(Database(url)))
+            mirror.db.set_up()
             site = dashboard_site.Site(mirror, stack.enter_context(mirror.optuna_storage()))
 
             def get(path):
@@ -217,7 +218,9 @@ def test_a_released_database_opens_on_its_answers_beside_another_programs_study(
     expected = search.best("photos-fit", storage=sqlite_url).value
     fit_panel = get(f"/panel/dashboard/studies/{ids['photos-fit']}")
     assert f"Expected accuracy: {expected:.1f}%" in fit_panel
-    assert "Best on validation" in get(f"/panel/dashboard/studies/{ids['digits-benchmark']}")
+    assert "The best of all on validation" in get(
+        f"/panel/dashboard/studies/{ids['digits-benchmark']}"
+    )
 
 
 def ldam_varies(job, recipe):
@@ -253,7 +256,7 @@ def test_a_browser_opens_a_search_on_its_verdict_plots_a_view_and_explains_refus
 
         page.keyboard.press("Escape")
         page.get_by_text(re.compile(f"{re.escape(name)}$")).click()
-        expect(panel.get_by_text(f"Winner: {verdict.winning().method},")).to_be_in_viewport()
+        expect(panel.get_by_text(f"The winner is {verdict.winning().method}:")).to_be_in_viewport()
         finalists = page.locator(".scatterlayer .trace").first.locator(".point")
         expect(finalists).to_have_count(len(verdict.finalists))
 

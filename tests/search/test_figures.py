@@ -1,5 +1,6 @@
 """The report's figures, where a benchmark has many methods, budgets or sessions."""
 
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,12 +10,12 @@ import pytest
 from PIL import Image
 
 import search
-from search.render import accuracy_figures, model_figures
-from search.render.content import Missing
-from search.render.report_data import ReportData
+from search.render import accuracy_figures, model_figures, rankings
+from search.render.answer import Missing
 from search.render.style import SETTINGS, legend_beside, panels
+from search.render.subject import Subject
 from search.render.trade_off_figure import trade_offs
-from spaces.experiment import Experiment
+from search.results.results import read_results
 from storage.claims import Claim
 from storage.database import Database
 from tests.support import scripted
@@ -48,7 +49,7 @@ def _as_in_a_report(monkeypatch):
 def finished(accuracy, name="b"):
     scripted.work_off(accuracy)
     with Database() as db:
-        return ReportData(db, name, ())
+        return Subject(read_results(db, name))
 
 
 def laid_out(figure):
@@ -91,9 +92,9 @@ def test_twelve_methods_keep_their_colours_at_two_budgets_and_their_legend_fits(
         return own + 10, own - 15
 
     search.benchmark(METHODS, name="b", epochs=[2, 4], seeds=[1], workers=0)
-    data = finished(accuracy)
+    subject = finished(accuracy)
     draws = (accuracy_figures.by_session, accuracy_figures.by_time, trade_offs)
-    sessions, *others = figures = [laid_out(draw(data).figure) for draw in draws]
+    sessions, *others = figures = [laid_out(draw(subject).figure) for draw in draws]
 
     assert all(map(has_legends_inside, figures))
     assert [axes.get_title() for axes in sessions.axes] == ["2 epochs", "4 epochs"]
@@ -104,20 +105,20 @@ def test_twelve_methods_keep_their_colours_at_two_budgets_and_their_legend_fits(
     assert [looks(figure) for figure in others] == [wanted, wanted]
 
     Path("published.csv").write_text("method,score\nTEEN,52\nLIMIT,51")
-    ranks = accuracy_figures.rank_shift(data, "published.csv", "acc_last").figure
+    ranks = rankings.rank_shift(replace(subject, against="published.csv")).figure
     assert [{(line.get_color(), line.get_marker())} for line in ranks.axes[0].get_lines()] == [
         wanted["teen"],
         wanted["limit"],
     ]
 
 
-@pytest.mark.parametrize("is_own", [False, True])
-def test_a_figure_grows_to_hold_a_long_legend(is_own):
+@pytest.mark.parametrize("per_panel", [False, True])
+def test_a_figure_grows_to_hold_a_long_legend(per_panel):
     figure, grid = panels(2, 1, 3)
-    for axes in grid[: 1 + is_own]:
+    for axes in grid[: 1 + per_panel]:
         for number in range(15):
             axes.plot([0, 1], label=f"{number}. cmo+balanced-softmax+imbsam+whitened+offset")
-        legend_beside(figure, axes, is_own=is_own)
+        legend_beside(figure, axes, per_panel=per_panel)
     assert has_legends_inside(laid_out(figure))
 
 
@@ -131,9 +132,9 @@ def test_the_ticks_of_81_sessions_stand_apart(monkeypatch):
     split = {"dataset": "images", "base_classes": 2, "ways": 1, "shots": 1}
     search.benchmark(["prototype", "teen"], name="b", seeds=[1], workers=0, **split)
     monkeypatch.setattr(scripted, "SIZES", (2, *[1] * 80))
-    data = finished(lambda job, recipe: 30 + len(recipe.method))
+    subject = finished(lambda job, recipe: 30 + len(recipe.method))
 
-    (axes,) = laid_out(accuracy_figures.by_session(data).figure).axes
+    (axes,) = laid_out(accuracy_figures.by_session(subject).figure).axes
     assert len(axes.get_lines()[0].get_xdata()) == 81
     assert has_ticks_apart(axes)
 
@@ -144,11 +145,13 @@ def test_the_ticks_of_81_sessions_stand_apart(monkeypatch):
 
 def test_the_papers_own_table_is_never_drawn_as_the_earlier_ranking():
     search.benchmark(["teen", "cec"], name="b", seeds=[1], workers=0)
-    data = finished(lambda job, recipe: 40)
+    subject = finished(lambda job, recipe: 40)
     on_cifar = {"standard_split": True, "task_sizes": (60, *[5] * 8)}
 
-    class OnCifar(ReportData):
-        experiment: Experiment = data.experiment.model_copy(update=on_cifar)
+    experiment = subject.study.experiment.model_copy(update=on_cifar)
+
+    class OnCifar(Subject):
+        study = subject.study.model_copy(update={"experiment": experiment})
 
     with pytest.raises(Missing, match="published score"):
-        accuracy_figures.rank_shift(OnCifar(data.db, "b", ()), None, "acc_last")
+        rankings.rank_shift(OnCifar(subject.results))

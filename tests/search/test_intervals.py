@@ -1,6 +1,7 @@
 import csv
 import io
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,12 +13,13 @@ import search
 from benchmarks import coverage
 from search.records import Difference, Estimate
 from search.render import commands, exports
-from search.render.content import Table
-from search.render.difference import difference
-from search.render.formatting import Grid, difference_cells, with_interval
-from search.render.report_data import ReportData
+from search.render.formatting import with_interval
+from search.render.sentences import difference
+from search.render.subject import Subject
+from search.render.table import Table
+from search.render.verdict_tables import difference_cells
 from search.results.crossed import class_worth, half_width
-from search.results.intervals import LINEAR, estimate, estimates, metric_on, paired_bootstrap
+from search.results.intervals import estimate, estimates, metric_on
 from search.results.results import read_results
 from storage.database import Database
 from storage.schema import jobs
@@ -26,17 +28,14 @@ from tests.support.scripted import merit, run_all, work_off
 from trainers.encoders.backbones import new_backbone
 from trainers.run.job import LocalContext
 
-LABELS = np.repeat(range(4), 500)
-
 
 def metric(name):
     experiment = make_job(digits()).experiment.model_copy(update={"task_sizes": (2, 2)})
     return metric_on("test", name, experiment)
 
 
-def guesses(accuracy, seed):
-    right = np.random.default_rng(seed).random((1, len(LABELS))) < accuracy
-    return np.where(right, LABELS, (LABELS + 1) % 4)
+def texts(cells):
+    return [str(cell) for cell in cells]
 
 
 def test_the_interval_over_seeds_is_students():
@@ -47,39 +46,34 @@ def test_the_interval_over_seeds_is_students():
     assert estimate([40.0]).interval is None
 
 
-def test_the_bootstrap_agrees_with_the_normal_approximation():
-    ours, theirs = guesses(0.7, 1), guesses(0.6, 2)
-    gaps = 100 * ((ours == LABELS).astype(int) - (theirs == LABELS))[0]
+def gain_of_teen(teen, prototype):
+    """Give each method its accuracy on the base and on the new classes, with three equal seeds."""
+    search.benchmark("teen,prototype", seeds=[1, 2, 3], name="b", workers=0)
+    work_off(lambda job, recipe: teen if recipe.method == "teen" else prototype)
+    with Database() as db:
+        comparison = read_results(db, "b").comparison
+    return partial(comparison.gain, *comparison.candidates)
+
+
+def test_the_interval_over_images_agrees_with_the_normal_approximation():
+    gaps = np.tile([100] * 10 + [0] * 90, 10)  # in each class, ten more of a hundred are right
     expected = stats.norm.interval(0.95, gaps.mean(), stats.sem(gaps))
-    assert paired_bootstrap(ours, theirs, LABELS, metric("acc_last")) == pytest.approx(
-        expected, abs=0.3
+    assert gain_of_teen((70, 70), (60, 60))("acc_last").over_images == pytest.approx(
+        expected, abs=0.1
     )
 
 
-def test_the_bootstrap_is_paired_and_follows_the_metric():
-    ours = guesses(0.6, 1)
-    better_on_new = np.where(LABELS >= 2, LABELS, ours)
-    assert paired_bootstrap(better_on_new, ours, LABELS, metric("base_acc")) == (0, 0)
-    assert paired_bootstrap(better_on_new, ours, LABELS, metric("inc_acc"))[0] > 30
-
-
-@pytest.mark.parametrize("split", ["test", "validation"])
-@pytest.mark.parametrize("name", LINEAR)
-def test_a_linear_metric_gives_the_same_interval_by_the_short_way(split, name):
-    experiment = make_job(digits()).experiment.model_copy(update={"task_sizes": (2, 1, 2)})
-    uneven = np.r_[:700, 1000:1100, 1500:1530]  # and the last class has no image
-    given = guesses(0.7, 1)[:, uneven], guesses(0.6, 2)[:, uneven], LABELS[uneven]
-    own = metric_on(split, name, experiment)
-    assert paired_bootstrap(*given, own, 5, is_linear=True) == pytest.approx(
-        paired_bootstrap(*given, own, 5)
-    )
+def test_the_interval_over_images_is_paired_and_follows_the_metric():
+    gain = gain_of_teen((60, 100), (60, 60))
+    assert gain("base_acc").over_images == pytest.approx((0, 0), abs=0.5)  # unpaired, it is ± 5.5
+    assert gain("inc_acc").over_images[0] > 30
 
 
 @pytest.mark.parametrize(
     ("split", "validation"),
     [("test", "spare"), ("validation", "spare"), ("validation", "rehearsal")],
 )
-def test_the_resampled_metric_is_the_one_that_the_job_reported(split, validation):
+def test_an_intervals_metric_is_the_one_that_the_job_reported(split, validation):
     job = make_job(digits(), "balanced-softmax", split=split, epochs=1)
     experiment = job.experiment.model_copy(update={"validation": validation})
     result = LocalContext(digits(), "cpu").run(job.model_copy(update={"experiment": experiment}))
@@ -126,15 +120,15 @@ def test_aacc_and_gacc_are_tested_on_every_sessions_answers_and_older_runs_on_se
     small = {"dataset": folder, "backbone": "resnet8", "epochs": 1, "device": "cpu", "workers": 1}
     search.benchmark("joint,prototype", seeds=[1, 2], name="b", **small)
     with Database() as db:
-        data = ReportData(db, "b", ())
-        rows = joint, fscil = data.comparison.candidates
+        subject = Subject(read_results(db, "b"))
+        rows = joint, fscil = subject.results.comparison.candidates
         with db.transaction() as connection:
             stored = dict(connection.execute(select(jobs.c.id, jobs.c.predictions)).all())
 
         # Each image's part in aAcc, straight from its definition.
         labels = np.array(stored[fscil.outcomes[0].last_job.id]["labels"])
         parts, worth = np.zeros((2, 2, len(labels))), np.zeros(len(labels))
-        for session, classes in enumerate(np.cumsum(data.experiment.task_sizes)):
+        for session, classes in enumerate(np.cumsum(subject.study.experiment.task_sizes)):
             seen = labels < classes
             worth[seen] += (share := 100 / seen.sum() / 3)
             for side, seed in np.ndindex(2, 2):
@@ -145,16 +139,16 @@ def test_aacc_and_gacc_are_tested_on_every_sessions_answers_and_older_runs_on_se
                 parts[side, seed, seen] += share * right
         gains = (parts[0] - parts[1]).sum(axis=1)
         half = half_width(gains, parts[0] - parts[1], labels, worth)
-        assert data.comparison.gain(db, joint, fscil, "aacc").interval == pytest.approx(
+        assert subject.results.comparison.gain(joint, fscil, "aacc").interval == pytest.approx(
             np.clip([gains.mean() - half, gains.mean() + half], -100, 100)
         )
-        assert difference(data, joint, fscil).count("95% over seeds and images:") == 3
+        assert difference(subject, joint, fscil).count("95% over seeds and images:") == 3
 
         with db.transaction() as connection:
             for job, own in stored.items():
                 own.pop("earlier_marks")
                 connection.execute(update(jobs).filter_by(id=job).values(predictions=own))
-        objective, over_sessions = difference(data, joint, fscil).split("In aAcc")
+        objective, over_sessions = difference(subject, joint, fscil).split("In aAcc")
         assert "over seeds and images:" in objective
         assert ("images:" in over_sessions, "In gAcc" in over_sessions) == (False, True)
 
@@ -167,8 +161,8 @@ def test_one_seed_says_what_the_images_show(rival, call):
     search.benchmark("teen,prototype", seeds=1, name="b", workers=0)
     work_off(lambda job, recipe: 66 if recipe.method == "teen" else (rival, 66))
     with Database() as db:
-        data = ReportData(db, "b", ())
-        text = difference(data, *data.comparison.candidates)
+        subject = Subject(read_results(db, "b"))
+        text = difference(subject, *subject.results.comparison.candidates)
     assert f"{call}. Seeds were not varied" in text
 
 
@@ -181,17 +175,17 @@ def test_a_verdict_is_decided_by_seeds_and_images_together():
     (found,) = (own for own in verdict.differences if own.against == "paper")
     alone = found.over_seeds.interval, found.over_images
     assert found.interval[0] < min(low for low, _ in alone)
-    assert difference_cells(found)[1] == "{:+.1f} to {:+.1f}".format(*found.interval)
+    assert str(difference_cells(found)[1]) == "{:+.1f} to {:+.1f}".format(*found.interval)
     assert verdict.lead_interval[0] < verdict.lead.interval[0]
 
 
 def test_an_older_verdict_and_one_of_a_single_seed_read_as_they_were_decided():
     gain = Estimate(mean=5, interval=(-160, 170), seeds=2)
     older = Difference(against="paper", over_seeds=gain, over_images=(3, 7), too_close=True)
-    assert difference_cells(older) == ["+5.0", "-100.0 to +100.0", "too close to call"]
+    assert texts(difference_cells(older)) == ["+5.0", "-100.0 to +100.0", "too close to call"]
     alone = Estimate(mean=5, interval=None, seeds=1)
     single = replace(older, over_seeds=alone, interval=(2, 8), too_close=False)
-    assert difference_cells(single) == ["+5.0", "+2.0 to +8.0", "ahead (seeds not varied)"]
+    assert texts(difference_cells(single)) == ["+5.0", "+2.0 to +8.0", "ahead (seeds not varied)"]
 
 
 def test_a_percentages_interval_stays_between_0_and_100_and_is_never_zero():
@@ -199,10 +193,10 @@ def test_a_percentages_interval_stays_between_0_and_100_and_is_never_zero():
     found = [estimates([{"acc": value} for value in own])["acc"] for own in runs]
     assert found[0].interval == (0, 100)
     cells = [*map(with_interval, found)]
-    assert cells == ["54.6 (0.0–100.0)", "50.0", "50.0 ± 0.1", "2.0 (0.0–4.5)", "41.0 ± 2.5"]
+    assert texts(cells) == ["54.6 (0.0–100.0)", "50.0", "50.0 ± 0.1", "2.0 (0.0–4.5)", "41.0 ± 2.5"]
     assert with_interval(replace(found[0], interval=(-106.6, 215.8))) == cells[0]  # once stored
 
-    table = Table("caption", Grid(["method", "S0"], [["a", cells[3]], ["b", cells[4]]]))
+    table = Table(["method", "S0"], [["a", cells[3]], ["b", cells[4]]])
     assert list(csv.reader(io.StringIO(exports.as_csv(table)))) == [
         ["method", "S0", "S0 ±95%", "S0 low", "S0 high"],
         ["a", "2.0", "", "0.0", "4.5"],

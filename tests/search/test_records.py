@@ -73,7 +73,7 @@ def test_changed_defaults_change_nothing_that_a_stored_study_says():
 
     (before, defaults_before), (after, defaults_after) = map(read_everything, (ROOT, later), "ab")
     assert defaults_after != defaults_before
-    assert "Winner: " in before
+    assert "The winner is " in before
     assert after == before
 
 

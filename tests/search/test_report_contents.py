@@ -6,16 +6,21 @@ import io
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
+from sqlalchemy import update
 
 import search
 from search.render import exports
-from search.render.content import Table
-from search.render.formatting import Grid
-from search.render.paper import paper_rows
+from search.render.formatting import UNKNOWN, number, span, with_interval
+from search.render.paper import with_paper_rows
+from search.render.table import Number, Table
+from storage.database import Database
+from storage.schema import studies
+from storage.studies import find_study
 from tests.support import ROOT, require_program, scripted
 from tests.support.jobs import digits, make_job
 from tests.support.releases import restore
@@ -70,7 +75,7 @@ def test_every_number_of_search_best_is_on_the_page_and_none_is_cut_off(cli, mon
                 page.emulate_media(media=media)
                 page.set_viewport_size({"width": width, "height": 900})
                 text = page.inner_text("body")
-                assert [number for number in numbers if number not in text] == [], name
+                assert [found for found in numbers if found not in text] == [], name
                 assert page.evaluate(CUT_OFF) == [], (name, media)
             assert not re.search(r"`|\b1 epochs|is winner:|tuning was unequal", text), name
 
@@ -130,7 +135,7 @@ def test_rows_take_the_users_labels_and_order_which_stay_text(cli, benchmark):
     assert (ours in html.unescape(page), "<b>" in page) == (True, False)
     latex = "".join(file.read_text() for file in Path("out/tables").glob("*.tex"))
     assert (r"\label{tab:digits-comparison}" in latex, "paper's Table" in latex) == (True, False)
-    assert cli("best", "b", "--row", "teen, 1 epochs", "--recipe", "old-spelling.toml").code == 0
+    assert cli("best", "b", "--row", "teen, 1 epoch", "--recipe", "recipe.toml").code == 0
 
     for flags, cause in [
         (("--row", "tean"), "tean"),
@@ -155,19 +160,23 @@ def test_costs_are_numbers_in_csv(cli):
 
 
 def test_csv_takes_each_form_of_an_interval_apart_and_keeps_signed_numbers():
-    rows = [["a", "-1.5", "-3.0 to +0.5", "54.6 (31.0–78.2)", "worse"], ["b", "+2.0", *"––", ""]]
-    written = exports.as_csv(Table("", Grid(["against", "gain", "span", "S0", ""], rows)))
+    wide = with_interval(search.Estimate(mean=54.6, interval=(31, 100), seeds=2))
+    rows = [
+        ["a", number(-1.5, "+.1f"), span((-3, 0.5)), wide, "worse"],
+        ["b", number(2, "+.1f"), UNKNOWN, UNKNOWN, ""],
+    ]
+    written = exports.as_csv(Table(["against", "gain", "span", "S0", ""], rows))
     assert list(csv.reader(io.StringIO(written))) == [
         ["against", "gain", "span low", "span high", "S0", "S0 low", "S0 high", ""],
-        ["a", "-1.5", "-3.0", "0.5", "54.6", "31.0", "78.2", "worse"],
+        ["a", "-1.5", "-3.0", "0.5", "54.6", "31.0", "100.0", "worse"],
         ["b", "2.0", *[""] * 6],
     ]
 
 
 def test_a_long_and_wide_latex_table_stays_on_the_page_under_one_number():
     def wide(rows):
-        cells = [[f"{HOSTILE} {n}", *["54.6 ± 12.3"] * 13] for n in range(rows)]
-        return Table("Caption", Grid(["method", *(f"S{n}" for n in range(13))], cells))
+        cells = [[f"{HOSTILE} {n}", *[Number("54.6 ± 12.3")] * 13] for n in range(rows)]
+        return Table(["method", *(f"S{n}" for n in range(13))], cells, "Caption")
 
     for name, rows in (("long", 40), ("short", 3)):
         Path(f"{name}.tex").write_text(exports.as_latex(wide(rows), f"tab:{name}"))
@@ -218,9 +227,66 @@ def test_a_frozen_backbones_report_suggests_only_commands_that_are_accepted(cli,
 
 @pytest.mark.parametrize("ablation", [False, True])
 def test_beside_the_papers_rows_spare_validation_is_declared(ablation):
-    own = make_job(digits()).experiment.model_copy(update={"validation": "spare"})
-    cifar = own.model_copy(update={"standard_split": True, "task_sizes": (60, *[5] * 8)})
+    digit = make_job(digits()).experiment.model_copy(update={"validation": "spare"})
+    cifar = digit.model_copy(update={"standard_split": True, "task_sizes": (60, *[5] * 8)})
     rehearsed = cifar.model_copy(update={"validation": "rehearsal"})
-    notes = [paper_rows(e, ["acc_last"], ablation)[1] for e in (cifar, rehearsed, own)]
-    assert ["more images" in note for note in notes] == [True, False, False]
-    assert ["joint (Kim et al.)", "48.1"] in paper_rows(cifar, ["acc_last"], ablation)[0]
+    empty = Table(["method", "overall"], [])
+    tables = [with_paper_rows(empty, e, ["acc_last"], ablation) for e in (cifar, rehearsed, digit)]
+    assert ["more images" in table.caption for table in tables] == [True, False, False]
+    assert ["joint (Kim et al.)", "48.1"] in [list(map(str, row)) for row in tables[0].rows]
+
+
+def test_the_terminal_says_what_the_report_opens_with_and_loads_no_plotting_or_training(benchmark):
+    program = (
+        "import sys; from search.cli import execute; assert execute(['best', 'b']) == 0;"
+        "slow = {'torch', 'matplotlib', 'sklearn', 'jinja2'} & set(sys.modules);"
+        "assert not slow, slow"
+    )
+    shown = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (shown.returncode, shown.stderr.count("Error")) == (0, 0), shown.stderr
+    (difference,) = (s for s in search.report("b", "out").answer if s not in shown.stdout)
+    assert difference.startswith('"ldam, 2 epochs" minus "teen, 2 epochs" is +20.0')
+
+
+def test_an_unfinished_benchmark_shows_every_row_with_the_seeds_that_it_lacks(cli):
+    search.benchmark(["joint", "teen"], name="b", seeds=[1, 2], workers=0)
+    shown = cli("best", "b").out
+    assert ("has not finished" in shown, shown.count(" 0 of 2 ")) == (True, 2)
+
+
+def seal(name):
+    """Leave a study as an upgrade does."""
+    with Database() as db:
+        root = find_study(db, name)
+        with db.transaction() as connection:
+            sealed = update(studies).filter_by(root_id=root.id)
+            connection.execute(sealed.values(sealed=True, cancelled=studies.c.is_open))
+
+
+def test_a_study_that_an_upgrade_stopped_says_so(cli):
+    search.benchmark(["joint"], name="b", seeds=[1], workers=0)
+    seal("b")
+    for said in (cli("best", "b").out, cli("report", "b", "--out", "out").out):
+        assert ("stopped by an upgrade" in said, "may change" in said) == (True, False)
+
+
+@pytest.mark.parametrize("name", ["s", "b"])
+def test_a_sealed_studys_report_suggests_only_commands_that_are_accepted(cli, name):
+    search.start("reweighting", name="s", trials=1, workers=0)
+    work_off(lambda job, recipe: 50)
+    for benchmark in ("b", "b-2", "s-benchmark"):
+        search.benchmark(["study:s", "teen"], name=benchmark, seeds=[1], workers=0)
+    work_off(lambda job, recipe: None if recipe.method == "teen" else 50)
+    for study in ("s", "b", "b-2", "s-benchmark"):
+        seal(study)
+
+    said = cli("report", name, "--out", "out").out
+    assert ("Failed: teen" in said, "search retry" in said) == (name == "b", False)
+    page = Path("out/index.html").read_text()
+    again = html.unescape(re.findall(r"<pre>(.*?)</pre>", page, re.S)[-1]).splitlines()
+    for words in [shlex.split(line)[1:] for line in again] + suggested_commands():
+        if words[0] != "report" and "all" not in words:  # a whole search is slow to work off
+            output = cli(*words, "--workers", 0)
+            assert output.code == 0, (words, output.err)
+            work_off(lambda job, recipe: 50)
+    assert search.status("s-2")[0].finished

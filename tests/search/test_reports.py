@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,12 @@ from playwright.sync_api import sync_playwright
 
 import search
 from search.render import exports
-from search.render.accuracy_figures import expected_maximum, read_scores
-from search.render.content import Table
-from search.render.formatting import Grid
+from search.render.accuracy_figures import expected_maximum
+from search.render.formatting import with_interval
 from search.render.model_figures import cka
 from search.render.paper import paper_scores
+from search.render.rankings import read_scores
+from search.render.table import Table
 from storage.database import Database
 from storage.studies import find_study
 from tests.support import require_program
@@ -126,7 +128,7 @@ def test_a_benchmark_of_plain_class_folders_ends_with_a_model_that_learns_more(c
     ]
     outputs = [cli(*shlex.split(command)) for command in commands]
     assert [output.err for output in outputs if output.code] == []
-    answer = next(output.out for output in outputs if "With the old images" in output.out)
+    answer = outputs[2].out
     assert "unmeasured" in answer
     first_table = re.search(
         r'<section id="(\w+)".*?</table>', Path("report/index.html").read_text(), re.S
@@ -263,8 +265,10 @@ def test_the_commands_of_a_report_are_accepted_by_its_benchmark(cli):
 
 
 def test_names_stay_text_in_markdown_and_csv_and_numbers_stay_numbers():
-    grid = Grid(["class", "S0"], [[HOSTILE, "50.0 ± 1.5"], ["plain", "–"]])
-    table = Table("caption", grid, marks={(0, 1): "best"})
+    best = replace(
+        with_interval(search.Estimate(mean=50, interval=(48.5, 51.5), seeds=3)), mark="best"
+    )
+    table = Table(["class", "S0"], [[HOSTILE, best], ["plain", with_interval(None)]], "caption")
     assert r"| =1+\<b\>\$a\_\&%\#{\\\| | **50.0 ± 1.5** |" in exports.as_markdown(table)
     assert list(csv.reader(io.StringIO(exports.as_csv(table))))[1:] == [
         [f"'{HOSTILE}", "50.0", "1.5"],

@@ -94,7 +94,7 @@ def test_a_gain_that_seeds_do_not_agree_on_is_too_close_to_call(cli):
     (line,) = [
         line
         for line in cli("best", "s").out.splitlines()
-        if "paper's recipe" in line and " to " in line
+        if line.startswith("the paper's recipe") and " to " in line
     ]
     assert "too close to call" in line
 

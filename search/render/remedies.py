@@ -1,0 +1,103 @@
+"""The commands that a report suggests: for what it lacks, and to make its studies again."""
+
+import shlex
+from collections.abc import Sequence
+from itertools import count
+
+from search.render import commands
+from search.render.answer import Missing
+from search.results.results import StudyResults
+from spaces.benchmark import WINNER_OF, BenchmarkDefinition
+from spaces.recipe import FULL_DATA, NAMED_RECIPES, PAPER, STANDARD
+from spaces.shared import SharedSettings
+from spaces.study import StudyDefinition
+from storage.database import Database
+from storage.studies import list_studies
+
+
+def lacking_test_runs(results: StudyResults) -> Missing:
+    has_winner = not (isinstance(results.definition, BenchmarkDefinition) or results.is_open)
+    methods = [STANDARD, "prototype", *([WINNER_OF + results.name] if has_winner else [])]
+    return _lacking_rows(results, "It needs runs that are scored on the test set.", methods)
+
+
+def lacking_paper_rows(results: StudyResults, reason: str) -> Missing:
+    if results.definition.experiment.is_frozen:
+        return Missing(f"{reason} A frozen backbone has none: its features never change.")
+    return _lacking_rows(results, reason, [FULL_DATA, STANDARD, PAPER])
+
+
+def lacking_search(results: StudyResults, reason: str) -> Missing:
+    study = results.definition
+    taxonomy = "extended" if study.experiment.is_frozen else "all"  # which would be refused
+    name = _usable_name(results.db, f"{results.history.root.name}-{taxonomy}")
+    start = commands.on_same_data(
+        "start", study, taxonomy=taxonomy, name=name, epochs=_epochs(study)
+    )
+    return Missing(reason, f"{start}\n{report_command(results.name, '--with', name)}")
+
+
+def lacking_ladder(results: StudyResults, steps: Sequence[str]) -> Missing:
+    """Suggest an untuned benchmark whose steps have the settings of the paper's recipe."""
+    study = results.definition
+    if study.experiment.is_frozen:
+        return Missing("Its CMO mixes images, and a frozen backbone has only features.")
+    name = _usable_name(results.db, f"{results.history.root.name}-ladder")
+    chosen = study.space.chosen_values()
+    shared = {key: value for key, value in chosen.items() if key in SharedSettings.model_fields}
+    options = {"name": name, "methods": commands.listed(steps), "epochs": _epochs(study)}
+    options["settings"] = shared | NAMED_RECIPES[PAPER].params
+    if isinstance(study, BenchmarkDefinition):
+        options |= {"seeds": commands.listed(study.seeds()), "vary_shots": study.vary_shots}
+    start = commands.on_same_data("benchmark", study, **options)
+    again = report_command(results.name, "--with", name)
+    return Missing("It needs a benchmark with a row for each step.", f"{start}\n{again}")
+
+
+def report_command(name: str, *flags: str) -> str:
+    return shlex.join(["search", "report", name, *flags, "--out", "report"])
+
+
+def reproduction(studies: Sequence[StudyResults]) -> str:
+    """Return the commands that make these studies again, in this order."""
+    histories = {study.history.root.name: study.history for study in studies}
+    names = {name: _usable_name(studies[0].db, name) for name in histories}
+    labels = {WINNER_OF + old: WINNER_OF + new for old, new in names.items()}
+    lines = []
+    for name, history in histories.items():
+        study = commands.as_it_ran(history)
+        if isinstance(study, BenchmarkDefinition):  # its winners are those of the new names
+            methods = [
+                method.model_copy(update={"label": labels.get(method.label, method.label)})
+                for method in study.methods
+            ]
+            study = study.model_copy(update={"methods": methods})
+        lines.append(commands.reproduction(names[name], study))
+    return "\n".join(lines)
+
+
+def _lacking_rows(results: StudyResults, reason: str, methods: Sequence[str]) -> Missing:
+    """Suggest adding these methods to the benchmark, or a new benchmark where that cannot be."""
+    study, root = results.definition, results.history.root
+    if isinstance(study, BenchmarkDefinition):
+        name = _usable_name(results.db, root.name)
+        start = commands.benchmark_command(name, study, methods, [_epochs(study)])
+    else:
+        name = _usable_name(results.db, f"{root.name}-benchmark")
+        options = {"name": name, "methods": commands.listed(methods), "epochs": _epochs(study)}
+        start = commands.on_same_data("benchmark", study, **options)
+    return Missing(reason, f"{start}\n{report_command(name)}")
+
+
+def _usable_name(db: Database, name: str) -> str:
+    """Return the name, or a numbered one if it is a sealed study's, which takes no more runs."""
+    sealed = {study.name for study in list_studies(db) if study.sealed}
+    numbered = (f"{name}-{number}" for number in count(2))
+    return next(other for other in numbered if other not in sealed) if name in sealed else name
+
+
+def _epochs(study: StudyDefinition) -> int:
+    """Return its largest budget. Joint training needs some epochs, even where it has had none."""
+    from trainers.run.start import FINE_TUNING_EPOCHS  # this imports torch
+
+    return max(study.budgets()) or FINE_TUNING_EPOCHS

@@ -1,0 +1,221 @@
+"""The tables of a comparison's rows. Their captions can stand in anyone's paper."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from search.render.answer import Missing
+from search.render.formatting import (
+    ACCURACIES,
+    MEANINGS,
+    SUMMARY,
+    UNKNOWN,
+    describe_head,
+    duration,
+    number,
+    percent,
+    scores_table,
+    with_interval,
+)
+from search.render.paper import with_paper_rows
+from search.render.subject import Subject
+from search.render.table import Cell, Mark, Number, Table
+from search.results.candidate import Candidate
+from spaces.ranges import spelled
+from trainers.data.splits import rehearsed_sizes
+from trainers.runtime.results import HeadScore
+
+Rows = Mapping[Candidate, str]  # with their labels
+COSTS = (
+    "What each method was picked by, and what it costs. FLOPs are for scoring one image with all "
+    "of its views. Times count a shared first stage in full, and compare only on one kind of "
+    "device."
+)
+
+
+def by_session(subject: Subject, rows: Rows) -> Table:
+    columns, objective = _session_columns(subject), subject.study.objective
+    varies = len(subject.study.fingerprints()) > 1
+    caption = (
+        "Test accuracy in % after each session: the mean over seeds, with its 95% interval where "
+        f"there are several, {'each with its own shots' if varies else 'for these shots'}. "
+        "Base and new are after the last session. aAcc and gAcc are means over all sessions, of "
+        "accuracy and of generalised accuracy."
+    )
+    if objective in columns.values():
+        caption += f" {objective} is {MEANINGS[objective]}."
+    scores = ((label, row.metrics) for row, label in rows.items())
+    return scores_table("method", scores, columns.items(), caption)
+
+
+def comparison(subject: Subject) -> Table:
+    """Return the table by session with its best cells marked, and the paper's rows below."""
+    rows = subject.require_rows()
+    table = by_session(subject, rows)
+    cells = [list(row) for row in table.rows]
+    _mark_best(
+        [line for line, row in zip(cells, rows, strict=True) if not row.recipe.has_full_data]
+    )
+    caption = f"{table.caption} The best is bold and the second underlined."
+    if full := [label for row, label in rows.items() if row.recipe.has_full_data]:
+        caption += f" Not few-shot, and so not ranked: {'; '.join(full)}."
+    if not subject.tests_new_classes:
+        caption += " Whatever needs test images of the new classes is unmeasured."
+    marked = Table(table.headers, cells, caption)
+    return with_paper_rows(marked, subject.study.experiment, list(_session_columns(subject)))
+
+
+def _session_columns(subject: Subject) -> dict[str, str]:
+    sessions, objective = range(len(subject.study.experiment.task_sizes)), subject.study.objective
+    columns = {f"acc_s{session}": f"S{session}" for session in sessions} | SUMMARY
+    return columns if objective in ACCURACIES else columns | {objective: objective}
+
+
+def _mark_best(rows: list[list[Cell]]) -> None:
+    """Mark the two highest values of each column. Cells that read the same share a mark."""
+    for place, column in enumerate(zip(*rows, strict=True)):
+        values = {cell.value for cell in column if isinstance(cell, Number) and cell.value}
+        highest = sorted(values, key=float, reverse=True)
+        marks: dict[str, Mark] = dict(zip(highest, ("best", "second"), strict=False))
+        for row, cell in zip(rows, column, strict=True):
+            if isinstance(cell, Number):
+                row[place] = replace(cell, mark=marks.get(cell.value))
+
+
+def validation(subject: Subject) -> Table:
+    objective, experiment = subject.study.objective, subject.study.experiment
+    rows = subject.require_rows().items()
+    scores = [(label, row.validation_metrics) for row, label in rows if row.validation_metrics]
+    if not scores:
+        raise Missing("No row has been validated yet.")
+    caption = f"Validation accuracy in % after the last session. Rows are picked by {objective}."
+    if experiment.validation == "rehearsal":
+        base, *new = rehearsed_sizes(experiment.task_sizes)
+        caption += (
+            f" This is a rehearsal: {sum(new)} old classes, cut down to the shots, play the new "
+            f"ones beside {base} others. With fewer classes than the real task, it is easier."
+        )
+    return scores_table("method", scores, ({objective: objective} | ACCURACIES).items(), caption)
+
+
+def costs(subject: Subject) -> Table:
+    return Table.of((_costs(subject, row) for row in subject.require_rows()), COSTS)
+
+
+def costs_so_far(subject: Subject) -> Table:
+    """Return the costs of unfinished rows too, with the seeds that they lack and their trials."""
+    rows = []
+    for row in subject.labels:
+        done, asked = len(row.outcomes), len(row.row.seeds)
+        seeds = Number(f"{done} of {asked}") if done < asked else done
+        rows.append(_costs(subject, row) | {"seeds": seeds, "trials": row.trials})
+    return Table.of(rows, COSTS)
+
+
+def _costs(subject: Subject, row: Candidate) -> dict[str, Cell]:
+    objective, flops, size = subject.study.objective, row.cost("flops"), row.cost("parameters")
+    return {
+        "method": subject.labels[row],
+        f"{objective}, validation": percent(row.validation),
+        f"{objective}, test": with_interval(row.metrics.get(objective)),
+        "seeds": len(row.outcomes),
+        "GFLOPs": number(flops / 1e9, ".3g") if flops else UNKNOWN,
+        "parameters": Number(f"{size / 1e6:.3g}M", f"{size:.0f}") if size else UNKNOWN,
+        "all sessions": duration(row.train_seconds),
+        "last update": duration(row.cost("update_seconds")),
+    }
+
+
+def settings(subject: Subject, rows: Rows | None = None) -> Table:
+    caption = "The settings of each method, to four digits."
+    winners = subject.results.comparison.candidates[:1] if subject.results.verdict else []
+    heads = [
+        f"seed {outcome.seed} {describe_head(HeadScore(**outcome.last['heads'][0]))}"
+        for winner in winners
+        for outcome in winner.outcomes
+        if outcome.last.get("heads")
+    ]
+    if heads:
+        caption += (
+            " The winner's head and offset were picked on validation images. "
+            f"Chosen for the last session: {', '.join(heads)}."
+        )
+    cells = [
+        [label, " ".join(f"{key}={spelled(value)}" for key, value in row.recipe.params.items())]
+        for row, label in (rows or subject.require_rows()).items()
+    ]
+    return Table(["method", "settings"], cells, caption)
+
+
+def protocol(subject: Subject) -> Table:
+    def cells(row: Candidate) -> dict[str, Cell]:
+        declared = row.outcomes[0].last.get("protocol", {})
+        nothing, stages = "none" if declared else "not recorded", declared.get("stages", {})
+        return {
+            "method": subject.labels[row],
+            "old images": "yes" if row.uses_old_data else "no",
+            "own views": declared.get("views") or nothing,
+            "teacher": declared.get("teacher") or nothing,
+            "pretraining": declared.get("pretraining") or nothing,
+            "stages": ", ".join(f"{name.replace('_', ' ')} {n}" for name, n in stages.items()),
+            "epochs": row.epochs,
+            "trials": row.trials,
+        }
+
+    return Table.of(
+        map(cells, subject.require_rows()),
+        "The protocol of each method. None sees a test image in any choice, and none uses "
+        "AutoAugment. Trials are those that tuned it.",
+    )
+
+
+def error_rates(subject: Subject) -> Table:
+    base, rows = subject.study.experiment.task_sizes[0], []
+    for row, label in subject.require_rows().items():
+        by_seed = [
+            _errors(outcome.confusions(subject.results.db), base) for outcome in row.outcomes
+        ]
+        cells: dict[str, Cell] = {"method": label}
+        for name in by_seed[0]:
+            mean = float(np.mean([errors[name] for errors in by_seed]))
+            form = ".3g" if name == "never predicted" else ".3f"
+            cells[name] = UNKNOWN if np.isnan(mean) else number(mean, form)
+        rows.append(cells)
+    return Table.of(
+        rows,
+        "Errors after the last session. FP is 1 minus the mean precision of the classes, where "
+        "one that is never predicted has 0; FN is 1 minus their mean recall. The last two are "
+        "shares of the new and of the base images.",
+    )
+
+
+def _errors(counts: NDArray[np.int64], base: int) -> dict[str, float]:
+    is_tested, of_base, of_new = counts.any(axis=1), counts[:base], counts[base:]
+    hits, true, predicted = (
+        n[is_tested] for n in (counts.diagonal(), counts.sum(1), counts.sum(0))
+    )
+    return {
+        "FP rate": 1 - np.mean(hits / predicted.clip(min=1)),
+        "FN rate": 1 - np.mean(hits / true),
+        "never predicted": np.sum(predicted == 0),
+        "new as base": of_new[:, :base].sum() / of_new.sum() if of_new.any() else np.nan,
+        "base as new": of_base[:, base:].sum() / of_base.sum(),
+    }
+
+
+def per_class(subject: Subject) -> Table:
+    rows, sizes = subject.showcase(), subject.study.experiment.task_sizes
+    matrices = [subject.confusions(row) for row in rows]
+    sessions = np.repeat(range(len(sizes)), sizes).tolist()
+    cells = [
+        [
+            subject.class_names[n],
+            sessions[n],
+            *(percent(100 * m[n, n] / m[n].sum()) for m in matrices),
+        ]
+        for n in np.flatnonzero(matrices[0].any(axis=1))
+    ]
+    caption = "Test accuracy in % of each class after the last session, over all seeds."
+    return Table(["class", "session", *(subject.labels[row] for row in rows)], cells, caption)

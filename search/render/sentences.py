@@ -1,0 +1,245 @@
+"""The sentences of an answer: what a study found, how sure that is, and how to read it."""
+
+from collections.abc import Iterator
+
+from search.render import verdict_tables
+from search.render.formatting import MEANINGS, counted, duration, percent, span, with_interval
+from search.render.subject import Subject
+from search.render.trial_tables import baseline_name, trial_label
+from search.results.base_accuracy import warnings_of_row
+from search.results.candidate import Candidate
+from search.results.comparison import Gain
+from search.results.results import StudyResults
+from search.results.selection import best_head
+from spaces.stage import Purpose
+
+KINDS = {True: "With the old images", False: "Without the old images"}
+CALLS = {"better": "It is better than", "worse": "It is worse than"}
+OVER_SESSIONS = {"aacc": "aAcc", "gacc": "gAcc"}
+
+
+def of_headline(subject: Subject) -> Iterator[str]:
+    if row := subject.headline_row:
+        yield from _score(subject, f"{subject.labels[row]} scores", row)
+        yield from _against_rivals(subject, row)
+
+
+def of_trials(results: StudyResults) -> Iterator[str]:
+    states = [trial.state for trial in results.trials]
+    failed = f", {states.count('FAIL')} failed" if "FAIL" in states else ""
+    yield f"{states.count('COMPLETE')} of {len(states)} trials complete{failed}."
+    if not results.ranked:
+        return
+    best, baseline, objective = results.ranked[0], results.baseline, results.definition.objective
+    text = f"Best: trial {trial_label(results, best)}, {best.method}, {objective} {best.value:.1f}"
+    if best.value is not None and baseline and baseline.value is not None:
+        text += f" ({best.value - baseline.value:+.1f} against {baseline_name(baseline)})"
+    yield f"{text}. The top validation score is partly luck."
+    is_of_heads = any(stage.purpose is Purpose.HEADS for stage in results.stages)
+    head = best_head(results.history) if is_of_heads else None
+    if head and head.cross_fitted:
+        yield (
+            "Chosen on one half of the images and scored on the other, the best head is worth "
+            f"{percent(head.value)}."
+        )
+    yield from results.warnings()
+
+
+def of_winner(subject: Subject) -> Iterator[str]:
+    winner, verdict = subject.results.comparison.candidates[0], subject.results.verdict
+    label = subject.labels[winner]
+    opening = f"The winner is {winner.recipe.method if label == winner.name else label}"
+    if not winner.outcomes:
+        yield f"{opening}, but it failed on every test seed."
+        return
+    yield from _score(subject, f"{opening}: it scores", winner)
+    if verdict and verdict.differences:
+        rivals_by_call: dict[str, list[str]] = {}
+        for rival, gain, _, call in verdict_tables.differences(subject).rows:
+            rivals_by_call.setdefault(str(call), []).append(f"{rival} ({gain})")
+        for call, rivals in rivals_by_call.items():
+            yield f"{CALLS.get(call, f'It is {call} against')} {_listed(rivals)}."
+
+
+def of_benchmark(subject: Subject) -> Iterator[str]:
+    for kind, row in _best_of_each_kind(subject).items():
+        if row is None:
+            yield f"{KINDS[kind]}, no method has a result."
+        elif row is subject.headline_row:
+            yield f"{KINDS[kind]}, the best is {subject.labels[row]}."
+        else:
+            opening = f"{KINDS[kind]}, the best is {subject.labels[row]}: it scores"
+            yield from _score(subject, opening, row)
+    if best := subject.best(lambda _: True):
+        yield f"The best of all on validation is {subject.labels[best]}."
+
+
+def differences(subject: Subject) -> list[str]:
+    """Test the best row against its rivals, unless a verdict or the headline has done so."""
+    results = subject.results
+    if results.verdict:
+        winner = results.comparison.candidates[0]
+        is_done = results.verdict.differences or winner is subject.headline_row
+        return _against_rivals(subject, winner) if winner.outcomes and not is_done else []
+    best = subject.best(lambda _: True)
+    if subject.headline_row or not (best and results.is_benchmark):
+        return []
+    joint, fscil = _best_of_each_kind(subject).values()
+    return (
+        [difference(subject, joint, fscil)] if joint and fscil else _against_rivals(subject, best)
+    )
+
+
+def difference(subject: Subject, ours: Candidate, theirs: Candidate) -> str:
+    """Compare by the objective, and by aAcc and gAcc where both rows have every session."""
+    comparison = subject.results.comparison
+    names = [f'"{subject.labels[row]}"' for row in (ours, theirs)]
+    gain = comparison.gain(ours, theirs)
+    if not gain:
+        return f"{names[0]} and {names[1]} have no run of the same seed to compare."
+
+    text = (
+        f"{names[0]} minus {names[1]} is {gain.over_seeds.mean:+.1f} in {subject.study.objective}"
+    )
+    if gain.split == "validation":
+        text += " on the validation images that picked them"
+    text += _conclusion(gain, names)
+    for metric, name in OVER_SESSIONS.items() if gain.split == "test" else ():
+        if other := comparison.gain(ours, theirs, metric):
+            text += f" In {name} it is {other.over_seeds.mean:+.1f}{_conclusion(other, names)}"
+    if gain.over_seeds.seeds == 1:
+        text += " Seeds were not varied, so the noise of training is unknown."
+    return text
+
+
+def notes(subject: Subject) -> Iterator[str]:
+    """Say what the scores mean, and what is missing or unequal among them."""
+    results, study = subject.results, subject.study
+    shows_rows = subject.rows and (results.is_benchmark or results.verdict)
+    if shows_rows and not subject.tests_new_classes:
+        yield (
+            "The new classes have no test images, so their accuracy is unmeasured. The estimates "
+            "are from validation."
+        )
+    if shows_rows or results.ranked:
+        text = f"The score is {study.objective}: {MEANINGS[study.objective]}."
+        if study.objective == "gacc_last" and shows_rows and subject.tests_new_classes:
+            text += " gAcc is its mean over all sessions, and so is another number."
+        yield (
+            f"{text} Every choice was made on validation images ({study.experiment.validation}), "
+            "never on the test set."
+        )
+    if not subject.rows:
+        yield "Nothing has been scored on the test set."
+    if results.is_benchmark:  # a search's rows differ in their tuning by design
+        yield from _inequalities(subject)
+    yield from _failures(results)
+
+
+def _inequalities(subject: Subject) -> Iterator[str]:
+    tuned = {row.trials for row in subject.rows if row.validation is not None}
+    if len(tuned) > 1:
+        yield (
+            f"Warning: tuning was unequal, from {min(tuned)} to {max(tuned)} trials a method. "
+            "That favours the ones with more."
+        )
+    joint, fscil = (
+        {str(row.recipe.params["solver"]) for row in subject.labels if row.uses_old_data == kind}
+        for kind in KINDS
+    )
+    for solver in sorted(joint - fscil - {"sgd"}) if fscil else ():
+        yield (
+            f"Only joint training has the solver {solver} here, which may account for much of a "
+            f"lead. --set solver={solver} gives it to every method."
+        )
+
+
+def _failures(results: StudyResults) -> Iterator[str]:
+    if results.verdict and results.verdict.left_out:
+        yield f"{results.verdict.left_out} runs are left out: they saw another test folder."
+    failed = sum(trial.state == "FAIL" for trial in results.trials) if results.verdict else 0
+    if failed:
+        yield (
+            f"{counted(failed, 'job')} failed, so a mean may cover fewer seeds. "
+            '"search trials" gives the causes.'
+        )
+    rows = results.comparison.candidates
+    cases = [f"{r.name} ({r.failed} of {len(r.row.seeds)} seeds)" for r in rows if r.failed]
+    if cases:
+        remedy = '"search retry NAME" queues them again'
+        if results.history.root.sealed:
+            remedy = "its command with a new --name runs them again"
+        yield f'Failed: {"; ".join(cases)}. "search status NAME" gives the causes, and {remedy}.'
+    if any(row.is_flattered for row in rows):
+        yield "Rows without failures are picked first."
+
+
+def _score(subject: Subject, opening: str, row: Candidate) -> list[str]:
+    """Go on from "… scores" with the row's score, its cost, and any warning."""
+    objective, base, new = subject.study.objective, row.mean("base_acc"), row.mean("inc_acc")
+    if new is not None:
+        score = (
+            f"{with_interval(row.metrics[objective])} on the test set, with {percent(base)}% on "
+            f"base classes and {percent(new)}% on new ones"
+        )
+    else:
+        means = {name: estimate.mean for name, estimate in row.validation_metrics.items()}
+        score = f"an estimated {percent(means.get(objective))}"
+        score += f", with {percent(means['inc_acc'])}% on new classes" if "inc_acc" in means else ""
+        score += f". It has {percent(base)}% on the base classes' test images"
+    times = {
+        "train all sessions": row.train_seconds,
+        "add the last session's classes": row.cost("update_seconds"),
+    }
+    known = [f"{duration(time)} to {work}" for work, time in times.items() if time]
+    cost = f" It takes {_listed(known)}." if known else ""
+    return [f"{opening} {score}.{cost}", *warnings_of_row(subject.results.comparison, row)]
+
+
+def _best_of_each_kind(subject: Subject) -> dict[bool, Candidate | None]:
+    return {
+        True: subject.best(lambda row: row.uses_old_data),
+        False: subject.best(lambda row: not row.uses_old_data),
+    }
+
+
+def _against_rivals(subject: Subject, row: Candidate) -> list[str]:
+    """Test a row against its best rival of the same kind, and then the other kind's best."""
+
+    def best_rival(kind: bool) -> Candidate | None:
+        return subject.best(
+            lambda other: (
+                other.uses_old_data == kind
+                and not other.recipe.has_full_data
+                and other.label != row.label
+                and other.recipe != row.recipe
+            )
+        )
+
+    rivals = {kind: best_rival(kind) for kind in (row.uses_old_data, not row.uses_old_data)}
+    return [
+        f"{KINDS[kind]}, its best rival is {subject.labels[rival]}. "
+        + difference(subject, row, rival)
+        for kind, rival in rivals.items()
+        if rival
+    ]
+
+
+def _conclusion(gain: Gain, names: list[str]) -> str:
+    if gain.interval is None:
+        return ", with no interval."
+    leader = names[gain.over_seeds.mean < 0]
+    if gain.over_both is None:
+        over, call = "seeds", f"{leader} leads on these images. Others may differ"
+    elif gain.over_seeds.seeds == 1:
+        over, call = "images", f"the images show {leader} ahead with this seed"
+    else:
+        over, call = "seeds and images", f"{leader} is better"
+    low, high = gain.interval
+    # Identical runs with no answers by image have no interval to show.
+    text = f" (95% over {over}: {span(gain.interval)})" if high > low else " with every seed"
+    return f"{text}: too close to call." if gain.is_too_close else f"{text}, so {call}."
+
+
+def _listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

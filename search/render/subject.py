@@ -1,0 +1,154 @@
+"""What an answer is about: a study's results, and what the user asks a report to make of them."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from search.records import Trial
+from search.render import remedies
+from search.results.candidate import Candidate
+from search.results.comparison import best_on_validation
+from search.results.results import StudyResults, read_results
+from spaces.benchmark import WINNER_OF, BenchmarkDefinition
+from spaces.errors import InputError
+from spaces.recipe import FULL_DATA, STANDARD
+from spaces.stage import SEARCHING, Purpose, Stage
+from spaces.study import StudyDefinition
+from storage.studies import find_study
+
+
+@dataclass(frozen=True)
+class Subject:
+    results: StudyResults
+    companions: Sequence[str] = ()  # other studies whose trials and ablation belong in the report
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the user's labels, in their order
+    headline: str | None = None  # the row that the user wants tested
+    against: str | None = None  # a benchmark or a CSV file with another ranking
+    rank_by: str = "acc_last"
+
+    def __post_init__(self) -> None:
+        if (self.aliases or self.headline is not None) and not self.results.comparison.candidates:
+            raise InputError(
+                f"{self.results.history.root.name!r} has no rows to name. A benchmark has them, "
+                "and so does an all search once it has a winner."
+            )
+
+    @property
+    def study(self) -> StudyDefinition:
+        return self.results.definition
+
+    @cached_property
+    def studies(self) -> list[StudyResults]:
+        """This study, those named beside it, and those whose winners it has as rows."""
+        db = self.results.db
+        methods = self.study.methods if isinstance(self.study, BenchmarkDefinition) else []
+        winners = (method.label.removeprefix(WINNER_OF) for method in methods if method.trials)
+        names = [*self.companions, *(name for name in winners if find_study(db, name))]
+        others = [read_results(db, name) for name in dict.fromkeys(names)]
+        if others and any(study.is_fit for study in [self.results, *others]):
+            raise InputError("A fit has a report of its own, so it cannot go --with another study.")
+        return [self.results, *others]
+
+    @cached_property
+    def labels(self) -> dict[Candidate, str]:
+        """Every candidate with its label. Those that the user named come first, in that order."""
+        labels: dict[Candidate, str] = {}
+        for name, alias in self.aliases.items():
+            for row in self.results.comparison.find(name):
+                if row in labels:
+                    raise InputError(f"--row names {row.name!r} twice.")
+                budget = "" if name == row.name else row.name.removeprefix(row.label)
+                labels[row] = row.name if alias == name else alias + budget
+        labels |= {row: row.name for row in self.results.comparison.candidates if row not in labels}
+        for label, count in Counter(labels.values()).items():
+            if count > 1:
+                raise InputError(f"--row gives {count} rows the label {label!r}.")
+        return labels
+
+    @cached_property
+    def rows(self) -> dict[Candidate, str]:
+        """The candidates that have a test result, with their labels."""
+        return {row: label for row, label in self.labels.items() if row.outcomes}
+
+    def require_rows(self) -> dict[Candidate, str]:
+        if not self.rows:
+            raise remedies.lacking_test_runs(self.results)
+        return self.rows
+
+    @property
+    def tests_new_classes(self) -> bool:
+        """False where they have no images beyond their shots."""
+        return any(row.mean("inc_acc") is not None for row in self.rows)
+
+    def best(self, is_wanted: Callable[[Candidate], object]) -> Candidate | None:
+        """Pick on validation. A tie goes by the study's order, and never by the user's."""
+        rows = self.results.comparison.candidates
+        return best_on_validation(row for row in rows if row.outcomes and is_wanted(row))
+
+    @cached_property
+    def headline_row(self) -> Candidate | None:
+        """The row that the user named. Of several budgets, it is the best on validation."""
+        if self.headline is None:
+            return None
+        rows = [row for row, label in self.labels.items() if label == self.headline]
+        tested = [
+            row for row in rows or self.results.comparison.find(self.headline) if row.outcomes
+        ]
+        if not tested:
+            raise InputError(f"--headline {self.headline}: no seed of it has finished a run yet.")
+        return best_on_validation(tested) or tested[-1]
+
+    def row_of(self, method: str, beside: Candidate | None = None) -> Candidate | None:
+        """Find a method's row at the budget of `beside`, or else at its largest budget."""
+        rows = [row for row in self.rows if row.label == method]
+        wanted = beside.epochs if beside else None
+        return max(rows, key=lambda row: (row.epochs == wanted, row.epochs), default=None)
+
+    def best_recipe(self) -> Candidate | None:
+        """Return the best joint recipe that does something about the imbalance."""
+        return self.best(lambda row: row.uses_old_data and row.recipe.techniques)
+
+    def showcase(self) -> list[Candidate]:
+        """Return the rows that the paper's figures compare, and the best FSCIL method."""
+        recipe, fscil = self.best_recipe(), self.best(lambda row: not row.uses_old_data)
+        rows = [self.row_of(FULL_DATA, recipe), self.row_of(STANDARD, recipe), recipe, fscil]
+        return [row for row in rows if row] or list(self.require_rows())[:1]
+
+    def sampled_trials(self) -> tuple[StudyResults, list[Trial]]:
+        """Return the sampled trainings of the first study with any. A benchmark's come last."""
+        for study in sorted(
+            self.studies, key=lambda s: isinstance(s.definition, BenchmarkDefinition)
+        ):
+            done = [job for job in study.history.listed(_sampling(study)) if job.value is not None]
+            if done:
+                return study, study.trials_of(done)
+        raise remedies.lacking_search(self.results, "It needs complete trials.")
+
+    def confusions(self, row: Candidate) -> NDArray[np.int64]:
+        """Count [true, predicted] over all seeds. Classes after the last tested one have no row."""
+        counts: NDArray[np.int64] = np.sum([o.confusions(self.results.db) for o in row.outcomes], 0)
+        return counts[: np.flatnonzero(counts.any(axis=1))[-1] + 1]
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        stored = (row.outcomes[0].last.get("class_names") for row in self.rows)
+        numbered = [f"class {n}" for n in range(sum(self.study.experiment.task_sizes))]
+        return next(filter(None, stored), numbered)
+
+
+def _sampling(study: StudyResults) -> list[Stage]:
+    """Leave out later rungs, which hold only survivors, and heads, which train nothing."""
+    stages = [s for s in study.stages if s.has_trials]
+    if len(stages) > 1:
+        stages = [s for s in stages if s.samples and s.purpose is not Purpose.HEADS]
+    return stages
+
+
+def is_shortened(study: StudyResults) -> bool:
+    """Return whether its sampled trials trained for fewer epochs than the study has."""
+    training = (*SEARCHING, Purpose.EXTENDED)
+    return any(s.purpose in training and not s.competes for s in _sampling(study))
