@@ -66,7 +66,7 @@ class FitDefinition(StudyDefinition):
             shared = SharedSettings.from_params(backbone.tuning[finetune])
             body = Recipe.of(shared, [BalancedSoftmaxSettings()])
         recipes = (body.keeping([*body.techniques, head]) for head in HEADS)
-        return [CrossValidation.of(own, experiment=experiment, seed=self.seed) for own in recipes]
+        return [CrossValidation.of(each, experiment=experiment, seed=self.seed) for each in recipes]
 
     def backbone_of(self, experiment: Experiment) -> FitBackbone:
         return next(b for b in self.backbones if b.experiment.backbone == experiment.backbone)
@@ -79,7 +79,7 @@ class FitDefinition(StudyDefinition):
         span = " to ".join(map(str, sorted({min(sizes), max(sizes)})))
         return (
             f"{self.experiment.dataset}, {sum(sizes)} images in {len(sizes)} classes of {span}, "
-            f"with {', '.join(f'{own.backbone} at {own.image_size} pixels' for own in tried)}."
+            f"with {', '.join(f'{each.backbone} at {each.image_size} pixels' for each in tried)}."
         )
 
     def continued_by(self, asked: StudyDefinition, name: str) -> Self:

@@ -136,9 +136,9 @@ def _cost(job: Job, probe: Probe, device: str) -> Cost:
     def trainings(need: Need) -> list[AnyJob]:
         if isinstance(need, WeightsJob):
             return []
-        return [need, *(own for inner in need.needs() for own in trainings(inner))]
+        return [need, *(job for inner in need.needs() for job in trainings(inner))]
 
-    jobs = [*{own.model_dump_json(): own for own in trainings(job)}.values()]
+    jobs = [*{each.model_dump_json(): each for each in trainings(job)}.values()]
     seconds = sum(map(probe.seconds, jobs))
     stage = StageCost(
         stage=job.method, trials=0, trainings=sum(map(is_training, jobs)), seconds=seconds

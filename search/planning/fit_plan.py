@@ -7,7 +7,7 @@ from functools import partial
 from search.planning.jobs import new_job
 from search.planning.optuna_params import with_distributions
 from search.planning.stage import PlannedStage
-from search.results.fit import best_of_each, choose, chosen_frozen, seconds_spent
+from search.results.fit import best_of_each, choose, chosen_frozen
 from search.results.history import History
 from spaces.experiment import Finetune
 from spaces.fit import FitBackbone, FitDefinition
@@ -52,7 +52,7 @@ def wanted_epochs(fit: FitDefinition, backbone: FitBackbone, finetune: Finetune)
 
 
 def _frozen(fit: FitDefinition, _: History) -> list[NewJob]:
-    return _rows(fit, [trial for own in fit.backbones for trial in fit.trials(own, "none")])
+    return _rows(fit, [trial for frozen in fit.backbones for trial in fit.trials(frozen, "none")])
 
 
 def _tuned(fit: FitDefinition, finetune: Finetune, history: History) -> list[NewJob] | None:
@@ -61,7 +61,7 @@ def _tuned(fit: FitDefinition, finetune: Finetune, history: History) -> list[New
     if not (frozen and leader and leader.can_be_beaten):
         return None
     backbone = fit.backbone_of(frozen.experiment)
-    left = PLANNED_SHARE * fit.order.seconds - seconds_spent(history, fit)
+    left = PLANNED_SHARE * fit.order.seconds - fit.preparing_seconds - history.seconds_worked()
     for epochs in range(wanted_epochs(fit, backbone, finetune), MIN_EPOCHS - 1, -1):
         if tuning_seconds(fit, backbone, finetune, epochs) <= left:
             return _rows(fit, fit.trials(backbone, finetune, epochs))
@@ -79,7 +79,7 @@ def _final(fit: FitDefinition, full: PlannedStage, history: History) -> list[New
 
 def _rows(fit: FitDefinition, trials: Sequence[CrossValidation]) -> list[NewJob]:
     shown: list[Params] = [
-        {"backbone": own.experiment.backbone, "head": own.head_label} for own in trials
+        {"backbone": job.experiment.backbone, "head": job.head_label} for job in trials
     ]
     described = zip(trials, with_distributions(shown, {}), strict=True)
     return [new_job(fit, TRIAL, job, searched) for job, searched in described]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,9 @@ def draft_fit(
         if not root:
             workers = max(1, count_fitting(len(devices), FROZEN_JOB_BYTES, free_bytes()))
             fit, dataset = _define(order, request.data_folder, devices[:workers], started)
-            return Draft(name, _costed(_within(fit, free_bytes())), dataset)
+            free = free_bytes()  # the backbones have taken some
+            backbones = [_planned(fit, backbone, free) for backbone in fit.backbones]
+            return Draft(name, fit.model_copy(update={"backbones": backbones}), dataset)
         if root.sealed and root.is_open and request.name is None:
             continue
         stored = parse_definition(root.definition)
@@ -100,55 +103,43 @@ def _define(
         return [_timed(order.dataset, start, share, data_root, devices) for start in starts]
 
     timed = timed_at(1)
-    needed, spent = sum(own.seconds for own in timed), time.monotonic() - started
+    needed, spent = sum(each.seconds for each in timed), time.monotonic() - started
     allowed = max(PLANNED_SHARE * order.seconds - spent, (1 - PLANNED_SHARE) * order.seconds)
     share = next((s for s in SIZE_SHARES if s**2 * needed <= allowed), SIZE_SHARES[-1])
     is_shrunk = share < 1 and not order.image_size
     timed = sorted(
-        timed_at(share) if is_shrunk else timed, key=lambda own: own.backbone.seconds_per_image
+        timed_at(share) if is_shrunk else timed, key=attrgetter("backbone.seconds_per_image")
     )
     definition = FitDefinition.checked(
         seed=DEFAULT_SEED,
         experiment=timed[0].backbone.experiment,
         space=Space(dataset_defaults={}, fixed={}, changes={}),
         order=order,
-        backbones=[own.backbone for own in timed],
+        backbones=[each.backbone for each in timed],
         class_names=tuple(map(as_text, dataset.class_names)),
         class_sizes=tuple(np.bincount(dataset.train.labels).tolist()),
         flip=dataset.defaults["flip"],
         workers=len(devices),
         preparing_seconds=time.monotonic() - started,
-        feature_seconds=sum(own.seconds for own in timed),
+        feature_seconds=sum(each.seconds for each in timed),
         full_size_seconds=(spent + needed) / PLANNED_SHARE if is_shrunk else None,
     )
     return definition, timed[0].dataset
 
 
-def _within(fit: FitDefinition, free_bytes: int | None) -> FitDefinition:
+def _planned(fit: FitDefinition, backbone: FitBackbone, free_bytes: int | None) -> FitBackbone:
     """Fine-tune in batches that memory holds, and plan for as many folds at once as it does."""
-
-    def limited(backbone: FitBackbone, free: int) -> FitBackbone:
-        job = fit.trials(backbone, "full", epochs=1)[0].finetuning(None)
-        fitting = count_fitting(fit.workers, memory_bytes(job), free)
-        batch = job.recipe().shared.batch_size
-        if fitting < min(fit.workers, FOLDS) and batch > LEAST_BATCH:
-            halved = {f: own | {"batch_size": batch // 2} for f, own in backbone.tuning.items()}
-            return limited(backbone.model_copy(update={"tuning": halved}), free)
-        changes = {"tuning_workers": max(1, fitting)} if fitting < fit.workers else {}
-        return backbone.model_copy(update=changes)
-
-    if free_bytes is None:
-        return fit
-    return fit.model_copy(update={"backbones": [limited(own, free_bytes) for own in fit.backbones]})
-
-
-def _costed(fit: FitDefinition) -> FitDefinition:
-    def costed(backbone: FitBackbone) -> FitBackbone:
-        frozen = fit.preparing_seconds + fit.feature_seconds
-        seconds = (frozen + tuning_seconds(fit, backbone, "lora", MIN_EPOCHS)) / PLANNED_SHARE
-        return backbone.model_copy(update={"retraining_seconds": seconds})
-
-    return fit.model_copy(update={"backbones": list(map(costed, fit.backbones))})
+    job = fit.trials(backbone, "full", epochs=1)[0].finetuning(None)
+    fitting = count_fitting(fit.workers, 0 if free_bytes is None else memory_bytes(job), free_bytes)
+    batch = job.recipe().shared.batch_size
+    if fitting < min(fit.workers, FOLDS) and batch > LEAST_BATCH:
+        halved = {how: given | {"batch_size": batch // 2} for how, given in backbone.tuning.items()}
+        return _planned(fit, backbone.model_copy(update={"tuning": halved}), free_bytes)
+    if fitting < fit.workers:
+        backbone = backbone.model_copy(update={"tuning_workers": max(1, fitting)})
+    frozen = fit.preparing_seconds + fit.feature_seconds
+    seconds = (frozen + tuning_seconds(fit, backbone, "lora", MIN_EPOCHS)) / PLANNED_SHARE
+    return backbone.model_copy(update={"retraining_seconds": seconds})
 
 
 def _check_sizes(dataset: Dataset) -> None:

@@ -1,6 +1,5 @@
 """What a fit's trials have found, and which one it chooses."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -137,13 +136,3 @@ def retraining_gain(history: History) -> Accuracy | None:
     chosen = choose(candidates)
     best = max(tuned, key=lambda trial: (trial is chosen, trial.overall.value))
     return gain(best.marks, frozen.marks)
-
-
-def seconds_spent(history: History, fit: FitDefinition) -> float:
-    """Return how long some worker was at work on it. A pause before resuming does not count."""
-    spans = sorted((a.started_at, a.seen_at) for job in history.attempts.values() for a in job)
-    spent, reached = fit.preparing_seconds, -math.inf
-    for start, end in spans:
-        spent += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return spent

@@ -77,12 +77,14 @@ class History:
         """Count the trials that a paced stage has yet to queue, or had no time for."""
         return max(0, (stage.size or 0) - self.count_settings([stage]))
 
+    def seconds_worked(self) -> float:
+        return seconds_worked(chain.from_iterable(self.attempts.values()))
+
     def seconds_left(self) -> float:
         """Return what is left of a search's --time."""
         if not (isinstance(self.definition, SearchDefinition) and self.definition.seconds):
             return math.inf
-        worked = seconds_worked(chain.from_iterable(self.attempts.values()))
-        return max(0, self.definition.seconds - worked)
+        return max(0, self.definition.seconds - self.seconds_worked())
 
     def cut_short(self) -> list[Stage]:
         """List the stages that --time has left with fewer trials than were asked for."""

@@ -15,9 +15,8 @@ from search.requests import training
 from search.requests.base import Option
 from spaces import recipe, registry
 from spaces.ranges import Uniform
-from spaces.settings import Technique, optional
+from spaces.settings import Technique
 from spaces.shared import SharedSettings
-from storage.new_job import job_key
 from tests.support.jobs import digits, make_job
 from trainers.losses.cross_entropy import CrossEntropy
 
@@ -47,16 +46,13 @@ def test_one_field_is_a_flag_a_key_an_argument_and_their_help(monkeypatch, capsy
         start(wave_size="many")
 
 
-def test_a_new_shared_setting_changes_no_key_until_it_is_set(monkeypatch):
+def test_one_field_is_a_shared_setting_that_every_job_spells_out(monkeypatch):
     class Grown(SharedSettings):
-        smoothing: float = optional(0.0)
+        smoothing: float = 0.0
 
-    def key(**params):
-        return job_key(make_job(digits(), "ldam", params).model_dump(mode="json"))
-
-    before = key()
     monkeypatch.setattr(recipe, "SharedSettings", Grown)
-    assert key() == key(smoothing=0) == before != key(smoothing=0.1)
+    assert make_job(digits(), "ldam").params["smoothing"] == 0
+    assert make_job(digits(), "ldam", {"smoothing": "0.1"}).params["smoothing"] == 0.1
 
 
 class ReversedSettings(Technique):
