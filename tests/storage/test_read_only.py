@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from storage.database import Database
+import search
 from tests.support import ROOT, require_program
 from tests.support.releases import holds, restore
 
@@ -37,7 +37,7 @@ print(json.dumps(outputs))
 """
 OLDEST, NEWEST = (ROOT / "tests/releases" / name for name in ("0001", "0002-2"))
 SHOWN = {"status": "status", "trials": "trials finished", "best": "best finished"}
-WRITERS = ("delete finished", "cancel unfinished", "retry unfinished", "worker --device cpu")
+WRITERS = ("delete finished", "cancel queued", "retry queued", "worker --device cpu")
 
 
 def as_released(release, file):
@@ -52,8 +52,9 @@ def outputs(tmp_path_factory):
     folder, own = tmp_path_factory.mktemp("archive"), tmp_path_factory.mktemp("reader")
     as_released(OLDEST, folder / "old.db")
     as_released(NEWEST, folder / "new.db")
-    with Database(f"sqlite:///{folder}/new.db") as db:
-        db.set_up()
+    search.start(
+        "optimizer", name="queued", trials=1, workers=0, storage=f"sqlite:///{folder}/new.db"
+    )
     shutil.copy(folder / "new.db", folder / "live.db")
     (folder / "new.db.host").write_text("the machine that it was copied from")
 
@@ -97,7 +98,10 @@ def test_a_read_only_file_of_any_schema_shows_what_it_showed(outputs, file, rele
     for name, command in SHOWN.items():
         code, text = outputs[f"{command} --json", file]
         assert code == 0, text
-        assert holds(json.loads(text), shown[name])
+        found, expected = json.loads(text), shown[name]
+        if name == "status":  # an upgrade stops what is unfinished
+            found, expected = ([s for s in each if s["finished"]] for each in (found, expected))
+        assert holds(found, expected)
     assert '"finished/control"' in outputs["dashboard --port 0", file][1]
 
 
