@@ -8,16 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    LargeBinary,
-    Table,
-    delete,
-    func,
-    insert,
-    select,
-)
+from sqlalchemy import ColumnElement, Connection, LargeBinary, Table, delete, func, insert, select
 
 from storage.database import Read
 
@@ -28,8 +19,8 @@ JobId = int | ColumnElement[int]
 
 
 @dataclass
-class _Pace:
-    seconds: float
+class _PieceSizer:
+    seconds: float  # that a piece should take
     size: int = FIRST_BYTES
 
     def spans(self, length: int) -> Iterator[slice]:
@@ -46,23 +37,23 @@ class _Pace:
 def write_blob(connection: Connection, table: Table, job_id: int, blob: bytes) -> None:
     """Replace the job's blob. An empty one leaves no row."""
     connection.execute(delete(table).where(table.c.job_id == job_id))
-    for part, span in enumerate(_Pace(PIECE_SECONDS).spans(len(blob))):
+    for part, span in enumerate(_PieceSizer(PIECE_SECONDS).spans(len(blob))):
         connection.execute(insert(table).values(job_id=job_id, part=part, data=blob[span]))
 
 
 def read_blob(
     read: Read, table: Table, job_id: JobId, seconds: float = PIECE_SECONDS
 ) -> bytes | None:
-    """Return None if there is none, or if it is removed meanwhile."""
-    own = table.c.job_id == job_id
-    parts = select(table.c.part, func.length(table.c.data)).where(own).order_by(table.c.part)
-    pace, pieces = _Pace(seconds), []
+    """Return the job's blob, or None if there is none or if it is removed meanwhile."""
+    of_job = table.c.job_id == job_id
+    parts = select(table.c.part, func.length(table.c.data)).where(of_job).order_by(table.c.part)
+    sizer, pieces = _PieceSizer(seconds), []
     for part, length in read(parts):
-        for span in pace.spans(length):
-            data = func.substr(
-                table.c.data, span.start + 1, span.stop - span.start, type_=LargeBinary
-            )
-            if not (rows := read(select(data).where(own, table.c.part == part))):
+        for span in sizer.spans(length):
+            start, size = span.start + 1, span.stop - span.start
+            data = func.substr(table.c.data, start, size, type_=LargeBinary)
+            rows = read(select(data).where(of_job, table.c.part == part))
+            if not rows:
                 return None
             pieces.append(rows[0][0])
     return b"".join(pieces) or None

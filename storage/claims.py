@@ -66,34 +66,33 @@ class Claim:
     curve: Curve  # as earlier attempts left it
 
     def renew(self, epoch: int, epochs: int | None, curve: Curve) -> bool:
-        """Like every write here, return False if the job is no longer this attempt's."""
+        """Extend the lease. Every write returns False if the job is no longer this attempt's."""
         position = {"epoch": epoch, "epochs": epochs, "progress": epoch / (epochs or 1)}
-        expiry = self.db.backend.now + self.lease_seconds
+        renewed = {"lease_expires_at": self.db.backend.now + self.lease_seconds, "curve": curve}
         with self.db.transaction() as connection:
             going_on = (jobs.c.state == RUNNING) & ~IS_CANCELLED
-            return self._write(
-                connection, going_on, lease_expires_at=expiry, curve=curve, **position
-            ) and self._note(connection)
+            is_ours = self._write_job(connection, going_on, **renewed, **position)
+            return is_ours and self._write_attempt(connection)
 
     def save(self, checkpoint: bytes, epoch: int, epochs: int, curve: Curve) -> bool:
         """Replace the checkpoint, all or nothing. It is still welcome just after a cancel."""
         position = {"saved_epoch": epoch, "epochs": epochs, "curve": curve}
         with self.db.transaction() as connection:
-            if not self._write(connection, jobs.c.state.in_(UNFINISHED), **position):
+            if not self._write_job(connection, jobs.c.state.in_(UNFINISHED), **position):
                 return False
             write_blob(connection, checkpoints, self.job_id, checkpoint)
             # The upload may have outlasted the lease.
             expiry = self.db.backend.now + self.lease_seconds
-            self._write(connection, jobs.c.state == RUNNING, lease_expires_at=expiry)
-            self._write(connection, jobs.c.state == WAITING, **REQUEUED)
+            self._write_job(connection, jobs.c.state == RUNNING, lease_expires_at=expiry)
+            self._write_job(connection, jobs.c.state == WAITING, **REQUEUED)
             return True
 
     def checkpoint(self, read: Read | None = None) -> bytes | None:
-        """`read` fetches each piece. Between two of them it has time to renew the lease."""
+        """Download the checkpoint. `read` fetches each piece, and may renew the lease first."""
         return read_blob(read or self.db.read, checkpoints, self.job_id, self._piece_seconds)
 
     def needed_artifact(self, position: int, read: Read | None = None) -> bytes | None:
-        """What the job's need at this position built. None if it failed."""
+        """Download what the job's need at this position built. Return None if that failed."""
         needed = select(needs.c.needed_id).filter_by(job_id=self.job_id, position=position)
         holder = holder_of(needed.scalar_subquery())
         return read_blob(read or self.db.read, artifacts, holder, self._piece_seconds)
@@ -107,26 +106,25 @@ class Claim:
         artifact: bytes | None = None,
         without_model: bytes | None = None,
     ) -> bool:
-        """`without_model` is stored in place of the artifact if no job needs this one."""
+        """Store the result. `without_model` replaces the artifact if no job needs this one."""
         outcome = {"value": value, "result": result, "predictions": predictions, "curve": curve}
+        outcome |= self._finished(COMPLETE)
         is_needed = select(exists().where(needs.c.needed_id == self.job_id))
         with self.db.transaction() as connection:
-            if not self._close(
-                connection, schema.DONE, None, **self._finished(COMPLETE), **outcome
-            ):
+            if not self._close(connection, schema.DONE, None, **outcome):
                 return False
             # Only now, with the row locked: a planner that adds a need locks it too.
             if without_model and not connection.scalar(is_needed):
                 artifact = without_model
-                self._write(connection, true(), result=result | {MODEL_DROPPED: True})
+                self._write_job(connection, true(), result=result | {MODEL_DROPPED: True})
             write_blob(connection, artifacts, self.job_id, artifact or b"")
-            return self._note(connection)
+            return self._write_attempt(connection)
 
     def fail(self, error: str, curve: Curve) -> bool:
         return self._end(schema.FAILED, error, **self._finished(FAIL), curve=curve)
 
     def crashed(self, error: str) -> bool:
-        """The fault may lie with the machine and not the job, so the job gets more chances."""
+        """Queue the job again, as the fault may be the machine's, or fail it after too many."""
         crashes = self.crashes + 1
         in_place = min(crashes, self.count_in_place(schema.CRASHED) + 1)
         if crashes < MAX_CRASHES and in_place < MAX_CRASHES_IN_PLACE:
@@ -142,15 +140,14 @@ class Claim:
         return self._end(schema.DECLINED, reason, **REQUEUED)
 
     def count_in_place(self, ending: str) -> int:
-        """The attempts that ended so with the job where it stands now."""
+        """Count the attempts that had this ending at the job's present checkpoint."""
         query = select(func.count()).where(
             jobs.c.id == self.job_id,
             attempts.c.job_id == jobs.c.id,
             attempts.c.saved_epoch == jobs.c.saved_epoch,
             attempts.c.ending == ending,
         )
-        with self.db.transaction() as connection:
-            return connection.execute(query).scalar_one()
+        return int(self.db.read(query)[0][0])
 
     @property
     def _piece_seconds(self) -> float:
@@ -167,17 +164,21 @@ class Claim:
     def _close(
         self, connection: Connection, ending: str, reason: str | None, **values: Any
     ) -> bool:
-        if not self._write(connection, jobs.c.state == RUNNING, **{"error": reason} | values):
+        if not self._write_job(connection, jobs.c.state == RUNNING, **{"error": reason} | values):
             return False
         if values["state"] not in UNFINISHED:
             write_blob(connection, checkpoints, self.job_id, b"")
         saved_epoch = select(jobs.c.saved_epoch).filter_by(id=self.job_id).scalar_subquery()
-        return self._note(connection, ending=ending, reason=reason, saved_epoch=saved_epoch)
+        return self._write_attempt(
+            connection, ending=ending, reason=reason, saved_epoch=saved_epoch
+        )
 
-    def _write(self, connection: Connection, condition: ColumnElement[bool], **values: Any) -> bool:
+    def _write_job(
+        self, connection: Connection, condition: ColumnElement[bool], **values: Any
+    ) -> bool:
         owned = update(jobs).filter_by(id=self.job_id, attempt=self.attempt).where(condition)
         return bool(connection.execute(owned.values(**values)).rowcount)
 
-    def _note(self, connection: Connection, **values: Any) -> bool:
-        own = update(attempts).filter_by(job_id=self.job_id, attempt=self.attempt)
-        return bool(connection.execute(own.values(seen_at=self.db.backend.now, **values)).rowcount)
+    def _write_attempt(self, connection: Connection, **values: Any) -> bool:
+        row = update(attempts).filter_by(job_id=self.job_id, attempt=self.attempt)
+        return bool(connection.execute(row.values(seen_at=self.db.backend.now, **values)).rowcount)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, func, insert, literal, select, update
 
+from storage import optuna_tables
 from storage.claims import REQUEUED
 from storage.database import Database
 from storage.mirror import Mirror
@@ -103,9 +104,9 @@ def delete_search(mirror: Mirror, root: StudyRow) -> bool:
             connection.execute(delete(table).where(table.c.job_id.in_(job_ids)))
         for table in (rows, jobs):
             connection.execute(delete(table).filter_by(root_id=root.id))
-        for copy in mirror.tables.namesakes(connection, studies.c.root_id == root.id):
+        for copy in optuna_tables.namesakes(connection, studies.c.root_id == root.id):
             if copy.is_ours:
-                mirror.tables.delete_study(connection, copy.id)
+                optuna_tables.delete_study(connection, copy.id)
         connection.execute(delete(studies).filter_by(root_id=root.id))
     return True
 

@@ -8,16 +8,15 @@ import logging
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import optuna
 from optuna.exceptions import StorageInternalError
 from sqlalchemy import ColumnElement, Connection, Engine, Row, orm, select, update
 
-from storage import optuna_schema
+from storage import optuna_schema, optuna_tables
 from storage.database import Database
 from storage.errors import Rejected, StorageError
-from storage.optuna_tables import Namesake, OptunaTables
 from storage.reuse import REUSED_FROM
 from storage.schema import TRIAL, UNFINISHED, WAITING, jobs, studies
 from storage.studies import Json, StudyRow, read_studies
@@ -37,7 +36,7 @@ class _OpenStorage(optuna.storages.RDBStorage):
 
 class Mirror:
     def __init__(self, db: Database) -> None:
-        self.db, self.tables = db, OptunaTables()
+        self.db = db
         with db.transaction() as connection:
             has_tables = optuna_schema.check_tables(connection, str(db))
         if not has_tables:
@@ -54,13 +53,13 @@ class Mirror:
                 raise (error.__cause__ or error) from None
 
     def names_in_use(self, names: Collection[str]) -> list[str]:
-        with self.db.transaction() as connection:
-            return self.tables.names_in_use(connection, names)
+        name = optuna_tables.STUDIES.c.study_name
+        return [row[0] for row in self.db.read(select(name).where(name.in_(names)).order_by(name))]
 
     def displaced(self) -> set[str]:
         """Name our studies whose names other programs' studies have in Optuna."""
         with self.db.transaction() as connection:
-            return {own.name for own in self.tables.namesakes(connection) if not own.is_ours}
+            return {copy.name for copy in optuna_tables.namesakes(connection) if not copy.is_ours}
 
     def searched(self) -> dict[uuid.UUID, list[Json]]:
         """Read each study's trials' parameters, far faster than Optuna loads the trials."""
@@ -72,9 +71,7 @@ class Mirror:
 
     def publish_pending(self) -> None:
         pending = select(jobs.c.id, jobs.c.study_id, IS_UNTOUCHED.label("is_untouched"))
-        pending = pending.where(~jobs.c.published)
-        with self.db.transaction() as connection:
-            rows = connection.execute(pending.order_by(jobs.c.id)).all()
+        rows = self.db.read(pending.where(~jobs.c.published).order_by(jobs.c.id))
         for study_id in dict.fromkeys(job.study_id for job in rows if job.is_untouched):
             with self._or_leave_out((jobs.c.study_id == study_id) & IS_UNTOUCHED):
                 self._add_trials(study_id)
@@ -84,18 +81,20 @@ class Mirror:
 
     def publish(self, job_id: int) -> None:
         with self._or_leave_out(jobs.c.id == job_id):
-            if study_id := self._copy(job_id):
-                self._add_trials(study_id)
+            lacking = self._copy(job_id)
+            if lacking:
+                self._add_trials(lacking)
                 self._copy(job_id)
 
     def write_note(self, study: StudyRow, markdown: str) -> None:
         with self.db.lock("studies") as connection:
-            if copy_id := self._ensure_study(connection, study.id):
-                self.tables.write_note(connection, copy_id, markdown)
+            copy_id = _find_or_add_copy(connection, study.id)
+            if copy_id:
+                optuna_tables.write_note(connection, copy_id, markdown)
 
     @contextmanager
     def _or_leave_out(self, which: ColumnElement[bool]) -> Iterator[None]:
-        """A job that Optuna's tables cannot hold must not stop each worker that comes by."""
+        """Skip jobs that Optuna's tables cannot hold, or they would stop every worker."""
         try:
             yield
         except Exception as error:
@@ -106,58 +105,60 @@ class Mirror:
                 connection.execute(update(jobs).where(which).values(published=True))
 
     def _copy(self, job_id: int) -> uuid.UUID | None:
-        """Return the job's study if Optuna lacks the trial."""
+        """Copy a job's state into its trial. If Optuna lacks the trial, return the job's study."""
         columns = [c for c in jobs.c if c.name not in ("predictions", "spec", "searched")]
         with self.db.lock(f"job {job_id}") as connection:  # so no older state overwrites a newer
-            if not (job := connection.execute(select(*columns).filter_by(id=job_id)).first()):
-                return None  # deleted
-            copy = self._namesake(connection, job.study_id) if job.role == TRIAL else None
-            if job.role == TRIAL and (copy is None or copy.is_ours):
-                if not (trial_id := copy and self.tables.trial_id(connection, copy.id, job.number)):
-                    study_id: uuid.UUID = job.study_id
-                    return study_id
-                self.tables.write_trial(
-                    connection,
-                    trial_id,
-                    state=job.state,
-                    times=(None if job.state == WAITING else job.started_at, job.finished_at),
-                    value=job.value,
-                    curve=job.curve,
-                    attributes=_attributes(job),
-                )
+            job = connection.execute(select(*columns).filter_by(id=job_id)).first()
+            if job is None:  # deleted
+                return None
+            if job.role == TRIAL and not _write_trial(connection, job):
+                return cast(uuid.UUID, job.study_id)
             unchanged = update(jobs).filter_by(id=job_id, state=job.state, attempt=job.attempt)
             connection.execute(unchanged.values(published=True))
             return None
 
     def _add_trials(self, study_id: uuid.UUID) -> None:
-        """All that Optuna lacks, at once. Those that nobody has taken yet are thereby published."""
+        """Add all the trials that Optuna lacks. Those that nobody has taken are then published."""
         trials = select(*jobs.c["number", "searched"]).filter_by(study_id=study_id, role=TRIAL)
         with self.db.lock("studies") as connection:
             has_trials = connection.execute(trials.limit(1)).first()
-            if has_trials and (theirs := self._ensure_study(connection, study_id)):
-                missing = trials.where(
-                    jobs.c.number >= self.tables.count_trials(connection, theirs)
-                )
-                rows = connection.execute(missing.order_by(jobs.c.number))
-                self.tables.add_trials(connection, theirs, {row[0]: row[1] for row in rows})
-            untouched = (
-                update(jobs).filter_by(study_id=study_id, published=False).where(IS_UNTOUCHED)
-            )
-            connection.execute(untouched.values(published=True))
+            copy_id = _find_or_add_copy(connection, study_id) if has_trials else None
+            if copy_id:
+                copied = optuna_tables.count_trials(connection, copy_id)
+                rows = connection.execute(trials.where(jobs.c.number >= copied).order_by("number"))
+                optuna_tables.add_trials(connection, copy_id, {row[0]: row[1] for row in rows})
+            unpublished = update(jobs).filter_by(study_id=study_id, published=False)
+            connection.execute(unpublished.where(IS_UNTOUCHED).values(published=True))
 
-    def _ensure_study(self, connection: Connection, study_id: uuid.UUID) -> int | None:
-        """Optuna's id for its copy. None if it has been deleted, or its name is another's."""
-        if copy := self._namesake(connection, study_id):
-            return copy.id if copy.is_ours else None
-        ours = read_studies(connection, studies.c.id == study_id)
-        return self.tables.add_study(connection, ours[0]) if ours else None
 
-    def _namesake(self, connection: Connection, study_id: uuid.UUID) -> Namesake | None:
-        return next(iter(self.tables.namesakes(connection, studies.c.id == study_id)), None)
+def _find_or_add_copy(connection: Connection, study_id: uuid.UUID) -> int | None:
+    """Return Optuna's id for a study, or None if it has been deleted or its name is another's."""
+    copies = optuna_tables.namesakes(connection, studies.c.id == study_id)
+    if copies:
+        return copies[0].id if copies[0].is_ours else None
+    ours = read_studies(connection, studies.c.id == study_id)
+    return optuna_tables.add_study(connection, ours[0]) if ours else None
+
+
+def _write_trial(connection: Connection, job: Row[*tuple[Any, ...]]) -> bool:
+    """Return False if the trial has yet to be added. Another program's study is left alone."""
+    copies = optuna_tables.namesakes(connection, studies.c.id == job.study_id)
+    if not copies:
+        return False
+    return not copies[0].is_ours or optuna_tables.write_trial(
+        connection,
+        copies[0].id,
+        job.number,
+        state=job.state,
+        times=(None if job.state == WAITING else job.started_at, job.finished_at),
+        value=job.value,
+        curve=job.curve,
+        attributes=_attributes(job),
+    )
 
 
 def _attributes(job: Row[*tuple[Any, ...]]) -> Json:
-    """What the dashboard shows beside a job's value."""
+    """Return what the dashboard shows beside a job's value."""
     shown = {"retry_of": job.retry_of}
     if job.state in UNFINISHED:
         return shown

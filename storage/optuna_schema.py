@@ -19,8 +19,8 @@ _VERSION_INFO = METADATA.tables["version_info"]
 def check_tables(connection: Connection, database: str) -> bool:
     """Return whether they all exist. Refuse a database where others have taken their names."""
     found = inspect(connection).get_multi_columns(filter_names=list(METADATA.tables))
-    columns = {name: {column["name"] for column in own} for (_, name), own in found.items()}
-    unfit = sorted(name for name in columns if columns[name] != {*METADATA.tables[name].c.keys()})
+    columns = {name: {column["name"] for column in listed} for (_, name), listed in found.items()}
+    unfit = sorted(name for name in columns if columns[name] != set(METADATA.tables[name].c.keys()))
     if not unfit:
         return len(columns) == len(METADATA.tables)
     if _VERSION_INFO.name in columns.keys() - unfit:

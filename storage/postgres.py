@@ -87,7 +87,7 @@ class Postgres:
     def _with_opening(
         self, _: Connection, cursor: Any, statement: str, parameters: object, *__: object
     ) -> tuple[str, object]:
-        """It travels with the first statement, whose upload therefore has no time limit."""
+        """Send the opening with a transaction's first statement, whose upload has no time limit."""
         driver = cursor.connection
         has_begun = driver.autocommit or driver.info.transaction_status
         return (statement if has_begun else self.opening + statement), parameters
@@ -95,12 +95,15 @@ class Postgres:
 
 def _given_parameters(url: URL) -> set[str]:
     """Name the connection parameters that the user has set. Ours would take their place."""
-    given = {*url.query, *["connect_timeout"] * ("PGCONNECT_TIMEOUT" in os.environ)}
-    if service := url.query.get("service") or os.environ.get("PGSERVICE"):
-        own = os.environ.get("PGSERVICEFILE") or Path.home() / ".pg_service.conf"
+    given = set(url.query)
+    if "PGCONNECT_TIMEOUT" in os.environ:
+        given.add("connect_timeout")
+    service = url.query.get("service") or os.environ.get("PGSERVICE")
+    if service:
+        user_file = os.environ.get("PGSERVICEFILE") or Path.home() / ".pg_service.conf"
         folder = os.environ.get("PGSYSCONFDIR")
         services = configparser.RawConfigParser(strict=False)
         with suppress(configparser.Error, UnicodeError):  # libpq says what is wrong with it
-            services.read([Path(folder, "pg_service.conf"), own] if folder else own)
+            services.read([Path(folder, "pg_service.conf"), user_file] if folder else user_file)
             given.update(services.options(str(service)))
     return given

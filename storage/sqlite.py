@@ -36,7 +36,7 @@ class Sqlite:
         if not self.file.parent.is_dir():
             raise StorageError(f"There is no folder {self.file.parent} to hold the database.")
         # Kept beside the file, since even reading it from a second host can corrupt it.
-        self.home = Path(f"{self.file}.host")
+        self.host_file = Path(f"{self.file}.host")
         self._open(url)
 
     def _open(self, url: URL) -> None:
@@ -44,25 +44,27 @@ class Sqlite:
         self.engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS})
 
     def _check_host(self) -> None:
-        host = self.home.read_text().strip() if self.home.exists() and self.exists() else ""
+        host = (
+            self.host_file.read_text().strip() if self.host_file.exists() and self.exists() else ""
+        )
         if host not in ("", socket.gethostname()):
             raise StorageError(
                 f"{self.file} belongs to the host {host}, and SQLite is not safe across machines. "
                 "Use Postgres: --storage postgresql://USER@HOST/DATABASE. If the file has moved "
-                f"here for good, or this machine was renamed, delete {self.home}."
+                f"here for good, or this machine was renamed, delete {self.host_file}."
             )
 
     def adopt(self) -> None:
         """Mark the file as this host's."""
         with suppress(OSError):  # the mark may be another user's
-            if not self.home.exists() or self.home.read_text() != socket.gethostname():
-                self.home.write_text(socket.gethostname())
+            if not self.host_file.exists() or self.host_file.read_text() != socket.gethostname():
+                self.host_file.write_text(socket.gethostname())
 
     def exists(self) -> bool:
         return self.file.exists()
 
     def begin_migration(self, connection: Connection) -> None:
-        connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")  # an older file ignores it
+        connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")  # only a new file takes it
         connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers then block nobody
         connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver would commit each CREATE
 

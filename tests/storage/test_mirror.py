@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 import optuna
 import pytest
 
+from storage import optuna_tables
 from storage.mirror import Mirror
 from storage.queue import Scope, claim
 
@@ -64,14 +65,14 @@ def test_a_failed_trial_shows_its_reason(db, mirror, add_study):
 def test_an_interrupted_copy_is_completed_by_the_next(db, mirror, add_study, monkeypatch, step):
     add_study()
     claim(db, "worker", Scope()).complete(50.0, RESULT, [(1, 50.0)])
-    real = getattr(mirror.tables, step)
+    real = getattr(optuna_tables, step)
 
     def then_die(*arguments, **named):
         real(*arguments, **named)
         raise SystemExit
 
     with monkeypatch.context() as patch:
-        patch.setattr(mirror.tables, step, then_die)
+        patch.setattr(optuna_tables, step, then_die)
         with pytest.raises(SystemExit):
             mirror.publish_pending()
     mirror.publish_pending()

@@ -8,6 +8,7 @@ import search
 from search.render.dashboard_storage import ShownStudies
 from storage.control import delete_search
 from storage.database import Database
+from storage.migrations.optuna_marks import mark_optuna_copies
 from storage.mirror import Mirror
 from storage.studies import find_study
 from tests.support import ROOT
@@ -75,14 +76,32 @@ def test_foreign_studies_that_take_our_names_later_are_left_alone(sqlite_url, th
 
 
 @pytest.mark.parametrize("release", ["0001", "0002", "0002-2"])
-def test_the_studies_of_earlier_releases_are_still_ours(sqlite_url, release):
-    restore(ROOT / f"tests/releases/{release}/sqlite.sql.gz", sqlite_url)
-    with Database(sqlite_url) as db:
+def test_the_studies_of_earlier_releases_are_still_ours(url, release):
+    kind = "sqlite" if url.startswith("sqlite") else "postgres"
+    restore(ROOT / f"tests/releases/{release}/{kind}.sql.gz", url)
+    with Database(url) as db:
+        with db.transaction() as connection:
+            mark_optuna_copies(connection)
         db.set_up()
         assert Mirror(db).displaced() == set()
         delete_search(Mirror(db), find_study(db, "finished"))
-    names = execute(sqlite_url, "SELECT study_name FROM studies")
+    names = execute(url, "SELECT study_name FROM studies")
     assert {name.partition("/")[0] for name in names} & {"finished", "unfinished"} == {"unfinished"}
+
+
+@pytest.mark.parametrize(
+    "experiment", ["mine", {"fingerprint": "of other images"}], ids=["text", "table"]
+)
+def test_an_upgrade_takes_no_foreign_study_for_an_unmarked_copy(sqlite_url, theirs, experiment):
+    for name in ("s", "kept"):
+        queue_study(sqlite_url, name=name)
+    optuna.delete_study(study_name="s", storage=theirs)
+    add_foreign(theirs, "s").set_user_attr("experiment", experiment)
+    before = contents(theirs)
+    with Database(sqlite_url) as db:
+        with db.transaction() as connection:
+            mark_optuna_copies(connection)
+        assert (Mirror(db).displaced(), contents(theirs)) == ({"s"}, before)
 
 
 @pytest.mark.parametrize("revisions", [[], ["0123abc"], ["one head", "another"]], ids=len)
