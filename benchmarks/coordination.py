@@ -16,7 +16,7 @@ import optuna
 from sqlalchemy import text
 
 import search
-from search.execution.attempt import Attempt
+from search.execution.attempt import RunningAttempt
 from search.execution.worker import Worker, WorkerConfig
 from storage.database import Database
 from storage.mirror import Mirror
@@ -28,7 +28,7 @@ METRICS = ("gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic", "acc_s2")
 
 
 class InstantWorker(Worker):
-    def _train(self, attempt: Attempt) -> Result:
+    def _train(self, attempt: RunningAttempt) -> Result:
         self._report(attempt)
         for epoch in range(1, CURVE_POINTS + 1):
             attempt.note(Progress(epoch, CURVE_POINTS, 0.0, float(epoch)))
@@ -47,7 +47,7 @@ def seconds_per_trial(url: str) -> float:
     stored_at = []
 
     class Timed(InstantWorker):
-        def _work_on(self, attempt: Attempt) -> None:
+        def _work_on(self, attempt: RunningAttempt) -> None:
             super()._work_on(attempt)
             stored_at.append(time.perf_counter())
             if len(stored_at) > TIMED_TRIALS:

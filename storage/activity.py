@@ -54,23 +54,22 @@ def check_in(db: Database, worker: WorkerRow) -> None:
             connection.execute(insert(workers).values(**asdict(worker), seen_at=now))
 
 
-def check_out(db: Database, worker: WorkerRow) -> None:
-    """Also forgets those that vanished long ago."""
+def check_out(db: Database, name: str) -> None:
+    """Remove a worker's row, and the rows of workers that vanished long ago."""
     long_gone = db.backend.now - workers.c.seen_at > workers.c.lease_seconds + FORGET_AFTER_SECONDS
     with db.transaction() as connection:
-        connection.execute(delete(workers).where((workers.c.name == worker.name) | long_gone))
+        connection.execute(delete(workers).where((workers.c.name == name) | long_gone))
 
 
 def list_workers(db: Database) -> list[tuple[WorkerRow, float]]:
-    """Each with the seconds since it was last seen."""
+    """Return each worker with the seconds since it was last seen."""
     silence = db.backend.now - workers.c.seen_at
     query = (
         select(silence, *(workers.c[field.name] for field in fields(WorkerRow)))
         .where(silence < workers.c.lease_seconds + FORGET_AFTER_SECONDS)
         .order_by(workers.c.name)
     )
-    with db.transaction() as connection:
-        return [(WorkerRow(*row), max(0, seconds)) for seconds, *row in connection.execute(query)]
+    return [(WorkerRow(*row), max(0, seconds)) for seconds, *row in db.read(query)]
 
 
 def list_attempts(db: Database, study: StudyRow, job_id: int | None = None) -> list[AttemptRow]:
@@ -88,22 +87,18 @@ def latest_failed_attempts(db: Database, study: StudyRow, count: int) -> list[Fa
         .order_by(attempts.c.seen_at.desc())
         .limit(count)
     )
-    with db.transaction() as connection:
-        rows = connection.execute(query).all()
-    return [FailedAttempt(AttemptRow(*row[:-3]), *row[-3:]) for row in reversed(rows)]
+    return [FailedAttempt(AttemptRow(*row[:-3]), *row[-3:]) for row in reversed(db.read(query))]
 
 
 def tally_attempts(db: Database, study: StudyRow) -> tuple[dict[str, int], float]:
-    """The ended ones by their ending, and the seconds that all have taken."""
+    """Count the ended attempts by their ending, and add up the seconds of all attempts."""
+    seconds = func.sum(attempts.c.seen_at - attempts.c.started_at)
     query = (
-        select(
-            attempts.c.ending, func.count(), func.sum(attempts.c.seen_at - attempts.c.started_at)
-        )
+        select(attempts.c.ending, func.count(), seconds)
         .join(jobs)
         .where(belongs_to(study))
         .group_by(attempts.c.ending)
         .order_by(attempts.c.ending)
     )
-    with db.transaction() as connection:
-        rows = connection.execute(query).all()
+    rows = db.read(query)
     return {ending: count for ending, count, _ in rows if ending}, sum(row[2] for row in rows)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -7,14 +8,18 @@ from pathlib import Path
 # Train in float32 on every processor, so that the tests' numbers hold on each.
 if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
     os.environ["ATEN_CPU_CAPABILITY"] = "avx2"  # before torch is imported
+# Idle threads that spin take the cores from the other tests.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command compiles all of our source
 
 import pytest
 import torch
 from hypothesis import settings
 
-from search.cli import execute
+from search.cli.commands import execute
 from search.execution import training_process
 from storage.database import Database
+from tests.support.clock import Clock
 from tests.support.commands import SEARCH, Output
 from tests.support.folders import write_digits_folder
 from tests.support.forked import ForkedChild
@@ -24,12 +29,14 @@ from trainers.encoders.features import BATCH
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # as the command does
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if "postgres" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
+    gc.freeze()  # no collection looks through the imported libraries again
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +47,7 @@ def _own_environment(tmp_path_factory):
             if name.startswith(("SEARCH_", "PG")) or name == "FORCE_COLOR":
                 patch.delenv(name)
         patch.setenv("SEARCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)  # no test relies on the timing
         torch.set_num_threads(1)  # results depend on it, and commands under test change it
         yield
 
@@ -126,6 +134,11 @@ def launch(tmp_path):
     for process in processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
 @pytest.fixture

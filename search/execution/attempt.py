@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import asdict, replace
 
-from search.execution.messages import Checkpoint, Crashed, Declined, Failed, Outcome
+from search.execution.messages import Checkpoint, Crashed, Declined, Failed, JobOutcome
 from search.results.studies import job_label
 from storage.claims import Claim, Curve
 from storage.errors import Rejected, StorageError
@@ -15,14 +15,14 @@ RENEWALS_PER_LEASE = 6
 UPLOAD_SHARE = 0.02  # of the time, at most: Postgres logs every checkpoint in full
 
 
-class Attempt:
+class RunningAttempt:
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.epoch, self.epochs = claim.saved_epoch, claim.epochs
         self.points = {epoch: value for epoch, value in claim.curve if epoch <= claim.saved_epoch}
         self.checkpoint: Checkpoint | None = None
         self.saved_epoch = claim.saved_epoch
-        self.reported: tuple[float, int] | None = None  # when, and at which epoch
+        self.reported_at, self.reported_epoch = -math.inf, self.epoch
         self.upload_at = time.monotonic() + claim.lease_seconds
 
     def __str__(self) -> str:
@@ -35,23 +35,22 @@ class Attempt:
 
     def note(self, news: Progress | Checkpoint) -> None:
         """Record news from the training process. The thread that reads that process calls this."""
-        if isinstance(news, Checkpoint):
+        progress = news.progress if isinstance(news, Checkpoint) else news
+        self.epoch, self.epochs = progress.epochs_done, progress.epochs
+        if progress.objective is not None and math.isfinite(progress.objective):
+            self.points[progress.epochs_done] = progress.objective
+        if isinstance(news, Checkpoint):  # last, so that its upload has the curve up to it
             self.checkpoint = news
-            return
-        self.epoch, self.epochs = news.epochs_done, news.epochs
-        if news.objective is not None and math.isfinite(news.objective):
-            self.points[news.epochs_done] = news.objective
 
     def is_report_due(self) -> bool:
-        if self.reported is None:
-            return True
-        waited, has_news = time.monotonic() - self.reported[0], self.epoch != self.reported[1]
-        renewal = self.claim.lease_seconds / RENEWALS_PER_LEASE
-        return waited > (min(REPORT_SECONDS, renewal) if has_news else renewal)
+        interval = self.claim.lease_seconds / RENEWALS_PER_LEASE
+        if self.epoch != self.reported_epoch:
+            interval = min(REPORT_SECONDS, interval)
+        return time.monotonic() - self.reported_at > interval
 
     def renew(self) -> bool:
         """Renew the lease. False once the job is cancelled or has gone to another worker."""
-        self.reported = (time.monotonic(), self.epoch)
+        self.reported_at, self.reported_epoch = time.monotonic(), self.epoch
         return self.claim.renew(self.epoch, self.epochs, self.curve)
 
     def report(self) -> bool:
@@ -62,7 +61,7 @@ class Attempt:
             self._upload()
         return True
 
-    def store(self, outcome: Outcome | None) -> bool:
+    def store(self, outcome: JobOutcome | None) -> bool:
         """Store the outcome, or hand the job back for None. Return False if the job was lost."""
         claim = self.claim
         match outcome:
@@ -78,16 +77,16 @@ class Attempt:
         self._upload()
         return claim.crashed(outcome.reason) if outcome else claim.release()
 
-    def simplify(self, outcome: Outcome | None, error: StorageError) -> Outcome | None:
+    def simplify(self, outcome: JobOutcome | None, error: StorageError) -> JobOutcome | None:
         """Drop what the database may not have taken, and return what to store in its place."""
         self.checkpoint, self.points = None, dict(self.claim.curve)
         if isinstance(outcome, Result) and isinstance(error, Rejected):
             outcome = Failed(f"Its result cannot be stored. {error}")
         elif isinstance(outcome, Result):  # the job is sound, and another worker's link may be too
             outcome = Declined(f"The database answers, but a result does not get through. {error}")
-        return outcome and replace(outcome, reason=_plain(outcome.reason))
+        return outcome and replace(outcome, reason=_as_ascii(outcome.reason))
 
-    def describe(self, outcome: Outcome | None) -> str:
+    def describe(self, outcome: JobOutcome | None) -> str:
         match outcome:
             case Result():
                 # Test scores are for the verdict; nobody should steer by them.
@@ -106,16 +105,18 @@ class Attempt:
         return result.metrics.get(self.claim.spec.get("objective", ""))
 
     def _upload(self) -> None:
-        if (checkpoint := self.checkpoint) and checkpoint.epoch != self.saved_epoch:
-            started = time.monotonic()
-            try:
-                self.claim.save(checkpoint.data, checkpoint.epoch, checkpoint.epochs, self.curve)
-                self.saved_epoch = checkpoint.epoch
-            finally:  # an upload that fails has taken its time too
-                now = time.monotonic()
-                self.upload_at = now + max(self.claim.lease_seconds, (now - started) / UPLOAD_SHARE)
+        checkpoint = self.checkpoint
+        if checkpoint is None or checkpoint.progress.epochs_done == self.saved_epoch:
+            return
+        progress, started = checkpoint.progress, time.monotonic()
+        try:
+            self.claim.save(checkpoint.data, progress.epochs_done, progress.epochs, self.curve)
+            self.saved_epoch = progress.epochs_done
+        finally:  # an upload that fails has taken its time too
+            now = time.monotonic()
+            self.upload_at = now + max(self.claim.lease_seconds, (now - started) / UPLOAD_SHARE)
 
 
-def _plain(text: str) -> str:
-    """Escape all that some database cannot hold."""
+def _as_ascii(text: str) -> str:
+    """Escape the characters that some databases cannot hold."""
     return text.encode("ascii", "backslashreplace").decode().replace("\0", "\\x00")

@@ -8,20 +8,21 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
+from types import SimpleNamespace
 from typing import Any
 
 from search.execution.messages import (
     Alive,
+    ArtifactWanted,
+    Assignment,
     Checkpoint,
     Crashed,
     Declined,
     Exhausted,
     Failed,
-    Need,
-    Note,
-    Order,
-    Outcome,
+    JobOutcome,
 )
 from spaces import jobs, registry
 from spaces.errors import InputError
@@ -49,26 +50,18 @@ class PipeContext:
     next_checkpoint_at: float = 0.0
 
     def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
-        self.pipe.send(progress)
-        if time.monotonic() >= self.next_checkpoint_at:
-            spent = time.thread_time()  # not the wall clock: the worker may be slow to read
-            self.pipe.send(Checkpoint(checkpoint(), progress.epochs_done, progress.epochs))
-            spent = time.thread_time() - spent
-            self.next_checkpoint_at = time.monotonic() + spent / CHECKPOINT_SHARE
+        if time.monotonic() < self.next_checkpoint_at:
+            self.pipe.send(progress)
+            return
+        started = time.thread_time()  # not the wall clock: the worker may be slow to read
+        self.pipe.send(Checkpoint(progress, checkpoint()))
+        spent = time.thread_time() - started
+        self.next_checkpoint_at = time.monotonic() + spent / CHECKPOINT_SHARE
 
     def artifact(self, need: jobs.Need) -> bytes | None:
-        self.pipe.send(Need(self.job.needs().index(need)))
+        self.pipe.send(ArtifactWanted(self.job.needs().index(need)))
         artifact: bytes | None = self.pipe.recv()
         return artifact
-
-
-class _Forwarding(logging.Handler):
-    def __init__(self, pipe: Connection) -> None:
-        super().__init__()
-        self.pipe = pipe
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.pipe.send(Note(record.getMessage(), getattr(record, "share", None)))
 
 
 def serve(device: str, pipe: Connection) -> None:
@@ -80,7 +73,7 @@ def serve(device: str, pipe: Connection) -> None:
         sys.exit(str(error))
     heartbeat.listener = lambda: pipe.send(Alive())
     log.setLevel(logging.INFO)
-    log.addHandler(_Forwarding(pipe))
+    log.addHandler(QueueHandler(SimpleNamespace(put_nowait=pipe.send)))  # to the worker's log
     pipe.send(Alive())
     memos: dict[object, dict[str, Any]] = {}
     while True:
@@ -88,26 +81,29 @@ def serve(device: str, pipe: Connection) -> None:
             memos = {}  # a frozen backbone is among them
             gc.collect()
             release_memory(device)
-        order: Order = pipe.recv()
-        if order.search not in memos:
-            memos = {order.search: {}}
+        assignment: Assignment = pipe.recv()
+        if assignment.search not in memos:
+            memos = {assignment.search: {}}
             _last_dataset.cache_clear()  # its test folder may have changed since the last search
-        pipe.send(_attempt(order, device, pipe, memos[order.search]))
+        pipe.send(_attempt(assignment, device, pipe, memos[assignment.search]))
         release_memory(device)  # the device's other slots may need it
 
 
 _last_dataset = lru_cache(maxsize=1)(find_dataset)
 
 
-def _attempt(order: Order, device: str, pipe: Connection, memo: dict[str, Any]) -> Outcome:
+def _attempt(
+    assignment: Assignment, device: str, pipe: Connection, memo: dict[str, Any]
+) -> JobOutcome:
     try:
-        with registry.using(order.plugins), explaining_memory():
-            job = parse_job(order.spec)
+        with registry.using(assignment.plugins), explaining_memory():
+            job = parse_job(assignment.spec)
             job.require_code()
-            dataset = _last_dataset(job.experiment, order.data_root)
+            dataset = _last_dataset(job.experiment, assignment.data_root)
             if isinstance(job, Job) and job.test_fingerprint:
                 require_test_set(dataset, job.test_fingerprint)
-            return run_job(job, dataset, device, PipeContext(pipe, job, memo, order.checkpoint))
+            context = PipeContext(pipe, job, memo, assignment.checkpoint)
+            return run_job(job, dataset, device, context)
     except InputError as error:  # the same input passed where the study was started
         _last_dataset.cache_clear()  # it may be mended before the worker looks again
         return Declined(str(error))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from search.execution.free_memory import free_bytes
+from search.execution.machine import free_bytes
 from search.planning.capacity import count_fitting
 from search.render.formatting import as_size
 from search.render.terminal import say

@@ -1,10 +1,11 @@
-"""Tell a faulty device from faulty jobs, when jobs keep crashing or diverging."""
+"""Tell a faulty device from faulty jobs, when jobs crash, diverge or run out of memory."""
 
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from search.errors import WorkerError
-from search.execution.messages import Crashed, Failed, Outcome
+from search.execution.messages import Crashed, Declined, Failed, JobOutcome
 from spaces.jobs import Job
 from spaces.recipe import STANDARD, Recipe
 from spaces.runs import Run
@@ -24,18 +25,34 @@ def smoke_job() -> Job:
 
 
 @dataclass
+class DeviceFaults:
+    """What has gone wrong on one device since its last result. Its workers share this."""
+
+    crashed_jobs: dict[int, Claim] = field(default_factory=dict)
+    # By search, the settings that ran out of memory. Only that search's result clears them.
+    too_large: dict[uuid.UUID, set[str]] = field(default_factory=dict)
+
+
+@dataclass
 class DeviceHealth:
-    """It raises WorkerError once the device fails the smoke job too."""
+    """Judges one worker's faults, and raises WorkerError once its device fails the smoke job."""
 
     device: str
-    train: Callable[[Job], Outcome | None]  # None if the worker was stopped first
-    crashed_jobs: dict[int, Claim]  # since the last result; the device's slots share them
-    failures: int = 0  # likewise
+    train: Callable[[Job], JobOutcome | None]  # None if the worker was stopped first
+    faults: DeviceFaults
+    failures: int = 0  # since this worker's last result
     tested_after: set[int] = field(default_factory=set)  # the crashed jobs at the last smoke job
 
-    def note_result(self) -> None:
-        self.crashed_jobs.clear()
+    def note_result(self, claim: Claim) -> None:
+        self.faults.crashed_jobs.clear()
+        self.faults.too_large.pop(claim.root_id, None)
         self.failures, self.tested_after = 0, set()
+
+    def judge_lack_of_memory(self, claim: Claim, reason: str) -> Failed | Declined:
+        """Fail the job, unless so many ran out that the device is too small for their search."""
+        settings = self.faults.too_large.setdefault(claim.root_id, set())
+        settings.add(f"{claim.spec['method']} {claim.spec['params']}")  # seeds count as one
+        return Failed(reason) if len(settings) < MAX_CRASHED_JOBS else Declined(reason)
 
     def note_failure(self) -> None:
         self.failures += 1
@@ -47,8 +64,8 @@ class DeviceHealth:
 
         The runs of one method may crash until they fail. That is the method's fault.
         """
-        self.crashed_jobs[claim.job_id] = claim
-        crashed = list(self.crashed_jobs.values())  # the other slots may add to them meanwhile
+        self.faults.crashed_jobs[claim.job_id] = claim
+        crashed = list(self.faults.crashed_jobs.values())  # other workers may add to them meanwhile
         ids = {job.job_id for job in crashed}
         if len(ids) < MAX_CRASHED_JOBS or ids == self.tested_after:
             return None
@@ -62,7 +79,8 @@ class DeviceHealth:
         return len(suspects) if len(suspects) >= MAX_CRASHED_JOBS else None
 
     def _test_device(self, symptom: str) -> None:
-        if isinstance(outcome := self.train(smoke_job()), Failed | Crashed):
+        outcome = self.train(smoke_job())
+        if isinstance(outcome, Failed | Crashed):
             raise WorkerError(
                 f"{MAX_CRASHED_JOBS} jobs in a row {symptom} on {self.device}, and so did the "
                 f"demo, so the device is at fault. {outcome.reason} `search retry` queues any "

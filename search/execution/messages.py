@@ -1,4 +1,4 @@
-"""What a worker and its training process tell each other, besides Progress and Result."""
+"""What a worker and its training process tell each other, besides progress, results and logs."""
 
 import uuid
 from dataclasses import dataclass
@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from spaces.plugin_code import PluginFile
-from trainers.runtime.results import Result
+from trainers.runtime.results import Progress, Result
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
+    """A job to train, from its checkpoint if it has one."""
+
     search: uuid.UUID
     spec: dict[str, Any]
     checkpoint: bytes | None
     data_root: Path | None
-    plugins: tuple[PluginFile, ...] = ()  # the worker's own, which never came from the database
+    plugins: tuple[PluginFile, ...] = ()  # from the worker's disk, never from the database
 
 
 @dataclass(frozen=True)
@@ -46,24 +48,17 @@ class Declined:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """An epoch's progress with its checkpoint. As one message, neither arrives alone."""
+
+    progress: Progress
     data: bytes
-    epoch: int
-    epochs: int
 
 
 @dataclass(frozen=True)
-class Need:
+class ArtifactWanted:
     """Asks for what the job's need at this position built. The answer is bytes, or None."""
 
     position: int
-
-
-@dataclass(frozen=True)
-class Note:
-    """A line for the worker's log, about something other than training that takes long."""
-
-    text: str
-    share: float | None  # of a long task that is done
 
 
 @dataclass(frozen=True)
@@ -71,4 +66,4 @@ class Alive:
     """The first one says that the process has its imports and its device."""
 
 
-Outcome = Result | Failed | Crashed | Declined
+JobOutcome = Result | Failed | Crashed | Declined

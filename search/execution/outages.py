@@ -67,7 +67,8 @@ class Outages:
                 raise
             except Unreachable as error:
                 probe()  # in an outage this raises too
-                if (failures := failures + 1) == MAX_DELIVERIES:
+                failures += 1
+                if failures == MAX_DELIVERIES:
                     raise Undeliverable(error) from None
                 raise
 

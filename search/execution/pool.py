@@ -4,16 +4,15 @@ import logging
 import os
 import socket
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Self
 
 from search.errors import WorkerError
+from search.execution.health import DeviceFaults
 from search.execution.room import Room
 from search.execution.worker import Worker, WorkerConfig
-from storage.claims import Claim
 from storage.database import Database
 from storage.mirror import Mirror
 
@@ -30,20 +29,13 @@ class WorkerPool:
         self.db.set_up()
         mirror, stop = Mirror(self.db), threading.Event()
         process = f"{socket.gethostname()}/{os.getpid()}"
-        crashed: dict[str, dict[int, Claim]] = defaultdict(dict)  # a device's slots share them
+        faults = {device: DeviceFaults() for device in self.devices}
         room = Room(self.db, len(self.devices), self.config.free_bytes)
-        self.workers = [
-            Worker(
-                f"{process}.{slot}/{device}",
-                device,
-                mirror,
-                self.config,
-                stop,
-                crashed_jobs=crashed[device],
-                room=room,
-            )
-            for slot, device in enumerate(self.devices)
-        ]
+        self.workers = []
+        for slot, device in enumerate(self.devices):
+            name = f"{process}.{slot}/{device}"
+            worker = Worker(name, device, mirror, self.config, stop, faults[device], room)
+            self.workers.append(worker)
         with ExitStack() as stack:
             threads = stack.enter_context(ThreadPoolExecutor(max(1, len(self.devices))))
             stack.callback(stop.set)

@@ -27,7 +27,7 @@ class Room:
         self.taken: dict[str, int] = {}  # by worker
         self.passed: dict[int, int] = {}  # by job, the newest one when it first did not fit
         self.is_short = False  # whether some unfinished job would not fit once for each worker
-        self.said: set[int] = set()
+        self.announced: set[int] = set()  # the numbers of fitting workers that were printed
         self.lock = threading.Lock()
 
     def claim(self, worker: str, scope: Scope, lease_seconds: float) -> Claim | None:
@@ -45,7 +45,8 @@ class Room:
             # Only jobs that were queued by then pass a large one, or it could wait for ever.
             last = min((self.passed.setdefault(job, newest) for job in too_large), default=newest)
             fitting = [job for job in sizes if sizes[job] <= left and job <= last][:OFFERED_JOBS]
-            if claim := queue.claim(self.db, worker, replace(scope, among=fitting), lease_seconds):
+            claim = queue.claim(self.db, worker, replace(scope, among=fitting), lease_seconds)
+            if claim:
                 self.taken[worker] = sizes[claim.job_id]
             return claim
 
@@ -60,7 +61,8 @@ class Room:
             self.taken.pop(worker, None)
 
     def _sizes_of(self, queued: Collection[int], scope: Scope) -> dict[int, int]:
-        if unknown := set(queued) - self.sizes.keys():
+        unknown = set(queued) - self.sizes.keys()
+        if unknown:
             specs = queue.read_specs(self.db, scope, oldest_job=min(unknown))
             self.sizes |= {job: _memory_bytes(spec) for job, spec in specs.items()}
         return {job: self.sizes[job] for job in queued if job in self.sizes}
@@ -68,8 +70,8 @@ class Room:
     def _note_largest(self, size: int, free: int) -> None:
         fitting = count_fitting(self.workers, size, free)
         self.is_short = fitting < self.workers
-        if fitting not in self.said:
-            self.said.add(fitting)
+        if fitting not in self.announced:
+            self.announced.add(fitting)
             say_shortage(self.workers, size, free)
 
 

@@ -1,5 +1,6 @@
 """A worker's handle on its training process (see `child`)."""
 
+import logging
 import multiprocessing
 import signal
 import subprocess
@@ -12,21 +13,20 @@ from multiprocessing.connection import Connection
 from queue import Empty, Queue
 
 from search.errors import WorkerError
-from search.execution import shortages
+from search.execution.machine import count_kills, cpu_seconds_if_runnable
 from search.execution.messages import (
     Alive,
+    ArtifactWanted,
+    Assignment,
     Checkpoint,
     Crashed,
     Exhausted,
-    Need,
-    Note,
-    Order,
-    Outcome,
+    JobOutcome,
 )
 from spaces.jobs import parse_job
 from trainers.engine.memory import MACHINE, OutOfMemory
 from trainers.runtime.progress import log
-from trainers.runtime.results import Progress, Result
+from trainers.runtime.results import Progress
 
 STDERR = 2
 START_UP_SECONDS = 600.0  # importing torch from a network disk
@@ -48,16 +48,17 @@ class TrainingProcess:
 
     def __init__(self, device: str, hang_seconds: float) -> None:
         self.device, self.hang_seconds = device, hang_seconds
-        self.ready, self.silence = False, 0.0
-        self.order: Order | None = None
-        self.kills = 0  # for memory, on this machine, before that order
-        self.has_advanced = False  # to a new checkpoint, since that order
+        self.is_ready = False  # it has its imports and its device
+        self.silence = 0.0  # seconds since the last message, less those spent waiting for a core
+        self.cpu_seconds = 0.0
+        self.assignment: Assignment | None = None
+        self.kills = 0  # for memory, on this machine, before that assignment
         self.pipe, theirs = multiprocessing.Pipe()
         with theirs:
             self.process = spawn(device, theirs)
         # Told at once, so that checkpoints do not pile up while the worker waits for the database.
         self.listener: Callable[[Progress | Checkpoint], None] = lambda news: None
-        self.inbox: Queue[Outcome | Need | Alive | None] = Queue()
+        self.inbox: Queue[JobOutcome | ArtifactWanted | None] = Queue()  # None once it has died
         self.writer = ThreadPoolExecutor(1)
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
@@ -65,59 +66,58 @@ class TrainingProcess:
     def is_alive(self) -> bool:
         return self.process.poll() is None
 
-    def send(self, message: object) -> None:
+    def send(self, message: Assignment | bytes | None) -> None:
         self.silence = 0.0
-        if isinstance(message, Order):
-            self.order, self.kills, self.has_advanced = message, shortages.count_kills(), False
+        if isinstance(message, Assignment):
+            self.assignment, self.kills = message, count_kills()
         self.writer.submit(self.pipe.send, message)  # if that fails, receive() reports the death
 
-    def receive(self, timeout: float) -> Outcome | Need | None:
+    def receive(self, timeout: float) -> JobOutcome | ArtifactWanted | None:
+        """Return None if the process is still at work after `timeout`."""
         try:
-            message = self.inbox.get(timeout=timeout)
+            return self.inbox.get(timeout=timeout) or self._explain_death()
         except Empty:
-            # Not by the clock, which also runs while the worker itself is frozen or busy.
-            self.silence += timeout
-            limit = self.hang_seconds if self.ready else max(self.hang_seconds, START_UP_SECONDS)
-            hung = Crashed(f"The training process hung for {limit:.0f} s.")
-            return hung if self.silence > limit else None
-        if message is None:
-            message = self._explain_death()
-        if self.order and isinstance(message, Exhausted):
-            if self.has_advanced:  # so its steps fit, and its work is worth resuming
-                return Crashed(message.reason)
-            return shortages.judge(self.device, self.order, message.reason)
-        if self.order and isinstance(message, Result):
-            shortages.note_result(self.device, self.order)
-        self.ready, self.silence = True, 0.0
-        return None if isinstance(message, Alive) else message
+            self._count_silence(timeout)
+        limit = self.hang_seconds if self.is_ready else max(self.hang_seconds, START_UP_SECONDS)
+        if self.silence > limit:
+            return Crashed(f"The training process hung for {limit:.0f} s.")
+        return None
 
     def close(self) -> None:
         with self.pipe, self.process, self.writer:  # the pipe last, once no thread uses it
             self.process.kill()
             self.reader.join()
 
+    def _count_silence(self, seconds: float) -> None:
+        """Add a wait to the silence. The clock would also count while the worker is frozen."""
+        before, used = self.cpu_seconds, cpu_seconds_if_runnable(self.process.pid)
+        if used is not None:  # on a crowded machine it is slow, and has not hung
+            self.cpu_seconds, seconds = used, min(seconds, used - before)
+        self.silence += seconds
+
     def _read(self) -> None:
         try:
             with suppress(EOFError, OSError):
                 while True:
-                    if isinstance(message := self.pipe.recv(), Progress | Checkpoint):
-                        self.has_advanced |= isinstance(message, Checkpoint)
+                    message = self.pipe.recv()
+                    self.is_ready, self.silence = True, 0.0
+                    if isinstance(message, Progress | Checkpoint):
                         self.listener(message)
-                        message = Alive()
-                    elif isinstance(message, Note):
-                        log.info("%s", message.text, extra={"share": message.share})
-                        message = Alive()
-                    self.inbox.put(message)
+                    elif isinstance(message, logging.LogRecord):
+                        if log.isEnabledFor(message.levelno):
+                            log.handle(message)
+                    elif not isinstance(message, Alive):
+                        self.inbox.put(message)
         finally:
             self.inbox.put(None)
 
     def _explain_death(self) -> Crashed | Exhausted:
         code = self.process.wait()
-        if self.order and code == -signal.SIGKILL and shortages.count_kills() > self.kills:
-            return Exhausted(str(OutOfMemory(MACHINE, parse_job(self.order.spec))))
+        if self.assignment and code == -signal.SIGKILL and count_kills() > self.kills:
+            return Exhausted(str(OutOfMemory(MACHINE, parse_job(self.assignment.spec))))
         ending = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         # It raised before it saw a job, so every job would end the same way.
-        if not self.ready and code > 0:
+        if not self.is_ready and code > 0:
             raise WorkerError(
                 f"The training process for {self.device} {ending} while starting. "
                 "Its error is shown above."

@@ -12,9 +12,17 @@ from pathlib import Path
 
 from sqlalchemy import Executable
 
-from search.execution.attempt import RENEWALS_PER_LEASE, Attempt
-from search.execution.health import DeviceHealth
-from search.execution.messages import Crashed, Declined, Failed, Need, Order, Outcome
+from search.execution.attempt import RENEWALS_PER_LEASE, RunningAttempt
+from search.execution.health import DeviceFaults, DeviceHealth
+from search.execution.messages import (
+    ArtifactWanted,
+    Assignment,
+    Crashed,
+    Declined,
+    Exhausted,
+    Failed,
+    JobOutcome,
+)
 from search.execution.outages import Outages, Undeliverable
 from search.execution.room import Room
 from search.execution.searches import ServedSearches
@@ -23,7 +31,7 @@ from spaces.jobs import Job
 from spaces.plugin_code import PluginFile
 from storage import activity, queue
 from storage.claims import Claim
-from storage.database import Read, Rows
+from storage.database import Rows
 from storage.errors import Rejected, StorageError, Unreachable
 from storage.mirror import Mirror
 from trainers.runtime.results import Result
@@ -53,6 +61,8 @@ class WorkerConfig:
 
 
 class Worker:
+    """Workers of one process share `faults` with those on their device, and `room` with all."""
+
     def __init__(
         self,
         name: str,
@@ -60,16 +70,14 @@ class Worker:
         mirror: Mirror,
         config: WorkerConfig,
         stop: threading.Event,
-        crashed_jobs: dict[int, Claim] | None = None,
+        faults: DeviceFaults | None = None,
         room: Room | None = None,
     ) -> None:
         self.name, self.device, self.mirror, self.config = name, device, mirror, config
         self.stop, self.check_in_at = stop, 0.0
         self.searches = ServedSearches(mirror, config.only, config.lease_seconds)
         self.outages = Outages(stop, config.lease_seconds)
-        self.health = DeviceHealth(
-            device, self._train_unrecorded, {} if crashed_jobs is None else crashed_jobs
-        )
+        self.health = DeviceHealth(device, self._train_unrecorded, faults or DeviceFaults())
         self.room = room or Room(mirror.db, 1, config.free_bytes)
         self.process: TrainingProcess | None = None
 
@@ -82,7 +90,7 @@ class Worker:
                 is_full = self.room.is_full(self.name)
                 has_open_searches = is_full or retrying(self.searches.advance_all)
                 if claim := retrying(self._claim):
-                    self._work_on(Attempt(claim))
+                    self._work_on(RunningAttempt(claim))
                     pause = POLL_SECONDS  # after short jobs, the next stage is often moments away
                     continue
                 if self.room.is_short:
@@ -100,16 +108,14 @@ class Worker:
             self._end_process()
             self.room.leave(self.name)
             with suppress(StorageError):
-                activity.check_out(self.mirror.db, self._row())
-
-    def _row(self) -> activity.WorkerRow:
-        host, config = socket.gethostname(), self.config
-        return activity.WorkerRow(self.name, host, self.device, config.only, config.lease_seconds)
+                activity.check_out(self.mirror.db, self.name)
 
     def _check_in(self) -> None:
         if time.monotonic() >= self.check_in_at:
-            activity.check_in(self.mirror.db, self._row())
-            self.check_in_at = time.monotonic() + self.config.lease_seconds / RENEWALS_PER_LEASE
+            host, only, lease = socket.gethostname(), self.config.only, self.config.lease_seconds
+            row = activity.WorkerRow(self.name, host, self.device, only, lease)
+            activity.check_in(self.mirror.db, row)
+            self.check_in_at = time.monotonic() + lease / RENEWALS_PER_LEASE
 
     def _claim(self) -> Claim | None:
         """Take a job. One that has just crashed here comes last, since the fault may be ours."""
@@ -119,13 +125,14 @@ class Worker:
             scope = replace(self.searches.scope, avoided_jobs=avoided_jobs, takes_over=takes_over)
             return self.room.claim(self.name, scope, self.config.lease_seconds)
 
-        crashed = list(self.health.crashed_jobs)
-        if (claim := take(crashed)) or not crashed:
+        crashed = list(self.health.faults.crashed_jobs)
+        claim = take(avoided_jobs=crashed)
+        if claim or not crashed:
             return claim
         self.stop.wait(2 * IDLE_SECONDS)  # an idle worker elsewhere gets it first
-        return take([])
+        return take(avoided_jobs=[])
 
-    def _work_on(self, attempt: Attempt) -> None:
+    def _work_on(self, attempt: RunningAttempt) -> None:
         outcome, claim = None, attempt.claim
         try:
             with suppress(_Interrupted):
@@ -142,57 +149,62 @@ class Worker:
 
         match outcome:
             case Result():
-                self.health.note_result()
+                self.health.note_result(claim)
             case Failed():
                 self.health.note_failure()
             case Declined(reason):
                 self.searches.decline(claim.root_id, claim.study_name, reason)
             case Crashed(reason):
-                if count := self.health.note_crash(claim):
+                count = self.health.note_crash(claim)
+                if count:
                     cause = f"{count} of its jobs in a row crashed on {self.device}. {reason}"
                     self.searches.give_up(claim.root_id, claim.study_name, cause)
 
-    def _train(self, attempt: Attempt) -> Outcome:
-        claim, checkpoint, process = attempt.claim, None, self._live_process()
-        download, config = self._downloader(attempt), self.config
-        if claim.saved_epoch and (checkpoint := claim.checkpoint(download)):
-            log.info("%s: resuming after epoch %d", attempt, claim.saved_epoch)
-        process.listener = attempt.note
-        process.send(Order(claim.root_id, claim.spec, checkpoint, config.data_root, config.plugins))
+    def _train(self, attempt: RunningAttempt) -> JobOutcome:
+        claim, config, process = attempt.claim, self.config, self._live_process()
 
-        while True:
-            message = process.receive(POLL_SECONDS)
-            if isinstance(message, Need):
-                process.send(claim.needed_artifact(message.position, download))
-            elif message is not None:
-                return message
-            if not process.inbox.empty():
-                continue  # a result may be among it
-            self._hold_on(attempt)
-
-    def _downloader(self, attempt: Attempt) -> Read:
-        """Read a blob's pieces. The lease is kept meanwhile, and an outage costs only one piece."""
-
-        def read(query: Executable) -> Rows:
+        def download(query: Executable) -> Rows:
+            """Read a blob's piece. The lease is kept meanwhile, and an outage costs one piece."""
             self._hold_on(attempt)
             return self.outages.retrying(partial(self.mirror.db.read, query))
 
-        return read
+        checkpoint = claim.checkpoint(download) if claim.saved_epoch else None
+        if checkpoint:
+            log.info("%s: resuming after epoch %d", attempt, claim.saved_epoch)
+        process.listener = attempt.note
+        process.send(
+            Assignment(claim.root_id, claim.spec, checkpoint, config.data_root, config.plugins)
+        )
 
-    def _hold_on(self, attempt: Attempt) -> None:
+        while True:
+            match process.receive(POLL_SECONDS):
+                case None:
+                    self._hold_on(attempt)
+                case ArtifactWanted(position):
+                    process.send(claim.needed_artifact(position, download))
+                case Exhausted(reason) if attempt.checkpoint:
+                    return Crashed(reason)  # its steps fit, so its work is worth resuming
+                case Exhausted(reason):  # the same attempt again would end the same way
+                    return self.health.judge_lack_of_memory(claim, reason)
+                case outcome:
+                    return outcome
+
+    def _hold_on(self, attempt: RunningAttempt) -> None:
+        """Keep the lease, or interrupt the attempt."""
         if self.stop.is_set() or not self._report(attempt):
             raise _Interrupted
 
-    def _train_unrecorded(self, job: Job) -> Outcome | None:
+    def _train_unrecorded(self, job: Job) -> JobOutcome | None:
         """Train a job that needs nothing and is in no queue."""
         process = self._live_process()
         process.listener = lambda news: None
-        process.send(Order(uuid.uuid4(), job.model_dump(mode="json"), None, None))
-        while not (outcome := process.receive(POLL_SECONDS)) and not self.stop.is_set():
-            pass
-        return None if self.stop.is_set() or isinstance(outcome, Need) else outcome
+        process.send(Assignment(uuid.uuid4(), job.model_dump(mode="json"), None, None))
+        outcome = None
+        while outcome is None and not self.stop.is_set():
+            outcome = process.receive(POLL_SECONDS)
+        return None if self.stop.is_set() or isinstance(outcome, ArtifactWanted) else outcome
 
-    def _report(self, attempt: Attempt) -> bool:
+    def _report(self, attempt: RunningAttempt) -> bool:
         if attempt.is_report_due():
             try:
                 if not attempt.report():
@@ -204,7 +216,7 @@ class Worker:
                 log.warning("%s goes on without the database. %s", attempt, error)
         return True
 
-    def _store(self, attempt: Attempt, outcome: Outcome | None) -> Outcome | None:
+    def _store(self, attempt: RunningAttempt, outcome: JobOutcome | None) -> JobOutcome | None:
         """Return the outcome that counts, which is another if the database cannot take this one."""
         store, grace = attempt.store, DELIVERY_SECONDS
         try:

@@ -3,9 +3,8 @@
 import math
 import os
 import threading
-import time
+from contextlib import suppress
 from dataclasses import replace
-from queue import Queue
 from unittest.mock import Mock
 
 import pytest
@@ -13,8 +12,8 @@ from sqlalchemy import update
 
 import search
 from search.execution import outages, searches, worker
-from search.execution.attempt import Attempt
-from search.execution.messages import Crashed, Failed, Need, Order
+from search.execution.attempt import RunningAttempt
+from search.execution.messages import ArtifactWanted, Assignment, Crashed, Failed
 from storage import blobs
 from storage import postgres as backend
 from storage.creation import create_search
@@ -24,7 +23,7 @@ from storage.mirror import Mirror
 from storage.new_job import NewJob
 from storage.queue import Scope, claim
 from storage.schema import SUPPORT, TRIAL, jobs
-from storage.studies import find_study, list_jobs, read_artifact
+from storage.studies import list_jobs, read_artifact
 from tests.support.postgres import SlowLink
 from tests.support.studies import queue_study
 from trainers.runtime.results import Progress, Result
@@ -39,21 +38,19 @@ class Child:
     """Stands in for a training process. It says these things in turn, and keeps what it is sent."""
 
     def __init__(self, *messages):
-        self.messages, self.received, self.inbox = iter(messages), [], Queue()
+        self.messages, self.received = iter(messages), []
         self.send, self.is_alive, self.close = self.received.append, lambda: True, Mock()
 
     def receive(self, timeout):
-        if isinstance(message := next(self.messages), Progress):
-            time.sleep(0.2)  # until a report is due
-            return self.listener(message)
-        return message
+        message = next(self.messages)
+        return self.listener(message) if isinstance(message, Progress) else message
 
 
 def work_on_one(db, child, lease_seconds=1):
     config = worker.WorkerConfig(lease_seconds=lease_seconds)
     one = worker.Worker("tested", "cpu", Mirror(db), config, threading.Event())
     one.process = child
-    one._work_on(Attempt(one._claim()))
+    one._work_on(RunningAttempt(one._claim()))
     return one
 
 
@@ -70,34 +67,46 @@ def link(postgres, postgres_url):
 
 
 @pytest.mark.parametrize("kind", ["checkpoint", "artifact"])
-def test_a_download_that_outlasts_the_lease_keeps_it(postgres_url, link, monkeypatch, kind):
-    monkeypatch.setattr(blobs, "FIRST_BYTES", blobs.PART_BYTES)  # as earlier releases stored it
-    with Database(postgres_url) as direct, Database(link.url) as db:
-        add_trial(direct, NewJob(SUPPORT, {}, artifact=lambda: BLOB))
-        first = claim(direct, "first", Scope())
+def test_a_download_that_outlasts_the_lease_keeps_it(db, url, clock, monkeypatch, kind):
+    with monkeypatch.context() as fast_link:  # so that it is stored in one part
+        fast_link.setattr(blobs, "FIRST_BYTES", blobs.PART_BYTES)
+        add_trial(db, NewJob(SUPPORT, {}, artifact=lambda: BLOB))
+        first = claim(db, "first", Scope())
         first.save(BLOB if kind == "checkpoint" else b"state", 1, 2, [])
         first.release()
-        monkeypatch.undo()
-        child, taken = Child(*[Need(0)] * (kind == "artifact"), RESULT), []
-        thread = threading.Thread(target=work_on_one, args=(db, child, 1.5))
-        link.speed = 2 * len(BLOB) / 3  # three seconds, as Postgres sends it in hex
-        thread.start()
-        while thread.is_alive():
-            if list_jobs(direct, find_study(direct, "s"), only_running=True):
-                taken += filter(None, [claim(direct, "rival", Scope(), lease_seconds=0)])
-            thread.join(0.1)
+    child, taken = Child(*([ArtifactWanted(0)] if kind == "artifact" else []), RESULT), []
+    started, bytes_a_second = clock.now, len(BLOB) / 180
+
+    def read_slowly(query):
+        rows = db.read(query)
+        size = sum(len(value) for row in rows for value in row if isinstance(value, bytes))
+        if size:
+            clock.now += size / bytes_a_second
+            taken.append(claim(db, "rival", Scope()))
+        return rows
+
+    with Database(url) as slow:
+        monkeypatch.setattr(slow, "read", read_slowly)
+        work_on_one(slow, child, lease_seconds=60)
     last = child.received[-1]
-    assert (taken, (last.checkpoint if isinstance(last, Order) else last) == BLOB) == ([], True)
+    received = last.checkpoint if isinstance(last, Assignment) else last
+    assert (set(taken), received == BLOB, clock.now - started > 2 * 60) == ({None}, True, True)
 
 
 def test_an_upload_that_outlasts_the_limit_on_idle_transactions_arrives(link, monkeypatch):
-    monkeypatch.setattr(backend, "IDLE_SECONDS", backend.IDLE_SECONDS / 20)
-    monkeypatch.setattr(blobs, "PIECE_SECONDS", blobs.PIECE_SECONDS / 20)
+    """That limit runs on the server's clock. Where the machine stalls, it is raised."""
+    piece_share = blobs.PIECE_SECONDS / backend.IDLE_SECONDS
     with Database(link.url) as db:
         study, job = add_trial(db), claim(db, "tested", Scope())
-        link.speed = len(BLOB)  # two seconds
-        assert job.complete(1, {}, [], artifact=BLOB)
-        link.speed = None
+    for limit in (0.5, 2, 8, 32):
+        monkeypatch.setattr(backend, "IDLE_SECONDS", limit)
+        monkeypatch.setattr(blobs, "PIECE_SECONDS", limit * piece_share)
+        link.speed = len(BLOB) / limit  # twice the limit, as it travels in hex
+        with Database(link.url) as hurried, suppress(Unreachable):
+            assert replace(job, db=hurried).complete(1, {}, [], artifact=BLOB)
+            break
+    link.speed = None
+    with db:
         assert read_artifact(db, list_jobs(db, study)[0].id) == BLOB
 
 

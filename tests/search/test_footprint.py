@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import search
-from search.execution import free_memory
+from search.execution import machine
 from spaces.jobs import Job
 from spaces.recipe import Recipe
 from tests.support.folders import write_noise
@@ -49,8 +49,8 @@ def test_free_memory_is_the_least_that_any_limit_leaves(monkeypatch, tmp_path, f
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    monkeypatch.setattr(free_memory, "ROOT", tmp_path)
-    assert free_memory.free_bytes() == free
+    monkeypatch.setattr(machine, "ROOT", tmp_path)
+    assert machine.free_bytes() == free
 
 
 def photo_job(method, batch_size=128):
@@ -107,9 +107,10 @@ def test_a_stored_search_of_photos_goes_on_with_its_batches(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_dry_run_foretells_the_growth_of_the_database(monkeypatch):
+def test_a_dry_run_foretells_the_growth_of_the_database(monkeypatch, folder):
     monkeypatch.setattr("trainers.run.probe._time", lambda steps: 1.0)
     options = {"methods": "joint,teen", "seeds": "1", "epochs": "1", "backbone": "resnet20"}
+    options["dataset"] = folder
     cost = search.benchmark(**options, dry_run=True)
     search.benchmark(**options, workers=1)
     assert cost.database_bytes == pytest.approx(Path("fscil-search.db").stat().st_size, rel=0.25)

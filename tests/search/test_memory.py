@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import search
-from search.execution import child, shortages
-from search.execution.messages import Order
+from search.execution import child, training_process
+from search.execution.messages import Assignment
 from tests.support import wait_until
 from tests.support.whole_jobs import brief_job
 from trainers.engine.memory import OutOfMemory, explaining_memory
@@ -66,7 +66,7 @@ def test_two_trials_fail_at_their_first_attempt_and_the_rest_wait_for_a_larger_d
 ):
     attempts = Path("attempts")
     attempts.touch()
-    monkeypatch.setattr(shortages, "count_kills", lambda: len(attempts.read_text()))
+    monkeypatch.setattr(training_process, "count_kills", lambda: len(attempts.read_text()))
     output = cli("start", *greedy(statement), "--trials", 5, "--workers", 1, "--name", "s")
     assert output.code == 1
     assert f"s cannot run here. {ADVICE}" in " ".join(output.err.split())
@@ -121,10 +121,10 @@ def test_an_idle_slot_lets_go_of_what_its_jobs_kept_on_the_device(monkeypatch):
     monkeypatch.setattr(child.heartbeat, "listener", child.heartbeat.listener)
     monkeypatch.setattr(child, "_attempt", lambda *given: given[-1].update(kept=Backbone()))
     monkeypatch.setattr("torch.cuda.empty_cache", lambda: events.append("emptied"))
-    ours.send(Order(uuid.uuid4(), {}, None, None))
+    ours.send(Assignment(uuid.uuid4(), {}, None, None))
     (thread := threading.Thread(target=serve)).start()
     with ours:
-        wait_until(lambda: len(events) == 3, seconds=20)
+        wait_until(lambda: len(events) == 3)
         ours.recv(), ours.recv()
     thread.join()
     assert events == ["emptied", "dropped", "emptied"]

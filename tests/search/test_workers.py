@@ -16,8 +16,8 @@ import pytest
 from sqlalchemy import update
 
 import search
-from search.execution import devices, health, worker
-from search.execution.messages import Order
+from search.execution import devices, health, training_process, worker
+from search.execution.messages import Assignment, Crashed
 from search.execution.training_process import TrainingProcess
 from spaces.errors import InputError
 from storage.database import Database
@@ -26,12 +26,31 @@ from storage.mirror import Mirror
 from storage.queue import Scope, claim
 from storage.schema import jobs, studies
 from storage.studies import find_study
-from tests.support import wait_until
+from tests.support import PATIENCE, wait_until
 from tests.support.folders import swap
 from tests.support.postgres import throwaway_postgres
 from tests.support.studies import ENDLESS, is_training, queue_study
 
 pytestmark = pytest.mark.slow
+
+CHATTY = """
+import logging
+
+from search.plugins import CrossEntropy, Technique
+
+
+class ChattySettings(Technique):
+    name = "chatty"
+    taxonomy = "reweighting"
+
+
+class Chatty(CrossEntropy):
+    Settings = ChattySettings
+
+    def __init__(self, settings, session):
+        super().__init__(session)
+        logging.getLogger("search.data").info("%d of 2 chores", 1, extra={"share": 0.5})
+"""
 
 
 @contextmanager
@@ -71,10 +90,11 @@ def test_workers_are_spread_over_the_devices(monkeypatch, gpus, request_, option
 
 
 def test_each_of_two_gpus_gets_one_process_that_lasts_for_all_its_trials(monkeypatch):
-    asked_for = []
+    asked_for, both_have_a_job = [], threading.Barrier(2, timeout=PATIENCE)
 
     def on_the_cpu_instead(device, hang_seconds):
         asked_for.append(device)
+        both_have_a_job.wait()
         return TrainingProcess("cpu", hang_seconds)
 
     monkeypatch.setattr(devices, "_count_gpus", lambda: 2)
@@ -90,23 +110,54 @@ def test_a_device_that_cannot_start_stops_the_worker_and_costs_no_trial(monkeypa
     assert {t.state for t in [search.baseline("s"), *search.trials("s")]} == {"WAITING"}
 
 
-def test_a_hung_child_is_replaced_and_its_trial_goes_on_from_where_it_hung(sqlite_url, monkeypatch):
-    monkeypatch.setattr(worker, "MIN_HANG_SECONDS", 0)
+def test_a_hung_child_is_replaced_and_its_trial_goes_on_from_where_it_hung(sqlite_url):
+    def history():
+        return search.baseline("s", storage=sqlite_url).history
+
     queue_study(sqlite_url, epochs=ENDLESS)
-    with working(sqlite_url, lease_seconds=1) as (one, _):
+    with working(sqlite_url) as (one, _):
         wait_until(lambda: is_training(sqlite_url))
         hung = one.process
         hung.process.send_signal(signal.SIGSTOP)
-        wait_until(lambda: not hung.is_alive())
+        hung.hang_seconds = 1
+        wait_until(lambda: history()[0].ending)
+        assert not hung.is_alive()
+        wait_until(lambda: one.process not in (None, hung))
     with Database(sqlite_url) as db:
-        assert claim(db, "next", Scope()).checkpoint()
-    first = search.baseline("s", storage=sqlite_url).history[0]
-    assert (first.ending, first.reason) == ("crashed", "The training process hung for 5 s.")
+        heir = claim(db, "next", Scope())
+        assert (heir.crashes, heir.saved_epoch > 0, bool(heir.checkpoint())) == (1, True, True)
+    first = history()[0]
+    assert (first.ending, first.reason) == ("crashed", "The training process hung for 1 s.")
+
+
+@pytest.mark.parametrize(("lease", "limit"), [(60, 300), (1, 20)])
+def test_a_child_may_be_silent_for_five_leases_and_at_least_twenty_seconds(
+    monkeypatch, lease, limit
+):
+    monkeypatch.setattr(worker, "TrainingProcess", lambda device, hang_seconds: hang_seconds)
+    config = worker.WorkerConfig(lease_seconds=lease)
+    one = worker.Worker("tested", "cpu", Mock(), config, threading.Event())
+    assert one._live_process() == limit
+
+
+@pytest.mark.skipif(not Path("/proc").exists(), reason="needs Linux's /proc")
+def test_a_child_in_an_endless_loop_has_hung_and_one_that_waits_for_a_core_has_not(monkeypatch):
+    def spin(device, pipe):
+        return subprocess.Popen(["sh", "-c", "while :; do :; done"], pass_fds=[pipe.fileno()])
+
+    monkeypatch.setattr(training_process, "spawn", spin)
+    with closing(TrainingProcess("cpu", hang_seconds=0.05)) as process:
+        process.is_ready = True
+        with monkeypatch.context() as starved:
+            starved.setattr(training_process, "cpu_seconds_if_runnable", lambda pid: 0.0)
+            assert [process.receive(0.02) for _ in range(10)] == [None] * 10
+        assert isinstance(wait_until(lambda: process.receive(0.02)), Crashed)
+        assert process.cpu_seconds > 0
 
 
 def test_a_replaced_worker_drops_its_job_and_takes_the_next(sqlite_url):
     queue_study(sqlite_url, epochs=ENDLESS)
-    with working(sqlite_url, lease_seconds=3) as (one, _), Database(sqlite_url) as db:
+    with working(sqlite_url, lease_seconds=1) as (one, _), Database(sqlite_url) as db:
         child = wait_until(lambda: one.process)
         with db.transaction() as connection:
             taken_over = {"attempt": 2, "worker": "heir", "lease_expires_at": 1e12}
@@ -116,23 +167,33 @@ def test_a_replaced_worker_drops_its_job_and_takes_the_next(sqlite_url):
     assert search.baseline("s", storage=sqlite_url).worker == "heir"
 
 
-def test_a_long_trial_keeps_its_lease(sqlite_url):
+def test_a_long_trial_keeps_its_lease(sqlite_url, clock):
     queue_study(sqlite_url, epochs=ENDLESS)
-    with working(sqlite_url, lease_seconds=1):
-        first = wait_until(lambda: is_training(sqlite_url))
-        wait_until(lambda: is_training(sqlite_url).lease_expires_at > first.lease_expires_at + 2)
-        assert is_training(sqlite_url).attempt == 1
+    with working(sqlite_url), Database(sqlite_url) as db:
+        wait_until(lambda: search.baseline("s", storage=sqlite_url).state == "RUNNING")
+        only_that_job = Scope(among=[db.read(jobs.select().filter_by(state="RUNNING"))[0].id])
+        for _ in range(5):  # of half a lease each
+            clock.now += 30
+            assert claim(db, "rival", only_that_job) is None
+            wait_until(lambda: db.read(jobs.select().filter_by(lease_expires_at=clock.now + 60)))
+    assert search.baseline("s", storage=sqlite_url).attempts == 1
 
 
-def test_a_worker_trains_through_an_outage_and_delivers_afterwards(caplog):
+def test_a_worker_trains_through_an_outage_and_delivers_afterwards(caplog, monkeypatch):
+    send = TrainingProcess.send
+
+    def cut_off_first(process, assignment):
+        monkeypatch.setattr(TrainingProcess, "send", send)
+        server.stop()
+        send(process, assignment)
+
     with throwaway_postgres() as server:
         url = server.new_database()
         queue_study(url, epochs=2)
-        with working(url) as (one, finished):
-            wait_until(lambda: one.process)
-            server.stop()
+        monkeypatch.setattr(TrainingProcess, "send", cut_off_first)
+        with working(url) as (_, finished):
             try:
-                wait_until(lambda: "Waiting for the database" in caplog.text)
+                wait_until(lambda: "Waiting for the database" in caplog.text)  # with its result
             finally:
                 server.start()
             finished.result()
@@ -188,7 +249,7 @@ def crashing(monkeypatch):
     methods, send = set(), TrainingProcess.send
 
     def spoiling(self, message):
-        if isinstance(message, Order) and message.spec["method"] in methods:
+        if isinstance(message, Assignment) and message.spec["method"] in methods:
             message = replace(message, spec=message.spec | {"sessions": -9})
         send(self, message)
 
@@ -241,12 +302,19 @@ def test_a_child_reads_a_test_folder_again_once_it_is_mended(cli, folder):
         job = claim(db, "tested", Scope())
 
         def outcome():
-            process.send(Order(job.root_id, job.spec, None, None))
+            process.send(Assignment(job.root_id, job.spec, None, None))
             return type(wait_until(lambda: process.receive(0.1))).__name__
 
         assert outcome() == "Declined"
         image.write_bytes(pixels)
         assert outcome() == "Result"
+
+
+def test_what_a_child_logs_reaches_its_workers_log_with_the_share_that_is_done(caplog):
+    Path("chatty.py").write_text(CHATTY)
+    search.start(method="chatty", name="s", plugins=["chatty.py"], trials=1, epochs=1, workers=0)
+    search.worker(plugins=["chatty.py"], slots=1, exit_when_idle=True)
+    assert {r.share for r in caplog.records if r.getMessage() == "1 of 2 chores"} == {0.5}
 
 
 @pytest.mark.parametrize("is_faulty", [False, True])
@@ -311,7 +379,7 @@ def test_no_child_outlives_a_killed_worker(launch):
     (child,) = wait_until(lambda: processes("--ppid", str(process.pid)))
     process.kill()
     process.wait()
-    wait_until(lambda: not processes("--pid", child), seconds=30)
+    wait_until(lambda: not processes("--pid", child))
 
 
 def test_eight_starts_racing_on_an_empty_database_make_one_study(launch, postgres_url, folder):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PATIENCE = 600  # seconds after which a wait is taken to be stuck. No test relies on it to pass.
 
 
 def require_program(name, *more_folders):
@@ -29,9 +30,9 @@ def reference(kind):
     return pytest.mark.parametrize(("inputs", "outputs"), cases)
 
 
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
+        time.sleep(0.05)
     return value

@@ -1,5 +1,6 @@
 """Training processes that skip the imports, which take longer than most tests' training."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -13,6 +14,7 @@ _server.set_forkserver_preload(["search.execution.child", *_LIBRARIES])
 def _serve(device, pipe, environment, folder):
     from search.execution.child import serve
 
+    gc.freeze()  # as child_main does
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
@@ -26,6 +28,7 @@ class ForkedChild:
         arguments = (device, pipe, dict(os.environ), Path.cwd())
         self.child = _server.Process(target=_serve, args=arguments, daemon=True)
         self.child.start()
+        self.pid = self.child.pid
 
     def poll(self):
         return self.child.exitcode
@@ -36,7 +39,7 @@ class ForkedChild:
 
     def send_signal(self, number):
         if self.poll() is None:
-            os.kill(self.child.pid, number)
+            os.kill(self.pid, number)
 
     def kill(self):
         self.send_signal(signal.SIGKILL)

@@ -15,10 +15,5 @@ def on_reserved_device(request: WorkerRequest, has_gpu: bool) -> WorkerRequest:
 
 def worker_arguments(request: LocalWorkerRequest) -> list[str]:
     """Return Python's arguments. The database's address is not one: it goes by the environment."""
-    return [
-        "-P",
-        "-m",
-        "search.cli.tethered",
-        "worker",
-        *LocalWorkerRequest.as_words(vars(request)),
-    ]
+    flags = LocalWorkerRequest.as_words(vars(request))
+    return ["-P", "-m", "search.cli.tethered", "worker", *flags]

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Mapping
 from types import ModuleType
+from typing import Any
 
 from search.errors import WorkerError
 from search.execution.launchers.placement import on_reserved_device, worker_arguments
@@ -17,6 +18,7 @@ from spaces.errors import InputError
 
 log = logging.getLogger(__name__)
 STOP_SECONDS = 30
+POLL_SECONDS = 0.5
 
 
 def run_on_ray(address: str, request: WorkerRequest, secrets: Mapping[str, str]) -> None:
@@ -46,7 +48,8 @@ def run_on_ray(address: str, request: WorkerRequest, secrets: Mapping[str, str])
             request.device == "auto" and not ray.cluster_resources().get("GPU")
         )
         kind = "CPU" if on_cpu else "GPU"
-        if not (count := int(ray.available_resources().get(kind, 0))):
+        count = int(ray.available_resources().get(kind, 0))
+        if not count:
             raise InputError(f"The Ray cluster at {address} has no free {kind}.")
         request = on_reserved_device(request, has_gpu=not on_cpu)
         # Ray starts an actor again elsewhere when its node is lost.
@@ -54,21 +57,23 @@ def run_on_ray(address: str, request: WorkerRequest, secrets: Mapping[str, str])
         placed = ray.remote(**resources, max_restarts=-1, max_task_retries=-1)(Placed)
         actors = [placed.remote(worker_arguments(request), dict(secrets)) for _ in range(count)]
         log.info("Placed a worker on each of %d free %ss. Ctrl-C stops them.", count, kind)
-        codes = []
-        for actor in actors:
-            while (code := _await(ray, actor.exit_code.remote())) is None:
-                time.sleep(1)
-            codes.append(code)
+        failed = sum(_wait_for_exit(ray, actor) != 0 for actor in actors)
     finally:
-        if stopping := [actor.stop.remote() for actor in actors]:
+        if actors:
+            stopping = [actor.stop.remote() for actor in actors]
             ray.wait(stopping, num_returns=len(stopping), timeout=STOP_SECONDS)
         ray.shutdown()
-    if failed := sum(map(bool, codes)):
+    if failed:
         raise WorkerError(f"{failed} of {count} workers ended with an error, which is shown above.")
 
 
-def _await(ray: ModuleType, answer: object) -> int | None:
-    while not ray.wait([answer], timeout=0)[0]:
-        time.sleep(0.2)  # and not within Ray, which would swallow a signal's exit code
-    code: int | None = ray.get(answer)
+def _wait_for_exit(ray: ModuleType, actor: Any) -> int:
+    """Return the exit code of an actor's worker."""
+    code: int | None = None
+    while code is None:
+        answer = actor.exit_code.remote()
+        while not ray.wait([answer], timeout=0)[0]:
+            time.sleep(POLL_SECONDS)  # and not within Ray, which would swallow a signal's exit code
+        code = ray.get(answer)
+        time.sleep(POLL_SECONDS)
     return code

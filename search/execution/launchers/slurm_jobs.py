@@ -34,7 +34,8 @@ class SlurmWorker:
 
     def __call__(self) -> None:
         self.process = subprocess.Popen([sys.executable, *self.arguments], stdin=subprocess.PIPE)
-        if (code := self.process.wait()) == 128 + signal.SIGTERM:
+        code = self.process.wait()
+        if code == 128 + signal.SIGTERM:
             # Pre-empted or cancelled. A job that ends by itself now would not be requeued.
             while True:
                 signal.pause()
@@ -86,7 +87,8 @@ def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
 def _minutes(time: str) -> int:
     """Read one of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     minutes = 0.0
-    if form := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time):
+    form = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)
+    if form:
         parts = [int(part) for part in form[2].split(":")]
         units = (60, 1, 1 / 60) if form[1] or len(parts) == 3 else (1, 1 / 60)
         minutes = 1440 * int(form[1] or 0) + sum(map(operator.mul, parts, units))

@@ -1,5 +1,6 @@
-"""How much memory this process and its children may still take, on Linux."""
+"""What Linux says about this machine's memory and processes. Elsewhere it is unknown."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,10 +16,28 @@ CGROUPS = {
 
 def free_bytes() -> int | None:
     """Return the least that the machine, a container or a Slurm job leaves."""
-    return min(_rooms(), default=None)
+    return min(_free_under_each_limit(), default=None)
 
 
-def _rooms() -> Iterator[int]:
+def count_kills() -> int:
+    """Count the processes that Linux has killed for memory, in any container."""
+    with suppress(OSError):
+        return _figure(ROOT / "proc/vmstat", "oom_kill")
+    return 0
+
+
+def cpu_seconds_if_runnable(pid: int) -> float | None:
+    """Return the CPU time of a process's main thread, or None if it is asleep or stopped."""
+    with suppress(OSError):
+        # See proc_pid_stat(5). The fields follow the program's name, which is in parentheses.
+        fields = (ROOT / f"proc/{pid}/task/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        state, user_ticks, system_ticks = fields[0], fields[11], fields[12]
+        if state == b"R":
+            return (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK")
+    return None
+
+
+def _free_under_each_limit() -> Iterator[int]:
     with suppress(OSError):
         yield 1024 * _figure(ROOT / "proc/meminfo", "MemAvailable:")
         for line in (ROOT / "proc/self/cgroup").read_text().splitlines():
