@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import optuna
 
 import search
-from search.cli import execute
+from search.cli.commands import execute
 
 
 def main() -> None:

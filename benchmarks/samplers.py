@@ -12,7 +12,7 @@ from scipy.stats import ttest_rel
 
 import search
 from search.api.results import results_of
-from search.cli import execute
+from search.cli.commands import execute
 from search.render.commands import recipe_toml
 from spaces.tpe import FIRST_WAVE
 

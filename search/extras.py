@@ -1,3 +1,5 @@
+"""Import the libraries that only some commands need."""
+
 import importlib
 from types import ModuleType
 

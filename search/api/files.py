@@ -12,7 +12,7 @@ from spaces.errors import InputError
 
 @contextmanager
 def writing(file: Path) -> Iterator[None]:
-    """Name the file in an error. That of a full disk names none."""
+    """Name the file in any error, since a full disk's error does not."""
     try:
         yield
     except OSError as error:
@@ -72,6 +72,6 @@ def _draft(file: Path, content: bytes, undo: ExitStack) -> Path:
 
 
 def _try(remove: Callable[[], None]) -> None:
-    """What has been renamed or filled since stays."""
+    """Remove a draft or a folder, unless it has been renamed or filled since."""
     with suppress(OSError):
         remove()

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from search.api.use_case import use_case
-from search.execution.devices import assign_devices, check_request, memory_to_share
+from search.execution.devices import assign_devices, memory_to_share
 from search.execution.pool import WorkerPool
 from search.execution.worker import WorkerConfig
 from search.render.formatting import describe_workers
@@ -15,8 +15,6 @@ from spaces import registry
 from spaces.errors import InputError
 from storage.database import Database
 
-MIN_LEASE, MAX_LEASE = 1, 86_400
-
 
 @use_case(WorkerRequest)
 def worker(request: WorkerRequest) -> None:
@@ -25,15 +23,12 @@ def worker(request: WorkerRequest) -> None:
     Example:
         search.worker(study="later", slots=1, exit_when_idle=True)
     """
-    lease, folder = request.lease, request.data_folder
-    if not MIN_LEASE <= lease <= MAX_LEASE:
-        raise InputError(f"--lease cannot be {lease:g}: give {MIN_LEASE} to {MAX_LEASE} seconds.")
-    check_request(request.device, request.slots)
     if request.slurm and request.ray:
         raise InputError("Give --slurm or --ray, not both.")
     if not request.slurm and (request.partition, request.gpus, request.time) != (None, None, None):
         raise InputError("--partition, --gpus and --time go with --slurm N.")
 
+    folder = request.data_folder
     with Database(request.storage) as db:
         only = None if request.study is None else require_study(db, request.study).root_id
         if request.slurm or request.ray:
@@ -43,7 +38,7 @@ def worker(request: WorkerRequest) -> None:
             raise InputError(f"--data-root must be a folder, and there is no folder {folder}.")
         devices = assign_devices(request.device, slots=request.slots)
         plugins, free = registry.files_in_use(), memory_to_share(devices, request.slots)
-        config = WorkerConfig(only, request.exit_when_idle, lease, folder, plugins, free)
+        config = WorkerConfig(only, request.exit_when_idle, request.lease, folder, plugins, free)
         with WorkerPool(db, devices, config) as pool:
             say(f"Attached to {db}. {describe_workers(devices)}")
             pool.wait()

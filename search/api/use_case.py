@@ -7,7 +7,7 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeVar, cast, get_args, o
 
 from search.records import Cost
 from search.render.terminal import log_to_terminal
-from search.requests.base import Option, Request
+from search.requests.base import Request
 from search.requests.shared import WithPlugins
 from spaces import registry
 from spaces.plugin_code import PluginFile
@@ -36,12 +36,12 @@ def use_case(
 
     def decorate(function: Callable[..., T | Cost]) -> UseCase[P, T]:
         returns = inspect.signature(function).return_annotation
-        signature = inspect.Signature([*_parameters(request_type)], return_annotation=returns)
+        signature = inspect.Signature(list(_parameters(request_type)), return_annotation=returns)
 
         def execute(request: Request, *more: object) -> T | Cost:
             log_to_terminal()
             files = request.plugin_files if isinstance(request, WithPlugins) else []
-            with registry.using([*map(PluginFile.read, files)]), explaining_memory():
+            with registry.using(list(map(PluginFile.read, files))), explaining_memory():
                 return function(request, *more)
 
         def public(*arguments: Any, **options: Any) -> T | Cost:
@@ -51,8 +51,8 @@ def use_case(
 
         for attribute in ("__name__", "__qualname__", "__module__"):
             setattr(public, attribute, getattr(function, attribute))
-        options = request_type.options().values()
-        public.__doc__ = "\n".join([f"{inspect.getdoc(function)}\n\nArgs:", *map(_entry, options)])
+        entries = [f"    {name}: {o.described}" for name, o in request_type.options().items()]
+        public.__doc__ = "\n".join([f"{inspect.getdoc(function)}\n\nArgs:", *entries])
         vars(public).update(__signature__=signature, request_type=request_type, execute=execute)
         return cast(UseCase[P, T], public)
 
@@ -71,8 +71,3 @@ def _parameters(request_type: type[Request]) -> Iterator[Parameter]:
             yield Parameter(name, Parameter.VAR_POSITIONAL)
         else:
             yield fields[name].replace(annotation=get_args(option.annotation)[0])
-
-
-def _entry(option: Option) -> str:
-    default = f" Default: {option.default_text}." if option.default_text else ""
-    return f"    {option.name}: {option.help}{default}"

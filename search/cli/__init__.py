@@ -18,21 +18,6 @@ def main() -> None:
     from search.render.terminal import checked_stdout
 
     with checked_stdout():
-        code = run_until_stopped(lambda: execute(sys.argv[1:] or ["--help"]), stops)
+        code = run_until_stopped(lambda: execute(sys.argv[1:]), stops)
     gc.freeze()  # or the interpreter spends seconds on torch's objects as it shuts down
     sys.exit(code)
-
-
-def execute(arguments: list[str]) -> int:
-    """Run a command in this process, and return its exit code."""
-    from search.cli import commands
-
-    return commands.execute(arguments)
-
-
-def __getattr__(name: str) -> object:
-    if name != "app":
-        raise AttributeError(name)
-    from search.cli.commands import app
-
-    return app

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from search.cli import control, data, models, parts, results, status, training
+from search.cli.flags import Command
+from search.cli.help import CommandWithPanels, GroupWithPanels
 from search.errors import WorkerError
 from search.render.terminal import say_always, show
 from spaces.errors import InputError
@@ -17,18 +19,31 @@ from trainers.runtime.results import JobFailed
 WORK_FAILED, USER_MISTAKE, INTERRUPTED = 1, 2, 130
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    *(models.fit, training.start, control.worker, status.status, results.trials, results.best),
-    *(control.cancel, control.retry, control.delete, training.run, training.benchmark),
-    *(results.report, control.dashboard, models.predict, models.evaluate, models.learn),
-    *(models.export, parts.check),
-):
-    app.command()(command)
-app.command("list")(parts.list_parts)
-data_app = typer.Typer(help="Look at a dataset.", no_args_is_help=True)
-data_app.command()(data.check)
-app.add_typer(data_app, name="data")
+COMMANDS: dict[str, list[Command]] = {
+    "Train": [models.fit, training.start, training.benchmark, training.run],
+    "Read results": [
+        status.status,
+        results.best,
+        results.trials,
+        results.report,
+        control.dashboard,
+    ],
+    "Use a saved model": [models.predict, models.evaluate, models.learn, models.export],
+    "Manage workers and studies": [control.worker, control.cancel, control.retry, control.delete],
+}
+INSPECT = "Look at methods and data"
+
+app = typer.Typer(
+    cls=GroupWithPanels, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for panel, commands in COMMANDS.items():
+    for command in commands:
+        app.command(cls=CommandWithPanels, rich_help_panel=panel)(command)
+app.command("list", cls=CommandWithPanels, rich_help_panel=INSPECT)(parts.list_parts)
+app.command(cls=CommandWithPanels, rich_help_panel=INSPECT)(parts.check)
+data_app = typer.Typer(cls=GroupWithPanels, help="Look at a dataset.")
+data_app.command(cls=CommandWithPanels)(data.check)
+app.add_typer(data_app, name="data", rich_help_panel=INSPECT)
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,6 +65,9 @@ def _search(
 
 
 def execute(arguments: list[str]) -> int:
+    """Run a command in this process, and return its exit code."""
+    if arguments in ([], ["data"]):
+        arguments = [*arguments, "--help"]
     if arguments[:1] == ["benchmark"]:
         arguments = training.with_lists_joined(arguments)
     try:

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from inspect import Parameter
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
+from search.cli.help import COMMON
 from search.requests.base import REQUIRED, Option, Request
 from search.requests.experiment_file import ExperimentFile
 from search.requests.training import read_experiment_file
@@ -18,17 +20,19 @@ AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 
 def takes(request_type: type[Request], *others: type[Request]) -> Callable[[Command], Command]:
-    """Call the command with a request, and then with its own parameters.
+    """Call the command with a request, and then with its further parameters.
 
     Each of `others` adds its flags too. The command gets such a request if the flags that it
     requires were given, and else None.
     """
-    options = {
+    declared = {
         name: option
         for kind in (request_type, *others)
         for name, option in kind.options().items()
         if option.on_command_line
     }
+    options = {name: replace(declared.pop(name), panel=COMMON) for name in request_type.common}
+    options |= declared
 
     def decorate(command: Command) -> Command:
         def parsed(context: typer.Context, **values: Any) -> None:
@@ -39,11 +43,11 @@ def takes(request_type: type[Request], *others: type[Request]) -> Callable[[Comm
             more = (_build_if_asked(other, typed) for other in others)
             command(_build(request_type, typed), *more, **values)
 
-        own = list(inspect.signature(command).parameters.values())[1 + len(others) :]
+        further = list(inspect.signature(command).parameters.values())[1 + len(others) :]
         parameters = [
             Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context),
             *(_parameter(o, o.name in request_type.options()) for o in options.values()),
-            *(parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in own),
+            *(parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in further),
         ]
         parsed.__name__, parsed.__doc__ = command.__name__, command.__doc__
         parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -69,13 +73,11 @@ def _is_typed(context: typer.Context, name: str) -> bool:
 
 
 def _parameter(option: Option, may_be_required: bool) -> Parameter:
-    kind, metavar = option.types[0], option.metavar
-    if get_origin(kind) is Literal:
-        metavar = metavar or "|".join(get_args(kind))
+    kind = option.types[0]
     # The request checks every value, so the parser only has to tell numbers and switches from text.
     word: Any = list[str] if option.is_list else kind if kind in (bool, int, float) else str
-    shown: dict[str, Any] = {"help": option.help, "metavar": metavar}
-    shown |= {"show_default": option.default_text or True}
+    shown: dict[str, Any] = {"help": option.described, "show_default": False}
+    shown["metavar"] = option.metavar or _metavar(option)
     if option.is_argument:
         declaration = typer.Argument(**shown)
     else:
@@ -89,6 +91,13 @@ def _parameter(option: Option, may_be_required: bool) -> Parameter:
     word = word | None if default is None else word
     annotation: Any = Annotated[word, declaration]
     return Parameter(option.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _metavar(option: Option) -> str:
+    kind = option.types[0]
+    if get_origin(kind) is Literal:
+        return "|".join(get_args(kind))
+    return "N" if kind is int else option.name.rpartition("_")[2].upper()
 
 
 def _read_config(context: typer.Context, path: str | None) -> str | None:

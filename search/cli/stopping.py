@@ -57,7 +57,7 @@ class _Stopper:
             raise self.raised
 
     def on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
-        """A finaliser swallows the exception that is raised in it, so the signal is sent again."""
+        """Send the signal again if a finaliser has swallowed its exception."""
         if self.raised is not None and unraisable.exc_value is self.raised:
             threading.Timer(RETRY_SECONDS, self._repeat).start()
         elif not self.number:  # what an interruption leaves half-built may fail to clean up
@@ -69,8 +69,8 @@ class _Stopper:
 
 
 def _is_importing(frame: FrameType | None) -> bool:
-    stack = traceback.walk_stack(frame)
-    return any(own.f_code.co_filename.startswith("<frozen importlib") for own, _ in stack)
+    files = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
+    return any(file.startswith("<frozen importlib") for file in files)
 
 
 def _exit_now(number: int) -> NoReturn:

@@ -1,7 +1,6 @@
 """Which device each local worker trains on."""
 
 import os
-import re
 from collections.abc import Sequence
 from itertools import cycle, islice
 
@@ -20,9 +19,6 @@ def assign_devices(
     request: str, *, workers: int | None = None, slots: int | None = None
 ) -> list[str]:
     """Return each worker's device. By default there is one worker for each GPU or CPU core."""
-    if workers is not None and workers < 0:
-        raise InputError(f"workers cannot be {workers}: give 0 to only queue the study, or more.")
-    check_request(request, slots)
     if workers == 0 and request == "auto":
         return []  # without importing torch to look for GPUs
 
@@ -42,24 +38,16 @@ def memory_to_share(devices: Sequence[str], asked: int | None) -> int | None:
 
 def say_shortage(workers: int, bytes_each: int, free: int) -> None:
     room = f"A trial may take {as_size(bytes_each)} of memory, and {as_size(free)} are free"
-    if not (fitting := count_fitting(workers, bytes_each, free)):
+    fitting = count_fitting(workers, bytes_each, free)
+    if not fitting:
         say(f"Warning: {room}. Lower batch_size with --set, or lower --image-size.")
     elif fitting < workers:
         say(f"{room}, so such trials train {fitting} at a time.")
 
 
-def check_request(request: str, slots: int | None = None) -> None:
-    """Refuse what would be wrong on any machine."""
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", request):
-        raise InputError(f"Unknown device {request!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    if slots is not None and slots < 1:
-        raise InputError(f"slots cannot be {slots}: give 1 or more.")
-
-
 def find_devices(request: str) -> list[str]:
     if request == "cpu":
         return ["cpu"]
-    check_request(request)
     gpus = [f"cuda:{index}" for index in range(_count_gpus())]
     if request == "auto":
         return gpus or ["cpu"]

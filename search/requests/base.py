@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Self, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -25,7 +25,7 @@ class Option:
     flags: tuple[str, ...] = ()  # where they are not the field's name
     metavar: str | None = None
     default_text: str | None = None  # what None stands for
-    panel: str | None = None  # in --help
+    panel: str | None = None  # its group in --help, if the command has common options
     is_argument: bool = False  # on the command line it takes no flag
     on_command_line: bool = True
     in_file: bool = True
@@ -49,8 +49,18 @@ class Option:
     def flag(self) -> str:
         return self.flags[0] if self.flags else f"--{self.name.replace('_', '-')}"
 
+    @property
+    def described(self) -> str:
+        """Its help, followed by its default if it has one to speak of."""
+        is_plain = self.default is REQUIRED or self.default is None or self.default is False
+        default = self.default_text or (None if is_plain else self.default)
+        return self.help if default is None else f"{self.help} Default: {default}."
+
     def checked(self, value: Any) -> Any:
-        value = self.parse(value) if self.parse else value
+        """Return a given value in the field's type, or say what is wrong with it."""
+        is_sequence = get_origin(self.types[0]) is Sequence
+        parse = self.parse or (as_list if is_sequence else _as_path)
+        value = parse(value)
         if isinstance(value, bool) and self.types[0] in (int, float):  # pydantic would read 1
             raise InputError(f"{self.name} cannot be {value}: it should be a number.")
         try:
@@ -63,22 +73,22 @@ class Option:
         if value is True or (value is False and self.default is not False):
             return [self.flag if value else self.flag.replace("--", "--no-", 1)]
         if isinstance(value, Mapping):
-            value = [f"{key}={own}" for key, own in value.items()]
+            value = [f"{key}={setting}" for key, setting in value.items()]
         values = value if isinstance(value, list | tuple) else [value]
         return [w for v in values if v is not None and v is not False for w in (self.flag, str(v))]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    common: ClassVar[tuple[str, ...]] = ()  # the few options that --help opens with
+
     @classmethod
     @cache
     def options(cls) -> Mapping[str, Option]:
-        """Return its options by name: the positional ones, its own, and the inherited ones."""
-        hints, fields = (
-            get_type_hints(cls, include_extras=True),
-            inspect.signature(cls).parameters,
-        )
-        names = [name for name, own in fields.items() if own.kind is not own.KEYWORD_ONLY]
+        """Return its options by name: the positional ones, this class's, and the inherited ones."""
+        hints = get_type_hints(cls, include_extras=True)
+        fields = inspect.signature(cls).parameters
+        names = [name for name, field in fields.items() if field.kind is not field.KEYWORD_ONLY]
         names += [name for owner in cls.__mro__ for name in inspect.get_annotations(owner)]
         return {
             name: replace(mark, name=name, annotation=hints[name], default=fields[name].default)
@@ -108,14 +118,22 @@ class Request:
         return {name: getattr(self, name) for name in self.options() if name in model.model_fields}
 
 
-def as_path(value: object) -> object:
-    """Leave text as it is, since it may be a name: the dataset "digits" is not the folder."""
-    return Path(value) if isinstance(value, os.PathLike) else value
-
-
 def as_list(value: Any) -> list[Any]:
     is_single = isinstance(value, str | os.PathLike) or not hasattr(value, "__iter__")
-    return [*map(as_path, [value] if is_single else value)]
+    return [_as_path(entry) for entry in ([value] if is_single else value)]
+
+
+def split_at_commas(given: Any) -> list[Any]:
+    """Read one or more lists with commas, without repeats. A Path may hold a comma."""
+    words: list[str | Path] = []
+    for entry in as_list(given):
+        words += [entry] if isinstance(entry, Path) else map(str.strip, str(entry).split(","))
+    return list(dict.fromkeys(filter(None, words)))
+
+
+def _as_path(value: object) -> object:
+    """Leave text as it is, since it may be a name: the dataset "digits" is not the folder."""
+    return Path(value) if isinstance(value, os.PathLike) else value
 
 
 def _alternatives(annotation: Any) -> Iterator[Any]:

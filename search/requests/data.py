@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from search.requests.base import Option, as_list, as_path
+from search.requests.base import Option
 from search.requests.shared import DATA, SkipBad, WithDataRoot
 from spaces.experiment import Experiment
 
@@ -22,12 +22,10 @@ class WithData(WithDataRoot):
     ways: Annotated[int | None, by_dataset("New classes in each session.")] = None
     base_classes: Annotated[int | None, by_dataset("How many classes the base session has.")] = None
     new_classes: Annotated[
-        Sequence[str] | None,
-        by_dataset("The names of the new classes, with commas between them.", parse=as_list),
+        Sequence[str] | None, by_dataset("The names of the new classes, with commas between them.")
     ] = None
     new_below: Annotated[
-        int | None,
-        by_dataset("Classes with fewer training images than this are new.", metavar="N"),
+        int | None, by_dataset("Classes with fewer training images than this are new.")
     ] = None
     split_seed: Annotated[int | None, by_dataset("Draws other shots and validation images.")] = None
     skip_bad: SkipBad = False
@@ -42,9 +40,6 @@ class CheckDataRequest(WithData):
     dataset: Annotated[
         str | Path,
         Option(
-            "A folder, a CSV file of labels, or a dataset's name.",
-            metavar="PATH",
-            is_argument=True,
-            parse=as_path,
+            "A folder, a CSV file of labels, or a dataset's name.", metavar="PATH", is_argument=True
         ),
     ] = field(kw_only=False)

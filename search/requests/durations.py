@@ -12,7 +12,8 @@ def seconds_in(given: object) -> float:
     """Read a time such as 90s, 10m or 1h30m. A bare number could be any of these."""
     text = str(given).strip().lower()
     parts = re.findall(PART, text) if re.fullmatch(f"(?:{PART})+", text) else []
-    if not (seconds := sum(float(number) * UNITS[unit[0]] for number, unit in parts)):
+    seconds = sum(float(number) * UNITS[unit[0]] for number, unit in parts)
+    if not seconds:
         raise InputError(
             f"--time takes a time with its unit, such as 90s, 10m or 2h, not {given!r}."
         )

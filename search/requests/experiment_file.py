@@ -76,7 +76,7 @@ class ExperimentFile:
             require_known("key", flag, [*known_flags, *tables])
             flag = known_flags[flag]
             if flag in lists and flag not in flags and isinstance(value, list):
-                flags[flag] = [*map(str, value)]
+                flags[flag] = list(map(str, value))
                 continue
             if flag in flags or not isinstance(value, str | int | float):
                 raise InputError(f"{key} takes one value: text, a number, true or false.")
@@ -100,7 +100,8 @@ def _flatten(table: Mapping[str, Any]) -> dict[str, Any]:
             isinstance(value, dict) and "." not in key and key not in SharedSettings.model_fields
         )
         entries = {f"{key}.{k}": v for k, v in value.items()} if is_technique else {key: value}
-        if twice := entries.keys() & flat.keys():
+        twice = entries.keys() & flat.keys()
+        if twice:
             raise InputError(f"{min(twice)} is given twice.")
         flat |= entries
     return flat

@@ -5,38 +5,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from search.requests.base import Option, as_list, as_path
+from search.requests.base import Option, split_at_commas
 from search.requests.shared import (
     DATA,
     Device,
+    LabelledImages,
+    NewModelFile,
     PrecisionOption,
     SkipBad,
     Storage,
     WithDataRoot,
     Workers,
 )
+from spaces.experiment import Precision
 from spaces.fit import DEFAULT_BACKBONE
-
-
-def _names(given: object) -> list[str | Path]:
-    entries = (own.split(",") if isinstance(own, str) else [own] for own in as_list(given))
-    names = (own.strip() if isinstance(own, str) else own for entry in entries for own in entry)
-    return [name for name in names if name]
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitRequest(WithDataRoot):
-    photos: Annotated[
-        str | Path,
-        Option(
-            "A folder with a folder of images for each class, or a CSV file.",
-            is_argument=True,
-            parse=as_path,
-        ),
-    ] = field(kw_only=False)
-    save: Annotated[
-        str | Path, Option("Write the model to this new file.", metavar="FILE", parse=as_path)
-    ] = "model.safetensors"
+    common = ("save", "time", "backbone")
+
+    photos: LabelledImages = field(kw_only=False)
+    save: NewModelFile = "model.safetensors"
     time: Annotated[
         str, Option("How long it may take, such as 90s, 10m or 2h.", metavar="TIME", parse=str)
     ] = "30m"
@@ -47,7 +37,7 @@ class FitRequest(WithDataRoot):
             "or folders.",
             metavar="NAME",
             default_text=DEFAULT_BACKBONE,
-            parse=_names,
+            parse=split_at_commas,
         ),
     ] = None
     image_size: Annotated[

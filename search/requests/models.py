@@ -7,15 +7,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from search.requests.base import Option, as_list, as_path
-from search.requests.shared import Device, FixedSettings, SkipBad, WithPlugins
+from search.requests.base import Option
+from search.requests.shared import Device, FixedSettings, LabelledImages, SkipBad, WithPlugins
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRequest(WithPlugins):
-    model: Annotated[
-        str | Path, Option("A saved model's file.", is_argument=True, parse=as_path)
-    ] = field(kw_only=False)
+    model: Annotated[str | Path, Option("A saved model's file.", is_argument=True)] = field(
+        kw_only=False
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +26,7 @@ class LoadModelRequest(ModelRequest):
 @dataclass(frozen=True, kw_only=True)
 class PredictRequest(LoadModelRequest):
     paths: Annotated[
-        Sequence[str | Path],
-        Option("Image files, or folders of them.", is_argument=True, parse=as_list),
+        Sequence[str | Path], Option("Image files, or folders of them.", is_argument=True)
     ] = field(kw_only=False)
     top: Annotated[
         int, Field(ge=1), Option("Labels for each image.", flags=("--top", "--top-k"), metavar="K")
@@ -45,14 +44,7 @@ class PredictRequest(LoadModelRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateRequest(LoadModelRequest):
-    path: Annotated[
-        str | Path,
-        Option(
-            "A folder with a folder of images for each class, or a CSV file.",
-            is_argument=True,
-            parse=as_path,
-        ),
-    ] = field(kw_only=False)
+    path: LabelledImages = field(kw_only=False)
     skip_bad: SkipBad = False
 
 
@@ -63,20 +55,19 @@ class LearnRequest(ModelRequest):
         Option(
             "A folder with a folder of images for each class to learn, or a CSV file.",
             is_argument=True,
-            parse=as_path,
         ),
     ] = field(kw_only=False)
     save: Annotated[
-        str | Path, Option("Write the grown model to this new file.", metavar="FILE", parse=as_path)
+        str | Path, Option("Write the grown model to this new file.", metavar="FILE")
     ] = field(kw_only=False)
     device: Device = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportRequest(ModelRequest):
-    onnx: Annotated[
-        str | Path, Option("The new ONNX file to write.", metavar="FILE", parse=as_path)
-    ] = field(kw_only=False)
+    onnx: Annotated[str | Path, Option("The new ONNX file to write.", metavar="FILE")] = field(
+        kw_only=False
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

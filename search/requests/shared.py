@@ -1,15 +1,21 @@
 """Options that several requests have."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from search.requests.base import Option, Request, as_list, as_path
+from pydantic import Field
+
+from search.requests.base import Option, Request, as_list
 from spaces.errors import InputError
 from spaces.experiment import Precision
 
-DATA, EXPERIMENT = "Data", "Experiment"  # panels of --help
+# The groups of --help, in their order.
+SEARCH, SELECTION, DATA, EXPERIMENT = "Search", "Choosing the best", "Data", "Experiment"
+MACHINES, CLUSTERS = "Devices and database", "Slurm and Ray"
+PANELS = (SEARCH, SELECTION, DATA, EXPERIMENT, MACHINES, CLUSTERS)
 
 
 def beside(path: str, folder: Path) -> Path:
@@ -30,18 +36,37 @@ def parse_settings(given: Any) -> Any:
     return settings
 
 
+def _check_device(given: object) -> object:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(given)):
+        raise InputError(f"Unknown device {given!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    return given
+
+
+DEFAULT_WORKERS = "one a GPU, else by cores and memory"
 Storage = Annotated[
     str | None,
     Option(
         "The database: postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE.",
         metavar="URL",
         default_text="$SEARCH_STORAGE, else fscil-search.db in this folder",
+        panel=MACHINES,
     ),
 ]
-Device = Annotated[str, Option("auto (the GPUs, else the CPU), cpu, cuda or cuda:N.")]
+Device = Annotated[
+    str,
+    Option(
+        "auto (the GPUs, else the CPU), cpu, cuda or cuda:N.", panel=MACHINES, parse=_check_device
+    ),
+]
 Workers = Annotated[
     int | None,
-    Option("Local workers; 0 only queues.", default_text="one a GPU, else by cores and memory"),
+    Field(ge=0),
+    Option("Local workers; 0 only queues.", default_text=DEFAULT_WORKERS, panel=MACHINES),
+]
+NewModelFile = Annotated[str | Path, Option("Write the model to this new file.", metavar="FILE")]
+LabelledImages = Annotated[
+    str | Path,
+    Option("A folder with a folder of images for each class, or a CSV file.", is_argument=True),
 ]
 PrecisionOption = Annotated[
     Precision,
@@ -74,7 +99,6 @@ class WithPlugins(Request):
             "A Python file with your own methods. May be repeated.",
             flags=("--plugin",),
             metavar="FILE.py",
-            parse=as_list,
             locate=beside,
         ),
     ] = None
@@ -89,13 +113,7 @@ class WithPlugins(Request):
 class WithDataRoot(Request):
     data_root: Annotated[
         str | Path | None,
-        Option(
-            "Where this machine keeps its datasets.",
-            metavar="DIR",
-            panel=DATA,
-            parse=as_path,
-            locate=beside,
-        ),
+        Option("Where this machine keeps its datasets.", metavar="DIR", panel=DATA, locate=beside),
     ] = None
 
     @property

@@ -8,13 +8,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from search.requests.base import Option, Request, as_list, as_path
-from search.requests.shared import AllImages, Device, Storage, WithDataRoot, WithPlugins
+from search.requests.base import Option, Request, as_list
+from search.requests.shared import (
+    CLUSTERS,
+    DEFAULT_WORKERS,
+    AllImages,
+    Device,
+    NewModelFile,
+    Storage,
+    WithDataRoot,
+    WithPlugins,
+)
 from spaces.errors import InputError
 from storage.queue import LEASE_SECONDS
 
+on_cluster = partial(Option, panel=CLUSTERS)
 RankMetric = Literal["acc_last", "aacc", "gacc", "base_acc", "inc_acc", "gacc_last"]
-many_machines = partial(Option, panel="Many machines")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +52,7 @@ class RowRequest(NamedRequest):
 @dataclass(frozen=True, kw_only=True)
 class SaveRecipeRequest(RowRequest):
     recipe: Annotated[
-        str | Path,
-        Option("Write the recipe to this experiment file.", metavar="FILE", parse=as_path),
+        str | Path, Option("Write the recipe to this experiment file.", metavar="FILE")
     ] = field(kw_only=False)
 
 
@@ -55,16 +63,14 @@ class BestRequest(RowRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class SaveModelRequest(BestRequest, WithDataRoot, WithPlugins):
-    save: Annotated[
-        str | Path, Option("Write the model to this new file.", metavar="FILE", parse=as_path)
-    ] = field(kw_only=False)
+    save: NewModelFile = field(kw_only=False)
     device: Device = "auto"
 
 
 def _parse_rows(given: Any) -> Any:
     """Take a mapping as it is, and read a list of ROW or ROW=LABEL."""
     if isinstance(given, Mapping):
-        pairs = [*given.items()]
+        pairs = list(given.items())
     else:
         parts = (str(entry).partition("=") for entry in as_list(given))
         pairs = [(row.strip(), (label if equals else row).strip()) for row, equals, label in parts]
@@ -81,8 +87,7 @@ def _parse_rows(given: Any) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class ReportRequest(NamedRequest):
     out: Annotated[
-        str | Path,
-        Option("The folder for index.html, tables and figures.", metavar="DIR", parse=as_path),
+        str | Path, Option("The folder for index.html, tables and figures.", metavar="DIR")
     ] = field(kw_only=False)
     companions: Annotated[
         Sequence[str] | None,
@@ -90,7 +95,6 @@ class ReportRequest(NamedRequest):
             "Take trials, the ablation or the ladder from this study.",
             flags=("--with",),
             metavar="NAME",
-            parse=as_list,
         ),
     ] = None
     against: Annotated[
@@ -98,7 +102,6 @@ class ReportRequest(NamedRequest):
         Option(
             "Another benchmark, or published scores, to compare the ranking with.",
             metavar="NAME|FILE.csv",
-            parse=as_path,
         ),
     ] = None
     rank_by: Annotated[RankMetric, Option("The metric of that ranking.", metavar="METRIC")] = (
@@ -140,36 +143,37 @@ class LocalWorkerRequest(WithDataRoot, WithPlugins):
     device: Device = "auto"
     slots: Annotated[
         int | None,
-        Option(
-            "Trials at once on each device.", default_text="one a GPU, else by cores and memory"
-        ),
+        Field(ge=1),
+        Option("Trials at once on each device.", default_text=DEFAULT_WORKERS),
     ] = None
     lease: Annotated[
-        float, Option("After this much silence, others take its trial over.", metavar="SECONDS")
+        float,
+        Field(ge=1, le=86_400),
+        Option("After this much silence, others take its trial over.", metavar="SECONDS"),
     ] = LEASE_SECONDS
     exit_when_idle: Annotated[bool, Option("Exit once every study has finished.")] = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerRequest(LocalWorkerRequest):
+    common = ("storage", "study", "device", "slots", "exit_when_idle")
+
     storage: Storage = None
     slurm: Annotated[
-        Annotated[int, Field(ge=1, le=1000)] | None,
-        many_machines("Submit N workers to Slurm.", metavar="N"),
+        int | None, Field(ge=1, le=1000), on_cluster("Submit N workers to Slurm.", metavar="N")
     ] = None
-    partition: Annotated[str | None, many_machines("The Slurm partition.")] = None
+    partition: Annotated[str | None, on_cluster("The Slurm partition.")] = None
     gpus: Annotated[
-        Annotated[int, Field(ge=0)] | None,
-        many_machines("GPUs for each Slurm job.", default_text="1"),
+        int | None, Field(ge=0), on_cluster("GPUs for each Slurm job.", default_text="1")
     ] = None
     time: Annotated[
         str | None,
-        many_machines(
+        on_cluster(
             "Each Slurm job's limit, as for sbatch. It is requeued when that is up.",
             default_text="4:00:00",
         ),
     ] = None
     ray: Annotated[
         str | None,
-        many_machines("Run a worker on each free GPU of this Ray cluster.", metavar="ADDRESS"),
+        on_cluster("Run a worker on each free GPU of this Ray cluster.", metavar="ADDRESS"),
     ] = None

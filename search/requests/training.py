@@ -9,13 +9,16 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from search.records import Curve, Trial
-from search.requests.base import Option, as_list, as_path
+from search.requests.base import Option, split_at_commas
 from search.requests.data import WithData, by_dataset
 from search.requests.durations import seconds_in, spelled_time
 from search.requests.experiment_file import ExperimentFile
 from search.requests.shared import (
     DATA,
     EXPERIMENT,
+    MACHINES,
+    SEARCH,
+    SELECTION,
     AllImages,
     Device,
     FixedSettings,
@@ -58,18 +61,14 @@ def _locate_backbone(backbone: str, folder: Path) -> str:
     return locate_backbone(backbone, folder)
 
 
-def _words(given: Any) -> list[str]:
-    words = (word.strip() for entry in as_list(given) for word in str(entry).split(","))
-    return list(dict.fromkeys(filter(None, words)))
-
-
 def _numbers(flag: str, given: Any) -> list[int]:
     try:
-        return list(dict.fromkeys(map(int, _words(given))))
+        return list(dict.fromkeys(map(int, split_at_commas(given))))
     except ValueError:
         raise InputError(f"{flag} takes whole numbers, such as 1,2,3.") from None
 
 
+of_search = partial(Option, panel=SEARCH)
 EpochCount = Annotated[int, Field(le=MAX_INTEGER)]
 Epochs = Annotated[EpochCount | None, by_dataset("Epochs of each training.", panel=EXPERIMENT)]
 
@@ -90,7 +89,6 @@ class TrainingRequest(WithData, WithPlugins):
         Option(
             "digits (a demo), cifar100, mini_imagenet, cub200, or your own folder or CSV file.",
             panel=DATA,
-            parse=as_path,
             locate=_locate_dataset,
         ),
     ] = "digits"
@@ -102,7 +100,6 @@ class TrainingRequest(WithData, WithPlugins):
             "a folder.",
             metavar="NAME",
             panel=EXPERIMENT,
-            parse=as_path,
             locate=_locate_backbone,
         ),
     ] = None
@@ -112,7 +109,6 @@ class TrainingRequest(WithData, WithPlugins):
             "Start from imagenet (torchvision's), a Hugging Face name, a file, or none.",
             default_text="a pretrained backbone's own; imagenet for cub200; else none",
             panel=EXPERIMENT,
-            parse=as_path,
             locate=_locate_weights,
         ),
     ] = None
@@ -137,6 +133,7 @@ class TrainingRequest(WithData, WithPlugins):
         Option(
             "What to maximise: gacc_last, acc_last, base_acc, inc_acc or harmonic.",
             metavar="METRIC",
+            panel=SELECTION,
             parse=check_objective,
         ),
     ] = DEFAULT_OBJECTIVE
@@ -145,6 +142,7 @@ class TrainingRequest(WithData, WithPlugins):
         Option(
             "Validate new classes on their spare images, or rehearse with base classes.",
             default_text="spare where each new class has 5",
+            panel=SELECTION,
         ),
     ] = None
     max_base_drop: Annotated[
@@ -154,6 +152,7 @@ class TrainingRequest(WithData, WithPlugins):
             "FSCIL method's own base session.",
             metavar="POINTS",
             default_text="no limit",
+            panel=SELECTION,
         ),
     ] = None
     as_published: Annotated[
@@ -172,7 +171,8 @@ class TrainingRequest(WithData, WithPlugins):
     @classmethod
     def build(cls, given: Mapping[str, Any]) -> Self:
         given = {name: value for name, value in given.items() if value is not None}
-        if (config := given.pop("config", None)) is None:
+        config = given.pop("config", None)
+        if config is None:
             return super().build(given)
         file = config if isinstance(config, ExperimentFile) else read_experiment_file(config)
         options = cls.options()
@@ -210,6 +210,8 @@ class StudyRequest(TrainingRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class StartRequest(StudyRequest):
+    common = ("taxonomy", "dataset", "backbone", "trials", "epochs", "name", "dry_run")
+
     taxonomy: Annotated[
         str | None,
         Option(
@@ -219,45 +221,50 @@ class StartRequest(StudyRequest):
     ] = field(default=None, kw_only=False)
     method: Annotated[
         str | None,
-        Option("Search one FSCIL method, or techniques joined by +, instead.", excludes="taxonomy"),
+        of_search(
+            "Search one FSCIL method, or techniques joined by +, instead.", excludes="taxonomy"
+        ),
     ] = None
     name: Annotated[str | None, Option("The study's name.", default_text="DATASET-TAXONOMY")] = None
     trials: Annotated[TrialCount, Option("Settings to try in each study.")] = DEFAULT_TRIALS
     trials_per_method: Annotated[
-        TrialCount | None, Option("Give each technique of a taxonomy this many trials instead.")
+        TrialCount | None, of_search("Give each technique of a taxonomy this many trials instead.")
     ] = None
     sampler: Annotated[
-        Sampler, Option("random draws every trial alike; tpe learns from the earlier ones.")
+        Sampler, of_search("random draws every trial alike; tpe learns from the earlier ones.")
     ] = "random"
     time: Annotated[
         str | None,
-        Option(
+        of_search(
             "Start no more trials once the study has run this long, such as 90s, 10m or 2h.",
             metavar="TIME",
             default_text="no limit",
             parse=lambda given: spelled_time(seconds_in(given)),
         ),
     ] = None
-    head: Annotated[bool, Option("Whether all includes the head study.")] = True
+    head: Annotated[bool, of_search("Whether all includes the head study.")] = True
     paper_only: Annotated[
-        bool, Option("Leave the extended study, the offset and the newer heads out of all or head.")
+        bool,
+        of_search("Leave the extended study, the offset and the newer heads out of all or head."),
     ] = False
-    halving: Annotated[bool, Option("Weed trials out at a ninth and a third of the epochs.")] = (
+    halving: Annotated[bool, of_search("Weed trials out at a ninth and a third of the epochs.")] = (
         False
     )
-    seed: Annotated[Seed, Option("Seed of sampling and of training.")] = DEFAULT_SEED
+    seed: Annotated[Seed, of_search("Seed of sampling and of training.")] = DEFAULT_SEED
     epochs: Epochs = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkRequest(StudyRequest):
+    common = ("methods", "dataset", "backbone", "seeds", "epochs", "name", "dry_run")
+
     methods: Annotated[
         Sequence[str] | None,
         Option(
             "As for run, with commas between them. teen@200 has a budget of its own, and "
             "study:NAME is that study's winner.",
             default_text="joint, joint-paper, joint-strong, prototype and the eight FSCIL methods",
-            parse=_words,
+            parse=split_at_commas,
         ),
     ] = field(default=None, kw_only=False)
     seeds: Annotated[
@@ -266,14 +273,17 @@ class BenchmarkRequest(StudyRequest):
     ] = None
     epochs: Annotated[
         Sequence[EpochCount] | EpochCount | None,
-        by_dataset("One budget, or several.", panel=None, parse=partial(_numbers, "--epochs")),
+        by_dataset("One budget, or several.", parse=partial(_numbers, "--epochs")),
     ] = None
-    tune: Annotated[int, Field(ge=0), Option("First give each method N trials.", metavar="N")] = 0
+    tune: Annotated[
+        int, Field(ge=0), Option("First give each method N trials.", panel=SELECTION)
+    ] = 0
     vary_shots: Annotated[
         bool,
         Option(
             "Each seed draws its own shots. It does so unasked with a frozen backbone or "
-            "--epochs 0, unless --split-seed is given."
+            "--epochs 0, unless --split-seed is given.",
+            panel=DATA,
         ),
     ] = False
     name: Annotated[
@@ -286,6 +296,8 @@ class BenchmarkRequest(StudyRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest(TrainingRequest):
+    common = ("method", "dataset", "backbone", "epochs", "settings", "save")
+
     method: Annotated[
         str,
         Option(
@@ -293,15 +305,21 @@ class RunRequest(TrainingRequest):
             "techniques joined by +. `search list` shows them all."
         ),
     ] = field(kw_only=False)
-    sessions: Annotated[Sessions, Option("Each session is a training of its own.")] = "all"
-    seed: Annotated[Seed, Option("Seed of training; the split stays the same.")] = DEFAULT_SEED
+    sessions: Annotated[
+        Sessions, Option("Each session is a training of its own.", panel=EXPERIMENT)
+    ] = "all"
+    seed: Annotated[
+        Seed, Option("Seed of training; the split stays the same.", panel=EXPERIMENT)
+    ] = DEFAULT_SEED
     epochs: Epochs = None
     threads: Annotated[
-        int, Field(ge=1, le=1024), Option("CPU threads. Results repeat exactly at an equal count.")
+        int,
+        Field(ge=1, le=1024),
+        Option("CPU threads. Results repeat exactly at an equal count.", panel=MACHINES),
     ] = 1
     save: Annotated[
         str | Path | None,
-        Option("Write the model to this new file.", metavar="FILE", in_file=False, parse=as_path),
+        Option("Write the model to this new file.", metavar="FILE", in_file=False),
     ] = None
     all_images: AllImages = False
 

@@ -14,7 +14,7 @@ import typer
 
 import search
 from search import plugins
-from search.cli import app
+from search.cli.commands import app
 
 HERE = Path(__file__).parent
 

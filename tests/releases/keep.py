@@ -17,7 +17,7 @@ from PIL import Image
 from sqlalchemy import delete, select
 
 import search
-from search.cli import execute
+from search.cli.commands import execute
 from storage.database import Database
 from storage.queue import Scope, claim
 from storage.schema import VERSION, artifacts, jobs

@@ -135,8 +135,7 @@ def test_one_method_can_be_searched_and_each_technique_given_its_own_trials(cli)
     assert counts == {"ldam": 6, "class-balanced": 6, "balanced-softmax": 6, "etf": 4}
 
 
-def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli, monkeypatch):
-    monkeypatch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)
+def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli):
     output = cli("start", "--taxonomy", "all", "--dry-run", "--device", "cpu")
     table = output.out.split("\n\n")[0]
     rows = {line.split()[0]: line.split()[1:] for line in table.splitlines()[2:]}
@@ -165,7 +164,7 @@ def test_status_without_a_database_is_empty_and_creates_none(cli):
 def test_quick_commands_import_no_slow_library(cli, command):
     cli(*QUEUE, "--trials", 1)
     program = (
-        f"import sys; from search.cli import execute; assert execute([{command!r}]) == 0;"
+        f"import sys; from search.cli.commands import execute; assert execute([{command!r}]) == 0;"
         "slow = {'torch', 'optuna', 'sklearn', 'alembic', 'numpy'} & set(sys.modules);"
         "assert not slow, slow"
     )

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
 RAY_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on loopback, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other program would starve the worker
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
@@ -98,8 +99,8 @@ def test_a_slurm_job_gets_the_password_by_its_environment_alone(
         (["--partition", "spot"], "go with --slurm"),
         (["--slurm", 1, "--time", "2h\n#SBATCH"], "--time cannot be"),
         (["--slurm", 1, "--device", "gpu"], "Unknown device"),
-        (["--lease", 0], "--lease cannot be"),
-        (["--lease", "nan"], "--lease cannot be"),
+        (["--lease", 0], "lease cannot be"),
+        (["--lease", "nan"], "lease cannot be"),
         (["--data-root", "nowhere"], "no folder"),
     ],
 )

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import search
-from search.cli import app
+from search.cli.commands import app
 from tests.support.scripted import merit, run_all, work_off
 
 IN_PYTHON = {"list": "list_parts", "check": "check_method"}

@@ -32,7 +32,7 @@ READ_EVERYTHING = """
 import sys
 from pathlib import Path
 import search
-from search.cli import execute
+from search.cli.commands import execute
 for study in search.status():
     for words in ("trials", "trials --json", "best", "best --json"):
         print(execute([*words.split(), study.name]))

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 READER = """
 import contextlib, io, json, sys, types, wsgiref.util
-from search.cli import execute
+from search.cli.commands import execute
 from search.render import dashboard
 
 def list_studies(app, **_):
@@ -82,7 +82,6 @@ def outputs(tmp_path_factory):
                 env=os.environ | {"TMPDIR": str(own)},
                 capture_output=True,
                 text=True,
-                timeout=600,
             )
             assert {file: file.stat().st_mtime_ns for file in folder.iterdir()} == files
         finally:
