@@ -68,7 +68,8 @@ def test_the_readme_lists_every_page():
 def test_the_examples_of_the_reference_run(folder, published):
     Path("more/eight").mkdir(parents=True)
     (folder / "train/seven/29.png").rename("more/eight/a.png")
-    variables = follow_python("api.md", {'time="10m"': f"time='1s', backbone={published('vit')!r}"})
+    frozen = f"time='0.001s', backbone={published('vit')!r}"
+    variables = follow_python("api.md", {'time="10m"': frozen})
     assert [row.label for row in variables["rows"]] == ["joint", "teen"]
     assert len(search.predict("grown.safetensors", "more", top=99)[0].top) == 9
     assert Path("grown.onnx").exists()

@@ -21,12 +21,12 @@ class Interrupted(BaseException):
     pass
 
 
-@pytest.mark.timeout(900)
 def test_interrupted_at_every_stage_boundary_it_ends_with_the_same_winner(
     folder, cli, monkeypatch, postgres_url
 ):
     options = {"dataset": folder, "backbone": "resnet8", "epochs": 2, "trials": 2, "device": "cpu"}
-    options |= {"name": "s", "workers": 1, "settings": {"batch_size": 32}, "paper_only": True}
+    options |= {"name": "s", "workers": 1, "paper_only": True}
+    options["settings"] = {"batch_size": 32, "deepsmote.gen_epochs": 1}
 
     # Queued by one process and seen through by another, as when the terminal is closed.
     search.start("all", storage=postgres_url, **options | {"workers": 0})

@@ -62,8 +62,7 @@ def test_scores_on_another_test_set_are_neither_added_to_nor_reused(cli, folder)
     assert [job.spec["kind"] for job in jobs_of("mended")] == ["joint"]  # on the same first stage
 
 
-def test_a_dry_run_costs_what_is_left_and_says_what_a_missing_flag_would_add(cli, monkeypatch):
-    monkeypatch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)
+def test_a_dry_run_costs_what_is_left_and_says_what_a_missing_flag_would_add(cli):
 
     def trainings(*flags):
         output = cli("benchmark", *flags, "--dry-run", "--device", "cpu")

@@ -85,7 +85,7 @@ def test_moved_images_resume_and_changed_ones_are_called_changed(cli, folder, co
 
 
 def test_a_fit_resumes_on_moved_images_and_names_changed_ones(published):
-    options = {"backbone": published("vit"), "name": "f", "workers": 1, "time": "1s"}
+    options = {"backbone": published("vit"), "name": "f", "workers": 1, "time": "0.001s"}
     search.fit(write_noise("p", dict.fromkeys("ab", 4)), save="first", **options)
     search.fit(Path("p").rename("q"), save="second", **options)
     assert Path("first").read_bytes() == Path("second").read_bytes()

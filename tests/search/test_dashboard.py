@@ -18,7 +18,7 @@ from search.render import dashboard_site
 from search.render.dashboard_views import plottable
 from storage.database import Database
 from storage.mirror import Mirror
-from tests.support import ROOT, require_program, wait_until
+from tests.support import PATIENCE, ROOT, require_program, wait_until
 from tests.support.releases import restore
 from tests.support.scripted import merit, work_off
 
@@ -37,6 +37,11 @@ def serve(launch):
     return start
 
 
+def be_patient(page):
+    page.set_default_timeout(1000 * PATIENCE)
+    expect.set_options(timeout=1000 * PATIENCE)
+
+
 def status_of(port, method, path, **headers):
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request(method, path, headers=headers)
@@ -52,7 +57,7 @@ def test_a_browser_shows_each_trials_parameters_curve_and_accuracies(postgres_ur
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
-        expect.set_options(timeout=60_000)
+        be_patient(page)
         page.goto(f"http://127.0.0.1:{port}/")
         page.get_by_text(name).click()
         expect(page.locator(".ytitle").first).to_have_text("gacc_last")
@@ -239,7 +244,7 @@ def test_a_browser_opens_a_search_on_its_verdict_plots_a_view_and_explains_refus
             executable_path=chromium, args=[*OFFLINE, SOFTWARE_WEBGL]
         )
         page = browser.new_page()
-        expect.set_options(timeout=60_000)
+        be_patient(page)
         page.goto(f"http://127.0.0.1:{port}/")
         panel, refusal = page.locator("#search-panel"), page.locator("#search-refusal")
         expect(panel).to_contain_text("read-only")

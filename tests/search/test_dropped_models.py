@@ -98,9 +98,9 @@ def stored_models(name):
 
 
 @pytest.mark.slow
-def test_a_row_with_a_head_trains_the_dropped_models_again(monkeypatch):
+def test_a_row_with_a_head_trains_the_dropped_models_again(monkeypatch, folder):
     monkeypatch.setattr("trainers.run.probe._time", lambda steps: 1.0)
-    options = {"seeds": [1], "epochs": 1, "workers": 1}
+    options = {"seeds": [1], "epochs": 1, "workers": 1, "dataset": folder, "backbone": "resnet8"}
     rows = ["joint", "joint+class-mean"]
     search.benchmark(rows[:1], name="grown", **options)
     assert stored_models("grown") == ["session2"]

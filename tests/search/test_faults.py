@@ -33,18 +33,25 @@ def undisturbed(spec):
 
 
 @pytest.mark.parametrize("kind", ["postgres", "sqlite"])
-def test_faults_change_no_value_and_no_curve(kind, sqlite_url, tmp_path):
+def test_faults_change_no_value_and_no_curve(kind, tmp_path):
     faults = ["kill worker", "kill child", "freeze worker"]
     with throwaway_postgres() if kind == "postgres" else nullcontext() as server:
-        url = server.new_database() if server else sqlite_url
-        faults += ["restart database"] * bool(server)
-        search.start("reweighting", name="faults", trials=3, epochs=12, workers=0, storage=url)
-        storm = Storm(url, tmp_path, workers=2, lease=2, seed=1, server=server, outage_seconds=3)
-        storm.run(faults)
-        with Database(url) as db:
-            trials = [job for job in list_jobs(db, find_study(db, "faults")) if job.role == TRIAL]
-        assert outcomes(url) == [undisturbed(trial.spec) for trial in trials]
-        assert len(trials) == 3
-        assert storm.dealt.total() >= 2
-        assert search.status(storage=url)[0].endings.keys() & {"lost", "crashed"}
+        faults += ["restart database"] if server else []
+        for epochs in (12, 48, 192):  # longer, if the study is over before the faults have landed
+            url = server.new_database() if server else f"sqlite:///{tmp_path}/{epochs}.db"
+            options = {"name": "faults", "trials": 3, "epochs": epochs, "storage": url}
+            search.start("reweighting", workers=0, **options)
+            storm = Storm(
+                url, tmp_path, workers=2, lease=2, seed=1, server=server, outage_seconds=3
+            )
+            storm.run(faults)
+            with Database(url) as db:
+                jobs = list_jobs(db, find_study(db, "faults"))
+            expected = [undisturbed(job.spec) for job in jobs if job.role == TRIAL]
+            assert (outcomes(url), len(expected)) == (expected, 3)
+            endings = search.status(storage=url)[0].endings
+            if storm.dealt.total() >= 2 and endings.keys() & {"lost", "crashed"}:
+                break
+        else:
+            pytest.fail("No fault disturbed a trial.")
     assert not any("Traceback" in log.read_text() for log in tmp_path.glob("*.log"))

@@ -29,6 +29,11 @@ from trainers.encoders.backbones import new_backbone
 from trainers.run.job import LocalContext
 
 
+@pytest.fixture(scope="module")
+def _few_resamples():
+    """Here the bootstrap keeps its full size."""
+
+
 def metric(name):
     experiment = make_job(digits()).experiment.model_copy(update={"task_sizes": (2, 2)})
     return metric_on("test", name, experiment)

@@ -131,7 +131,6 @@ def run_python(program):
         capture_output=True,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        timeout=60,
     )
     return done.returncode, done.stdout, done.stderr
 
@@ -154,6 +153,7 @@ main()
 STOPPED = """
 import atexit, signal, sys, time
 from search.cli import stopping
+stopping.GRACE_SECONDS = 10**6
 def ctrl_c(*_):
     signal.raise_signal(signal.SIGINT)
 class Finalised:
@@ -173,7 +173,7 @@ sys.exit(stopping.run_until_stopped(command, [signal.SIGINT]))
     ("work", "said"),
     [
         ("ctrl_c()", "handed back\n"),
-        ("Finalised(); time.sleep(50)", "handed back\n"),
+        ("Finalised(); time.sleep(10**6)", "handed back\n"),
         (
             "type('Wraps', (), {'a': type('Error', (), {'__set_name__': ctrl_c})()})",
             "handed back\n",

@@ -53,6 +53,11 @@ def history(name="s"):
         return read_history(db, find_study(db, name))
 
 
+@pytest.fixture(autouse=True)
+def _jobs_take_only_the_minutes_that_they_are_given(clock):
+    pass
+
+
 def work(workers=1, url=None, minutes=0, score=accuracy, faults=False, jobs=1000):
     """Take turns as workers do, finishing in a shuffled order. Each job takes so many minutes."""
     held, shuffle = [], random.Random(workers)

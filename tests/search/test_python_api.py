@@ -16,6 +16,8 @@ import torch
 
 import search
 from search.cli.commands import app
+from search.execution.worker import Worker
+from tests.support import PATIENCE, ROOT
 from tests.support.scripted import merit, run_all, work_off
 
 IN_PYTHON = {"list": "list_parts", "check": "check_method"}
@@ -71,24 +73,31 @@ def test_the_records_are_what_the_commands_print(cli):
 
 
 @pytest.mark.slow
-def test_the_callback_sees_each_trial_once_even_if_it_stops_the_study():
-    seen = []
+def test_the_callback_sees_each_trial_once_even_if_it_stops_the_study(monkeypatch):
+    seen, train = [], Worker._train
+
+    def slower_than_the_callback(worker, attempt):
+        if attempt.claim.number == 2:
+            worker.stop.wait()
+        return train(worker, attempt)
 
     def note(trial, curve):
         seen.append((trial.number, trial.state, curve[-1:], threading.current_thread()))
         if len(seen) == 1:
             raise KeyError
 
-    options = {"name": "s", "trials": 3, "epochs": 6, "workers": 1, "on_trial": note}
+    options = {"name": "s", "trials": 3, "epochs": 2, "workers": 1, "on_trial": note}
     options["settings"] = {"ldam.scale": 1e39}
+    monkeypatch.setattr(Worker, "_train", slower_than_the_callback)
     with pytest.raises(KeyError):
         search.start("reweighting", **options)
+    monkeypatch.setattr(Worker, "_train", train)
     assert search.status("s")[0].running == 0
     missed = search.status("s")[0].complete
     search.start("reweighting", **options)
     search.start("reweighting", **options)
     here, (_, *complete) = threading.current_thread(), search.trials("s")
-    later = [(trial.number, "COMPLETE", [(6, trial.value)], here) for trial in complete[missed:]]
+    later = [(trial.number, "COMPLETE", [(2, trial.value)], here) for trial in complete[missed:]]
     assert seen == [(0, "FAIL", [], here), *later]
     assert later
 
@@ -106,15 +115,21 @@ def test_training_here_leaves_the_callers_threads_and_random_numbers_alone(capfd
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_run_can_be_costed(monkeypatch):
-    monkeypatch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)
+def test_a_run_can_be_costed(seconds_per_image):
+    seconds_per_image(0.001)
     short, long = (search.run("teen", epochs=epochs, dry_run=True) for epochs in (1, 1000))
     assert (short.trainings, long.seconds > 10 * short.seconds > 0) == (2, True)
 
 
 @pytest.mark.slow
 def test_a_notebook_shows_bars_and_finished_trials_and_nothing_of_optunas():
-    code = 'import search; search.start("reweighting", trials=1, epochs=2, workers=1)'
+    code = f"""
+import search, sys
+sys.path.append({str(ROOT)!r})
+from tests.support.studies import train_once_progress_is_shown
+train_once_progress_is_shown(setattr)
+search.start("reweighting", trials=1, epochs=1, workers=1)
+"""
     updates = []
 
     class Watching(nbclient.NotebookClient):
@@ -125,7 +140,8 @@ def test_a_notebook_shows_bars_and_finished_trials_and_nothing_of_optunas():
 
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     text = "".join(
-        output.get("text", "") for output in Watching(notebook).execute().cells[0].outputs
+        output.get("text", "")
+        for output in Watching(notebook, startup_timeout=PATIENCE).execute().cells[0].outputs
     )
     assert "trial 0 (ldam): gacc_last" in text
     assert ("no-name" in text, "\x1b" in text) == (False, False)

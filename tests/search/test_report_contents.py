@@ -21,7 +21,7 @@ from search.render.table import Number, Table
 from storage.database import Database
 from storage.schema import studies
 from storage.studies import find_study
-from tests.support import ROOT, require_program, scripted
+from tests.support import PATIENCE, ROOT, require_program, scripted
 from tests.support.jobs import digits, make_job
 from tests.support.releases import restore
 from tests.support.scripted import merit, run_all, work_off
@@ -66,6 +66,7 @@ def test_every_number_of_search_best_is_on_the_page_and_none_is_cut_off(cli, mon
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=require_program("chromium")).new_page()
+        page.set_default_timeout(1000 * PATIENCE)
         for name in ("finished", "finished/head", "nine", "photos-fit"):
             rows = [f"ldam={'W' * 90}"] if name == "nine" else None
             page.goto(search.report(name, "out", rows=rows).page.absolute().as_uri())

@@ -25,7 +25,7 @@ from search.render.rankings import read_scores
 from search.render.table import Table
 from storage.database import Database
 from storage.studies import find_study
-from tests.support import require_program
+from tests.support import PATIENCE, require_program
 from tests.support.folders import without_lists
 from tests.support.jobs import digits, make_job
 from tests.support.manual import follow_commands, follow_python
@@ -80,6 +80,7 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=require_program("chromium")).new_page()
+        page.set_default_timeout(1000 * PATIENCE)
         page.goto(
             shutil.copy("report/index.html", "alone.html")
             and Path("alone.html").absolute().as_uri()

@@ -77,8 +77,7 @@ def test_fresh_trains_everything_again_and_later_studies_take_its_results(cli):
 
 
 @pytest.mark.slow
-def test_a_dry_run_does_not_count_scores_on_other_test_images_as_done(folder, monkeypatch):
-    monkeypatch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)
+def test_a_dry_run_does_not_count_scores_on_other_test_images_as_done(folder):
     options = {"dataset": folder, "backbone": "resnet8", "epochs": 1, "seeds": 1, "workers": 1}
     search.benchmark("prototype", name="first", **options)
     same = search.benchmark("prototype", name="second", dry_run=True, **options)

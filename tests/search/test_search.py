@@ -4,16 +4,23 @@ import csv
 import io
 import os
 import pty
+import re
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import optuna
 import pytest
 
 import search
+from storage.database import Database
+from storage.queue import Scope, claim
+from tests.support import wait_until
 from tests.support.folders import swap
 from tests.support.postgres import PASSWORD
+from tests.support.studies import jobs_of, train_once_progress_is_shown
 
 pytestmark = pytest.mark.slow
 
@@ -24,13 +31,18 @@ def outcomes(name, storage=None):
     return [(t.method, t.params, t.value, t.metrics) for t in search.trials(name, storage=storage)]
 
 
-@pytest.mark.timeout(900)
+def test_the_main_job_is_thirty_trials_of_twenty_epochs_on_the_demo(cli):
+    assert cli(*START, "--workers", 0).code == 0
+    specs = [job.spec for job in jobs_of("digits-reweighting") if job.role == "trial"]
+    assert [spec["experiment"]["epochs"] for spec in specs] == [20] * 30
+
+
 def test_the_main_job_needs_no_other_flag(launch, cli):
-    process = launch(*START)
+    briefly = (*START, "--epochs", 4)  # the default takes five times as long
+    process = launch(*briefly)
     assert process.wait() == 0
     log = process.log.read_text()
     assert "demo" in log
-    assert "ETA" in log
     assert "\x1b" not in log
 
     name = "digits-reweighting"
@@ -77,7 +89,7 @@ def test_the_main_job_needs_no_other_flag(launch, cli):
     run = cli("run", "--config", "recipe.toml", "--sessions", "last", "--json").json
     assert (run["method"], run["params"], run["split"]) == (best["method"], best["params"], "test")
 
-    assert cli(*START).out == cli("best", name).out
+    assert cli(*briefly).out == cli("best", name).out
     assert cli("trials", name, "--json").json == trials
 
 
@@ -93,11 +105,25 @@ def test_neither_test_labels_nor_the_number_of_workers_change_a_trial(folder):
 
 def test_two_worker_processes_work_off_a_queue_on_postgres(postgres_url, launch, cli, monkeypatch):
     monkeypatch.setenv("SEARCH_STORAGE", postgres_url.replace("postgresql://", "postgres://"))
-    queued = cli(*START, "--workers", 0, "--trials", 10, "--epochs", 6, "--name", "q")
+    queue = (*START, "--workers", 0, "--epochs", 1, "--name", "q")
+    queued = cli(*queue, "--trials", 4)
     assert (queued.code, queued.out) == (0, "")
-    assert search.status()[0].waiting == 10
+    assert search.status()[0].waiting == 4
 
-    workers = [launch("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle") for _ in "ab"]
+    def both_have_had_a_trial():
+        trials = search.trials("q")
+        if len({trial.worker for trial in trials} - {None}) == 2:
+            return True
+        if all(trial.state == "COMPLETE" for trial in trials):  # one was quicker to start
+            cli(*queue, "--trials", len(trials) + 2)
+        return False
+
+    with Database() as db:
+        baseline = claim(db, "keeps the study open", Scope(), lease_seconds=10**6)
+        command = ("worker", "--device", "cpu", "--slots", 1, "--exit-when-idle")
+        workers = [launch(*command) for _ in range(2)]
+        wait_until(both_have_had_a_trial)
+        baseline.release()
     assert [worker.wait() for worker in workers] == [0, 0]
     trials = search.trials("q", storage=postgres_url)
     assert {(trial.state, trial.attempts) for trial in trials} == {("COMPLETE", 1)}
@@ -124,19 +150,43 @@ def test_a_study_in_which_every_trial_fails_is_failed_work(cli):
     assert "no result, because trials failed. The last one: Training diverged" in output.err
 
 
-def test_a_terminal_gets_live_bars(launch):
+def test_a_log_gets_a_plain_line_of_progress_now_and_then(cli, monkeypatch):
+    monkeypatch.setattr("search.render.progress.PLAIN_LINE_SECONDS", 0)
+    train_once_progress_is_shown(monkeypatch.setattr)
+    output = cli(*START, "--trials", 1, "--epochs", 1, "--workers", 1)
+    assert "0 of 1 trials: 0%, ETA" in output.err
+
+
+def test_a_terminal_gets_live_bars(launch, cli):
+    command, shown = (*START, "--trials", 1, "--epochs", 1), bytearray()
+    cli(*command, "--workers", 0)
     screen, terminal = pty.openpty()
-    options = {"stderr": terminal, "env": os.environ | {"TERM": "xterm", "COLUMNS": "120"}}
-    process = launch(*START, "--trials", 1, "--workers", 1, **options)
-    os.close(terminal)
-    shown = b""
-    with suppress(OSError), os.fdopen(screen, "rb") as stream:
-        while chunk := stream.read1():
-            shown += chunk
-    assert process.wait() == 0
-    assert all(
-        part in shown.decode() for part in ("0 of 1 trials", "━", "ETA 0:00:", "trial 0 (ldam)")
-    )
+
+    def watch():
+        with suppress(OSError), os.fdopen(screen, "rb") as stream:
+            while chunk := stream.read1():
+                shown.extend(chunk)
+
+    def has_an_eta():
+        epoch = next(epochs)
+        for job in held:
+            job.renew(epoch, 10**5, [])
+        return re.search(rb"ETA \d", bytes(shown))
+
+    with Database() as db, ThreadPoolExecutor(1) as thread:
+        # The test plays a worker that makes progress, until the command has drawn it.
+        held, epochs = [claim(db, "slow", Scope(), 10**6) for _ in ("baseline", "trial")], count()
+        options = {"stderr": terminal, "env": os.environ | {"TERM": "xterm", "COLUMNS": "120"}}
+        process = launch(*command, "--workers", 1, **options)
+        os.close(terminal)
+        thread.submit(watch)
+        try:
+            wait_until(has_an_eta)
+        finally:
+            for job in held:
+                job.release()
+        assert process.wait() == 0
+    assert all(part in shown.decode() for part in ("0 of 1 trials", "━", "trial 0 (ldam)"))
     assert process.log.read_text().startswith("digits-reweighting\n\n1 of 1 trials complete.")
 
 

@@ -24,9 +24,7 @@ SIZES = {0: 60, 1: 60, 2: 40, 3: 20, 4: 6}
 def frozen_fit(photos, backbone, save, side=16):
     """A millisecond leaves no time for fine-tuning."""
     asked = {"time": "0.001s", "image_size": side, "precision": "float32", "workers": 1}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("trainers.run.probe.PROBE_SECONDS", 0.01)
-        return search.fit(photos, backbone=backbone, save=save, **asked)
+    return search.fit(photos, backbone=backbone, save=save, **asked)
 
 
 @pytest.fixture(scope="module")

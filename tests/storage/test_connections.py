@@ -1,6 +1,5 @@
 """What we ask of a Postgres connection, beside its user's own settings and behind a pooler."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import optuna
@@ -18,6 +17,7 @@ from storage.mirror import Mirror
 from storage.new_job import NewJob
 from storage.queue import Scope, claim
 from storage.schema import TRIAL
+from tests.support import wait_until
 from tests.support.postgres import pgbouncer
 from tests.support.scripted import work_off
 
@@ -65,10 +65,19 @@ def test_racing_first_uses_share_one_pooled_connection_and_leave_it_as_it_was(po
         assert db.read(text(f"SHOW {backend.IDLE_SETTING}")) == [("0",)]
 
 
-def test_a_frozen_process_loses_its_lock_behind_a_pooler_too(pooled_url, monkeypatch):
+def test_a_frozen_process_loses_its_lock_behind_a_pooler_too(postgres_url, pooled_url, monkeypatch):
     monkeypatch.setattr(backend, "IDLE_SECONDS", 0.2)
-    with Database(pooled_url) as db, pytest.raises(Unreachable), db.lock("studies"):
-        time.sleep(0.5)
+    locks = text(
+        "SELECT pid FROM pg_locks JOIN pg_database ON database = oid"
+        " WHERE locktype = 'advisory' AND datname = current_database()"
+    )
+    with (
+        Database(postgres_url) as direct,
+        Database(pooled_url) as db,
+        pytest.raises(Unreachable),
+        db.lock("studies"),
+    ):
+        wait_until(lambda: not direct.read(locks))
 
 
 def test_the_settings_of_the_users_connection_stand(postgres_url, monkeypatch, tmp_path):

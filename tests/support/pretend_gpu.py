@@ -14,7 +14,6 @@ from unittest.mock import patch
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("pretend")
@@ -75,9 +74,20 @@ class OnGpu(torch.Tensor):
         self.host = other.host
 
 
+def map_tensors(function, value):
+    """Like torch's `tree_map`, which would take longer than the operators do."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if type(value) in (list, tuple):
+        return type(value)([map_tensors(function, inner) for inner in value])
+    if type(value) is dict:
+        return {key: map_tensors(function, inner) for key, inner in value.items()}
+    return value
+
+
 def dispatch(func, args, kwargs):
-    op = func.overloadpacket
-    tensors = [t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)]
+    op, tensors = func.overloadpacket, []
+    map_tensors(tensors.append, (args, kwargs))
     there = [t for t in tensors if isinstance(t, OnGpu)]
     target = kwargs.get("device") or (GPU if there else CPU)
     if not there and target.type != GPU.type:
@@ -99,12 +109,10 @@ def dispatch(func, args, kwargs):
     if op is aten.bmm and args[0].shape[2] == 1:
         note("an outer-product bmm is a Triton kernel, which needs a C compiler")
     owner = {id(t.host): t for t in there} | {id(t): t for t in here}
-    args, kwargs = tree_map(lambda t: t.host if isinstance(t, OnGpu) else t, (args, kwargs))
+    args, kwargs = map_tensors(lambda t: t.host if isinstance(t, OnGpu) else t, (args, kwargs))
     result = func(*args, **kwargs | ({"device": CPU} if "device" in kwargs else {}))
 
     def wrap(t):
-        if not torch.is_tensor(t):
-            return t
         if func._schema.is_mutable and id(t) in owner:
             own = owner[id(t)]
             if isinstance(own, OnGpu) and (own.shape, own.stride()) != (t.shape, t.stride()):
@@ -113,7 +121,7 @@ def dispatch(func, args, kwargs):
             return own
         return OnGpu(t) if target.type == GPU.type else t
 
-    return tree_map(wrap, result)
+    return map_tensors(wrap, result)
 
 
 class _Operators(TorchDispatchMode):

@@ -31,6 +31,7 @@ BRIEF = {
     "cmo.mix_prob": 1,
     "deepsmote.latent_dim": 8,
     "yourself.batch_draws": 30,
+    "yourself.rectifier_epochs": 20,  # two, at this budget
 }
 FROM_SCRATCH = [
     ("joint-paper", {}),

@@ -1,17 +1,19 @@
 import gc
 from dataclasses import dataclass, field
+from functools import cache
 
 import pytest
 import safetensors.torch
 import torch
 
-from tests.support.jobs import digits, make_job
+from tests.support.jobs import make_job
 from trainers.encoders.source import PixelSource
-from trainers.run.conformance import timeless
+from trainers.run.conformance import timeless, tiny_digits
 from trainers.run.job import LocalContext, run_job
 
 pytestmark = pytest.mark.slow
 
+digits = cache(tiny_digits)
 SOLVING = {"warmup": 0.7, "label_smoothing": 0.1}  # it stops within the warm-up
 
 

@@ -1,5 +1,6 @@
 """Every method passes the conformance check, and its saved model does what the run did."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,18 @@ JOINT = ["etf+logit-adjust", "ldam+class-mean", "joint", "joint-strong", "best-h
 @pytest.fixture(scope="module")
 def data():
     return conformance.tiny_digits()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_table_of_onnx_operators():
+    """Each export would build it again, which takes a quarter of its time."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib))
+        )
+        yield
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from spaces.errors import InputError
 from spaces.jobs import WeightsJob
 from tests.support.jobs import CPU, joint_training, make_job
 from tests.support.published import KINDS
+from tests.support.whole_jobs import few_digits
 from trainers.data.dataset import Images, Store
 from trainers.data.decoding import Layout, decode
 from trainers.encoders.building import frozen_network
@@ -215,15 +216,16 @@ def test_a_saved_model_predicts_as_it_was_scored_with_no_source_and_no_network(
 ):
     folder = shutil.copytree(published(kind), Path("source").absolute())
     choices = {"backbone": str(folder), "finetune": finetune, "epochs": 1}
-    job = make_job(DATA, method, {"lr": 0.01}, split="test", **choices)
+    data = few_digits() if method == "yourself" else DATA  # its ViT has the full size
+    job = make_job(data, method, {"lr": 0.01}, split="test", **choices)
     shutil.rmtree(folder)
     monkeypatch.setattr(socket, "socket", None)
-    result, model = train_model(job, DATA, "cpu", Declared(DATA, "cpu", job=job))
+    result, model = train_model(job, data, "cpu", Declared(data, "cpu", job=job))
     Path("model").write_bytes(model.to_bytes())
 
     monkeypatch.setenv("SEARCH_CACHE", "empty")
     loaded = TrainedModel.load(Path("model"), "cpu")
-    view = EvaluationView(DATA.read_test(), loaded.preprocessing)
+    view = EvaluationView(data.read_test(), loaded.preprocessing)
     scores = class_scores(loaded.network, view)
     assert scores.argmax(dim=1).tolist() == result.predictions
     assert scores.equal(class_scores(model.network, view))

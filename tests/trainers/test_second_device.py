@@ -7,7 +7,6 @@ from tests.support import ROOT
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 def test_every_part_runs_on_a_second_device_and_no_step_waits_for_it(tmp_path):
     """The device cannot be unregistered, so its tests get a process of their own."""
     options = ["--noconftest", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/own"]
