@@ -66,9 +66,9 @@ def simulate(world: World, images: int, seeds: int, repeats: int) -> Iterator[Ro
         for name in METRICS:
             other = _scored(name, rival, totals)
             for case, right in (("equal", equal), ("better", better)):
-                own = _scored(name, right, totals)
-                by_seed, worth = own[0] - other[0], np.maximum(own[2], other[2])
-                half = half_width(by_seed, own[1] - other[1], labels, worth)
+                ours = _scored(name, right, totals)
+                by_seed, worth = ours[0] - other[0], np.maximum(ours[2], other[2])
+                half = half_width(by_seed, ours[1] - other[1], labels, worth)
                 found[name, case].append([by_seed.mean(axis=-1), half])
 
     for name in METRICS:
@@ -141,8 +141,8 @@ def _worth(name: str, totals: tuple[int, ...]) -> Floats:
 
     def metric(hits: Indices, _: Indices) -> float | None:
         sessions = [
-            score_counts(own[:seen], counts[0, :seen], SIZES[: session + 1])
-            for session, (own, seen) in enumerate(
+            score_counts(hits[:seen], counts[0, :seen], SIZES[: session + 1])
+            for session, (hits, seen) in enumerate(
                 zip(hits.reshape(counts.shape), np.cumsum(SIZES), strict=True)
             )
         ]
@@ -161,10 +161,10 @@ def _recalls(world: World, gap: float) -> Floats:
 
 
 def _truth(world: World, name: str, totals: Indices) -> float:
-    def metric(own: str, gap: float) -> Floats:
-        if own == "harmonic":
+    def metric(metric_name: str, gap: float) -> Floats:
+        if metric_name == "harmonic":
             return _harmonic(metric("base_acc", gap), metric("inc_acc", gap))
-        return np.tensordot(_recalls(world, gap), _worth(own, tuple(totals)) * totals)
+        return np.tensordot(_recalls(world, gap), _worth(metric_name, tuple(totals)) * totals)
 
     return float((metric(name, GAP) - metric(name, 0)).mean())
 

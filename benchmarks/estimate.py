@@ -49,8 +49,8 @@ def draw(
         rows = np.flatnonzero(labels == label)
         is_run = kind == "neighbours"
         rows = np.roll(rows, random.integers(len(rows))) if is_run else random.permutation(rows)
-        own = pool[rows[:size]]
-        fitted.append(as_bursts(own, random) if kind == "bursts" else own)
+        kept = pool[rows[:size]]
+        fitted.append(as_bursts(kept, random) if kind == "bursts" else kept)
         others.append(pool[random.choice(rows[size:], OTHERS, replace=False)])
     return torch.cat(fitted), torch.cat(others)
 
@@ -76,8 +76,8 @@ def errors(features: Tensor, others: Tensor, sizes: list[int]) -> list[tuple[flo
     truth = np.mean(scores.argmax(axis=1) == np.arange(len(others)) // OTHERS)
     marks = marks_by_class(held_out.argmax(axis=1), labels)
     stand_ins = stand_in_accuracies(head, bonus, images, keys)
-    estimates = (Expectation(marks, own).overall for own in ([], stand_ins))
-    return [(100 * (own.mean - truth), 100 * own.half_width) for own in estimates]
+    estimates = (Expectation(marks, cut_down).overall for cut_down in ([], stand_ins))
+    return [(100 * (share.mean - truth), 100 * share.half_width) for share in estimates]
 
 
 def main() -> None:
@@ -101,7 +101,7 @@ def main() -> None:
         found = np.array([errors(*task, sizes) for task in tasks])
         for used, (error, half) in zip(("no", "yes"), found.transpose(1, 2, 0), strict=True):
             figures = error.mean(), np.sqrt(np.mean(error**2)), 100 * np.mean(abs(error) <= half)
-            print(name, kind, used, *(f"{own:.1f}" for own in figures), sep=",", flush=True)
+            print(name, kind, used, *(f"{figure:.1f}" for figure in figures), sep=",", flush=True)
 
 
 if __name__ == "__main__":

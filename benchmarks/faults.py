@@ -166,8 +166,8 @@ def outcomes(url: str) -> list[object]:
         shown = optuna.load_study(study_name="faults", storage=storage).trials
     ours = search.trials("faults", storage=url)
     return [
-        (trial.state.name, trial.value, trial.intermediate_values, own.metrics)
-        for trial, own in zip(shown, ours, strict=True)
+        (trial.state.name, trial.value, trial.intermediate_values, stored.metrics)
+        for trial, stored in zip(shown, ours, strict=True)
     ]
 
 

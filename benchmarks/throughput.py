@@ -148,7 +148,7 @@ def measure(name: str, device: str, precision: Precision, repeats: int) -> dict[
             ):
                 rates[side].append(process.submit(timed, side, device, precision).result())
     ratios = np.divide(rates["ours"], rates["baseline"]).round(2).tolist()
-    medians = {side: round(median(own), 1) for side, own in rates.items()}
+    medians = {side: round(median(measured), 1) for side, measured in rates.items()}
     is_training = name in CASES
     return {
         "case": name,
@@ -167,7 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--precision", default="mixed")
-    parser.add_argument("--cases", nargs="+", choices=[*CASES, *WHOLE_TASKS], default=[*CASES])
+    parser.add_argument("--cases", nargs="+", choices=[*CASES, *WHOLE_TASKS], default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()

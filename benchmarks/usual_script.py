@@ -103,8 +103,8 @@ def _imbsam(
 ) -> Tensor:
     def losses() -> Tensor:
         logits = model(inputs).float() + log_prior
-        own, other = (F.cross_entropy(logits, labels, reduction="none") for labels in (a, b))
-        return (lam * own + (1 - lam) * other) / len(a)
+        first, other = (F.cross_entropy(logits, labels, reduction="none") for labels in (a, b))
+        return (lam * first + (1 - lam) * other) / len(a)
 
     weights, is_tail, first = (
         list(model.parameters()),

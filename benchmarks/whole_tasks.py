@@ -113,7 +113,7 @@ def _usual_search(storage: str, device: str) -> None:
     def objective(trial: optuna.Trial) -> float:
         lr = trial.suggest_float("lr", 0.01, 0.3, log=True)
         losses = usual_script.usual_steps(data.train, "resnet8", False, device, lr=lr)
-        return [*islice(losses, steps)][-1].item()  # it is spared the validation
+        return list(islice(losses, steps))[-1].item()  # it is spared the validation
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     optuna.create_study(storage=storage).optimize(objective, TRIALS)

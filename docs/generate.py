@@ -85,7 +85,7 @@ def function_section(name: str, common: Sequence[Option]) -> list[str]:
 def model_section() -> list[str]:
     def row(name: str, member: Any) -> list[str]:
         if inspect.isfunction(member):
-            given = [*inspect.signature(member).parameters.values()][1:]
+            given = list(inspect.signature(member).parameters.values())[1:]
             name += f"({', '.join(str(p.replace(annotation=p.empty)) for p in given)})"
         return [f"`{name}`", str(member.__doc__).rstrip(".")]
 
@@ -143,7 +143,7 @@ def settings_page() -> str:
         if part.settings:
             grid = settings_table(part)
             rows = ([f"`{name}`", *map(str, rest)] for name, *rest in grid.rows)
-            blocks.append(table([*map(str.capitalize, grid.headers)], rows))
+            blocks.append(table(list(map(str.capitalize, grid.headers)), rows))
     return "\n\n".join(blocks) + "\n"
 
 

@@ -17,4 +17,4 @@ def __getattr__(name):
 def __dir__():
     from search import __all__
 
-    return [*__all__]
+    return list(__all__)

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from spaces.errors import InputError
 from spaces.experiment import Experiment
-from spaces.method import Method
 from spaces.runs import Run
+from spaces.stored_recipe import StoredRecipe
 from spaces.study import StudyDefinition
 
 WINNER_OF, OWN_BUDGET = "study:", "@"
@@ -13,7 +13,7 @@ WINNER_OF, OWN_BUDGET = "study:", "@"
 AXES = {"epochs", "dataset", "weights"}
 
 
-class BenchmarkMethod(Method):
+class BenchmarkMethod(StoredRecipe):
     """A method with the settings that it starts from."""
 
     label: str
@@ -31,7 +31,7 @@ class BenchmarkDefinition(StudyDefinition):
     vary_shots: bool
 
     def fingerprints(self) -> list[str]:
-        return [*dict.fromkeys(run.experiment.fingerprint for run in self.runs)]
+        return list(dict.fromkeys(run.experiment.fingerprint for run in self.runs))
 
     def joint_experiments(self) -> list[Experiment]:
         joint = [method for method in self.methods if not method.recipe().part("fscil")]
@@ -39,7 +39,7 @@ class BenchmarkDefinition(StudyDefinition):
         return [*tuning, *(run.experiment for method in joint for run in self.runs_of(method))]
 
     def seeds(self) -> list[int]:
-        return [*dict.fromkeys(run.seed for run in self.runs)]
+        return list(dict.fromkeys(run.seed for run in self.runs))
 
     def budgets(self) -> list[int]:
         return sorted({run.experiment.epochs for run in self.runs})
@@ -53,7 +53,7 @@ class BenchmarkDefinition(StudyDefinition):
             run.model_copy(update={"experiment": run.experiment.at_budget(own_budget)})
             for run in self.runs
         )
-        return [*{(run.experiment.epochs, run.seed): run for run in moved}.values()]
+        return list({(run.experiment.epochs, run.seed): run for run in moved}.values())
 
     def tuning_of(self, method: BenchmarkMethod) -> Self:
         """Return the study that samples and scores this method's trials."""
@@ -99,5 +99,9 @@ class BenchmarkDefinition(StudyDefinition):
         used = {plugin for method in methods.values() for plugin in method.plugins}
         plugins = {n: o for n, o in (asked.plugins | self.plugins).items() if n in used}
         return self.model_copy(
-            update={"methods": [*methods.values()], "runs": [*runs.values()], "plugins": plugins}
+            update={
+                "methods": list(methods.values()),
+                "runs": list(runs.values()),
+                "plugins": plugins,
+            }
         )

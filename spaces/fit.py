@@ -72,7 +72,7 @@ class FitDefinition(StudyDefinition):
         return next(b for b in self.backbones if b.experiment.backbone == experiment.backbone)
 
     def fingerprints(self) -> list[str]:
-        return [*dict.fromkeys(backbone.experiment.fingerprint for backbone in self.backbones)]
+        return list(dict.fromkeys(backbone.experiment.fingerprint for backbone in self.backbones))
 
     def describe(self) -> str:
         sizes, tried = self.class_sizes, (backbone.experiment for backbone in self.backbones)

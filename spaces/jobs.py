@@ -8,10 +8,10 @@ from spaces import registry
 from spaces.errors import InputError, reading_stored_json
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.fscil import MethodSettings
-from spaces.method import Method
 from spaces.recipe import STANDARD, Recipe
 from spaces.resampling import DeepSmoteSettings
 from spaces.settings import Params, Settings
+from spaces.stored_recipe import StoredRecipe
 
 FOLDS = 5
 Points = Annotated[float, Field(ge=0, le=100)]  # of accuracy
@@ -37,7 +37,7 @@ def untrained_weights_of(experiment: Experiment) -> list[WeightsJob]:
     return weights_of(experiment) if experiment.keeps_pretrained_weights else []
 
 
-class JobSpec(Method):
+class JobSpec(StoredRecipe):
     """A job says everything that decides its result, down to the versions of the code."""
 
     versions: dict[str, int]
@@ -201,13 +201,13 @@ class HeadTrial(JobSpec):
     """Put one head on each finalist's models. The finalist with the best mean gives the result."""
 
     kind: Literal["head-trial"] = "head-trial"
-    finalists: list[Method]
+    finalists: list[StoredRecipe]
     seeds: list[Seed]
     split: Literal["validation"] = "validation"
     objective: str
     base_limit: BaseLimit | None = None
 
-    def models(self, finalist: Method) -> list[Job]:
+    def models(self, finalist: StoredRecipe) -> list[Job]:
         common = {"experiment": self.experiment, "split": self.split, "objective": self.objective}
         return [
             Job.of(finalist.recipe(), **common, sessions="last", seed=seed, keep_weights=True)
@@ -234,7 +234,7 @@ class FinetuneJob(JobSpec):
     split: Literal["validation"] = "validation"
 
     def needs(self) -> list["Need"]:
-        return [*weights_of(self.experiment)]
+        return list(weights_of(self.experiment))
 
 
 class CrossValidation(JobSpec):

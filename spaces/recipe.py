@@ -94,7 +94,7 @@ class Recipe:
             named = NAMED_RECIPES.get(name, NamedRecipe((name,)))
             params = {**named.params, **params}
             for technique in (
-                registry.find(m, [*NAMED_RECIPES]).settings for m in named.techniques
+                registry.find(m, list(NAMED_RECIPES)).settings for m in named.techniques
             ):
                 if rival := chosen.get(technique.taxonomy):
                     raise InputError(

@@ -30,7 +30,7 @@ class PluginOrigin(Settings):
 
 
 @dataclass(frozen=True)
-class Part:
+class Registration:
     settings: type[Technique]
     code: Any  # its class or function, or "module:name"
     origin: PluginOrigin | None = None  # None for a built-in part
@@ -44,64 +44,72 @@ class Part:
 BUILT_IN = {
     part.settings.name: part
     for part in (
-        Part(resampling.CmoSettings, "trainers.samplers.cmo:Cmo"),
-        Part(resampling.DeepSmoteSettings, "trainers.samplers.deepsmote:DeepSmote"),
-        Part(resampling.BalancedBatchSettings, "trainers.samplers.balanced_batch:BalancedBatch"),
-        Part(reweighting.LdamSettings, "trainers.losses.ldam:Ldam"),
-        Part(reweighting.ClassBalancedSettings, "trainers.losses.class_balanced:ClassBalanced"),
-        Part(
+        Registration(resampling.CmoSettings, "trainers.samplers.cmo:Cmo"),
+        Registration(resampling.DeepSmoteSettings, "trainers.samplers.deepsmote:DeepSmote"),
+        Registration(
+            resampling.BalancedBatchSettings, "trainers.samplers.balanced_batch:BalancedBatch"
+        ),
+        Registration(reweighting.LdamSettings, "trainers.losses.ldam:Ldam"),
+        Registration(
+            reweighting.ClassBalancedSettings, "trainers.losses.class_balanced:ClassBalanced"
+        ),
+        Registration(
             reweighting.BalancedSoftmaxSettings,
             "trainers.losses.balanced_softmax:BalancedSoftmax",
         ),
-        Part(reweighting.EtfSettings, "trainers.losses.etf:Etf"),
-        Part(optimizer.ImbSamSettings, "trainers.steps.imbsam:ImbSam"),
-        Part(optimizer.SamSettings, "trainers.steps.sam:Sam"),
-        Part(heads.ClassMeanSettings, "trainers.heads.class_mean:ClassMean"),
-        Part(heads.TauNormSettings, "trainers.heads.tau_norm:TauNorm"),
-        Part(heads.LogitAdjustSettings, "trainers.heads.logit_adjust:LogitAdjust"),
-        Part(heads.WhitenedSettings, "trainers.heads.whitened:Whitened"),
-        Part(heads.RidgeSettings, "trainers.heads.ridge:Ridge"),
-        Part(heads.CrtSettings, "trainers.heads.crt:Crt"),
-        Part(heads.BestHeadSettings, "spaces.heads:candidates"),
-        Part(heads.OffsetSettings, "trainers.validation.offset:Shifted"),
-        Part(fscil.PrototypeSettings, "trainers.fscil.prototype:Prototype"),
-        Part(fscil.CecSettings, "trainers.fscil.cec:Cec"),
-        Part(fscil.FactSettings, "trainers.fscil.fact:Fact"),
-        Part(fscil.TeenSettings, "trainers.fscil.teen:Teen"),
-        Part(fscil.S3cSettings, "trainers.fscil.s3c:S3c"),
-        Part(fscil.WarpSettings, "trainers.fscil.warp:Warp"),
-        Part(fscil.SavcSettings, "trainers.fscil.savc:Savc"),
-        Part(fscil.LimitSettings, "trainers.fscil.limit:Limit"),
-        Part(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself", version=2),
-        Part(fscil.IncrementalWhitenedSettings, "trainers.fscil.incremental_heads:IncrementalHead"),
-        Part(fscil.IncrementalRidgeSettings, "trainers.fscil.incremental_heads:IncrementalHead"),
+        Registration(reweighting.EtfSettings, "trainers.losses.etf:Etf"),
+        Registration(optimizer.ImbSamSettings, "trainers.steps.imbsam:ImbSam"),
+        Registration(optimizer.SamSettings, "trainers.steps.sam:Sam"),
+        Registration(heads.ClassMeanSettings, "trainers.heads.class_mean:ClassMean"),
+        Registration(heads.TauNormSettings, "trainers.heads.tau_norm:TauNorm"),
+        Registration(heads.LogitAdjustSettings, "trainers.heads.logit_adjust:LogitAdjust"),
+        Registration(heads.WhitenedSettings, "trainers.heads.whitened:Whitened"),
+        Registration(heads.RidgeSettings, "trainers.heads.ridge:Ridge"),
+        Registration(heads.CrtSettings, "trainers.heads.crt:Crt"),
+        Registration(heads.BestHeadSettings, "spaces.heads:candidates"),
+        Registration(heads.OffsetSettings, "trainers.validation.offset:Shifted"),
+        Registration(fscil.PrototypeSettings, "trainers.fscil.prototype:Prototype"),
+        Registration(fscil.CecSettings, "trainers.fscil.cec:Cec"),
+        Registration(fscil.FactSettings, "trainers.fscil.fact:Fact"),
+        Registration(fscil.TeenSettings, "trainers.fscil.teen:Teen"),
+        Registration(fscil.S3cSettings, "trainers.fscil.s3c:S3c"),
+        Registration(fscil.WarpSettings, "trainers.fscil.warp:Warp"),
+        Registration(fscil.SavcSettings, "trainers.fscil.savc:Savc"),
+        Registration(fscil.LimitSettings, "trainers.fscil.limit:Limit"),
+        Registration(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself", version=2),
+        Registration(
+            fscil.IncrementalWhitenedSettings, "trainers.fscil.incremental_heads:IncrementalHead"
+        ),
+        Registration(
+            fscil.IncrementalRidgeSettings, "trainers.fscil.incremental_heads:IncrementalHead"
+        ),
     )
 }
 
 
 @dataclass(frozen=True)
-class Backbone:
+class BackboneEntry:
     code: str
     paper: str = "He et al., CVPR 2016"
     is_small: bool = False  # then a method's extra networks shrink to match
 
 
 BACKBONES = {
-    "resnet20": Backbone("trainers.encoders.backbones:resnet20"),
-    "resnet20-narrow": Backbone("trainers.encoders.backbones:resnet20_narrow", is_small=True),
-    "resnet8": Backbone("trainers.encoders.backbones:resnet8", is_small=True),
-    "resnet18": Backbone("trainers.encoders.backbones:resnet18"),
+    "resnet20": BackboneEntry("trainers.encoders.backbones:resnet20"),
+    "resnet20-narrow": BackboneEntry("trainers.encoders.backbones:resnet20_narrow", is_small=True),
+    "resnet8": BackboneEntry("trainers.encoders.backbones:resnet8", is_small=True),
+    "resnet18": BackboneEntry("trainers.encoders.backbones:resnet18"),
 }
 
 _files: list[PluginFile] = []
-_from_files: dict[str, Part] = {}
+_from_files: dict[str, Registration] = {}
 
 
 def is_small(backbone: str) -> bool:
     return backbone in BACKBONES and BACKBONES[backbone].is_small
 
 
-def find_backbone(name: str) -> Backbone:
+def find_backbone(name: str) -> BackboneEntry:
     require_known("backbone", name, BACKBONES)
     return BACKBONES[name]
 
@@ -111,7 +119,7 @@ def names() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *sorted([*_from_files, *installed_names()])]))
 
 
-def find(name: str, other_names: Sequence[str] = ()) -> Part:
+def find(name: str, other_names: Sequence[str] = ()) -> Registration:
     """Return the part with this name. A plugin file takes precedence over an installed plugin."""
     if part := BUILT_IN.get(name) or _from_files.get(name):
         return part
@@ -122,7 +130,7 @@ def find(name: str, other_names: Sequence[str] = ()) -> Part:
     return _load_installed(name)
 
 
-def every_part() -> list[Part]:
+def every_part() -> list[Registration]:
     """List all parts. An installed plugin that cannot be loaded is left out, with a warning."""
     found = []
     for name in names():
@@ -177,7 +185,7 @@ def files_in_use() -> tuple[PluginFile, ...]:
 @contextmanager
 def using(files: Sequence[PluginFile]) -> Iterator[None]:
     """Register the parts that these files define, until the block ends."""
-    before, added = dict(_from_files), dict[str, Part]()
+    before, added = dict(_from_files), dict[str, Registration]()
     with ExitStack() as stack:
         for file in files:
             for part in _parts_in(file, stack.enter_context(file.imported())):
@@ -200,7 +208,7 @@ def installed_names() -> list[str]:
 
 
 @cache
-def _load_installed(name: str) -> Part:
+def _load_installed(name: str) -> Registration:
     entry = entry_points(group=ENTRY_POINTS)[name]
     try:
         plugin = entry.load()
@@ -211,12 +219,12 @@ def _load_installed(name: str) -> Part:
     settings = _settings_of(plugin, entry.value)
     if settings.name != name:
         raise InputError(f"The settings of {entry.value} need name = {name!r}.")
-    return Part(
+    return Registration(
         settings, plugin, PluginOrigin(source=fingerprint_installed(entry.module), file=None)
     )
 
 
-def _parts_in(file: PluginFile, module: object) -> list[Part]:
+def _parts_in(file: PluginFile, module: object) -> list[Registration]:
     """Find the classes that the file itself defines with an attribute `Settings`."""
     origin, parts = PluginOrigin(source=file.fingerprint, file=str(file)), []
     for value in vars(module).values():
@@ -227,7 +235,7 @@ def _parts_in(file: PluginFile, module: object) -> list[Part]:
                     f"{value.__name__} in {file} cannot be named {settings.name!r}. Choose a name "
                     "of letters, digits and hyphens that no built-in method has."
                 )
-            parts.append(Part(settings, value, origin))
+            parts.append(Registration(settings, value, origin))
     if not parts:
         raise InputError(f"{file} defines no plugin. A plugin is a class that sets `Settings`.")
     return parts

@@ -78,7 +78,9 @@ class Sample:
     def size(self) -> int:
         """Count its recipes without drawing thousands of them."""
         most = self.each or self.count
-        found = (len([*islice(stream.at_random(), min(most, ENDLESS))]) for stream in self.streams)
+        found = (
+            len(list(islice(stream.at_random(), min(most, ENDLESS)))) for stream in self.streams
+        )
         total = sum(most if count == ENDLESS else count for count in found)
         return total if self.each else min(total, self.count)
 
@@ -109,7 +111,7 @@ def sample_in_turns(
         draw = partial(_draw_settings, space, techniques, with_shared=not techniques)
         return RecipeStream(f"{seed}/{first.method}", [first], draw)
 
-    return Sample([*map(stream, methods)], count, each)
+    return Sample(list(map(stream, methods)), count, each)
 
 
 def sample_combinations(

@@ -62,7 +62,7 @@ class SharedSettings(Settings):
 
     def idle_rates(self) -> set[str]:
         """Return the rates that only another solver reads."""
-        return {rate for rates in RATES.values() for rate in rates} - {*RATES[self.solver]}
+        return {rate for rates in RATES.values() for rate in rates} - set(RATES[self.solver])
 
     def canonical(self) -> Self:
         """Reset idle rates. SGD's stay, since they train an FSCIL method's later stages too."""

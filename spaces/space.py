@@ -148,7 +148,7 @@ class Space(Settings):
         ranges: dict[str, Range] = {}
         unread: Collection[str] = BEYOND_THE_PAPER
         if self.defaults().get("solver") == "adamw":  # then its rates stand in for SGD's
-            unread = {*BEYOND_THE_PAPER, *RATES["sgd"]} - {*RATES["adamw"]}
+            unread = {*BEYOND_THE_PAPER, *RATES["sgd"]} - set(RATES["adamw"])
         for group in groups:
             for key, default in group.from_params(self.defaults()).to_params().items():
                 mark = group.ranges().get(key)
@@ -164,7 +164,7 @@ class Space(Settings):
 
     def admitted(self, recipe: Recipe) -> Recipe:
         """The nearest recipe that respects what the user has fixed or narrowed."""
-        techniques, params = [*map(type, recipe.techniques)], recipe.all_params()
+        techniques, params = list(map(type, recipe.techniques)), recipe.all_params()
         for key, span in self.searched(techniques, with_shared=False).items():
             if key in self.changes and self.changes[key].applied_to(None):
                 params[key] = _nearest(span, params[key])

@@ -11,13 +11,13 @@ from spaces.experiment import DataOptions, Experiment, Seed
 from spaces.fscil import PrototypeSettings
 from spaces.heads import EXTENDED_HEADS
 from spaces.jobs import BaseLimit, Job, Points
-from spaces.method import Method
 from spaces.recipe import Recipe, obstacle
 from spaces.registry import PluginOrigin
 from spaces.runs import Run
 from spaces.settings import Params, Settings, Technique
 from spaces.space import Space
 from spaces.stage import Stage
+from spaces.stored_recipe import StoredRecipe
 
 Objective = Literal["gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic"]
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
@@ -177,7 +177,7 @@ class SearchDefinition(StudyDefinition):
     sampler: Sampler = "random"
     seconds: float | None = None  # of work, after which it starts no more trials
     # What a lone combination or head study takes from the studies that it builds on:
-    given: list[Method] = Field(default_factory=list)  # its first trials, or its finalists
+    given: list[StoredRecipe] = Field(default_factory=list)  # its first trials, or its finalists
     slots: dict[str, list[str]] = Field(default_factory=dict)  # the techniques to combine
 
     @property

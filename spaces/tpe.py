@@ -43,13 +43,13 @@ def rest_of_wave(
     streams = [stream for stream, _ in islice(sample.turns(), min(end, wave.stop))]
     # TPE reads only the order of its values, so a failure can count as the worst.
     merits = {recipe: len(ranking) - rank for rank, recipe in enumerate(ranking)}
-    recipes = [*tried]
+    recipes = list(tried)
     for place, stream in islice(enumerate(streams), len(tried), None):
         of_stream = [(p, recipe) for p, recipe in enumerate(recipes) if streams[p] is stream]
         results = {recipe: merits.get(recipe, 0) for p, recipe in of_stream if p < wave.start}
         running = [recipe for p, recipe in of_stream if p >= wave.start]
         learned = len(results) >= MIN_RESULTS and _ask(stream, place, results, running)
-        taken = {*recipes}
+        taken = set(recipes)
         recipes.append(learned or next(r for r in stream.at_random() if r not in taken))
     return recipes[len(tried) :]
 

@@ -154,7 +154,7 @@ class _Writer:
         return found or self._insert(need, home, is_needed=True)
 
     def _insert(self, job: NewJob, study_id: uuid.UUID, is_needed: bool = False) -> int:
-        needed = [*map(self._meet, job.needs)]
+        needed = list(map(self._meet, job.needs))
         row = insert(jobs).values(
             study_id=study_id,
             root_id=self.root.id,

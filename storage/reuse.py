@@ -21,7 +21,7 @@ def has_model(result: Json | None) -> bool:
 
 def _with_models(latest_first: Rows) -> Rows:
     """Stop at a dropped model, since its training has replaced the older ones too."""
-    return [*takewhile(lambda job: has_model(job.result), latest_first)]
+    return list(takewhile(lambda job: has_model(job.result), latest_first))
 
 
 class FinishedJobs:

@@ -64,7 +64,7 @@ def _check_partitions(dataset: Dataset, seed: int) -> None:
 
 
 def _contents(dataset: Dataset) -> dict[str, Any]:
-    test, names = check_dataset(dataset), [*map(as_text, dataset.class_names)]
+    test, names = check_dataset(dataset), list(map(as_text, dataset.class_names))
     groups = (dataset.train.labels[dataset.listed], dataset.train.labels[~dataset.listed])
     labels = (*groups, test.labels if test else np.empty(0, np.int64))
     counts = np.stack([np.bincount(group, minlength=len(names)) for group in labels], 1).tolist()

@@ -82,7 +82,7 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
         )
     truth = {file: name for name in known for file in files.get(name, ())}
     with ProgressDisplay():
-        predictions = Model(model).predict([*truth], skip_bad=request.skip_bad)
+        predictions = Model(model).predict(list(truth), skip_bad=request.skip_bad)
     if not predictions:
         raise InputError(f"No image in {request.path} can be read.")
     pairs = Counter((truth[found.path], found.label) for found in predictions)

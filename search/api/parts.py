@@ -28,7 +28,7 @@ def list_parts(request: ListRequest) -> list[Part]:
             for name, b in registry.BACKBONES.items()
         ),
     ]
-    kinds = [*dict.fromkeys(part.kind for part in parts)]
+    kinds = list(dict.fromkeys(part.kind for part in parts))
     parts.sort(key=lambda part: kinds.index(part.kind))
     if request.only is not None:
         require_known("name or kind", request.only, [*kinds, *(part.name for part in parts)])
@@ -69,7 +69,7 @@ def _recipe(name: str) -> Part:
     return Part(name=name, kind="recipe", paper=named.paper, settings=tuple(settings))
 
 
-def _technique(part: registry.Part) -> Part:
+def _technique(part: registry.Registration) -> Part:
     return Part(
         name=part.settings.name,
         kind=part.settings.taxonomy,

@@ -138,7 +138,7 @@ def _cost(job: Job, probe: Probe, device: str) -> Cost:
             return []
         return [need, *(job for inner in need.needs() for job in trainings(inner))]
 
-    jobs = [*{each.model_dump_json(): each for each in trainings(job)}.values()]
+    jobs = list({each.model_dump_json(): each for each in trainings(job)}.values())
     seconds = sum(map(probe.seconds, jobs))
     stage = StageCost(
         stage=job.method, trials=0, trainings=sum(map(is_training, jobs)), seconds=seconds

@@ -17,7 +17,7 @@ from search.results.results import StudyResults, read_results
 from spaces.errors import InputError
 from spaces.experiment import spelled_epochs
 from spaces.jobs import AnyJob, Job, Need, parse_job
-from spaces.method import Method
+from spaces.stored_recipe import StoredRecipe
 from storage.database import Database
 from storage.studies import JobRow, needed_ids, read_artifact
 from trainers.data.catalog import find_dataset
@@ -119,7 +119,7 @@ def _without_test_set(dataset: Dataset) -> Dataset:
     return replace(dataset, read_test=lambda: stand_in)
 
 
-def _test_job(results: StudyResults, recipe: Method, scored: JobRow) -> Job:
+def _test_job(results: StudyResults, recipe: StoredRecipe, scored: JobRow) -> Job:
     """Return the job that has the model. A trial was only validated, so it gets a new one."""
     job = parse_job(scored.spec)
     if isinstance(job, Job) and job.split == "test":

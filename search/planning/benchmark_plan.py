@@ -39,7 +39,7 @@ def recipe_to_test(history: History, method: BenchmarkMethod) -> Recipe:
 
 def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History) -> list[NewJob]:
     """Sample the method's trials. The first has the settings that it starts from."""
-    study, techniques = benchmark.tuning_of(method), [*map(type, method.recipe().techniques)]
+    study, techniques = benchmark.tuning_of(method), list(map(type, method.recipe().techniques))
     recipes = sample_methods(study.space, [techniques], study.tune, study.seed)
     # Every row tries the same shared settings, and so shares first stages too.
     shared = sample_methods(study.space, [[]], study.tune, study.seed)

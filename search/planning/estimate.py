@@ -111,7 +111,7 @@ class _Work:
 
 def _with_guessed_results(history: History, stage: PlannedStage, jobs: Sequence[NewJob]) -> History:
     """Assume that later trials score higher, and that the paper's recipe, a dear one, wins."""
-    new, studies = missing(history, stage, jobs), [*history.studies]
+    new, studies = missing(history, stage, jobs), list(history.studies)
     if not history.has(stage):
         studies.append(StudyRow(uuid.uuid4(), "", uuid.uuid4(), stage.name, {}, False, None))
     study = next(study for study in studies if study.stage == stage.name)

@@ -68,7 +68,9 @@ def _distribution(span: Range, taken: Sequence[Value]) -> str:
 
     widened: distributions.BaseDistribution
     if isinstance(span, Choice):
-        widened = distributions.CategoricalDistribution([*dict.fromkeys([*span.options, *taken])])
+        widened = distributions.CategoricalDistribution(
+            list(dict.fromkeys([*span.options, *taken]))
+        )
     else:
         low, high = min(span.low, *map(float, taken)), max(span.high, *map(float, taken))
         widened = (

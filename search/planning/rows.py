@@ -10,10 +10,10 @@ from search.results.history import History
 from search.results.row import Aside, Row
 from spaces.benchmark import BenchmarkDefinition
 from spaces.jobs import Job
-from spaces.method import Method
 from spaces.recipe import PAPER, STANDARD, Recipe
 from spaces.runs import Run
 from spaces.stage import SEARCHING, Purpose
+from spaces.stored_recipe import StoredRecipe
 from spaces.study import SearchDefinition
 from storage.creation import write_rows
 from storage.database import Database
@@ -119,7 +119,7 @@ class _Recorder:
         row = Row(
             label=label,
             role=role,
-            recipe=Method.of(recipe),
+            recipe=StoredRecipe.of(recipe),
             uses_old_data=not recipe.part("fscil"),
             trials=trials,
             epochs=jobs[0].experiment.epochs,

@@ -19,11 +19,11 @@ from search.results.history import History
 from spaces import registry
 from spaces.heads import OffsetSettings
 from spaces.jobs import HeadTrial
-from spaces.method import Method
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
 from spaces.sampling import Sample, sample_combinations, sample_extended, sample_in_turns
 from spaces.space import Space, Techniques
 from spaces.stage import SEARCHING, Purpose, Stage
+from spaces.stored_recipe import StoredRecipe
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 from storage.schema import REPEAT, SUPPORT, TRIAL
@@ -141,7 +141,7 @@ class _Planner:
         study = self.study
         models = {
             "experiment": study.experiment,
-            "finalists": [Method.of(finalist) for finalist in finalists],
+            "finalists": [StoredRecipe.of(finalist) for finalist in finalists],
             "seeds": study.confirmation_seeds,
             "objective": study.objective,
             "base_limit": study.base_limit,

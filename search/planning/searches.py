@@ -13,13 +13,13 @@ from search.results.history import read_history
 from search.results.studies import all_studies
 from spaces import registry
 from spaces.errors import InputError, require_known
-from spaces.method import Method
 from spaces.ranges import Choice
 from spaces.recipe import FULL_DATA, PAPER, PAPER_TAXONOMIES, STANDARD, TAXONOMIES, Recipe
 from spaces.settings import Technique
 from spaces.shared import check_rates
 from spaces.space import Space
 from spaces.stage import Purpose
+from spaces.stored_recipe import StoredRecipe
 from spaces.study import MAX_TRIALS, SearchDefinition
 from storage.database import Database
 from trainers.data.catalog import locate
@@ -73,7 +73,7 @@ def _building_on(earlier: list[selection.Scored], study: SearchDefinition) -> Se
     given = (choices.finalists if is_of_heads else choices.joins)(earlier, study.space)
     used = registry.origins_of(name for trial in earlier for name in trial.recipe.techniques)
     taken = {
-        "given": [Method.of(recipe) for recipe in given],
+        "given": [StoredRecipe.of(recipe) for recipe in given],
         "slots": {} if is_of_heads else choices.combination_slots(study, earlier),
         "plugins": study.plugins | used,
     }
@@ -176,4 +176,4 @@ def _as_trained(trial: selection.Scored, drops_head: bool) -> selection.Scored |
         recipe = recipe.without_head()
     if any(part.taxonomy not in PAPER_TAXONOMIES for part in recipe.techniques):
         return None
-    return replace(trial, recipe=Method.of(recipe))
+    return replace(trial, recipe=StoredRecipe.of(recipe))

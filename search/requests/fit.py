@@ -17,7 +17,6 @@ from search.requests.shared import (
     WithDataRoot,
     Workers,
 )
-from spaces.experiment import Precision
 from spaces.fit import DEFAULT_BACKBONE
 
 

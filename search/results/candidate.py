@@ -15,7 +15,7 @@ from search.results.intervals import Jobs, estimates
 from search.results.row import Row
 from search.results.selection import Scored
 from spaces.experiment import Split, spelled_epochs
-from spaces.method import Method
+from spaces.stored_recipe import StoredRecipe
 from storage.database import Database
 from storage.schema import FAIL
 from storage.studies import JobRow, Json, read_predictions
@@ -101,7 +101,7 @@ class Candidate:
         return f"{self.label}, {spelled_epochs(self.epochs)}" if self.shows_budget else self.label
 
     @property
-    def recipe(self) -> Method:
+    def recipe(self) -> StoredRecipe:
         return self.row.recipe
 
     @property

@@ -12,8 +12,8 @@ from search.results.backlog import seconds_worked
 from search.results.row import Aside, Row
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
-from spaces.method import Method
 from spaces.stage import Purpose, Stage
+from spaces.stored_recipe import StoredRecipe
 from spaces.study import SearchDefinition, StudyDefinition
 from storage.activity import AttemptRow, list_attempts
 from storage.database import Database
@@ -138,7 +138,7 @@ def read_history(db: Database, study: StudyRow) -> History:
     return History(parse_definition(root.definition), studies, jobs, attempts, rows)
 
 
-def recipe_of(job: JobRow) -> Method:
+def recipe_of(job: JobRow) -> StoredRecipe:
     """Return the recipe that a job scored. For a head trial that includes the finalist it chose."""
     scored = job.result or job.spec
     names = scored["method"].split("+")
@@ -148,4 +148,4 @@ def recipe_of(job: JobRow) -> Method:
         for name, source in part["plugins"].items()
         if name in names
     }
-    return Method(method=scored["method"], params=scored["params"], plugins=plugins)
+    return StoredRecipe(method=scored["method"], params=scored["params"], plugins=plugins)

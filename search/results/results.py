@@ -16,8 +16,8 @@ from search.results.verdict import parse_verdict
 from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError, require_known
 from spaces.fit import FitDefinition
-from spaces.method import Method
 from spaces.stage import Stage
+from spaces.stored_recipe import StoredRecipe
 from spaces.study import Listing, StudyDefinition
 from storage.activity import AttemptRow
 from storage.database import Database
@@ -107,7 +107,7 @@ class StudyResults:
             raise InputError(f"{which} in {self.name!r} has finished a run yet.")
         return chosen
 
-    def best_recipe(self, label: str | None) -> tuple[Method, list[JobRow]]:
+    def best_recipe(self, label: str | None) -> tuple[StoredRecipe, list[JobRow]]:
         """Return the recipe to save, and each seed's job that gave it its last score."""
         if self.is_benchmark or label is not None:
             row = self.row(label)

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from search.records import Role
-from spaces.method import Method
 from spaces.settings import Settings
+from spaces.stored_recipe import StoredRecipe
 
 # The baseline stands beside the trials, and the references are what --max-base-drop measures from.
 Aside = Literal["ablation", "baseline", "reference"]
@@ -13,7 +13,7 @@ Aside = Literal["ablation", "baseline", "reference"]
 class Row(Settings):
     label: str
     role: Role | Aside | None = None  # None in a benchmark
-    recipe: Method
+    recipe: StoredRecipe
     uses_old_data: bool = True
     trials: int = 0  # that went into choosing it
     epochs: int

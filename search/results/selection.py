@@ -6,14 +6,14 @@ from operator import attrgetter, itemgetter
 from statistics import fmean
 
 from search.results.history import History, recipe_of
-from spaces.method import Method
 from spaces.stage import Purpose
+from spaces.stored_recipe import StoredRecipe
 from storage.studies import JobRow, Json
 
 
 @dataclass(frozen=True)
 class Scored:
-    recipe: Method
+    recipe: StoredRecipe
     value: float
     jobs: Sequence[JobRow]  # whose mean the value is
     keeps_limit: bool = True  # of --max-base-drop
@@ -40,7 +40,7 @@ def best_first(scored: Iterable[Scored]) -> list[Scored]:
 
 def confirmed(history: History) -> list[Scored]:
     """Rank the finalists by their mean over the fresh seeds. One that failed on a seed is out."""
-    runs: dict[Method, list[JobRow]] = {}
+    runs: dict[StoredRecipe, list[JobRow]] = {}
     for job in history.listed(history.stages(Purpose.CONFIRMATION)):
         runs.setdefault(recipe_of(job), []).append(job)
     means = [

@@ -73,7 +73,9 @@ class Reversed(CrossEntropy):
 
 
 def test_one_registry_line_makes_a_technique_listed_searched_and_trained(cli, monkeypatch):
-    monkeypatch.setitem(registry.BUILT_IN, "reversed", registry.Part(ReversedSettings, Reversed))
+    monkeypatch.setitem(
+        registry.BUILT_IN, "reversed", registry.Registration(ReversedSettings, Reversed)
+    )
     listed = cli("list", "reversed").out
     assert all(part in listed for part in ("reweighting; No paper", "1 to 2", "How wrong"))
     search.start("reweighting", name="s", trials=5, workers=0)

@@ -8,7 +8,7 @@ import search
 from search.render.dashboard_storage import ShownStudies
 from storage.control import delete_search
 from storage.database import Database
-from storage.migrations.optuna_marks import mark_optuna_copies
+from storage.migrations.to_0004.optuna_marks import mark_optuna_copies
 from storage.mirror import Mirror
 from storage.studies import find_study
 from tests.support import ROOT

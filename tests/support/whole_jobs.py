@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from spaces.jobs import CrossValidation, HeadTrial
-from spaces.method import Method
 from spaces.recipe import Recipe
+from spaces.stored_recipe import StoredRecipe
 from tests.support.jobs import METHODS, digits, make_job
 from trainers.data.sessions import as_one_task
 from trainers.encoders.views import EvaluationView
@@ -100,7 +100,7 @@ def try_a_head(device):
     trial = HeadTrial.of(
         Recipe.parse("ridge", {}),
         experiment=body.experiment,
-        finalists=[Method.of(body.recipe())],
+        finalists=[StoredRecipe.of(body.recipe())],
         seeds=[1],
         objective=body.objective,
     )

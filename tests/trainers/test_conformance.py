@@ -11,7 +11,7 @@ from PIL import Image
 
 import search
 from spaces.errors import InputError
-from spaces.registry import BUILT_IN, Part
+from spaces.registry import BUILT_IN, Registration
 from tests.support.jobs import METHODS, make_job
 from trainers.fscil.prototype import Prototype
 from trainers.model.exporting import to_onnx
@@ -69,7 +69,7 @@ def test_the_check_fails_a_method_with_hidden_state_that_looks_across_its_batch(
             features = super().features(images)
             return features - features.mean(dim=0) + self.shift
 
-    monkeypatch.setitem(BUILT_IN, "prototype", Part(BUILT_IN["prototype"].settings, Sloppy))
+    monkeypatch.setitem(BUILT_IN, "prototype", Registration(BUILT_IN["prototype"].settings, Sloppy))
     assert not any(holds for _, holds in conformance.check_method("prototype", {}))
 
 

@@ -9,8 +9,8 @@ from sklearn.linear_model import Ridge
 
 from spaces import heads
 from spaces.jobs import HeadTrial
-from spaces.method import Method
 from spaces.recipe import Recipe
+from spaces.stored_recipe import StoredRecipe
 from tests.support.jobs import CPU, digits, make_job
 from trainers.encoders.backbones import new_backbone
 from trainers.encoders.pooling import Pooling
@@ -172,7 +172,7 @@ def test_a_model_read_back_from_its_weights_predicts_the_same_in_every_session(c
 @pytest.mark.parametrize("head", ["class-mean", "whitened+offset"])
 def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one(context, head):
     def finalist(**params):
-        return Method.of(Recipe.parse("joint", digits().shared.to_params() | params))
+        return StoredRecipe.of(Recipe.parse("joint", digits().shared.to_params() | params))
 
     trial = HeadTrial.of(
         Recipe.parse(head, {}),
@@ -202,7 +202,7 @@ def test_head_trials_share_their_finalists_models_until_another_job_comes():
 
     shared = {"experiment": job.experiment, "seeds": [1], "objective": "gacc_last"}
     trials = [
-        HeadTrial.of(Recipe.parse(head, {}), finalists=[Method.of(job.recipe())], **shared)
+        HeadTrial.of(Recipe.parse(head, {}), finalists=[StoredRecipe.of(job.recipe())], **shared)
         for head in ("class-mean", "tau-norm")
     ]
     models_after(trials[0])  # which trains the finalist

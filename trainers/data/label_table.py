@@ -50,9 +50,9 @@ def table_in(folder: Path) -> Path | None:
 def read_table(file: Path, findings: Findings, default: SplitName = "train") -> Table:
     """Rows that name no split, in a column or by their first folder, are of the `default` one."""
     lines, columns = _read_columns(file)
-    paths = [
-        *map(plain_path, _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns))
-    ]
+    paths = list(
+        map(plain_path, _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns))
+    )
     stated = _take_splits(file, lines, columns)
     labels = _take_labels(file, lines, columns, findings, default)
     stated = stated or _splits_by_folder(file, lines, paths, labels)
@@ -168,7 +168,7 @@ def _take_splits(file: Path, lines: Sequence[int], columns: Columns) -> list[Spl
         meaning = dict.fromkeys(YES, yes) | dict.fromkeys(NO, no)
         return _as_splits(file, lines, [meaning.get(flag.lower(), flag) for flag in flags])
     # Under any other header, it is known by its cells. A table's only column holds its labels.
-    for header in [*columns] if len(columns) > 1 else []:
+    for header in list(columns) if len(columns) > 1 else []:
         if _name_splits(columns[header]) and not _is_headed(header, "|".join(LABEL_HEADERS)):
             advice = f" If the column {header!r} does not hold the splits, remove it."
             return _as_splits(file, lines, columns.pop(header), advice)
@@ -180,7 +180,7 @@ def _splits_by_folder(
 ) -> list[SplitName] | None:
     """Go by the outermost level of folders that name splits, unless each holds one class."""
     for level in zip_longest(*(path.split("/")[:-1] for path in paths), fillvalue=""):
-        if _name_splits(level) and len({*zip(level, labels, strict=True)}) > len({*level}):
+        if _name_splits(level) and len(set(zip(level, labels, strict=True))) > len(set(level)):
             advice = " It is taken from the row's folder, as there is no column 'split'."
             return _as_splits(file, lines, level, advice)
     return None
@@ -188,8 +188,8 @@ def _splits_by_folder(
 
 def _name_splits(cells: Sequence[str]) -> bool:
     """One unknown name, such as `holdout`, must not turn the test rows into training rows."""
-    named = [*map(split_named, {*cells})]
-    return len({*named}) > 1 and 2 * named.count(None) <= len(named)
+    named = list(map(split_named, set(cells)))
+    return len(set(named)) > 1 and 2 * named.count(None) <= len(named)
 
 
 def _as_splits(
@@ -214,7 +214,7 @@ def _take_labels(
     if not labels and len(columns) == 1:
         ((header, labels),) = columns.items()
         findings.notes.append(f"The labels are the column {header!r} of {file}.")
-    elif not labels and columns and all({*cells} <= {"0", "1"} for cells in columns.values()):
+    elif not labels and columns and all(set(cells) <= {"0", "1"} for cells in columns.values()):
         labels = []  # a column for each class, as Roboflow exports them
         for row, line in enumerate(lines):
             if len(marked := [name for name in columns if columns[name][row] == "1"]) > 1:

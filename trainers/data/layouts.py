@@ -93,7 +93,7 @@ def _lacks_classes(folder: Path) -> bool:
 def _split_folders(folders: Collection[Path]) -> dict[Path, SplitName]:
     """`bullet train` and `test tube` are classes, so such names count only where they prevail."""
     named = {folder: split for folder in folders if (split := split_named(folder.name))}
-    is_one_kind = len(named) > 1 and len({*named.values()}) == 1  # steam train, freight train
+    is_one_kind = len(named) > 1 and len(set(named.values())) == 1  # steam train, freight train
     if 2 * len(named) >= len(folders) and not is_one_kind:
         return named
     return {f: split for f, split in named.items() if f.name.lower() in ("train", *TEST_FOLDERS)}
@@ -101,7 +101,7 @@ def _split_folders(folders: Collection[Path]) -> dict[Path, SplitName]:
 
 def _training_folder(root: Path, splits: Mapping[Path, SplitName]) -> Path | None:
     named = [folder for folder in splits if splits[folder] == "train"]
-    labelled = [*filter(_is_labelled, named)]
+    labelled = list(filter(_is_labelled, named))
     plain = [folder for folder in labelled if folder.name.lower() == "train"]
     if len(labelled) > 1 and not plain:
         raise InputError(
@@ -208,7 +208,7 @@ def _report_hidden_splits(folder: Path, classes: Files, findings: Findings) -> N
     for name, files in classes.items():
         for parent in sorted(map(Path, {file.rpartition("/")[0] for file in files})):
             below = parent.relative_to(folder / name).parts
-            if name.lower() in TEST_FOLDERS or {*map(split_named, below)} & {*TESTING}:
+            if name.lower() in TEST_FOLDERS or set(map(split_named, below)) & set(TESTING):
                 message = (
                     f"The images in {parent} count as training images of {name!r}. A test set "
                 )

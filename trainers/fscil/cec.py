@@ -47,7 +47,7 @@ class Cec(FscilMethod):
         indices = base.sample(rng.choice(len(base.members), ways, replace=False), count, rng)
         images = base.draw(indices, rng)[0].unflatten(0, (ways, count))
         angles = rng.choice(self.setup.quarter_turns[1:], ways).tolist()
-        return torch.cat([images, torch.stack([*map(turned, images, angles)])])
+        return torch.cat([images, torch.stack(list(map(turned, images, angles)))])
 
     def loss(self, episode: Tensor) -> Tensor:
         classes, count = episode.shape[:2]

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from spaces.errors import InputError
 from spaces.experiment import Channels, Experiment, Precision
 from spaces.fscil import MethodSettings
-from spaces.method import Method
 from spaces.recipe import Recipe
+from spaces.stored_recipe import StoredRecipe
 from trainers.encoders.building import backbone_for
 from trainers.encoders.classifier import Classifier
 from trainers.encoders.finetuning import make_whole
@@ -40,7 +40,7 @@ FORMAT = 3
 METADATA_KEY, CHECKSUM_KEY = "fscil-search", "sha256"
 
 
-class Card(Method):
+class Card(StoredRecipe):
     """Stored as JSON in the file's metadata. A change to it needs a step in `upgrades`."""
 
     format: int = FORMAT
@@ -126,7 +126,7 @@ def _checksum(card: dict[str, object], tensors: dict[str, Tensor]) -> str:
 
 def _with_plugins_at_hand(card: Card, file: Path) -> Card:
     """Only warn of changed code, since a model must outlive small edits to its plugin."""
-    current = Method.of(Recipe.parse(card.method, card.params)).plugins
+    current = StoredRecipe.of(Recipe.parse(card.method, card.params)).plugins
     for name, source in card.plugins.items():
         if name in current and current[name] != source:
             log.warning("Warning: %s was trained with other code of the plugin %s.", file, name)

@@ -21,9 +21,9 @@ from spaces.jobs import (
     StageJob,
     is_training,
 )
-from spaces.method import Method
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
+from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
 from trainers.encoders.features import BATCH, FeatureCache, Features
 from trainers.engine.checkpoints import CheckpointedRun
@@ -107,7 +107,7 @@ class Probe:
             counts, resampling = counts.clip(min=round(resampling.fill * counts.max())), None
         timed = self.standard.recipe().keeping([resampling, recipe.part("optimizer")])
         if timed.method not in self.step_seconds:
-            work = self._workspace(self.standard.model_copy(update=dict(Method.of(timed))))
+            work = self._workspace(self.standard.model_copy(update=dict(StoredRecipe.of(timed))))
             if self.features:
                 ones = _Ones(**vars(self.features))
                 work.preprocessing = replace(work.preprocessing, features=ones)

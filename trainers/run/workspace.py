@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 from torch import Tensor, nn
 
 from spaces.jobs import AnyJob, CrossValidation, GeneratorJob, Job, Need
-from spaces.method import Method
 from spaces.recipe import Recipe
+from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
 from trainers.data.listing import as_text
 from trainers.encoders.frozen import preprocessing_for
@@ -78,7 +78,7 @@ class Workspace(Generic[J_co]):
         assert isinstance(self.job, Job | CrossValidation)
         base_images, classes = self.data.training_images(0), sum(self.data.task_sizes[:sessions])
         return Card(
-            **dict(Method.of(recipe)),
+            **dict(StoredRecipe.of(recipe)),
             class_names=tuple(map(as_text, self.dataset.class_names[:classes])),
             sessions=sessions,
             seed=self.job.seed,

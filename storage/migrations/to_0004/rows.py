@@ -20,7 +20,7 @@ PROTOTYPE = {"prototype.head": "cosine", "prototype.temperature": 16.0}
 
 
 @dataclass(frozen=True)
-class Job:
+class StoredJob:
     id: int
     stage: str | None
     role: str
@@ -30,10 +30,10 @@ class Job:
 
 
 class RowFinder:
-    def __init__(self, study: Json, jobs: list[Job], speller: Speller) -> None:
+    def __init__(self, study: Json, jobs: list[StoredJob], speller: Speller) -> None:
         self.study, self.speller = study, speller
         self.jobs = [job for job in jobs if job.spec["kind"] == "joint"]
-        self.by_run: dict[tuple[object, ...], list[Job]] = defaultdict(list)
+        self.by_run: dict[tuple[object, ...], list[StoredJob]] = defaultdict(list)
         for job in self.jobs:
             self.by_run[job.spec["seed"], job.spec["split"], job.spec["sessions"]].append(job)
         tested = [job.result for job in self.jobs if job.spec["split"] == "test" and job.result]
@@ -84,7 +84,7 @@ class RowFinder:
         rows = (self._tested(None, method["label"], recipe, r, count) for r in by_budget.values())
         return [row for row in rows if row["epochs"] or row["job_ids"]]
 
-    def _keeps_limit(self, trial: Job) -> bool:
+    def _keeps_limit(self, trial: StoredJob) -> bool:
         start = trial.result.get("base_session_acc")
         for reference in self.references if start is None else ():
             if reference.result and reference.spec["experiment"] == trial.spec["experiment"]:
@@ -110,7 +110,7 @@ class RowFinder:
         row |= {"trials": trials, "epochs": experiment["epochs"], "seeds": list(runs)}
         return row | {"job_ids": [job.id for job in found]}
 
-    def _aside(self, role: str, jobs: list[Job]) -> Json:
+    def _aside(self, role: str, jobs: list[StoredJob]) -> Json:
         spec = jobs[0].spec
         row = self._tested(
             role, spec["method"], _recipe_of(spec), {spec["seed"]: spec["experiment"]}, 0
@@ -119,7 +119,7 @@ class RowFinder:
 
     def _find(
         self, recipe: Json, experiment: Json, seed: int, split: str, sessions: object
-    ) -> Job | None:
+    ) -> StoredJob | None:
         """Return the latest such job, or the one whose dropped model a later job restored."""
         matches = _is_session_0_of if sessions == 0 else _is_same
         equal = [
@@ -128,13 +128,13 @@ class RowFinder:
             if job.spec["experiment"] == experiment and matches(job.spec, recipe)
         ]
 
-        def preference(job: Job) -> tuple[int, bool, int]:
+        def preference(job: StoredJob) -> tuple[int, bool, int]:
             # In session 0, the job that keeps the most of the recipe's techniques.
             return len(job.spec["params"]), "model_dropped" in job.result, job.id
 
         return max(equal, key=preference, default=None)
 
-    def _at_defaults(self, method: str, seed: int) -> list[Job]:
+    def _at_defaults(self, method: str, seed: int) -> list[StoredJob]:
         space = self.study["space"]
         changes = {key: change["default"] for key, change in space["changes"].items()}
         moved = {key: value for key, value in changes.items() if value is not None}
@@ -144,7 +144,7 @@ class RowFinder:
         )
         return [job for job in jobs if _agrees(job.spec["params"], defaults)]
 
-    def _saw_another_test_set(self, job: Job) -> bool:
+    def _saw_another_test_set(self, job: StoredJob) -> bool:
         is_tested = job.spec["split"] == "test" and job.result
         return bool(is_tested and job.result["scored_on"] != self.test_set)
 

@@ -8,7 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from storage.migrations.to_0004.rows import Job, RowFinder
+from storage.migrations.to_0004.optuna_marks import mark_optuna_copies
+from storage.migrations.to_0004.rows import RowFinder, StoredJob
 from storage.migrations.to_0004.settings import Speller
 from storage.migrations.to_0004.stages import describe_stage
 
@@ -30,6 +31,7 @@ def upgrade() -> None:
     studies, jobs, attempts = (
         metadata.tables[f"search_{n}"] for n in ("studies", "jobs", "attempts")
     )
+    mark_optuna_copies(connection)
     for root in connection.execute(sa.select(studies).filter_by(stage=None)).all():
         _convert(connection, metadata, root)
 
@@ -53,7 +55,9 @@ def _convert(connection: sa.Connection, metadata: sa.MetaData, root: sa.Row[Any]
         spec, result = speller.spec(job.spec), speller.result(job.spec["kind"], job.result)
         changes = {"spec": spec, "result": result} if result else {"spec": spec}
         connection.execute(sa.update(jobs).filter_by(id=job.id).values(changes))
-        converted.append(Job(job.id, stages[job.study_id], job.role, spec, job.value, result or {}))
+        converted.append(
+            StoredJob(job.id, stages[job.study_id], job.role, spec, job.value, result or {})
+        )
 
     study, sizes = speller.definition(root.definition), root.definition.get("sizes", {})
     study["stages"] = [describe_stage(name, study, sizes) for name in stages.values()]

@@ -93,7 +93,9 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
 
 
 def is_export(folder: Path) -> bool:
-    return (folder / "test/aquarium_fish").is_dir() and len([*folder.glob("train/[a-z]*/")]) == 100
+    return (folder / "test/aquarium_fish").is_dir() and len(
+        list(folder.glob("train/[a-z]*/"))
+    ) == 100
 
 
 def load_export(root: Path, options: DataOptions, findings: Findings) -> Dataset:

@@ -84,7 +84,7 @@ class SearchPaths:
 
     def fetch_lists(self, lists: Lists) -> Path:
         folder, url = downloads() / "index_list" / lists.dataset, f"{LISTS_URL}/{lists.dataset}"
-        names = [f"session_{n + 1}.txt" for n in range(lists.sessions)] + [*dict(lists.tables)]
+        names = [f"session_{n + 1}.txt" for n in range(lists.sessions)] + list(dict(lists.tables))
         remedy = f"Put {', '.join(names)} from {url}/ into {folder}."
         if not (self.may_download or folder.exists()):
             raise InputError(f"The session lists of {lists.dataset} are not here. {remedy}")

@@ -10,7 +10,7 @@ from spaces.recipe import FULL_DATA, STANDARD, Recipe
 from spaces.settings import Params, Settings
 
 
-class Method(Settings):
+class StoredRecipe(Settings):
     method: str
     params: Params  # every setting that has an effect
     plugins: dict[str, str] = Field(default_factory=dict)  # the fingerprints of their code
