@@ -141,8 +141,8 @@ def _worth(name: str, totals: tuple[int, ...]) -> Floats:
 
     def metric(hits: Indices, _: Indices) -> float | None:
         sessions = [
-            score_counts(hits[:seen], counts[0, :seen], SIZES[: session + 1])
-            for session, (hits, seen) in enumerate(
+            score_counts(right[:seen], counts[0, :seen], SIZES[: session + 1])
+            for session, (right, seen) in enumerate(
                 zip(hits.reshape(counts.shape), np.cumsum(SIZES), strict=True)
             )
         ]

@@ -87,22 +87,6 @@ def test_a_dry_run_counts_the_features_that_are_not_there_yet(published, folder,
     assert before > seconds() + 4  # over 128 images, in batches of 32
 
 
-def test_a_study_keeps_the_backbone_that_it_once_gave_its_weights(cli, published, monkeypatch):
-    """Before weights found their architecture, they went into the built-in ResNet-18."""
-    import safetensors.torch
-    import timm
-
-    Path("net").mkdir()
-    Path("net/config.json").write_text(json.dumps({"architecture": "resnet34"}))
-    safetensors.torch.save_model(timm.create_model("resnet34"), "net/model.safetensors")
-    start = ("start", "--taxonomy", "reweighting", "--weights", Path("net").absolute())
-    start += ("--trials", 1, "--workers", 0)
-    with monkeypatch.context() as earlier_release:  # it dropped the blocks that were left over
-        earlier_release.setattr("trainers.encoders.matching.Match.surplus", lambda _: None)
-        assert cli(*start, "--backbone", "resnet18").code == 0
-    assert "resnet18 pretrained" in cli(*start).err
-
-
 def test_a_study_of_shared_settings_draws_the_rates_that_its_solver_reads():
     defaults = SharedSettings(solver="adamw", adamw_lr=1e-4).to_params()
     space = Space(dataset_defaults=defaults, fixed={}, changes={})

@@ -239,7 +239,7 @@ def test_beside_the_papers_rows_spare_validation_is_declared(ablation):
 
 def test_the_terminal_says_what_the_report_opens_with_and_loads_no_plotting_or_training(benchmark):
     program = (
-        "import sys; from search.cli import execute; assert execute(['best', 'b']) == 0;"
+        "import sys; from search.cli.commands import execute; assert execute(['best', 'b']) == 0;"
         "slow = {'torch', 'matplotlib', 'sklearn', 'jinja2'} & set(sys.modules);"
         "assert not slow, slow"
     )

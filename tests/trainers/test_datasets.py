@@ -163,7 +163,7 @@ def test_a_list_finds_a_name_whose_accents_macos_stored_apart(folder):
 def test_racing_loads_build_the_cache_once_and_an_interrupted_build_is_done_again(
     folder, monkeypatch
 ):
-    decoded, real = [], cache.decode_for_dataset
+    decoded, real = [], cache.decode
 
     def decode(file, *how):
         decoded.append(file)
@@ -171,7 +171,7 @@ def test_racing_loads_build_the_cache_once_and_an_interrupted_build_is_done_agai
             raise KeyboardInterrupt
         return real(file, *how)
 
-    monkeypatch.setattr(cache, "decode_for_dataset", decode)
+    monkeypatch.setattr(cache, "decode", decode)
     with pytest.raises(KeyboardInterrupt):
         load(folder)
     before = len(decoded)
