@@ -89,7 +89,7 @@ def test_the_last_tenth_is_trained_on_only_where_it_does_not_validate(
 ):
     data = load_dataset(str(folder))
     _, training = joint_training(CPU, data, split=split, joint_data=joint_data).set_up(session)
-    assert training.parts.objective.context.counts.tolist() == [base_images] * 4 + [5] * 2 * session
+    assert training.parts.objective.session.counts.tolist() == [base_images] * 4 + [5] * 2 * session
 
 
 @pytest.mark.parametrize("validation", ["spare", "rehearsal"])
@@ -120,7 +120,7 @@ def test_test_labels_change_the_score_but_not_the_training(folder):
 
 def test_full_data_training_gets_every_image_of_the_new_classes(folder):
     joint = joint_training(CPU, load_dataset(str(folder)), method="joint-full", split="test")
-    assert joint.set_up(1)[1].parts.objective.context.counts.tolist() == [27] * 4 + [30] * 2
+    assert joint.set_up(1)[1].parts.objective.session.counts.tolist() == [27] * 4 + [30] * 2
 
 
 def test_the_curve_is_thinned_and_ends_at_the_trials_value(folder):

@@ -130,7 +130,7 @@ def test_cmo_flips_one_coin_a_batch_between_its_scaled_warmup_and_cooldown(epoch
 
 def test_a_loss_sees_real_counts_unless_effective_ones_are_asked_for():
     def new_class_count(method, **params):
-        return parts(method, params).objective.context.counts[-1].item()
+        return parts(method, params).objective.session.counts[-1].item()
 
     assert new_class_count("balanced-batch+ldam") == 5
     assert new_class_count("balanced-batch+ldam", class_counts="effective") == pytest.approx(80.5)

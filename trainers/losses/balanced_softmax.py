@@ -11,9 +11,9 @@ from trainers.losses.cross_entropy import CrossEntropy, LossContext
 
 
 class BalancedSoftmax(CrossEntropy):
-    def __init__(self, settings: BalancedSoftmaxSettings, context: LossContext) -> None:
-        super().__init__(context)
-        self.log_prior = settings.tau * context.counts.log()
+    def __init__(self, settings: BalancedSoftmaxSettings, session: LossContext) -> None:
+        super().__init__(session)
+        self.log_prior = settings.tau * session.counts.log()
 
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
         return super().losses(scores + self.log_prior, labels, targets)

@@ -17,9 +17,9 @@ def class_balanced_weights(counts: Tensor, beta: float) -> Tensor:
 
 
 class ClassBalanced(CrossEntropy):
-    def __init__(self, settings: ClassBalancedSettings, context: LossContext) -> None:
-        super().__init__(context)
-        self.class_weights = class_balanced_weights(context.counts, settings.beta)
+    def __init__(self, settings: ClassBalancedSettings, session: LossContext) -> None:
+        super().__init__(session)
+        self.class_weights = class_balanced_weights(session.counts, settings.beta)
         self.reduction = settings.reduction
 
     def denominator(self, weights: Tensor) -> Tensor | int:

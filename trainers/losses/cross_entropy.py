@@ -24,19 +24,19 @@ class CrossEntropy:
 
     logit_scale = 1.0  # turns the head's scores into logits
 
-    def __init__(self, context: LossContext) -> None:
-        self.context = context
-        self.class_weights = torch.ones_like(context.counts)
+    def __init__(self, session: LossContext) -> None:
+        self.session = session
+        self.class_weights = torch.ones_like(session.counts)
 
     def make_head(self, width: int) -> nn.Module:
-        return nn.Linear(width, self.context.all_classes, bias=False)
+        return nn.Linear(width, self.session.all_classes, bias=False)
 
     def begin_epoch(self, epoch: int) -> None:
         """Prepare an epoch. Change tensors in place, so that the step itself stays the same."""
 
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
         """Return ℓ of each sample for `labels`, which is one of the label sets in `targets`."""
-        smoothing = self.context.label_smoothing
+        smoothing = self.session.label_smoothing
         return F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
 
     def denominator(self, weights: Tensor) -> Tensor | int:

@@ -37,15 +37,15 @@ class EtfHead(nn.Module):
 class Etf(CrossEntropy):
     logit_scale = 16.0  # dot regression has no softmax; this is FSCIL's usual cosine temperature
 
-    def __init__(self, settings: EtfSettings, context: LossContext) -> None:
-        super().__init__(context)
+    def __init__(self, settings: EtfSettings, session: LossContext) -> None:
+        super().__init__(session)
         self.settings = settings
 
     def make_head(self, width: int) -> nn.Module:
-        return EtfHead(width, self.context.all_classes, self.settings.bn_affine)
+        return EtfHead(width, self.session.all_classes, self.settings.bn_affine)
 
     def class_lengths(self, labels: Tensor) -> Tensor:
-        ones = torch.ones_like(self.context.counts)
+        ones = torch.ones_like(self.session.counts)
         if not self.settings.batch_lengths:
             return ones
         # Not bincount, which waits for the device to learn its output's size.
@@ -56,4 +56,4 @@ class Etf(CrossEntropy):
     def losses(self, scores: Tensor, labels: Tensor, targets: Targets) -> Tensor:
         lengths = self.class_lengths(targets.labels)[labels]
         alignment = scores.gather(1, labels[:, None])[:, 0]
-        return 0.5 * lengths**2 * (alignment - (1 - self.context.label_smoothing)) ** 2
+        return 0.5 * lengths**2 * (alignment - (1 - self.session.label_smoothing)) ** 2

@@ -27,18 +27,18 @@ class CosineHead(nn.Module):
 
 
 class Ldam(CrossEntropy):
-    def __init__(self, settings: LdamSettings, context: LossContext) -> None:
-        super().__init__(context)
+    def __init__(self, settings: LdamSettings, session: LossContext) -> None:
+        super().__init__(session)
         self.logit_scale = settings.scale
-        self.margins = settings.max_margin * (context.counts.min() / context.counts) ** 0.25
+        self.margins = settings.max_margin * (session.counts.min() / session.counts) ** 0.25
         self.margin_by_label = torch.diag(self.margins)
-        self.deferred_weights = class_balanced_weights(context.counts, settings.drw_beta)
+        self.deferred_weights = class_balanced_weights(session.counts, settings.drw_beta)
         # Rounded first, because 0.57 × 100 is 56.999… in binary.
-        start = math.floor(round(settings.drw_start * context.epochs, 6))
+        start = math.floor(round(settings.drw_start * session.epochs, 6))
         self.reweight_from = start if settings.drw else math.inf
 
     def make_head(self, width: int) -> nn.Module:
-        return CosineHead(width, self.context.all_classes)
+        return CosineHead(width, self.session.all_classes)
 
     def begin_epoch(self, epoch: int) -> None:
         if epoch >= self.reweight_from:

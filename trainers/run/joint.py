@@ -125,7 +125,7 @@ def new_training(
 
 
 def _new_model(work: Workspace[Job | FinetuneJob], objective: CrossEntropy) -> Classifier:
-    backbone, seen = partial(backbone_for, work.job.experiment), len(objective.context.counts)
+    backbone, seen = partial(backbone_for, work.job.experiment), len(objective.session.counts)
     return Classifier(backbone, objective.make_head, seen, work.job.seed, work.hardware)
 
 

@@ -45,7 +45,7 @@ class Cmo(Shuffle):
         mixed_counts = self.second_stream.expected_counts
         return (1 - mixed_share) * self.real_counts + mixed_share * mixed_counts
 
-    def plans(self, epoch: int, rng: np.random.Generator) -> Iterator[BatchPlan]:
+    def orders(self, epoch: int, rng: np.random.Generator) -> Iterator[BatchPlan]:
         ordinary = self.planned(self.order(rng), rng)
         second = self.planned(self.second_stream.epoch(rng), rng)
         mixes = (rng.random(len(ordinary)) < self.settings.mix_prob) & (epoch in self.mixing_epochs)
@@ -58,13 +58,13 @@ class Cmo(Shuffle):
             else:
                 yield first
 
-    def batch(self, plan: BatchPlan) -> Batch:
-        first = super().batch(plan)
-        if len(plan.tensors) == 1:
+    def batch(self, order: BatchPlan) -> Batch:
+        first = super().batch(order)
+        if len(order.tensors) == 1:
             return first
-        (images, labels), mask = self.view(plan.tensors[1]), plan.tensors[2]
+        (images, labels), mask = self.view(order.tensors[1]), order.tensors[2]
         targets = Targets(first.targets.labels, labels, lam=1 - mask.mean())
-        return Batch(first.images.lerp(images, mask), targets, plan.has_tail)
+        return Batch(first.images.lerp(images, mask), targets, order.has_tail)
 
     def _mask(self, rng: np.random.Generator) -> NDArray[np.bool_ | np.floating]:
         """Draw how much of each pixel comes from the second stream."""

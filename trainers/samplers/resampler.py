@@ -37,9 +37,9 @@ class Shuffle:
         return rng.permutation(len(self.view.images))
 
     def batches(self, epoch: int, rng: np.random.Generator) -> Iterator[Batch]:
-        return map(self.batch, self.plans(epoch, rng))
+        return map(self.batch, self.orders(epoch, rng))
 
-    def plans(self, epoch: int, rng: np.random.Generator) -> Iterator[BatchPlan]:
+    def orders(self, epoch: int, rng: np.random.Generator) -> Iterator[BatchPlan]:
         return iter(self.planned(self.order(rng), rng))
 
     def planned(self, order: Indices, rng: np.random.Generator) -> list[BatchPlan]:
@@ -50,6 +50,6 @@ class Shuffle:
         # BatchNorm cannot train on one image.
         return [BatchPlan((rows,), tail) for rows, tail in parts if len(rows) > 1]
 
-    def batch(self, plan: BatchPlan) -> Batch:
-        images, labels = self.view(plan.tensors[0])
-        return Batch(images, Targets(labels), plan.has_tail)
+    def batch(self, order: BatchPlan) -> Batch:
+        images, labels = self.view(order.tensors[0])
+        return Batch(images, Targets(labels), order.has_tail)

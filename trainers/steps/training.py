@@ -73,7 +73,7 @@ class Training(Loop[Any]):
             parts.objective.begin_epoch(epoch)
             rng = generator(seed, Chance.EPOCH, epoch)
             if as_graphs:
-                return resampler.plans(epoch, rng)
+                return resampler.orders(epoch, rng)
             return view.source.ahead(resampler.batches(epoch, rng))
 
         def gradient(given: Batch | BatchPlan, scaler: GradScaler) -> Tensor:
