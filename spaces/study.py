@@ -55,6 +55,7 @@ class StudyDefinition(Settings):
     space: Space
     stages: tuple[Stage, ...] = ()  # its plan, filled in as it is stored
     listing: Listing = Listing(added={}, replaced={})
+    reads_folder_otherwise: bool = False  # an upgrade has changed the rules that split its images
     test_fingerprint: str | None = None  # of the test set that it is scored on
     untested: tuple[str, ...] = ()  # the classes that it had no images of
     plugins: dict[str, PluginOrigin] = Field(default_factory=dict)
@@ -149,6 +150,7 @@ class StudyDefinition(Settings):
         ignored = ignored | {
             "stages",
             "listing",
+            "reads_folder_otherwise",
             "test_fingerprint",
             "untested",
             "plugins",

@@ -20,7 +20,7 @@ from spaces.jobs import AnyJob, Job, Need, parse_job
 from spaces.stored_recipe import StoredRecipe
 from storage.database import Database
 from storage.studies import JobRow, needed_ids, read_artifact
-from trainers.data.catalog import find_dataset
+from trainers.data.catalog import find_classes, find_dataset
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
 from trainers.model.file import TrainedModel
@@ -70,8 +70,17 @@ def _model_of_recipe(
     recipe, (scored, *_) = results.best_recipe(request.row)
     recipe.require_plugins()
     job, kept = _test_job(results, recipe, scored), _KeptArtifacts(db, [scored])
-    names = (scored.result or {}).get("class_names") if results.history.root.sealed else None
-    dataset = find_dataset(job.experiment, request.data_folder, names)
+    try:
+        dataset = find_dataset(job.experiment, request.data_folder)
+    except InputError:
+        names = (scored.result or {}).get("class_names")
+        may_differ = names and results.definition.reads_folder_otherwise
+        found = (
+            find_classes(job.experiment, request.data_folder, names or ()) if may_differ else None
+        )
+        if found is None:
+            raise
+        dataset = found
     is_as_trained = dataset.fingerprint == job.experiment.fingerprint
     if request.all_images:
         job, dataset = on_all_images(job, dataset)

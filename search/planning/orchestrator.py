@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from search.planning.plans import due_jobs, plan_of
 from search.planning.rows import record_rows
 from search.results.history import History, read_history
+from spaces import registry
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.stage import Purpose
@@ -49,16 +50,25 @@ def propose(db: Database, draft: Draft) -> History:
     if root.sealed:
         return _as_it_is(stored, draft)
     grown = _as_far_as_it_got(stored).continued_by(draft.definition, draft.name)
+    if grown != stored.definition:
+        _check_versions(stored)
+        if isinstance(stored.definition, SearchDefinition) and isinstance(grown, SearchDefinition):
+            _check_growth(stored, stored.definition, grown, draft.name)
     if not any(map(stored.has, stored.stages(Purpose.TEST))):  # so the test set may still change
-        test_set = {
-            name: getattr(draft.definition, name) for name in ("test_fingerprint", "untested")
-        }
+        test_set = draft.definition.model_dump(include={"test_fingerprint", "untested"})
         grown = grown.model_copy(update=test_set)
-    if grown == stored.definition:
-        return stored
-    if isinstance(stored.definition, SearchDefinition) and isinstance(grown, SearchDefinition):
-        _check_growth(stored, stored.definition, grown, draft.name)
-    return _defined_by(stored, grown)
+    return stored if grown == stored.definition else _defined_by(stored, grown)
+
+
+def _check_versions(stored: History) -> None:
+    """Refuse to put runs of today's code beside those of other code."""
+    for job in stored.jobs:
+        versions = job.spec.get("versions")  # pretrained weights have none
+        if versions and versions != registry.versions_of(versions):
+            raise InputError(
+                f"This release trains {job.spec['method']} otherwise than the one that ran "
+                f"{stored.root.name!r}, so it cannot add to that. Give another --name."
+            )
 
 
 def _as_it_is(sealed: History, draft: Draft) -> History:

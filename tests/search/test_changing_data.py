@@ -10,7 +10,9 @@ import pytest
 import search
 from search.results.results import read_results
 from storage.database import Database
+from storage.studies import find_study
 from tests.support.folders import swap, write_noise
+from tests.support.scripted import work_off
 from trainers.validation.metrics import score_session, summarise
 
 pytestmark = pytest.mark.slow
@@ -51,13 +53,17 @@ def test_runs_on_another_test_set_are_declined_however_many_there_are(cli, folde
     assert search.benchmark("prototype", **options)[0].seeds == (1, 2, 3)
 
 
-def test_a_search_takes_a_new_test_set_until_it_has_been_tested(folder):
+def test_a_search_takes_a_new_test_set_until_it_has_been_tested(folder, monkeypatch):
     def start():
-        search.start("all", name="s", dataset=folder, trials=2, **SMALL | {"workers": 0})
+        search.start("all", name="s", dataset=folder, trials=9, time="1h", **SMALL | {"workers": 0})
         with Database() as db:
             return read_results(db, "s").definition.test_fingerprint
 
     first = start()
+    monkeypatch.setattr("search.results.history.History.seconds_left", lambda _: 0)
+    with Database() as db:  # its time is up, and later stages have been chosen from too few trials
+        while not find_study(db, "s/confirmation"):
+            work_off(lambda job, recipe: 50, rounds=1)
     (folder / "test/one/00.png").unlink()
     assert start() != first
 

@@ -111,6 +111,8 @@ def test_a_new_version_of_the_code_reuses_no_result_and_declines_a_queued_job(mo
         lambda names: {k: v + (k == part) for k, v in versions_of(names).items()},
     )
     assert search.start(method="ldam", name="new", trials=1, workers=0).complete == 0
+    with pytest.raises(search.InputError, match="cannot add to that"):
+        search.start(method="ldam", name="old", trials=2, workers=0)
     parse_job(jobs_of("new")[-1].spec).require_code()
     with pytest.raises(search.InputError, match="trains ldam otherwise"):
         parse_job(jobs_of("old")[-1].spec).require_code()

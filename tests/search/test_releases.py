@@ -4,21 +4,25 @@ import gzip
 import json
 import multiprocessing
 import os
+import shutil
 import signal
+import sqlite3
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import optuna
 import pytest
-from sqlalchemy import event
+from sqlalchemy import event, update
 
 import search
 from search.results.history import read_history
+from search.results.results import read_results
 from spaces.definitions import parse_definition
 from spaces.jobs import parse_job
 from storage.database import Database
 from storage.mirror import Mirror
-from storage.schema import VERSION
-from storage.studies import list_studies
+from storage.schema import VERSION, studies
+from storage.studies import find_study, list_studies
 from tests.support import ROOT
 from tests.support.folders import write_numbered_folders
 from tests.support.releases import holds, restore
@@ -124,6 +128,25 @@ def test_the_command_that_finished_a_study_shows_it_again_and_no_other_adds_to_i
     assert queued.code == 0, queued.err
 
 
+@each(EACH_SCHEMA[:-1])
+def test_a_search_that_was_stopped_before_its_verdict_keeps_its_test_results(cli, release):
+    rows = []
+    for name in ("finished", "stopped"):
+        restore(release / "sqlite.sql.gz", url := f"sqlite:///{name}.db")
+        if name == "stopped":
+            with closing(sqlite3.connect("stopped.db")) as connection, connection:
+                reopen = "UPDATE search_studies SET verdict = NULL, is_open = 1 WHERE name = ?"
+                connection.execute(reopen, ["finished"])
+        with Database(url) as db:
+            rows.append(read_results(db, "finished").history.rows)
+    assert rows[1] == rows[0]
+    verdict = search.best("finished", storage="sqlite:///finished.db").verdict
+    assert {row.role: row.trials for row in rows[1][1:]} == {
+        c.role: c.trials for c in verdict.contenders
+    }
+    assert "Nothing has been scored" not in cli("best", "finished", "--storage", url).out
+
+
 def upgrade_until_killed(url, statements):
     """Die after so many of the statements that write."""
     written = []
@@ -173,6 +196,26 @@ def test_kept_weights_are_saved_though_their_folder_is_split_otherwise_now(cli, 
     saving = cli("best", "weights", "--row", "teen", "--save", "model", "--data-root", ".")
     assert "is now split otherwise" in saving.err
     assert search.load_model("model").class_names == ("1", "10", "2", "11", "4")
+
+
+@pytest.mark.parametrize("reads_folder_otherwise", [False, True])
+def test_a_sealed_study_saves_the_same_model_and_knows_changed_images(
+    folder, reads_folder_otherwise
+):
+    shutil.rmtree(folder / "index_list")
+    small = {"seeds": 1, "epochs": 1, "backbone": "resnet8", "workers": 1}
+    search.benchmark("class-mean", name="b", dataset=folder, base_classes=5, **small)
+    before = search.save_model("b", "before").read_bytes()
+    with Database() as db, db.transaction() as connection:
+        definition = find_study(db, "b").definition | {
+            "reads_folder_otherwise": reads_folder_otherwise
+        }
+        connection.execute(update(studies).values(sealed=True, definition=definition))
+    assert search.save_model("b", "after").read_bytes() == before
+    (folder / "train/one/00.png").unlink()
+    refusal = pytest.raises(search.InputError, match="other training images")
+    with nullcontext() if reads_folder_otherwise else refusal:
+        search.save_model("b", "changed")
 
 
 @each([release for release in WITH_WEIGHTS if release.name >= "0003"])

@@ -17,7 +17,7 @@ from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
 from trainers.data.findings import Findings
 from trainers.data.folder import load_folder
-from trainers.data.sessions import as_one_task, in_order_of, rearranged
+from trainers.data.sessions import DEFAULT_SHOTS, as_one_task, in_order_of, rearranged
 from trainers.data.standard import cifar100, cub200, mini_imagenet
 from trainers.data.standard.copies import SearchPaths, downloads
 
@@ -86,14 +86,41 @@ def survey(
     return replace(dataset, read_test=read_test)
 
 
-def find_dataset(
-    experiment: Experiment, data_root: Path | None, class_names: Sequence[str] | None = None
-) -> Dataset:
-    """Load the experiment's images from in or at `data_root`, else from where they were.
+def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
+    """Load the experiment's images from in or at `data_root`, else from where they were."""
+    problems = []
+    for place in _places_of(experiment, data_root):
+        try:
+            dataset = load_dataset(place, experiment, data_root)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if dataset.fingerprint == experiment.fingerprint:
+            return dataset
+        problems.append(
+            f"{place} holds other training images or session lists than the study was started "
+            f"with (fingerprint {dataset.fingerprint}, not {experiment.fingerprint})."
+        )
+    raise InputError(f"{' '.join(problems)} If the dataset is elsewhere here, give --data-root.")
 
-    With `class_names`, any images of those classes will do, and are numbered in that order.
-    """
-    places, problems = [experiment.dataset], []
+
+def find_classes(
+    experiment: Experiment, data_root: Path | None, names: Sequence[str]
+) -> Dataset | None:
+    """Load whichever images the experiment's folder has of these classes, in this order."""
+    shots = experiment.shots or (DEFAULT_SHOTS if experiment.base_classes else None)
+    split = {"new_classes": tuple(names[experiment.task_sizes[0] :]), "shots": shots}
+    options = experiment.model_copy(update=split | {"base_classes": None, "new_below": None})
+    for place in _places_of(experiment, data_root):
+        with suppress(InputError):
+            dataset = load_dataset(place, options, data_root)
+            if set(dataset.class_names) == set(names):
+                return replace(in_order_of(names, dataset), task_sizes=experiment.task_sizes)
+    return None
+
+
+def _places_of(experiment: Experiment, data_root: Path | None) -> list[str]:
+    places = [experiment.dataset]
     with suppress(FileNotFoundError):
         places.append(os.fsdecode(_forwarding(experiment.dataset).read_bytes()))
     if data_root and experiment.dataset not in NAMES:
@@ -101,25 +128,7 @@ def find_dataset(
         below = (data_root.joinpath(*parts[start:]) for start in range(len(parts)))
         found = [folder for folder in below if folder.exists()]
         places = [*map(str, found or [data_root]), *places]
-    options = experiment
-    if class_names and not experiment.new_below:
-        new = tuple(class_names[experiment.task_sizes[0] :])
-        options = experiment.model_copy(update={"new_classes": new, "base_classes": None})
-    for place in dict.fromkeys(places):
-        try:
-            dataset = load_dataset(place, options, data_root)
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        if dataset.fingerprint == experiment.fingerprint:
-            return dataset
-        if class_names and set(class_names) == set(dataset.class_names):
-            return replace(in_order_of(class_names, dataset), task_sizes=experiment.task_sizes)
-        problems.append(
-            f"{place} holds other training images or session lists than the study was started "
-            f"with (fingerprint {dataset.fingerprint}, not {experiment.fingerprint})."
-        )
-    raise InputError(f"{' '.join(problems)} If the dataset is elsewhere here, give --data-root.")
+    return list(dict.fromkeys(places))
 
 
 def require_test_set(dataset: Dataset, fingerprint: str) -> None:

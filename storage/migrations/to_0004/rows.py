@@ -1,9 +1,9 @@
 """Find each row's jobs, as reading did whenever it showed a study. The JSON is spelled out."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from statistics import mode
 
+from storage.migrations.to_0004.choices import Chooser, StoredJob, recipe_of
 from storage.migrations.to_0004.settings import Json, Speller
 
 LABELS = {
@@ -19,16 +19,6 @@ RESET = {"class_counts", "ldam.max_margin", "ldam.drw", "ldam.drw_start", "ldam.
 PROTOTYPE = {"prototype.head": "cosine", "prototype.temperature": 16.0}
 
 
-@dataclass(frozen=True)
-class StoredJob:
-    id: int
-    stage: str | None
-    role: str
-    spec: Json
-    value: float | None
-    result: Json  # empty until it is complete
-
-
 class RowFinder:
     def __init__(self, study: Json, jobs: list[StoredJob], speller: Speller) -> None:
         self.study, self.speller = study, speller
@@ -41,6 +31,7 @@ class RowFinder:
         self.references = (
             self._at_defaults("joint", 1) if study["max_base_drop"] is not None else []
         )
+        self.chooser = Chooser(study, jobs, self.references)
 
     def rows(self, verdict: Json | None) -> list[Json]:
         rows = []
@@ -54,45 +45,37 @@ class RowFinder:
             if jobs := [j for j in at_defaults if j.spec["experiment"] == self.study["experiment"]]:
                 rows.append(self._aside("baseline", jobs[-1:]))
                 break
-        return rows + (self._of_verdict(verdict) if verdict else [])
+        if verdict:
+            contenders = {row["role"]: self.speller.recipe(row) for row in verdict["contenders"]}
+            return rows + self._of_search(verdict["winner"], contenders)
+        if any(job.stage == "test" for job in self.jobs):  # it was stopped before its verdict
+            return rows + self._of_search(*self.chooser.contenders(standard=rows[-1]["recipe"]))
+        return rows
 
-    def _of_verdict(self, verdict: Json) -> list[Json]:
+    def _of_search(self, winner: str, recipes: dict[str, Json]) -> list[Json]:
         seeds = [(self.study["seed"] + offset) % 2**32 for offset in (4, 5, 6)]
         experiment: Json = self.study["experiment"]
         runs = dict.fromkeys(seeds, experiment)
-        contenders, rows = {row["role"]: row for row in verdict["contenders"]}, []
-        for role in dict.fromkeys([verdict["winner"], *LABELS]):
-            if row := contenders.get(role):
-                label = "winner" if role == verdict["winner"] else LABELS[role]
-                label += f": {row['method']}" if role.startswith("best") else ""
-                rows.append(
-                    self._tested(role, label, self.speller.recipe(row), runs, row["trials"])
-                )
+        rows = []
+        for role in dict.fromkeys([winner, *LABELS]):
+            if recipe := recipes.get(role):
+                label = "winner" if role == winner else LABELS[role]
+                label += f": {recipe['method']}" if role.startswith("best") else ""
+                trials = self.chooser.count_trials_behind(role)
+                rows.append(self._tested(role, label, recipe, runs, trials))
         return rows
 
     def _of_method(self, method: Json) -> list[Json]:
         stage = f"tune-{method['label']}"
-        trials = [job for job in self.jobs if job.stage == stage and job.role == "trial"]
-        scored = [job for job in trials if job.value is not None]
-        best = max(scored, key=lambda job: (self._keeps_limit(job), job.value), default=None)
-        recipe = _recipe_of(best.spec if best else method)
-        count = method["trials"] or len({str(job.spec["params"]) for job in trials})
+        best = self.chooser.best_trial(stage)
+        recipe = recipe_of(best.spec if best else method)
+        count = method["trials"] or self.chooser.count_settings([stage])
         by_budget: dict[int, dict[int, Json]] = defaultdict(dict)
         for run in self.study["runs"]:
             epochs = run["experiment"]["epochs"] if method["epochs"] is None else method["epochs"]
             by_budget[epochs][run["seed"]] = run["experiment"] | {"epochs": epochs}
         rows = (self._tested(None, method["label"], recipe, r, count) for r in by_budget.values())
         return [row for row in rows if row["epochs"] or row["job_ids"]]
-
-    def _keeps_limit(self, trial: StoredJob) -> bool:
-        start = trial.result.get("base_session_acc")
-        for reference in self.references if start is None else ():
-            if reference.result and reference.spec["experiment"] == trial.spec["experiment"]:
-                start = reference.result["metrics"]["base_acc"]
-        if self.study["max_base_drop"] is None or start is None:
-            return False
-        chosen = (trial.result.get("heads") or [trial.result])[0]["metrics"]
-        return bool(start - chosen["base_acc"] <= self.study["max_base_drop"] + 1e-9)
 
     def _tested(
         self, role: str | None, label: str, recipe: Json, runs: dict[int, Json], trials: int
@@ -113,7 +96,7 @@ class RowFinder:
     def _aside(self, role: str, jobs: list[StoredJob]) -> Json:
         spec = jobs[0].spec
         row = self._tested(
-            role, spec["method"], _recipe_of(spec), {spec["seed"]: spec["experiment"]}, 0
+            role, spec["method"], recipe_of(spec), {spec["seed"]: spec["experiment"]}, 0
         )
         return row | {"job_ids": [job.id for job in jobs]}
 
@@ -147,10 +130,6 @@ class RowFinder:
     def _saw_another_test_set(self, job: StoredJob) -> bool:
         is_tested = job.spec["split"] == "test" and job.result
         return bool(is_tested and job.result["scored_on"] != self.test_set)
-
-
-def _recipe_of(spec: Json) -> Json:
-    return {key: spec[key] for key in ("method", "params", "plugins")}
 
 
 def _is_same(spec: Json, recipe: Json) -> bool:

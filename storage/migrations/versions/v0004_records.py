@@ -8,8 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
+from storage.migrations.to_0004.choices import StoredJob
 from storage.migrations.to_0004.optuna_marks import mark_optuna_copies
-from storage.migrations.to_0004.rows import RowFinder, StoredJob
+from storage.migrations.to_0004.rows import RowFinder
 from storage.migrations.to_0004.settings import Speller
 from storage.migrations.to_0004.stages import describe_stage
 
@@ -32,8 +33,12 @@ def upgrade() -> None:
         metadata.tables[f"search_{n}"] for n in ("studies", "jobs", "attempts")
     )
     mark_optuna_copies(connection)
-    for root in connection.execute(sa.select(studies).filter_by(stage=None)).all():
-        _convert(connection, metadata, root)
+    roots = connection.execute(sa.select(studies).filter_by(stage=None)).all()
+    # Later studies of the same folder inherited its order of images from such a study.
+    experiments = [root.definition["experiment"] for root in roots]
+    first_read = {stored["dataset"] for stored in experiments if "reading" not in stored}
+    for root, experiment in zip(roots, experiments, strict=True):
+        _convert(connection, metadata, root, experiment["dataset"] in first_read)
 
     # What was unfinished is stopped as by `search cancel`.
     connection.execute(sa.update(studies).values(sealed=True, cancelled=studies.c.is_open))
@@ -42,7 +47,9 @@ def upgrade() -> None:
     connection.execute(sa.update(attempts).filter_by(ending=None).values(ending="cancelled"))
 
 
-def _convert(connection: sa.Connection, metadata: sa.MetaData, root: sa.Row[Any]) -> None:
+def _convert(
+    connection: sa.Connection, metadata: sa.MetaData, root: sa.Row[Any], is_first_read: bool
+) -> None:
     studies, jobs, rows = (metadata.tables[f"search_{n}"] for n in ("studies", "jobs", "rows"))
     of_root = sa.select(*studies.c["id", "stage"]).filter_by(root_id=root.id).order_by("position")
     stages = {study.id: study.stage for study in connection.execute(of_root)}
@@ -60,6 +67,7 @@ def _convert(connection: sa.Connection, metadata: sa.MetaData, root: sa.Row[Any]
         )
 
     study, sizes = speller.definition(root.definition), root.definition.get("sizes", {})
+    study["reads_folder_otherwise"] = is_first_read
     study["stages"] = [describe_stage(name, study, sizes) for name in stages.values()]
     connection.execute(sa.update(studies).filter_by(root_id=root.id).values(definition=study))
     for position, row in enumerate(RowFinder(study, converted, speller).rows(root.verdict)):
