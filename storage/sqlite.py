@@ -137,8 +137,11 @@ class ReadOnlySqlite(Sqlite):
 
 def open_sqlite(url: URL) -> Sqlite:
     file = Path(str(url.database))
+    # In this order, since another process may create the file between two looks.
+    if not os.access(file, os.F_OK):
+        return Sqlite(url)
     is_writable = os.access(file, os.W_OK) and os.access(file.parent, os.W_OK)
-    return Sqlite(url) if is_writable or not os.access(file, os.F_OK) else ReadOnlySqlite(url)
+    return Sqlite(url) if is_writable else ReadOnlySqlite(url)
 
 
 def _log_of(file: Path) -> Path:

@@ -1,3 +1,4 @@
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -37,6 +38,21 @@ def test_racing_first_uses_all_succeed(url):
     assert len({study.id for study in studies}) == 1
     with Database(url) as db:
         assert len(list_jobs(db, studies[0])) == 1
+
+
+def test_a_file_that_appears_while_it_is_being_opened_is_not_taken_for_read_only(
+    tmp_path, monkeypatch
+):
+    file, access = tmp_path / "studies.db", os.access
+
+    def look_and_then_create(path, mode):
+        answer = access(path, mode)
+        file.touch()
+        return answer
+
+    monkeypatch.setattr(os, "access", look_and_then_create)
+    with Database(f"sqlite:///{file}") as db:
+        assert not db.is_read_only
 
 
 def test_looking_at_an_empty_database_creates_nothing(url, tmp_path):
