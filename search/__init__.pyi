@@ -30,6 +30,7 @@ from .errors import WorkerError as WorkerError
 from .records import BenchmarkRow as BenchmarkRow
 from .records import Best as Best
 from .records import Cost as Cost
+from .records import CrossedEstimate as CrossedEstimate
 from .records import DataCheck as DataCheck
 from .records import Estimate as Estimate
 from .records import Evaluation as Evaluation

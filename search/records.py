@@ -98,6 +98,30 @@ class Estimate:
     interval: tuple[float, float] | None  # 95%, Student's, for these images; one seed has none
     seeds: int
 
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """What the interval covers, of "seeds", "class orders" and "shot draws"."""
+        return ("seeds",) if self.seeds > 1 else ()
+
+    @property
+    def is_crossed(self) -> bool:
+        """Whether the interval covers more than seeds."""
+        return bool(set(self.axes) - {"seeds"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossedEstimate(Estimate):
+    """A mean over seeds, class orders and shot draws. Its interval covers each that is above 1."""
+
+    class_orders: int
+    shot_draws: int
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """What the interval covers, of "seeds", "class orders" and "shot draws"."""
+        counts = {"class orders": self.class_orders, "shot draws": self.shot_draws}
+        return (*super().axes, *(axis for axis, count in counts.items() if count > 1))
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScoredRecipe:
@@ -151,7 +175,7 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkRow:
-    """One method at one budget. Its numbers are means over seeds."""
+    """One method at one budget. Its numbers are means over its seeds, class orders and draws."""
 
     label: str  # as it was asked for
     method: str
@@ -159,7 +183,7 @@ class BenchmarkRow:
     epochs: int
     trials: int  # that tuned it
     seeds: tuple[int, ...]  # that have a test score
-    failed: int  # seeds
+    failed: int  # runs
     metrics: dict[str, Estimate]  # on the test set
     validation: float | None  # the objective on validation images, by which rows are picked
     train_seconds: float | None  # of all sessions

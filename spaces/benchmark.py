@@ -1,5 +1,6 @@
-"""A benchmark: methods × seeds × epoch budgets, under one protocol."""
+"""A benchmark: methods × epoch budgets × seeds × class orders × shot draws, under one protocol."""
 
+from itertools import product
 from typing import Literal, Self
 
 from spaces.errors import InputError
@@ -11,6 +12,7 @@ from spaces.study import StudyDefinition
 WINNER_OF, OWN_BUDGET = "study:", "@"
 # What may differ between the runs of one benchmark, or between it and a study whose winner it has.
 AXES = {"epochs", "dataset", "weights"}
+MAX_RUNS = 10_000
 
 
 class BenchmarkMethod(StoredRecipe):
@@ -26,9 +28,30 @@ class BenchmarkDefinition(StudyDefinition):
 
     kind: Literal["benchmark"] = "benchmark"
     methods: list[BenchmarkMethod]
-    runs: list[Run]
+    runs: list[Run]  # by budget and seed. Each is repeated in every order and on every draw
     tune: int  # trials for each method
-    vary_shots: bool
+    vary_shots: bool  # each seed's run has a draw of its own, in place of `shot_draws`
+    class_orders: int = 1
+    reorders_base: bool = False
+    shot_draws: int = 1
+
+    def seeds_have_own_shots(self) -> bool:
+        return len({(r.experiment.fingerprint, r.experiment.shot_draw) for r in self.runs}) > 1
+
+    def repeats(self) -> dict[str, int]:
+        return self.model_dump(include={"class_orders", "shot_draws"}, exclude_defaults=True)
+
+    def describe_repeats(self) -> str:
+        text = ""
+        if self.class_orders > 1:
+            moved = "all classes" if self.reorders_base else "the new classes alone"
+            text += f" It has {self.class_orders} orders of {moved}."
+        if self.shot_draws > 1:
+            text += f" It has {self.shot_draws} draws of the shots."
+        return text
+
+    def count_runs(self) -> int:
+        return len(self.methods) * len(self.runs) * self.class_orders * self.shot_draws
 
     def fingerprints(self) -> list[str]:
         return list(dict.fromkeys(run.experiment.fingerprint for run in self.runs))
@@ -53,7 +76,14 @@ class BenchmarkDefinition(StudyDefinition):
             run.model_copy(update={"experiment": run.experiment.at_budget(own_budget)})
             for run in self.runs
         )
-        return list({(run.experiment.epochs, run.seed): run for run in moved}.values())
+        distinct = {(run.experiment.epochs, run.seed): run for run in moved}.values()
+        orders, draws = range(1, self.class_orders + 1), range(1, self.shot_draws + 1)
+        return [self._repeated(run, *place) for place in product(orders, draws) for run in distinct]
+
+    def _repeated(self, run: Run, class_order: int, shot_draw: int) -> Run:
+        experiment = run.experiment.in_order(class_order, self.reorders_base)
+        experiment = experiment if self.vary_shots else experiment.with_draw(shot_draw)
+        return run.model_copy(update={"experiment": experiment})
 
     def tuning_of(self, method: BenchmarkMethod) -> Self:
         """Return the study that samples and scores this method's trials."""
@@ -79,7 +109,13 @@ class BenchmarkDefinition(StudyDefinition):
             )
         axes = {axis: getattr(self.experiment, axis) for axis in AXES}
         aligned = asked.model_copy(update={"experiment": asked.experiment.model_copy(update=axes)})
-        differences = self._differences(aligned, ignored={"methods", "runs"})
+        if self.vary_shots and asked.shot_draws > 1:
+            raise InputError(
+                f"Each seed of {name!r} has its own shots, so it takes no --shot-draws. Add "
+                "--seeds for more draws, or give another --name."
+            )
+        growing = ("class_orders", "reorders_base", "shot_draws")
+        differences = self._differences(aligned, ignored={"methods", "runs", *growing})
         methods = {method.label: method for method in self.methods}
         for method in asked.methods:
             stored = methods.setdefault(method.label, method)
@@ -98,10 +134,17 @@ class BenchmarkDefinition(StudyDefinition):
             runs.setdefault((run.experiment.epochs, run.seed), moved)
         used = {plugin for method in methods.values() for plugin in method.plugins}
         plugins = {n: o for n, o in (asked.plugins | self.plugins).items() if n in used}
-        return self.model_copy(
+        grown = self.model_copy(
             update={
                 "methods": list(methods.values()),
                 "runs": list(runs.values()),
                 "plugins": plugins,
+                **{field: max(getattr(self, field), getattr(asked, field)) for field in growing},
             }
         )
+        if grown.count_runs() > max(MAX_RUNS, self.count_runs()):
+            raise InputError(
+                f"A benchmark has at most {MAX_RUNS} runs, and {name!r} would then have "
+                f"{grown.count_runs()}."
+            )
+        return grown

@@ -18,6 +18,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Count = Annotated[int, Field(ge=1)]
 Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
 PUBLISHED_EPOCHS = 100  # the least of the paper's budgets; a run with fewer is short
+MAX_CLASS_ORDERS = 10_000
 CROSS_VALIDATION = "cross-validation"
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
 IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -70,6 +71,14 @@ class Experiment(DataOptions):
     standard_split: bool | None = None  # None where there is no standard
     architecture: Architecture | None = None  # None for a built-in backbone
     finetune: Finetune | None = None  # None trains every weight, from a random classifier
+    # These rearrange the dataset that `fingerprint` describes. The first of each is its own.
+    class_order: Annotated[int, Field(ge=1, le=MAX_CLASS_ORDERS)] = 1
+    reorders_base: bool = False  # whether that order changes which classes are the base classes
+    shot_draw: Seed = 1
+
+    @property
+    def is_rearranged(self) -> bool:
+        return (self.class_order, self.shot_draw) != (1, 1)
 
     @property
     def is_frozen(self) -> bool:
@@ -82,6 +91,21 @@ class Experiment(DataOptions):
 
     def at_budget(self, epochs: int | None) -> Self:
         return self if epochs is None else self.model_copy(update={"epochs": epochs})
+
+    def in_order(self, class_order: int, reorders_base: bool) -> Self:
+        reorders_base = reorders_base and class_order != 1
+        return self.model_copy(update={"class_order": class_order, "reorders_base": reorders_base})
+
+    def with_draw(self, shot_draw: int) -> Self:
+        return self.model_copy(update={"shot_draw": shot_draw})
+
+    def of_base_session(self) -> Self:
+        """Return the one experiment that stands for all with the same base session."""
+        return (self if self.reorders_base else self.in_order(1, False)).with_draw(1)
+
+    def of_validation(self) -> Self:
+        """Return the one that stands for all with the same validation. A rehearsal has no shots."""
+        return self.of_base_session() if self.validation == "rehearsal" else self
 
     def has_fixed_backbone(self, budgets: Sequence[int]) -> bool:
         """Return whether the backbone stays as it was loaded, at some budget or else at its own."""
@@ -101,13 +125,15 @@ class Experiment(DataOptions):
         chosen = self.model_dump(
             include={"shots", "ways", "base_classes", "new_below", "image_size"}, exclude_none=True
         )
-        chosen |= {"split_seed": self.split_seed} if self.split_seed != 1 else {}
+        chosen |= self.model_dump(
+            include={"split_seed", "class_order", "shot_draw"}, exclude_defaults=True
+        )
         if chosen:
             shown = ", ".join(f"{key} {value}" for key, value in chosen.items())
             text += f" With {shown.replace('_', ' ')}."
         if self.weights and self.standard_split is not None and sum(self.task_sizes) == 200:
             text += " CUB's images overlap ImageNet, so pretraining may have seen some test images."
-        if self.standard_split is False:
+        if self.standard_split is False or (self.standard_split and self.is_rearranged):
             text += " This is a non-standard split."
         return text
 

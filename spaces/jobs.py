@@ -81,7 +81,9 @@ class StageJob(JobSpec):
     @classmethod
     def under(cls, job: "Job | StageJob", settings: MethodSettings) -> Self:
         # Spare validation and testing have the same base images, and these choices change none.
-        experiment = job.experiment.model_copy(update={"joint_data": "nine-tenths"})
+        experiment = job.experiment.of_base_session().model_copy(
+            update={"joint_data": "nine-tenths"}
+        )
         split = "validation" if experiment.validation == "spare" else job.split
         recipe = job.recipe().keeping([settings])
         return cls.of(recipe, experiment=experiment, seed=job.seed, split=split)
@@ -110,7 +112,7 @@ class BaseLimit(Settings):
         """Return the one training that all seeds are held against."""
         return Job.of(
             Recipe.parse(STANDARD, self.standard),
-            experiment=experiment,
+            experiment=experiment.of_validation(),
             sessions="last",
             seed=1,
             split="validation",
@@ -164,7 +166,8 @@ class Job(JobSpec):
         is_last = self.sessions != "all" and self.reaches_last_session()
         sessions = "last" if is_last or self.experiment.validation != "spare" else self.sessions
         changes = {"split": "validation", "sessions": sessions, "keep_weights": True}
-        return self.model_copy(update=changes | {"test_fingerprint": None})
+        images = {"experiment": self.experiment.of_validation(), "test_fingerprint": None}
+        return self.model_copy(update=changes | images)
 
     def _leaves_validation_images(self) -> bool:
         experiment, recipe = self.experiment, self.recipe()

@@ -1,16 +1,37 @@
 """One seed of one experiment, and the jobs that score a recipe on it."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
 from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.jobs import BaseLimit, Job
 from spaces.recipe import Recipe
 from spaces.settings import Settings
 
 
+class Replicate(NamedTuple):
+    """What tells a run from the others of its row."""
+
+    seed: int
+    class_order: int = 1
+    shot_draw: int = 1
+
+    @classmethod
+    def of_job(cls, spec: Mapping[str, Any]) -> Self:
+        """Read it from a stored job. A head trial averages its seeds, and counts as one run."""
+        experiment = spec["experiment"]
+        return cls(spec.get("seed", 0), experiment["class_order"], experiment["shot_draw"])
+
+
 class Run(Settings):
-    experiment: Experiment  # with this run's epochs and shots
+    experiment: Experiment  # with this run's epochs, class order and shots
     seed: Seed
     base_limit: BaseLimit | None = None
     test_fingerprint: str | None = None
+
+    @property
+    def replicate(self) -> Replicate:
+        return Replicate(self.seed, self.experiment.class_order, self.experiment.shot_draw)
 
     def job(
         self,
@@ -22,7 +43,7 @@ class Run(Settings):
     ) -> Job:
         job = Job.of(
             recipe,
-            experiment=self.experiment,
+            experiment=self._experiment_of(recipe, split, sessions),
             sessions=sessions,
             seed=self.seed,
             split=split,
@@ -56,3 +77,11 @@ class Run(Settings):
             return jobs
         # A tuned recipe's test jobs read its choices, so this is the job that they need.
         return [*jobs, self.job(recipe, objective, "validation", keep_weights=recipe.is_tuned())]
+
+    def _experiment_of(self, recipe: Recipe, split: Split, sessions: Sessions | int) -> Experiment:
+        """Leave out the chance that a job does not meet, so that runs share that job."""
+        if sessions == 0:
+            return self.experiment.of_base_session()
+        if split == "validation":
+            return self.experiment.of_validation()
+        return self.experiment.with_draw(1) if recipe.full_data else self.experiment

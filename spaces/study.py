@@ -84,7 +84,8 @@ class StudyDefinition(Settings):
         """List the standard trainings that the limit is measured from, one for each experiment."""
         if not (limit := self.base_limit):
             return []
-        return [limit.reference(e, self.objective) for e in dict.fromkeys(self.joint_experiments())]
+        experiments = dict.fromkeys(e.of_validation() for e in self.joint_experiments())
+        return [limit.reference(experiment, self.objective) for experiment in experiments]
 
     def joint_experiments(self) -> list[Experiment]:
         """List the experiments in which it trains jointly."""
@@ -96,9 +97,20 @@ class StudyDefinition(Settings):
     def fingerprints(self) -> list[str]:
         return [self.experiment.fingerprint]
 
+    def seeds_have_own_shots(self) -> bool:
+        return False
+
+    def repeats(self) -> dict[str, int]:
+        """Return how many class orders and shot draws each seed runs on, where that is not one."""
+        return {}
+
+    def describe_repeats(self) -> str:
+        return ""
+
     def describe(self) -> str:
         left_out = f" Not in the test set, and so not in test scores: {', '.join(self.untested)}."
-        return self.experiment.describe(self.budgets()) + (left_out if self.untested else "")
+        text = self.experiment.describe(self.budgets()) + self.describe_repeats()
+        return text + (left_out if self.untested else "")
 
     def trial_job(self, recipe: Recipe) -> Job:
         return self.run(self.seed).job(recipe, self.objective, "validation")

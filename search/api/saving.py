@@ -22,6 +22,7 @@ from storage.database import Database
 from storage.studies import JobRow, needed_ids, read_artifact
 from trainers.data.catalog import find_classes, find_dataset
 from trainers.data.dataset import Dataset
+from trainers.data.replicates import replicated
 from trainers.engine.hardware import training_on
 from trainers.model.file import TrainedModel
 from trainers.run.fit import fitted_model
@@ -109,6 +110,7 @@ def on_all_images(job: Job, dataset: Dataset) -> tuple[Job, Dataset]:
         raise InputError(
             "--all-images is for your own data. A standard dataset's test set must stay apart."
         )
+    dataset = replicated(dataset, job.experiment)
     if job.recipe().is_tuned():  # no spare image will be left, so it must be able to rehearse
         SessionData(
             dataset, job.experiment.model_copy(update={"validation": "rehearsal"}), "validation"
@@ -116,7 +118,7 @@ def on_all_images(job: Job, dataset: Dataset) -> tuple[Job, Dataset]:
     images = dataset.train + dataset.read_test()
     whole = replace(dataset, train=images, listed=np.ones(len(images), bool))
     changes = {"fingerprint": whole.fingerprint, "joint_data": "all", "validation": "rehearsal"}
-    experiment = job.experiment.model_copy(update=changes)
+    experiment = job.experiment.in_order(1, False).with_draw(1).model_copy(update=changes)
     return job.model_copy(update={"experiment": experiment, "sessions": "last"}), _without_test_set(
         whole
     )

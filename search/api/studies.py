@@ -76,7 +76,8 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
     devices = assign_devices(request.device, workers=request.workers)
     proposed = propose(db, draft)
     _say_additions(draft, proposed)
-    note = experiment_note(proposed.definition.experiment, proposed.definition.budgets())
+    study = proposed.definition
+    note = experiment_note(study.experiment, study.budgets(), study.describe_repeats())
     if request.dry_run:
         from search.planning.estimate import estimate  # imports torch
 
@@ -160,6 +161,8 @@ def _say_additions(draft: Draft, proposed: History) -> None:
             "seeds": [seed for seed in after.seeds() if seed not in before.seeds()],
             "epochs": [epochs for epochs in after.budgets() if epochs not in before.budgets()],
         }
+        for axis, levels in sorted(after.repeats().items() - before.repeats().items()):
+            added[axis.replace("_", "-")] = [levels]
         if flags := [
             f"--{flag} {','.join(map(str, values))}" for flag, values in added.items() if values
         ]:

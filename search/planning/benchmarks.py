@@ -4,11 +4,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from search.planning.orchestrator import Draft, check_name
+from search.planning.replicates import choose_replicates, has_other_shots
 from search.requests.base import as_list
 from search.requests.training import BenchmarkRequest
 from search.results.results import read_results
 from spaces import registry
-from spaces.benchmark import AXES, OWN_BUDGET, WINNER_OF, BenchmarkDefinition, BenchmarkMethod
+from spaces.benchmark import (
+    AXES,
+    MAX_RUNS,
+    OWN_BUDGET,
+    WINNER_OF,
+    BenchmarkDefinition,
+    BenchmarkMethod,
+)
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.experiment import Experiment
@@ -16,10 +24,10 @@ from spaces.fscil import THE_EIGHT
 from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
 from spaces.shared import check_rates
 from spaces.space import Space
-from spaces.study import MAX_TRIALS, StudyDefinition
+from spaces.study import MAX_TRIALS
 from storage.database import Database
 from storage.studies import find_study
-from trainers.data.catalog import load_dataset, locate
+from trainers.data.catalog import locate
 from trainers.run.preparation import Prepared, prepare
 from trainers.runtime.progress import log
 from trainers.validation.session_data import SessionData
@@ -27,7 +35,6 @@ from trainers.validation.session_data import SessionData
 DEFAULT_METHODS = (STANDARD, PAPER, STRONG, "prototype", *(method.name for method in THE_EIGHT))
 DEFAULT_SEEDS = (1, 2, 3)
 TUNING_SEED = 0  # none of the usual test seeds
-MAX_RUNS = 10_000
 
 
 def benchmark_name(request: BenchmarkRequest) -> str:
@@ -40,10 +47,9 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     labels, seeds = request.methods or DEFAULT_METHODS, as_list(request.seeds or DEFAULT_SEEDS)
     budgets, name = as_list(request.epochs or ()), benchmark_name(request)
     size = len(labels) * len(seeds) * max(1, len(budgets))
+    size *= (request.class_orders or 1) * (request.shot_draws or 1)
     if size > MAX_RUNS or len(labels) * request.tune > MAX_TRIALS:
         raise InputError(f"A benchmark has at most {MAX_RUNS} runs and {MAX_TRIALS} trials.")
-    if request.vary_shots and request.split_seed is not None:
-        raise InputError("--vary-shots takes each seed as the split seed. Leave out --split-seed.")
     for label in labels:
         if not label.startswith(WINNER_OF):
             Recipe.parse(_split_budget(label)[0], {})
@@ -56,11 +62,11 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     largest = prepared.experiment
     largest.check_budget(min(budgets, default=largest.epochs))
     SessionData(prepared.dataset, largest, "validation")
-    vary_shots = _varies_shots(stored, request, largest.has_fixed_backbone(budgets))
-    by_seed = {
-        seed: _with_shots(largest, seed, request.data_folder) if vary_shots else largest
-        for seed in seeds
-    }
+    varied = choose_replicates(
+        request, stored, prepared.dataset, largest.has_fixed_backbone(budgets)
+    )
+    seeds_draw = varied["vary_shots"] and has_other_shots(prepared.dataset)
+    by_seed = {seed: largest.with_draw(seed if seeds_draw else 1) for seed in seeds}
     # Rows that are added to a benchmark get the defaults that suit its first budget.
     first_budget = (stored.experiment if stored else largest).epochs
     prepared = replace(prepared, experiment=largest.at_budget(first_budget))
@@ -85,11 +91,11 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             "plugins": registry.origins_of(name for method in methods for name in method.plugins),
             "methods": methods,
             "runs": [],
-            "vary_shots": vary_shots,
+            **varied,
         }
     )
     runs = [
-        definition.run_of(Experiment.checked(**dict(drawn) | {"epochs": epochs}), seed)
+        definition.run_of(drawn.at_budget(epochs), seed)
         for epochs in budgets or [largest.epochs]
         for seed, drawn in by_seed.items()
     ]
@@ -112,29 +118,6 @@ def _able_to_run(methods: list[BenchmarkMethod], experiment: Experiment) -> list
     if unable := [method.label for method in methods if method.recipe().obstacle(experiment)]:
         log.info("These cannot run on this backbone, and are left out: %s.", ", ".join(unable))
     return [method for method in methods if method.label not in unable]
-
-
-def _varies_shots(
-    stored: StudyDefinition | None, request: BenchmarkRequest, is_fixed: bool
-) -> bool:
-    """Vary them unasked where seeds alone would repeat a run. A stored benchmark keeps its way."""
-    if request.vary_shots or request.split_seed is not None:
-        return request.vary_shots
-    if stored:
-        return isinstance(stored, BenchmarkDefinition) and stored.vary_shots
-    if is_fixed:
-        log.info(
-            "The backbone is not trained, so each seed draws its own shots. "
-            "--split-seed 1 gives them all the same."
-        )
-    return is_fixed
-
-
-def _with_shots(experiment: Experiment, seed: int, data_root: Path | None) -> Experiment:
-    redrawn = Experiment.checked(**dict(experiment) | {"split_seed": seed})
-    data = load_dataset(experiment.dataset, redrawn, data_root)
-    standard = data.defaults.get("standard_split")
-    return redrawn.model_copy(update={"fingerprint": data.fingerprint, "standard_split": standard})
 
 
 def _method(

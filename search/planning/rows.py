@@ -1,17 +1,17 @@
 """Record what a study compares, with the ids of its jobs. Reading it then needs no planner."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from search.planning import choices
 from search.planning.benchmark_plan import recipe_to_test
 from search.records import Role
 from search.results.history import History
-from search.results.row import Aside, Row
+from search.results.row import Aside, RecordedRun, Row
 from spaces.benchmark import BenchmarkDefinition
 from spaces.jobs import Job
 from spaces.recipe import PAPER, STANDARD, Recipe
-from spaces.runs import Run
+from spaces.runs import Replicate, Run
 from spaces.stage import SEARCHING, Purpose
 from spaces.stored_recipe import StoredRecipe
 from spaces.study import SearchDefinition
@@ -58,9 +58,9 @@ class _Recorder:
         study, rows = self.study, []
         if isinstance(study, SearchDefinition):
             job = study.trial_job(study.baseline())
-            rows.append(self._row("baseline", job.method, job.recipe(), [job]))
+            rows.append(self._aside("baseline", [job]))
         if references := study.references():
-            rows.append(self._row("reference", STANDARD, references[0].recipe(), references))
+            rows.append(self._aside("reference", references))
         return rows
 
     def compared(self, history: History) -> list[Row]:
@@ -105,15 +105,19 @@ class _Recorder:
         runs: Sequence[Run],
         trials: int = 0,
     ) -> Row:
-        jobs = [job for run in runs for job in run.scoring_jobs(recipe, self.study.objective)]
+        jobs = {run.replicate: run.scoring_jobs(recipe, self.study.objective) for run in runs}
         return self._row(role, label, recipe, jobs, trials)
+
+    def _aside(self, role: Aside, jobs: Sequence[Job]) -> Row:
+        first = jobs[0]
+        return self._row(role, first.method, first.recipe(), {Replicate(first.seed): jobs})
 
     def _row(
         self,
         role: Role | Aside | None,
         label: str,
         recipe: Recipe,
-        jobs: Sequence[Job],
+        jobs_by_run: Mapping[Replicate, Sequence[Job]],
         trials: int = 0,
     ) -> Row:
         row = Row(
@@ -122,9 +126,11 @@ class _Recorder:
             recipe=StoredRecipe.of(recipe),
             uses_old_data=not recipe.part("fscil"),
             trials=trials,
-            epochs=jobs[0].experiment.epochs,
-            seeds=tuple(dict.fromkeys(job.seed for job in jobs)),
-            job_ids=self._ids_of(jobs),
+            epochs=next(iter(jobs_by_run.values()))[0].experiment.epochs,
+            runs=tuple(
+                RecordedRun(replicate=replicate, job_ids=self._ids_of(jobs))
+                for replicate, jobs in jobs_by_run.items()
+            ),
         )
         # After a change of defaults, the jobs that a row was recorded with are planned no more.
         recorded = self.recorded.get((role, label, row.epochs), row)

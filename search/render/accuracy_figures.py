@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from search.render.answer import Missing, Plot
-from search.render.formatting import ACCURACIES, SUMMARY
+from search.render.formatting import ACCURACIES, SUMMARY, runs_noun
 from search.render.palette import by_budget, by_technique, method_name, palette
 from search.render.style import (
     budget_panels,
@@ -40,7 +40,9 @@ def by_session(subject: Subject) -> Plot:
         axes.set_xticks(session_ticks(sessions))
     legend_beside(figure, *grid)
     return Plot(
-        "Accuracy by session: the mean over seeds. Dashed lines use the old images.", figure
+        f"Accuracy by session: the mean over {runs_noun(subject.study)}. Dashed lines use the old "
+        "images.",
+        figure,
     )
 
 

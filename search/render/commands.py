@@ -15,8 +15,10 @@ from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError
 from spaces.experiment import NO_WEIGHTS, Experiment
 from spaces.fit import FitDefinition
+from spaces.runs import Replicate
 from spaces.stage import Purpose
 from spaces.study import SearchDefinition, StudyDefinition
+from storage.studies import JobRow
 
 RANGES_FILE = "ranges.toml"
 REQUESTS: dict[str, type[StudyRequest]] = {"start": StartRequest, "benchmark": BenchmarkRequest}
@@ -60,9 +62,11 @@ def benchmark_command(
 ) -> str:
     """Return a command for these rows of a benchmark, which adds them if the name is its own."""
     asked = {"methods": listed(methods), "epochs": listed(budgets), "seeds": listed(study.seeds())}
-    if study.experiment.has_fixed_backbone(study.budgets()) and not study.vary_shots:
+    is_fixed = study.experiment.has_fixed_backbone(study.budgets())
+    if is_fixed and not study.vary_shots and study.shot_draws == 1:
         asked["split_seed"] = str(study.experiment.split_seed)  # or a new one would vary them
-    return _whole_command("benchmark", study, name=name, **asked)
+    repeats = {"class_orders": None, "shot_draws": None} | study.repeats()
+    return _whole_command("benchmark", study, name=name, **asked, **repeats)
 
 
 def on_same_data(command: str, study: StudyDefinition, /, **asked: object) -> str:
@@ -92,9 +96,22 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     comment, seeds = "# Train and score it with: search run --config THIS_FILE\n", [study.seed]
     if jobs[0].spec["split"] == "test":
         seeds = [job.spec["seed"] for job in jobs]
-        comment += f"# The reported means are over --seed {', '.join(map(str, seeds))}.\n"
+        comment += f"# The reported means are over {_runs_as_flags(study, jobs)}.\n"
     document = {"method": recipe.method, **flags, "seed": seeds[0], "set": recipe.params}
     return comment + tomli_w.dumps(document)
+
+
+def _runs_as_flags(study: StudyDefinition, jobs: Sequence[JobRow]) -> str:
+    """Spell the flags that give `search run` each of these runs."""
+    axes = zip(*(Replicate.of_job(job.spec) for job in jobs), strict=True)
+    seeds, orders, draws = (", ".join(map(str, dict.fromkeys(axis))) for axis in axes)
+    flags = [f"--seed {seeds}"]
+    if draws != "1":
+        pairing = "in turn with" if study.seeds_have_own_shots() else "each with"
+        flags.append(f"{pairing} --shot-draw {draws}")
+    if orders != "1":
+        flags.append(f"each in --class-order {orders}")
+    return ", ".join(flags)
 
 
 def _fit_command(name: str, fit: FitDefinition) -> str:
@@ -114,7 +131,7 @@ def _choices(experiment: Experiment) -> dict[str, object]:
 def _shared(study: StudyDefinition) -> dict[str, object]:
     """Return the options that searches and benchmarks of one experiment have in common."""
     options = _choices(study.experiment)
-    if options["split_seed"] == 1:  # --vary-shots refuses any split seed, even the default
+    if options["split_seed"] == 1:  # given, even the default stops a frozen backbone's own draws
         del options["split_seed"]
     options["as_published"] = study.as_published
     return options | _aim(study) | {"plugins": _plugin_files(study)}

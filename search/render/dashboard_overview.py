@@ -46,7 +46,7 @@ def overview(results: StudyResults) -> Overview:
 def _state(row: Candidate, is_open: bool) -> TrialState:
     """Finish no row that can still change, since the pages never fetch a finished trial again."""
     done = sum(bool(outcome.is_whole and outcome.validation_metrics) for outcome in row.outcomes)
-    if is_open and done != len(row.row.seeds):
+    if is_open and done != len(row.row.runs):
         return TrialState.RUNNING if row.outcomes else TrialState.WAITING
     return TrialState.FAIL if row.validation is None else TrialState.COMPLETE
 

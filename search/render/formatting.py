@@ -8,6 +8,7 @@ from dataclasses import replace
 from search.records import ClassAccuracy, Estimate
 from search.render.table import Cell, Number, Table
 from spaces.experiment import Experiment
+from spaces.study import StudyDefinition
 from trainers.runtime.results import HeadScore
 
 ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}
@@ -71,10 +72,30 @@ def scores_table(
 ) -> Table:
     """Tabulate named rows of metrics. Each column is a metric with its header."""
     metrics, headers = zip(*columns, strict=True)
-    cells: list[list[Cell]] = [
-        [name, *(with_interval(scores.get(metric)) for metric in metrics)] for name, scores in rows
-    ]
+    shown = [(name, [scores.get(metric) for metric in metrics]) for name, scores in rows]
+    cells: list[list[Cell]] = [[name, *map(with_interval, scores)] for name, scores in shown]
+    caption += coverage(score for _, scores in shown for score in scores)
     return Table([header, *headers], cells, caption)
+
+
+def coverage(estimates: Iterable[Estimate | None]) -> str:
+    """Return a caption's sentence on what its intervals cover, if that is more than seeds."""
+    known = [estimate for estimate in estimates if estimate and estimate.interval]
+    if not any(estimate.is_crossed for estimate in known):
+        return ""
+    most = max((estimate.axes for estimate in known), key=len)
+    are_alike = all(estimate.axes == most for estimate in known)
+    exception = "" if are_alike else ", as far as a row's finished runs vary them"
+    return f" Intervals cover {with_and(most)}{exception}."
+
+
+def runs_noun(study: StudyDefinition) -> str:
+    """Return the word for what a row's means are over."""
+    return "runs" if study.repeats() else "seeds"
+
+
+def with_and(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def class_table(classes: Iterable[ClassAccuracy], caption: str = "") -> Table:
@@ -98,8 +119,8 @@ def describe_workers(devices: Sequence[str]) -> str:
     return f"Workers: {', '.join(f'{n} on {device}' for device, n in Counter(devices).items())}."
 
 
-def experiment_note(experiment: Experiment, budgets: Sequence[int] = ()) -> str:
-    note = experiment.describe(budgets)
+def experiment_note(experiment: Experiment, budgets: Sequence[int] = (), repeats: str = "") -> str:
+    note = experiment.describe(budgets) + repeats
     if experiment.dataset == "digits":
         note += "\nThis is a demo on 8×8 handwritten digits. Give --dataset for your own images."
     return note

@@ -54,7 +54,9 @@ def confusions(subject: Subject) -> Plot:
     figure.colorbar(image, ax=grid, shrink=0.75, label="Share of the true class")
     return Plot(
         "Confusions after the last session (the paper's Figure 2), with classes in order of "
-        "arrival." + ("" if matrices[0].any(axis=1).all() else " Grey rows have no test images."),
+        "arrival."
+        + ("" if matrices[0].any(axis=1).all() else " Grey rows have no test images.")
+        + subject.order_note,
         figure,
     )
 
@@ -64,9 +66,8 @@ def feature_map(subject: Subject) -> Plot:
 
     sizes = subject.study.experiment.task_sizes
     rows = subject.showcase()
-    mapped = (
-        _features(subject.results.db, outcome, len(sizes) - 1) for outcome in _of_one_seed(rows)
-    )
+    outcomes = _of_one_run(list(map(subject.shown_outcomes, rows)))
+    mapped = (_features(subject.results.db, outcome, len(sizes) - 1) for outcome in outcomes)
     found = [(row, stored) for row, stored in zip(rows, mapped, strict=False) if stored]
     if not found:
         raise lacking_paper_rows(subject.results, "It needs the features that test runs store.")
@@ -105,7 +106,8 @@ def feature_map(subject: Subject) -> Plot:
     return Plot(
         "t-SNE of test images' features after the last session, with the Voronoi cells of the "
         "class means (the paper's Figure 1). The cells are not the classifier's boundaries."
-        + (" New classes are hollow." if subject.tests_new_classes else ""),
+        + (" New classes are hollow." if subject.tests_new_classes else "")
+        + subject.order_note,
         figure,
     )
 
@@ -129,7 +131,7 @@ def similarity(subject: Subject) -> Plot:
     def models_beside(recipe: Candidate) -> list[list[Matrix]]:
         """Return the features of the recipe, standard training and full data, by session."""
         rows = [recipe, subject.row_of(STANDARD, recipe), subject.row_of(FULL_DATA, recipe)]
-        outcomes = _of_one_seed([row for row in rows if row and row.epochs == recipe.epochs])
+        outcomes = _of_one_run([r.outcomes for r in rows if r and r.epochs == recipe.epochs])
         found = [
             [_features(subject.results.db, o, session) for session in sessions] for o in outcomes
         ]
@@ -208,11 +210,11 @@ def _features(db: Database, outcome: Outcome, session: int) -> tuple[Matrix, Ind
     return None
 
 
-def _of_one_seed(rows: list[Candidate]) -> list[Outcome]:
-    """Return each row's outcome for the first seed that all have finished, if there is one."""
-    by_seed = [{outcome.seed: outcome for outcome in row.outcomes} for row in rows]
-    common = [seed for seed in by_seed[0] if all(seed in outcomes for outcomes in by_seed)]
-    return [outcomes[common[0]] for outcomes in by_seed] if common else []
+def _of_one_run(rows: list[list[Outcome]]) -> list[Outcome]:
+    """Return each row's outcome for the first run that all have finished, if there is one."""
+    by_run = [{outcome.replicate: outcome for outcome in outcomes} for outcomes in rows]
+    common = [run for run in by_run[0] if all(run in outcomes for outcomes in by_run)]
+    return [outcomes[common[0]] for outcomes in by_run] if common else []
 
 
 def _nearest(places: Matrix, sites: Matrix) -> NDArray[np.int64]:

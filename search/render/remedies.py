@@ -49,6 +49,7 @@ def lacking_ladder(results: StudyResults, steps: Sequence[str]) -> Missing:
     options["settings"] = shared | NAMED_RECIPES[PAPER].params
     if isinstance(study, BenchmarkDefinition):
         options |= {"seeds": commands.listed(study.seeds()), "vary_shots": study.vary_shots}
+        options |= study.repeats()
     start = commands.on_same_data("benchmark", study, **options)
     again = report_command(results.name, "--with", name)
     return Missing("It needs a benchmark with a row for each step.", f"{start}\n{again}")

@@ -12,10 +12,12 @@ from search.render.formatting import (
     MEANINGS,
     SUMMARY,
     UNKNOWN,
+    coverage,
     describe_head,
     duration,
     number,
     percent,
+    runs_noun,
     scores_table,
     with_interval,
 )
@@ -37,10 +39,12 @@ COSTS = (
 
 def by_session(subject: Subject, rows: Rows) -> Table:
     columns, objective = _session_columns(subject), subject.study.objective
-    varies = len(subject.study.fingerprints()) > 1
+    shots = "each with its own shots" if subject.study.seeds_have_own_shots() else "for these shots"
+    means = f"seeds, with its 95% interval where there are several, {shots}"
+    if subject.study.repeats():
+        means = "all runs, with its 95% interval"
     caption = (
-        "Test accuracy in % after each session: the mean over seeds, with its 95% interval where "
-        f"there are several, {'each with its own shots' if varies else 'for these shots'}. "
+        f"Test accuracy in % after each session: the mean over {means}. "
         "Base and new are after the last session. aAcc and gAcc are means over all sessions, of "
         "accuracy and of generalised accuracy."
     )
@@ -101,17 +105,21 @@ def validation(subject: Subject) -> Table:
 
 
 def costs(subject: Subject) -> Table:
-    return Table.of((_costs(subject, row) for row in subject.require_rows()), COSTS)
+    return Table.of((_costs(subject, row) for row in subject.require_rows()), _of_costs(subject))
 
 
 def costs_so_far(subject: Subject) -> Table:
-    """Return the costs of unfinished rows too, with the seeds that they lack and their trials."""
+    """Return the costs of unfinished rows too, with the runs that they lack and their trials."""
     rows = []
     for row in subject.labels:
-        done, asked = len(row.outcomes), len(row.row.seeds)
-        seeds = Number(f"{done} of {asked}") if done < asked else done
-        rows.append(_costs(subject, row) | {"seeds": seeds, "trials": row.trials})
-    return Table.of(rows, COSTS)
+        done, asked = len(row.outcomes), len(row.row.runs)
+        runs = Number(f"{done} of {asked}") if done < asked else done
+        rows.append(_costs(subject, row) | {runs_noun(subject.study): runs, "trials": row.trials})
+    return Table.of(rows, _of_costs(subject))
+
+
+def _of_costs(subject: Subject) -> str:
+    return COSTS + coverage(row.metrics.get(subject.study.objective) for row in subject.rows)
 
 
 def _costs(subject: Subject, row: Candidate) -> dict[str, Cell]:
@@ -120,7 +128,7 @@ def _costs(subject: Subject, row: Candidate) -> dict[str, Cell]:
         "method": subject.labels[row],
         f"{objective}, validation": percent(row.validation),
         f"{objective}, test": with_interval(row.metrics.get(objective)),
-        "seeds": len(row.outcomes),
+        runs_noun(subject.study): len(row.outcomes),
         "GFLOPs": number(flops / 1e9, ".3g") if flops else UNKNOWN,
         "parameters": Number(f"{size / 1e6:.3g}M", f"{size:.0f}") if size else UNKNOWN,
         "all sessions": duration(row.train_seconds),
@@ -132,7 +140,7 @@ def settings(subject: Subject, rows: Rows | None = None) -> Table:
     caption = "The settings of each method, to four digits."
     winners = subject.results.comparison.candidates[:1] if subject.results.verdict else []
     heads = [
-        f"seed {outcome.seed} {describe_head(HeadScore(**outcome.last['heads'][0]))}"
+        f"seed {outcome.replicate.seed} {describe_head(HeadScore(**outcome.last['heads'][0]))}"
         for winner in winners
         for outcome in winner.outcomes
         if outcome.last.get("heads")
@@ -174,12 +182,10 @@ def protocol(subject: Subject) -> Table:
 def error_rates(subject: Subject) -> Table:
     base, rows = subject.study.experiment.task_sizes[0], []
     for row, label in subject.require_rows().items():
-        by_seed = [
-            _errors(outcome.confusions(subject.results.db), base) for outcome in row.outcomes
-        ]
+        by_run = [_errors(outcome.confusions(subject.results.db), base) for outcome in row.outcomes]
         cells: dict[str, Cell] = {"method": label}
-        for name in by_seed[0]:
-            mean = float(np.mean([errors[name] for errors in by_seed]))
+        for name in by_run[0]:
+            mean = float(np.mean([errors[name] for errors in by_run]))
             form = ".3g" if name == "never predicted" else ".3f"
             cells[name] = UNKNOWN if np.isnan(mean) else number(mean, form)
         rows.append(cells)
@@ -217,5 +223,7 @@ def per_class(subject: Subject) -> Table:
         ]
         for n in np.flatnonzero(matrices[0].any(axis=1))
     ]
-    caption = "Test accuracy in % of each class after the last session, over all seeds."
+    runs = runs_noun(subject.study)
+    caption = f"Test accuracy in % of each class after the last session, over all {runs}."
+    caption += subject.order_note
     return Table(["class", "session", *(subject.labels[row] for row in rows)], cells, caption)

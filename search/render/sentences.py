@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from search.render import verdict_tables
-from search.render.formatting import MEANINGS, counted, duration, percent, span, with_interval
+from search.render.formatting import (
+    MEANINGS,
+    counted,
+    duration,
+    percent,
+    runs_noun,
+    span,
+    with_and,
+    with_interval,
+)
 from search.render.subject import Subject
 from search.render.trial_tables import baseline_name, trial_label
 from search.results.base_accuracy import warnings_of_row
@@ -58,7 +67,7 @@ def of_winner(subject: Subject) -> Iterator[str]:
         for rival, gain, _, call in verdict_tables.differences(subject).rows:
             rivals_by_call.setdefault(str(call), []).append(f"{rival} ({gain})")
         for call, rivals in rivals_by_call.items():
-            yield f"{CALLS.get(call, f'It is {call} against')} {_listed(rivals)}."
+            yield f"{CALLS.get(call, f'It is {call} against')} {with_and(rivals)}."
 
 
 def of_benchmark(subject: Subject) -> Iterator[str]:
@@ -164,7 +173,8 @@ def _failures(results: StudyResults) -> Iterator[str]:
             '"search trials" gives the causes.'
         )
     rows = results.comparison.candidates
-    cases = [f"{r.name} ({r.failed} of {len(r.row.seeds)} seeds)" for r in rows if r.failed]
+    runs = runs_noun(results.definition)
+    cases = [f"{r.name} ({r.failed} of {len(r.row.runs)} {runs})" for r in rows if r.failed]
     if cases:
         remedy = '"search retry NAME" queues them again'
         if results.history.root.sealed:
@@ -178,8 +188,10 @@ def _score(subject: Subject, opening: str, row: Candidate) -> list[str]:
     """Go on from "… scores" with the row's score, its cost, and any warning."""
     objective, base, new = subject.study.objective, row.mean("base_acc"), row.mean("inc_acc")
     if new is not None:
+        tested = row.metrics[objective]
+        over = f" (95% over {with_and(tested.axes)})" if tested.is_crossed else ""
         score = (
-            f"{with_interval(row.metrics[objective])} on the test set, with {percent(base)}% on "
+            f"{with_interval(tested)}{over} on the test set, with {percent(base)}% on "
             f"base classes and {percent(new)}% on new ones"
         )
     else:
@@ -192,7 +204,7 @@ def _score(subject: Subject, opening: str, row: Candidate) -> list[str]:
         "add the last session's classes": row.cost("update_seconds"),
     }
     known = [f"{duration(time)} to {work}" for work, time in times.items() if time]
-    cost = f" It takes {_listed(known)}." if known else ""
+    cost = f" It takes {with_and(known)}." if known else ""
     return [f"{opening} {score}.{cost}", *warnings_of_row(subject.results.comparison, row)]
 
 
@@ -229,17 +241,14 @@ def _conclusion(gain: Gain, names: list[str]) -> str:
     if gain.interval is None:
         return ", with no interval."
     leader = names[gain.over_seeds.mean < 0]
+    axes = gain.over_seeds.axes
     if gain.over_both is None:
-        over, call = "seeds", f"{leader} leads on these images. Others may differ"
-    elif gain.over_seeds.seeds == 1:
+        over, call = with_and(axes), f"{leader} leads on these images. Others may differ"
+    elif not axes:
         over, call = "images", f"the images show {leader} ahead with this seed"
     else:
-        over, call = "seeds and images", f"{leader} is better"
+        over, call = with_and([*axes, "images"]), f"{leader} is better"
     low, high = gain.interval
     # Identical runs with no answers by image have no interval to show.
     text = f" (95% over {over}: {span(gain.interval)})" if high > low else " with every seed"
     return f"{text}: too close to call." if gain.is_too_close else f"{text}, so {call}."
-
-
-def _listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -97,8 +97,10 @@ def _verdict_tables(subject: Subject) -> list[Table]:
 def _protocol(study: StudyDefinition) -> dict[str, str]:
     experiment = study.experiment
     shots = "Intervals hold for these shots only."
-    if len(study.fingerprints()) > 1:
+    if study.seeds_have_own_shots():
         shots = "Each seed has its own shots."
+    elif study.repeats():
+        shots = "Every seed runs in every class order, and on every draw of the shots."
     base, *new = experiment.task_sizes
     ways = ", ".join(map(str, new if len(set(new)) > 1 else new[:1]))
     return {

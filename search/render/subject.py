@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from search.records import Trial
 from search.render import remedies
-from search.results.candidate import Candidate
+from search.render.answer import Missing
+from search.results.candidate import Candidate, Outcome
 from search.results.comparison import best_on_validation
 from search.results.results import StudyResults, read_results
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition
@@ -128,14 +129,32 @@ class Subject:
                 return study, study.trials_of(done)
         raise remedies.lacking_search(self.results, "It needs complete trials.")
 
+    @cached_property
+    def shown_order(self) -> int:
+        """The class order in which single classes are shown. Their roles differ in the others."""
+        orders = ({o.replicate.class_order for o in row.outcomes} for row in self.showcase())
+        common = set.intersection(*orders)
+        if not common:
+            raise Missing("It needs a class order in which each of its rows has finished a run.")
+        return min(common)
+
+    @property
+    def order_note(self) -> str:
+        has_several = "class_orders" in self.study.repeats()
+        return f" It shows class order {self.shown_order} alone." if has_several else ""
+
+    def shown_outcomes(self, row: Candidate) -> list[Outcome]:
+        return [o for o in row.outcomes if o.replicate.class_order == self.shown_order]
+
     def confusions(self, row: Candidate) -> NDArray[np.int64]:
-        """Count [true, predicted] over all seeds. Classes after the last tested one have no row."""
-        counts: NDArray[np.int64] = np.sum([o.confusions(self.results.db) for o in row.outcomes], 0)
+        """Count [true, predicted] in the shown order. Classes after the last tested have no row."""
+        by_run = [outcome.confusions(self.results.db) for outcome in self.shown_outcomes(row)]
+        counts: NDArray[np.int64] = np.sum(by_run, 0)
         return counts[: np.flatnonzero(counts.any(axis=1))[-1] + 1]
 
     @cached_property
     def class_names(self) -> list[str]:
-        stored = (row.outcomes[0].last.get("class_names") for row in self.rows)
+        stored = (o.last.get("class_names") for row in self.rows for o in self.shown_outcomes(row))
         numbered = [f"class {n}" for n in range(sum(self.study.experiment.task_sizes))]
         return next(filter(None, stored), numbered)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from search.render.answer import Missing, Plot
+from search.render.formatting import runs_noun
 from search.render.palette import by_budget, palette
 from search.render.style import LINES, budget_panels, legend_beside, panels, series
 from search.render.subject import Subject
@@ -65,7 +66,8 @@ def trade_offs(subject: Subject) -> Plot:
         "Each line is one model after the last session, as an offset on the new classes' scores "
         "moves. The marker is the model as it is: at the offset chosen on validation if it has "
         "one, and else at 0. A line further out is a better model, wherever its marker lies. "
-        "Both are means over seeds, so a marker may lie a little off its line.",
+        f"Both are means over {runs_noun(subject.study)}, so a marker may lie a little off its "
+        "line.",
         figure,
     )
 

@@ -28,7 +28,7 @@ from search.requests.shared import (
     Workers,
 )
 from spaces.errors import InputError
-from spaces.experiment import Finetune, JointData, Seed, Sessions, Validation
+from spaces.experiment import Count, Finetune, JointData, Seed, Sessions, Validation
 from spaces.jobs import Points
 from spaces.registry import BACKBONES
 from spaces.study import (
@@ -278,11 +278,27 @@ class BenchmarkRequest(StudyRequest):
     tune: Annotated[
         int, Field(ge=0), Option("First give each method N trials.", panel=SELECTION)
     ] = 0
+    class_orders: Annotated[
+        Count | None,
+        Option(
+            "Repeat every run in N orders of the classes. The first is the dataset's own.",
+            default_text="1",
+            panel=DATA,
+        ),
+    ] = None
+    shot_draws: Annotated[
+        Count | None,
+        Option(
+            "Repeat every run on N draws of the shots. The first is the dataset's own.",
+            default_text="1",
+            panel=DATA,
+        ),
+    ] = None
     vary_shots: Annotated[
         bool,
         Option(
-            "Each seed draws its own shots. It does so unasked with a frozen backbone or "
-            "--epochs 0, unless --split-seed is given.",
+            "Give each seed one draw of its own. That is the default with a frozen backbone or "
+            "--epochs 0, unless --shot-draws or --split-seed is given.",
             panel=DATA,
         ),
     ] = False
@@ -311,6 +327,12 @@ class RunRequest(TrainingRequest):
     seed: Annotated[
         Seed, Option("Seed of training; the split stays the same.", panel=EXPERIMENT)
     ] = DEFAULT_SEED
+    class_order: Annotated[
+        int, Option("Which of a benchmark's --class-orders to train in.", panel=DATA)
+    ] = 1
+    shot_draw: Annotated[
+        int, Option("Which of a benchmark's --shot-draws to train on.", panel=DATA)
+    ] = 1
     epochs: Epochs = None
     threads: Annotated[
         int,

@@ -1,4 +1,4 @@
-"""One row of a comparison: a recipe in a whole experiment, with what its seeds have scored."""
+"""One row of a comparison: a recipe in a whole experiment, with what its runs have scored."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from search.records import BenchmarkRow, Estimate
 from search.results.history import History
 from search.results.intervals import Jobs, estimates
-from search.results.row import Row
+from search.results.row import RecordedRun, Row
 from search.results.selection import Scored
 from spaces.experiment import Split, spelled_epochs
+from spaces.runs import Replicate
 from spaces.stored_recipe import StoredRecipe
 from storage.database import Database
 from storage.schema import FAIL
@@ -25,9 +26,9 @@ from trainers.validation.metrics import summarise
 
 @dataclass(frozen=True)
 class Outcome:
-    """One seed of a candidate."""
+    """One run of a candidate."""
 
-    seed: int
+    replicate: Replicate
     task_sizes: tuple[int, ...]
     jobs: dict[int, JobRow]  # the complete test jobs, by session
     validation_job: JobRow | None  # where validation is a job of its own
@@ -62,6 +63,11 @@ class Outcome:
         if self.validation_job:
             return (self.validation_job.result or {}).get("metrics")
         return self.last.get("validation_metrics")
+
+    @property
+    def validated_as(self) -> Replicate:
+        """The run whose validation it has. Runs that share a rehearsal count once."""
+        return Replicate.of_job((self.validation_job or self.last_job).spec)
 
     @property
     def train_seconds(self) -> float:
@@ -118,39 +124,38 @@ class Candidate:
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        """The seeds whose last session has been scored. Earlier sessions may be missing."""
-        return [outcome for outcome in self._every_seed if outcome.has_last_session]
+        """The runs whose last session has been scored. Earlier sessions may be missing."""
+        return [outcome for outcome in self._every_run if outcome.has_last_session]
 
     @property
     def failed(self) -> int:
-        return sum(outcome.has_failed for outcome in self._every_seed)
+        return sum(outcome.has_failed for outcome in self._every_run)
 
     @property
     def is_flattered(self) -> bool:
-        """Whether its validation mean may lack the seeds that went badly."""
+        """Whether its validation mean may lack the runs that went badly."""
         return not self.row.role and bool(self.failed)
 
     @cached_property
     def metrics(self) -> dict[str, Estimate]:
-        return estimates([outcome.metrics for outcome in self.outcomes])
+        return estimates({outcome.replicate: outcome.metrics for outcome in self.outcomes})
 
     def mean(self, metric: str) -> float | None:
-        """Return a test metric's mean over seeds, if it was measured."""
+        """Return a test metric's mean over runs, if it was measured."""
         return _mean(outcome.metrics.get(metric) for outcome in self.outcomes)
 
     def metrics_of_session(self, session: int) -> dict[str, Estimate]:
         """Average the metrics of the joint-training jobs for this session."""
-        jobs = (outcome.jobs.get(session) for outcome in self._every_seed)
-        return estimates([job.result["metrics"] for job in jobs if job and job.result])
+        return _estimates_of(outcome.jobs.get(session) for outcome in self._every_run)
 
     @cached_property
     def validation_metrics(self) -> dict[str, Estimate]:
         """The validation scores that it was chosen by, or else those of its runs."""
         if not self.chosen_by:
-            return estimates([outcome.validation_metrics or {} for outcome in self.outcomes])
+            return estimates({o.validated_as: o.validation_metrics or {} for o in self.outcomes})
         if self.chosen_by.cross_fitted:
-            return estimates([self.chosen_by.cross_fitted])
-        return estimates([job.result["metrics"] for job in self.chosen_by.jobs if job.result])
+            return estimates({Replicate(self.history.definition.seed): self.chosen_by.cross_fitted})
+        return _estimates_of(self.chosen_by.jobs)
 
     @property
     def keeps_limit(self) -> bool:
@@ -165,30 +170,30 @@ class Candidate:
         found = self.validation_metrics.get(self.history.definition.objective)
         return found.mean if found and took_part else None
 
-    def last_jobs(self, split: Split) -> dict[int, JobRow]:
-        """Return, by seed, the jobs that hold the last session's predictions on this split."""
+    def last_jobs(self, split: Split) -> dict[Replicate, JobRow]:
+        """Return, by run, the jobs that hold the last session's predictions on this split."""
         if split == "test":
-            return {outcome.seed: outcome.last_job for outcome in self.outcomes}
-        of_runs = (outcome.validation_job for outcome in self._every_seed)
-        jobs = [*(self.chosen_by.jobs if self.chosen_by else ()), *of_runs]
-        return {j.spec["seed"]: j for j in jobs if j and j.result and j.spec["kind"] == "joint"}
+            return {outcome.replicate: outcome.last_job for outcome in self.outcomes}
+        of_runs = (outcome.validation_job for outcome in self._every_run)
+        jobs = filter(None, [*(self.chosen_by.jobs if self.chosen_by else ()), *of_runs])
+        return {Replicate.of_job(j.spec): j for j in jobs if j.result and j.spec["kind"] == "joint"}
 
-    def session_jobs(self, split: Split) -> dict[int, Jobs]:
-        """Return, by seed and then by session, the jobs that hold predictions on this split."""
+    def session_jobs(self, split: Split) -> dict[Replicate, Jobs]:
+        """Return, by run and then by session, the jobs that hold predictions on this split."""
         if split == "test":
-            return {outcome.seed: outcome.jobs for outcome in self.outcomes}
+            return {outcome.replicate: outcome.jobs for outcome in self.outcomes}
         return {
-            seed: {(job.result or {})["sessions"][-1]["session"]: job}
-            for seed, job in self.last_jobs(split).items()
+            run: {(job.result or {})["sessions"][-1]["session"]: job}
+            for run, job in self.last_jobs(split).items()
         }
 
-    def values(self, split: Split, metric: str) -> dict[int, float]:
-        """Return a metric by seed."""
-        found: dict[int, Json] = {o.seed: o.metrics for o in self.outcomes}
+    def values(self, split: Split, metric: str) -> dict[Replicate, float]:
+        """Return a metric by run."""
+        found: dict[Replicate, Json] = {o.replicate: o.metrics for o in self.outcomes}
         if split == "validation":
-            found = {o.seed: o.validation_metrics or {} for o in self.outcomes}
-            found |= {s: (j.result or {})["metrics"] for s, j in self.last_jobs(split).items()}
-        return {seed: m[metric] for seed, m in found.items() if m.get(metric) is not None}
+            found = {o.validated_as: o.validation_metrics or {} for o in self.outcomes}
+            found |= {r: (j.result or {})["metrics"] for r, j in self.last_jobs(split).items()}
+        return {run: m[metric] for run, m in found.items() if m.get(metric) is not None}
 
     @property
     def train_seconds(self) -> float | None:
@@ -205,7 +210,7 @@ class Candidate:
             params=self.history.definition.listing.params(self.recipe.params),
             epochs=self.epochs,
             trials=self.trials,
-            seeds=tuple(outcome.seed for outcome in self.outcomes),
+            seeds=tuple(dict.fromkeys(outcome.replicate.seed for outcome in self.outcomes)),
             failed=self.failed,
             metrics=self.metrics,
             validation=self.validation,
@@ -217,14 +222,11 @@ class Candidate:
         )
 
     @cached_property
-    def _every_seed(self) -> list[Outcome]:
-        jobs = self.history.jobs_of(self.row)
-        return [
-            self._outcome(seed, [job for job in jobs if job.spec["seed"] == seed])
-            for seed in self.row.seeds
-        ]
+    def _every_run(self) -> list[Outcome]:
+        return list(map(self._outcome, self.row.runs))
 
-    def _outcome(self, seed: int, jobs: list[JobRow]) -> Outcome:
+    def _outcome(self, run: RecordedRun) -> Outcome:
+        jobs = self.history.jobs_of(run)
         by_session = {
             scores["session"]: job
             for job in jobs
@@ -232,12 +234,19 @@ class Candidate:
             for scores in job.result["sessions"]
         }
         return Outcome(
-            seed,
+            run.replicate,
             self.history.definition.experiment.task_sizes,
             by_session,
             next((job for job in jobs if job.spec["split"] == "validation"), None),
             has_failed=any(job.state == FAIL for job in jobs),
         )
+
+
+def _estimates_of(jobs: Iterable[JobRow | None]) -> dict[str, Estimate]:
+    """Estimate the metrics of those jobs that have finished."""
+    return estimates(
+        {Replicate.of_job(j.spec): j.result["metrics"] for j in jobs if j and j.result}
+    )
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

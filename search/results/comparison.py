@@ -8,7 +8,7 @@ from search.records import Estimate
 from search.results import selection
 from search.results.candidate import Candidate
 from search.results.history import History
-from search.results.intervals import Interval, estimate, paired_intervals
+from search.results.intervals import Interval, Jobs, estimate, paired_intervals
 from search.results.row import Aside
 from spaces.errors import require_known
 from spaces.experiment import Split
@@ -17,11 +17,11 @@ from storage.database import Database
 
 @dataclass(frozen=True)
 class Gain:
-    """One candidate's metric minus another's, paired by seed and by image."""
+    """One candidate's metric minus another's, paired by run and by image."""
 
     split: Split
-    over_seeds: Estimate
-    over_both: Interval | None  # seeds and images; None where the runs kept no answers by image
+    over_seeds: Estimate  # and over class orders and shot draws, where it has several
+    over_both: Interval | None  # runs and images; None where the runs kept no answers by image
     over_images: Interval | None
 
     @property
@@ -42,22 +42,24 @@ class Comparison:
         """Compare on the test set, or on validation if the test set has no new classes.
 
         The metric is the objective, or another that can be one, or `aacc` or `gacc`. Return None
-        if the two have it for no seed in common.
+        if the two have it for no run in common.
         """
         study = ours.history.definition
         split: Split = "test" if study.objective in ours.metrics else "validation"
         metric = metric or study.objective
         our_values, their_values = ours.values(split, metric), theirs.values(split, metric)
-        seeds = [seed for seed in our_values if seed in their_values]
-        if not seeds:
+        gains = {r: our_values[r] - their_values[r] for r in our_values if r in their_values}
+        if not gains:
             return None
-        gains = [our_values[seed] - their_values[seed] for seed in seeds]
         our_jobs, their_jobs = ours.session_jobs(split), theirs.session_jobs(split)
-        pairs = [(our_jobs[s], their_jobs[s]) for s in seeds if s in our_jobs and s in their_jobs]
+        pairs = {
+            r: (our_jobs[r], their_jobs[r]) for r in gains if r in our_jobs and r in their_jobs
+        }
         if not pairs:
             return Gain(split, estimate(gains), None, None)
-        if split == "validation" and len(study.fingerprints()) > 1:
-            pairs = pairs[:1]  # each seed has other validation images
+        if split == "validation":
+            first = _images_of(next(iter(pairs.values()))[0])
+            pairs = {run: pair for run, pair in pairs.items() if _images_of(pair[0]) == first}
         intervals = paired_intervals(self.db, study.experiment, metric, gains, pairs)
         return Gain(split, estimate(gains), *intervals)
 
@@ -68,6 +70,12 @@ class Comparison:
         if not found:
             require_known("row", name, [row.name for row in self.candidates])
         return found
+
+
+def _images_of(jobs: Jobs) -> list[object]:
+    """Return what decides the images that a run is validated on."""
+    experiment = jobs[max(jobs)].spec["experiment"]
+    return [experiment[key] for key in ("fingerprint", "class_order", "shot_draw")]
 
 
 def compare(db: Database, history: History) -> Comparison:

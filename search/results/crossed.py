@@ -1,14 +1,16 @@
-"""One 95% interval of a difference, over training seeds and scored images together.
+"""One 95% interval of a difference, over runs and scored images together.
 
-Every seed is scored on the same images, so the two are crossed random effects. The classes are
-fixed. `python -m benchmarks.coverage` measures how often the interval holds the truth.
+Every seed is run in the same class orders, on the same shot draws, and scored on the same images,
+so the four are crossed random effects. The classes are fixed. `python -m benchmarks.coverage`
+measures how often the interval holds the truth.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spaces.runs import Replicate
 from trainers.data.dataset import Indices
 
 Floats = NDArray[np.float64]
@@ -16,30 +18,52 @@ Metric = Callable[[Indices, Indices], float | None]  # of each class's right ans
 NORMAL = 1.959964  # the 97.5% quantile
 
 
-def half_width(by_seed: Floats, by_image: Floats, labels: Indices, worth: Floats) -> Floats:
-    """Return how far the interval reaches to each side of the mean of `by_seed` [..., seed].
+def half_width(
+    by_run: Floats, runs: Sequence[Replicate], by_image: Floats, labels: Indices, worth: Floats
+) -> Floats:
+    """Return how far the interval reaches to each side of the mean of `by_run` [..., run].
 
-    `by_image` [..., seed, image] is each image's part in that difference, and `worth` [..., image]
-    is the most that it could be. With one seed, the interval is over the images alone.
+    `by_image` [..., run, image] is each image's part in that difference, and `worth` [..., image]
+    is the most that it could be. With one run, the interval is over the images alone.
     """
-    from scipy.special import stdtrit  # slow to import
-
     deviations = _within_classes(by_image, labels)
-    covariance = deviations @ deviations.swapaxes(-1, -2)  # [..., seed, seed]
+    covariance = deviations @ deviations.swapaxes(-1, -2)  # [..., run, run]
     unseen = _unseen_disagreements(worth)
     over_images: Floats = NORMAL * np.sqrt(covariance.mean(axis=(-2, -1)) + unseen)
-    seeds = by_seed.shape[-1]
-    if seeds < 2:
+    if len(runs) < 2:
         return over_images
 
-    # The spread of the seeds already holds all noise of the images but what the seeds share.
+    # The spread of the runs already holds all noise of the images but what the runs share.
     pairs = ~np.eye(by_image.shape[-2], dtype=bool)
     shared = covariance[..., pairs].mean(axis=-1) if pairs.any() else covariance[..., 0, 0]
-    over_seeds = stdtrit(seeds - 1, 0.975) * by_seed.std(axis=-1, ddof=1) / seeds**0.5
     # Each part keeps its own quantile (Banerjee's rule). One pooled quantile (Satterthwaite's)
     # trusts two or three seeds that agree by luck.
-    together: Floats = np.hypot(over_seeds, NORMAL * np.sqrt(shared.clip(min=0) + unseen))
+    together: Floats = NORMAL * np.sqrt(shared.clip(min=0) + unseen)
+    for levels in varied_axes(runs):
+        means = np.stack([by_run[..., places].mean(axis=-1) for places in levels], axis=-1)
+        together = np.hypot(together, student(means.std(axis=-1, ddof=1), len(levels)))
     return np.maximum(together, over_images)
+
+
+def varied_axes(runs: Sequence[Replicate]) -> list[list[list[int]]]:
+    """Group the runs' places by seed, by order and by draw, where there are several.
+
+    Axes that change together count once, as when each seed has its own draw.
+    """
+    axes = []
+    for axis in zip(*runs, strict=True):
+        levels = [[n for n, at in enumerate(axis) if at == level] for level in dict.fromkeys(axis)]
+        if len(levels) > 1 and levels not in axes:
+            axes.append(levels)
+    return axes
+
+
+def student(deviation: Floats | float, count: int) -> Floats:
+    """Return the half-width of Student's interval, for a mean of so many values."""
+    from scipy.special import stdtrit  # slow to import
+
+    half: Floats = stdtrit(count - 1, 0.975) * deviation / count**0.5
+    return half
 
 
 def class_worth(metric: Metric, hits: Floats, totals: Indices) -> Floats:

@@ -9,7 +9,7 @@ from itertools import chain
 from statistics import fmean
 
 from search.results.backlog import seconds_worked
-from search.results.row import Aside, Row
+from search.results.row import Aside, RecordedRun, Row
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.stage import Purpose, Stage
@@ -91,7 +91,7 @@ class History:
         stages = () if self.seconds_left() else self.plan
         return [stage for stage in stages if self.has(stage) and self.count_unqueued(stage)]
 
-    def jobs_of(self, row: Row) -> list[JobRow]:
+    def jobs_of(self, row: Row | RecordedRun) -> list[JobRow]:
         # A worker may add a stage and its rows while they are being read.
         return [self._by_id[job_id] for job_id in row.job_ids if job_id in self._by_id]
 

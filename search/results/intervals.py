@@ -1,14 +1,18 @@
-"""How sure a mean over seeds is, and a difference between stored runs."""
+"""How sure a mean over runs is, and a difference between stored runs."""
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from search.records import Estimate
-from search.results.crossed import Metric, class_worth, half_width
+from search.records import CrossedEstimate, Estimate
+from search.results.crossed import Floats, Metric, class_worth, half_width, student, varied_axes
 from spaces.experiment import Experiment, Split
+from spaces.runs import Replicate
 from storage.database import Database
 from storage.studies import JobRow, read_predictions
 from trainers.data.dataset import Indices
@@ -17,27 +21,34 @@ from trainers.runtime.results import RIGHT
 from trainers.validation.metrics import base_ratio, class_balanced, score_counts, summarise
 
 Interval = tuple[float, float]
-Jobs = Mapping[int, JobRow]  # one seed's, by the sessions that they scored
+Jobs = Mapping[int, JobRow]  # one run's, by the sessions that they scored
 OVER_SESSIONS = {"aacc": "acc_last", "gacc": "gacc_last"}  # and what each is the mean of
 
 
-def estimate(values: Sequence[float], lowest: float = -100) -> Estimate:
-    """Return the mean over seeds with Student's interval, cut to what points can be."""
-    from scipy.special import stdtrit  # slow to import, and needed once a search
+def estimate(by_run: Mapping[Replicate, float], lowest: float = -100) -> Estimate:
+    """Return the mean with an interval over every axis that varies, cut to what points can be."""
+    runs, values = list(by_run), list(by_run.values())
+    halves = [
+        student(stdev(fmean(values[n] for n in places) for places in levels), len(levels))
+        for levels in varied_axes(runs)
+    ]
+    mean = fmean(values)
+    interval = _around(mean, math.hypot(*halves), lowest) if halves else None
+    seeds, orders, draws = (len(set(axis)) for axis in zip(*runs, strict=True))
+    if orders == draws == 1:
+        return Estimate(mean=mean, interval=interval, seeds=seeds)
+    return CrossedEstimate(
+        mean=mean, interval=interval, seeds=seeds, class_orders=orders, shot_draws=draws
+    )
 
-    mean, seeds = fmean(values), len(values)
-    if seeds < 2:
-        return Estimate(mean=mean, interval=None, seeds=seeds)
-    half = float(stdtrit(seeds - 1, 0.975)) * stdev(values) / seeds**0.5
-    return Estimate(mean=mean, interval=_around(mean, half, lowest), seeds=seeds)
 
-
-def estimates(runs: Sequence[Mapping[str, float | None]]) -> dict[str, Estimate]:
+def estimates(by_run: Mapping[Replicate, Mapping[str, float | None]]) -> dict[str, Estimate]:
     """Estimate each metric over the runs that have it."""
-    names = dict.fromkeys(name for run in runs for name in run)
-    by_name = {name: [run.get(name) for run in runs] for name in names}
-    known = {name: [v for v in values if v is not None] for name, values in by_name.items()}
-    return {name: estimate(values, lowest=0) for name, values in known.items() if values}
+    by_name: dict[str, dict[Replicate, float]] = defaultdict(dict)
+    for run, metrics in by_run.items():
+        for name, value in metrics.items():
+            by_name[name] |= {} if value is None else {run: value}
+    return {name: estimate(values, lowest=0) for name, values in by_name.items() if values}
 
 
 def metric_on(
@@ -59,38 +70,60 @@ def paired_intervals(
     db: Database,
     experiment: Experiment,
     name: str,
-    gains: Sequence[float],
-    pairs: Sequence[tuple[Jobs, Jobs]],
+    gains: Mapping[Replicate, float],
+    pairs: Mapping[Replicate, tuple[Jobs, Jobs]],
 ) -> tuple[Interval | None, Interval | None]:
-    """Return two intervals of the mean of `gains`: over seeds and images, and over images alone.
+    """Return two intervals of the mean of `gains`: over runs and images, and over images alone.
 
-    `pairs` are runs that scored the same images. Both intervals are None if a run has not kept its
-    answers in a session that the metric needs.
+    `pairs` are runs that scored the same images, in whichever class order. Both intervals are None
+    if a run has not kept its answers in a session that the metric needs.
     """
-    last = pairs[0][0][max(pairs[0][0])]
+    by_order = defaultdict(list)
+    for run, pair in pairs.items():
+        by_order[run.class_order].append(pair)
+    by_image, worth = [], []
+    for of_order in by_order.values():
+        ours, theirs = (_parts(db, experiment, name, side) for side in zip(*of_order, strict=True))
+        if not (ours and theirs):
+            return None, None
+        by_image.append(ours.by_image - theirs.by_image)
+        worth.append(np.maximum(ours.worth, theirs.worth))
+        labels = ours.labels  # any order's, as they only tell the classes apart
+    runs, values = list(gains), np.array(list(gains.values()))
+    mean, images = fmean(values), (np.concatenate(by_image), labels, np.mean(worth, axis=0))
+    over_both = half_width(values, runs, *images)
+    over_images = half_width(values[:1], runs[:1], *images)  # one run has no spread
+    return _around(mean, float(over_both)), _around(mean, float(over_images))
+
+
+class _Parts(NamedTuple):
+    by_image: Floats  # [run, image]: what each image adds to a metric
+    worth: Floats  # [image]: the most that it could add
+    labels: Indices
+
+
+def _parts(db: Database, experiment: Experiment, name: str, runs: Sequence[Jobs]) -> _Parts | None:
+    """Split the metric of one class order's runs among the images, if they kept their answers."""
+    last = runs[0][max(runs[0])]
     split, labels = last.spec["split"], np.array(read_predictions(db, last)["labels"])
     sizes = _task_sizes(split, experiment)
     sessions = range(len(sizes))[0 if name in OVER_SESSIONS else -1 :]
-    by_image, worth = np.zeros((2, len(pairs), len(labels))), np.zeros((2, len(labels)))
-    for side, runs in enumerate(zip(*pairs, strict=True)):
-        answers = [_right_answers(db, jobs, sessions) for jobs in runs]
-        for session in sessions:
-            if not all(session in run for run in answers):
-                return None, None
-            right = np.array([run[session] for run in answers])
-            classes = sum(sizes[: session + 1])
-            seen = labels < classes
-            slopes = class_worth(
-                metric_on(split, OVER_SESSIONS.get(name, name), experiment, session),
-                np.bincount(labels[seen], right.mean(axis=0), classes).astype(float),
-                np.bincount(labels[seen], minlength=classes),
-            )[labels[seen]] / len(sessions)
-            by_image[side][:, seen] += right * slopes
-            worth[side][seen] += slopes
-    mean, images = fmean(gains), (by_image[0] - by_image[1], labels, worth.max(axis=0))
-    over_both = half_width(np.array(gains), *images)
-    over_images = half_width(np.array([mean]), *images)  # one value has no spread over seeds
-    return _around(mean, float(over_both)), _around(mean, float(over_images))
+    by_image, worth = np.zeros((len(runs), len(labels))), np.zeros(len(labels))
+    answers = [_right_answers(db, jobs, sessions) for jobs in runs]
+    for session in sessions:
+        if not all(session in run for run in answers):
+            return None
+        right = np.array([run[session] for run in answers])
+        classes = sum(sizes[: session + 1])
+        seen = labels < classes
+        slopes = class_worth(
+            metric_on(split, OVER_SESSIONS.get(name, name), experiment, session),
+            np.bincount(labels[seen], right.mean(axis=0), classes).astype(float),
+            np.bincount(labels[seen], minlength=classes),
+        )[labels[seen]] / len(sessions)
+        by_image[:, seen] += right * slopes
+        worth[seen] += slopes
+    return _Parts(by_image, worth, labels)
 
 
 def _around(mean: float, half: float, lowest: float = -100) -> Interval:

@@ -3,11 +3,17 @@
 from typing import Literal
 
 from search.records import Role
+from spaces.runs import Replicate
 from spaces.settings import Settings
 from spaces.stored_recipe import StoredRecipe
 
 # The baseline stands beside the trials, and the references are what --max-base-drop measures from.
 Aside = Literal["ablation", "baseline", "reference"]
+
+
+class RecordedRun(Settings):
+    replicate: Replicate
+    job_ids: tuple[int, ...]  # those that are queued so far. Other runs may share some
 
 
 class Row(Settings):
@@ -17,5 +23,8 @@ class Row(Settings):
     uses_old_data: bool = True
     trials: int = 0  # that went into choosing it
     epochs: int
-    seeds: tuple[int, ...] = ()
-    job_ids: tuple[int, ...] = ()  # those that are queued so far
+    runs: tuple[RecordedRun, ...] = ()
+
+    @property
+    def job_ids(self) -> list[int]:
+        return [job_id for run in self.runs for job_id in run.job_ids]

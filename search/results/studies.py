@@ -38,6 +38,9 @@ def job_label(role: str, number: int, spec: Json) -> str:
         images = "all images" if spec["fold"] is None else f"fold {spec['fold']}"
         return f"fine-tuning ({spec['experiment']['finetune']}, {images})"
     details = [spec["method"], spelled_epochs(spec["experiment"]["epochs"]), f"seed {spec['seed']}"]
+    for axis in ("class_order", "shot_draw"):
+        if spec["experiment"][axis] != 1:
+            details.append(f"{axis.replace('_', ' ')} {spec['experiment'][axis]}")
     if isinstance(session, int):
         details.append(f"session {session}")
     kind = f"{spec['split']} run" if spec["kind"] == "joint" else spec["kind"]

@@ -112,7 +112,9 @@ def test_tuning_gives_each_row_its_trials_and_tests_the_best_on_every_seeds_own_
     best = search.best("digits-benchmark/tune-teen").params
     assert best["teen.alpha"] > 0.1
     assert [spec["params"] for spec in tested if spec["method"] == "teen"] == [best] * 2
-    assert len({spec["experiment"]["fingerprint"] for spec in tested}) == 2
+    assert {
+        (spec["seed"], spec["experiment"]["shot_draw"]) for spec in tested if spec["sessions"]
+    } == {(1, 1), (2, 2)}
     assert search.status()[0].finished
 
 
@@ -125,6 +127,10 @@ def test_tuning_gives_each_row_its_trials_and_tests_the_best_on_every_seeds_own_
         (["--seeds=-1"], "seed cannot be -1"),
         (["--methods", "study:none"], "no studies"),
         (["--tune", 10**6], "at most"),
+        (["--class-orders", 100, "--shot-draws", 100], "at most"),
+        (["--class-orders", 0], "class_orders cannot be 0"),
+        (["--methods", "teen", "--class-orders", 1261], "in only 1260 ways"),
+        (["--vary-shots", "--shot-draws", 2], "only one of them"),
     ],
 )
 def test_a_wrong_benchmark_is_refused_with_the_cause(cli, flags, message):

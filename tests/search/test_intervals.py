@@ -21,6 +21,7 @@ from search.render.verdict_tables import difference_cells
 from search.results.crossed import class_worth, half_width
 from search.results.intervals import estimate, estimates, metric_on
 from search.results.results import read_results
+from spaces.runs import Replicate
 from storage.database import Database
 from storage.schema import jobs
 from tests.support.jobs import digits, make_job
@@ -39,16 +40,20 @@ def metric(name):
     return metric_on("test", name, experiment)
 
 
+def by_seed(values):
+    return {Replicate(seed): value for seed, value in enumerate(values)}
+
+
 def texts(cells):
     return [str(cell) for cell in cells]
 
 
 def test_the_interval_over_seeds_is_students():
     values = [40.0, 43.0, 41.5]
-    assert estimate(values).interval == pytest.approx(
+    assert estimate(by_seed(values)).interval == pytest.approx(
         stats.ttest_1samp(values, 0).confidence_interval()
     )
-    assert estimate([40.0]).interval is None
+    assert estimate(by_seed([40.0])).interval is None
 
 
 def gain_of_teen(teen, prototype):
@@ -109,7 +114,8 @@ def test_the_interval_finds_a_real_gap_almost_as_often_as_a_known_variance_would
 
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_methods_that_agree_on_one_image_a_class_are_not_known_to_be_equal(seeds):
-    assert half_width(np.zeros(seeds), np.zeros((seeds, 10)), np.arange(10), np.full(10, 10)) > 20
+    images = np.zeros((seeds, 10)), np.arange(10), np.full(10, 10)
+    assert half_width(np.zeros(seeds), list(by_seed(range(seeds))), *images) > 20
 
 
 def test_an_answers_worth_follows_the_metric():
@@ -143,7 +149,7 @@ def test_aacc_and_gacc_are_tested_on_every_sessions_answers_and_older_runs_on_se
                     right = np.array([mark == "1" for mark in own["earlier_marks"][session]])
                 parts[side, seed, seen] += share * right
         gains = (parts[0] - parts[1]).sum(axis=1)
-        half = half_width(gains, parts[0] - parts[1], labels, worth)
+        half = half_width(gains, list(by_seed(gains)), parts[0] - parts[1], labels, worth)
         assert subject.results.comparison.gain(joint, fscil, "aacc").interval == pytest.approx(
             np.clip([gains.mean() - half, gains.mean() + half], -100, 100)
         )
@@ -195,7 +201,7 @@ def test_an_older_verdict_and_one_of_a_single_seed_read_as_they_were_decided():
 
 def test_a_percentages_interval_stays_between_0_and_100_and_is_never_zero():
     runs = [41.9, 67.3], [50, 50], [50, 50.002], [1, 2, 3], [40, 41, 42]
-    found = [estimates([{"acc": value} for value in own])["acc"] for own in runs]
+    found = [estimates(by_seed({"acc": value} for value in own))["acc"] for own in runs]
     assert found[0].interval == (0, 100)
     cells = [*map(with_interval, found)]
     assert texts(cells) == ["54.6 (0.0–100.0)", "50.0", "50.0 ± 0.1", "2.0 (0.0–4.5)", "41.0 ± 2.5"]
@@ -220,12 +226,17 @@ def test_a_new_benchmark_without_training_varies_its_shots_and_a_stored_one_keep
         with Database() as db:
             return read_results(db, name).definition
 
-    assert len(stored("trained", "--epochs", 1).fingerprints()) == 1
-    assert len(stored("trained", "--epochs", 0).fingerprints()) == 1
+    def draws(benchmark):
+        return {run.experiment.shot_draw for run in benchmark.runs}
+
+    assert draws(stored("trained", "--epochs", 1)) == {1}
+    assert draws(stored("trained", "--epochs", 0)) == {1}
     varied = stored("varied", "--epochs", 0)
-    assert (len(varied.fingerprints()), stored("varied", "--epochs", 0)) == (3, varied)
+    assert (draws(varied), stored("varied", "--epochs", 0)) == ({1, 2, 3}, varied)
     # What the command without --split-seed once stored.
     fixed = stored("fixed", "--epochs", 0, "--split-seed", 1)
-    assert (len(fixed.fingerprints()), stored("fixed", "--epochs", 0)) == (1, fixed)
+    assert (draws(fixed), stored("fixed", "--epochs", 0)) == ({1}, fixed)
     assert "--split-seed 1" in commands.reproduction("fixed", fixed)
     assert "--split-seed" not in commands.reproduction("varied", varied)
+    crossed = stored("crossed", "--epochs", 0, "--shot-draws", 2)
+    assert (crossed.vary_shots, crossed.shot_draws) == (False, 2)

@@ -94,6 +94,7 @@ def _side(experiment: Experiment) -> int:
 
 def _sizes(experiment: Experiment) -> _Sizes:
     same_network = {"epochs": 0, "split_seed": 1, "fingerprint": "", "joint_data": "all"}
+    experiment = experiment.in_order(1, False).with_draw(1)
     return _backbone_sizes(experiment.model_copy(update=same_network))
 
 

@@ -15,6 +15,7 @@ from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
 from trainers.data.findings import abridged
 from trainers.data.listing import as_text
+from trainers.data.replicates import can_reorder_base, check_class_order
 from trainers.data.splits import default_validation
 from trainers.run.start import Start, shared_settings
 from trainers.runtime.progress import log
@@ -59,6 +60,9 @@ def prepare(
         data.findings.raise_errors("test")
     say_findings(data)
     experiment = start.experiment(_defaults(location, data))
+    if experiment.class_order != 1:
+        experiment = experiment.in_order(experiment.class_order, can_reorder_base(data))
+        check_class_order(data.task_sizes, experiment.class_order, experiment.reorders_base)
     is_unexpected = experiment.finetune or (experiment.weights and "weights" not in data.defaults)
     shared = shared_settings(experiment, data.shared) if is_unexpected else data.shared
     return Prepared(data, experiment, shared)

@@ -25,6 +25,7 @@ from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
 from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
+from trainers.data.replicates import replicated
 from trainers.encoders.features import BATCH, FeatureCache, Features
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
@@ -72,7 +73,7 @@ class Probe:
         return _time(torch.tensor(features.extract(batch).sum()) for _ in count()) / BATCH
 
     def _workspace(self, job: AnyJob) -> Workspace[Any]:
-        return Workspace(job, self.dataset, self.hardware, self.run)
+        return Workspace(job, replicated(self.dataset, job.experiment), self.hardware, self.run)
 
     def _count_uncached(self, job: AnyJob) -> int:
         """Count the job's images whose frozen features are neither cached nor counted before."""

@@ -13,6 +13,7 @@ from spaces.recipe import Recipe
 from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
 from trainers.data.listing import as_text
+from trainers.data.replicates import replicated
 from trainers.encoders.frozen import preprocessing_for
 from trainers.encoders.views import EvaluationView, Preprocessing
 from trainers.engine.artifacts import require_artifact
@@ -32,7 +33,7 @@ J_co = TypeVar("J_co", bound=AnyJob, covariant=True)
 @dataclass
 class Workspace(Generic[J_co]):
     job: J_co
-    dataset: Dataset
+    dataset: Dataset  # in the job's class order, with its shots
     hardware: Hardware
     run: CheckpointedRun
     # The training time of the jobs that it builds on:
@@ -97,4 +98,6 @@ def working_on(
     # A plugin may make gradients of its own, which float16's loss scaling would miss.
     hardware = Hardware.choose(device, job.experiment.precision, float16=not job.plugins)
     with explaining_memory(job), hardware.full_float32():
-        yield Workspace(job, dataset, hardware, CheckpointedRun(context))
+        yield Workspace(
+            job, replicated(dataset, job.experiment), hardware, CheckpointedRun(context)
+        )

@@ -18,6 +18,8 @@ class Chance(IntEnum):
     SESSION = 8
     HEAD = 9
     DROPOUT = 10
+    CLASS_ORDER = 11
+    SHOT_DRAW = 12
 
 
 def generator(seed: int, purpose: Chance, position: int = 0) -> np.random.Generator:

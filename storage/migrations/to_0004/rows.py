@@ -75,7 +75,7 @@ class RowFinder:
             epochs = run["experiment"]["epochs"] if method["epochs"] is None else method["epochs"]
             by_budget[epochs][run["seed"]] = run["experiment"] | {"epochs": epochs}
         rows = (self._tested(None, method["label"], recipe, r, count) for r in by_budget.values())
-        return [row for row in rows if row["epochs"] or row["job_ids"]]
+        return [row for row in rows if row["epochs"] or any(r["job_ids"] for r in row["runs"])]
 
     def _tested(
         self, role: str | None, label: str, recipe: Json, runs: dict[int, Json], trials: int
@@ -90,15 +90,16 @@ class RowFinder:
                 jobs.append(self._find(recipe, experiment, seed, "validation", "last"))
         found = [job for job in jobs if job and not self._saw_another_test_set(job)]
         row: Json = {"label": label, "role": role, "recipe": recipe, "uses_old_data": not is_fscil}
-        row |= {"trials": trials, "epochs": experiment["epochs"], "seeds": list(runs)}
-        return row | {"job_ids": [job.id for job in found]}
+        row |= {"trials": trials, "epochs": experiment["epochs"]}
+        by_seed = [_run(seed, [job for job in found if job.spec["seed"] == seed]) for seed in runs]
+        return row | {"runs": by_seed}
 
     def _aside(self, role: str, jobs: list[StoredJob]) -> Json:
         spec = jobs[0].spec
         row = self._tested(
             role, spec["method"], recipe_of(spec), {spec["seed"]: spec["experiment"]}, 0
         )
-        return row | {"job_ids": [job.id for job in jobs]}
+        return row | {"runs": [_run(spec["seed"], jobs)]}
 
     def _find(
         self, recipe: Json, experiment: Json, seed: int, split: str, sessions: object
@@ -130,6 +131,10 @@ class RowFinder:
     def _saw_another_test_set(self, job: StoredJob) -> bool:
         is_tested = job.spec["split"] == "test" and job.result
         return bool(is_tested and job.result["scored_on"] != self.test_set)
+
+
+def _run(seed: int, jobs: list[StoredJob]) -> Json:
+    return {"replicate": [seed, 1, 1], "job_ids": [job.id for job in jobs]}
 
 
 def _is_same(spec: Json, recipe: Json) -> bool:

@@ -23,6 +23,9 @@ EXPERIMENT: Json = {
     **dict.fromkeys(["standard_split", "architecture", "finetune"]),
     **dict.fromkeys(["skip_bad", "keeps_tiles", "one_task", "squash"], False),
     "new_classes": [],
+    "class_order": 1,
+    "reorders_base": False,
+    "shot_draw": 1,
 }
 STUDY: Json = {"test_fingerprint": None, "untested": [], "plugins": {}, "fresh": False}
 STUDY |= {"max_base_drop": None}
@@ -127,7 +130,8 @@ class Speller:
             }
             for run in stored["runs"]
         ]
-        return {"kind": "benchmark", "methods": methods, "runs": runs}
+        replicates = {"class_orders": 1, "reorders_base": False, "shot_draws": 1}
+        return {"kind": "benchmark", "methods": methods, "runs": runs} | replicates
 
     def _of_fit(self, stored: Json) -> Json:
         backbones = [
