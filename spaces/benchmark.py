@@ -42,13 +42,10 @@ class BenchmarkDefinition(StudyDefinition):
         return self.model_dump(include={"class_orders", "shot_draws"}, exclude_defaults=True)
 
     def describe_repeats(self) -> str:
-        text = ""
-        if self.class_orders > 1:
-            moved = "all classes" if self.reorders_base else "the new classes alone"
-            text += f" It has {self.class_orders} orders of {moved}."
-        if self.shot_draws > 1:
-            text += f" It has {self.shot_draws} draws of the shots."
-        return text
+        moved = "all classes" if self.reorders_base else "the new classes alone"
+        nouns = {"class_orders": f"orders of {moved}", "shot_draws": "draws of the shots"}
+        parts = [f"{count} {nouns[axis]}" for axis, count in self.repeats().items()]
+        return f" It has {' and '.join(parts)}." if parts else ""
 
     def count_runs(self) -> int:
         return len(self.methods) * len(self.runs) * self.class_orders * self.shot_draws

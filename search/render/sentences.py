@@ -191,7 +191,7 @@ def _score(subject: Subject, opening: str, row: Candidate) -> list[str]:
         tested = row.metrics[objective]
         over = f" (95% over {with_and(tested.axes)})" if tested.is_crossed else ""
         score = (
-            f"{with_interval(tested)}{over} on the test set, with {percent(base)}% on "
+            f"{with_interval(tested)} on the test set{over}, with {percent(base)}% on "
             f"base classes and {percent(new)}% on new ones"
         )
     else:
