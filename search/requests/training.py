@@ -17,6 +17,7 @@ from search.requests.shared import (
     DATA,
     EXPERIMENT,
     MACHINES,
+    REPLICATES,
     SEARCH,
     SELECTION,
     AllImages,
@@ -283,7 +284,7 @@ class BenchmarkRequest(StudyRequest):
         Option(
             "Repeat every run in N orders of the classes. The first is the dataset's own.",
             default_text="1",
-            panel=DATA,
+            panel=REPLICATES,
         ),
     ] = None
     shot_draws: Annotated[
@@ -291,7 +292,7 @@ class BenchmarkRequest(StudyRequest):
         Option(
             "Repeat every run on N draws of the shots. The first is the dataset's own.",
             default_text="1",
-            panel=DATA,
+            panel=REPLICATES,
         ),
     ] = None
     vary_shots: Annotated[
@@ -299,7 +300,7 @@ class BenchmarkRequest(StudyRequest):
         Option(
             "Give each seed one draw of its own. That is the default with a frozen backbone or "
             "--epochs 0, unless --shot-draws or --split-seed is given.",
-            panel=DATA,
+            panel=REPLICATES,
         ),
     ] = False
     name: Annotated[
@@ -328,10 +329,10 @@ class RunRequest(TrainingRequest):
         Seed, Option("Seed of training; the split stays the same.", panel=EXPERIMENT)
     ] = DEFAULT_SEED
     class_order: Annotated[
-        int, Option("Which of a benchmark's --class-orders to train in.", panel=DATA)
+        int, Option("Which of a benchmark's --class-orders to train in.", panel=REPLICATES)
     ] = 1
     shot_draw: Annotated[
-        int, Option("Which of a benchmark's --shot-draws to train on.", panel=DATA)
+        int, Option("Which of a benchmark's --shot-draws to train on.", panel=REPLICATES)
     ] = 1
     epochs: Epochs = None
     threads: Annotated[
