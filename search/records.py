@@ -95,7 +95,7 @@ class Estimate:
     """A mean over seeds."""
 
     mean: float
-    interval: tuple[float, float] | None  # 95%, Student's, for these images; one seed has none
+    interval: tuple[float, float] | None  # 95%, over `axes`, for these images; one run has none
     seeds: int
 
     @property
