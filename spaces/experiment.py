@@ -28,10 +28,12 @@ class DataOptions(Settings):
     """How a dataset is read and split. None leaves it as it comes."""
 
     image_size: Annotated[int, Field(ge=8, le=1024)] | None = None
+    class_depth: Count | None = None  # None is 1, but refuses folders that may be nested classes
     shots: Count | None = None
     ways: Count | None = None
+    max_sessions: Count | None = None  # after the base session
     base_classes: Count | None = None
-    new_classes: tuple[str, ...] = ()
+    new_classes: tuple[str, ...] = ()  # in order of arrival
     new_below: Count | None = None
     split_seed: Seed = 1  # of the validation tenth; any other than 1 also redraws the shots
     skip_bad: bool = False
@@ -122,16 +124,16 @@ class Experiment(DataOptions):
         start += f", finetune {self.finetune}" if self.finetune else ""
         epochs = spelled_epochs(*budgets or [self.epochs])
         text = f"{self.dataset}, {self.backbone} {start}, {epochs}."
-        chosen = self.model_dump(
-            include={"shots", "ways", "base_classes", "new_below", "image_size"}, exclude_none=True
-        )
+        split = {"class_depth", "shots", "ways", "max_sessions", "base_classes", "new_below"}
+        chosen = self.model_dump(include=split | {"image_size"}, exclude_none=True)
         chosen |= self.model_dump(
             include={"split_seed", "class_order", "shot_draw"}, exclude_defaults=True
         )
         if chosen:
             shown = ", ".join(f"{key} {value}" for key, value in chosen.items())
             text += f" With {shown.replace('_', ' ')}."
-        if self.weights and self.standard_split is not None and sum(self.task_sizes) == 200:
+        is_cub = self.standard_split is not None and sum(self.task_sizes) > 100
+        if self.weights and is_cub:
             text += " CUB's images overlap ImageNet, so pretraining may have seen some test images."
         if self.standard_split is False or (self.standard_split and self.is_rearranged):
             text += " This is a non-standard split."

@@ -30,6 +30,7 @@ class FitOrder(Settings):
     seconds: float
     precision: Precision
     skip_bad: bool
+    class_depth: int | None = None
 
 
 class FitBackbone(Settings):

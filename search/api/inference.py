@@ -68,7 +68,9 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
     Example:
         print(search.evaluate("teen.safetensors", "images/test").accuracy)
     """
-    found, model = classes_in(Path(request.path), "test"), _load(request)
+    model = _load(request)
+    depth = request.class_depth or model.card.experiment.class_depth
+    found = classes_in(Path(request.path), "test", depth)
     files, known = by_known_name(model, found), model.card.class_names
     left_out = tuple(name for name in files if name not in known)
     if len(left_out) == len(files):
@@ -119,7 +121,8 @@ def learn(request: LearnRequest) -> Path:
     # One thread, as in a worker, to get the same model.
     with training_on(device, threads=1), ProgressDisplay():
         model = TrainedModel.load(Path(request.model), device)
-        grown, images = learn_classes(model, classes_in(Path(request.path)))
+        depth = request.class_depth or model.card.experiment.class_depth
+        grown, images = learn_classes(model, classes_in(Path(request.path), "train", depth))
     write_whole(file, grown.to_bytes())
     names, counts = grown.card.class_names, Counter(images.labels.tolist())
     learned = ", ".join(f"{names[n]} ({counted(count, 'image')})" for n, count in counts.items())

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from search.requests.base import Option
-from search.requests.shared import DATA, SkipBad, WithDataRoot
+from search.requests.shared import DATA, ClassDepth, SkipBad, WithDataRoot
 from spaces.experiment import Experiment
 
 by_dataset = partial(Option, default_text="by dataset", panel=DATA)
@@ -20,14 +20,19 @@ class WithData(WithDataRoot):
     ] = None
     shots: Annotated[int | None, by_dataset("Training images of each new class.")] = None
     ways: Annotated[int | None, by_dataset("New classes in each session.")] = None
+    max_sessions: Annotated[
+        int | None, by_dataset("Stop after this many sessions of new classes.")
+    ] = None
     base_classes: Annotated[int | None, by_dataset("How many classes the base session has.")] = None
     new_classes: Annotated[
-        Sequence[str] | None, by_dataset("The names of the new classes, with commas between them.")
+        Sequence[str] | None,
+        by_dataset("The new classes in order of arrival, with commas between their names."),
     ] = None
     new_below: Annotated[
         int | None, by_dataset("Classes with fewer training images than this are new.")
     ] = None
     split_seed: Annotated[int | None, by_dataset("Draws other shots and validation images.")] = None
+    class_depth: ClassDepth = None
     skip_bad: SkipBad = False
 
     def choices(self) -> dict[str, Any]:

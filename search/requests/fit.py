@@ -8,6 +8,7 @@ from typing import Annotated
 from search.requests.base import Option, split_at_commas
 from search.requests.shared import (
     DATA,
+    ClassDepth,
     Device,
     LabelledImages,
     NewModelFile,
@@ -47,6 +48,7 @@ class FitRequest(WithDataRoot):
             panel=DATA,
         ),
     ] = None
+    class_depth: ClassDepth = None
     skip_bad: SkipBad = False
     precision: PrecisionOption = "mixed"
     name: Annotated[str | None, Option("The study's name.", default_text="PHOTOS-fit")] = None

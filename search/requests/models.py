@@ -8,7 +8,14 @@ from typing import Annotated
 from pydantic import Field
 
 from search.requests.base import Option
-from search.requests.shared import Device, FixedSettings, LabelledImages, SkipBad, WithPlugins
+from search.requests.shared import (
+    ClassDepth,
+    Device,
+    FixedSettings,
+    LabelledImages,
+    SkipBad,
+    WithPlugins,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +52,7 @@ class PredictRequest(LoadModelRequest):
 @dataclass(frozen=True, kw_only=True)
 class EvaluateRequest(LoadModelRequest):
     path: LabelledImages = field(kw_only=False)
+    class_depth: ClassDepth = None
     skip_bad: SkipBad = False
 
 
@@ -60,6 +68,7 @@ class LearnRequest(ModelRequest):
     save: Annotated[
         str | Path, Option("Write the grown model to this new file.", metavar="FILE")
     ] = field(kw_only=False)
+    class_depth: ClassDepth = None
     device: Device = "auto"
 
 

@@ -77,6 +77,15 @@ PrecisionOption = Annotated[
         parse=lambda given: "mixed" if given == "bfloat16" else given,  # as saved recipes have it
     ),
 ]
+ClassDepth = Annotated[
+    int | None,
+    Field(ge=1),
+    Option(
+        "How many folders deep the classes lie: 2 for alphabet/character/*.png.",
+        default_text="1, or a saved model's own",
+        panel=DATA,
+    ),
+]
 SkipBad = Annotated[bool, Option("Leave out unreadable images.", panel=DATA)]
 AllImages = Annotated[bool, Option("Train the saved model on the spare and test images too.")]
 FixedSettings = Annotated[

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import tomllib
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -196,6 +197,18 @@ def test_kept_weights_are_saved_though_their_folder_is_split_otherwise_now(cli, 
     saving = cli("best", "weights", "--row", "teen", "--save", "model", "--data-root", ".")
     assert "is now split otherwise" in saving.err
     assert search.load_model("model").class_names == ("1", "10", "2", "11", "4")
+
+
+def test_a_released_study_keeps_its_order_of_classes_and_its_subfolders():
+    restore(KEPT / "0002-weights/sqlite.sql.gz", None)  # it was given --new-classes 4,11
+    recipe = search.save_recipe("weights", "teen.toml", row="teen")
+    assert tomllib.loads(recipe.read_text())["new_classes"] == ["11", "4"]
+    root = write_numbered_folders("numbered")
+    before = search.save_model("weights", "before", row="teen", data_root=".")
+    for number, file in enumerate(sorted((root / "2").iterdir())):
+        os.renames(file, file.parent / f"day {number % 2}" / file.name)
+    after = search.save_model("weights", "after", row="teen", data_root=".")
+    assert after.read_bytes() == before.read_bytes()
 
 
 @pytest.mark.parametrize("reads_folder_otherwise", [False, True])

@@ -229,6 +229,10 @@ def test_class_folders_alone_give_a_fifth_for_testing_but_never_a_scarce_shot(fo
         ({"base_classes": 6}, (6, 2), ("seven", "six"), 5),
         ({"base_classes": 3, "ways": 5}, (3, 5), ("zero", "five", "four", "seven", "six"), 5),
         ({"new_classes": ["two, six"]}, (6, 2), ("two", "six"), 5),
+        ({"new_classes": ["six,two", "five,six"]}, (5, 2, 1), ("six", "two", "five"), 5),
+        ({"max_sessions": 1}, (4, 2), ("five", "four"), 5),
+        ({"max_sessions": 3}, (4, 2, 2), ("five", "four", "seven", "six"), 5),
+        ({"ways": 1, "max_sessions": 3, "shots": 2}, (4, 1, 1, 1), ("five", "four", "seven"), 2),
     ],
 )
 def test_any_dataset_can_be_split_another_way(folder, options, sizes, new, shots):
@@ -257,6 +261,7 @@ def test_a_split_seed_draws_other_shots_and_the_same_ones_again():
         ({"base_classes": 8}, "at least 2 must be base classes and 1 new"),
         ({"new_classes": ["sevn"]}, "Did you mean seven"),
         ({"ways": 0}, "ways cannot be 0"),
+        ({"max_sessions": 0}, "max.sessions cannot be 0"),
     ],
 )
 def test_an_impossible_split_is_refused(folder, options, message):

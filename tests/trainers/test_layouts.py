@@ -98,6 +98,71 @@ def test_numbered_classes_are_ordered_as_numbers():
     assert load("p", base_classes=8).class_names == tuple(map(str, range(12)))
 
 
+def test_named_new_classes_arrive_in_that_order_with_the_same_shots():
+    write_noise("p", dict.fromkeys("abcxyz", 12))
+    shots = []
+    for order in ("xyz", "zxy"):
+        data = load("p", new_classes=[",".join(order)], ways=1, shots=2)
+        assert data.class_names == (*"abc", *order)
+        shots.append({data.train.name(index) for index in np.flatnonzero(data.listed)})
+    assert shots[0] == shots[1]
+
+
+def test_a_class_beyond_the_last_session_need_not_have_enough_shots():
+    write_noise("p", {"a": 12, "b": 12, "c": 12, "x": 5, "y": 1})
+    assert load("p", ways=1, shots=5, max_sessions=1).class_names == tuple("abcx")
+
+
+NESTED = {"greek/c1": 12, "greek/c2": 13, "greek/c10": 14, "latin/c1": 3, "latin/c2": 4, "sun": 2}
+
+
+def test_subfolders_are_classes_or_parts_of_one_as_the_depth_says():
+    write_noise("p", NESTED)
+    nested, merged = load("p", class_depth=2), load("p", class_depth=1, base_classes=2)
+    assert (nested.class_names, nested.task_sizes) == (tuple(NESTED), (3, 3))
+    assert np.bincount(nested.train.labels).tolist() == [10, 11, 12, 3, 4, 2]
+    assert merged.class_names == ("greek", "latin", "sun")
+
+
+@pytest.mark.parametrize("others", [{}, {"greek": 1}])
+def test_subfolders_that_may_be_classes_are_refused_without_a_depth(others):
+    write_noise("p", {"greek/c1": 12, "greek/c2": 13, "moon": 12, "sun": 2} | others)
+    (problem,) = search.check_data("p").problems
+    assert "--class-depth 2 if greek/c1 is a class" in problem.message
+    for read in (load, classes_in):
+        with pytest.raises(InputError, match="greek has its images in 2 subfolders"):
+            read(Path("p"))
+
+
+def test_nested_classes_have_session_lists_and_a_test_set_of_one_group():
+    write_noise("p/train", NESTED)
+    write_noise("p/test", {"greek/c1": 2, "greek/c10": 3})
+    Path("p/index_list").mkdir()
+    for number, group in enumerate(["greek", "latin"], 1):
+        lines = (str(file.relative_to("p")) for file in Path("p/train", group).glob("*/*"))
+        Path(f"p/index_list/session_{number}.txt").write_text("\n".join(lines))
+    data = load("p", class_depth=2)
+    assert (data.class_names, data.task_sizes) == (tuple(NESTED)[:5], (3, 2))
+    assert np.bincount(data.read_test().labels).tolist() == [2, 0, 3]
+
+
+def test_a_depth_is_refused_where_folders_do_not_name_the_classes(plain):
+    write_table("p/labels.csv", "path,label,split", flattened(("p", "p")))
+    for dataset in ("p", "p/labels.csv", "digits"):
+        assert "--class-depth" in search.check_data(dataset, class_depth=2).problems[0].message
+
+
+def test_a_model_of_nested_classes_scores_and_learns_such_folders():
+    write_noise("p", NESTED)
+    small = {"epochs": 1, "backbone": "resnet8", "ways": 1, "max_sessions": 2}
+    search.run("prototype", dataset="p", class_depth=2, save="model", **small)
+    assert search.evaluate("model", "p").left_out == ("sun",)
+    search.learn("model", write_noise("more", {"runic/c1": 2, "runic/c2": 3}), "grown")
+    search.learn("grown", write_noise("last", {"moon/a": 2, "moon/b": 3}), "whole", class_depth=1)
+    learned = ("latin/c2", "runic/c1", "runic/c2", "moon")
+    assert search.load_model("whole").class_names[4:] == learned
+
+
 def flattened(folders):
     """Copy `plain` without its class folders. List each image's name, label and split."""
     rows = []

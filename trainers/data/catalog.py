@@ -74,6 +74,9 @@ def survey(
             found = replace(load_digits(), findings=findings)
         else:
             found = _load_path(Path(location), options, findings, may_download)
+    is_built_in = location == "digits" or "standard_split" in found.defaults
+    if is_built_in and (options.class_depth or 1) > 1:
+        raise InputError("--class-depth is for folders of your own images. Leave it out.")
     dataset: Dataset = as_one_task(found) if options.one_task else rearranged(found, options)
 
     @cache
@@ -91,7 +94,7 @@ def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
     problems = []
     for place in _places_of(experiment, data_root):
         try:
-            dataset = load_dataset(place, experiment, data_root)
+            dataset = load_dataset(place, _as_accepted(experiment), data_root)
         except InputError as error:
             problems.append(str(error))
             continue
@@ -113,10 +116,15 @@ def find_classes(
     options = experiment.model_copy(update=split | {"base_classes": None, "new_below": None})
     for place in _places_of(experiment, data_root):
         with suppress(InputError):
-            dataset = load_dataset(place, options, data_root)
+            dataset = load_dataset(place, _as_accepted(options), data_root)
             if set(dataset.class_names) == set(names):
                 return replace(in_order_of(names, dataset), task_sizes=experiment.task_sizes)
     return None
+
+
+def _as_accepted(experiment: Experiment) -> Experiment:
+    """Settle the depth of its classes: only a new study is refused for leaving that unclear."""
+    return experiment.model_copy(update={"class_depth": experiment.class_depth or 1})
 
 
 def _places_of(experiment: Experiment, data_root: Path | None) -> list[str]:

@@ -14,9 +14,10 @@ from trainers.data.files import Files, FileSplit, load_files
 from trainers.data.findings import Findings, Part, abridged
 from trainers.data.label_table import read_table
 from trainers.data.layouts import TESTING, Found, advice, class_folders, find_images, table_of
-from trainers.data.listing import as_text, file_name, in_class_order, subfolders
+from trainers.data.listing import as_text, count_by_subfolder, file_name, in_class_order, subfolders
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
+from trainers.data.split_names import split_named
 from trainers.runtime.progress import log
 from trainers.runtime.randomness import Chance, generator
 
@@ -25,7 +26,8 @@ MIN_NEW_CLASS_TO_TEST = 10
 
 
 def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset:
-    found = find_images(root, findings)
+    found = find_images(root, findings, options.class_depth or 1)
+    _check_depth(options.class_depth, found.train_place, found.train)
     train = _by_name({name: found.train[name] for name in in_class_order(found.train)})
     fewest, in_words = (2, "two") if options.one_task else (3, "three")
     if len(train) < fewest:
@@ -49,7 +51,7 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
     return replace(dataset, defaults={**dataset.defaults, **recorded})
 
 
-def classes_in(path: Path, part: Part = "train") -> Files:
+def classes_in(path: Path, part: Part = "train", depth: int | None = None) -> Files:
     """Images to learn or to score. Shots are too few to lose, so a problem with them is refused."""
     findings = Findings()
     if not (path.is_dir() or (path.is_file() and path.suffix.lower() == ".csv")):
@@ -61,7 +63,9 @@ def classes_in(path: Path, part: Part = "train") -> Files:
     if table := table_of(path, Findings()) if path.is_dir() else path:
         found = _rows_for(part, table, findings)
     else:
-        found = class_folders(path, findings, "train")
+        found = class_folders(path, findings, "train", depth or 1)
+        if part == "train":  # in scoring, a wrong depth shows as classes that the model lacks
+            _check_depth(depth, path, found)
     is_damaged = any(problem.kind != "unlisted" for problem in findings.problems)
     if (is_damaged and part == "train") or not found:
         advice = [] if table else [f"{path} needs a folder of images for each class."]
@@ -69,6 +73,24 @@ def classes_in(path: Path, part: Part = "train") -> Files:
     for line in abridged(findings.problems):
         log.warning("Warning: %s", line)
     return _by_name({as_text(name): files for name, files in found.items()})
+
+
+def _check_depth(depth: int | None, place: Path, classes: Files) -> None:
+    """Refuse a depth that cannot apply, and the lack of one where subfolders may be classes."""
+    if place.is_file() or table_of(place, Findings()):
+        if depth and depth > 1:
+            raise InputError(f"The classes of {place} come from a table. Leave out --class-depth.")
+    elif depth is None:
+        for name, files in classes.items():
+            counts = count_by_subfolder(place / name, files)
+            inner = in_class_order(filterfalse(split_named, counts))
+            is_only_a_holder = len(files) - counts.total() <= 1  # one image may be a cover
+            if len(inner) > 1 and is_only_a_holder:
+                raise InputError(
+                    f"{place / name} has its images in {len(inner)} subfolders, so it could be one "
+                    f"class or several. Give --class-depth 2 if {name}/{inner[0]} is a class, or "
+                    f"--class-depth 1 if all of {name} is one."
+                )
 
 
 def _rows_for(part: Part, file: Path, findings: Findings) -> Files:

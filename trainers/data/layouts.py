@@ -8,7 +8,7 @@ from spaces.errors import InputError
 from trainers.data.files import Files
 from trainers.data.findings import Findings, Part
 from trainers.data.label_table import csv_files_in, read_table, table_in
-from trainers.data.listing import images_in, subfolders
+from trainers.data.listing import count_by_subfolder, file_name, folders_at, images_in, subfolders
 from trainers.data.split_names import SplitName, split_named
 
 LISTS = "index_list"
@@ -26,7 +26,7 @@ class Found:
     lists: Path | None = None
 
 
-def find_images(path: Path, findings: Findings) -> Found:
+def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:
     if path.is_file():
         return _in_table(path, findings)
     root = _unwrapped(path)
@@ -35,7 +35,7 @@ def find_images(path: Path, findings: Findings) -> Found:
     splits = _split_folders([folder for folder in inside if folder != lists])
     train = _training_folder(root, splits)
     if train and _is_labelled(train) and not (table_in(root) and _lacks_classes(train)):
-        return _in_split_folders(root, train, splits, lists, inside, findings)
+        return _in_split_folders(root, train, splits, lists, inside, findings, depth)
     if (table := table_in(root)) and len(inside) - len(splits) < 2:
         return _in_table(table, findings)
 
@@ -45,8 +45,8 @@ def find_images(path: Path, findings: Findings) -> Found:
     tests = (f for f in splits if splits[f] in TESTING and subfolders(f, Findings()))
     if beside := next(tests, lists):
         raise InputError(f"{root} has no train/ folder beside {beside}.")
-    classes = _training_images(root, findings)
-    if not split_named(root.name):
+    classes = _training_images(root, findings, depth)
+    if depth == 1 and not split_named(root.name):
         _report_equal_subfolders(root, classes, findings)
     return Found(root, classes, root)
 
@@ -57,9 +57,9 @@ def advice(root: Path) -> str:
     return hint if tables else ""
 
 
-def class_folders(folder: Path, findings: Findings, part: Part) -> dict[str, list[str]]:
+def class_folders(folder: Path, findings: Findings, part: Part, depth: int) -> dict[str, list[str]]:
     found = {}
-    for name in subfolders(folder, findings):
+    for name in folders_at(depth, folder, findings):
         if files := list(images_in(str(folder / name), findings, part)):
             found[name] = files
         elif part == "train":
@@ -118,21 +118,23 @@ def _in_split_folders(
     lists: Path | None,
     inside: Iterable[Path],
     findings: Findings,
+    depth: int,
 ) -> Found:
     def preference(folder: Path) -> tuple[int, int]:
         return TESTING.index(splits[folder]), folder.name.lower() not in TEST_FOLDERS
 
     def find_test() -> Files:
-        return (table or class_folders(test, findings, "test")) if test else {}
+        return (table or class_folders(test, findings, "test", depth)) if test else {}
 
-    train = _training_images(place := _unwrapped(train_folder), findings)
+    train = _training_images(place := _unwrapped(train_folder), findings, depth)
+    known = {*train, *(name.partition("/")[0] for name in train)}  # nested ones by their top folder
     explained, test, table = {train_folder, lists}, None, None
     for folder in sorted((f for f in splits if splits[f] in TESTING), key=preference):
         explained.add(folder)
-        inner = _unwrapped(folder, train)
+        inner = _unwrapped(folder, known)
         file = table_of(inner, findings)
         table = _only_split(file, findings, "test") if file else None
-        if _has_labels(subfolders(inner, Findings()) if table is None else table, train):
+        if _has_labels(subfolders(inner, Findings()) if table is None else table, known):
             test = inner
             break
         findings.notes.append(f"The images in {folder} have no labels, so they are set aside.")
@@ -175,10 +177,10 @@ def _has_labels(names: Collection[str], classes: Collection[str]) -> bool:
     return len(names) > 1 or any(name in classes for name in names)
 
 
-def _training_images(folder: Path, findings: Findings) -> Files:
+def _training_images(folder: Path, findings: Findings, depth: int) -> Files:
     if table := table_of(folder, findings):
         return _only_split(table, findings, "train")
-    classes = class_folders(folder, findings, "train")
+    classes = class_folders(folder, findings, "train", depth)
     _report_hidden_splits(folder, classes, findings)
     return classes
 
@@ -208,7 +210,8 @@ def _report_hidden_splits(folder: Path, classes: Files, findings: Findings) -> N
     for name, files in classes.items():
         for parent in sorted(map(Path, {file.rpartition("/")[0] for file in files})):
             below = parent.relative_to(folder / name).parts
-            if name.lower() in TEST_FOLDERS or set(map(split_named, below)) & set(TESTING):
+            is_test = file_name(name).lower() in TEST_FOLDERS
+            if is_test or set(map(split_named, below)) & set(TESTING):
                 message = (
                     f"The images in {parent} count as training images of {name!r}. A test set "
                 )
@@ -221,8 +224,7 @@ def _report_equal_subfolders(folder: Path, classes: Files, findings: Findings) -
     """Splits under names that we do not know look like classes with the same subfolders."""
     holders: dict[frozenset[str], list[str]] = {}
     for name, files in classes.items():
-        below = (file[len(str(folder / name)) + 1 :].partition("/") for file in files)
-        holders.setdefault(frozenset(inner for inner, more, _ in below if more), []).append(name)
+        holders.setdefault(frozenset(count_by_subfolder(folder / name, files)), []).append(name)
     for inner, outer in holders.items():
         if len(inner) > 1 and len(outer) > 1 and not any(map(split_named, inner)):
             findings.warn(

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -33,6 +34,22 @@ def subfolders(folder: Path, findings: Findings) -> list[str]:
         else:
             findings.skipped["other files"] += 1
     return names
+
+
+def folders_at(depth: int, folder: Path, findings: Findings) -> Iterator[str]:
+    """Yield the paths from `folder` that are `depth` folders long, or that end sooner."""
+    for name in subfolders(folder, findings):
+        if depth > 1 and subfolders(folder / name, Findings()):
+            yield from (f"{name}/{path}" for path in folders_at(depth - 1, folder / name, findings))
+        else:
+            yield name
+
+
+def count_by_subfolder(folder: Path, files: Iterable[str]) -> Counter[str]:
+    """Count how many of a folder's files lie in each of its subfolders."""
+    start = len(str(folder)) + 1
+    paths = (file[start:].partition("/") for file in files)
+    return Counter(subfolder for subfolder, slash, _ in paths if slash)
 
 
 def images_in(

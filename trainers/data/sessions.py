@@ -17,6 +17,7 @@ from trainers.runtime.randomness import Chance, generator
 DEFAULT_SHOTS = 5
 MIN_GAP = 2  # between the smallest base class and the largest new one
 NO_NEW_CLASSES = "no new classes"
+LEFT_OUT = -1  # in place of a label
 
 
 def choose_new_classes(
@@ -71,8 +72,9 @@ def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
             "--base-classes."
         )
     new = _named(options.new_classes, names) or names[options.base_classes or old_base :]
-    order = sorted(range(len(names)), key=lambda label: names[label] in new)
-    base = len(names) - len(new)
+    order = [label for label, name in enumerate(names) if name not in new]
+    base = len(order)
+    order += map(names.index, new)
     if base < 2 or not new:
         raise InputError(f"Of the {len(names)} classes, at least 2 must be base classes and 1 new.")
 
@@ -80,6 +82,12 @@ def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
     if options.ways or base != old_base:
         ways = options.ways or (sizes[1] if len(sizes) > 2 else len(new))
         sizes = (base, *(min(ways, len(new) - start) for start in range(0, len(new), ways)))
+    if options.max_sessions and len(sizes) - 1 > options.max_sessions:
+        sizes = sizes[: 1 + options.max_sessions]
+        order = order[: sum(sizes)]
+        dataset.findings.notes.append(
+            f"--max-sessions {options.max_sessions} keeps {len(order)} of the {len(names)} classes."
+        )
     listed = dataset.listed.copy()
     for position, label in enumerate(order):
         rows = np.flatnonzero(dataset.train.labels == label)
@@ -103,22 +111,24 @@ def rearranged(dataset: Dataset, options: DataOptions) -> Dataset:
     if defaults.get("standard_split"):
         is_same = sizes == dataset.task_sizes and order == sorted(order)
         defaults["standard_split"] = is_same and np.array_equal(listed, dataset.listed)
-    reordered = in_order_of([names[label] for label in order], dataset)
-    return replace(reordered, task_sizes=sizes, listed=listed, defaults=defaults)
+    resplit = replace(dataset, task_sizes=sizes, listed=listed, defaults=defaults)
+    return in_order_of([names[label] for label in order], resplit)
 
 
 def in_order_of(class_names: Sequence[str], dataset: Dataset) -> Dataset:
-    """Number a dataset's classes in this order."""
+    """Number a dataset's classes in this order, and leave out any others."""
     places = {name: place for place, name in enumerate(class_names)}
-    labels = np.array([places[name] for name in dataset.class_names])
+    labels = np.array([places.get(name, LEFT_OUT) for name in dataset.class_names])
 
     def relabelled(images: Images) -> Images:
-        return images.labelled(labels[images.labels])
+        kept = images.take(labels[images.labels] != LEFT_OUT)
+        return kept.labelled(labels[kept.labels])
 
     return replace(
         dataset,
         class_names=tuple(class_names),
         train=relabelled(dataset.train),
+        listed=dataset.listed[labels[dataset.train.labels] != LEFT_OUT],
         read_test=lambda: relabelled(dataset.read_test()),
     )
 
@@ -130,11 +140,11 @@ def as_one_task(dataset: Dataset) -> Dataset:
 
 
 def _named(entries: Collection[str], classes: Collection[str]) -> list[str]:
-    """Each entry is a class, or several with commas between them."""
+    """Return the classes in the order given. An entry is one, or several with commas between."""
     known = {unicodedata.normalize("NFC", name): name for name in classes}
     names = []
     for entry in (unicodedata.normalize("NFC", entry) for entry in entries):
         for name in [entry] if entry in known else filter(None, map(str.strip, entry.split(","))):
             require_known("class", name, known)
             names.append(known[name])
-    return sorted(set(names))
+    return list(dict.fromkeys(names))

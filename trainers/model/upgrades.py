@@ -15,6 +15,7 @@ BY_PART: dict[str, dict[str, object]] = {
     "class-mean": {"blocks": "last", "mirror": False},
 }
 EXPERIMENT = dict.fromkeys(["crop_side", "crop_share", "architecture", "finetune", "image_size"])
+EXPERIMENT |= dict.fromkeys(["class_depth", "max_sessions"])
 EXPERIMENT |= dict.fromkeys(["squash", "keeps_tiles", "one_task"], False)
 EXPERIMENT |= {"class_order": 1, "reorders_base": False, "shot_draw": 1}
 # Their mixed meant 16 bits on GPUs alone, so only float32 gives a processor's scores again.

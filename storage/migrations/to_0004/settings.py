@@ -1,6 +1,7 @@
 """Spell out what definitions, jobs and results left out while it had its default."""
 
 import math
+import re
 from typing import Any
 
 Json = dict[str, Any]
@@ -21,6 +22,7 @@ EXPERIMENT: Json = {
     **dict.fromkeys(["image_size", "shots", "ways", "base_classes", "new_below", "crop_side"]),
     **dict.fromkeys(["crop_share", "channels", "weights", "weights_fingerprint"]),
     **dict.fromkeys(["standard_split", "architecture", "finetune"]),
+    **dict.fromkeys(["class_depth", "max_sessions"]),
     **dict.fromkeys(["skip_bad", "keeps_tiles", "one_task", "squash"], False),
     "new_classes": [],
     "class_order": 1,
@@ -44,6 +46,8 @@ class Speller:
         for spec in specs:
             records = spec.get("plugins", {}).items()
             self.fscil |= {name for name, record in records if record["taxonomy"] == "fscil"}
+        named = (result.get("class_names") or [] for result in results)
+        self.class_names: list[str] = max(named, key=len, default=[])
         # mixed was 16 bits on GPUs alone, and bfloat16 was what mixed is now.
         dtypes = {result.get("hardware", {}).get("dtype") for result in results}
         mixed = "float32" if dtypes - {None} == {"float32"} else "mixed"
@@ -69,6 +73,11 @@ class Speller:
         spelled: Json = EXPERIMENT | stored | {"precision": self.precisions[stored["precision"]]}
         spelled.pop("by_name", None)
         spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1
+        # Named classes arrived in the dataset's order, whichever order they were given in.
+        arrived = self.class_names[stored["task_sizes"][0] :]
+        given = re.split(r"\s*,\s*", ",".join(spelled["new_classes"]))
+        if spelled["new_classes"] and arrived and given != arrived:
+            spelled["new_classes"] = arrived
         return spelled
 
     def limit(self, holder: Json) -> Json | None:
@@ -144,7 +153,8 @@ class Speller:
             }
             for backbone in stored["backbones"]
         ]
-        order = stored["order"] | {"precision": self.precisions[stored["order"]["precision"]]}
+        precision = self.precisions[stored["order"]["precision"]]
+        order = stored["order"] | {"precision": precision, "class_depth": None}
         return {"kind": "fit", "backbones": backbones, "order": order}
 
 
