@@ -7,7 +7,7 @@ from spaces.settings import Technique
 from trainers.data.dataset import Indices
 from trainers.engine.batches import Batch, Targets
 from trainers.fscil.method import FscilMethod, Setup
-from trainers.fscil.session import BaseSession, Session
+from trainers.fscil.session import BaseSession, Rng, Session
 from trainers.heads.cosine import cosine
 from trainers.heads.head import Head, TrainingFeatures
 from trainers.losses.cross_entropy import CrossEntropy
@@ -26,6 +26,7 @@ __all__ = [
     "LogUniform",
     "MethodSettings",
     "PrototypeSettings",
+    "Rng",
     "Session",
     "Setup",
     "Shuffle",

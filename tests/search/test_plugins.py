@@ -10,6 +10,7 @@ import search
 from spaces import registry
 from spaces.plugin_code import PluginFile
 from tests.support import ROOT
+from tests.support.manual import blocks
 from tests.support.scripted import merit, work_off
 from tests.support.studies import jobs_of
 
@@ -199,3 +200,8 @@ def test_a_wrong_plugin_file_is_refused_with_the_cause(cli, mine, text, message)
     output = cli("list", "--plugin", mine)
     assert (output.code, output.out) == (2, "")
     assert message in output.err
+
+
+def test_the_guides_method_that_trains_conforms():
+    Path("margin.py").write_text(blocks("plugins.md", "python")[0])
+    assert all(search.check_method("margin", plugins=["margin.py"]).values())
