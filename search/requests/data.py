@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from search.requests.base import Option
-from search.requests.shared import DATA, ClassDepth, SkipBad, WithDataRoot
+from search.requests.shared import DATA, SESSIONS, ClassDepth, SkipBad, WithDataRoot
 from spaces.experiment import Experiment
 
-by_dataset = partial(Option, default_text="by dataset", panel=DATA)
+by_dataset = partial(Option, default_text="by dataset", panel=SESSIONS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WithData(WithDataRoot):
     image_size: Annotated[
-        int | None, by_dataset("The side that images are trained at, in pixels.")
+        int | None, by_dataset("The side that images are trained at, in pixels.", panel=DATA)
     ] = None
     shots: Annotated[int | None, by_dataset("Training images of each new class.")] = None
     ways: Annotated[int | None, by_dataset("New classes in each session.")] = None

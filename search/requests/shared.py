@@ -14,9 +14,9 @@ from spaces.experiment import Precision
 
 # The groups of --help, in their order.
 SEARCH, SELECTION, DATA, EXPERIMENT = "Search", "Choosing the best", "Data", "Experiment"
-REPLICATES = "Class orders and shots"
+SESSIONS, REPLICATES = "Classes and sessions", "Class orders and shots"
 MACHINES, CLUSTERS = "Devices and database", "Slurm and Ray"
-PANELS = (SEARCH, SELECTION, DATA, REPLICATES, EXPERIMENT, MACHINES, CLUSTERS)
+PANELS = (SEARCH, SELECTION, DATA, SESSIONS, REPLICATES, EXPERIMENT, MACHINES, CLUSTERS)
 
 
 def beside(path: str, folder: Path) -> Path:
