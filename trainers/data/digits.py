@@ -1,9 +1,11 @@
 """The demo: handwritten digits by Alpaydin and Kaynak (UCI), as shipped with scikit-learn."""
 
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spaces.shared import SharedSettings
 from trainers.data.dataset import Dataset, Images
@@ -15,16 +17,22 @@ TEST_EVERY = 5
 WHITE = 16
 
 
-def load_digits() -> Dataset:
+@cache
+def _read_table() -> NDArray[np.float64]:
     # Importing scikit-learn for one file would cost every worker two seconds.
     package = find_spec("sklearn")
     assert package is not None
-    table = np.loadtxt(Path(str(package.origin)).parent / TABLE, delimiter=",")
+    return np.loadtxt(Path(str(package.origin)).parent / TABLE, delimiter=",")
+
+
+def load_digits() -> Dataset:
+    table = _read_table()
     grey, labels = table[:, :-1], table[:, -1]
     pixels = np.round(grey * 255 / WHITE).astype(np.uint8).reshape(-1, 8, 8, 1).repeat(3, axis=3)
     images = Images.of(pixels, labels.astype(np.int64))
-    rank_in_class = np.array([np.sum(labels[:i] == label) for i, label in enumerate(labels)])
-    is_test = rank_in_class % TEST_EVERY == TEST_EVERY - 1
+    is_test = np.zeros(len(labels), bool)
+    for label in range(sum(TASK_SIZES)):
+        is_test[np.flatnonzero(labels == label)[TEST_EVERY - 1 :: TEST_EVERY]] = True
 
     train = images.take(~is_test)
     listed = train.labels < TASK_SIZES[0]
