@@ -93,6 +93,7 @@ def _files(name: str, content: Table | Plot, dataset: str) -> dict[str, bytes]:
     images = {suffix: io.BytesIO() for suffix in ("png", "pdf")}
     for suffix, image in images.items():
         content.figure.savefig(image, format=suffix, dpi=200)
+        content.figure.set_layout_engine("none")  # the next format keeps this layout
     return {f"figures/{name}.{suffix}": image.getvalue() for suffix, image in images.items()}
 
 
