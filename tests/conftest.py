@@ -14,6 +14,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command compiles all 
 
 import pytest
 import torch
+import typer
 from hypothesis import settings
 
 from search.cli.commands import execute
@@ -102,6 +103,14 @@ def _quick_children():
     """A worker in this process gets its children from a fork server. `launch` starts real ones."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training_process, "spawn", ForkedChild)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_parser():
+    """Typer would build the whole tree of commands again for each one that a test runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
         yield
 
 
