@@ -17,6 +17,12 @@ from trainers.run.job import run_job
 HALF = Hardware(torch.device("cpu"), torch.float16)
 
 
+@pytest.fixture(autouse=True)
+def _without_onednn(monkeypatch):
+    """Its float16 convolutions are several times slower than torch's own on most processors."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
+
 @pytest.mark.parametrize(
     ("capability", "mixed"),
     [(6, torch.float32), (7, torch.float16), (8, torch.bfloat16), (12, torch.bfloat16)],
