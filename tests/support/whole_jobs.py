@@ -57,11 +57,11 @@ def cases(names, rows):
 
 
 @cache
-def few_digits():
-    """Eight of each, so that an epoch is one batch."""
+def few_digits(each=8):
+    """So few of each class that an epoch is one batch."""
     whole = digits()
     labels = whole.train.labels
-    few = np.concatenate([np.flatnonzero(labels == label)[:8] for label in np.unique(labels)])
+    few = np.concatenate([np.flatnonzero(labels == label)[:each] for label in np.unique(labels)])
     test = whole.read_test().take(np.arange(30))
     return replace(
         whole,
