@@ -189,8 +189,9 @@ def test_an_onnx_model_fed_as_its_metadata_says_gives_the_same_labels(cli, publi
     random = np.random.default_rng(0)
     for name in ("china", "flower"):
         (folder := Path("photos") / name).mkdir(parents=True)
+        photo = load_sample_image(f"{name}.jpg")
         for number, (top, left, extra) in enumerate(random.integers(120, size=(20, 3))):
-            pixels = load_sample_image(f"{name}.jpg")[top : top + 300, left : left + 380 + extra]
+            pixels = photo[top : top + 300, left : left + 380 + extra]
             Image.fromarray(pixels).save(folder / f"{number}.png", compress_level=1)
     frozen_fit("photos", published(kind), "model.safetensors", side=32)
     assert "BILINEAR" in cli("export", "model.safetensors", "--onnx", "model.onnx").err

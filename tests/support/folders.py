@@ -1,11 +1,14 @@
 """Small dataset folders, and changes to them."""
 
 import shutil
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from sklearn.datasets import load_digits
+from sklearn import datasets
+
+load_digits = cache(datasets.load_digits)
 
 
 def write_digits_folder(root):
@@ -71,5 +74,6 @@ def write_noise(root, counts, side=8):
         rng = np.random.default_rng([*folder.name.encode(), count])
         for number in range(count):
             pixels = rng.integers(0, 256, (side, side, 3), np.uint8)
-            Image.fromarray(pixels).save(folder / f"{folder.name}{count}_{number:02}.png")
+            file = folder / f"{folder.name}{count}_{number:02}.png"
+            Image.fromarray(pixels).save(file, compress_level=0)  # noise does not compress
     return Path(root)
