@@ -8,7 +8,14 @@ from trainers.runtime.results import HeadScore, SessionScores
 
 State = Literal["WAITING", "RUNNING", "COMPLETE", "FAIL"]
 Role = Literal[
-    "standard", "tuned-standard", "paper", "best-without-head", "best-with-head", "best-extended"
+    "standard",
+    "tuned-standard",
+    "paper",
+    "best-without-head",
+    "best-with-head",
+    "best-extended",
+    "matched-standard",  # with the winner's shared settings, head and offset
+    "matched-paper",
 ]
 Params = dict[str, bool | int | float | str]
 Curve = list[tuple[int, float]]  # (epochs done, the objective on validation images)

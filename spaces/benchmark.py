@@ -3,13 +3,18 @@
 from itertools import product
 from typing import Literal, Self
 
+from pydantic import Field
+
 from spaces.errors import InputError
 from spaces.experiment import Experiment
+from spaces.ladder import ladder
+from spaces.recipe import Recipe
 from spaces.runs import Run
+from spaces.settings import Params
 from spaces.stored_recipe import StoredRecipe
 from spaces.study import StudyDefinition
 
-WINNER_OF, OWN_BUDGET = "study:", "@"
+WINNER_OF = "study:"
 # What may differ between the runs of one benchmark, or between it and a study whose winner it has.
 AXES = {"epochs", "dataset", "weights"}
 MAX_RUNS = 10_000
@@ -21,6 +26,7 @@ class BenchmarkMethod(StoredRecipe):
     label: str
     trials: int = 0  # for a study's winner: how many trials chose it
     epochs: int | None = None  # its own budget, in place of the benchmark's
+    fixed: Params = Field(default_factory=dict)  # the settings in its label, which tuning leaves
 
 
 class BenchmarkDefinition(StudyDefinition):
@@ -34,6 +40,7 @@ class BenchmarkDefinition(StudyDefinition):
     class_orders: int = 1
     reorders_base: bool = False
     shot_draws: int = 1
+    ladder: str | None = None  # the label of the row that its ladder climbs to
 
     def seeds_have_own_shots(self) -> bool:
         return len({(r.experiment.fingerprint, r.experiment.shot_draw) for r in self.runs}) > 1
@@ -84,9 +91,16 @@ class BenchmarkDefinition(StudyDefinition):
 
     def tuning_of(self, method: BenchmarkMethod) -> Self:
         """Return the study that samples and scores this method's trials."""
-        space = self.space.model_copy(update={"dataset_defaults": method.params})
+        starting = {"dataset_defaults": method.params, "fixed": self.space.fixed | method.fixed}
+        space = self.space.model_copy(update=starting)
         experiment = self.experiment.at_budget(method.epochs)
         return self.model_copy(update={"space": space, "experiment": experiment})
+
+    def ladder_to(self, method: BenchmarkMethod, recipe: Recipe) -> dict[str, Recipe]:
+        """Return the steps up to a method's tested recipe, if the ladder climbs to that method."""
+        if method.label != self.ladder:
+            return {}
+        return ladder(recipe, self.space.standard().shared, self.experiment)
 
     def is_tuned(self, method: BenchmarkMethod) -> bool:
         recipe = method.recipe()
@@ -112,7 +126,7 @@ class BenchmarkDefinition(StudyDefinition):
                 "--seeds for more draws, or give another --name."
             )
         growing = ("class_orders", "reorders_base", "shot_draws")
-        differences = self._differences(aligned, ignored={"methods", "runs", *growing})
+        differences = self._differences(aligned, ignored={"methods", "runs", "ladder", *growing})
         methods = {method.label: method for method in self.methods}
         for method in asked.methods:
             stored = methods.setdefault(method.label, method)
@@ -137,6 +151,7 @@ class BenchmarkDefinition(StudyDefinition):
                 "runs": list(runs.values()),
                 "plugins": plugins,
                 **{field: max(getattr(self, field), getattr(asked, field)) for field in growing},
+                "ladder": self.ladder or asked.ladder,
             }
         )
         if grown.count_runs() > max(MAX_RUNS, self.count_runs()):

@@ -4,7 +4,7 @@ from spaces.experiment import PUBLISHED_EPOCHS, Experiment
 from spaces.recipe import NAMED_RECIPES, STRONG
 from spaces.settings import Params
 
-# The best epoch would be chosen on the images that then rank the method against joint training.
+# The best epoch would be chosen on the images that then rank the rows.
 LAST_EPOCH: Params = {"best_epoch": False}
 # The first steps at the full rate wreck a cosine classifier, and a short run never recovers.
 WARM_UP: Params = {"warmup": 0.15}
@@ -21,16 +21,19 @@ def named_defaults(method: str, experiment: Experiment) -> Params:
     """Return the settings that the named recipes in a method bring with them."""
     recipes = (NAMED_RECIPES[name] for name in method.split("+") if name in NAMED_RECIPES)
     params = {key: value for recipe in recipes for key, value in recipe.params.items()}
-    if experiment.weights:  # Muon needs a random start
+    if experiment.weights or experiment.architecture:  # Muon needs a random start and BatchNorm
         params.pop("solver", None)
     return params
 
 
 def fair_defaults(method: str, experiment: Experiment) -> Params:
-    """Return where the defaults depart from the authors' settings, unless `--as-published`."""
-    params = dict(LAST_EPOCH)
+    """Return where the defaults depart from the authors' settings, unless `--as-published`.
+
+    Every method trains as `joint-strong` does, so that none leads by its solver or its schedule.
+    """
+    params = named_defaults(STRONG, experiment) | LAST_EPOCH
     if experiment.epochs < PUBLISHED_EPOCHS:
-        if experiment.epochs and not (experiment.finetune or STRONG in method):
+        if experiment.epochs and not experiment.finetune:
             params |= WARM_UP
         for name in method.split("+"):
             params |= IN_SHORT_RUNS.get(name, {})

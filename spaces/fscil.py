@@ -191,7 +191,7 @@ class YourselfSettings(MethodSettings):
 
 
 class IncrementalHeadSettings(MethodSettings):
-    """A head that needs only sums over the old classes, on a backbone that is then frozen."""
+    """The prototype baseline, trained with a linear classifier, with a head."""
 
     needs_training = False
     runs_on_features = True

@@ -113,6 +113,8 @@ class OffsetSettings(Technique):
     needs_training = False
 
 
+# These learn a class from its own images alone, so an FSCIL method can take them.
+INCREMENTAL_HEADS = (ClassMeanSettings, WhitenedSettings, RidgeSettings)
 # A search with `--paper-only` leaves these out.
 EXTENDED_HEADS = (WhitenedSettings, RidgeSettings, CrtSettings)
 

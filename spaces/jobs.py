@@ -181,7 +181,10 @@ class Job(JobSpec):
         """The job whose model this job's head is put on."""
         same = ("experiment", "sessions", "seed", "split", "objective", "test_fingerprint")
         shared = {name: getattr(self, name) for name in same}
-        return Job.of(self.recipe().without_head(), **shared, keep_weights=True)
+        trained = self.recipe().without_head()
+        if self.sessions == 0:
+            trained = trained.in_base_session()
+        return Job.of(trained, **shared, keep_weights=True)
 
     def generator(self, session: Literal["last"] | int) -> GeneratorJob | None:
         recipe = self.recipe()

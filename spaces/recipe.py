@@ -7,14 +7,15 @@ from typing import Self
 from spaces import registry
 from spaces.errors import InputError, require_known
 from spaces.experiment import Experiment
-from spaces.heads import BestHeadSettings
+from spaces.fscil import IncrementalHeadSettings
+from spaces.heads import INCREMENTAL_HEADS, BestHeadSettings, OffsetSettings
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
 from spaces.shared import BEYOND_THE_PAPER, SharedSettings
 
 PAPER_TAXONOMIES = ("resampling", "reweighting", "optimizer")
 TAXONOMIES = (*PAPER_TAXONOMIES, "head")
-_ORDER = (*TAXONOMIES, "fscil", "balance")
+_ORDER = (*PAPER_TAXONOMIES, "fscil", "head", "balance")
 
 STANDARD, FULL_DATA, PAPER, STRONG = "joint", "joint-full", "joint-paper", "joint-strong"
 
@@ -66,6 +67,18 @@ def check_params(params: Mapping[str, Value], techniques: Iterable[type[Techniqu
     return {key: known[key] for key in params}
 
 
+def _check_joins(method: type[Technique], names: Iterable[str]) -> None:
+    """Refuse to join an FSCIL method with anything that needs the old images."""
+    heads = () if issubclass(method, IncrementalHeadSettings) else INCREMENTAL_HEADS
+    allowed = [part.name for part in (*heads, OffsetSettings)]
+    for name in names:
+        if name not in (method.name, *allowed):
+            raise InputError(
+                f"{method.name} is a whole FSCIL method, which keeps no old image, so it cannot "
+                f"join {name}. It joins: {', '.join(allowed)}."
+            )
+
+
 @dataclass(frozen=True)
 class Recipe:
     """Shared settings, and at most one technique of each taxonomy. Made by `of` or `parse`."""
@@ -81,8 +94,6 @@ class Recipe:
         resamples = any(part.taxonomy == "resampling" for part in parts)
         if not (resamples and any(part.uses_counts for part in parts)):
             shared = shared.model_copy(update={"class_counts": "real"})
-        if not any(part.taxonomy == "fscil" for part in parts):  # it has no epoch to choose
-            shared = shared.model_copy(update={"best_epoch": True})
         return cls(shared.canonical(), tuple(parts))
 
     @classmethod
@@ -102,10 +113,8 @@ class Recipe:
                         "A method takes one of each taxonomy."
                     )
                 chosen[technique.taxonomy] = technique
-        if "fscil" in chosen and len(names) > 1 + ("offset" in names):
-            raise InputError(
-                f"{chosen['fscil'].name} is a whole FSCIL method, and joins no other but offset."
-            )
+        if "fscil" in chosen:
+            _check_joins(chosen["fscil"], names)
         check_params(params, chosen.values())
         techniques = (technique.from_params(params) for technique in chosen.values())
         recipe = cls.of(SharedSettings.from_params(params), techniques)
@@ -124,8 +133,6 @@ class Recipe:
     def to_params(self) -> Params:
         """Return every setting that has an effect. This is what a job stores."""
         idle = self.shared.idle_rates().intersection(BEYOND_THE_PAPER)
-        if not self.part("fscil"):
-            idle.add("best_epoch")
         return {key: value for key, value in self.all_params().items() if key not in idle}
 
     def all_params(self) -> Params:
@@ -134,6 +141,13 @@ class Recipe:
 
     def part(self, taxonomy: str) -> Technique | None:
         return next((part for part in self.techniques if part.taxonomy == taxonomy), None)
+
+    def head(self) -> Technique | None:
+        """Return the head that it names, or the one that its FSCIL method consists of."""
+        method = self.part("fscil")
+        return (
+            method.as_head() if isinstance(method, IncrementalHeadSettings) else self.part("head")
+        )
 
     def keeping(self, techniques: Iterable[Technique | None]) -> Self:
         """The same data and shared settings with these techniques."""
@@ -190,3 +204,9 @@ class Recipe:
 
     def in_base_session(self) -> Self:
         return self.keeping(technique.in_base_session() for technique in self.techniques)
+
+    def serving_base_session(self) -> Self:
+        """Return what scores session 0: what is trained there, and the recipe's head."""
+        if isinstance(self.part("head"), BestHeadSettings):  # the whole recipe chooses that head
+            return self
+        return self.keeping([*self.in_base_session().techniques, self.part("head")])

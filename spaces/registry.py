@@ -77,12 +77,8 @@ BUILT_IN = {
         Registration(fscil.SavcSettings, "trainers.fscil.savc:Savc"),
         Registration(fscil.LimitSettings, "trainers.fscil.limit:Limit"),
         Registration(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself", version=2),
-        Registration(
-            fscil.IncrementalWhitenedSettings, "trainers.fscil.incremental_heads:IncrementalHead"
-        ),
-        Registration(
-            fscil.IncrementalRidgeSettings, "trainers.fscil.incremental_heads:IncrementalHead"
-        ),
+        Registration(fscil.IncrementalWhitenedSettings, "trainers.fscil.method:FscilMethod"),
+        Registration(fscil.IncrementalRidgeSettings, "trainers.fscil.method:FscilMethod"),
     )
 }
 

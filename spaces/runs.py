@@ -1,6 +1,7 @@
 """One seed of one experiment, and the jobs that score a recipe on it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from spaces.experiment import Experiment, Seed, Sessions, Split
@@ -62,7 +63,7 @@ class Run(Settings):
         if recipe.part("fscil"):
             return [self.job(recipe, objective, "test", "all", keep_weights=True)]
         # Session 0 has no new classes, so it is the same with full data.
-        first = Recipe.of(recipe.shared, recipe.in_base_session().techniques)
+        first = replace(recipe.serving_base_session(), full_data=False)
         recipes = [first, *(recipe for _ in self.experiment.task_sizes[1:])]
         # A head's weights are those of the job that it needs.
         return [

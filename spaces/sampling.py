@@ -141,8 +141,6 @@ def sample_extended(
         return space.recipe([*chosen, *finish], {k: v for k, v in drawn.items() if k not in idle})
 
     strong, start = Recipe.parse(STRONG, {}).without_head(), named_defaults(STRONG, experiment)
-    if not experiment.weights:
-        start["warmup"] = strong.shared.warmup  # and not that of short runs
     first = space.recipe([*map(type, strong.techniques), *finish], start | space.chosen_values())
     return Sample([RecipeStream(f"{seed}/extended", [space.admitted(first)], draw)], count)
 

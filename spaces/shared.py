@@ -43,7 +43,7 @@ class SharedSettings(Settings):
     solver: Annotated[
         Literal["sgd", "adamw", "muon"],
         Choice(("sgd", "adamw", "muon")),
-        "What turns gradients into updates; muon is for training from scratch",
+        "What turns gradients into updates; from scratch it is muon unless --as-published",
     ] = "sgd"
     muon_lr: Annotated[Rate, LogUniform(0.04, 0.3), "Muon's peak rate, for the convolutions"] = 0.08
     adamw_lr: Annotated[Rate, TimesDefault(0.2, 4), "AdamW's peak rate"] = 5e-3
@@ -54,10 +54,10 @@ class SharedSettings(Settings):
         Share, Uniform(0, 0.2), "Share of the steps in which the rates rise; 0.15 in short runs"
     ] = 0.0
     label_smoothing: Annotated[
-        Share, Uniform(0, 0.3), "Share of each label that is spread over all classes"
+        Share, Uniform(0, 0.3), "Share of each label that is spread; 0.2 unless --as-published"
     ] = 0.0
     best_epoch: Annotated[
-        bool, "Whether an FSCIL method keeps its best epoch; false unless --as-published"
+        bool, "Whether the base session keeps its best epoch; false unless --as-published"
     ] = True
 
     def idle_rates(self) -> set[str]:

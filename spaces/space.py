@@ -146,9 +146,8 @@ class Space(Settings):
         """
         groups: list[type[Settings]] = [*techniques, SharedSettings]
         ranges: dict[str, Range] = {}
-        unread: Collection[str] = BEYOND_THE_PAPER
-        if self.defaults().get("solver") == "adamw":  # then its rates stand in for SGD's
-            unread = {*BEYOND_THE_PAPER, *RATES["sgd"]} - set(RATES["adamw"])
+        solver = SharedSettings.from_params(self.defaults()).solver  # its rates stand in for SGD's
+        unread = {*BEYOND_THE_PAPER, *RATES["sgd"]} - set(RATES[solver])
         for group in groups:
             for key, default in group.from_params(self.defaults()).to_params().items():
                 mark = group.ranges().get(key)

@@ -21,7 +21,7 @@ from spaces.stored_recipe import StoredRecipe
 
 Objective = Literal["gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic"]
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
-DEFAULT_OBJECTIVE: Objective = "gacc_last"
+DEFAULT_OBJECTIVE: Objective = "harmonic"
 Sampler = Literal["random", "tpe"]
 DEFAULT_TRIALS = 30
 DEFAULT_SEED = 1

@@ -49,7 +49,7 @@ def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History)
 
 def _joined(standard: Recipe, trial: Recipe) -> Recipe:
     """Give a method's trial the shared settings that standard joint training has drawn."""
-    kept = trial.shared.model_dump(include={"best_epoch", "class_counts"})  # which that one ignores
+    kept = {"class_counts": trial.shared.class_counts}  # which that one ignores
     return Recipe.of(standard.shared.model_copy(update=kept), trial.techniques)
 
 
@@ -57,8 +57,8 @@ def _runs(
     benchmark: BenchmarkDefinition, method: BenchmarkMethod, history: History
 ) -> list[NewJob]:
     recipe = recipe_to_test(history, method)
-    return [
-        new_job(benchmark, REPEAT, job)
-        for run in benchmark.runs_of(method)
-        for job in run.scoring_jobs(recipe, benchmark.objective)
-    ]
+    runs, objective = benchmark.runs_of(method), benchmark.objective
+    jobs = [job for run in runs for job in run.scoring_jobs(recipe, objective)]
+    for step in benchmark.ladder_to(method, recipe).values():
+        jobs += [run.test_jobs(step, objective)[-1] for run in runs]
+    return [new_job(benchmark, REPEAT, job) for job in jobs]

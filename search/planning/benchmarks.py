@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from search.planning.labels import RowLabel
 from search.planning.orchestrator import Draft, check_name
 from search.planning.replicates import choose_replicates, has_other_shots
 from search.requests.base import as_list
@@ -12,13 +13,12 @@ from spaces import registry
 from spaces.benchmark import (
     AXES,
     MAX_RUNS,
-    OWN_BUDGET,
     WINNER_OF,
     BenchmarkDefinition,
     BenchmarkMethod,
 )
 from spaces.definitions import parse_definition
-from spaces.errors import InputError
+from spaces.errors import InputError, require_known
 from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT
 from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
@@ -32,7 +32,12 @@ from trainers.run.preparation import Prepared, prepare
 from trainers.runtime.progress import log
 from trainers.validation.session_data import SessionData
 
-DEFAULT_METHODS = (STANDARD, PAPER, STRONG, "prototype", *(method.name for method in THE_EIGHT))
+DEFAULT_METHODS = (
+    *(STANDARD, PAPER, "prototype"),
+    *(method.name for method in THE_EIGHT),
+    # These rows share their head, their test views and their offset.
+    *(STRONG, "incremental-whitened+offset", "fact+whitened+offset", "savc+whitened+offset"),
+)
 DEFAULT_SEEDS = (1, 2, 3)
 TUNING_SEED = 0  # none of the usual test seeds
 
@@ -52,7 +57,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         raise InputError(f"A benchmark has at most {MAX_RUNS} runs and {MAX_TRIALS} trials.")
     for label in labels:
         if not label.startswith(WINNER_OF):
-            Recipe.parse(_split_budget(label)[0], {})
+            RowLabel.parse(label)
     space = Space.parse(request.all_settings(), request.all_ranges(), registry.every_technique())
 
     root = find_study(db, name) if db.has_tables() else None
@@ -92,6 +97,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             "methods": methods,
             "runs": [],
             **varied,
+            "ladder": _top_of_ladder(request, methods),
         }
     )
     runs = [
@@ -107,11 +113,16 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
     return Draft(name, definition, prepared.dataset)
 
 
-def _split_budget(label: str) -> tuple[str, int | None]:
-    method, has_own, epochs = label.partition(OWN_BUDGET)
-    if has_own and not epochs.strip().isdecimal():
-        raise InputError(f"In {label}, a number of epochs must follow the @, as in teen@200.")
-    return method, int(epochs) if has_own else None
+def _top_of_ladder(request: BenchmarkRequest, methods: list[BenchmarkMethod]) -> str | None:
+    if request.ladder is None:
+        return None if request.methods else STRONG
+    recipes = {method.label: method.recipe() for method in methods}
+    require_known("row", request.ladder, recipes)
+    if recipes[request.ladder].part("fscil") or recipes[request.ladder].full_data:
+        raise InputError(
+            f"A ladder ends at joint training on the shots, and {request.ladder} is not that."
+        )
+    return request.ladder
 
 
 def _able_to_run(methods: list[BenchmarkMethod], experiment: Experiment) -> list[BenchmarkMethod]:
@@ -124,12 +135,12 @@ def _method(
     db: Database, label: str, prepared: Prepared, space: Space, as_published: bool
 ) -> BenchmarkMethod:
     if not label.startswith(WINNER_OF):
-        method, epochs = _split_budget(label)
-        settings = Recipe.parse(method, {}).all_params()
+        row = RowLabel.parse(label)
+        settings = Recipe.parse(row.method, {}).all_params()
         chosen = {key: value for key, value in space.chosen_values().items() if key in settings}
-        prepared = replace(prepared, experiment=prepared.experiment.at_budget(epochs))
-        recipe = Recipe.parse(method, prepared.defaults(method, as_published) | chosen)
-        return BenchmarkMethod.of(recipe, label=label, epochs=epochs)
+        prepared = replace(prepared, experiment=prepared.experiment.at_budget(row.epochs))
+        recipe = row.recipe(prepared.defaults(row.method, as_published) | chosen)
+        return BenchmarkMethod.of(recipe, label=label, epochs=row.epochs, fixed=row.settings)
 
     results = read_results(db, label.removeprefix(WINNER_OF))
     if results.is_fit:

@@ -8,6 +8,7 @@ from search.records import Role
 from search.results import selection
 from search.results.history import History
 from search.results.selection import Scored
+from spaces.ladder import ladder
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
 from spaces.space import Space
 from spaces.stage import Purpose
@@ -70,6 +71,9 @@ class Contenders:
         parts = self.winner.techniques
         return [self.winner.keeping(parts[:count]) for count in range(len(parts) + 1)]
 
+    def ladder(self, study: SearchDefinition) -> dict[str, Recipe]:
+        return ladder(self.winner, study.space.standard().shared, study.experiment)
+
 
 def contenders(history: History) -> Contenders | None:
     """Return None if no finalist trained on all of its seeds."""
@@ -89,4 +93,11 @@ def contenders(history: History) -> Contenders | None:
         "paper": space.paper_recipe(),
     }
     searched = {role: scored.recipe.recipe() for role, scored in best.items()}
-    return Contenders(given | searched, selection.best_first(best.values())[0].recipe.recipe())
+    winner, by_role = selection.best_first(best.values())[0].recipe.recipe(), given | searched
+    finish = [winner.part("head"), winner.part("balance")]
+    matched: dict[Role, Recipe] = {
+        "matched-standard": winner.keeping(finish),
+        "matched-paper": winner.keeping([*given["paper"].techniques, *finish]),
+    }
+    by_role |= {role: rival for role, rival in matched.items() if rival not in by_role.values()}
+    return Contenders(by_role, winner)

@@ -30,6 +30,8 @@ GIVEN: dict[Role, tuple[str, Sequence[Purpose]]] = {
     "standard": (STANDARD, []),
     "tuned-standard": (f"{STANDARD}, tuned", [Purpose.CONTROL]),
     "paper": (PAPER, []),
+    "matched-standard": (f"{STANDARD}, matched", []),
+    "matched-paper": (f"{PAPER}, matched", []),
 }
 
 
@@ -80,6 +82,7 @@ class _Recorder:
             for epochs in {run.experiment.epochs for run in runs}:
                 at_budget = [run for run in runs if run.experiment.epochs == epochs]
                 rows.append(self._tested(None, method.label, recipe, at_budget, trials))
+                rows += self._ladder(benchmark.ladder_to(method, recipe), at_budget)
         return sorted(rows, key=lambda row: row.epochs)
 
     def _of_search(self, history: History, study: SearchDefinition) -> list[Row]:
@@ -95,7 +98,11 @@ class _Recorder:
                 rows.append(self._tested(role, label, recipe, study.test_runs, trials))
         rows.sort(key=lambda row: not row.label.startswith("winner"))
         steps = chosen.ablation()
-        return rows + [self._tested("ablation", r.method, r, study.test_runs) for r in steps]
+        rows += [self._tested("ablation", r.method, r, study.test_runs) for r in steps]
+        return rows + self._ladder(chosen.ladder(study), study.test_runs)
+
+    def _ladder(self, steps: Mapping[str, Recipe], runs: Sequence[Run]) -> list[Row]:
+        return [self._tested("ladder", change, step, runs) for change, step in steps.items()]
 
     def _tested(
         self,

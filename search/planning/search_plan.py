@@ -162,7 +162,9 @@ class _Planner:
 
     def ablation(self, history: History) -> list[NewJob] | None:
         chosen = choices.contenders(history)
-        return self._tests(chosen.ablation()) if chosen else None
+        if not chosen:
+            return None
+        return self._tests([*chosen.ablation(), *chosen.ladder(self.study).values()])
 
     def _sample(self, methods: Sequence[Techniques], each: int | None) -> Sample:
         study = self.study

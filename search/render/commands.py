@@ -61,7 +61,12 @@ def benchmark_command(
     name: str, study: BenchmarkDefinition, methods: Sequence[str], budgets: Sequence[int]
 ) -> str:
     """Return a command for these rows of a benchmark, which adds them if the name is its own."""
-    asked = {"methods": listed(methods), "epochs": listed(budgets), "seeds": listed(study.seeds())}
+    asked: dict[str, str | None] = {
+        "methods": listed(methods),
+        "epochs": listed(budgets),
+        "seeds": listed(study.seeds()),
+    }
+    asked["ladder"] = study.ladder if study.ladder in methods else None
     is_fixed = study.experiment.has_fixed_backbone(study.budgets())
     if is_fixed and not study.vary_shots and study.shot_draws == 1:
         asked["split_seed"] = str(study.experiment.split_seed)  # or a new one would vary them

@@ -1,18 +1,60 @@
-"""Tables that add techniques one at a time: a search's winner's, and the paper's."""
+"""Tables that make one change a row: up to the bound, a search's winner's, and the paper's."""
 
 from collections.abc import Mapping
 
 from search.records import Estimate
 from search.render import remedies
 from search.render.answer import Missing
-from search.render.formatting import ACCURACIES, counted, scores_table
+from search.render.formatting import (
+    ACCURACIES,
+    UNKNOWN,
+    counted,
+    number,
+    scores_table,
+    span,
+    with_interval,
+)
 from search.render.paper import with_paper_rows
 from search.render.subject import Subject
-from search.render.table import Table
+from search.render.table import Cell, Table
 from search.results.candidate import Candidate
 from search.results.results import StudyResults
 
 STEPS = ("joint", "cmo", "cmo+balanced-softmax", "cmo+balanced-softmax+imbsam")
+
+
+def steps_of(study: StudyResults) -> list[Candidate]:
+    """Return the ladder to the bound at the largest budget, once every step has a result."""
+    rows = [row for row in study.history.rows if row.role == "ladder"]
+    steps = [Candidate(study.history, row) for row in rows if row.epochs == rows[-1].epochs]
+    return steps if len(steps) > 1 and all(step.outcomes for step in steps) else []
+
+
+def to_the_bound(subject: Subject) -> Table:
+    study, steps = subject.results, steps_of(subject.results)
+    if not steps:
+        raise Missing("It comes from a finished all search, or from a benchmark with --ladder.")
+    objective = study.definition.objective
+    columns = {objective: objective} | ACCURACIES
+    rows: list[list[Cell]] = []
+    for below, step in zip([None, *steps], steps, strict=False):
+        gain = study.comparison.gain(step, below) if below else None
+        is_tested = gain and gain.split == "test"
+        rows.append(
+            [
+                f"with {step.label}" if below else step.label,
+                *(with_interval(step.metrics.get(metric)) for metric in columns),
+                number(gain.over_seeds.mean if gain and is_tested else None, "+.1f"),
+                span(gain.interval) if gain and is_tested and gain.interval else UNKNOWN,
+            ]
+        )
+    return Table(
+        ["step", *columns.values(), "gain", "95% interval"],
+        rows,
+        f"From class means on a network that has learned only the base classes to "
+        f"{steps[-1].recipe.method}, one change a step ({counted(steps[0].epochs, 'epoch')}). "
+        f"Test accuracy in % after the last session. Each gain is in {objective}.",
+    )
 
 
 def ablation(subject: Subject) -> Table:

@@ -1,8 +1,10 @@
 """The sentences of an answer: what a study found, how sure that is, and how to read it."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 
-from search.render import verdict_tables
+from search.render import ladders, verdict_tables
 from search.render.formatting import (
     MEANINGS,
     counted,
@@ -15,9 +17,9 @@ from search.render.formatting import (
 )
 from search.render.subject import Subject
 from search.render.trial_tables import baseline_name, trial_label
-from search.results.base_accuracy import warnings_of_row
 from search.results.candidate import Candidate
 from search.results.comparison import Gain
+from search.results.matching import mismatches
 from search.results.results import StudyResults
 from search.results.selection import best_head
 from spaces.stage import Purpose
@@ -64,10 +66,18 @@ def of_winner(subject: Subject) -> Iterator[str]:
     yield from _score(subject, f"{opening}: it scores", winner)
     if verdict and verdict.differences:
         rivals_by_call: dict[str, list[str]] = {}
-        for rival, gain, _, call in verdict_tables.differences(subject).rows:
-            rivals_by_call.setdefault(str(call), []).append(f"{rival} ({gain})")
+        unmatched = []
+        for rival, gain, _, call, others in verdict_tables.differences(subject).rows:
+            if others == verdict_tables.NOTHING:
+                rivals_by_call.setdefault(str(call), []).append(f"{rival} ({gain})")
+            else:
+                unmatched.append(f"{rival} ({gain}: {others})")
         for call, rivals in rivals_by_call.items():
-            yield f"{CALLS.get(call, f'It is {call} against')} {with_and(rivals)}."
+            called = CALLS.get(call, f"It is {call} against")
+            yield f"{called} {with_and(rivals)}, with the same solver, head, views and offset."
+        if unmatched:
+            yield f"More than its techniques sets it apart from {with_and(unmatched)}."
+    yield from _of_ladder(subject)
 
 
 def of_benchmark(subject: Subject) -> Iterator[str]:
@@ -81,6 +91,18 @@ def of_benchmark(subject: Subject) -> Iterator[str]:
             yield from _score(subject, opening, row)
     if best := subject.best(lambda _: True):
         yield f"The best of all on validation is {subject.labels[best]}."
+    yield from _of_ladder(subject)
+
+
+def _of_ladder(subject: Subject) -> Iterator[str]:
+    steps, objective = ladders.steps_of(subject.results), subject.study.objective
+    if steps and objective in steps[0].metrics:
+        gains = [
+            f"{step.label} {(step.mean(objective) or 0) - (below.mean(objective) or 0):+.1f}"
+            for below, step in pairwise(steps)
+        ]
+        start, end = (percent(step.mean(objective)) for step in (steps[0], steps[-1]))
+        yield f"From the plain baseline's {start} to {end}, step by step: {', '.join(gains)}."
 
 
 def differences(subject: Subject) -> list[str]:
@@ -94,9 +116,11 @@ def differences(subject: Subject) -> list[str]:
     if subject.headline_row or not (best and results.is_benchmark):
         return []
     joint, fscil = _best_of_each_kind(subject).values()
-    return (
-        [difference(subject, joint, fscil)] if joint and fscil else _against_rivals(subject, best)
-    )
+    if not (joint and fscil):
+        return _against_rivals(subject, best)
+    matched = subject.best(lambda row: row.uses_old_data and _matched_rival(subject, row, False))
+    joint = matched or joint
+    return [difference(subject, joint, _matched_rival(subject, joint, False) or fscil)]
 
 
 def difference(subject: Subject, ours: Candidate, theirs: Candidate) -> str:
@@ -112,6 +136,8 @@ def difference(subject: Subject, ours: Candidate, theirs: Candidate) -> str:
     )
     if gain.split == "validation":
         text += " on the validation images that picked them"
+    if others := mismatches(ours, theirs):
+        return f"{text}. They also differ in {with_and(others)}, so that is no lead of a method."
     text += _conclusion(gain, names)
     for metric, name in OVER_SESSIONS.items() if gain.split == "test" else ():
         if other := comparison.gain(ours, theirs, metric):
@@ -151,15 +177,6 @@ def _inequalities(subject: Subject) -> Iterator[str]:
         yield (
             f"Warning: tuning was unequal, from {min(tuned)} to {max(tuned)} trials a method. "
             "That favours the ones with more."
-        )
-    joint, fscil = (
-        {str(row.recipe.params["solver"]) for row in subject.labels if row.uses_old_data == kind}
-        for kind in KINDS
-    )
-    for solver in sorted(joint - fscil - {"sgd"}) if fscil else ():
-        yield (
-            f"Only joint training has the solver {solver} here, which may account for much of a "
-            f"lead. --set solver={solver} gives it to every method."
         )
 
 
@@ -205,7 +222,7 @@ def _score(subject: Subject, opening: str, row: Candidate) -> list[str]:
     }
     known = [f"{duration(time)} to {work}" for work, time in times.items() if time]
     cost = f" It takes {with_and(known)}." if known else ""
-    return [f"{opening} {score}.{cost}", *warnings_of_row(subject.results.comparison, row)]
+    return [f"{opening} {score}.{cost}", *subject.results.warnings_of(row)]
 
 
 def _best_of_each_kind(subject: Subject) -> dict[bool, Candidate | None]:
@@ -217,24 +234,24 @@ def _best_of_each_kind(subject: Subject) -> dict[bool, Candidate | None]:
 
 def _against_rivals(subject: Subject, row: Candidate) -> list[str]:
     """Test a row against its best rival of the same kind, and then the other kind's best."""
+    sentences = []
+    for kind in (row.uses_old_data, not row.uses_old_data):
+        matched = _matched_rival(subject, row, kind)
+        if rival := matched or subject.best(partial(_is_rival, row, kind)):
+            which = "best matched rival" if matched else "best rival"
+            opening = f"{KINDS[kind]}, its {which} is {subject.labels[rival]}."
+            sentences.append(f"{opening} {difference(subject, row, rival)}")
+    return sentences
 
-    def best_rival(kind: bool) -> Candidate | None:
-        return subject.best(
-            lambda other: (
-                other.uses_old_data == kind
-                and not other.recipe.has_full_data
-                and other.label != row.label
-                and other.recipe != row.recipe
-            )
-        )
 
-    rivals = {kind: best_rival(kind) for kind in (row.uses_old_data, not row.uses_old_data)}
-    return [
-        f"{KINDS[kind]}, its best rival is {subject.labels[rival]}. "
-        + difference(subject, row, rival)
-        for kind, rival in rivals.items()
-        if rival
-    ]
+def _matched_rival(subject: Subject, row: Candidate, kind: bool) -> Candidate | None:
+    """Pick the best of the rows that differ from this one in their method alone."""
+    return subject.best(lambda other: _is_rival(row, kind, other) and not mismatches(row, other))
+
+
+def _is_rival(row: Candidate, kind: bool, other: Candidate) -> bool:
+    is_another = other.label != row.label and other.recipe != row.recipe
+    return is_another and other.uses_old_data == kind and not other.recipe.has_full_data
 
 
 def _conclusion(gain: Gain, names: list[str]) -> str:

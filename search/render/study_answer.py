@@ -33,6 +33,7 @@ SECTIONS = (
     Section("validation", "Accuracy on validation", row_tables.validation),
     Section("costs", "Choice and cost", row_tables.costs),
     Section("time", "Accuracy against time", accuracy_figures.by_time),
+    Section("steps", "From the plain baseline to the bound", ladders.to_the_bound),
     Section("ablation", "Ablation", ladders.ablation),
     Section("ladder", "CMO, Balanced Softmax and ImbSAM", ladders.ladder),
     Section("trials", "Best trials", trial_tables.leaderboard),
@@ -60,7 +61,7 @@ def answer_of(subject: Subject) -> Answer:
     if results.verdict:
         findings, tables = list(sentences.of_winner(subject)), _verdict_tables(subject)
         sections |= {section.name: section for section in VERDICT_SECTIONS}
-        first = ["verdict", "differences", "settings", "ablation", "winner", "finalists"]
+        first = ["verdict", "differences", "steps", "settings", "ablation", "winner", "finalists"]
     elif results.is_benchmark:
         findings, first = list(sentences.of_benchmark(subject)) if subject.rows else [], []
         tables = [row_tables.by_session(subject, subject.labels), row_tables.costs_so_far(subject)]
@@ -69,6 +70,8 @@ def answer_of(subject: Subject) -> Answer:
         tables = [
             trial_tables.trial_table(results, results.ranked[: trial_tables.LEADERBOARD_ROWS])
         ]
+    if ladders.steps_of(results):
+        tables.insert(2 if results.verdict else 1, ladders.to_the_bound(subject))
     if subject.rows and not subject.tests_new_classes:  # then no other table has them
         first = ["validation", *first]
     return Answer(

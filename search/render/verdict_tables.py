@@ -7,6 +7,7 @@ from search.render.answer import Missing
 from search.render.formatting import ACCURACIES, number, scores_table, span, with_interval
 from search.render.subject import Subject
 from search.render.table import Cell, Table
+from search.results.matching import mismatches
 from spaces.study import FRESH_SEEDS
 
 ROLES: dict[Role, str] = {
@@ -16,8 +17,10 @@ ROLES: dict[Role, str] = {
     "best-without-head": "best of the paper's space",
     "best-with-head": "best with a searched head",
     "best-extended": "best of the extended study",
+    "matched-standard": "matched standard training",
+    "matched-paper": "the paper's recipe, matched",
 }
-TOO_CLOSE = "too close to call"
+TOO_CLOSE, NOTHING = "too close to call", "nothing"
 
 
 def contenders(subject: Subject) -> Table:
@@ -42,11 +45,17 @@ def differences(subject: Subject) -> Table:
     found = _verdict(subject).differences
     if not found:
         raise Missing("It needs the winner's test runs, and test images of the new classes.")
+    winner, *rivals = subject.results.comparison.candidates
+    others = {rival.row.role: ", ".join(mismatches(winner, rival)) for rival in rivals}
+    rows: dict[Role, list[Cell]] = {
+        d.against: [ROLES[d.against], *difference_cells(d), others[d.against] or NOTHING]
+        for d in found
+    }
     return Table(
-        ["against", "gain", "95% interval", ""],
-        _as_asked(subject, {d.against: [ROLES[d.against], *difference_cells(d)] for d in found}),
+        ["against", "gain", "95% interval", "", "also differs in"],
+        _as_asked(subject, rows),
         f"The winner's {subject.study.objective} minus each rival's, with a 95% interval over "
-        "seeds and images.",
+        "seeds and images. A matched rival has the winner's shared settings, head and offset.",
     )
 
 

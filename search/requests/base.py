@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,6 +16,7 @@ from spaces.errors import InputError
 from spaces.settings import explain
 
 REQUIRED: Any = inspect.Parameter.empty  # in place of a default
+COMMA = re.compile(r",(?![^][]*\])")  # but not in brackets, which hold a row's settings
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ def split_at_commas(given: Any) -> list[Any]:
     """Read one or more lists with commas, without repeats. A Path may hold a comma."""
     words: list[str | Path] = []
     for entry in as_list(given):
-        words += [entry] if isinstance(entry, Path) else map(str.strip, str(entry).split(","))
+        words += [entry] if isinstance(entry, Path) else map(str.strip, COMMA.split(str(entry)))
     return list(dict.fromkeys(filter(None, words)))
 
 

@@ -132,20 +132,20 @@ class TrainingRequest(WithData, WithPlugins):
     objective: Annotated[
         Objective,
         Option(
-            "What to maximise: gacc_last, acc_last, base_acc, inc_acc or harmonic.",
+            "What to maximise: harmonic, gacc_last (the paper's), acc_last, base_acc or inc_acc.",
             metavar="METRIC",
             panel=SELECTION,
             parse=check_objective,
         ),
     ] = DEFAULT_OBJECTIVE
     validation: Annotated[
-        Validation | None,
+        Validation,
         Option(
-            "Validate new classes on their spare images, or rehearse with base classes.",
-            default_text="spare where each new class has 5",
+            "A rehearsal lets base classes play the new ones. spare reads up to 50 more labelled "
+            "images of each new class.",
             panel=SELECTION,
         ),
-    ] = None
+    ] = "rehearsal"
     max_base_drop: Annotated[
         Points | None,
         Option(
@@ -159,8 +159,8 @@ class TrainingRequest(WithData, WithPlugins):
     as_published: Annotated[
         bool,
         Option(
-            "Train with the authors' settings: no warm-up or other aid in short runs, and FSCIL "
-            "methods keep their best epoch.",
+            "Give each method its authors' settings: SGD at their rates, no label smoothing, no "
+            "aid in short runs, and the best epoch of the base session.",
             panel=EXPERIMENT,
         ),
     ] = False
@@ -262,12 +262,21 @@ class BenchmarkRequest(StudyRequest):
     methods: Annotated[
         Sequence[str] | None,
         Option(
-            "As for run, with commas between them. teen@200 has a budget of its own, and "
-            "study:NAME is that study's winner.",
-            default_text="joint, joint-paper, joint-strong, prototype and the eight FSCIL methods",
+            "As for run, with commas between them. teen[teen.alpha=0.6] has settings of its own, "
+            "teen@200 a budget, and study:NAME is that study's winner.",
+            default_text="three joint recipes, prototype, the eight FSCIL methods, and three rows "
+            "with joint-strong's head and offset",
             parse=split_at_commas,
         ),
     ] = field(default=None, kw_only=False)
+    ladder: Annotated[
+        str | None,
+        Option(
+            "Climb from the plain baseline to this joint row, one change a step.",
+            metavar="ROW",
+            default_text="joint-strong, unless --methods is given",
+        ),
+    ] = None
     seeds: Annotated[
         Sequence[int] | int | None,
         Option("Seeds of training.", default_text="1,2,3", parse=partial(_numbers, "--seeds")),

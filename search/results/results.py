@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import cast
 
 from search.records import Attempt, Best, Estimate, State, Trial, Verdict
-from search.results import base_accuracy, selection
+from search.results import selection
 from search.results.candidate import Candidate
 from search.results.comparison import Comparison, best_on_validation, compare
 from search.results.fit import FitTrial, best_of_each, choose
@@ -169,18 +169,21 @@ class StudyResults:
         return best(**{name: getattr(top, name) for name in fields})
 
     def warnings(self) -> list[str]:
-        """Say what a reader must know about the base accuracy of the best result."""
+        """Warn if the best result does not keep --max-base-drop."""
+        best: Candidate | selection.Scored | None = next(iter(self.scored), None)
         if self.is_benchmark or self.verdict:
             rows = self.comparison.candidates
             best = best_on_validation(rows) if self.is_benchmark else next(iter(rows), None)
-            return base_accuracy.warnings_of_row(self.comparison, best) if best else []
-        if not self.ranked:
+        return self.warnings_of(best) if best else []
+
+    def warnings_of(self, best: Candidate | selection.Scored) -> list[str]:
+        if best.keeps_limit:
             return []
-        base_acc, keeps_limit = self.ranked[0].metrics.get("base_acc"), self.scored[0].keeps_limit
-        usual = self.baseline.metrics.get("base_acc") if self.baseline else None
-        return list(
-            base_accuracy.warnings(self.history, base_acc, usual, "the baseline", keeps_limit)
-        )
+        return [
+            "Warning: none is shown to keep its base accuracy within "
+            f"{self.definition.max_base_drop:g} points on validation. "
+            "This is the best without that limit."
+        ]
 
     def _tested(
         self, best: partial[Best], metrics: dict[str, Estimate], validation: float | None

@@ -8,7 +8,7 @@ from spaces.settings import Settings
 from spaces.stored_recipe import StoredRecipe
 
 # The baseline stands beside the trials, and the references are what --max-base-drop measures from.
-Aside = Literal["ablation", "baseline", "reference"]
+Aside = Literal["ablation", "ladder", "baseline", "reference"]
 
 
 class RecordedRun(Settings):

@@ -20,8 +20,11 @@ class Scored:
     cross_fitted: Json | None = None  # the metrics, where they are not those of the jobs
 
     @property
-    def merit(self) -> tuple[bool, float]:
-        return self.keeps_limit, self.value
+    def merit(self) -> tuple[bool, float, float]:
+        """Where no new class is ever right, harmonic means are all 0, and accuracy decides."""
+        metrics = ((job.result or {}).get("metrics", {}) for job in self.jobs)
+        accuracy = 0.0 if self.value else fmean(m.get("acc_last") or 0 for m in metrics)
+        return self.keeps_limit, self.value, accuracy
 
 
 def ranked(history: History, trials: Iterable[JobRow]) -> list[Scored]:

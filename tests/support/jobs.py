@@ -30,10 +30,13 @@ def digits():
 def make_job(
     data, method="joint", params=(), sessions="last", seed=1, split="validation", **choices
 ):
+    """With spare validation unless asked otherwise, so that it has the dataset's real classes."""
     return Job.of(
         Recipe.parse(method, data.shared.to_params() | dict(params)),
         experiment=define_experiment(
-            "anywhere", data, **{"epochs": 2, "backbone": "resnet8"} | choices
+            "anywhere",
+            data,
+            **{"epochs": 2, "backbone": "resnet8", "validation": "spare"} | choices,
         ),
         sessions=sessions,
         seed=seed,

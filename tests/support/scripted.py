@@ -77,9 +77,11 @@ def finish(claimed, accuracy, folds=None, base_session_acc=None, artifact=None):
         result["base_session_acc"] = base_session_acc
     if folds and job.kind == "head-trial":
         halves = folds(job, recipe)
-        result["folds"] = [{"chosen_by": own, "metrics": {"gacc_last": m}} for own, m in halves]
+        result["folds"] = [{"chosen_by": own, "metrics": {job.objective: m}} for own, m in halves]
     per_image = {"labels": labels.tolist(), "predictions": predictions.tolist()}
-    claimed.complete(result["metrics"]["gacc_last"], result, [], per_image, artifact)
+    claimed.complete(
+        result["metrics"].get(getattr(job, "objective", None)), result, [], per_image, artifact
+    )
 
 
 def run_all(accuracy, url=None, **options):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from spaces.errors import InputError
 from trainers.data.dataset import Dataset, Images
-from trainers.data.splits import default_validation, partition_for_testing, partition_for_tuning
+from trainers.data.splits import partition_for_testing, partition_for_tuning
 
 
 def numbered(task_sizes, base_images, spare, shots=5):
@@ -76,11 +76,6 @@ def test_every_class_is_trained_and_validated_on_different_images(
 def test_the_split_follows_its_seed(validation):
     first, again, other = (partition_for_tuning(CIFAR, validation, seed) for seed in (1, 1, 2))
     assert identities(first.held_out) == identities(again.held_out) != identities(other.held_out)
-
-
-@pytest.mark.parametrize(("spare", "expected"), [(5, "spare"), (4, "rehearsal"), (0, "rehearsal")])
-def test_spare_is_the_default_where_each_new_class_has_five(spare, expected):
-    assert default_validation(numbered((4, 2), 20, spare)) == expected
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from spaces.heads import ClassMeanSettings
 from spaces.jobs import BaseLimit
+from spaces.runs import Run
 from tests.support.jobs import digits, make_job
 from trainers.heads.head import TrainingFeatures
 from trainers.run.job import LocalContext, train_model
@@ -153,3 +154,18 @@ def test_a_limit_is_measured_from_standard_training_or_from_the_base_session(con
     start = held.base_session_acc or context.run(make_job(digits(), epochs=4)).metrics["base_acc"]
     assert (held.base_session_acc is None) == (method == "offset")
     assert free.metrics["base_acc"] < start - 6 <= held.metrics["base_acc"] < start
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("validation", ["spare", "rehearsal"])
+@pytest.mark.parametrize("head", ["whitened", "best-head"])
+def test_a_recipes_head_serves_the_base_session_too(context, head, validation):
+    def first_session(method):
+        job = make_job(
+            digits(), method, {"lr": 1e-5}, split="test", epochs=1, validation=validation
+        )
+        run = Run(experiment=job.experiment, seed=1)
+        return context.run(run.test_jobs(job.recipe(), "harmonic")[0]).metrics["acc_last"]
+
+    # So small a rate leaves the model's own classifier near chance.
+    assert first_session("ldam") < 50 < 80 < first_session(f"ldam+{head}+offset")

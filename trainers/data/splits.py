@@ -6,11 +6,10 @@ from itertools import cycle
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import Validation
 from trainers.data.dataset import Dataset, Images, Indices
 from trainers.runtime.randomness import Chance, generator
 
-MIN_SPARE, MAX_SPARE = 5, 50
+MAX_SPARE = 50
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,6 @@ class Partition:
 class _ClassSplit:
     train: Indices
     held_out: Indices
-
-
-def default_validation(dataset: Dataset) -> Validation:
-    return "rehearsal" if _short_of_spares(dataset, MIN_SPARE) else "spare"
 
 
 def partition_for_testing(dataset: Dataset, seed: int, full_data: bool = False) -> Partition:
@@ -54,7 +49,7 @@ def rehearsed_sizes(task_sizes: tuple[int, ...]) -> tuple[int, ...]:
 
 def _spare(dataset: Dataset, seed: int) -> Partition:
     """The real sessions. New classes are validated on training images that are not shots."""
-    if lacking := _short_of_spares(dataset, 1):
+    if lacking := _without_spares(dataset):
         raise InputError(
             "Spare validation needs training images beyond the shots, and there are none of: "
             f"{', '.join(lacking)}. Use --validation rehearsal."
@@ -122,9 +117,9 @@ def _assemble(
     )
 
 
-def _short_of_spares(dataset: Dataset, needed: int) -> list[str]:
+def _without_spares(dataset: Dataset) -> list[str]:
     labels = _new_labels(dataset)
-    return [dataset.class_names[c] for c in labels if len(_unlisted(dataset, c)) < needed]
+    return [dataset.class_names[c] for c in labels if not len(_unlisted(dataset, c))]
 
 
 def _shuffled(images: Indices, label: int, seed: int) -> Indices:

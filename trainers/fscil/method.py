@@ -69,10 +69,10 @@ class FscilMethod(nn.Module):
     teacher: ClassVar[str | None] = None
     copies = 1  # of an image that the backbone gets at once. Evaluation's batches shrink by it
 
-    def __init__(self, settings: Any, setup: Setup) -> None:
+    def __init__(self, settings: Any, setup: Setup, backbone: Any = None) -> None:
         super().__init__()
         self.settings, self.setup = settings, setup
-        self.backbone: Any = self.make_backbone()
+        self.backbone = self.make_backbone() if backbone is None else backbone
         self.rows = nn.Linear(self.backbone.width, setup.base_classes, bias=False).weight
         self.stages: dict[str, int | float] = {}  # its sizes here, for the record
 

@@ -18,8 +18,12 @@ class ClassMean(Head):
         self.declare("class_means")
 
     def fit(self, train: TrainingFeatures) -> None:
-        classes = by_class(train.features, train.labels)
-        self.class_means = torch.stack([features.mean(dim=0) for features in classes])
+        self.learn(train.features, train.labels, train.seed)
+
+    def learn(self, features: Tensor, labels: Tensor, seed: int) -> None:
+        """Add whole classes, whose labels follow those that it has."""
+        means = torch.stack([in_class.mean(dim=0) for in_class in by_class(features, labels)])
+        self.class_means = torch.cat([self.class_means, means])
 
     def forward(self, features: Tensor, logits: Tensor) -> Tensor:
         means, settings = F.normalize(self.class_means), self.settings

@@ -29,7 +29,7 @@ from trainers.heads.head import new_head
 from trainers.heads.headed import Headed
 from trainers.losses.cross_entropy import LossContext
 from trainers.model.classifier import FeatureClassifier
-from trainers.model.incremental import new_method
+from trainers.model.incremental import new_method, with_head
 from trainers.model.upgrades import upgraded_card, upgraded_tensors
 from trainers.runtime.progress import log
 from trainers.steps.training import build_objective
@@ -146,7 +146,7 @@ def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
         setup = Setup(
             experiment, experiment.task_sizes, card.base_images, card.input_shape, hardware
         )
-        return new_method(settings, setup, card.seed)
+        return with_head(new_method(settings, setup, card.seed), recipe.head(), card.seed)
     counts = torch.ones(len(card.class_names))
     objective = build_objective(
         recipe, LossContext(counts, sum(experiment.task_sizes), experiment.epochs)

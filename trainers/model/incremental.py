@@ -6,16 +6,26 @@ import torch
 
 from spaces import registry
 from spaces.fscil import MethodSettings
+from spaces.settings import Technique
 from trainers.data.dataset import Images
 from trainers.encoders.classifier import seeded
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import Session, SessionContext
+from trainers.fscil.with_head import WithHead
 
 
 def new_method(settings: MethodSettings, setup: Setup, seed: int) -> FscilMethod:
     with seeded(seed):
         method: FscilMethod = registry.find(settings.name).load()(settings, setup)
     return setup.hardware.place(method).eval()
+
+
+def with_head(method: FscilMethod, head: Technique | None, seed: int) -> FscilMethod:
+    """Return the method's backbone with this head, or the method itself without one."""
+    if head is None:
+        return method
+    with seeded(seed):
+        return method.setup.hardware.place(WithHead(method, head)).eval()
 
 
 def learn_session(method: FscilMethod, shots: Images, number: int, context: SessionContext) -> None:

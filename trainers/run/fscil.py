@@ -14,7 +14,7 @@ from trainers.encoders.views import TrainingView
 from trainers.engine.artifacts import load_resized, pack, stored_seconds, unpack_tensors
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, SessionContext
-from trainers.model.incremental import learn_session, new_method, suited_to
+from trainers.model.incremental import learn_session, new_method, suited_to, with_head
 from trainers.run.workspace import Workspace
 from trainers.samplers.resampler import TrainingSet
 
@@ -47,13 +47,17 @@ class FscilTraining:
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
         """Yield one model again and again, as it learns each session, or else the stored one."""
         assert isinstance(self.job, Job)
-        last = self.data.sessions(self.job.sessions)[-1]
+        last, head = self.data.sessions(self.job.sessions)[-1], self.job.recipe().head()
         if stored:
+            self.method = with_head(self.method, head, self.job.seed)
             load_resized(self.method, unpack_tensors(stored, f"session{last}"))
             yield last, self.method
             return
         self._inherit(self.job.first_stage(), self.method)
         self.method.fit_base(self._base_session(None))
+        if head:
+            self.method = with_head(self.method, head, self.job.seed)
+            self.method.fit_base(self._base_session(None))
         self.method.eval()
         yield 0, self.method
         for number in range(1, last + 1):

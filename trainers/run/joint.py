@@ -50,7 +50,7 @@ class JointTraining:
         return {"old_data": True, "views": views, "teacher": None, "stages": {}}
 
     def train(self, session: int) -> Classifier:
-        """Train a session's model. Session 0 keeps its best epoch, and the others their last."""
+        """Train a session's model. Only session 0 may keep an earlier epoch than its last."""
         run, preprocessing = self.work.run, self.work.preprocessing
         with run.paused():
             model, training = self.set_up(session)
@@ -64,7 +64,7 @@ class JointTraining:
                 return None
             return self.data.metrics([self.validate(model, held_out, session)])[self.job.objective]
 
-        if session == 0:
+        if session == 0 and self.job.recipe().shared.best_epoch:
             run.train(training, accuracy=lambda: self.validate(model, held_out, 0).acc or 0)
         else:
             run.train(training, objective=objective)

@@ -16,7 +16,6 @@ from trainers.data.dataset import Dataset
 from trainers.data.findings import abridged
 from trainers.data.listing import as_text
 from trainers.data.replicates import can_reorder_base, check_class_order
-from trainers.data.splits import default_validation
 from trainers.run.start import Start, shared_settings
 from trainers.runtime.progress import log
 
@@ -29,10 +28,15 @@ class Prepared:
 
     def defaults(self, method: str | None, as_published: bool = False) -> Params:
         """Return a method's defaults for this dataset and start."""
-        name = "+".join(n for n in map(str.strip, (method or "").split("+")) if n != "offset")
-        defaults = self.shared.to_params() | named_defaults(name, self.experiment)
-        defaults |= self.dataset.published.get(name, {})
-        return defaults if as_published else defaults | fair_defaults(name, self.experiment)
+        names = [name.strip() for name in (method or "").split("+")]
+        method, shared = "+".join(names), self.shared.to_params()
+        published: Params = {}
+        for name in names:
+            published |= self.dataset.published.get(name, {})
+        if as_published:
+            return shared | named_defaults(method, self.experiment) | published
+        # Rows share their rates and their batch size too.
+        return published | shared | fair_defaults(method, self.experiment)
 
     def filled_in(self, space: Space, method: str | None, as_published: bool) -> Space:
         """Give a search space the defaults for this dataset and start."""
@@ -98,7 +102,7 @@ def _defaults(location: str, dataset: Dataset) -> dict[str, Any]:
         "dataset": location,
         "fingerprint": dataset.fingerprint,
         "task_sizes": dataset.task_sizes,
-        "validation": default_validation(dataset),
+        "validation": "rehearsal",
         "joint_data": "nine-tenths",
         "precision": "mixed",
         "draft_jpegs": False,

@@ -49,7 +49,7 @@ class Scoring:
             if session == 0 and self.recipe.part("fscil"):
                 tuning.measure_base_session(trained)
             if session in self.sessions:
-                self.model = tuning.finish(trained, session) if session else trained
+                self.model = tuning.finish(trained, session)
                 update_seconds = work.run.seconds - began
                 scored = data.seen(all_scored, session)
                 logits = work.scores(self.model, scored)

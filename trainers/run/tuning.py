@@ -60,13 +60,14 @@ class Tuning:
         """Return a session's model with the recipe's head and offset, where it has them."""
         if self.recipe.is_tuned() and self._earlier_choices:
             self.choices[session] = self._read_choice(self._earlier_choices, session)
-        must_choose = self.recipe.is_tuned() and session not in self.choices
+        has_offset = session > 0 and bool(self.recipe.part("balance"))
+        must_choose = (has_offset or len(self.heads) > 1) and session not in self.choices
         if self.recipe.fits_on_features():
             model = self._with_head(cast(Classifier, model), session, must_choose)
         elif must_choose:
             scores = self.work.scores(model, self.validation.validation_images(session))
             self._choose(session, [scores])
-        if not self.recipe.part("balance"):
+        if not has_offset:
             return model
         base_classes = self.work.job.experiment.task_sizes[0]
         return Shifted(model, base_classes, self.choice(session).offset).eval()
@@ -103,6 +104,10 @@ class Tuning:
 
     def _choose(self, session: int, scores: Sequence[Tensor]) -> HeadChoice:
         """Choose among the heads, from each one's scores of the validation images."""
+        if session == 0:  # without new classes, accuracy is the only objective
+            labels = self.validation.validation_images(0).labels
+            right = [(top_classes(of_head) == labels).sum() for of_head in scores]
+            return self.choices.setdefault(0, HeadChoice(right.index(max(right))))
         tuner = new_tuner(self.work, self.validation, session, self.base_session_acc)
         sweeps = list(map(tuner.sweep, scores))
         order = sorted(

@@ -60,8 +60,6 @@ class Speller:
         names = method.split("+")
         left_out = SHARED | RATES[params.get("solver", "sgd")]
         left_out |= {key: v for key, v in OF_PARTS.items() if key.partition(".")[0] in names}
-        if not self.is_fscil(method):
-            del left_out["best_epoch"]
         return params | {key: value for key, value in left_out.items() if key not in params}
 
     def recipe(self, stored: Json) -> Json:
@@ -129,7 +127,8 @@ class Speller:
         return SEARCH | study | {"kind": "search", "paper_only": paper_only}
 
     def _of_benchmark(self, stored: Json) -> Json:
-        methods = [{"epochs": None} | method | self.recipe(method) for method in stored["methods"]]
+        left_out: Json = {"epochs": None, "fixed": {}}
+        methods = [left_out | method | self.recipe(method) for method in stored["methods"]]
         runs = [
             {
                 "experiment": self.experiment(run["experiment"]),
@@ -140,7 +139,7 @@ class Speller:
             for run in stored["runs"]
         ]
         replicates = {"class_orders": 1, "reorders_base": False, "shot_draws": 1}
-        return {"kind": "benchmark", "methods": methods, "runs": runs} | replicates
+        return {"kind": "benchmark", "methods": methods, "runs": runs, "ladder": None} | replicates
 
     def _of_fit(self, stored: Json) -> Json:
         backbones = [

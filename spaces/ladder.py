@@ -1,0 +1,36 @@
+"""The steps from the plain baseline to a joint recipe. Each makes one change."""
+
+from spaces.experiment import Experiment
+from spaces.fscil import LINEAR
+from spaces.heads import INCREMENTAL_HEADS, WhitenedSettings
+from spaces.recipe import Recipe
+from spaces.shared import SharedSettings
+
+
+def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> dict[str, Recipe]:
+    """Return the steps by what they add, without those that would change nothing.
+
+    The plain baseline trains on the base classes alone, and scores by class means. `defaults` are
+    the study's shared settings.
+    """
+    solver = "sgd" if defaults.solver == "muon" else defaults.solver
+    plain = defaults.model_copy(update={"solver": solver, "label_smoothing": 0.0})
+    unsmoothed = bound.shared.model_copy(update={"label_smoothing": 0.0})
+    head, offset = bound.part("head"), bound.part("balance")
+    if head and not isinstance(head, INCREMENTAL_HEADS):  # it needs the old images, so comes last
+        head = WhitenedSettings()
+    one_view = head.model_copy(update={"mirror": False}) if head and experiment.flip else head
+    steps = {
+        "plain baseline": Recipe.of(plain, [LINEAR]),
+        "solver": Recipe.of(unsmoothed, [LINEAR]),
+        "label smoothing": bound.keeping([LINEAR]),
+        "head": bound.keeping([LINEAR, one_view]),
+        "mirrored view": bound.keeping([LINEAR, head]),
+        "offset": bound.keeping([LINEAR, head, offset]),
+        "old images": bound.keeping([*bound.without_head().techniques, head, offset]),
+        "head that needs old images": bound,
+    }
+    if experiment.is_frozen:  # without the old images, nothing is trained
+        steps["plain baseline"] = steps["solver"] = steps["label smoothing"]
+    first_names = {recipe: name for name, recipe in reversed(steps.items())}
+    return {name: recipe for name, recipe in steps.items() if first_names[recipe] == name}
