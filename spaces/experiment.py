@@ -117,13 +117,16 @@ class Experiment(DataOptions):
         if not (epochs or self.weights):
             raise InputError("epochs cannot be 0 without --weights: nothing would be learned.")
 
+    def describe_flips(self) -> str:
+        return "With flips." if self.flip else "Without flips."
+
     def describe(self, budgets: Sequence[int] = ()) -> str:
         """What a reader must know before comparing its results with any others."""
         start = f"pretrained ({self.weights})" if self.weights else "from scratch"
         start = "pretrained" if self.weights == self.backbone else start
         start += f", finetune {self.finetune}" if self.finetune else ""
         epochs = spelled_epochs(*budgets or [self.epochs])
-        text = f"{self.dataset}, {self.backbone} {start}, {epochs}."
+        text = f"{self.dataset}, {self.backbone} {start}, {epochs}. {self.describe_flips()}"
         split = {"class_depth", "shots", "ways", "max_sessions", "base_classes", "new_below"}
         chosen = self.model_dump(include=split | {"image_size"}, exclude_none=True)
         chosen |= self.model_dump(

@@ -58,6 +58,8 @@ class StudyDefinition(Settings):
     reads_folder_otherwise: bool = False  # an upgrade has changed the rules that split its images
     test_fingerprint: str | None = None  # of the test set that it is scored on
     untested: tuple[str, ...] = ()  # the classes that it had no images of
+    # The fewest and the most labelled images of a new class that it reads. None is not recorded.
+    labels_per_class: tuple[int, int] | None = None
     plugins: dict[str, PluginOrigin] = Field(default_factory=dict)
     fresh: bool = False  # whether it trains what other studies have trained already
     max_base_drop: Points | None = None
@@ -112,6 +114,12 @@ class StudyDefinition(Settings):
         text = self.experiment.describe(self.budgets()) + self.describe_repeats()
         return text + (left_out if self.untested else "")
 
+    def conditions(self) -> dict[str, Any]:
+        """Return what JSON and CSV state beside a study's scores, if the study has recorded it."""
+        if self.labels_per_class is None:
+            return {}
+        return {"flip": self.experiment.flip, "labels_per_class": list(self.labels_per_class)}
+
     def trial_job(self, recipe: Recipe) -> Job:
         return self.run(self.seed).job(recipe, self.objective, "validation")
 
@@ -165,6 +173,7 @@ class StudyDefinition(Settings):
             "reads_folder_otherwise",
             "test_fingerprint",
             "untested",
+            "labels_per_class",
             "plugins",
             "fresh",
         }

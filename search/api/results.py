@@ -93,6 +93,7 @@ def report(request: ReportRequest) -> Report:
             headline=request.headline,
             against=None if request.against is None else str(request.against),
             rank_by=request.rank_by,
+            published=None if request.published is None else Path(request.published).expanduser(),
         )
         drawn = draw_report(answer_of(subject))
     files = {out / name: content for name, content in drawn.files.items()}

@@ -11,7 +11,7 @@ from search.api.saving import on_all_images
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
 from search.records import Cost, RunResult, StageCost, ValidationEstimate
-from search.render.formatting import experiment_note, percent
+from search.render.formatting import experiment_note, labels_note, percent
 from search.render.progress import EpochDisplay
 from search.render.terminal import say
 from search.requests.training import RunRequest
@@ -64,12 +64,14 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
     recipe.check(prepared.experiment)
     check_rates(given, recipe.solvers())
     limit = None
+    if request.reference and request.max_base_drop is None:
+        raise InputError("--reference goes with --max-base-drop POINTS.")
     if request.max_base_drop is not None:
         if not recipe.is_tuned():
             raise InputError(
                 f"--max-base-drop needs an offset to choose. Give --method {recipe.method}+offset."
             )
-        baseline = Recipe.parse(STANDARD, defaults(STANDARD))
+        baseline = Recipe.parse(STANDARD, defaults(STANDARD) | dict(request.reference or {}))
         limit = BaseLimit(points=request.max_base_drop, standard=baseline.to_params())
         limit.check(recipe, prepared.experiment)
     seeded = Run(experiment=prepared.experiment, seed=request.seed, base_limit=limit)
@@ -77,6 +79,8 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
     with training_on(device, request.threads):
         if not request.dry_run:
             return _train(request, job, prepared.dataset, device, show)
+        labels = labels_note(job.experiment, prepared.labels_per_class())
+        say(f"Timing a few steps on {device}: {experiment_note(job.experiment)} {labels}".strip())
         standard = seeded.job(recipe.keeping([]), request.objective, "test")
         return _cost(job, Probe(prepared.dataset, standard, device), device)
 

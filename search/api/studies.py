@@ -17,7 +17,7 @@ from search.planning.orchestrator import Draft, open_study, propose
 from search.planning.searches import draft_search
 from search.records import BenchmarkRow, Cost, StudyStatus
 from search.render.commands import worker_command
-from search.render.formatting import counted, describe_workers, experiment_note
+from search.render.formatting import counted, describe_workers, experiment_note, labels_note
 from search.render.progress import ProgressDisplay
 from search.render.terminal import say
 from search.requests.fit import FitRequest
@@ -78,6 +78,7 @@ def _launch(db: Database, draft: Draft, request: StudyRequest) -> Cost | None:
     _say_additions(draft, proposed)
     study = proposed.definition
     note = experiment_note(study.experiment, study.budgets(), study.describe_repeats())
+    note = f"{note} {labels_note(study.experiment, study.labels_per_class)}".strip()
     if request.dry_run:
         from search.planning.estimate import estimate  # imports torch
 

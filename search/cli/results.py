@@ -1,13 +1,14 @@
 """`search trials`, `best` and `report`."""
 
 import shlex
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import search
 from search.cli import tables
 from search.cli.flags import AsCsv, AsJson, takes
 from search.records import Trial
-from search.render.formatting import number
+from search.render.formatting import labels_note, number
 from search.render.table import Cell, Table
 from search.render.terminal import say, show, show_json
 from search.requests.studies import (
@@ -33,13 +34,16 @@ def trials(request: NamedRequest, as_json: AsJson = False, as_csv: AsCsv = False
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
     results = results_of(request.name, request.storage)
+    study = results.definition
+    note = labels_note(study.experiment, study.labels_per_class)
     if as_json:
-        show_json(results.trials)
+        show_json([asdict(trial) | study.conditions() for trial in results.trials])
     elif as_csv:
-        tables.show_csv(Table.of(map(_csv_row, results.trials)))
+        flip = {"flip": str(study.experiment.flip)}
+        tables.show_csv(Table.of(_csv_row(trial) | flip for trial in results.trials), note)
     else:
         table = head_table(results) if results.is_fit else trial_table(results, results.trials)
-        tables.show_blocks(results.definition.describe(), table)
+        tables.show_blocks(study.describe(), table.noted(note))
 
 
 def _csv_row(trial: Trial) -> dict[str, Cell]:

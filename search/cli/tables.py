@@ -24,9 +24,9 @@ def render(*blocks: str | Table) -> Group:
     return Group(*parts[1:])
 
 
-def show_csv(table: Table) -> None:
+def show_csv(table: Table, note: str = "") -> None:
     with printing():
-        print(as_csv(table), end="")
+        print(as_csv(table, note), end="")
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from search.render.formatting import (
     counted,
     describe_head,
     describe_workers,
+    labels_note,
     percent,
 )
 from search.render.table import Number, Table
@@ -114,10 +115,12 @@ def _show_scores(result: RunResult) -> None:
         for s in result.sessions
     ]
     names = [name for name in ("gacc_last", "harmonic", "aacc", "gacc") if name in result.metrics]
+    experiment = Experiment.from_stored(result.experiment)
+    note = labels_note(experiment, result.protocol["labels_per_class"])
     show_blocks(
         f"{result.method}, seed {result.seed}: accuracy in % on the test set.\n"
-        + Experiment.from_stored(result.experiment).describe(),
-        Table(["session", *ACCURACIES.values()], rows),
+        + experiment.describe(),
+        Table(["session", *ACCURACIES.values()], rows, note),
         ", ".join(f"{name} {percent(result.metrics[name])}" for name in names)
         + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from search.render.formatting import labels_note
 from search.render.table import Table
 
 if TYPE_CHECKING:
@@ -18,6 +19,15 @@ class Plot:
     figure: "Figure"
 
 
+@dataclass(frozen=True)
+class Script:
+    caption: str
+    parts: Sequence[tuple[str, str]]  # each a title and its lines of shell
+
+
+Content = Table | Plot | Script
+
+
 class Missing(Exception):
     """What a table or figure lacks, with the command that makes it."""
 
@@ -27,11 +37,11 @@ class Missing(Exception):
 
 @dataclass(frozen=True)
 class Section:
-    """A table or figure of a report. It is made only when a report is written."""
+    """A table, figure or script of a report. It is made only when a report is written."""
 
     name: str  # of its files
     title: str
-    make: Callable[["Subject"], Table | Plot]  # may raise Missing
+    make: Callable[["Subject"], Content]  # may raise Missing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +65,22 @@ class Answer:
             return ["This study was stopped by an upgrade. These are the results that it had."]
         return ["This study has not finished, so its results may change."]
 
+    @property
+    def labels_note(self) -> str:
+        """What every table and figure must say, if a study has read more than the shots."""
+        subject = self.subject
+        for results in subject.studies if subject.companions else [subject.results]:
+            study = results.definition
+            if note := labels_note(study.experiment, study.labels_per_class):
+                return note if results is subject.results else f"In {results.name}: {note}"
+        return ""
+
     def brief(self) -> list[str | Table]:
         """Return what the terminal and the dashboard show."""
-        return [*self.findings, *self.tables, *self.notes]
+        tables = (table.noted(self.labels_note) for table in self.tables)
+        return [*self.findings, *tables, *self.notes]
 
     def sentences(self) -> list[str]:
         """Return what a report opens with."""
-        return [*self.status, *self.findings, *self.differences(), *self.notes]
+        notes = filter(None, [*self.notes, self.labels_note])
+        return [*self.status, *self.findings, *self.differences(), *notes]

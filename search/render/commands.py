@@ -1,14 +1,19 @@
-"""The commands and experiment files that make a study again, or another on its data."""
+"""The commands and experiment files that make a study or a run again, or another on its data."""
 
+import os
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import tomli_w
 
+from search.render.formatting import labels_note
 from search.requests.durations import spelled_time
 from search.requests.fit import FitRequest
 from search.requests.shared import WithPlugins
 from search.requests.training import BenchmarkRequest, RunRequest, StartRequest, StudyRequest
+from search.results.candidate import Candidate, Outcome
 from search.results.history import History
 from search.results.results import StudyResults
 from spaces.benchmark import BenchmarkDefinition
@@ -16,11 +21,15 @@ from spaces.errors import InputError
 from spaces.experiment import NO_WEIGHTS, Experiment
 from spaces.fit import FitDefinition
 from spaces.runs import Replicate
+from spaces.settings import Params
+from spaces.shared import RATES
 from spaces.stage import Purpose
 from spaces.study import SearchDefinition, StudyDefinition
 from storage.studies import JobRow
 
 RANGES_FILE = "ranges.toml"
+PATHS = ("dataset", "backbone", "weights", "plugins")  # the options that may name files
+DRAWS = ("split_seed", "class_order", "shot_draw")  # and those that decide the shots
 REQUESTS: dict[str, type[StudyRequest]] = {"start": StartRequest, "benchmark": BenchmarkRequest}
 
 
@@ -76,7 +85,39 @@ def benchmark_command(
 
 def on_same_data(command: str, study: StudyDefinition, /, **asked: object) -> str:
     """Return a command that starts a study with this one's experiment and objective."""
-    return shlex.join(["search", command, *REQUESTS[command].as_words(_shared(study) | asked)])
+    words = REQUESTS[command].as_words(_portable(_shared(study) | asked))
+    return shlex.join(["search", command, *words])
+
+
+def run_options(row: Candidate, outcome: Outcome) -> dict[str, Any]:
+    """Return the options of `search run` that give one of a row's runs, leaving no default."""
+    spec, hardware = outcome.last_job.spec, outcome.last.get("hardware", {})
+    experiment = Experiment.from_stored(spec["experiment"])
+    options = _choices(experiment) | experiment.model_dump(include=set(DRAWS))
+    options |= {name: spec[name] for name in ("method", "seed", "objective")}
+    options["sessions"] = "all" if outcome.is_whole else "last"
+    options["settings"] = _in_effect(spec["params"], row.uses_old_data)
+    options["plugins"] = _plugin_files(row.history.definition, row.recipe.techniques)
+    if limit := spec["base_limit"]:
+        options["max_base_drop"] = limit["points"]
+        options["reference"] = _in_effect(limit["standard"], is_joint=True)
+    if hardware:  # it names a GPU by its model
+        options["device"] = "cpu" if hardware["device"] == "cpu" else "cuda"
+        options["threads"] = hardware["threads"]
+    known = RunRequest.options()
+    return _portable({name: options[name] for name in known if options.get(name) not in (None, [])})
+
+
+def run_command(row: Candidate, outcome: Outcome) -> str:
+    return shlex.join(["search", "run", *RunRequest.as_words(run_options(row, outcome))])
+
+
+def relative(path: str) -> str:
+    """Spell an absolute path from the current folder, so that it is no name. A name stays."""
+    if not Path(path).is_absolute():
+        return path
+    from_here = os.path.relpath(path)
+    return from_here if from_here.startswith("../") else f"./{from_here}"
 
 
 def worker_command(name: str, study: StudyDefinition) -> str:
@@ -102,6 +143,8 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     if jobs[0].spec["split"] == "test":
         seeds = [job.spec["seed"] for job in jobs]
         comment += f"# The reported means are over {_runs_as_flags(study, jobs)}.\n"
+    if note := labels_note(experiment, study.labels_per_class):
+        comment += f"# {note}\n"
     document = {"method": recipe.method, **flags, "seed": seeds[0], "set": recipe.params}
     return comment + tomli_w.dumps(document)
 
@@ -121,8 +164,25 @@ def _runs_as_flags(study: StudyDefinition, jobs: Sequence[JobRow]) -> str:
 
 def _fit_command(name: str, fit: FitDefinition) -> str:
     asked = fit.order.model_dump() | {"name": name, "backbone": fit.order.backbones}
-    flags = FitRequest.as_words(asked | {"time": spelled_time(fit.order.seconds)})
-    return shlex.join(["search", "fit", fit.order.dataset, *flags])
+    flags = FitRequest.as_words(_portable(asked) | {"time": spelled_time(fit.order.seconds)})
+    return shlex.join(["search", "fit", relative(fit.order.dataset), *flags])
+
+
+def _portable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options with their paths spelled from the current folder."""
+    portable = dict(options)
+    for name in PATHS:
+        if given := options.get(name):
+            portable[name] = (
+                relative(given) if isinstance(given, str) else list(map(relative, given))
+            )
+    return portable
+
+
+def _in_effect(params: Params, is_joint: bool) -> Params:
+    """Leave out SGD's rates where nothing reads them, since --set refuses them there."""
+    idle = set(RATES["sgd"]) - set(RATES[str(params["solver"])]) if is_joint else set()
+    return {key: value for key, value in params.items() if key not in idle}
 
 
 def _choices(experiment: Experiment) -> dict[str, object]:

@@ -45,12 +45,12 @@ def _is_part(shown: Shown) -> tuple[bool, bool]:
 
 def _answer(studies: ShownStudies, shown: Shown, results: StudyResults) -> list[str | Table]:
     trials = studies.get_all_trials(shown.id)
+    answer = answer_of(Subject(results))
     if shown.group:
         numbers = {trial.number for trial in trials}
         best = [trial for trial in results.ranked if trial.number in numbers][:LEADERBOARD_ROWS]
         opening = f"The {len(trials)} trials of {results.name} with {shown.group}."
-        return [opening, trial_table(results, best)]
-    answer = answer_of(Subject(results))
+        return [opening, trial_table(results, best).noted(answer.labels_note)]
     blocks = [*answer.status, *answer.brief()]
     if shown.is_overview:
         what = "rows" if results.is_benchmark else "finalists"

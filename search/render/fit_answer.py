@@ -213,7 +213,7 @@ def _names(trial: FitTrial) -> dict[str, Cell]:
 def _tuning(trial: FitTrial) -> str:
     experiment = trial.experiment
     epochs = "" if experiment.is_frozen else f" for {counted(experiment.epochs, 'epoch')}"
-    return TUNINGS[str(experiment.finetune)] + epochs
+    return TUNINGS[str(experiment.finetune)] + epochs + (" with flips" if experiment.flip else "")
 
 
 def _ranged(share: Accuracy) -> str:

@@ -1,6 +1,7 @@
 """Numbers and short phrases as people read them, in a sentence or in a table's cell."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +10,13 @@ from search.records import ClassAccuracy, Estimate
 from search.render.table import Cell, Number, Table
 from spaces.experiment import Experiment
 from spaces.study import StudyDefinition
+from trainers.data.splits import MAX_SPARE
 from trainers.runtime.results import HeadScore
 
 ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}
 SUMMARY = {"base_acc": "base", "inc_acc": "new", "aacc": "aAcc", "gacc": "gAcc"}
+DROP = "pd"  # the first session's accuracy minus the last's
+BREAKS = re.compile(r"\s+|(?<=[+,=/[])|(?<=[a-z][-._])")  # where a long name may wrap
 MEANINGS = {  # of each objective
     "gacc_last": "generalised accuracy after the last session, which gives new classes more weight",
     "acc_last": "overall accuracy after the last session",
@@ -35,15 +39,15 @@ def percent(value: float | None) -> Number:
     return number(value, ".1f")
 
 
-def with_interval(estimate: Estimate | None) -> Number:
-    """Write a percentage. Its interval is given by its ends where it reaches 0 or 100."""
+def with_interval(estimate: Estimate | None, lowest: float = 0) -> Number:
+    """Write a percentage. Its interval is given by its ends where it reaches `lowest` or 100."""
     if estimate is None:
         return UNKNOWN
     mean, (low, high) = percent(estimate.mean), estimate.interval or (0, 0)
     if high - low < ROUNDING:  # identical runs say nothing about how sure the number is
         return mean
-    if low <= 0 or high >= 100:
-        start, end = f"{max(0, low):.1f}", f"{min(100, high):.1f}"
+    if low <= lowest or high >= 100:
+        start, end = f"{max(lowest, low):.1f}", f"{min(100, high):.1f}"
         return replace(mean, text=f"{mean} ({start}–{end})", low=start, high=end)
     half_width = f"{max(0.1, high - estimate.mean):.1f}"
     return replace(mean, text=f"{mean} ± {half_width}", half_width=half_width)
@@ -73,7 +77,8 @@ def scores_table(
     """Tabulate named rows of metrics. Each column is a metric with its header."""
     metrics, headers = zip(*columns, strict=True)
     shown = [(name, [scores.get(metric) for metric in metrics]) for name, scores in rows]
-    cells: list[list[Cell]] = [[name, *map(with_interval, scores)] for name, scores in shown]
+    lowest = [-100 if metric == DROP else 0 for metric in metrics]
+    cells: list[list[Cell]] = [[name, *map(with_interval, s, lowest)] for name, s in shown]
     caption += coverage(score for _, scores in shown for score in scores)
     return Table([header, *headers], cells, caption)
 
@@ -117,6 +122,19 @@ def describe_head(chosen: HeadScore) -> str:
 
 def describe_workers(devices: Sequence[str]) -> str:
     return f"Workers: {', '.join(f'{n} on {device}' for device, n in Counter(devices).items())}."
+
+
+def labels_note(experiment: Experiment, labels_per_class: Sequence[int] | None) -> str:
+    """Say how many images of a new class were read, where those are more than its shots."""
+    if experiment.validation != "spare":
+        return ""
+    if labels_per_class is None:
+        return (
+            f"Spare validation uses the shots and up to {MAX_SPARE} more labelled images of each "
+            "new class."
+        )
+    count = " to ".join(map(str, dict.fromkeys(labels_per_class)))
+    return f"Spare validation uses {count} labelled images of each new class, shots included."
 
 
 def experiment_note(experiment: Experiment, budgets: Sequence[int] = (), repeats: str = "") -> str:

@@ -8,7 +8,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from search.render.answer import Plot
-from search.render.palette import palette
+from search.render.palette import Palette
 from search.render.remedies import lacking_paper_rows
 from search.render.style import (
     COLOURS,
@@ -140,17 +140,18 @@ def similarity(subject: Subject) -> Plot:
 
     for recipe in filter(None, [subject.best_recipe(), subject.row_of(PAPER)]):
         if models := models_beside(recipe):
-            numbers = [palette(subject)[name] for name in (recipe.label, STANDARD)]
-            return _draw_similarity(subject.labels[recipe], numbers, sessions, models)
+            palette = Palette(subject)
+            numbers = {palette.name(m): palette.number(m) for m in (recipe.label, STANDARD)}
+            return _draw_similarity(numbers, sessions, models)
     raise lacking_paper_rows(
         subject.results,
         "It needs every session of full-data, standard and repaired joint training.",
     )
 
 
-def _draw_similarity(
-    label: str, numbers: list[int], sessions: range, models: list[list[Matrix]]
-) -> Plot:
+def _draw_similarity(numbers: dict[str, int], sessions: range, models: list[list[Matrix]]) -> Plot:
+    """Draw the recipe and standard training, which `numbers` has by their names."""
+    above, below = map(wrapped, numbers)
     repaired, standard, full = models
     ours, plain = (
         np.array([[cka(x, y) for y in full] for x in side]) for side in (repaired, standard)
@@ -170,11 +171,11 @@ def _draw_similarity(
     matrix.set(
         xlabel="Session of the full-data model",
         ylabel="Session of the few-shot model",
-        title=f"Above: {wrapped(label)}\nBelow: {STANDARD}",
+        title=f"Above: {above}\nBelow: {below}",
     )
     figure.colorbar(image, ax=matrix, shrink=0.8, label="Linear CKA")
-    for number, name, values in zip(numbers, (label, STANDARD), (ours, plain), strict=True):
-        style = curve(number, len(sessions))
+    for (name, number), values in zip(numbers.items(), (ours, plain), strict=True):
+        style = curve(number, len(sessions), "-")
         diagonal.plot(sessions, values.diagonal(), label=wrapped(name), **style)
     diagonal.set(
         xlabel="Session of both models",

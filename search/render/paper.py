@@ -3,14 +3,13 @@
 import csv
 from collections.abc import Sequence
 from importlib.resources import files
+from pathlib import Path
 
-from search.render.formatting import percent
-from search.render.table import Cell, Table
+from search.render.cited import Scores, completed, with_cited_rows
+from search.render.table import Table
 from spaces.experiment import Experiment
-from trainers.data.splits import MAX_SPARE
 
 AUTHORS = "Kim et al."
-Scores = dict[str, dict[str, float]]  # by method, then by metric
 
 
 def paper_scores(experiment: Experiment, ablation: bool = False) -> Scores:
@@ -22,8 +21,8 @@ def paper_scores(experiment: Experiment, ablation: bool = False) -> Scores:
         table, dataset, method = (row.pop(key) for key in ("table", "dataset", "method"))
         if dataset == _dataset_of(experiment) and (table == "1") == ablation:
             scores = {metric: float(value) for metric, value in row.items() if value}
-            sessions = [value for metric, value in scores.items() if metric.startswith("acc_s")]
-            found[method] = ({"acc_last": sessions[-1]} if sessions else {}) | scores
+            sessions = sum(metric.startswith("acc_s") for metric in scores)
+            found[method] = completed(scores, sessions - 1) if sessions else scores
     return found
 
 
@@ -31,24 +30,21 @@ def with_paper_rows(
     table: Table, experiment: Experiment, metrics: Sequence[str], ablation: bool = False
 ) -> Table:
     """Add the paper's rows to a table of these metrics, with what its caption must say of them."""
-    rows: list[list[Cell]] = [
-        [f"{method} ({AUTHORS})", *(percent(scores.get(metric)) for metric in metrics)]
-        for method, scores in paper_scores(experiment, ablation).items()
-    ]
-    if not rows:
+    scores = paper_scores(experiment, ablation)
+    if not scores:
         return table
     note = (
-        f" Rows marked {AUTHORS} are as printed in arXiv 2503.10003, for their own budgets and "
+        f"Rows marked {AUTHORS} are as printed in arXiv 2503.10003, for their own budgets and "
         "the standard split."
     )
-    if experiment.validation == "spare":
-        note += (
-            " The other rows had spare validation, so their choices used more images of each new "
-            f"class than five: up to {MAX_SPARE} beyond the shots."
-        )
     if "aacc" in metrics and _dataset_of(experiment) == "cub200":
         note += f" The aAcc of {AUTHORS} leaves out sessions 0 and 1, so it is 1.5 to 3.3 too low."
-    return Table(table.headers, [*table.rows, *rows], table.caption + note)
+    return with_cited_rows(table, scores, metrics, AUTHORS).noted(note)
+
+
+def dataset_name(experiment: Experiment) -> str:
+    """Return the name of its standard dataset, wherever that lies, or else of its folder."""
+    return _dataset_of(experiment) or Path(experiment.dataset).stem
 
 
 def _dataset_of(experiment: Experiment) -> str | None:

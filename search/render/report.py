@@ -2,23 +2,26 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
 import matplotlib
 
-from search.render import exports, remedies
-from search.render.answer import Answer, Missing, Plot, Section
+from search.render import exports, latex, remedies
+from search.render.answer import Answer, Content, Missing, Plot, Script, Section
+from search.render.commands import relative
 from search.render.study_answer import EVERY_SECTION
 from search.render.style import SETTINGS
 from search.render.table import Table
 from spaces.errors import InputError
+from spaces.study import StudyDefinition
 
 SIGNATURE = '<meta name="generator" content="fscil-search">'
-SUFFIXES = {"tables": ["md", "csv", "tex"], "figures": ["pdf", "png"]}
+SUFFIXES = {"tables": ["md", "csv", "tex"], "figures": ["pdf", "png"], "commands": ["sh"]}
 LINE = 104  # characters of a table that fit the page, on a screen and on A4: see page.html
 
 
@@ -42,24 +45,26 @@ class ReportFiles:
 
 def draw_report(answer: Answer) -> ReportFiles:
     subject, sentences = answer.subject, answer.sentences()
-    made: dict[Section, Table | Plot] = {}
+    dataset, note = subject.study.experiment.dataset, answer.labels_note
+    made: dict[Section, Content] = {}
     missing: dict[Section, Missing] = {}
     files: dict[str, bytes] = {}
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         for section in answer.sections:
             try:
-                made[section] = section.make(subject)
+                made[section] = _noted(section.make(subject), note)
             except Missing as lack:
                 missing[section] = lack
             else:
-                files |= _files(section.name, made[section], subject.study.experiment.dataset)
+                files |= _files(section.name, made[section], dataset, note)
     tables = [section.name for section, content in made.items() if isinstance(content, Table)]
-    files["tables/all.tex"] = exports.latex_document(tables).encode()
+    texts = {name: files[f"tables/{name}.tex"].decode() for name in tables}
+    files["tables/all.tex"] = latex.latex_document(texts).encode()
     page = exports.as_html(
         "page.html",
         name=subject.results.name,
-        experiment=subject.study.describe(),
+        experiment=_described(subject.study),
         sentences=sentences,
         line=LINE,
         made=made,
@@ -82,12 +87,21 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"{folder} holds files that a report would overwrite. Give another --out.")
 
 
-def _files(name: str, content: Table | Plot, dataset: str) -> dict[str, bytes]:
+def _noted(content: Content, note: str) -> Content:
+    """Add the note to a caption, and to a figure itself, whose files have no caption."""
+    if note and isinstance(content, Plot):
+        content.figure.supxlabel(note, fontsize="small")
+    return replace(content, caption=f"{content.caption} {note}".strip())
+
+
+def _files(name: str, content: Content, dataset: str, note: str) -> dict[str, bytes]:
+    if isinstance(content, Script):
+        return {f"commands/{name}.sh": exports.as_shell(content.caption, content.parts).encode()}
     if isinstance(content, Table):
         forms = {
             "md": exports.as_markdown(content),
-            "csv": exports.as_csv(content),
-            "tex": exports.as_latex(content, exports.latex_label(dataset, name)),
+            "csv": exports.as_csv(content, note),
+            "tex": latex.as_latex(content, latex.latex_label(dataset, name)),
         }
         return {f"tables/{name}.{suffix}": text.encode() for suffix, text in forms.items()}
     images = {suffix: io.BytesIO() for suffix in ("png", "pdf")}
@@ -105,6 +119,14 @@ def _by_remedy(missing: Mapping[Section, Missing]) -> list[tuple[Missing, list[s
     return list(groups.values())
 
 
+def _described(study: StudyDefinition) -> str:
+    """Describe a study with its paths spelled as the commands spell them."""
+    text, experiment = study.describe(), study.experiment
+    paths = filter(None, [experiment.dataset, experiment.backbone, experiment.weights])
+    pattern = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
+    return re.sub(pattern, lambda found: relative(found[0]), text)
+
+
 def _provenance(answer: Answer) -> dict[str, str]:
     study = answer.subject.study
     results = [job.result for job in answer.subject.results.history.jobs if job.result]
@@ -112,7 +134,7 @@ def _provenance(answer: Answer) -> dict[str, str]:
     tested = {r["scored_on"] for r in results if r.get("split") == "test" and r.get("scored_on")}
     plugins = " ".join(f"{name}: code {origin.source}." for name, origin in study.plugins.items())
     return {
-        "Experiment": study.describe(),
+        "Experiment": _described(study),
         **answer.protocol,
         "Training data": f"Fingerprint {', '.join(study.fingerprints())}.",
         "Test data": f"Fingerprint {', '.join(sorted(tested))}." if tested else "Not opened.",

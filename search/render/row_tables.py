@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search.render.answer import Missing
+from search.render.cited import check_sessions, completed, read_published, with_cited_rows
+from search.render.commands import relative
 from search.render.formatting import (
     ACCURACIES,
+    DROP,
     MEANINGS,
     SUMMARY,
     UNKNOWN,
     coverage,
-    describe_head,
     duration,
     number,
     percent,
@@ -21,15 +23,21 @@ from search.render.formatting import (
     scores_table,
     with_interval,
 )
-from search.render.paper import with_paper_rows
+from search.render.paper import dataset_name, with_paper_rows
 from search.render.subject import Subject
 from search.render.table import Cell, Mark, Number, Table
 from search.results.candidate import Candidate
-from spaces.ranges import spelled
+from spaces.errors import InputError
 from trainers.data.splits import rehearsed_sizes
-from trainers.runtime.results import HeadScore
 
 Rows = Mapping[Candidate, str]  # with their labels
+# What a method may bring of its own: its letter, its key in a result's protocol, and its name.
+USES = {
+    "O": ("old_data", "old images"),
+    "V": ("views", "views of its own"),
+    "T": ("teacher", "a teacher"),
+    "S": ("own_solver", "a solver of its own in some stage"),
+}
 COSTS = (
     "What each method was picked by, and what it costs. FLOPs are for scoring one image with all "
     "of its views. Times count a shared first stage in full, and compare only on one kind of "
@@ -45,44 +53,82 @@ def by_session(subject: Subject, rows: Rows) -> Table:
         means = "all runs, with its 95% interval"
     caption = (
         f"Test accuracy in % after each session: the mean over {means}. "
-        "Base and new are after the last session. aAcc and gAcc are means over all sessions, of "
-        "accuracy and of generalised accuracy."
+        "Base, new and their harmonic mean are after the last session. aAcc and gAcc are means "
+        "over all sessions, of accuracy and of generalised accuracy. PD is the first session "
+        "minus the last."
     )
-    if objective in columns.values():
+    if objective in columns.values() and objective != "harmonic":
         caption += f" {objective} is {MEANINGS[objective]}."
-    scores = ((label, row.metrics) for row, label in rows.items())
-    return scores_table("method", scores, columns.items(), caption)
+    uses = list(map(_uses, rows))
+    if used := [f"{k} {name}" for k, (_, name) in USES.items() if any(k in each for each in uses)]:
+        caption += f" A method uses: {', '.join(used)}."
+    caption += f" {subject.study.experiment.describe_flips()}"
+    scores = [
+        (label, row.metrics | ({DROP: row.drop} if row.drop else {})) for row, label in rows.items()
+    ]
+    table = scores_table("method", scores, columns.items(), caption)
+    return replace(
+        table,
+        headers=[*table.headers, "uses"],
+        rows=[[*cells, "".join(letters)] for cells, letters in zip(table.rows, uses, strict=True)],
+        divide=1 + len(subject.study.experiment.task_sizes),
+    )
 
 
 def comparison(subject: Subject) -> Table:
-    """Return the table by session with its best cells marked, and the paper's rows below."""
-    rows = subject.require_rows()
-    table = by_session(subject, rows)
+    """Return the table by session with its best cells marked, and the cited rows below."""
+    rows, experiment = subject.require_rows(), subject.study.experiment
+    table, metrics = by_session(subject, rows), list(_session_columns(subject))
     cells = [list(row) for row in table.rows]
-    _mark_best(
-        [line for line, row in zip(cells, rows, strict=True) if not row.recipe.has_full_data]
-    )
+    ranked = [line for line, row in zip(cells, rows, strict=True) if not row.recipe.has_full_data]
+    _mark_best(ranked, lowest_in=1 + metrics.index(DROP))
     caption = f"{table.caption} The best is bold and the second underlined."
     if full := [label for row, label in rows.items() if row.recipe.has_full_data]:
         caption += f" Not few-shot, and so not ranked: {'; '.join(full)}."
     if not subject.tests_new_classes:
         caption += " Whatever needs test images of the new classes is unmeasured."
-    marked = Table(table.headers, cells, caption)
-    return with_paper_rows(marked, subject.study.experiment, list(_session_columns(subject)))
+    marked = replace(table, rows=cells, caption=caption)
+    return with_paper_rows(_with_published_rows(subject, marked, metrics), experiment, metrics)
+
+
+def _with_published_rows(subject: Subject, table: Table, metrics: list[str]) -> Table:
+    if subject.published is None:
+        return table
+    experiment = subject.study.experiment
+    scores, last = (
+        read_published(subject.published, dataset_name(experiment)),
+        len(experiment.task_sizes) - 1,
+    )
+    check_sessions(subject.published, scores, last)
+    rows = {method: completed(known, last) for method, known in scores.items()}
+    if not any(metric in known for known in rows.values() for metric in metrics):
+        headers = ", ".join(table.headers[1 : 1 + len(metrics)])
+        raise InputError(f"{subject.published} has none of the table's columns: {headers}.")
+    return with_cited_rows(table, rows, metrics, "cited").noted(
+        "Cited rows are as published, under their own protocols. They are not ranked or tested."
+    )
 
 
 def _session_columns(subject: Subject) -> dict[str, str]:
     sessions, objective = range(len(subject.study.experiment.task_sizes)), subject.study.objective
     columns = {f"acc_s{session}": f"S{session}" for session in sessions} | SUMMARY
+    columns |= {"harmonic": "harmonic", DROP: "PD"}
     return columns if objective in ACCURACIES else columns | {objective: objective}
 
 
-def _mark_best(rows: list[list[Cell]]) -> None:
-    """Mark the two highest values of each column. Cells that read the same share a mark."""
+def _uses(row: Candidate) -> list[str]:
+    """Return the letters of what a row has beyond the shared protocol."""
+    declared = row.outcomes[0].last.get("protocol", {}) if row.outcomes else {}
+    declared = declared | {"old_data": row.uses_old_data}
+    return [letter for letter, (key, _) in USES.items() if declared.get(key)]
+
+
+def _mark_best(rows: list[list[Cell]], lowest_in: int) -> None:
+    """Mark the two best values of each column. Cells that read the same share a mark."""
     for place, column in enumerate(zip(*rows, strict=True)):
         values = {cell.value for cell in column if isinstance(cell, Number) and cell.value}
-        highest = sorted(values, key=float, reverse=True)
-        marks: dict[str, Mark] = dict(zip(highest, ("best", "second"), strict=False))
+        best = sorted(values, key=float, reverse=place != lowest_in)
+        marks: dict[str, Mark] = dict(zip(best, ("best", "second"), strict=False))
         for row, cell in zip(rows, column, strict=True):
             if isinstance(cell, Number):
                 row[place] = replace(cell, mark=marks.get(cell.value))
@@ -136,27 +182,6 @@ def _costs(subject: Subject, row: Candidate) -> dict[str, Cell]:
     }
 
 
-def settings(subject: Subject, rows: Rows | None = None) -> Table:
-    caption = "The settings of each method, to four digits."
-    winners = subject.results.comparison.candidates[:1] if subject.results.verdict else []
-    heads = [
-        f"seed {outcome.replicate.seed} {describe_head(HeadScore(**outcome.last['heads'][0]))}"
-        for winner in winners
-        for outcome in winner.outcomes
-        if outcome.last.get("heads")
-    ]
-    if heads:
-        caption += (
-            " The winner's head and offset were picked on validation images. "
-            f"Chosen for the last session: {', '.join(heads)}."
-        )
-    cells = [
-        [label, " ".join(f"{key}={spelled(value)}" for key, value in row.recipe.params.items())]
-        for row, label in (rows or subject.require_rows()).items()
-    ]
-    return Table(["method", "settings"], cells, caption)
-
-
 def protocol(subject: Subject) -> Table:
     def cells(row: Candidate) -> dict[str, Cell]:
         declared = row.outcomes[0].last.get("protocol", {})
@@ -166,7 +191,8 @@ def protocol(subject: Subject) -> Table:
             "old images": "yes" if row.uses_old_data else "no",
             "own views": declared.get("views") or nothing,
             "teacher": declared.get("teacher") or nothing,
-            "pretraining": declared.get("pretraining") or nothing,
+            "own solver": declared.get("own_solver", "not recorded") or nothing,
+            "pretraining": relative(declared.get("pretraining") or nothing),
             "stages": ", ".join(f"{name.replace('_', ' ')} {n}" for name, n in stages.items()),
             "epochs": row.epochs,
             "trials": row.trials,
@@ -175,7 +201,7 @@ def protocol(subject: Subject) -> Table:
     return Table.of(
         map(cells, subject.require_rows()),
         "The protocol of each method. None sees a test image in any choice, and none uses "
-        "AutoAugment. Trials are those that tuned it.",
+        "AutoAugment. Trials are those that tuned it. " + subject.study.experiment.describe_flips(),
     )
 
 

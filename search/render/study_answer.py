@@ -7,6 +7,7 @@ from search.render import (
     ladders,
     model_figures,
     rankings,
+    repeats,
     row_tables,
     sentences,
     trial_tables,
@@ -47,7 +48,9 @@ SECTIONS = (
     Section("ranks", "Rank shift", rankings.rank_shift),
     Section("classes", "Accuracy by class", row_tables.per_class),
     Section("protocol", "Protocol of each method", row_tables.protocol),
-    Section("settings", "Settings", row_tables.settings),
+    Section("settings", "Settings", repeats.settings),
+    Section("shots", "The shots", repeats.shots),
+    Section("repeat", "Repeat a row", repeats.commands),
 )
 EVERY_SECTION = (*VERDICT_SECTIONS, *SECTIONS, *FIT_SECTIONS)
 
@@ -90,7 +93,7 @@ def _verdict_tables(subject: Subject) -> list[Table]:
     return [
         verdict_tables.contenders(subject),
         *([verdict_tables.differences(subject)] if verdict and verdict.differences else []),
-        row_tables.settings(subject, {winner: subject.labels[winner]}),
+        repeats.settings(subject, {winner: subject.labels[winner]}),
         ladders.ablation(subject),
         verdict_tables.winner_by_session(subject),
         verdict_tables.finalists(subject),

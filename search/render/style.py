@@ -6,6 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from search.render.formatting import BREAKS
+
 # The terminal imports the figures' modules, so matplotlib waits until one is drawn.
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,12 +16,14 @@ if TYPE_CHECKING:
 COLOURS = (
     # Okabe and Ito's palette, without its yellow, which is faint on paper.
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"),
-    *("#882255", "#999933", "#332288", "#8C510A"),  # darker ones, for a table of twelve
+    *("#882255", "#999933", "#332288", "#8C510A"),  # darker ones, for a longer table
+    *("#E6194B", "#117733", "#911EB4", "#44AA99", "#F032E6", "#88CC22", "#800000", "#B39DDB"),
 )
 MARKERS = "osD^vP*X<>h"
 LINES = ("-", "--", ":", "-.")
 WIDTH = 7.5  # inches
 MAX_TICKS = 12  # and markers on a line
+LABEL_WIDTH = 32  # characters
 LEGEND_MARGIN = 0.3  # inches
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
@@ -102,4 +106,7 @@ def legend_beside(figure: Figure, *axes: Axes, per_panel: bool = False) -> None:
 
 
 def wrapped(label: str) -> str:
-    return textwrap.fill(label.replace("+", "+ "), 26).replace("+ ", "+")
+    """Wrap a label at its spaces, and a long name between its parts."""
+    marked = BREAKS.sub(lambda found: " " if found[0] else "\0 ", label)
+    lines = textwrap.wrap(marked, LABEL_WIDTH, break_on_hyphens=False)
+    return "\n".join(lines).replace("\0 ", "").replace("\0", "")

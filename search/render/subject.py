@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,12 +31,14 @@ class Subject:
     headline: str | None = None  # the row that the user wants tested
     against: str | None = None  # a benchmark or a CSV file with another ranking
     rank_by: str = "acc_last"
+    published: Path | None = None  # a CSV file of rows to cite
 
     def __post_init__(self) -> None:
-        if (self.aliases or self.headline is not None) and not self.results.comparison.candidates:
+        is_about_rows = self.aliases or self.headline is not None or self.published
+        if is_about_rows and not self.results.comparison.candidates:
             raise InputError(
-                f"{self.results.history.root.name!r} has no rows to name. A benchmark has them, "
-                "and so does an all search once it has a winner."
+                f"{self.results.history.root.name!r} has no rows to name or to cite others beside. "
+                "A benchmark has them, and so does an all search once it has a winner."
             )
 
     @property

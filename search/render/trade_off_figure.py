@@ -8,7 +8,7 @@ import numpy as np
 
 from search.render.answer import Missing, Plot
 from search.render.formatting import runs_noun
-from search.render.palette import by_budget, palette
+from search.render.palette import Palette, by_budget
 from search.render.style import LINES, budget_panels, legend_beside, panels, series
 from search.render.subject import Subject
 from search.results import selection
@@ -22,9 +22,9 @@ BEST_TRIALS = 5
 
 @dataclass(frozen=True)
 class Curve:
-    label: str
-    method: str  # whose colour it has
+    method: str  # whose name and colour it has
     jobs: Sequence[JobRow]  # one for each seed
+    rank: str = ""  # goes before the name of a finalist or a trial
 
 
 Panel = tuple[str, Split, list[Curve]]  # with its title
@@ -43,17 +43,18 @@ def trade_offs(subject: Subject) -> Plot:
         figure, grid = budget_panels([title for title, _, _ in shown], 3.7)
     else:
         figure, grid = panels(len(shown), 1, 3.7 * len(shown))
-    numbers = palette(subject)
+    palette = Palette(subject)
     for axes, (_, split, curves) in zip(grid, shown, strict=True):
         drawn = Counter[str]()  # several finalists of one method differ in their lines
         for curve in curves:
-            style = series(numbers[curve.method], LINES[drawn[curve.method] % len(LINES)])
+            style = series(palette.number(curve.method), LINES[drawn[curve.method] % len(LINES)])
             drawn[curve.method] += 1
             results = [job.result or {} for job in curve.jobs]
             line = np.mean([result["trade_off"] for result in results], axis=0)
             point = ([np.mean([r["metrics"][m] for r in results])] for m in ("base_acc", "inc_acc"))
             axes.plot(*line.T, **style)[0].set_marker("none")
-            axes.plot(*point, label=curve.label, clip_on=False, **style)[0].set_markersize(7)
+            label = curve.rank + palette.name(curve.method)
+            axes.plot(*point, label=label, clip_on=False, **style)[0].set_markersize(7)
         axes.set(
             xlabel=f"{split.capitalize()} accuracy, base classes (%)",
             ylabel=f"{split.capitalize()} accuracy, new classes (%)",
@@ -75,7 +76,7 @@ def trade_offs(subject: Subject) -> Plot:
 def _of_rows(subject: Subject, split: Split) -> list[Panel]:
     shown = []
     for title, rows in by_budget(subject).items():
-        curves = (Curve(rows[r], r.label, list(r.last_jobs(split).values())) for r in rows)
+        curves = (Curve(r.label, list(r.last_jobs(split).values())) for r in rows)
         shown += _panel(title, split, curves)
     return shown
 
@@ -87,7 +88,7 @@ def _leaders(results: StudyResults) -> list[Curve]:
     best = selection.confirmed(history) or selection.ranked(history, trials)[:BEST_TRIALS]
     labels = {row.recipe: row.label for row in reversed(results.comparison.candidates)}
     return [
-        Curve(f"{rank}. {s.recipe.method}", labels.get(s.recipe, s.recipe.method), s.jobs)
+        Curve(labels.get(s.recipe, s.recipe.method), s.jobs, f"{rank}. ")
         for rank, s in enumerate(best, start=1)
     ]
 

@@ -36,6 +36,7 @@ def trial_table(results: StudyResults, trials: Sequence[Trial]) -> Table:
         rows.append(cells("", results.baseline, baseline_name(results.baseline)))
     caption = f"Accuracy in % on validation images ({study.experiment.validation})"
     caption += ", except in rows marked test." if any(t.split == "test" for t in trials) else "."
+    caption += f" {study.experiment.describe_flips()}"
     headers = ["trial", "method", study.objective, *ACCURACIES.values(), "settings"]
     return Table(headers, rows, caption)
 
@@ -50,6 +51,7 @@ def leaderboard(subject: Subject) -> Table:
     caption = (
         f"The best trials of {study.name}. Validation accuracy in %; the top ones are partly luck."
     )
+    caption += f" {study.definition.experiment.describe_flips()}"
     if study.verdict:
         caption += (
             " These scores are of one seed, and only picked the finalists. A finalist's "

@@ -23,7 +23,7 @@ def beside(path: str, folder: Path) -> Path:
     return folder / Path(path).expanduser()
 
 
-def parse_settings(given: Any) -> Any:
+def parse_settings(given: Any, flag: str = "--set") -> Any:
     """Take a mapping as it is, and read a list of KEY=VALUE."""
     if isinstance(given, Mapping):
         return given
@@ -31,9 +31,9 @@ def parse_settings(given: Any) -> Any:
     for assignment in map(str, as_list(given)):
         key, equals, value = map(str.strip, assignment.partition("="))
         if not equals:
-            raise InputError(f"--set takes KEY=VALUE, such as lr=0.05, not {assignment!r}.")
+            raise InputError(f"{flag} takes KEY=VALUE, such as lr=0.05, not {assignment!r}.")
         if settings.setdefault(key, value) != value:
-            raise InputError(f"--set gives {key} two values: {settings[key]} and {value}.")
+            raise InputError(f"{flag} gives {key} two values: {settings[key]} and {value}.")
     return settings
 
 

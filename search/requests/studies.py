@@ -1,5 +1,6 @@
 """Requests about stored studies, and about the workers that train them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +24,7 @@ from spaces.errors import InputError
 from storage.queue import LEASE_SECONDS
 
 on_cluster = partial(Option, panel=CLUSTERS)
+ROW = re.compile(r"(?:\[[^]]*\]|[^=])*")  # up to the first = outside teen[teen.alpha=0.6]
 RankMetric = Literal["acc_last", "aacc", "gacc", "base_acc", "inc_acc", "gacc_last"]
 
 
@@ -67,13 +69,17 @@ class SaveModelRequest(BestRequest, WithDataRoot, WithPlugins):
     device: Device = "auto"
 
 
+def _split_row(entry: str) -> tuple[str, str]:
+    row = ROW.findall(entry)[0]
+    return row.strip(), (row if row == entry else entry.removeprefix(f"{row}=")).strip()
+
+
 def _parse_rows(given: Any) -> Any:
     """Take a mapping as it is, and read a list of ROW or ROW=LABEL."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:
-        parts = (str(entry).partition("=") for entry in as_list(given))
-        pairs = [(row.strip(), (label if equals else row).strip()) for row, equals, label in parts]
+        pairs = [_split_row(str(entry)) for entry in as_list(given)]
     rows: dict[str, Any] = {}
     for row, label in pairs:
         if row in rows:
@@ -103,6 +109,10 @@ class ReportRequest(NamedRequest):
             "Another benchmark, or published scores, to compare the ranking with.",
             metavar="NAME|FILE.csv",
         ),
+    ] = None
+    published: Annotated[
+        str | Path | None,
+        Option("Published scores, to cite below the rows. They enter no test.", metavar="FILE.csv"),
     ] = None
     rank_by: Annotated[RankMetric, Option("The metric of that ranking.", metavar="METRIC")] = (
         "acc_last"

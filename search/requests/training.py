@@ -27,6 +27,7 @@ from search.requests.shared import (
     Storage,
     WithPlugins,
     Workers,
+    parse_settings,
 )
 from spaces.errors import InputError
 from spaces.experiment import Count, Finetune, JointData, Seed, Sessions, Validation
@@ -344,6 +345,17 @@ class RunRequest(TrainingRequest):
         int, Option("Which of a benchmark's --shot-draws to train on.", panel=REPLICATES)
     ] = 1
     epochs: Epochs = None
+    reference: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            "Fix a setting of the standard training that --max-base-drop measures from. May be "
+            "repeated.",
+            metavar="KEY=VALUE",
+            panel=SELECTION,
+            in_file=False,
+            parse=partial(parse_settings, flag="--reference"),
+        ),
+    ] = None
     threads: Annotated[
         int,
         Field(ge=1, le=1024),

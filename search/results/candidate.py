@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from search.records import BenchmarkRow, Estimate
 from search.results.history import History
-from search.results.intervals import Jobs, estimates
+from search.results.intervals import Jobs, estimate, estimates
 from search.results.row import RecordedRun, Row
 from search.results.selection import Scored
 from spaces.experiment import Split, spelled_epochs
@@ -143,6 +143,16 @@ class Candidate:
     def mean(self, metric: str) -> float | None:
         """Return a test metric's mean over runs, if it was measured."""
         return _mean(outcome.metrics.get(metric) for outcome in self.outcomes)
+
+    @property
+    def drop(self) -> Estimate | None:
+        """PD: the first session's accuracy minus the last's."""
+        drops = {}
+        for outcome in self.outcomes:
+            first, last = outcome.metrics.get("acc_s0"), outcome.metrics["acc_last"]
+            if first is not None and last is not None:
+                drops[outcome.replicate] = first - last
+        return estimate(drops) if drops else None
 
     def metrics_of_session(self, session: int) -> dict[str, Estimate]:
         """Average the metrics of the joint-training jobs for this session."""

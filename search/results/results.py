@@ -134,7 +134,7 @@ class StudyResults:
             interval=None,
             baseline=self.baseline,
             verdict=self.verdict,
-            experiment=listing.experiment(experiment),
+            experiment=listing.experiment(experiment) | self.definition.conditions(),
             warnings=tuple(self.warnings()),
         )
         if self.is_benchmark:

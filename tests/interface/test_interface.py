@@ -68,7 +68,7 @@ def test_json_and_csv_keep_their_fields(cli, folder):
     (folder / "train/one/camera.NEF").write_bytes(b"")
     (folder / "train/one/.DS_Store").write_bytes(b"")
     one = ("--trials", 1, "--workers", 1)
-    cli("start", "--method", "ldam", "--name", "s", *one, *small)
+    cli("start", "--method", "ldam", "--name", "s", "--validation", "spare", *one, *small)
     commands = {
         "run": ("run", "--method", "teen", "--save", "model", *small),
         "predict": ("predict", "model", folder / "test/one", "--top", 2),

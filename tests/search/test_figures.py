@@ -12,7 +12,7 @@ from PIL import Image
 import search
 from search.render import accuracy_figures, model_figures, rankings
 from search.render.answer import Missing
-from search.render.style import SETTINGS, legend_beside, panels
+from search.render.style import SETTINGS, legend_beside, panels, series
 from search.render.subject import Subject
 from search.render.trade_off_figure import trade_offs
 from search.results.results import read_results
@@ -112,6 +112,53 @@ def test_twelve_methods_keep_their_colours_at_two_budgets_and_their_legend_fits(
     ]
 
 
+def test_a_method_has_the_users_name_and_one_colour_in_the_figures_of_rows_and_of_trials():
+    search.benchmark(["joint", "joint-paper", "teen"], name="b", seeds=[1], tune=2, workers=0)
+    names = {"teen": "TEEN (α)", "joint-paper": "Kim", "joint": "Plain"}
+    subject = replace(finished(lambda job, recipe: 30 + len(recipe.method)), aliases=names)
+    wanted = looks(accuracy_figures.by_session(subject).figure)
+    assert [*wanted] == [*names.values()]
+    for draw in (accuracy_figures.base_against_new, accuracy_figures.expected_best, trade_offs):
+        assert looks(draw(subject).figure) == wanted, draw
+    (axes,) = accuracy_figures.top_trials(subject).figure.axes
+    ticks = [tick.get_text() for tick in axes.get_yticklabels()]
+    styles = [{(line.get_color(), line.get_marker())} for line in axes.get_lines()[::2]]
+    assert dict(zip(ticks, styles, strict=True)) == wanted
+
+
+def test_twenty_methods_have_twenty_colours():
+    assert len({series(number)["color"] for number in range(20)}) == 20
+
+
+def test_the_ranks_have_each_row_under_its_label_and_at_the_budget_that_was_named():
+    search.benchmark(["teen", "cec"], name="b", seeds=[1], epochs=[1, 2], workers=0)
+    subject = finished(lambda job, recipe: len(recipe.method) + 20 * job.experiment.epochs)
+    Path("published.csv").write_text("method,acc_last\nOurs,52\nCEC,51")
+    subject = replace(subject, aliases={"teen, 1 epoch": "Ours"}, against="published.csv")
+    scores = {row.name: row.mean("acc_last") for row in subject.rows}
+    sides = rankings.rank_shift(subject).figure.axes
+    assert [[tick.get_text() for tick in axes.get_yticklabels()] for axes in sides] == [
+        ["1. Ours (52.0)", "2. cec (51.0)"],
+        [f"1. cec ({scores['cec, 2 epochs']:.1f})", f"2. Ours ({scores['teen, 1 epoch']:.1f})"],
+    ]
+
+
+def test_rows_that_lack_a_session_have_a_gap_in_their_curve_and_a_place_in_the_time_figure():
+    def accuracy(job, recipe):
+        return None if recipe.method == "ldam" and job.sessions == 1 else 40
+
+    search.benchmark(["joint", "ldam"], name="b", seeds=[1], workers=0)
+    subject = finished(accuracy)
+    whole, broken = accuracy_figures.by_session(subject).figure.axes[0].get_lines()
+    assert [np.isnan(line.get_ydata()).tolist() for line in (whole, broken)] == [
+        [False, False, False],
+        [False, True, False],
+    ]
+    for axes in accuracy_figures.by_time(subject).figure.axes:
+        points = {line.get_label(): len(line.get_xdata()) for line in axes.get_lines()}
+        assert points == {"joint": 1, "ldam": 1}
+
+
 @pytest.mark.parametrize("per_panel", [False, True])
 def test_a_figure_grows_to_hold_a_long_legend(per_panel):
     figure, grid = panels(2, 1, 3)
@@ -139,8 +186,8 @@ def test_the_ticks_of_81_sessions_stand_apart(monkeypatch):
     assert has_ticks_apart(axes)
 
     features = [[*own] for own in np.random.default_rng(0).normal(size=(3, 80, 6, 2))]
-    likeness = model_figures._draw_similarity("ldam", [1, 0], range(1, 81), features).figure
-    assert all(map(has_ticks_apart, laid_out(likeness).axes[:2]))
+    likeness = model_figures._draw_similarity({"ldam": 1, "joint": 0}, range(1, 81), features)
+    assert all(map(has_ticks_apart, laid_out(likeness.figure).axes[:2]))
 
 
 def test_the_papers_own_table_is_never_drawn_as_the_earlier_ranking():

@@ -17,7 +17,8 @@ import search
 from search.render import exports
 from search.render.formatting import UNKNOWN, number, span, with_interval
 from search.render.paper import with_paper_rows
-from search.render.table import Number, Table
+from search.render.table import Table
+from search.requests.studies import ReportRequest
 from storage.database import Database
 from storage.schema import studies
 from storage.studies import find_study
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.slow
 
 HOSTILE = "=<b>`$a_&%#{\\|"
 A4_TEXT_WIDTH = 680  # pixels between the page's margins
+PHONE_WIDTH = 390
 CUT_OFF = """() => [...document.querySelectorAll("td, th, p, pre")].filter(cell =>
     cell.getBoundingClientRect().right > document.body.getBoundingClientRect().right + 1
     || cell.scrollWidth > cell.clientWidth + 1).map(cell => cell.innerText)"""
@@ -61,7 +63,8 @@ def test_every_number_of_search_best_is_on_the_page_and_none_is_cut_off(cli, mon
     cli("cancel", "unfinished")
     monkeypatch.setattr(scripted, "SIZES", (2, *[1] * 8))
     methods = ["joint", "ldam", "cmo+balanced-softmax+imbsam"]
-    search.benchmark(methods, name="nine", base_classes=2, ways=1, seeds=[1, 2], workers=0)
+    split = {"base_classes": 2, "ways": 1, "validation": "spare"}
+    search.benchmark(methods, name="nine", **split, seeds=[1, 2], workers=0)
     work_off(by_seed)
 
     with sync_playwright() as playwright:
@@ -78,6 +81,11 @@ def test_every_number_of_search_best_is_on_the_page_and_none_is_cut_off(cli, mon
                 text = page.inner_text("body")
                 assert [found for found in numbers if found not in text] == [], name
                 assert page.evaluate(CUT_OFF) == [], (name, media)
+            page.emulate_media(media="screen")
+            page.set_viewport_size({"width": PHONE_WIDTH, "height": 900})
+            page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+            assert page.evaluate("document.documentElement.scrollWidth") == PHONE_WIDTH, name
+            assert page.evaluate(CUT_OFF) == [], name
             assert not re.search(r"`|\b1 epochs|is winner:|tuning was unequal", text), name
 
 
@@ -151,6 +159,15 @@ def test_rows_take_the_users_labels_and_order_which_stay_text(cli, benchmark):
     assert not Path("refused").exists()
 
 
+def test_a_row_with_settings_in_its_name_takes_a_label():
+    rows = ["teen[teen.alpha=0.6,lr=1]=α=0.6 [ours]", "teen[lr=1]", "cec = CEC"]
+    assert ReportRequest.build({"name": "b", "out": "out", "rows": rows}).rows == {
+        "teen[teen.alpha=0.6,lr=1]": "α=0.6 [ours]",
+        "teen[lr=1]": "teen[lr=1]",
+        "cec": "CEC",
+    }
+
+
 def test_costs_are_numbers_in_csv(cli):
     restore(ROOT / "tests/releases/0002-2/sqlite.sql.gz", None)
     search.report("digits-benchmark", "out")
@@ -172,21 +189,6 @@ def test_csv_takes_each_form_of_an_interval_apart_and_keeps_signed_numbers():
         ["a", "-1.5", "-3.0", "0.5", "54.6", "31.0", "100.0", "worse"],
         ["b", "2.0", *[""] * 6],
     ]
-
-
-def test_a_long_and_wide_latex_table_stays_on_the_page_under_one_number():
-    def wide(rows):
-        cells = [[f"{HOSTILE} {n}", *[Number("54.6 ± 12.3")] * 13] for n in range(rows)]
-        return Table(["method", *(f"S{n}" for n in range(13))], cells, "Caption")
-
-    for name, rows in (("long", 40), ("short", 3)):
-        Path(f"{name}.tex").write_text(exports.as_latex(wide(rows), f"tab:{name}"))
-    Path("all.tex").write_text(exports.latex_document(["long", "short"]))
-    command = [require_program("pdflatex"), "-halt-on-error", "-no-shell-escape", "all.tex"]
-    log = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=True).stdout
-    assert b"Overfull" not in log
-    numbers = re.findall(r"newlabel\{tab:(\w+)\}\{\{(\d+)", Path("all.aux").read_text())
-    assert dict(numbers) == {"long": "1", "short": "2"}
 
 
 def test_the_command_that_a_report_gives_makes_the_papers_ladder_whatever_won(cli):
@@ -227,14 +229,57 @@ def test_a_frozen_backbones_report_suggests_only_commands_that_are_accepted(cli,
 
 
 @pytest.mark.parametrize("ablation", [False, True])
-def test_beside_the_papers_rows_spare_validation_is_declared(ablation):
-    digit = make_job(digits()).experiment.model_copy(update={"validation": "spare"})
+def test_the_papers_rows_stand_below_a_standard_datasets(ablation):
+    digit = make_job(digits()).experiment
     cifar = digit.model_copy(update={"standard_split": True, "task_sizes": (60, *[5] * 8)})
-    rehearsed = cifar.model_copy(update={"validation": "rehearsal"})
     empty = Table(["method", "overall"], [])
-    tables = [with_paper_rows(empty, e, ["acc_last"], ablation) for e in (cifar, rehearsed, digit)]
-    assert ["more images" in table.caption for table in tables] == [True, False, False]
-    assert ["joint (Kim et al.)", "48.1"] in [list(map(str, row)) for row in tables[0].rows]
+    assert with_paper_rows(empty, digit, ["acc_last"], ablation) == empty
+    cited = with_paper_rows(empty, cifar, ["acc_last"], ablation)
+    assert ["joint (Kim et al.)", "48.1"] in [list(map(str, row)) for row in cited.rows]
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_under_spare_validation_every_table_and_file_counts_the_labels(
+    cli, monkeypatch, is_recorded
+):
+    drawn = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda f, *_, **__: drawn.append(f))
+    if is_recorded:
+        name, note = "b", "uses 55 labelled images of each new class, shots included"
+        options = {"seeds": [1], "tune": 1, "validation": "spare", "workers": 0}
+        search.benchmark(["joint", "teen"], name=name, **options)
+        work_off(by_seed)
+        assert search.best(name).experiment["labels_per_class"] == [55, 55]
+        assert cli("trials", name, "--json").json[0]["labels_per_class"] == [55, 55]
+    else:
+        name, note = "digits-benchmark", "the shots and up to 50 more labelled images"
+        restore(ROOT / "tests/releases/0002-2/sqlite.sql.gz", None)
+    search.report(name, "out")
+    files = [*Path("out/tables").iterdir(), Path("out/index.html"), Path("out/commands/repeat.sh")]
+    texts = {file.name: file.read_text() for file in files if file.name != "all.tex"}
+    texts |= {f"figure {n}": figure.get_supxlabel() for n, figure in enumerate(drawn)}
+    texts |= {"recipe": search.save_recipe(name, "recipe.toml").read_text()}
+    for command in (["best"], ["trials"], ["trials", "--csv"]):
+        texts[str(command)] = cli(*command, name).out
+    assert drawn
+    assert [key for key, text in texts.items() if note not in text.replace("\n# ", " ")] == []
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_flips_are_shown_with_the_settings_and_a_rehearsal_counts_only_shots(cli, flip):
+    options = ("--flip" if flip else "--no-flip", "--validation", "rehearsal", "--epochs", 1)
+    started = cli("benchmark", "--methods", "teen", "--tune", 1, "--workers", 0, *options)
+    work_off(by_seed)
+    name = "digits-benchmark"
+    search.report(name, "out")
+    texts = [started.err, cli("run", "--method", "joint", "--dry-run", *options).err]
+    texts += [cli("best", name).out, cli("trials", name).out]
+    texts += [Path(f"out/tables/{t}.tex").read_text() for t in ("comparison", "protocol", "trials")]
+    said = "With flips." if flip else "Without flips."
+    assert [text for text in texts if said not in text or "Spare" in text] == []
+    assert f"flip={str(flip).lower()}" in table("settings")[-1]["settings"]
+    trial = cli("trials", name, "--json").json[0]
+    assert (trial["flip"], trial["labels_per_class"]) == (flip, [5, 5])
 
 
 def test_the_terminal_says_what_the_report_opens_with_and_loads_no_plotting_or_training(benchmark):

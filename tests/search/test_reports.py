@@ -21,7 +21,6 @@ from search.render.accuracy_figures import expected_maximum
 from search.render.formatting import with_interval
 from search.render.model_figures import cka
 from search.render.paper import paper_scores
-from search.render.rankings import read_scores
 from search.render.table import Table
 from storage.database import Database
 from storage.studies import find_study
@@ -69,7 +68,7 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         == len([*Path("report/figures").glob("*.png")])
         == 10
     )
-    assert len([*Path("report/tables").glob("*.csv")]) == 10
+    assert len([*Path("report/tables").glob("*.csv")]) == 11
     compiled = subprocess.run(
         [require_program("pdflatex"), "-halt-on-error", "-no-shell-escape", "all.tex"],
         cwd="report/tables",
@@ -275,14 +274,6 @@ def test_names_stay_text_in_markdown_and_csv_and_numbers_stay_numbers():
         [f"'{HOSTILE}", "50.0", "1.5"],
         ["plain", "", ""],
     ]
-
-
-@pytest.mark.parametrize(
-    "text", ["method,score\nteen,52.5\n", "\ufeffMethod;ACC_LAST\r\n\r\n TEEN ;52,5 %\r\n;\r\n"]
-)
-def test_published_scores_read_alike_however_they_are_saved(text):
-    Path("scores.csv").write_bytes(text.encode())
-    assert read_scores(Path("scores.csv"), "acc_last") == {"teen": 52.5}
 
 
 def test_cka_ignores_rotation_scale_and_shift_but_not_other_features():

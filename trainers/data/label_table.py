@@ -1,6 +1,5 @@
 """Labels in a CSV file: a row for each image, with its path, its label and perhaps its split."""
 
-import csv
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,9 +9,10 @@ from itertools import zip_longest
 from pathlib import Path
 
 from spaces.errors import InputError
+from trainers.data.csv_file import Columns, read_columns
 from trainers.data.findings import Findings, Part
 from trainers.data.listing import file_name
-from trainers.data.session_lists import plain_path, read_lines
+from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
 from trainers.data.table_images import image_at, images_folder, names_in, report_unlisted
 
@@ -31,11 +31,9 @@ SPLIT_FLAGS = {  # what yes and no mean under such a header
     "istrain(ing)?(image)?": ("train", "test"),
 }
 YES, NO = ("true", "1", "yes"), ("false", "0", "no")
-DELIMITERS = ",;\t"
-MAX_TITLES = 10  # lines above the header
+EXPECTED = "a header such as path,label, and a row for each image"
 
 Table = dict[SplitName, dict[str, list[str]]]  # each split's files, by class
-Columns = dict[str, list[str]]
 
 
 def csv_files_in(folder: Path) -> list[Path]:
@@ -49,7 +47,7 @@ def table_in(folder: Path) -> Path | None:
 
 def read_table(file: Path, findings: Findings, default: SplitName = "train") -> Table:
     """Rows that name no split, in a column or by their first folder, are of the `default` one."""
-    lines, columns = _read_columns(file)
+    lines, columns = read_columns(file, _is_path_header, EXPECTED)
     paths = list(
         map(plain_path, _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns))
     )
@@ -100,39 +98,8 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
     }
 
 
-def _read_columns(file: Path) -> tuple[list[int], Columns]:
-    """Return each row's line, and the cells under each header."""
-    numbered = read_lines(file, strip=False) or [(1, "")]
-    titles = next((n for n, (_, line) in enumerate(numbered[:MAX_TITLES]) if _is_header(line)), 0)
-    numbers, lines = zip(
-        *((number, f"{line}\n") for number, line in numbered[titles:]), strict=True
-    )
-    reader = csv.reader(
-        lines, delimiter=max(DELIMITERS, key=lines[0].count), skipinitialspace=True, strict=True
-    )
-    try:
-        cells = [(numbers[reader.line_num - 1], [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise InputError(
-            f"{file}, line {numbers[reader.line_num - 1]}: {error}. Check its quotation marks."
-        ) from None
-    rows = [(line, row) for line, row in cells if any(row)]
-    if len(rows) < 2:
-        raise InputError(f"{file} needs a header such as path,label, and a row for each image.")
-    (_, headers), *rows = rows
-    for line, row in rows:
-        if any(row[len(headers) :]):
-            raise InputError(f"{file}, line {line} has more cells than the header.")
-        row.extend([""] * len(headers))
-    if twice := [header for header in headers if header and headers.count(header) > 1]:
-        raise InputError(f"{file} has two columns {twice[0]!r}. Remove or rename one.")
-    columns = {header: [row[n] for _, row in rows] for n, header in enumerate(headers) if header}
-    return [line for line, _ in rows], columns
-
-
-def _is_header(line: str) -> bool:
-    cells = re.split(f"[{DELIMITERS}]", line)
-    return len(cells) > 1 and any(_is_headed(cell, "|".join(PATH_HEADERS)) for cell in cells)
+def _is_path_header(header: str) -> bool:
+    return _is_headed(header, "|".join(PATH_HEADERS))
 
 
 def _is_headed(header: str, pattern: str) -> bool:

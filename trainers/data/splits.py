@@ -40,6 +40,21 @@ def partition_for_tuning(dataset: Dataset, validation: str, seed: int) -> Partit
     return {"spare": _spare, "rehearsal": _rehearsal}[validation](dataset, seed)
 
 
+def shots_by_class(dataset: Dataset) -> list[Images]:
+    """Return the shots of each new class, in the order of their arrival."""
+    return [dataset.train.take(_listed(dataset, label)) for label in _new_labels(dataset)]
+
+
+def labels_per_class(dataset: Dataset, validation: str) -> tuple[int, int]:
+    """Return the fewest and the most images of a new class that training and validation read."""
+    spare = MAX_SPARE if validation == "spare" else 0
+    counts = [
+        len(_listed(dataset, label)) + min(spare, len(_unlisted(dataset, label)))
+        for label in _new_labels(dataset)
+    ]
+    return min(counts), max(counts)
+
+
 def rehearsed_sizes(task_sizes: tuple[int, ...]) -> tuple[int, ...]:
     base, *new = task_sizes
     actors = min(max(1, round(sum(new) / sum(task_sizes) * base)), base - 2)

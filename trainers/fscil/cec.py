@@ -22,6 +22,7 @@ EPISODES = 50
 class Cec(FscilMethod):
     settings: CecSettings
     views = "rotated copies as extra classes in meta-training"
+    own_solver = "SGD in meta-training"
 
     def __init__(self, settings: CecSettings, setup: Setup) -> None:
         super().__init__(settings, setup)

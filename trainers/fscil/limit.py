@@ -27,6 +27,7 @@ class Task(NamedTuple):
 
 class Limit(FscilMethod):
     settings: LimitSettings
+    own_solver = "SGD in meta-training"
 
     def __init__(self, settings: LimitSettings, setup: Setup) -> None:
         super().__init__(settings, setup)

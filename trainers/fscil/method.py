@@ -67,6 +67,9 @@ class FscilMethod(nn.Module):
     Settings: ClassVar[type]
     views: ClassVar[str | None] = None  # what it shows the network beyond the shared training view
     teacher: ClassVar[str | None] = None
+    # What it trains without the shared solver, in the base session and in later ones:
+    own_solver: ClassVar[str | None] = None
+    session_solver: ClassVar[str | None] = None
     copies = 1  # of an image that the backbone gets at once. Evaluation's batches shrink by it
 
     def __init__(self, settings: Any, setup: Setup, backbone: Any = None) -> None:

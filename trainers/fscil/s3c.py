@@ -24,6 +24,7 @@ class S3c(FscilMethod):
 
     settings: S3cSettings
     views = "every rotation of each image, in training and at inference"
+    session_solver = "SGD in later sessions"
     prototypes: Tensor
 
     def __init__(self, settings: S3cSettings, setup: Setup) -> None:

@@ -41,6 +41,7 @@ class Warped(nn.Module):
 
 class Warp(FscilMethod):
     settings: WarpSettings
+    session_solver = "SGD in later sessions"
 
     def __init__(self, settings: WarpSettings, setup: Setup) -> None:
         super().__init__(settings, setup)

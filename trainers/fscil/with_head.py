@@ -29,6 +29,7 @@ class WithHead(FscilMethod):
         views = [method.views, MIRRORED if self.pooling.views > 1 else None]
         self.views = "; ".join(filter(None, views)) or None  # type: ignore[misc]
         self.teacher, self.stages = method.teacher, method.stages  # type: ignore[misc]
+        self.own_solver = method.own_solver  # type: ignore[misc]
 
     def fit_base(self, base: BaseSession) -> None:
         self.learn(base)

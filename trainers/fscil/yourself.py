@@ -55,6 +55,8 @@ class Yourself(FscilMethod):
     settings: YourselfSettings
     views = "resized crops, mixup and CutMix for its ViT"
     teacher = "the experiment's backbone, trained on the same base images"
+    own_solver = "AdamW for its ViT"
+    session_solver = "SGD in later sessions"
     centre: Tensor
     means: Tensor  # [class, 4, d]
     covariances: Tensor  # [class, 4, d, d]

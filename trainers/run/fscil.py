@@ -67,7 +67,8 @@ class FscilTraining:
     def declaration(self) -> dict[str, Any]:
         """Return what it uses beyond the shared protocol."""
         declared = {name: getattr(self.method, name) for name in ("views", "teacher", "stages")}
-        return {"old_data": False, **declared}
+        solvers = filter(None, [self.method.own_solver, self.method.session_solver])
+        return {"old_data": False, "own_solver": "; ".join(solvers) or None, **declared}
 
     def _new_method(self, job: Job | StageJob) -> FscilMethod:
         work = self.work

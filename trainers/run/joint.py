@@ -47,7 +47,7 @@ class JointTraining:
         """Return what it uses beyond the shared protocol."""
         resampling = self.job.recipe().part("resampling")
         views = resampling.views if resampling else None
-        return {"old_data": True, "views": views, "teacher": None, "stages": {}}
+        return {"old_data": True, "views": views, "teacher": None, "own_solver": None, "stages": {}}
 
     def train(self, session: int) -> Classifier:
         """Train a session's model. Only session 0 may keep an earlier epoch than its last."""

@@ -16,6 +16,7 @@ from trainers.data.dataset import Dataset
 from trainers.data.findings import abridged
 from trainers.data.listing import as_text
 from trainers.data.replicates import can_reorder_base, check_class_order
+from trainers.data.splits import labels_per_class
 from trainers.run.start import Start, shared_settings
 from trainers.runtime.progress import log
 
@@ -46,6 +47,9 @@ class Prepared:
             "batch_sizes": small_batch_sizes(self.experiment, side, self.shared.batch_size),
         }
         return space.model_copy(update=defaults)
+
+    def labels_per_class(self) -> tuple[int, int]:
+        return labels_per_class(self.dataset, self.experiment.validation)
 
     def untested_classes(self) -> tuple[str, ...]:
         tested = set(self.dataset.read_test().labels.tolist())

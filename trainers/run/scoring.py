@@ -1,5 +1,6 @@
 """Train a job's sessions, by joint training or an FSCIL method, and score each as it ends."""
 
+import re
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from spaces.jobs import Job
 from trainers.data.dataset import Images, Indices
 from trainers.data.listing import as_text
+from trainers.data.splits import labels_per_class, shots_by_class
 from trainers.encoders.classifier import Classifier
 from trainers.encoders.pooling import MIRRORED
 from trainers.encoders.views import EvaluationView
@@ -94,7 +96,15 @@ class Scoring:
             "parameters": count_parameters(self.model),
             "validation_metrics": self._validation_metrics(),
             "class_names": list(map(as_text, self.work.dataset.class_names)),
+            "shots": self._shots() if self.job.reaches_last_session() else None,
         }
+
+    def _shots(self) -> list[list[str]]:
+        """Name each shot by its folder and file. The rest of its path is this machine's."""
+        return [
+            [as_text(re.sub("/.*/(?=.*/)", "", shots.name(n))) for n in range(len(shots))]
+            for shots in shots_by_class(self.work.dataset)
+        ]
 
     def _artifacts(
         self, models: dict[str, nn.Module], scored: Images, base_acc: float, seconds: float
@@ -125,7 +135,8 @@ class Scoring:
         experiment, declared = self.job.experiment, self.trainer.declaration()
         if self.tuning.mirrors:
             declared["views"] = "; ".join(filter(None, [declared["views"], MIRRORED]))
-        shared = {"chosen_on": "validation", "epochs": experiment.epochs}
+        shared = {"chosen_on": "validation", "epochs": experiment.epochs, "flip": experiment.flip}
+        shared["labels_per_class"] = labels_per_class(self.work.dataset, experiment.validation)
         return shared | {"pretraining": experiment.weights} | declared
 
     def _validation_metrics(self) -> Metrics | None:

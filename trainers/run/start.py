@@ -1,5 +1,6 @@
 """What a training starts from: the backbone, its weights, and the defaults that suit them."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -122,13 +123,13 @@ def locate_weights(weights: str, relative_to: Path = Path()) -> str:
     """Return a file or a model's folder by its absolute path, and a name as it is."""
     file = relative_to / Path(weights).expanduser()
     is_path = file.is_file() or file.suffix in WEIGHT_SUFFIXES or _is_model_folder(weights, file)
-    return str(file.absolute()) if is_path else weights
+    return os.path.abspath(file) if is_path else weights  # noqa: PTH100 (keeps links)
 
 
 def locate_backbone(backbone: str, relative_to: Path = Path()) -> str:
     folder = relative_to / Path(backbone).expanduser()
     is_folder = backbone not in BACKBONES and _is_model_folder(backbone, folder)
-    return str(folder.absolute()) if is_folder else backbone
+    return os.path.abspath(folder) if is_folder else backbone  # noqa: PTH100 (keeps links)
 
 
 def _is_model_folder(given: str, path: Path) -> bool:

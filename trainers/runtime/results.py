@@ -96,6 +96,7 @@ class Result:
     parameters: int | None = None
     validation_metrics: dict[str, float | None] | None = None
     class_names: list[str] | None = None
+    shots: list[list[str]] | None = None  # each new class's, by name, if it scored the last session
 
 
 class JobFailed(Exception):

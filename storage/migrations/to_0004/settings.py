@@ -30,7 +30,7 @@ EXPERIMENT: Json = {
     "shot_draw": 1,
 }
 STUDY: Json = {"test_fingerprint": None, "untested": [], "plugins": {}, "fresh": False}
-STUDY |= {"max_base_drop": None}
+STUDY |= {"max_base_drop": None, "labels_per_class": None}
 SEARCH: Json = {"halving": False, "sampler": "random", "seconds": None, "given": [], "slots": {}}
 
 
