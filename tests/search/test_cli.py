@@ -146,10 +146,11 @@ def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli):
         "control": ["30", "30"],  # its first trial is the baseline
         "combination": ["30", "30"],
         "extended": ["30", "30"],
-        "confirmation": ["18"],
+        "confirmation": ["21"],  # six finalists, one of them with a generator
         "head": ["30", "0"],
-        "test": ["18"],  # on three seeds: the winner's three sessions, and three rivals
-        "ablation": ["6"],  # its first and last steps are among those
+        # On three seeds: the winner's three sessions, three rivals, and two rivals' rehearsals.
+        "test": ["24"],
+        "ablation": ["24"],  # two steps of it, and three of the ladder with their first stages
     }
     assert rows["optimizer"][-1] != "0:00:00"
     assert list(Path().iterdir()) == []

@@ -108,13 +108,14 @@ def scripted(job, recipe):
 @pytest.mark.parametrize(
     ("limit", "best", "warnings"),
     [
-        (None, "ldam", ["20.0%, is under half of the 60.0%"]),
+        (None, "ldam", []),
         (4, "etf", []),
-        (3, "ldam", ["under half", "none is shown to keep its base accuracy within 3 points"]),
+        (3, "ldam", ["none is shown to keep its base accuracy within 3 points"]),
     ],
 )
 def test_the_best_trial_keeps_the_limit_or_is_warned_of(cli, limit, best, warnings):
-    search.start("reweighting", name="s", trials=4, workers=0, max_base_drop=limit)
+    options = {"objective": "gacc_last", "max_base_drop": limit}
+    search.start("reweighting", name="s", trials=4, workers=0, **options)
     work_off(scripted)
     found = search.best("s")
     assert (found.method, len(found.warnings)) == (best, len(warnings))
@@ -125,14 +126,18 @@ def test_the_best_trial_keeps_the_limit_or_is_warned_of(cli, limit, best, warnin
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("limit", "best"), [(None, "ldam"), (5, "teen"), (4, "etf")])
-def test_an_fscil_row_is_held_against_its_own_base_session(cli, limit, best):
+def test_an_fscil_row_is_held_against_its_own_base_session(limit, best):
     methods = ["joint", "ldam", "etf", "teen"]
-    search.benchmark(methods, name="b", seeds=[1], workers=0, max_base_drop=limit)
+    options = {"objective": "gacc_last", "max_base_drop": limit}
+    search.benchmark(methods, name="b", seeds=[1], workers=0, **options)
     work_off(scripted, base_session_acc=45)
     assert search.best("b").method == best
-    assert ("under half" in cli("best", "b").out) == (best == "ldam")
-    if best == "ldam":
-        assert "under half" in search.report("b", out="out").answer[1]
+
+
+def test_the_default_objective_prefers_a_trial_that_keeps_both_sides():
+    search.start("reweighting", name="s", trials=4, workers=0)
+    work_off(scripted)
+    assert search.best("s").method == "etf"
 
 
 def test_an_offset_is_fitted_again_for_another_objective_on_the_same_models():
@@ -141,18 +146,19 @@ def test_an_offset_is_fitted_again_for_another_objective_on_the_same_models():
     work_off(lambda job, recipe: 50, artifact=b"weights")
     search.benchmark(["joint-strong"], name="second", objective="acc_last", **options)
     waiting = [(t.method, t.session) for t in search.trials("second") if t.state == "WAITING"]
-    assert waiting == [("balanced-softmax+whitened+offset", session) for session in (1, 2)]
+    # The one without a session is the rehearsal's.
+    assert waiting == [("balanced-softmax+whitened+offset", session) for session in (None, 1, 2)]
 
 
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("run --method joint --set muon_lr=0.2", "no effect without solver=muon"),
+        ("run --method joint --as-published --set muon_lr=0.2", "no effect without solver=muon"),
         ("start --method ldam --set solver=adamw --set lr=0.1", "adamw reads adamw_lr"),
         ("benchmark --methods joint --set adamw_lr=0.1", "no effect without solver=adamw"),
         ("run --method ldam --max-base-drop 3", "--method ldam+offset"),
         ("run --method joint-full+offset", "none is left"),
-        ("run --method teen+whitened", "joins no other but offset"),
+        ("run --method teen+cmo", "cannot join cmo"),
         ("start --taxonomy extended --paper-only", "nothing is left"),
         ("start --taxonomy all --halving --epochs 27 --max-base-drop 1", "does not go with"),
         ("start --taxonomy all --max-base-drop -1", "greater than or equal to 0"),
@@ -218,7 +224,12 @@ def test_a_limit_whose_reference_failed_is_not_called_kept():
     [
         (["teen"], {"max_base_drop": 3}, []),
         (["joint"], {"max_base_drop": 3, "validation": "rehearsal"}, [("joint", "last")]),
-        (["offset"], {"joint_data": "all"}, [("joint", 1), ("joint", "last")]),
+        (["offset"], {"joint_data": "all"}, [("joint", "last")]),
+        (
+            ["offset"],
+            {"joint_data": "all", "validation": "spare"},
+            [("joint", 1), ("joint", "last")],
+        ),
     ],
 )
 def test_no_joint_model_is_trained_for_validation_twice_or_in_vain(methods, options, validations):

@@ -47,8 +47,8 @@ SHORT = {"warmup": 0.15, "best_epoch": False}
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--epochs 99", [{"warmup": 0.15}, {}, SHORT, SHORT | {"s3c.base_rows": "means"}]),
-        ("--epochs 100", [{}, {}, {"best_epoch": False}, {"best_epoch": False}]),
+        ("--epochs 99", [SHORT, SHORT, SHORT, SHORT | {"s3c.base_rows": "means"}]),
+        ("--epochs 100", [{"best_epoch": False}] * 4),
         ("--epochs 2 --as-published", [{}, {}, {}, {}]),
         ("--epochs 2 --set warmup=0 --set s3c.base_rows=learned --set best_epoch=true", [{}] * 4),
     ],
@@ -110,9 +110,7 @@ def test_every_tuned_row_tries_the_same_shared_settings(cli, flags):
             tried[trial.study].append(
                 [trial.params[k] for k in ("lr", "weight_decay", "batch_size")]
             )
-            assert trial.params.get("best_epoch") == (
-                None if "joint" in trial.study else bool(flags)
-            )
+            assert trial.params["best_epoch"] == bool(flags)
     assert [*tried.values()] == [tried["b/tune-joint"]] * len(labels)
     for job in jobs_of("b"):
         if job.spec["kind"] == "stage":

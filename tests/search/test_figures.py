@@ -176,7 +176,7 @@ def test_the_ticks_of_81_sessions_stand_apart(monkeypatch):
             folder = Path("images", ("train", "test")[split], f"{label:02}")
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels[label, split, number]).save(folder / f"{number}.png")
-    split = {"dataset": "images", "base_classes": 2, "ways": 1, "shots": 1}
+    split = {"dataset": "images", "base_classes": 2, "ways": 1, "shots": 1, "validation": "spare"}
     search.benchmark(["prototype", "teen"], name="b", seeds=[1], workers=0, **split)
     monkeypatch.setattr(scripted, "SIZES", (2, *[1] * 80))
     subject = finished(lambda job, recipe: 30 + len(recipe.method))

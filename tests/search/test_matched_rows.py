@@ -51,7 +51,7 @@ def test_default_rows_train_alike_and_the_lead_is_between_matched_rows():
 @pytest.mark.parametrize(
     ("methods", "others"),
     [
-        ("joint-strong,teen", "head and offset"),
+        ("joint-strong,teen", "head, test views and offset"),
         ("joint,teen[solver=sgd]", "solver"),
         ("joint,teen[lr=0.01,warmup=0]", "rates and warm-up"),
         ("joint,teen@3", "epochs"),

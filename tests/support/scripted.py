@@ -11,7 +11,8 @@ from spaces.jobs import parse_job
 from storage.database import Database
 from storage.mirror import Mirror
 from storage.queue import Scope, claim, open_searches
-from trainers.validation.metrics import score_session, summarise
+from trainers.data.splits import rehearsed_sizes
+from trainers.validation.metrics import base_ratio, score_session, summarise
 
 SIZES = (6, 2, 2)
 
@@ -59,17 +60,19 @@ def finish(claimed, accuracy, folds=None, base_session_acc=None, artifact=None):
     if (percent := 0 if job.kind in ("generator", "stage") else accuracy(job, recipe)) is None:
         claimed.fail("diverged", [])
         return
-    sizes = SIZES[: job.sessions + 1] if isinstance(getattr(job, "sessions", None), int) else SIZES
+    is_rehearsal = (job.split, job.experiment.validation) == ("validation", "rehearsal")
+    every = rehearsed_sizes(SIZES) if is_rehearsal else SIZES
+    sizes = every[: job.sessions + 1] if isinstance(getattr(job, "sessions", None), int) else every
     labels = np.repeat(range(sum(sizes)), 100)
     base, new = percent if isinstance(percent, tuple) else (percent, percent)
-    is_right = np.arange(len(labels)) % 100 < np.where(labels < SIZES[0], base, new)
+    is_right = np.arange(len(labels)) % 100 < np.where(labels < sizes[0], base, new)
     predictions = np.where(is_right, labels, np.roll(labels, 100))
     scores = score_session(predictions, labels, sizes)
     result = {
         "method": recipe.method,
         "params": recipe.to_params(),
-        "metrics": summarise([scores], SIZES),
-        "validation_metrics": summarise([scores], SIZES),
+        "metrics": (metrics := summarise([scores], every, base_ratio(SIZES))),
+        "validation_metrics": metrics,
         "sessions": [asdict(scores)],
         "scored_on": getattr(job, "test_fingerprint", None),
     }
