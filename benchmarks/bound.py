@@ -1,7 +1,8 @@
 """What each part of `joint-strong` is worth: python -m benchmarks.bound DATASET --out FILE.csv
 
 It trains one model for each seed, and one more for the rehearsal. Every head and offset then
-shares one pass over the images. Its `whitened` rows equal `search run --method joint-strong`.
+shares one pass over the images. Its `whitened` rows equal
+`search run --method joint-strong --as-published`, with their objective and validation.
 """
 
 import argparse
@@ -114,7 +115,7 @@ def main() -> None:
     args.models.mkdir(exist_ok=True)
     choices = {name: getattr(args, name) for name in ("backbone", "epochs", "precision")}
     prepared = prepare(args.dataset, choices | {"validation": "spare"}, None, scores_test=True)
-    recipe = Recipe.parse(STRONG, prepared.defaults(STRONG))
+    recipe = Recipe.parse(STRONG, prepared.defaults(STRONG, as_published=True))
     runs = (Run(experiment=prepared.experiment, seed=seed) for seed in args.seeds)
     table = [
         r for run in runs for r in rows(prepared.dataset, run, recipe, args.device, args.models)

@@ -27,6 +27,8 @@ def main() -> None:
                 halving=halving,
                 epochs=27,
                 as_published=True,
+                objective="gacc_last",
+                validation="spare",
                 precision="float32",
                 seed=seed,
                 workers=0,

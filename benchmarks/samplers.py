@@ -16,6 +16,7 @@ from search.cli.commands import execute
 from search.render.commands import recipe_toml
 from spaces.tpe import FIRST_WAVE
 
+SCORING: dict[str, Any] = {"objective": "gacc_last", "validation": "spare"}
 SAMPLERS = ("random", "tpe")
 SCORES = ("best_validation", "mean_later_trial", "test")
 
@@ -51,7 +52,9 @@ def main() -> None:
         for sampler in SAMPLERS:  # one after the other, so that they share their first wave
             for seed in seeds:
                 name = f"{sampler}{seed}"
-                search.start("extended", name=name, sampler=sampler, seed=seed, workers=0, **size)
+                search.start(
+                    "extended", name=name, sampler=sampler, seed=seed, workers=0, **size, **SCORING
+                )
             execute(["worker", "--device", "cpu", "--slots", "1", "--exit-when-idle"])
         table = [measure(sampler, seed, Path(folder)) for seed in seeds for sampler in SAMPLERS]
     with given.out.open("w", newline="") as file:

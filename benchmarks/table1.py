@@ -20,7 +20,7 @@ def main() -> None:
         args.dataset, {"epochs": args.epochs, "joint_data": "all"}, None, scores_test=True
     )
     print(prepared.experiment.describe(), flush=True)
-    paper = Recipe.parse(PAPER, prepared.defaults(PAPER))
+    paper = Recipe.parse(PAPER, prepared.defaults(PAPER, as_published=True))
     for count in (0, 3, 2, 1):  # the ends first, in case time runs out
         recipe = paper.keeping(paper.techniques[:count])
         job = Job.of(

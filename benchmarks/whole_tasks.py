@@ -98,6 +98,8 @@ def _our_search(storage: str, device: str, precision: Precision) -> None:
         trials=TRIALS,
         epochs=EPOCHS,
         settings={"batch_size": usual_script.BATCH},
+        as_published=True,
+        validation="spare",
         storage=storage,
         device=device,
         precision=precision,

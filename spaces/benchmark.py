@@ -7,7 +7,6 @@ from pydantic import Field
 
 from spaces.errors import InputError
 from spaces.experiment import Experiment
-from spaces.ladder import ladder
 from spaces.recipe import Recipe
 from spaces.runs import Run
 from spaces.settings import Params
@@ -98,9 +97,7 @@ class BenchmarkDefinition(StudyDefinition):
 
     def ladder_to(self, method: BenchmarkMethod, recipe: Recipe) -> dict[str, Recipe]:
         """Return the steps up to a method's tested recipe, if the ladder climbs to that method."""
-        if method.label != self.ladder:
-            return {}
-        return ladder(recipe, self.space.standard().shared, self.experiment)
+        return self.ladder_up_to(recipe) if method.label == self.ladder else {}
 
     def is_tuned(self, method: BenchmarkMethod) -> bool:
         recipe = method.recipe()
@@ -132,6 +129,8 @@ class BenchmarkDefinition(StudyDefinition):
             stored = methods.setdefault(method.label, method)
             if method.trials and stored.params != method.params:  # the others keep theirs
                 differences.append(f"{method.label} has other settings there")
+        if self.ladder and asked.ladder not in (None, self.ladder):
+            differences.append(f"its ladder climbs to {self.ladder}")
         if differences:
             raise InputError(
                 f"The benchmark {name!r} exists with other settings: {'; '.join(differences)}. "

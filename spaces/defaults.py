@@ -6,6 +6,8 @@ from spaces.settings import Params
 
 # The best epoch would be chosen on the images that then rank the rows.
 LAST_EPOCH: Params = {"best_epoch": False}
+# Otherwise smoothing gives the base classes away, unless a head replaces the classifier.
+SMOOTH_TO_PRIOR: Params = {"balanced-softmax.smooth_to": "prior"}
 # The first steps at the full rate wreck a cosine classifier, and a short run never recovers.
 WARM_UP: Params = {"warmup": 0.15}
 IN_SHORT_RUNS: dict[str, Params] = {
@@ -31,7 +33,8 @@ def fair_defaults(method: str, experiment: Experiment) -> Params:
 
     Every method trains as `joint-strong` does, so that none leads by its solver or its schedule.
     """
-    params = named_defaults(STRONG, experiment) | LAST_EPOCH
+    params = named_defaults(STRONG, experiment) | LAST_EPOCH | SMOOTH_TO_PRIOR
+    params |= named_defaults(method, experiment)
     if experiment.epochs < PUBLISHED_EPOCHS:
         if experiment.epochs and not experiment.finetune:
             params |= WARM_UP

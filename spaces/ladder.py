@@ -15,15 +15,17 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
     """
     solver = "sgd" if defaults.solver == "muon" else defaults.solver
     plain = defaults.model_copy(update={"solver": solver, "label_smoothing": 0.0})
-    unsmoothed = bound.shared.model_copy(update={"label_smoothing": 0.0})
+    solved = plain.model_copy(update={"solver": bound.shared.solver})
+    smoothed = solved.model_copy(update={"label_smoothing": bound.shared.label_smoothing})
     head, offset = bound.part("head"), bound.part("balance")
     if head and not isinstance(head, INCREMENTAL_HEADS):  # it needs the old images, so comes last
         head = WhitenedSettings()
     one_view = head.model_copy(update={"mirror": False}) if head and experiment.flip else head
     steps = {
         "plain baseline": Recipe.of(plain, [LINEAR]),
-        "solver": Recipe.of(unsmoothed, [LINEAR]),
-        "label smoothing": bound.keeping([LINEAR]),
+        "solver": Recipe.of(solved, [LINEAR]),
+        "label smoothing": Recipe.of(smoothed, [LINEAR]),
+        "other rates": bound.keeping([LINEAR]),
         "head": bound.keeping([LINEAR, one_view]),
         "mirrored view": bound.keeping([LINEAR, head]),
         "offset": bound.keeping([LINEAR, head, offset]),
@@ -31,6 +33,8 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
         "head that needs old images": bound,
     }
     if experiment.is_frozen:  # without the old images, nothing is trained
-        steps["plain baseline"] = steps["solver"] = steps["label smoothing"]
+        steps |= dict.fromkeys(
+            ["plain baseline", "solver", "label smoothing"], steps["other rates"]
+        )
     first_names = {recipe: name for name, recipe in reversed(steps.items())}
     return {name: recipe for name, recipe in steps.items() if first_names[recipe] == name}

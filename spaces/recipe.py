@@ -36,7 +36,8 @@ NAMED_RECIPES = {
         "Kim et al., arXiv 2503.10003",
     ),
     STRONG: NamedRecipe(
-        ("balanced-softmax", "whitened", "offset"), {"solver": "muon", "label_smoothing": 0.2}
+        ("balanced-softmax", "whitened", "offset"),
+        {"solver": "muon", "label_smoothing": 0.2, "balanced-softmax.smooth_to": "uniform"},
     ),
 }
 

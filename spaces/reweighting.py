@@ -50,6 +50,10 @@ class BalancedSoftmaxSettings(Technique):
     uses_counts = True
 
     tau: Annotated[float, Field(ge=0), Uniform(0.5, 2), "Strength of the log prior"] = 1.0
+    smooth_to: Annotated[
+        Literal["uniform", "prior"],
+        "What label smoothing spreads a label over; prior unless --as-published",
+    ] = "uniform"
 
 
 class EtfSettings(Technique):

@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import StrictBool, StrictFloat, StrictInt
 
+from spaces.defaults import SMOOTH_TO_PRIOR
 from spaces.errors import InputError, require_known
 from spaces.experiment import Experiment
 from spaces.ranges import (
@@ -122,7 +123,8 @@ class Space(Settings):
 
     def paper_recipe(self) -> Recipe:
         """With the paper's own values, whatever is fixed or searched for its techniques."""
-        return Recipe.parse(PAPER, self.standard().to_params())
+        smoothing = {k: v for k, v in self.dataset_defaults.items() if k in SMOOTH_TO_PRIOR}
+        return Recipe.parse(PAPER, self.standard().to_params() | smoothing)
 
     def extended_ranges(self, experiment: Experiment) -> dict[str, Range]:
         """Return the ranges of the shared settings that an extended study draws."""

@@ -11,6 +11,7 @@ from spaces.experiment import DataOptions, Experiment, Seed
 from spaces.fscil import PrototypeSettings
 from spaces.heads import EXTENDED_HEADS
 from spaces.jobs import BaseLimit, Job, Points
+from spaces.ladder import ladder
 from spaces.recipe import Recipe, obstacle
 from spaces.registry import PluginOrigin
 from spaces.runs import Run
@@ -108,6 +109,15 @@ class StudyDefinition(Settings):
 
     def describe_repeats(self) -> str:
         return ""
+
+    @property
+    def tests_new_classes(self) -> bool:
+        return len(self.untested) < sum(self.experiment.task_sizes[1:])
+
+    def ladder_up_to(self, bound: Recipe) -> dict[str, Recipe]:
+        if not self.tests_new_classes:  # no step would have a score
+            return {}
+        return ladder(bound, self.space.standard().shared, self.experiment)
 
     def describe(self) -> str:
         left_out = f" Not in the test set, and so not in test scores: {', '.join(self.untested)}."

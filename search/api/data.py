@@ -58,7 +58,8 @@ def check_data(request: CheckDataRequest) -> DataCheck:
 def _check_partitions(dataset: Dataset, seed: int) -> None:
     try:
         partition_for_testing(dataset, seed)
-        partition_for_tuning(dataset, "rehearsal", seed)
+        # Too few base classes for a rehearsal can still validate on spare images.
+        partition_for_tuning(dataset, "rehearsal" if dataset.task_sizes[0] > 2 else "spare", seed)
     except InputError as error:
         dataset.findings.error("too few images", "train", str(error))
 

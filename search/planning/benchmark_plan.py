@@ -1,7 +1,7 @@
 """The stages of a benchmark: for each method its trials, if it is tuned, and then its runs."""
 
 from functools import partial
-from itertools import cycle, islice, starmap
+from itertools import cycle, islice
 
 from search.planning.jobs import new_job, reference_stages, trial_jobs
 from search.planning.stage import PlannedStage, names_of
@@ -10,6 +10,7 @@ from search.results.history import History
 from spaces.benchmark import BenchmarkDefinition, BenchmarkMethod
 from spaces.recipe import Recipe
 from spaces.sampling import sample_methods
+from spaces.settings import Params
 from spaces.stage import Purpose
 from storage.new_job import NewJob
 from storage.schema import REPEAT
@@ -42,14 +43,16 @@ def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History)
     study, techniques = benchmark.tuning_of(method), list(map(type, method.recipe().techniques))
     recipes = sample_methods(study.space, [techniques], study.tune, study.seed)
     # Every row tries the same shared settings, and so shares first stages too.
-    shared = sample_methods(study.space, [[]], study.tune, study.seed)
+    unfixed = study.space.model_copy(update={"fixed": benchmark.space.fixed})
+    shared = sample_methods(unfixed, [[]], study.tune, study.seed)
     pairs = islice(zip(cycle(shared), cycle(recipes)), study.tune)
-    return trial_jobs(study, list(dict.fromkeys(starmap(_joined, pairs))), with_shared=True)
+    joined = (_joined(standard, trial, method.fixed) for standard, trial in pairs)
+    return trial_jobs(study, list(dict.fromkeys(joined)), with_shared=True)
 
 
-def _joined(standard: Recipe, trial: Recipe) -> Recipe:
+def _joined(standard: Recipe, trial: Recipe, fixed: Params) -> Recipe:
     """Give a method's trial the shared settings that standard joint training has drawn."""
-    kept = {"class_counts": trial.shared.class_counts}  # which that one ignores
+    kept = trial.shared.model_dump(include={"class_counts", *fixed})  # that one has no counts
     return Recipe.of(standard.shared.model_copy(update=kept), trial.techniques)
 
 

@@ -8,7 +8,6 @@ from search.records import Role
 from search.results import selection
 from search.results.history import History
 from search.results.selection import Scored
-from spaces.ladder import ladder
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
 from spaces.space import Space
 from spaces.stage import Purpose
@@ -70,9 +69,6 @@ class Contenders:
         """Add the winner's techniques one at a time, as in the paper's Table 1."""
         parts = self.winner.techniques
         return [self.winner.keeping(parts[:count]) for count in range(len(parts) + 1)]
-
-    def ladder(self, study: SearchDefinition) -> dict[str, Recipe]:
-        return ladder(self.winner, study.space.standard().shared, study.experiment)
 
 
 def contenders(history: History) -> Contenders | None:

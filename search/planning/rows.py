@@ -99,7 +99,7 @@ class _Recorder:
         rows.sort(key=lambda row: not row.label.startswith("winner"))
         steps = chosen.ablation()
         rows += [self._tested("ablation", r.method, r, study.test_runs) for r in steps]
-        return rows + self._ladder(chosen.ladder(study), study.test_runs)
+        return rows + self._ladder(study.ladder_up_to(chosen.winner), study.test_runs)
 
     def _ladder(self, steps: Mapping[str, Recipe], runs: Sequence[Run]) -> list[Row]:
         return [self._tested("ladder", change, step, runs) for change, step in steps.items()]

@@ -164,7 +164,7 @@ class _Planner:
         chosen = choices.contenders(history)
         if not chosen:
             return None
-        return self._tests([*chosen.ablation(), *chosen.ladder(self.study).values()])
+        return self._tests([*chosen.ablation(), *self.study.ladder_up_to(chosen.winner).values()])
 
     def _sample(self, methods: Sequence[Techniques], each: int | None) -> Sample:
         study = self.study

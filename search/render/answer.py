@@ -50,7 +50,7 @@ class Answer:
     findings: Sequence[str]
     tables: Sequence[Table]  # the few that show the findings at a glance
     notes: Sequence[str] = ()  # how to read them
-    # What only a report has. Testing differences reads every run's predictions, so it waits too.
+    # Testing differences reads every run's predictions, so it waits until they are shown.
     differences: Callable[[], list[str]] = list
     sections: Sequence[Section]
     protocol: Mapping[str, str]
@@ -78,7 +78,7 @@ class Answer:
     def brief(self) -> list[str | Table]:
         """Return what the terminal and the dashboard show."""
         tables = (table.noted(self.labels_note) for table in self.tables)
-        return [*self.findings, *tables, *self.notes]
+        return [*self.findings, *self.differences(), *tables, *self.notes]
 
     def sentences(self) -> list[str]:
         """Return what a report opens with."""

@@ -23,15 +23,23 @@ from search.results.results import StudyResults
 STEPS = ("joint", "cmo", "cmo+balanced-softmax", "cmo+balanced-softmax+imbsam")
 
 
-def steps_of(study: StudyResults) -> list[Candidate]:
-    """Return the ladder to the bound at the largest budget, once every step has a result."""
+def planned_steps(study: StudyResults) -> list[Candidate]:
+    """Return the ladder to the bound, at the largest budget."""
     rows = [row for row in study.history.rows if row.role == "ladder"]
-    steps = [Candidate(study.history, row) for row in rows if row.epochs == rows[-1].epochs]
-    return steps if len(steps) > 1 and all(step.outcomes for step in steps) else []
+    return [Candidate(study.history, row) for row in rows if row.epochs == rows[-1].epochs]
+
+
+def steps_of(study: StudyResults) -> list[Candidate]:
+    """Return the ladder once every step has all of its runs, so that its gains add up."""
+    steps = planned_steps(study)
+    is_whole = all(len(step.outcomes) == len(step.row.runs) for step in steps)
+    return steps if len(steps) > 1 and is_whole else []
 
 
 def to_the_bound(subject: Subject) -> Table:
     study, steps = subject.results, steps_of(subject.results)
+    if planned_steps(study) and not steps:
+        raise Missing("Some of its runs have failed or have not finished.")
     if not steps:
         raise Missing("It comes from a finished all search, or from a benchmark with --ladder.")
     objective = study.definition.objective

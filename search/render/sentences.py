@@ -44,7 +44,8 @@ def of_trials(results: StudyResults) -> Iterator[str]:
     best, baseline, objective = results.ranked[0], results.baseline, results.definition.objective
     text = f"Best: trial {trial_label(results, best)}, {best.method}, {objective} {best.value:.1f}"
     if best.value is not None and baseline and baseline.value is not None:
-        text += f" ({best.value - baseline.value:+.1f} against {baseline_name(baseline)})"
+        text += f" ({best.value - baseline.value:+.1f} against {baseline_name(baseline)}"
+        text += ", which has no head or offset)" if results.scored[0].recipe.is_tuned else ")"
     yield f"{text}. The top validation score is partly luck."
     is_of_heads = any(stage.purpose is Purpose.HEADS for stage in results.stages)
     head = best_head(results.history) if is_of_heads else None
@@ -191,7 +192,11 @@ def _failures(results: StudyResults) -> Iterator[str]:
         )
     rows = results.comparison.candidates
     runs = runs_noun(results.definition)
-    cases = [f"{r.name} ({r.failed} of {len(r.row.runs)} {runs})" for r in rows if r.failed]
+    named = {row: row.name for row in rows}
+    named |= {step: f"the ladder's {step.label}" for step in ladders.planned_steps(results)}
+    cases = [
+        f"{name} ({r.failed} of {len(r.row.runs)} {runs})" for r, name in named.items() if r.failed
+    ]
     if cases:
         remedy = '"search retry NAME" queues them again'
         if results.history.root.sealed:

@@ -91,8 +91,15 @@ def compare(db: Database, history: History) -> Comparison:
 def best_on_validation(candidates: Iterable[Candidate]) -> Candidate | None:
     """Pick the best, preferring candidates that keep the limit and that no failure flatters."""
     validated = [c for c in candidates if c.validation is not None]
-    return max(
-        validated,
-        key=lambda c: (c.keeps_limit, not c.is_flattered, c.validation or 0),
-        default=None,
+    return max(validated, key=_merit, default=None)
+
+
+def _merit(row: Candidate) -> tuple[bool, bool, float, float]:
+    """Among rows that score 0, accuracy decides, as it does among trials."""
+    accuracy = None if row.validation else row.validation_metrics.get("acc_last")
+    return (
+        row.keeps_limit,
+        not row.is_flattered,
+        row.validation or 0,
+        accuracy.mean if accuracy else 0,
     )

@@ -1,6 +1,7 @@
 """What two rows differ in, beside their methods. Any of it could account for a lead."""
 
 from search.results.candidate import Candidate
+from spaces.benchmark import BenchmarkDefinition
 from spaces.registry import BUILT_IN
 from spaces.shared import RATES
 
@@ -15,13 +16,29 @@ def mismatches(ours: Candidate, theirs: Candidate) -> list[str]:
     implied = set()
     if "solver" in found:
         implied.add("rates")
+    if "offset" in found:
+        implied.add("limit on the offset")
     if "head" in found:
         implied.add("head settings")
-    if ours.trials and theirs.trials:  # each was free to choose these
-        implied |= {"rates", "head settings"} | (set() if "head" in found else {"test views"})
+    if ours.trials and theirs.trials:  # each was free to choose these, unless its label fixes them
+        fixed = _fixed_in_label(ours) | _fixed_in_label(theirs)
+        if fixed.isdisjoint(TUNED_SETTINGS):
+            implied.add("rates")
+        if "head" not in found and fixed.isdisjoint(HEADS):
+            implied |= {"head settings", "test views"}
+    if ours.uses_old_data or theirs.uses_old_data:  # its later sessions have no epoch to choose
+        implied.add("choice of epoch")
     if ours.row.role:  # a search's rows differ in their tuning by design
         implied.add("tuning")
     return [name for name in found if name not in implied]
+
+
+def _fixed_in_label(row: Candidate) -> set[str]:
+    """Name the shared settings that a row's label fixes, and the parts of which it fixes one."""
+    study = row.history.definition
+    methods = study.methods if isinstance(study, BenchmarkDefinition) else []
+    keys = (key for method in methods if method.label == row.label for key in method.fixed)
+    return {key.partition(".")[0].removeprefix("incremental-") for key in keys}
 
 
 def _conditions(row: Candidate) -> dict[str, object]:
@@ -30,6 +47,7 @@ def _conditions(row: Candidate) -> dict[str, object]:
     head, flips = part.removeprefix("incremental-"), row.history.definition.experiment.flip
     of_head = {k.partition(".")[2]: v for k, v in params.items() if k.startswith(f"{part}.")}
     mirrors = of_head.pop("mirror", head == "best-head")
+    is_limited = "offset" in names and row.history.definition.max_base_drop is not None
     return {
         "epochs": row.epochs,
         "solver": params["solver"],
@@ -41,6 +59,8 @@ def _conditions(row: Candidate) -> dict[str, object]:
         "head settings": of_head,
         "test views": flips and mirrors,
         "offset": "offset" in names,
+        # --max-base-drop counts from standard training, or from an FSCIL method's base session.
+        "limit on the offset": row.uses_old_data if is_limited else None,
         "labels": row.recipe.has_full_data,
         "tuning": row.trials,
     }

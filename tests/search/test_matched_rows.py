@@ -143,3 +143,39 @@ def test_wrong_spare_images_change_no_default_number(folder):
 
     assert numbers(folder, "right") == numbers(wrong, "wrong")
     assert numbers(folder, "r", validation="spare") != numbers(wrong, "w", validation="spare")
+
+
+def test_the_terminal_states_the_lead_too(cli):
+    finished("joint-strong,joint,teen")
+    assert '"joint" minus "teen" is +0.0' in " ".join(cli("best", "b").out.split())
+
+
+def test_only_joint_strong_smooths_balanced_softmax_evenly():
+    key = "balanced-softmax.smooth_to"
+    rows = finished("joint-paper,balanced-softmax,joint-strong", seeds=[1])
+    assert [row.params[key] for row in rows.values()] == ["prior", "prior", "uniform"]
+    verdict = run_all(lambda job, recipe: merit(recipe), head=False)
+    assert {row.params[key] for row in verdict.contenders if key in row.params} == {"prior"}
+
+
+def test_tuning_is_a_step_of_its_own_and_excuses_no_rate_that_a_label_fixes():
+    methods = "joint-strong,teen+whitened+offset[lr=0.00001]"
+    search.benchmark(methods, name="b", seeds=1, epochs=2, tune=3, ladder="joint-strong", workers=0)
+    work_off(lambda job, recipe: worth(job, recipe) + 10 * (recipe.shared.weight_decay != 5e-4))
+    assert "solver +20.0, label smoothing +5.0, other rates +10.0" in answer()
+    assert "They also differ in rates" in answer()
+    decays = [t.params["weight_decay"] for t in search.trials("b") if "/tune-" in t.study]
+    assert decays[:3] == decays[3:]
+
+
+def test_a_ladder_with_a_failed_step_says_so_and_shows_no_gains():
+    search.benchmark("joint-strong", name="b", seeds=[1, 2], ladder="joint-strong", workers=0)
+    work_off(lambda job, recipe: None if (recipe.shared.solver, job.seed) == ("sgd", 2) else 50)
+    assert "Failed: the ladder's plain baseline (1 of 2 seeds)" in answer()
+    assert "step by step" not in answer()
+
+
+def test_among_rows_that_learn_no_new_class_the_most_accurate_wins():
+    search.benchmark("joint,ldam,etf", name="b", seeds=1, workers=0)
+    work_off(lambda job, recipe: ({"joint": 20, "ldam": 80, "etf": 50}[recipe.method], 0))
+    assert search.best("b").method == "ldam"

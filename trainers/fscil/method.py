@@ -66,6 +66,7 @@ class FscilMethod(nn.Module):
 
     Settings: ClassVar[type]
     views: ClassVar[str | None] = None  # what it shows the network beyond the shared training view
+    training_views: ClassVar[str | None] = None  # of those, if it has others at inference
     teacher: ClassVar[str | None] = None
     # What it trains without the shared solver, in the base session and in later ones:
     own_solver: ClassVar[str | None] = None

@@ -24,6 +24,7 @@ class S3c(FscilMethod):
 
     settings: S3cSettings
     views = "every rotation of each image, in training and at inference"
+    training_views = "every rotation of each image, in training"
     session_solver = "SGD in later sessions"
     prototypes: Tensor
 

@@ -39,6 +39,7 @@ class Savc(FscilMethod):
     views = (
         "six colour-jittered crops in training; M turned or recoloured copies, also at inference"
     )
+    training_views = "six colour-jittered crops and M turned or recoloured copies, in training"
 
     def __init__(self, settings: SavcSettings, setup: Setup) -> None:
         super().__init__(settings, setup)

@@ -26,7 +26,10 @@ class WithHead(FscilMethod):
         super().__init__(settings, setup, backbone)
         self.head = cast(SumsHead | ClassMean, new_head(settings, setup.base_classes))
         self.pooling = Pooling.of([settings], backbone, setup.experiment.flip)
-        views = [method.views, MIRRORED if self.pooling.views > 1 else None]
+        views = [
+            method.training_views or method.views,
+            MIRRORED if self.pooling.views > 1 else None,
+        ]
         self.views = "; ".join(filter(None, views)) or None  # type: ignore[misc]
         self.teacher, self.stages = method.teacher, method.stages  # type: ignore[misc]
         self.own_solver = method.own_solver  # type: ignore[misc]

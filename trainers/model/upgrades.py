@@ -12,6 +12,7 @@ BY_PART: dict[str, dict[str, object]] = {
     **{name: {"temperature": 16.0} for name in ("cec", "fact", "warp", "savc")},
     "s3c": {"temperature": 16.0, "base_rows": "learned"},
     "yourself": {"temperature": 12.0, "base_weight": 0.0},
+    "balanced-softmax": {"smooth_to": "uniform"},
     "class-mean": {"blocks": "last", "mirror": False},
 }
 EXPERIMENT = dict.fromkeys(["crop_side", "crop_share", "architecture", "finetune", "image_size"])

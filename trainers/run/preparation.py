@@ -7,6 +7,7 @@ from typing import Any
 
 from spaces.defaults import fair_defaults, named_defaults, small_batch_sizes
 from spaces.experiment import DataOptions, Experiment
+from spaces.recipe import Recipe
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from spaces.space import Space
@@ -37,7 +38,10 @@ class Prepared:
         if as_published:
             return shared | named_defaults(method, self.experiment) | published
         # Rows share their rates and their batch size too.
-        return published | shared | fair_defaults(method, self.experiment)
+        of_parts = {key: value for key, value in published.items() if key not in shared}
+        defaults = shared | fair_defaults(method, self.experiment) | of_parts
+        known = Recipe.parse(method, {}).all_params() if method else defaults
+        return {key: value for key, value in defaults.items() if key in known}
 
     def filled_in(self, space: Space, method: str | None, as_published: bool) -> Space:
         """Give a search space the defaults for this dataset and start."""

@@ -16,6 +16,7 @@ EVERY_SHARED = SHARED | RATES["muon"] | RATES["adamw"]
 OF_PARTS: Json = {f"{name}.temperature": 16.0 for name in ("cec", "fact", "s3c", "warp", "savc")}
 OF_PARTS |= {"s3c.base_rows": "learned", "yourself.temperature": 12.0, "yourself.base_weight": 0.0}
 OF_PARTS |= {"class-mean.blocks": "last", "class-mean.mirror": False}
+OF_PARTS |= {"balanced-softmax.smooth_to": "uniform"}
 FSCIL = {"prototype", "cec", "fact", "teen", "s3c", "warp", "savc", "limit", "yourself"}
 FSCIL |= {"incremental-whitened", "incremental-ridge"}
 EXPERIMENT: Json = {
