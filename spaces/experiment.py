@@ -19,6 +19,7 @@ Count = Annotated[int, Field(ge=1)]
 Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
 PUBLISHED_EPOCHS = 100  # the least of the paper's budgets; a run with fewer is short
 MAX_CLASS_ORDERS = 10_000
+MAX_SPARE = 50  # validation images of a class that is, or plays, a new one
 CROSS_VALIDATION = "cross-validation"
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
 IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

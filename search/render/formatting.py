@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from search.records import ClassAccuracy, Estimate
 from search.render.table import Cell, Number, Table
-from spaces.experiment import Experiment
+from spaces.experiment import MAX_SPARE, Experiment
 from spaces.study import StudyDefinition
-from trainers.data.splits import MAX_SPARE
 from trainers.runtime.results import HeadScore
 
 ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}

@@ -8,11 +8,17 @@ from search.render import commands
 from search.render.answer import Missing
 from search.results.results import StudyResults
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition
+from spaces.fit import FitDefinition
 from spaces.recipe import FULL_DATA, NAMED_RECIPES, PAPER, STANDARD
 from spaces.shared import SharedSettings
 from spaces.study import StudyDefinition
 from storage.database import Database
 from storage.studies import list_studies
+
+EARLIER_DEFAULTS = (
+    "# This study had SGD without smoothing by default. The next command has today's defaults.\n"
+    "# The commands of single runs give its numbers exactly."
+)
 
 
 def lacking_test_runs(results: StudyResults) -> Missing:
@@ -73,6 +79,8 @@ def reproduction(studies: Sequence[StudyResults]) -> str:
                 for method in study.methods
             ]
             study = study.model_copy(update={"methods": methods})
+        if history.root.sealed and not (study.as_published or isinstance(study, FitDefinition)):
+            lines.append(EARLIER_DEFAULTS)
         lines.append(commands.reproduction(names[name], study))
     return "\n".join(lines)
 

@@ -29,6 +29,7 @@ def test_thirty_teen_trials_cost_three_base_trainings(folder):
 
 def test_adding_a_method_or_a_seed_reuses_every_finished_job(cli, folder):
     command = ("benchmark", "--dataset", folder, "--backbone", "resnet8", "--epochs", 1, "--json")
+    command += ("--validation", "spare")  # so that the test jobs validate too
     joint, teen = cli(*command, "--methods", "joint", "teen", "--seeds", 1).json
     assert {"acc_s0", "acc_s2", "aacc", "gacc", "base_acc", "inc_acc"} <= teen["metrics"].keys()
     assert (joint["protocol"]["old_data"], teen["protocol"]["old_data"]) == (True, False)
@@ -59,7 +60,9 @@ def test_scores_on_another_test_set_are_neither_added_to_nor_reused(cli, folder)
     assert "other test images" in cli(*command).err
     (after,) = cli(*command, "--name", "mended").json
     assert after["metrics"]["acc_s0"] != before["metrics"]["acc_s0"]
-    assert [job.spec["kind"] for job in jobs_of("mended")] == ["joint"]  # on the same first stage
+    # On the same first stage, and with the same rehearsal.
+    trained = [job.spec for job in jobs_of("mended") if job.attempt]
+    assert [(spec["kind"], spec["split"]) for spec in trained] == [("joint", "test")]
 
 
 def test_a_dry_run_costs_what_is_left_and_says_what_a_missing_flag_would_add(cli):
@@ -70,17 +73,17 @@ def test_a_dry_run_costs_what_is_left_and_says_what_a_missing_flag_would_add(cli
         return {row[0]: int(row[-2]) for row in rows}, output.err
 
     small = ("--seeds", 1, "--epochs", 2)
-    # Three sessions; a stage and a run; a run on that same stage.
+    # Three sessions; a stage and a run; a run on that same stage. Each has a rehearsal too.
     assert trainings("--methods", "joint,teen,prototype", *small)[0] == {
-        "joint": 3,
-        "teen": 2,
-        "prototype": 1,
+        "joint": 3 + 1,
+        "teen": 2 + 2,
+        "prototype": 1 + 1,
     }
     assert search.status() == []
     cli("benchmark", "--methods", "joint", *small, "--workers", 0)
     work_off(lambda job, recipe: 50)
-    assert trainings("--methods", "joint,cmo", *small)[0] == {"cmo": 2}  # session 0 is joint's
-    assert trainings("--methods", "joint,cmo", *small, "--name", "another")[0] == {"cmo": 2}
+    assert trainings("--methods", "joint,cmo", *small)[0] == {"cmo": 3}  # session 0 is joint's
+    assert trainings("--methods", "joint,cmo", *small, "--name", "another")[0] == {"cmo": 3}
     assert (
         "This adds --methods ldam --epochs 20." in trainings("--methods", "ldam", "--seeds", 1)[1]
     )
@@ -95,7 +98,7 @@ def test_the_recipe_of_a_row_is_that_rows(cli):
 
 
 def test_a_test_jobs_validation_score_is_that_of_a_validation_job(cli, folder):
-    common = ("--dataset", folder, "--backbone", "resnet8", "--epochs", 2)
+    common = ("--dataset", folder, "--backbone", "resnet8", "--epochs", 2, "--validation", "spare")
     (row,) = cli("benchmark", "--methods", "ldam", "--seeds", 1, *common, "--json").json
     cli("start", "--method", "ldam", "--trials", 1, *common)
     assert row["validation"] == search.best("images-ldam").value
@@ -113,7 +116,7 @@ def test_tuning_gives_each_row_its_trials_and_tests_the_best_on_every_seeds_own_
     assert best["teen.alpha"] > 0.1
     assert [spec["params"] for spec in tested if spec["method"] == "teen"] == [best] * 2
     assert {
-        (spec["seed"], spec["experiment"]["shot_draw"]) for spec in tested if spec["sessions"]
+        (spec["seed"], spec["experiment"]["shot_draw"]) for spec in tested if spec.get("sessions")
     } == {(1, 1), (2, 2)}
     assert search.status()[0].finished
 
@@ -122,7 +125,7 @@ def test_tuning_gives_each_row_its_trials_and_tests_the_best_on_every_seeds_own_
     ("flags", "message"),
     [
         (["--methods", "tean"], "Did you mean teen?"),
-        (["--methods", "teen+ldam"], "joins no other"),
+        (["--methods", "teen+ldam"], "cannot join ldam"),
         (["--seeds", "one"], "whole numbers"),
         (["--seeds=-1"], "seed cannot be -1"),
         (["--methods", "study:none"], "no studies"),

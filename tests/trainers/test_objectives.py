@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -121,3 +123,14 @@ def test_the_etf_is_equiangular_and_fixed_whatever_the_feature_width(width):
     assert head(torch.randn(4, width)).shape == (4, 100)
     assert "frame" in head.state_dict()
     assert sum(p.numel() for p in head.parameters()) == (6400 if width == 64 else 0)
+
+
+@pytest.mark.parametrize(("smooth_to", "favours_rare"), [("prior", False), ("uniform", True)])
+def test_smoothing_to_the_prior_pulls_towards_equal_logits(smooth_to, favours_rare):
+    only_smoothing = replace(session([300, 5]), label_smoothing=1.0)
+    objective = BalancedSoftmax(BalancedSoftmaxSettings(smooth_to=smooth_to), only_smoothing)
+    logits = exact([[0, 0]], grad=True)
+    objective(logits, Targets(torch.tensor([0]))).sum().backward()
+    assert logits.grad[0, 1].item() == pytest.approx(
+        (5 / 305 - 0.5) if favours_rare else 0, abs=1e-6
+    )

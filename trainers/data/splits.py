@@ -6,10 +6,9 @@ from itertools import cycle
 import numpy as np
 
 from spaces.errors import InputError
+from spaces.experiment import MAX_SPARE
 from trainers.data.dataset import Dataset, Images, Indices
 from trainers.runtime.randomness import Chance, generator
-
-MAX_SPARE = 50
 
 
 @dataclass(frozen=True)
