@@ -60,7 +60,7 @@ def test_a_browser_shows_each_trials_parameters_curve_and_accuracies(postgres_ur
         be_patient(page)
         page.goto(f"http://127.0.0.1:{port}/")
         page.get_by_text(name).click()
-        expect(page.locator(".ytitle").first).to_have_text("gacc_last")
+        expect(page.locator(".ytitle").first).to_have_text("harmonic")
         expect(page.locator("#graph-intermediate-values .scatterlayer .trace")).to_have_count(3)
 
         study_url = page.url
@@ -216,7 +216,7 @@ def test_a_released_database_opens_on_its_answers_beside_another_programs_study(
     verdict = search.best("finished", storage=sqlite_url).verdict
     shown = get(f"/api/studies/{ids['finished']}")["trials"]
     assert [(pairs(t, "params")["method"], t["values"][0]) for t in shown[:-1]] == [
-        (own.method, round(own.metrics["gacc_last"].mean, 2)) for own in verdict.finalists
+        (own.method, round(own.metrics["harmonic"].mean, 2)) for own in verdict.finalists
     ]
     assert pairs(best_of("finished"), "params")["method"] == verdict.winning().method
     assert best_of("theirs")["number"] == 0

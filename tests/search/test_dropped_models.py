@@ -101,6 +101,7 @@ def stored_models(name):
 def test_a_row_with_a_head_trains_the_dropped_models_again(monkeypatch, folder):
     monkeypatch.setattr("trainers.run.probe._time", lambda steps: 1.0)
     options = {"seeds": [1], "epochs": 1, "workers": 1, "dataset": folder, "backbone": "resnet8"}
+    options["validation"] = "spare"  # so that only test runs are stored
     rows = ["joint", "joint+class-mean"]
     search.benchmark(rows[:1], name="grown", **options)
     assert stored_models("grown") == ["session2"]
@@ -108,13 +109,13 @@ def test_a_row_with_a_head_trains_the_dropped_models_again(monkeypatch, folder):
     search.save_model("grown", "model.safetensors")
 
     for name in ("grown", "other"):
-        assert search.benchmark(rows, name=name, dry_run=True, **options).trainings == 1
+        assert search.benchmark(rows, name=name, dry_run=True, **options).trainings == 2
     grown = search.benchmark(rows, name="grown", **options)
-    assert stored_models("grown") == ["session1", "session2"]
+    assert stored_models("grown") == ["session0", "session1", "session2"]
     assert grown[0] == before  # with its times
     assert {job.state for job in jobs_of("grown")} == {"COMPLETE"}
     assert search.benchmark(rows, name="other", dry_run=True, **options).trainings == 0
 
     at_once = search.benchmark(rows, name="at once", fresh=True, **options)
     assert [row.metrics for row in at_once] == [row.metrics for row in grown]
-    assert stored_models("at once") == ["session1", "session2"]
+    assert stored_models("at once") == ["session0", "session1", "session2"]

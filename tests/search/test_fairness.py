@@ -78,6 +78,7 @@ def test_no_other_study_changes_a_new_ones_jobs(folder, taxonomy):
         (inner := file.parent / "ba"[number % 2]).mkdir(exist_ok=True)
         file.rename(inner / file.name)
     options = {"dataset": without_lists(folder), "trials": 3, "epochs": 2, "workers": 0}
+    options["class_depth"] = 1
     search.start(taxonomy, name="alone", **options)
     restore(ROOT / "tests/releases/0002/sqlite.sql.gz", shared := "sqlite:///shared.db")
     older = {"as_published": True, "precision": "float32", "storage": shared}

@@ -28,7 +28,7 @@ def undisturbed(spec):
 
     if (key := job.model_dump_json()) not in _undisturbed:
         metrics = LocalContext(digits(), "cpu", note).run(job).metrics
-        _undisturbed[key] = ("COMPLETE", metrics["gacc_last"], curve, metrics)
+        _undisturbed[key] = ("COMPLETE", metrics["harmonic"], curve, metrics)
     return _undisturbed[key]
 
 

@@ -143,7 +143,7 @@ search.start("reweighting", trials=1, epochs=1, workers=1)
         output.get("text", "")
         for output in Watching(notebook, startup_timeout=PATIENCE).execute().cells[0].outputs
     )
-    assert "trial 0 (ldam): gacc_last" in text
+    assert "trial 0 (ldam): harmonic" in text
     assert ("no-name" in text, "\x1b" in text) == (False, False)
     assert any("<progress" in update and "0 of 1 trials" in update for update in updates)
 

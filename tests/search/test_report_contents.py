@@ -107,8 +107,8 @@ def test_a_search_opens_with_every_rival_and_has_its_winners_settings_and_one_va
     )
     settings = dict(word.split("=") for word in table("settings")[0]["settings"].split())
     assert settings.keys() == winner.params.keys()
-    scores = [table(name)[0]["gacc_last"] for name in ("validation", "finalists")]
-    assert {*scores, table("costs")[0]["gacc_last, validation"]} == {f"{winner.validation:.1f}"}
+    scores = [table(name)[0]["harmonic"] for name in ("validation", "finalists")]
+    assert {*scores, table("costs")[0]["harmonic, validation"]} == {f"{winner.validation:.1f}"}
 
     answer = search.report("s", "out", rows={"winner": "Ours", "joint-paper": "Kim"}).answer
     assert answer[0].startswith("The winner is Ours: ")

@@ -228,7 +228,7 @@ def test_the_report_gives_a_search_the_rows_of_its_verdict(with_head):
     assert sorted(int(row["trials"]) for row in protocol) == sorted(
         r.trials for r in verdict.contenders
     )
-    assert float(validation[0]["gacc_last"]) == pytest.approx(winner.validation, abs=0.05)
+    assert float(validation[0]["harmonic"]) == pytest.approx(winner.validation, abs=0.05)
 
 
 def test_the_commands_of_a_report_are_accepted_by_its_benchmark(cli):

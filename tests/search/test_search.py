@@ -68,7 +68,7 @@ def test_the_main_job_needs_no_other_flag(launch, cli):
     ]
     assert len({str(t["params"]) for t in trials}) == 30
     assert {(t["split"], t["validation"]) for t in trials} == {("validation", "spare")}
-    assert all(t["value"] == t["metrics"]["gacc_last"] and t["seconds"] > 0 for t in trials)
+    assert all(t["value"] == t["metrics"]["harmonic"] and t["seconds"] > 0 for t in trials)
 
     best = cli("best", name, "--json").json
     assert best["value"] == max(t["value"] for t in trials)

@@ -60,7 +60,7 @@ def test_a_lucky_trial_loses_on_fresh_seeds_and_test_scores_choose_nothing(cli):
     assert search.best("s/resampling").method == "deepsmote"
     assert "deepsmote" in [row.method for row in verdict.finalists]
     assert verdict.winning().validation == pytest.approx(
-        max(row.metrics["gacc_last"].mean for row in verdict.finalists)
+        max(row.metrics["harmonic"].mean for row in verdict.finalists)
     )
     assert verdict.winning().method != "deepsmote"
     against_standard = verdict.differences[0]
@@ -107,7 +107,7 @@ def test_failed_jobs_never_hold_a_search_up(cli):
 
     verdict = run_all(accuracy, head=False)
     assert "ldam" not in verdict.winning().method
-    assert verdict.winning().metrics["gacc_last"].seeds == 2
+    assert verdict.winning().metrics["harmonic"].seeds == 2
     assert "jobs failed" in cli("best", "s").out
 
 
