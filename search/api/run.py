@@ -95,8 +95,9 @@ def _train(
     copied = {f.name: getattr(result, f.name) for f in fields(RunResult) if hasattr(result, f.name)}
     copied |= {"method": request.method, "sessions": tuple(result.sessions)}
     copied |= {"heads": tuple(result.heads)}
+    labels = {"labels_per_class": list(result.protocol["labels_per_class"])}
     scores = RunResult(
-        **copied, seed=job.seed, experiment=job.experiment.model_dump(), estimate=None
+        **copied, seed=job.seed, experiment=job.experiment.model_dump() | labels, estimate=None
     )
     try:
         if request.save and not final:

@@ -216,6 +216,7 @@ def test_a_saved_model_predicts_as_it_was_scored_with_no_source_and_no_network(
 ):
     folder = shutil.copytree(published(kind), Path("source").absolute())
     choices = {"backbone": str(folder), "finetune": finetune, "epochs": 1}
+    choices["validation"] = "rehearsal" if method == "yourself" else "spare"
     data = few_digits(3) if method == "yourself" else DATA  # its ViT has the full size
     job = make_job(data, method, {"lr": 0.01}, split="test", **choices)
     shutil.rmtree(folder)
