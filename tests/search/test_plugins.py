@@ -61,12 +61,12 @@ def test_edited_code_is_trained_again_and_unchanged_code_is_reused(mine, capfd):
     capfd.readouterr()
     inverted, reused = accuracy("v2")
     assert (inverted < 5, reused) == (True, plain)
-    assert "1 run and 1 shared stage reused from v1." in capfd.readouterr().err
+    assert "2 runs and 2 shared stages reused from v1." in capfd.readouterr().err
     assert inverted == search.run("mine", plugins=mine, epochs=2).metrics["acc_last"]
 
     edit("signs/current.py", "+1", "-1")
     assert accuracy("v3") == [plain, plain]
-    assert [trial.reused_from for trial in search.trials("v3")] == [None, "v1"]
+    assert [trial.reused_from for trial in search.trials("v3")] == [None, None, "v1", "v1"]
 
     Path("copy.py").write_bytes(b"\xef\xbb\xbf" + mine.read_bytes().replace(b"\n", b"\r\n"))
     accuracy("v4", "copy.py")
@@ -158,7 +158,7 @@ def test_results_read_the_same_without_the_plugin(cli, mine):
     assert read() == before
     assert "kept" in search.best("s").method
     assert all("acc_s0" in row.metrics for row in search.best("b").benchmark[1:])
-    assert f"--plugin {mine.absolute()}" in search.report("b", "out").page.read_text()
+    assert "--plugin ./mine.py" in search.report("b", "out").page.read_text()
 
 
 def test_a_plugin_joins_its_taxonomy_and_the_list(cli):

@@ -79,12 +79,11 @@ def test_changed_defaults_change_nothing_that_a_stored_study_says():
 
 def test_a_job_spells_out_every_setting_that_has_an_effect():
     search.benchmark("joint,class-mean,s3c,joint-strong", seeds=1, as_published=True, workers=0)
-    idle = {"muon_lr", "adamw_lr", "adamw_decay", "best_epoch"}
+    idle = {"muon_lr", "adamw_lr", "adamw_decay"}
     for job in jobs_of("digits-benchmark"):
         spec, recipe = job.spec, parse_job(job.spec).recipe()
         assert spec["params"].keys() >= recipe.all_params().keys() - idle
         assert ("muon_lr" in spec["params"]) == (spec["params"]["solver"] == "muon")
-        assert ("best_epoch" in spec["params"]) == (spec["method"] == "s3c")
         assert spec["experiment"].keys() == type(parse_job(spec).experiment).model_fields.keys()
 
 
@@ -92,7 +91,7 @@ def test_a_saved_recipe_trains_the_same_under_other_defaults(monkeypatch):
     search.start(method="ldam", trials=1, workers=0)
     work_off(lambda job, recipe: 50)
     file = search.save_recipe("digits-ldam", "recipe.toml")
-    assert tomllib.loads(file.read_text())["set"]["solver"] == "sgd"
+    assert tomllib.loads(file.read_text())["set"]["solver"] == "muon"
 
     others = SharedSettings(solver="adamw", label_smoothing=0.3, lr=1).to_params()
     monkeypatch.setattr("trainers.run.preparation.Prepared.defaults", lambda *_, **__: others)

@@ -122,10 +122,11 @@ def test_an_upgrade_stops_an_unfinished_study_and_keeps_its_results(cli, url, re
 
 def test_the_command_that_finished_a_study_shows_it_again_and_no_other_adds_to_it(cli):
     restore(KEPT / "0003-2/sqlite.sql.gz", None)
-    command = ("start", "--taxonomy", "all", "--epochs", 1, "--name", "finished", "--trials")
+    then = ("--epochs", 1, "--validation", "spare", "--objective", "gacc_last")
+    command = ("start", "--taxonomy", "all", *then, "--name", "finished", "--trials")
     assert "The winner is " in cli(*command, 2).out
     assert "takes no more runs" in cli(*command, 3).err
-    queued = cli("benchmark", "--methods", "study:finished", "--epochs", 1, "--workers", 0)
+    queued = cli("benchmark", "--methods", "study:finished", *then, "--workers", 0)
     assert queued.code == 0, queued.err
 
 

@@ -45,7 +45,7 @@ def test_each_technique_starts_with_its_published_defaults():
             "ldam.drw_beta": 0.9999,
         },
         {"class-balanced.beta": 1, "class-balanced.reduction": "weighted_mean"},
-        {"balanced-softmax.tau": 1},
+        {"balanced-softmax.tau": 1, "balanced-softmax.smooth_to": "uniform"},
         {"etf.batch_lengths": True, "etf.bn_affine": False},
     ]
 

@@ -123,6 +123,8 @@ class RowFinder:
         changes = {key: change["default"] for key, change in space["changes"].items()}
         moved = {key: value for key, value in changes.items() if value is not None}
         defaults = PROTOTYPE | space["dataset_defaults"] | moved | space["fixed"]
+        if method == "joint":  # which ignored this setting
+            defaults["best_epoch"] = True
         jobs = (
             job for job in self.by_run[seed, "validation", "last"] if job.spec["method"] == method
         )
