@@ -37,7 +37,8 @@ def steps_of(study: StudyResults) -> list[Candidate]:
 
 
 def to_the_bound(subject: Subject) -> Table:
-    study, steps = subject.results, steps_of(subject.results)
+    study = next(filter(planned_steps, subject.studies), subject.results)
+    steps = steps_of(study)
     if planned_steps(study) and not steps:
         raise Missing("Some of its runs have failed or have not finished.")
     if not steps:
@@ -60,7 +61,8 @@ def to_the_bound(subject: Subject) -> Table:
         ["step", *columns.values(), "gain", "95% interval"],
         rows,
         f"From class means on a network that has learned only the base classes to "
-        f"{steps[-1].recipe.method}, one change a step ({counted(steps[0].epochs, 'epoch')}). "
+        f"{steps[-1].recipe.method}, one change a step ({study.name}, "
+        f"{counted(steps[0].epochs, 'epoch')}). "
         f"Test accuracy in % after the last session. Each gain is in {objective}.",
     )
 

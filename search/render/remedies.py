@@ -16,7 +16,7 @@ from storage.database import Database
 from storage.studies import list_studies
 
 EARLIER_DEFAULTS = (
-    "# This study had SGD without smoothing by default. The next command has today's defaults.\n"
+    "# This study had SGD without smoothing by default. The next command has newer defaults.\n"
     "# The commands of single runs give its numbers exactly."
 )
 

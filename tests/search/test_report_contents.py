@@ -290,8 +290,8 @@ def test_the_terminal_says_what_the_report_opens_with_and_loads_no_plotting_or_t
     )
     shown = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (shown.returncode, shown.stderr.count("Error")) == (0, 0), shown.stderr
-    (difference,) = (s for s in search.report("b", "out").answer if s not in shown.stdout)
-    assert difference.startswith('"ldam, 2 epochs" minus "teen, 2 epochs" is +20.0')
+    assert [s for s in search.report("b", "out").answer if s not in shown.stdout] == []
+    assert '"ldam, 2 epochs" minus "teen, 2 epochs" is +20.0' in shown.stdout
 
 
 def test_an_unfinished_benchmark_shows_every_row_with_the_seeds_that_it_lacks(cli):
@@ -330,7 +330,9 @@ def test_a_sealed_studys_report_suggests_only_commands_that_are_accepted(cli, na
     assert ("Failed: teen" in said, "search retry" in said) == (name == "b", False)
     page = Path("out/index.html").read_text()
     again = html.unescape(re.findall(r"<pre>(.*?)</pre>", page, re.S)[-1]).splitlines()
-    for words in [shlex.split(line)[1:] for line in again] + suggested_commands():
+    assert "newer defaults" in again[0]
+    commands = [shlex.split(line)[1:] for line in again if not line.startswith("#")]
+    for words in commands + suggested_commands():
         if words[0] != "report" and "all" not in words:  # a whole search is slow to work off
             output = cli(*words, "--workers", 0)
             assert output.code == 0, (words, output.err)

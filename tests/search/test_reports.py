@@ -68,7 +68,7 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         == len([*Path("report/figures").glob("*.png")])
         == 10
     )
-    assert len([*Path("report/tables").glob("*.csv")]) == 11
+    assert len([*Path("report/tables").glob("*.csv")]) == 12
     compiled = subprocess.run(
         [require_program("pdflatex"), "-halt-on-error", "-no-shell-escape", "all.tex"],
         cwd="report/tables",
