@@ -66,9 +66,9 @@ def test_fresh_trains_everything_again_and_later_studies_take_its_results(cli):
     benchmark("old", 40)
     assert "never replaces results" in benchmark("old", 50, "--fresh").err
     assert "reused" not in benchmark("new", 60, "--fresh").err
-    assert trained("new") == trained("old") == 5
+    assert trained("new") == trained("old") == 5 + 3  # the rehearsals
     assert benchmark("new", 70, "--fresh").code == 0  # the same command resumes
-    assert "4 runs and 1 shared stage reused from new." in benchmark("later", 80).err
+    assert "6 runs and 2 shared stages reused from new." in benchmark("later", 80).err
     assert [search.best(name).metrics["acc_last"] for name in ("old", "new", "later")] == [
         40,
         60,
@@ -83,7 +83,8 @@ def test_a_dry_run_does_not_count_scores_on_other_test_images_as_done(folder):
     same = search.benchmark("prototype", name="second", dry_run=True, **options)
     swap(folder / "test/one", folder / "test/two")
     other = search.benchmark("prototype", name="second", dry_run=True, **options)
-    assert [(cost.trainings, cost.reused) for cost in (same, other)] == [(0, 1), (1, 0)]
+    # The rehearsal reads no test image.
+    assert [(cost.trainings, cost.reused) for cost in (same, other)] == [(0, 2), (1, 1)]
 
 
 def test_more_trials_are_those_that_a_larger_study_would_have_had(cli):
@@ -128,4 +129,4 @@ def test_no_row_is_scored_on_a_random_backbone_or_with_idle_techniques(cli):
         for job in jobs_of("digits-benchmark")
         if job.role == "repeat" and not job.spec["experiment"]["epochs"]
     ]
-    assert set(frozen_rows) == {"joint", "class-mean"}  # joint is its session 0
+    assert set(frozen_rows) == {"class-mean"}

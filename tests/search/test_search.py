@@ -67,7 +67,7 @@ def test_the_main_job_needs_no_other_flag(launch, cli):
         (number, "COMPLETE", 1) for number in range(30)
     ]
     assert len({str(t["params"]) for t in trials}) == 30
-    assert {(t["split"], t["validation"]) for t in trials} == {("validation", "spare")}
+    assert {(t["split"], t["validation"]) for t in trials} == {("validation", "rehearsal")}
     assert all(t["value"] == t["metrics"]["harmonic"] and t["seconds"] > 0 for t in trials)
 
     best = cli("best", name, "--json").json
