@@ -127,7 +127,7 @@ def test_the_reports_command_resumes_the_same_fit(cli, fit, photos):
     fit(photos, time="9m", image_size=24, workers=0)
     assert "has not finished" in cli("report", "photos-fit", "--out", "out").out
     page = html.unescape(Path("out/index.html").read_text())
-    command = shlex.split(page[page.rindex("search fit photos") :].partition("<")[0])
+    command = shlex.split(page[page.rindex("search fit ./photos") :].partition("<")[0])
     assert cli(*command[1:], "--workers", 0).code == 0
     assert [study.name for study in search.status()] == ["photos-fit"]
 

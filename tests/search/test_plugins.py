@@ -70,7 +70,7 @@ def test_edited_code_is_trained_again_and_unchanged_code_is_reused(mine, capfd):
 
     Path("copy.py").write_bytes(b"\xef\xbb\xbf" + mine.read_bytes().replace(b"\n", b"\r\n"))
     accuracy("v4", "copy.py")
-    assert [trial.reused_from for trial in search.trials("v4")] == ["v3", "v1"]
+    assert [trial.reused_from for trial in search.trials("v4")] == ["v3", "v3", "v1", "v1"]
     assert "signs" not in sys.modules
     assert "mine" not in [part.name for part in search.list_parts()]
 

@@ -45,7 +45,8 @@ def test_float32_on_a_gpu_forbids_tf32_and_then_restores_the_users_choice():
 
 
 def first_gradient(hardware, method, factor):
-    model, training = joint_training(hardware, few_digits(), method=method).set_up(1)
+    joint = joint_training(hardware, few_digits(), method=method, validation="rehearsal")
+    model, training = joint.set_up(1)
     losses = training.parts.objective.losses
     training.parts.objective.losses = lambda *given: factor * losses(*given)
     next(training.steps(0))
