@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/search start --taxonomy reweighting
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-fast: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow' -k 'not json_and_csv'
