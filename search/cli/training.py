@@ -115,7 +115,7 @@ def _show_scores(result: RunResult) -> None:
         for s in result.sessions
     ]
     names = [name for name in ("gacc_last", "harmonic", "aacc", "gacc") if name in result.metrics]
-    experiment = Experiment.from_stored(result.experiment)
+    experiment = Experiment.from_stored({k: result.experiment[k] for k in Experiment.model_fields})
     note = labels_note(experiment, result.protocol["labels_per_class"])
     show_blocks(
         f"{result.method}, seed {result.seed}: accuracy in % on the test set.\n"

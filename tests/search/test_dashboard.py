@@ -216,7 +216,7 @@ def test_a_released_database_opens_on_its_answers_beside_another_programs_study(
     verdict = search.best("finished", storage=sqlite_url).verdict
     shown = get(f"/api/studies/{ids['finished']}")["trials"]
     assert [(pairs(t, "params")["method"], t["values"][0]) for t in shown[:-1]] == [
-        (own.method, round(own.metrics["harmonic"].mean, 2)) for own in verdict.finalists
+        (own.method, round(own.metrics["gacc_last"].mean, 2)) for own in verdict.finalists
     ]
     assert pairs(best_of("finished"), "params")["method"] == verdict.winning().method
     assert best_of("theirs")["number"] == 0
