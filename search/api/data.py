@@ -16,7 +16,7 @@ from trainers.data.dataset import Dataset
 from trainers.data.findings import Findings
 from trainers.data.listing import as_text
 from trainers.data.sessions import NO_NEW_CLASSES, as_one_task
-from trainers.data.splits import partition_for_testing, partition_for_tuning, without_spares
+from trainers.data.splits import classes_without_spares, partition_for_testing, partition_for_tuning
 from trainers.run.preparation import data_options
 
 
@@ -58,7 +58,9 @@ def check_data(request: CheckDataRequest) -> DataCheck:
 def _check_partitions(dataset: Dataset, seed: int) -> None:
     try:
         partition_for_testing(dataset, seed)
-        if without_spares(dataset):  # otherwise --validation spare works, whatever a rehearsal does
+        if classes_without_spares(
+            dataset
+        ):  # otherwise --validation spare works, whatever a rehearsal does
             partition_for_tuning(dataset, "rehearsal", seed)
     except InputError as error:
         dataset.findings.error("too few images", "train", str(error))

@@ -7,7 +7,8 @@ from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError
 from spaces.study import StudyDefinition
 from trainers.data.dataset import Dataset
-from trainers.data.replicates import can_reorder_base, check_class_order, classes_without_spares
+from trainers.data.replicates import can_reorder_base, check_class_order
+from trainers.data.splits import classes_without_spares
 from trainers.runtime.progress import log
 
 

@@ -47,13 +47,6 @@ def can_reorder_base(dataset: Dataset) -> bool:
     return bool(are_large and have_spares and are_tested)
 
 
-def classes_without_spares(dataset: Dataset) -> list[str]:
-    """List the new classes whose shots are all their images, and so the same in every draw."""
-    is_whole = _listed_counts(dataset) == np.bincount(dataset.train.labels)
-    new = range(dataset.task_sizes[0], len(dataset.class_names))
-    return [dataset.class_names[label] for label in new if is_whole[label]]
-
-
 def check_class_order(task_sizes: tuple[int, ...], number: int, reorders_base: bool) -> None:
     sizes = task_sizes if reorders_base else task_sizes[1:]
     orders = math.factorial(sum(sizes)) // math.prod(map(math.factorial, sizes))

@@ -63,7 +63,7 @@ def rehearsed_sizes(task_sizes: tuple[int, ...]) -> tuple[int, ...]:
 
 def _spare(dataset: Dataset, seed: int) -> Partition:
     """The real sessions. New classes are validated on training images that are not shots."""
-    if lacking := without_spares(dataset):
+    if lacking := classes_without_spares(dataset):
         raise InputError(
             "Spare validation needs training images beyond the shots, and there are none of: "
             f"{', '.join(lacking)}. Use --validation rehearsal."
@@ -131,7 +131,8 @@ def _assemble(
     )
 
 
-def without_spares(dataset: Dataset) -> list[str]:
+def classes_without_spares(dataset: Dataset) -> list[str]:
+    """List the new classes whose shots are all their training images."""
     labels = _new_labels(dataset)
     return [dataset.class_names[c] for c in labels if not len(_unlisted(dataset, c))]
 
