@@ -35,13 +35,13 @@ class Pictures(Dataset[tuple[Tensor, int]]):
             transforms.ToTensor(),
             transforms.Normalize(0.5, 0.27),
         )
-        self.transform = transforms.Compose([crop, *rest])
+        self.pixels, self.transform = images.pixels, transforms.Compose([crop, *rest])
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        pixels = self.images.store.pixels[self.images.rows[index]]
+        pixels = self.pixels[index]
         return self.transform(Image.fromarray(pixels)), int(self.images.labels[index])
 
 

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """An argument or a dataset is wrong. The message names the cause and the remedy."""
 
 
+class MachineFault(InputError):
+    """A full disk or a failed read. It may pass, so it is never held against the input."""
+
+
 @contextmanager
 def reading_stored_json() -> Iterator[None]:
     """What we stored passed the same checks, so only a newer release's JSON can fail them."""

@@ -1,6 +1,5 @@
 """The subcommands. Each parses a request, calls the API and prints."""
 
-import errno
 from importlib.metadata import version
 from typing import Annotated
 
@@ -14,10 +13,10 @@ from search.render.terminal import say_always, show
 from spaces.errors import InputError
 from storage.errors import StorageError
 from storage.url import hide_passwords
+from trainers.data.cache_folder import NO_ROOM
 from trainers.runtime.results import JobFailed
 
 WORK_FAILED, USER_MISTAKE, INTERRUPTED = 1, 2, 130
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 COMMANDS: dict[str, list[Command]] = {
     "Train": [models.fit, training.start, training.benchmark, training.run],

@@ -12,13 +12,13 @@ from spaces.study import OBJECTIVES, StudyDefinition
 from storage.new_job import NewJob, job_key
 from storage.schema import SUPPORT, TRIAL
 from storage.studies import Json
-from trainers.data.cache import cached_weights
+from trainers.data.cached_weights import cached_weights
 
 
 def new_job(study: StudyDefinition, role: str, job: Need, searched: Json | None = None) -> NewJob:
     spec = job.model_dump(mode="json")
     if isinstance(job, WeightsJob):
-        return NewJob(role, spec, artifact=cached_weights(job.fingerprint).read_bytes)
+        return NewJob(role, spec, artifact=lambda: cached_weights(job.fingerprint).read_bytes())
     needs = [new_job(study, SUPPORT, need) for need in job.needs()]
     row = NewJob(role, spec, searched or {}, needs, fresh=study.fresh)
     if not isinstance(job, Job):

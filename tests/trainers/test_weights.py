@@ -15,7 +15,7 @@ import torchvision
 
 from spaces.errors import InputError
 from tests.support.published import KINDS
-from trainers.data.cache import cached_weights
+from trainers.data.cached_weights import cached_weights
 from trainers.encoders.backbones import new_backbone
 from trainers.encoders.pretrained import fitting, skeleton_of
 from trainers.run.conformance import tiny_digits

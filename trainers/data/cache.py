@@ -1,20 +1,18 @@
-"""Image files to one uint8 array on disk, decoded once and mapped from then on."""
+"""Image files to pixels. Each content is decoded once, and read from the cache from then on."""
 
 import hashlib
-import json
-import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
+import PIL
 
 from spaces.errors import InputError
-from trainers.data.dataset import Store
+from trainers.data.cache_folder import limit_of
+from trainers.data.contents import FILES_AT_ONCE, content_of, contents_of, in_threads, noted
+from trainers.data.dataset import CHUNK_BYTES, Indices, Pixels, Store
 from trainers.data.decoding import (
     DecodedImage,
     Layout,
@@ -23,12 +21,16 @@ from trainers.data.decoding import (
     Wanted,
     choose_layout,
     decode,
+    layout_sample,
+    shape_of,
 )
-from trainers.runtime.heartbeat import heartbeat
-from trainers.runtime.progress import announced
+from trainers.data.shelves import INLINE_BYTES, PIXELS
 
 DECODER_VERSION = 4  # raise it when the same files give other pixels
-FILES_PER_TASK, MAX_THREADS = 32, 8
+HELD_BYTES = 2**28  # of tiles, which take longer to look up than to copy
+ENTRY_OVERHEAD = 4096  # bytes on the disk, at most
+SHAPE = struct.Struct("<II")
+RECORD = struct.Struct("<32sII?")  # the pixels' hash, the original's shape, is_translucent
 
 
 @dataclass(frozen=True)
@@ -37,106 +39,136 @@ class Decoded:
 
     store: Store
     layout: Layout
-    shapes: Sequence[Sequence[int]]  # the originals'
+    shapes: Sequence[Shape]  # the originals'
     unreadable: dict[int, str]  # row → cause
     translucent: Sequence[int]  # rows
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("SEARCH_CACHE") or user_cache_path("fscil-search")).expanduser()
-
-
-def cached_weights(fingerprint: str) -> Path:
-    return cache_folder() / "weights" / f"{fingerprint}.safetensors"
-
-
-@contextmanager
-def building(target: Path) -> Iterator[bool]:
-    """Whether `target` is for this process to make. Racing ones wait, and find it made."""
-    if target.exists():
-        yield False
-        return
-    lock = FileLock(f"{target}.lock")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        while not lock.is_locked:
-            heartbeat.beat()
-            with suppress(Timeout):
-                lock.acquire(timeout=1)
-        yield not target.exists()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {target.parent}: {error.strerror}. Set SEARCH_CACHE elsewhere."
-        ) from None
-    finally:
-        lock.release()
-
-
 def read_images(files: Sequence[str], layout: Wanted, draft: bool) -> Decoded:
     """In a given layout, or in one that suits the files and this image size."""
-    index = cache_folder() / f"{_signature(files, layout, draft)}.json"
-    with building(index) as is_ours:
-        if is_ours:
-            if not isinstance(layout, Layout):
-                layout = choose_layout(files, layout)
-            _build(index, files, layout, draft)
-            return _mapped(index, files)
-    try:
-        return _mapped(index, files)
-    except (OSError, ValueError, KeyError, TypeError):  # as a disk cleaner or a crash leaves it
-        index.unlink(missing_ok=True)
-        return read_images(files, layout, draft)
+    contents = contents_of(files)
+    if not isinstance(layout, Layout):
+        layout = choose_layout(_sampled_shapes(files, contents), layout)
+    pixels = CachedPixels(files, contents, layout.shape, draft)
+    records = pixels.survey()
+    black = (hashlib.sha256(bytes(pixels.row_bytes)).digest(), *layout.shape, False)
+    rows = [RECORD.unpack(record) if record else black for record in records]
+    shapes = [(height, width) for _, height, width, _ in rows]
+    aspects = np.array([width / height for height, width in shapes])
+    store = Store(pixels, aspects, files, hashes=[row[0] for row in rows])
+    translucent = [number for number, row in enumerate(rows) if row[-1]]
+    return Decoded(store, layout, shapes, pixels.unreadable, translucent)
 
 
-def _mapped(index: Path, files: Sequence[str]) -> Decoded:
-    saved = json.loads(index.read_bytes())
-    layout = Layout(tuple(saved["shape"]), saved["crop_side"])
-    pixels = np.memmap(index.with_suffix(".pixels"), np.uint8, "r")
-    heights, widths = np.array(saved["shapes"], float).T
-    store = Store(np.asarray(pixels).reshape(len(files), *layout.shape, 3), widths / heights, files)
-    unreadable = dict(saved["unreadable"])
-    return Decoded(store, layout, saved["shapes"], unreadable, saved.get("translucent", []))
+def _sampled_shapes(files: Sequence[str], contents: Sequence[bytes | None]) -> list[Shape]:
+    sample = [row for row in layout_sample(len(files)) if contents[row]]
+    keys = [b"shape %d %s" % (DECODER_VERSION, contents[row] or b"") for row in sample]
+    row_of = dict(zip(keys, sample, strict=True))
+
+    def measure(key: bytes) -> bytes | None:
+        file = files[row_of[key]]
+        with suppress(Unreadable):
+            shape = shape_of(file)
+            _require_content(file, contents[row_of[key]])
+            return SHAPE.pack(*shape)
+        return None
+
+    message = "Measured {} of {} images."
+    found = noted(keys, lambda some: in_threads(measure, some), FILES_AT_ONCE, message)
+    return [SHAPE.unpack(shape) for shape in found if shape]
 
 
-def _signature(files: Sequence[str], layout: Wanted, draft: bool) -> str:
-    digest = hashlib.sha256(repr((DECODER_VERSION, layout, draft)).encode())
-    for file in heartbeat.over(files):
-        digest.update(os.fsencode(file))
-        with suppress(OSError):  # decoding reports it
-            # ctime, unlike mtime, also changes when two files swap names or a copy keeps its date.
-            stat = os.stat(file)  # noqa: PTH116 (Path would double a second load's time)
-            digest.update(b" %d %d\n" % (stat.st_size, stat.st_ctime_ns))
-    return digest.hexdigest()[:32]
+def _require_content(file: str, content: bytes | None) -> None:
+    """Call it after reading, so that no image is ever cached under another's key."""
+    if content_of(file) != content:
+        raise InputError(f"{file} has changed while it was in use. Run the command again.")
 
 
-def _build(index: Path, files: Sequence[str], layout: Layout, draft: bool) -> None:
-    """The index is written last, so an interrupted build is simply done again."""
-    unreadable: dict[int, str] = {}
+class CachedPixels:
+    """Reads like an array, by rows. What the cache has dropped or spoilt is decoded again."""
 
-    def decode_some(start: int) -> list[DecodedImage]:
-        decoded = []
-        for row, file in enumerate(files[start : start + FILES_PER_TASK], start):
+    def __init__(
+        self, files: Sequence[str], contents: Sequence[bytes | None], shape: Shape, draft: bool
+    ) -> None:
+        self.files, self.contents, self.draft = files, contents, draft
+        self.shape, self.row_bytes = (len(files), *shape, 3), shape[0] * shape[1] * 3
+        self.decoder = repr((DECODER_VERSION, PIL.__version__, shape, draft)).encode()
+        self.unreadable: dict[int, str] = {}
+        # Of a set that is too large, each pass would drop just what the next one needs first.
+        self.cached_rows = limit_of(PIXELS.part) // (self.row_bytes + ENTRY_OVERHEAD)
+        self.holds = self.row_bytes < INLINE_BYTES and len(files) * self.row_bytes <= HELD_BYTES
+        self.held: dict[bytes, bytes] = {}
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, rows: Indices) -> Pixels:
+        pixels = np.zeros((len(rows), *self.shape[1:]), np.uint8)
+        step = 1 + CHUNK_BYTES // self.row_bytes
+        for start in range(0, len(rows), step):
+            for place, image in enumerate(self._read(rows[start : start + step].tolist()), start):
+                if image:
+                    pixels[place] = np.frombuffer(image, np.uint8).reshape(self.shape[1:])
+        return pixels
+
+    def survey(self) -> list[bytes | None]:
+        """Decode the files that are new. Return each one's record, or None if it is unreadable."""
+        keys = list(map(self._key, range(len(self))))
+        row_of, causes = {key: row for row, key in reversed(list(enumerate(keys)))}, {}
+
+        def records_of(some: list[bytes]) -> dict[bytes, bytes]:
+            records = {}
+
+            def pixels_of(key: bytes) -> bytes | None:
+                try:
+                    image = self._decode(row_of[key])
+                except Unreadable as cause:
+                    causes[key] = str(cause)
+                    return None
+                pixels = image.pixels.tobytes()
+                digest = hashlib.sha256(pixels).digest()
+                records[key] = RECORD.pack(digest, *image.shape, image.is_translucent)
+                return pixels
+
+            self._keep(in_threads(pixels_of, some), row_of)
+            return records
+
+        batch_size = min(FILES_AT_ONCE, 1 + CHUNK_BYTES // self.row_bytes)
+        records = noted(keys, records_of, batch_size, "Decoded {} of {} images.")
+        self.unreadable = {row: causes[key] for row, key in enumerate(keys) if key in causes}
+        return records
+
+    def _read(self, rows: list[int]) -> list[bytes | None]:
+        keys = list(map(self._key, rows))
+        row_of = {
+            key: row
+            for key, row in zip(keys, rows, strict=True)
+            if key not in self.held and row not in self.unreadable
+        }
+
+        def decode_again(key: bytes) -> bytes:
             try:
-                decoded.append(decode(file, layout.shape, draft))
+                return self._decode(row_of[key]).pixels.tobytes()
             except Unreadable as cause:
-                unreadable[row] = str(cause)
-                decoded.append(DecodedImage(np.zeros((*layout.shape, 3), np.uint8), layout.shape))
-        return decoded
+                file = self.files[row_of[key]]
+                raise InputError(f"Cannot read the image {file} any more: {cause}.") from None
 
-    shapes: list[Shape] = []
-    translucent: list[int] = []
-    partial, threads = index.with_suffix(".partial"), min(MAX_THREADS, os.cpu_count() or 1)
-    with ThreadPoolExecutor(threads) as pool, partial.open("wb") as raw:
-        try:
-            tasks = pool.map(decode_some, range(0, len(files), FILES_PER_TASK))
-            decoded = (image for task in tasks for image in task)
-            for row, image in enumerate(announced(decoded, len(files), "Decoded {} of {} images.")):
-                raw.write(image.pixels.tobytes())
-                shapes.append(image.shape)
-                translucent += [row] if image.is_translucent else []
-        finally:
-            pool.shutdown(cancel_futures=True)
-    partial.replace(index.with_suffix(".pixels"))
-    saved = vars(layout) | {"shapes": shapes, "unreadable": sorted(unreadable.items())}
-    partial.write_text(json.dumps(saved | {"translucent": translucent}))
-    partial.replace(index)
+        found = PIXELS.get(list(row_of))
+        if missing := [key for key in row_of if key not in found]:
+            decoded = in_threads(decode_again, missing)
+            self._keep(decoded, row_of)
+            found |= decoded
+        if self.holds:
+            self.held |= found
+        return [found.get(key) or self.held.get(key) for key in keys]
+
+    def _key(self, row: int) -> bytes:
+        return self.decoder + (self.contents[row] or b"unopened %d" % row)
+
+    def _decode(self, row: int) -> DecodedImage:
+        image = decode(self.files[row], self.shape[1:3], self.draft)
+        _require_content(self.files[row], self.contents[row])
+        return image
+
+    def _keep(self, decoded: dict[bytes, bytes], row_of: dict[bytes, int]) -> None:
+        PIXELS.put({key: image for key, image in decoded.items() if row_of[key] < self.cached_rows})

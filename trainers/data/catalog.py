@@ -12,7 +12,7 @@ import numpy as np
 
 from spaces.errors import InputError
 from spaces.experiment import DataOptions, Experiment
-from trainers.data.cache import building, cache_folder
+from trainers.data.cache_folder import MOVED, building, cache_folder, write_private
 from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
 from trainers.data.findings import Findings
@@ -152,11 +152,11 @@ def remember_move(old: str, new: str) -> None:
     """Let this machine find the images of studies that were started before they were moved."""
     (file := _forwarding(old)).unlink(missing_ok=True)
     with building(file):
-        file.write_bytes(os.fsencode(new))
+        write_private(file, os.fsencode(new))
 
 
 def _forwarding(place: str) -> Path:
-    return cache_folder() / "moved" / hashlib.sha256(os.fsencode(place)).hexdigest()[:32]
+    return cache_folder() / MOVED / hashlib.sha256(os.fsencode(place)).hexdigest()[:32]
 
 
 def _has_lists(folder: Path) -> bool:

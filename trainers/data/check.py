@@ -1,6 +1,5 @@
 """Everything that is wrong with a dataset, test set included."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -43,9 +42,8 @@ def _report_copies(parts: Mapping[Part, Images | None], findings: Findings) -> N
     copies: dict[bytes, list[tuple[Part, Images, int]]] = defaultdict(list)
     for part, images in parts.items():
         if images:
-            pixels = (image for chunk in images.chunks() for image in chunk)
-            for index, image in enumerate(pixels):
-                copies[hashlib.sha256(image).digest()].append((part, images, index))
+            for index, key in enumerate(images.keys):
+                copies[key].append((part, images, index))
     for (first_part, first_images, first), *others in copies.values():
         for part, images, index in others:
             same = f"{images.name(index)} is the same image as {first_images.name(first)}"

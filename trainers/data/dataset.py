@@ -3,6 +3,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from trainers.data.findings import Findings
+from trainers.data.shelves import NOTES
 from trainers.runtime.heartbeat import heartbeat
 
 Indices = NDArray[np.int64]
@@ -17,19 +19,41 @@ Pixels = NDArray[np.uint8]  # [image, row, column, RGB]
 CHUNK_BYTES = 2**24
 
 
+class PixelRows(Protocol):
+    """An array of pixels, or what reads like one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Indices, /) -> Pixels: ...
+
+
 @dataclass(frozen=True)
 class Store:
-    """Decoded images of one shape, usually mapped from the cache."""
+    """Decoded images of one shape, usually read from the cache as they are needed."""
 
-    pixels: Pixels
+    pixels: PixelRows
     aspects: NDArray[np.float64] | None = None  # each original's width / height; None is as stored
     files: Sequence[str] = ()
+    hashes: Sequence[bytes] = ()  # the `keys`, where they are known without reading the pixels
+
+    @cached_property
+    def keys(self) -> Sequence[bytes]:
+        """Return the SHA-256 of each row's pixels."""
+        chunks = () if self.hashes else self._whole.chunks()
+        images = (image.tobytes() for chunk in chunks for image in chunk)
+        return self.hashes or [hashlib.sha256(image).digest() for image in images]
 
     @cached_property
     def fingerprint(self) -> str:
+        return hashlib.sha256(b"".join(self.keys) + self._whole.aspects.tobytes()).hexdigest()
+
+    @property
+    def _whole(self) -> "Images":
         rows = np.arange(len(self.pixels))
-        whole = Images(self, rows, rows)
-        return whole.fingerprint() + hashlib.sha256(whole.aspects.tobytes()).hexdigest()[:16]
+        return Images(self, rows, rows)
 
 
 @dataclass(frozen=True)
@@ -66,6 +90,11 @@ class Images:
             return np.full(len(self), self.shape[1] / self.shape[0])
         return self.store.aspects[self.rows]
 
+    @property
+    def keys(self) -> list[bytes]:
+        """Return a hash of each image's pixels."""
+        return [self.store.keys[row] for row in self.rows.tolist()]
+
     def name(self, index: int) -> str:
         row = self.rows[index]
         return self.store.files[row] if self.store.files else f"image {row}"
@@ -85,6 +114,13 @@ class Images:
         return replace(self, labels=labels)
 
     def fingerprint(self) -> str:
+        """Hash all pixels and labels. For images from files, the cache remembers the answer."""
+        if not self.store.hashes:
+            return self._hash_pixels()
+        key = b"".join([b"fingerprint %d %d " % self.shape, *self.keys, self.labels.tobytes()])
+        return NOTES.get_or_compute(key, lambda: self._hash_pixels().encode()).decode()
+
+    def _hash_pixels(self) -> str:
         digest = hashlib.sha256(str((len(self), *self.shape, 3)).encode())
         for chunk in self.chunks():
             digest.update(chunk.tobytes())

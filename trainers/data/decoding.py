@@ -1,5 +1,6 @@
 """The one decoder, for training and for prediction: an image file to upright 8-bit RGB."""
 
+import errno
 import io
 import warnings
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from spaces.errors import MachineFault
 from trainers.data.dataset import Pixels
 
 MAX_PIXELS = 80_000_000
@@ -25,6 +27,13 @@ SIZE_SAMPLE, TILE_SHARE = 200, 0.9
 # Pillow knows more, but as icons, textures, videos and documents, or only by guessing.
 PHOTO_FORMATS = ["JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM"]
 PHOTO_FORMATS += ["PSD", "QOI", "SGI", "SUN"]
+DECODING_BYTES = 16  # for each pixel, at most
+LASTING_ERRORS = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+LASTING_ERRORS |= {
+    errno.EACCES,
+    errno.EPERM,
+    errno.EINVAL,
+}  # EINVAL: a seek to a damaged offset
 
 _T = Image.Transpose
 UPRIGHT = {2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T.TRANSPOSE}
@@ -71,13 +80,14 @@ class PhotoSide:
 Wanted = Layout | PhotoSide | int | None
 
 
-def choose_layout(files: Sequence[str], size: PhotoSide | int | None) -> Layout:
+def layout_sample(count: int) -> range:
+    """Return the rows whose shapes decide the layout."""
+    return range(0, count, 1 + count // SIZE_SAMPLE)
+
+
+def choose_layout(shapes: Sequence[Shape], size: PhotoSide | int | None) -> Layout:
     """Small images that nearly all have one size are tiles, and keep their shape."""
     image_size, tile_size = (size.pixels, None) if isinstance(size, PhotoSide) else (size, size)
-    shapes = []
-    for file in files[:: 1 + len(files) // SIZE_SAMPLE]:
-        with suppress(Unreadable):
-            shapes.append(_shape_of(file))
     (height, width), count = Counter(shapes or [(1, 1)]).most_common(1)[0]
     if count >= TILE_SHARE * len(shapes) and max(height, width) <= MAX_TILE_SIDE:
         scale = (tile_size or min(height, width)) / min(height, width)
@@ -112,7 +122,7 @@ def is_photo(file: str) -> bool:
 
 def _begins_like(file: str, formats: Sequence[str]) -> bool:
     _load_formats()
-    with suppress(OSError), Path(file).open("rb") as opened:
+    with suppress(Unreadable), blaming_the_file(file), Path(file).open("rb") as opened:
         start, accepts = opened.read(16), (Image.OPEN[name][1] for name in formats)
         return any(accept and accept(start) is True for accept in accepts)
     return False
@@ -126,7 +136,7 @@ def _load_formats() -> None:
     pillow_heif.register_heif_opener()
 
 
-def _shape_of(file: str) -> Shape:
+def shape_of(file: str) -> Shape:
     with _explained(file) as image:
         if image.format == "TIFF":  # whether its size is upright until then depends on Pillow
             image.load()
@@ -134,18 +144,40 @@ def _shape_of(file: str) -> Shape:
 
 
 @contextmanager
-def _explained(source: Source) -> Iterator[Image.Image]:
+def blaming_the_file(source: Source) -> Iterator[None]:
+    """Turn the system's errors into `Unreadable`, unless they may pass."""
     try:
-        with _opened(source) as image:
-            if image.width * image.height > MAX_PIXELS:
+        yield
+    except OSError as error:
+        if error.errno is None:  # a decoder's
+            raise
+        if error.errno in LASTING_ERRORS:
+            raise Unreadable(error.strerror) from None
+        name = source if isinstance(source, str | Path) else "an image"
+        raise MachineFault(f"Reading {name} failed: {error.strerror}. Try again.") from None
+
+
+@contextmanager
+def _explained(source: Source) -> Iterator[Image.Image]:
+    pixels = MAX_PIXELS  # until its header has been read
+    try:
+        with blaming_the_file(source), _opened(source) as image:
+            pixels = image.width * image.height
+            if pixels > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
         raise Unreadable(f"it has more than {MAX_PIXELS // 10**6} million pixels") from None
     except UnidentifiedImageError:
         raise Unreadable("it is empty, damaged or not an image") from None
+    except (Unreadable, MachineFault, MemoryError):
+        raise
     except Exception as error:  # decoders raise all kinds
-        raise Unreadable(getattr(error, "strerror", None) or str(error).strip()) from None
+        if "out of memory" in str(error):
+            raise MemoryError from None
+        # Some call a lack of memory a broken file. This raises MemoryError then, and else is free.
+        np.empty(pixels * DECODING_BYTES, np.uint8)
+        raise Unreadable(str(error).strip() or type(error).__name__) from None
 
 
 def _opened(source: Source) -> AbstractContextManager[Image.Image]:

@@ -33,5 +33,6 @@ def preprocessing_for(
 
     key = f"{experiment.model_dump_json(include=DECIDE_FEATURES)} {hardware.dtype}"
     # All methods share the features, so the one that happens to come first is not charged for them.
-    features = FeatureCache(key, backbone_for(experiment).width, extract, untimed=run.paused)
+    held = run.context.memo.setdefault("frozen features", {})
+    features = FeatureCache(key, backbone_for(experiment).width, extract, run.paused, held)
     return replace(plain, features=features)

@@ -1,6 +1,5 @@
 """Pretrained backbones: by name or file where a study starts, by fingerprint from then on."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from spaces.errors import InputError
 from spaces.experiment import TORCHVISION
 from spaces.registry import BACKBONES
-from trainers.data.cache import building, cached_weights
+from trainers.data.cached_weights import keep_weights
 from trainers.encoders.backbones import new_backbone
 from trainers.encoders.hub import explained
 from trainers.encoders.matching import Match, matches
@@ -65,18 +64,7 @@ def fitting(source: str, backbone: str, network: nn.Module) -> dict[str, Tensor]
 
 def keep(tensors: Mapping[str, Tensor]) -> str:
     """Put a backbone's tensors into the cache, and return their fingerprint."""
-    packed = safetensors.torch.save(copied(tensors))
-    fingerprint = hashlib.sha256(packed).hexdigest()[:16]
-    file = cached_weights(fingerprint)
-    with building(file) as is_ours:
-        if is_ours:
-            partial = file.with_suffix(".partial")
-            try:
-                partial.write_bytes(packed)
-                partial.replace(file)
-            finally:
-                partial.unlink(missing_ok=True)
-    return fingerprint
+    return keep_weights(safetensors.torch.save(copied(tensors)))
 
 
 def _remedy(found: Mapping[str, Tensor], best: Match) -> str:

@@ -14,7 +14,7 @@ from trainers.engine.hardware import upload
 
 T = TypeVar("T")
 GPU_SHARE = 0.25  # of its memory; the model and other slots need the rest
-CPU_BYTES = 2**28  # beyond this, workers share the operating system's cache of the file
+CPU_BYTES = 2**28  # beyond this, workers share the operating system's cache of the files
 PREFETCHED_BATCHES = 3
 
 

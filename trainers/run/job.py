@@ -18,7 +18,7 @@ from spaces.jobs import (
     WeightsJob,
 )
 from spaces.resampling import DeepSmoteSettings
-from trainers.data.cache import cached_weights
+from trainers.data.cached_weights import cached_weights
 from trainers.data.dataset import Dataset
 from trainers.engine.artifacts import pack
 from trainers.engine.hardware import release_memory

@@ -12,7 +12,7 @@ from spaces.errors import InputError
 from spaces.experiment import IMAGENET_CHANNELS, NO_WEIGHTS, TORCHVISION, Experiment
 from spaces.registry import BACKBONES
 from spaces.shared import SharedSettings
-from trainers.data.cache import cached_weights
+from trainers.data.cached_weights import cached_weights
 from trainers.runtime.progress import log
 
 if TYPE_CHECKING:

@@ -89,7 +89,7 @@ class DeepSmote(Shuffle):
 
         real = self.view.images
         lacking = (round(settings.fill * self.real_counts.max()) - self.real_counts).clip(min=0)
-        pixels = [real.store.pixels[:0]]
+        pixels = [real.store.pixels[real.rows[:0]]]
         for label in heartbeat.over(np.flatnonzero(lacking).tolist()):
             images = torch.tensor(real.take(real.labels == label).pixels, device=self.view.device)
             with torch.no_grad():

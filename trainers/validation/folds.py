@@ -1,7 +1,5 @@
 """The validation of a fit: each image is scored once, by what was fitted without its fold."""
 
-import hashlib
-
 import numpy as np
 
 from spaces.jobs import FOLDS
@@ -13,8 +11,7 @@ NO_FOLD = -1  # of a class's only image, which is always trained on
 
 def keys_of(images: Images) -> Indices:
     """Return a number for each image that depends on its pixels alone."""
-    digests = (hashlib.sha256(image).digest() for chunk in images.chunks() for image in chunk)
-    return np.array([int.from_bytes(digest[:7]) for digest in digests], np.int64)
+    return np.array([int.from_bytes(key[:7]) for key in images.keys], np.int64)
 
 
 def ranks_in_class(keys: Indices, labels: Indices) -> Indices:

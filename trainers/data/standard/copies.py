@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spaces.errors import InputError
-from trainers.data.cache import building, cache_folder
+from trainers.data.cache_folder import DATASETS, building, cache_folder
 from trainers.data.session_lists import list_files, read_lines
 from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.progress import log
@@ -109,7 +109,7 @@ class SearchPaths:
 
 
 def downloads() -> Path:
-    return cache_folder() / "datasets"
+    return cache_folder() / DATASETS
 
 
 def checksum(files: Sequence[Path]) -> str:
