@@ -298,6 +298,7 @@ class ClassCounts:
     train: int
     spare: int
     test: int
+    groups: int  # of its training and spare images: each shows one scene
 
 
 @dataclass(frozen=True, kw_only=True)

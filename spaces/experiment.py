@@ -22,6 +22,8 @@ MAX_CLASS_ORDERS = 10_000
 MAX_SPARE = 50  # validation images of a class that is, or plays, a new one
 CROSS_VALIDATION = "cross-validation"
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
+# Values of --groups. Any other is a regular expression.
+AUTO_GROUPS, PICTURES, SUBFOLDERS, NO_GROUPS = "auto", "pictures", "subfolders", "none"
 IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
@@ -30,6 +32,7 @@ class DataOptions(Settings):
 
     image_size: Annotated[int, Field(ge=8, le=1024)] | None = None
     class_depth: Count | None = None  # None is 1, but refuses folders that may be nested classes
+    groups: str = AUTO_GROUPS  # how the images of one scene are told
     shots: Count | None = None
     ways: Count | None = None
     max_sessions: Count | None = None  # after the base session
@@ -131,7 +134,7 @@ class Experiment(DataOptions):
         split = {"class_depth", "shots", "ways", "max_sessions", "base_classes", "new_below"}
         chosen = self.model_dump(include=split | {"image_size"}, exclude_none=True)
         chosen |= self.model_dump(
-            include={"split_seed", "class_order", "shot_draw"}, exclude_defaults=True
+            include={"groups", "split_seed", "class_order", "shot_draw"}, exclude_defaults=True
         )
         if chosen:
             shown = ", ".join(f"{key} {value}" for key, value in chosen.items())

@@ -31,6 +31,7 @@ class FitOrder(Settings):
     precision: Precision
     skip_bad: bool
     class_depth: int | None = None
+    groups: str
 
 
 class FitBackbone(Settings):

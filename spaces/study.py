@@ -59,6 +59,7 @@ class StudyDefinition(Settings):
     reads_folder_otherwise: bool = False  # an upgrade has changed the rules that split its images
     test_fingerprint: str | None = None  # of the test set that it is scored on
     untested: tuple[str, ...] = ()  # the classes that it had no images of
+    seen_in_training: int = 0  # test images that it leaves out, as they show a training scene
     # The fewest and the most labelled images of a new class that it reads. None is not recorded.
     labels_per_class: tuple[int, int] | None = None
     plugins: dict[str, PluginOrigin] = Field(default_factory=dict)
@@ -122,6 +123,11 @@ class StudyDefinition(Settings):
     def describe(self) -> str:
         left_out = f" Not in the test set, and so not in test scores: {', '.join(self.untested)}."
         text = self.experiment.describe(self.budgets()) + self.describe_repeats()
+        if self.seen_in_training:
+            text += (
+                " Test scores leave out the test images that show the scene of a training image: "
+                f"{self.seen_in_training}."
+            )
         return text + (left_out if self.untested else "")
 
     def conditions(self) -> dict[str, Any]:
@@ -183,6 +189,7 @@ class StudyDefinition(Settings):
             "reads_folder_otherwise",
             "test_fingerprint",
             "untested",
+            "seen_in_training",
             "labels_per_class",
             "plugins",
             "fresh",

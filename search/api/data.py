@@ -68,9 +68,14 @@ def _check_partitions(dataset: Dataset, seed: int) -> None:
 
 def _contents(dataset: Dataset) -> dict[str, Any]:
     test, names = check_dataset(dataset), list(map(as_text, dataset.class_names))
-    groups = (dataset.train.labels[dataset.listed], dataset.train.labels[~dataset.listed])
-    labels = (*groups, test.labels if test else np.empty(0, np.int64))
-    counts = np.stack([np.bincount(group, minlength=len(names)) for group in labels], 1).tolist()
+    train, listed = dataset.train, dataset.listed
+    labels = {
+        "train": train.labels[listed],
+        "spare": train.labels[~listed],
+        "test": test.labels if test else np.empty(0, np.int64),
+        "groups": np.unique([train.labels, train.groups], axis=1)[0],
+    }
+    counts = {key: np.bincount(of, minlength=len(names)).tolist() for key, of in labels.items()}
     sessions = [range(*bounds) for bounds in pairwise([0, *accumulate(dataset.task_sizes)])]
     side = dataset.defaults.get("crop_side")
     return {
@@ -79,9 +84,10 @@ def _contents(dataset: Dataset) -> dict[str, Any]:
         "standard_split": dataset.defaults.get("standard_split"),
         "sessions": tuple(tuple(names[label] for label in session) for session in sessions),
         "classes": tuple(
-            ClassCounts(name=names[label], session=number, train=train, spare=spare, test=tested)
+            ClassCounts(
+                name=names[label], session=number, **{key: counts[key][label] for key in counts}
+            )
             for number, session in enumerate(sessions)
             for label in session
-            for train, spare, tested in [counts[label]]
         ),
     }

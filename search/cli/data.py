@@ -33,15 +33,21 @@ def _contents(found: DataCheck) -> list[str | Table]:
     for session, names in enumerate(found.sessions):
         rows = [row for row in found.classes if row.session == session]
         train = [row.train for row in rows]
-        each = Number(" to ".join(map(str, sorted({min(train), max(train)}))))
+        each = _span(train), _span([row.groups for row in rows])
         shown = [*names[:NAMES_SHOWN], "…"] if len(names) > NAMES_SHOWN else names
         spare, test = sum(row.spare for row in rows), sum(row.test for row in rows)
-        sessions.append((session, len(names), sum(train), each, spare, test, ", ".join(shown)))
+        sessions.append((session, len(names), sum(train), *each, spare, test, ", ".join(shown)))
     return [
         f"{found.dataset}: {len(found.classes)} classes at {width}×{height} pixels, "
         f"fingerprint {found.fingerprint}.{SPLITS[found.standard_split]}",
-        Table(["session", "classes", "train", "a class", "spare", "test", "names"], sessions),
+        Table(
+            ["session", "classes", "train", "a class", "groups", "spare", "test", "names"], sessions
+        ),
     ]
+
+
+def _span(counts: list[int]) -> Number:
+    return Number(" to ".join(map(str, sorted({min(counts), max(counts)}))))
 
 
 def _findings(found: DataCheck) -> str:

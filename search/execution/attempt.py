@@ -8,7 +8,7 @@ from search.execution.messages import Checkpoint, Crashed, Declined, Failed, Job
 from search.results.studies import job_label
 from storage.claims import Claim, Curve
 from storage.errors import Rejected, StorageError
-from trainers.runtime.results import Progress, Result
+from trainers.runtime.results import PER_IMAGE, Progress, Result
 
 REPORT_SECONDS = 2.0
 RENEWALS_PER_LEASE = 6
@@ -67,7 +67,7 @@ class RunningAttempt:
         match outcome:
             case Result():
                 result = asdict(outcome)
-                per_image = {k: result.pop(k) for k in ("labels", "predictions", "earlier_marks")}
+                per_image = {key: result.pop(key) for key in PER_IMAGE}
                 built = {key: result.pop(key) for key in ("artifact", "without_model")}
                 return claim.complete(self._value(outcome), result, self.curve, per_image, **built)
             case Failed(reason):

@@ -93,6 +93,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             "space": prepared.filled_in(space, STANDARD, request.as_published),
             "test_fingerprint": prepared.dataset.read_test().fingerprint(),
             "untested": prepared.untested_classes(),
+            "seen_in_training": prepared.seen_in_training,
             "labels_per_class": prepared.labels_per_class(),
             "plugins": registry.origins_of(name for method in methods for name in method.plugins),
             "methods": methods,

@@ -55,7 +55,9 @@ def propose(db: Database, draft: Draft) -> History:
         if isinstance(stored.definition, SearchDefinition) and isinstance(grown, SearchDefinition):
             _check_growth(stored, stored.definition, grown, draft.name)
     if not any(map(stored.has, stored.stages(Purpose.TEST))):  # so the test set may still change
-        test_set = draft.definition.model_dump(include={"test_fingerprint", "untested"})
+        test_set = draft.definition.model_dump(
+            include={"test_fingerprint", "untested", "seen_in_training"}
+        )
         grown = grown.model_copy(update=test_set)
     return stored if grown == stored.definition else _defined_by(stored, grown)
 

@@ -48,6 +48,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
             "space": prepared.filled_in(space, request.method, request.as_published),
             "test_fingerprint": prepared.dataset.read_test().fingerprint() if is_whole else None,
             "untested": prepared.untested_classes() if is_whole else (),
+            "seen_in_training": prepared.seen_in_training if is_whole else 0,
             "labels_per_class": prepared.labels_per_class(),
             "plugins": registry.origins_of(tried),
             "paper_only": request.paper_only and request.taxonomy in ("all", "head"),

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from search.requests.base import Option
-from search.requests.shared import DATA, SESSIONS, ClassDepth, SkipBad, WithDataRoot
-from spaces.experiment import Experiment
+from search.requests.shared import DATA, SESSIONS, ClassDepth, Groups, SkipBad, WithDataRoot
+from spaces.experiment import AUTO_GROUPS, Experiment
 
 by_dataset = partial(Option, default_text="by dataset", panel=SESSIONS)
 
@@ -33,6 +33,7 @@ class WithData(WithDataRoot):
     ] = None
     split_seed: Annotated[int | None, by_dataset("Draws other shots and validation images.")] = None
     class_depth: ClassDepth = None
+    groups: Groups = AUTO_GROUPS
     skip_bad: SkipBad = False
 
     def choices(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from search.requests.shared import (
     DATA,
     ClassDepth,
     Device,
+    Groups,
     LabelledImages,
     NewModelFile,
     PrecisionOption,
@@ -18,6 +19,7 @@ from search.requests.shared import (
     WithDataRoot,
     Workers,
 )
+from spaces.experiment import AUTO_GROUPS
 from spaces.fit import DEFAULT_BACKBONE
 
 
@@ -49,6 +51,7 @@ class FitRequest(WithDataRoot):
         ),
     ] = None
     class_depth: ClassDepth = None
+    groups: Groups = AUTO_GROUPS
     skip_bad: SkipBad = False
     precision: PrecisionOption = "mixed"
     name: Annotated[str | None, Option("The study's name.", default_text="PHOTOS-fit")] = None

@@ -86,6 +86,16 @@ ClassDepth = Annotated[
         panel=DATA,
     ),
 ]
+Groups = Annotated[
+    str,
+    Option(
+        "How to tell images of one scene, which no split may part: auto (by the pictures, and a "
+        "table's column group), pictures, subfolders, none, or a regular expression for the part "
+        "of a file's name that they share.",
+        metavar="RULE",
+        panel=DATA,
+    ),
+]
 SkipBad = Annotated[bool, Option("Leave out unreadable images.", panel=DATA)]
 AllImages = Annotated[bool, Option("Train the saved model on the spare and test images too.")]
 FixedSettings = Annotated[

@@ -105,7 +105,8 @@ class _Parts(NamedTuple):
 def _parts(db: Database, experiment: Experiment, name: str, runs: Sequence[Jobs]) -> _Parts | None:
     """Split the metric of one class order's runs among the images, if they kept their answers."""
     last = runs[0][max(runs[0])]
-    split, labels = last.spec["split"], np.array(read_predictions(db, last)["labels"])
+    stored = read_predictions(db, last)
+    split, labels = last.spec["split"], np.array(stored["labels"])
     sizes = _task_sizes(split, experiment)
     sessions = range(len(sizes))[0 if name in OVER_SESSIONS else -1 :]
     by_image, worth = np.zeros((len(runs), len(labels))), np.zeros(len(labels))
@@ -123,7 +124,15 @@ def _parts(db: Database, experiment: Experiment, name: str, runs: Sequence[Jobs]
         )[labels[seen]] / len(sessions)
         by_image[:, seen] += right * slopes
         worth[seen] += slopes
-    return _Parts(by_image, worth, labels)
+    parts = _Parts(by_image, worth, labels)
+    return _by_group(parts, np.array(stored["groups"])) if stored.get("groups") else parts
+
+
+def _by_group(parts: _Parts, groups: Indices) -> _Parts:
+    """Count the images of one scene as one, since they are right or wrong together."""
+    by_group = np.array([np.bincount(groups, of_run) for of_run in parts.by_image], float)
+    first = np.unique(groups, return_index=True)[1]
+    return _Parts(by_group, np.bincount(groups, parts.worth).astype(float), parts.labels[first])
 
 
 def _around(mean: float, half: float, lowest: float = -100) -> Interval:

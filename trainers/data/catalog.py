@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import DataOptions, Experiment
+from spaces.experiment import AUTO_GROUPS, NO_GROUPS, DataOptions, Experiment
 from trainers.data.cache_folder import MOVED, building, cache_folder, write_private
 from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
@@ -77,6 +77,8 @@ def survey(
     is_built_in = location == "digits" or "standard_split" in found.defaults
     if is_built_in and (options.class_depth or 1) > 1:
         raise InputError("--class-depth is for folders of your own images. Leave it out.")
+    if is_built_in and options.groups not in (AUTO_GROUPS, NO_GROUPS):
+        raise InputError("--groups is for your own images. Leave it out.")
     dataset: Dataset = as_one_task(found) if options.one_task else rearranged(found, options)
 
     @cache

@@ -51,6 +51,6 @@ def _report_copies(parts: Mapping[Part, Images | None], findings: Findings) -> N
                 findings.warn("two labels", images.name(index), f"{same}, of another class.", part)
             elif part != first_part:
                 findings.warn("in train and test", images.name(index), f"{same}.", part)
-            elif part == "train":
+            elif part == "train" and images.store.groups is None:
                 message = f"{same}. A copy can flatter the validation scores."
                 findings.warn("copy", images.name(index), message)

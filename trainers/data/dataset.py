@@ -19,6 +19,12 @@ Pixels = NDArray[np.uint8]  # [image, row, column, RGB]
 CHUNK_BYTES = 2**24
 
 
+def rows_by_value(values: Indices) -> list[Indices]:
+    """Return the rows that have each value, such as each label, with the least value first."""
+    order = np.argsort(values, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
+
+
 class PixelRows(Protocol):
     """An array of pixels, or what reads like one."""
 
@@ -38,6 +44,7 @@ class Store:
     aspects: NDArray[np.float64] | None = None  # each original's width / height; None is as stored
     files: Sequence[str] = ()
     hashes: Sequence[bytes] = ()  # the `keys`, where they are known without reading the pixels
+    groups: Indices | None = None  # equal for images of one scene; None if that was not asked
 
     @cached_property
     def keys(self) -> Sequence[bytes]:
@@ -95,6 +102,16 @@ class Images:
         """Return a hash of each image's pixels."""
         return [self.store.keys[row] for row in self.rows.tolist()]
 
+    @property
+    def groups(self) -> Indices:
+        return self.rows if self.store.groups is None else self.store.groups[self.rows]
+
+    @property
+    def shared_groups(self) -> list[int]:
+        """Number the images' groups from 0, or return nothing if no two images share one."""
+        distinct, numbers = np.unique(self.groups, return_inverse=True)
+        return numbers.tolist() if len(distinct) < len(self) else []
+
     def name(self, index: int) -> str:
         row = self.rows[index]
         return self.store.files[row] if self.store.files else f"image {row}"
@@ -132,7 +149,9 @@ class Images:
         if more.store is self.store:
             return Images(self.store, np.concatenate([self.rows, more.rows]), labels)
         pixels = np.concatenate([self.pixels, more.pixels])
-        store = Store(pixels, np.concatenate([self.aspects, more.aspects]))
+        has_groups = self.store.groups is not None and more.store.groups is not None
+        groups = np.concatenate([self.groups, more.groups]) if has_groups else None
+        store = Store(pixels, np.concatenate([self.aspects, more.aspects]), groups=groups)
         return Images(store, np.arange(len(labels)), labels)
 
 
@@ -154,4 +173,5 @@ class Dataset:
     def fingerprint(self) -> str:
         layout = json.dumps([self.class_names, self.task_sizes, self.train.fingerprint()])
         digest = hashlib.sha256(layout.encode() + self.listed.tobytes())
+        digest.update(np.array(self.train.shared_groups, np.int64).tobytes())
         return digest.hexdigest()[:16]

@@ -1,7 +1,7 @@
 """From each class's files and the sessions to a dataset, whichever layout they were found in."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -25,6 +25,7 @@ class FileSplit:
     sessions: Sequence[Collection[Entry]]
     find_test: Callable[[], Files]
     test_place: object  # for messages
+    groups: Mapping[str, int] = field(default_factory=dict)  # by file
 
 
 def load_files(
@@ -55,7 +56,8 @@ def load_files(
         decoded = read_images(paths, layout, draft)
         _report(decoded, shots, options.skip_bad, findings, part)
         rows = np.setdiff1d(np.arange(len(paths)), list(decoded.unreadable)).astype(np.int64)
-        return Images(decoded.store, rows, labels[rows]), decoded
+        groups = np.array([split.groups.get(file, -1) for file in paths]) if split.groups else None
+        return Images(replace(decoded.store, groups=groups), rows, labels[rows]), decoded
 
     side = options.image_size
     size = PhotoSide(side) if side and options.keeps_tiles else side

@@ -25,6 +25,7 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was decided for the user
     skipped: Counter[str] = field(default_factory=Counter)  # stray files and folders, by kind
+    table_groups: dict[str, str] = field(default_factory=dict)  # the column `group`, by file
 
     def error(self, kind: str, path: object, message: str, part: Part = "train") -> None:
         self.problems.append(Problem("error", kind, part, str(path), message))

@@ -4,14 +4,16 @@ import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import filterfalse
+from itertools import count, filterfalse
 from pathlib import Path
 
 from spaces.errors import InputError
-from spaces.experiment import DataOptions
+from spaces.experiment import SUBFOLDERS, DataOptions
 from trainers.data.dataset import Dataset
 from trainers.data.files import Files, FileSplit, load_files
 from trainers.data.findings import Findings, Part, abridged
+from trainers.data.groups import grouped
+from trainers.data.hold_out import held_out_groups
 from trainers.data.label_table import read_table
 from trainers.data.layouts import TESTING, Found, advice, class_folders, find_images, table_of
 from trainers.data.listing import as_text, count_by_subfolder, file_name, in_class_order, subfolders
@@ -27,7 +29,8 @@ MIN_NEW_CLASS_TO_TEST = 10
 
 def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset:
     found = find_images(root, findings, options.class_depth or 1)
-    _check_depth(options.class_depth, found.train_place, found.train)
+    depth = options.class_depth or (1 if options.groups == SUBFOLDERS else None)
+    _check_depth(depth, found.train_place, found.train)
     train = _by_name({name: found.train[name] for name in in_class_order(found.train)})
     fewest, in_words = (2, "two") if options.one_task else (3, "three")
     if len(train) < fewest:
@@ -45,7 +48,8 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
             report("missing class", name, message, "test")
         return _by_name(test)
 
-    split = _in_sessions(replace(found, train=train, find_test=find_test), options, findings)
+    found_here = grouped(replace(found, train=train, find_test=find_test), options.groups, findings)
+    split = replace(_in_sessions(found_here, options, findings), groups=found_here.groups)
     dataset = load_files(split, options, findings)
     recorded = {} if found.lists else {"new_below": options.new_below}
     return replace(dataset, defaults={**dataset.defaults, **recorded})
@@ -89,7 +93,8 @@ def _check_depth(depth: int | None, place: Path, classes: Files) -> None:
                 raise InputError(
                     f"{place / name} has its images in {len(inner)} subfolders, so it could be one "
                     f"class or several. Give --class-depth 2 if {name}/{inner[0]} is a class, or "
-                    f"--class-depth 1 if all of {name} is one."
+                    f"--class-depth 1 if all of {name} is one. Give --groups {SUBFOLDERS} if each "
+                    "subfolder shows one scene, such as a video or a part."
                 )
 
 
@@ -120,7 +125,7 @@ def _in_sessions(found: Found, options: DataOptions, findings: Findings) -> File
     new = choose_new_classes({name: len(train[name]) for name in train}, options, findings)
     order = sorted(train, key=lambda name: name in new)
     in_the_end = order[options.base_classes :] if options.base_classes else new
-    held_out = {} if found.test_place else _hold_out(train, in_the_end, findings)
+    held_out = {} if found.test_place else _hold_out(found, in_the_end, findings)
     kept = {name: _without(train[name], held_out.get(name, ())) for name in train}
     groups = ([name for name in kept if name not in new], new)
     sessions = [{(name, file) for name in group for file in kept[name]} for group in groups]
@@ -137,16 +142,18 @@ def _without(files: Sequence[str], others: Sequence[str]) -> list[str]:
     return list(filterfalse(set(others).__contains__, files))
 
 
-def _hold_out(classes: Files, new: Sequence[str], findings: Findings) -> Files:
+def _hold_out(found: Found, new: Sequence[str], findings: Findings) -> Files:
     """A fifth of each class, whatever the split seed, so that shot draws share their test set."""
+    classes = found.train
     spared = [name for name in new if len(classes[name]) < MIN_NEW_CLASS_TO_TEST]
     but = f", but for new ones with under {MIN_NEW_CLASS_TO_TEST} images" if spared else ""
     findings.notes.append(f"There is no test set, so a fifth of each class is held out{but}.")
-    held_out = {}
+    alone = count(-1, -1)
+    group_of = {f: found.groups.get(f, next(alone)) for files in classes.values() for f in files}
+    shuffled, wanted = {}, {}
     for name, files in classes.items():
-        if name not in spared:
-            rng = generator(0, Chance.TEST_SHARE, zlib.crc32(os.fsencode(name)))
-            # A base class needs one image to train on and one to validate.
-            count = max(0, min(max(1, len(files) // TEST_EVERY), len(files) - 2))
-            held_out[name] = [files[i] for i in sorted(rng.permutation(len(files))[:count])]
-    return held_out
+        rng = generator(0, Chance.TEST_SHARE, zlib.crc32(os.fsencode(name)))
+        shuffled[name] = [group_of[files[place]] for place in rng.permutation(len(files))]
+        wanted[name] = 0 if name in spared else max(1, len(files) // TEST_EVERY)
+    tested = held_out_groups(shuffled, wanted, kept=2)  # one to train on, and one to validate
+    return {name: [f for f in files if group_of[f] in tested] for name, files in classes.items()}

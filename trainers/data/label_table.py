@@ -25,6 +25,7 @@ PATH_HEADERS = (
     "name|id",
 )
 LABEL_HEADERS = ("labels?", "(class|category|label)(name)?|target")
+GROUP_HEADER = "groups?(id|name|number)?"
 SPLIT_FLAGS = {  # what yes and no mean under such a header
     "istest(ing)?(image)?": ("test", "train"),
     "isval(id(ation)?)?(image)?": ("valid", "train"),
@@ -52,6 +53,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
         map(plain_path, _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns))
     )
     stated = _take_splits(file, lines, columns)
+    groups = _take_groups(file, columns) or [""] * len(lines)
     labels = _take_labels(file, lines, columns, findings, default)
     stated = stated or _splits_by_folder(file, lines, paths, labels)
     splits = stated or [default] * len(lines)
@@ -68,7 +70,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
 
     table: Table = {split: {} for split in splits}
     first_rows: dict[str, tuple[int, str, SplitName]] = {}
-    for line, path, split, label in zip(lines, paths, splits, labels, strict=True):
+    for line, path, split, label, group in zip(lines, paths, splits, labels, groups, strict=True):
         part: Part = "train" if split == "train" else "test"
         if path == "." or not label:
             if label or split == "train":
@@ -82,6 +84,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
         first, *said = first_rows.setdefault(image, (line, label, split))
         if first == line:
             table[split].setdefault(label, []).append(image)
+            findings.table_groups[image] = unicodedata.normalize("NFC", group).casefold()
         elif said == [label, split]:
             findings.skipped["repeated rows"] += 1
         else:
@@ -140,6 +143,15 @@ def _take_splits(file: Path, lines: Sequence[int], columns: Columns) -> list[Spl
             advice = f" If the column {header!r} does not hold the splits, remove it."
             return _as_splits(file, lines, columns.pop(header), advice)
     return None
+
+
+def _take_groups(file: Path, columns: Columns) -> list[str] | None:
+    """A table's only other column holds its labels, and one of 0 and 1 among such is a class."""
+    has_labels = any(_is_headed(header, "|".join(LABEL_HEADERS)) for header in columns)
+    are_marks = all(set(cells) <= {"0", "1"} for cells in columns.values())
+    if not has_labels and (len(columns) < 2 or are_marks):
+        return None
+    return _take(file, columns, [GROUP_HEADER], "group")
 
 
 def _splits_by_folder(

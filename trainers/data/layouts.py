@@ -1,7 +1,7 @@
 """Find the training and test images in a user's folder, or through a table of labels."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from spaces.errors import InputError
@@ -24,6 +24,7 @@ class Found:
     find_test: Callable[[], Files] = dict
     test_place: Path | str | None = None
     lists: Path | None = None
+    groups: Mapping[str, int] = field(default_factory=dict)  # by file; test files, once found
 
 
 def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:

@@ -8,6 +8,7 @@ import numpy as np
 from spaces.errors import InputError
 from spaces.experiment import MAX_SPARE
 from trainers.data.dataset import Dataset, Images, Indices
+from trainers.data.hold_out import IF_WRONG, held_out_groups
 from trainers.runtime.randomness import Chance, generator
 
 
@@ -30,7 +31,7 @@ def partition_for_testing(dataset: Dataset, seed: int, full_data: bool = False) 
         is_new = dataset.train.labels >= dataset.task_sizes[0]
         dataset = replace(dataset, listed=dataset.listed | is_new)
     nothing = np.empty(0, np.int64)
-    base = [_base_class(dataset, label, seed) for label in _base_labels(dataset)]
+    base = _base_classes(dataset, seed)
     new = [_ClassSplit(_listed(dataset, label), nothing) for label in _new_labels(dataset)]
     return _assemble(dataset, dataset.task_sizes, base + new)
 
@@ -48,7 +49,7 @@ def labels_per_class(dataset: Dataset, validation: str) -> tuple[int, int]:
     """Return the fewest and the most images of a new class that training and validation read."""
     spare = MAX_SPARE if validation == "spare" else 0
     counts = [
-        len(_listed(dataset, label)) + min(spare, len(_unlisted(dataset, label)))
+        len(_listed(dataset, label)) + min(spare, len(_spares(dataset, label)))
         for label in _new_labels(dataset)
     ]
     return min(counts), max(counts)
@@ -65,17 +66,15 @@ def _spare(dataset: Dataset, seed: int) -> Partition:
     """The real sessions. New classes are validated on training images that are not shots."""
     if lacking := classes_without_spares(dataset):
         raise InputError(
-            "Spare validation needs training images beyond the shots, and there are none of: "
-            f"{', '.join(lacking)}. Use --validation rehearsal."
+            "Spare validation needs training images beyond the shots and their scenes, and there "
+            f"are none of: {', '.join(lacking)}. Use --validation rehearsal."
         )
-    base = [_base_class(dataset, label, seed) for label in _base_labels(dataset)]
     new = [
-        _ClassSplit(
-            _listed(dataset, label), _shuffled(_unlisted(dataset, label), label, seed)[:MAX_SPARE]
-        )
+        _ClassSplit(_listed(dataset, label), _shuffled(_spares(dataset, label), label, seed))
         for label in _new_labels(dataset)
     ]
-    return _assemble(dataset, dataset.task_sizes, base + new)
+    classes = _apart(dataset, _base_classes(dataset, seed), new)
+    return _assemble(dataset, dataset.task_sizes, classes)
 
 
 def _rehearsal(dataset: Dataset, seed: int) -> Partition:
@@ -90,31 +89,53 @@ def _rehearsal(dataset: Dataset, seed: int) -> Partition:
     actor_count = sum(task_sizes[1:])
     order = generator(seed, Chance.REHEARSAL).permutation(base_count).tolist()
 
-    classes = [_base_class(dataset, label, seed) for label in sorted(order[actor_count:])]
-    shot_counts = cycle(len(_listed(dataset, label)) for label in new_labels)
-    for label, shots in zip(order[:actor_count], shot_counts, strict=False):
-        images = _shuffled(_base_images(dataset, label), label, seed)
-        cut = min(shots, len(images) - 1)
-        classes.append(_ClassSplit(images[:cut], images[cut : cut + MAX_SPARE]))
-    return _assemble(dataset, task_sizes, classes)
+    every_base, groups = _base_classes(dataset, seed), dataset.train.groups
+    base = [every_base[label] for label in sorted(order[actor_count:])]
+    validating = groups[np.concatenate([split.held_out for split in base])]
+    shot_counts, actors = cycle(len(_listed(dataset, label)) for label in new_labels), []
+    for label, shot_count in zip(order[:actor_count], shot_counts, strict=False):
+        images = _shuffled(_listed(dataset, label), label, seed)
+        is_reserved = np.isin(groups[images], validating)
+        if not is_reserved.any():  # at least one scene must be left to validate on
+            is_reserved = groups[images] == groups[images[-1]]
+        shots = images[~is_reserved][:shot_count]
+        actors.append(_ClassSplit(shots, images[~np.isin(images, shots)]))
+    return _assemble(dataset, task_sizes, _apart(dataset, base, actors))
 
 
-def _base_class(dataset: Dataset, label: int, seed: int) -> _ClassSplit:
-    images = _shuffled(_base_images(dataset, label), label, seed)
-    tenth = max(1, len(images) // 10)
-    return _ClassSplit(images[tenth:], images[:tenth])
-
-
-def _base_images(dataset: Dataset, label: int) -> Indices:
-    images = _listed(dataset, label)
-    if len(images) < 2:
-        lacking = [c for c in _base_labels(dataset) if len(_listed(dataset, c)) < 2]
+def _base_classes(dataset: Dataset, seed: int) -> list[_ClassSplit]:
+    """Hold out a tenth of each."""
+    groups, labels = dataset.train.groups, _base_labels(dataset)
+    images = [_shuffled(_listed(dataset, label), label, seed) for label in labels]
+    shuffled = {label: groups[images[label]].tolist() for label in labels}
+    tenths = {label: max(1, len(images[label]) // 10) for label in labels}
+    is_held_out = np.isin(groups, list(held_out_groups(shuffled, tenths, kept=1)))
+    classes = [_ClassSplit(rows[~is_held_out[rows]], rows[is_held_out[rows]]) for rows in images]
+    if lacking := [dataset.class_names[c] for c in labels if not len(classes[c].held_out)]:
         raise InputError(
-            "A base class needs an image to train on and one to validate, beside its test images. "
-            f"These have too few: {', '.join(dataset.class_names[c] for c in lacking)}. Add some, "
-            "or make them new with --new-below or --new-classes."
+            "A base class needs an image to train on and one of another scene to validate, beside "
+            f"its test images. These have too few: {', '.join(lacking)}. Add some, or make them "
+            f"new with --new-below or --new-classes. {IF_WRONG}"
         )
-    return images
+    return classes
+
+
+def _apart(dataset: Dataset, base: list[_ClassSplit], new: list[_ClassSplit]) -> list[_ClassSplit]:
+    """Validate on no scene that any class trains on, and on few images of each new class."""
+    groups, classes = dataset.train.groups, []
+    is_unseen = ~np.isin(groups, groups[np.concatenate([split.train for split in base + new])])
+    for place, split in enumerate(base + new):
+        unseen = split.held_out[is_unseen[split.held_out]]
+        if not len(unseen):
+            name = dataset.class_names[dataset.train.labels[split.train[0]]]
+            raise InputError(
+                f"Class {name!r} has no image to validate on, as other classes train on all of its "
+                f"scenes. Add images of other scenes. {IF_WRONG}"
+            )
+        classes.append(
+            _ClassSplit(split.train, unseen if place < len(base) else unseen[:MAX_SPARE])
+        )
+    return classes
 
 
 def _assemble(
@@ -132,9 +153,9 @@ def _assemble(
 
 
 def classes_without_spares(dataset: Dataset) -> list[str]:
-    """List the new classes whose shots are all their training images."""
+    """List the new classes that have no training image beyond their shots' scenes."""
     labels = _new_labels(dataset)
-    return [dataset.class_names[c] for c in labels if not len(_unlisted(dataset, c))]
+    return [dataset.class_names[c] for c in labels if not len(_spares(dataset, c))]
 
 
 def _shuffled(images: Indices, label: int, seed: int) -> Indices:
@@ -153,5 +174,8 @@ def _listed(dataset: Dataset, label: int) -> Indices:
     return np.flatnonzero((dataset.train.labels == label) & dataset.listed)
 
 
-def _unlisted(dataset: Dataset, label: int) -> Indices:
-    return np.flatnonzero((dataset.train.labels == label) & ~dataset.listed)
+def _spares(dataset: Dataset, label: int) -> Indices:
+    """Return a class's training images of other scenes than its shots'."""
+    rows = np.flatnonzero(dataset.train.labels == label)
+    groups = dataset.train.take(rows).groups
+    return rows[~np.isin(groups, groups[dataset.listed[rows]])]

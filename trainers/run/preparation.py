@@ -15,6 +15,7 @@ from trainers.data.catalog import load_dataset, locate
 from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
 from trainers.data.findings import abridged
+from trainers.data.groups import SEEN_IN_TRAINING
 from trainers.data.listing import as_text
 from trainers.data.replicates import can_reorder_base, check_class_order
 from trainers.data.splits import labels_per_class
@@ -54,6 +55,10 @@ class Prepared:
 
     def labels_per_class(self) -> tuple[int, int]:
         return labels_per_class(self.dataset, self.experiment.validation)
+
+    @property
+    def seen_in_training(self) -> int:
+        return self.dataset.findings.skipped[SEEN_IN_TRAINING]
 
     def untested_classes(self) -> tuple[str, ...]:
         tested = set(self.dataset.read_test().labels.tolist())

@@ -71,6 +71,7 @@ class Scoring:
             sessions=scores,
             labels=scored.labels.tolist(),
             predictions=predictions.tolist(),
+            groups=scored.shared_groups,
             earlier_marks=marks[:-1],
             protocol=self._protocol(),
             train_seconds=train_seconds,

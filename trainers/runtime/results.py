@@ -10,6 +10,7 @@ from spaces.settings import Params
 
 Metrics = dict[str, float | None]
 RIGHT, WRONG, UNMEASURED = "1", "0", "-"
+PER_IMAGE = ("labels", "predictions", "groups", "earlier_marks")  # of a result; stored apart
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Result:
     # One for each scored image of the job's last session.
     labels: list[int] = field(default_factory=list)
     predictions: list[int] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)  # empty if each has one of its own
     # For each session that it scored before that one, a letter for each image: RIGHT or WRONG.
     earlier_marks: list[str] = field(default_factory=list)
     artifact: bytes | None = None  # safetensors

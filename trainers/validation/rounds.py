@@ -23,10 +23,12 @@ def held_out(images: int, training_images: int) -> list[Round]:
     return [Round(is_training, ~is_training)]
 
 
-def halves(labels: Indices) -> list[Round]:
-    """Fit on one half of each class and score the other, both ways round."""
-    is_odd = np.argsort(np.argsort(labels, kind="stable")) % 2 == 1
-    is_alone = np.bincount(labels)[labels] == 1  # no score exists without every class
+def halves(labels: Indices, groups: Indices) -> list[Round]:
+    """Fit on one half of each class's groups and score the other, both ways round."""
+    by_class = dict.fromkeys(groups[np.argsort(labels, kind="stable")].tolist())
+    is_odd = np.isin(groups, list(by_class)[1::2])
+    odd_share = np.bincount(labels, is_odd)[labels] / np.bincount(labels)[labels]
+    is_alone = odd_share % 1 == 0  # no score exists without every class
     even, odd = ~is_odd | is_alone, is_odd | is_alone
     return [Round(even, odd), Round(odd, even)]
 

@@ -26,12 +26,13 @@ EXPERIMENT: Json = {
     **dict.fromkeys(["class_depth", "max_sessions"]),
     **dict.fromkeys(["skip_bad", "keeps_tiles", "one_task", "squash"], False),
     "new_classes": [],
+    "groups": "none",
     "class_order": 1,
     "reorders_base": False,
     "shot_draw": 1,
 }
 STUDY: Json = {"test_fingerprint": None, "untested": [], "plugins": {}, "fresh": False}
-STUDY |= {"max_base_drop": None, "labels_per_class": None}
+STUDY |= {"max_base_drop": None, "labels_per_class": None, "seen_in_training": 0}
 SEARCH: Json = {"halving": False, "sampler": "random", "seconds": None, "given": [], "slots": {}}
 
 
@@ -154,7 +155,7 @@ class Speller:
             for backbone in stored["backbones"]
         ]
         precision = self.precisions[stored["order"]["precision"]]
-        order = stored["order"] | {"precision": precision, "class_depth": None}
+        order = stored["order"] | {"precision": precision, "class_depth": None, "groups": "none"}
         return {"kind": "fit", "backbones": backbones, "order": order}
 
 

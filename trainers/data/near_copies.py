@@ -1,0 +1,98 @@
+"""Find the pictures that show one scene: bursts, exposures, video frames and re-saved copies."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+from threadpoolctl import threadpool_limits
+
+from trainers.data import likeness
+from trainers.data.agreements import Agreements
+from trainers.data.dataset import Indices, rows_by_value
+from trainers.data.likeness import Looks
+from trainers.data.neighbours import nearest, whitened
+from trainers.runtime.progress import announced
+
+SAME_SCENE, COPY = 0.3, 0.7  # the least agreement, among photos that are rich in detail
+USUAL_CHANCE = 0.16  # what 19 in 20 pairs of such photos stay below, if they are unrelated
+STRANGERS = 200  # pairs that measure it
+COPY_COSINE = 0.7  # of outlines
+
+Known = Sequence[tuple[int, object]]  # rows, each with a name of its group
+
+
+class NearCopies:
+    """Joins images into groups.
+
+    An image whose group is `known` is not compared with others but for copies. So two known groups
+    stay apart, unless they share a copy or another image is like both.
+    """
+
+    def __init__(self, looks: Looks, labels: Indices, known: Known = ()) -> None:
+        self.looks, self.keys, self.labels = looks, looks["key"].copy(), labels
+        self.sets, self.agreements = DisjointSet(range(len(labels))), Agreements(looks)
+        self.conflicts: list[tuple[int, int]] = []  # re-saved copies with different labels
+        self._join_equal(enumerate(self.keys.tolist()))
+        with threadpool_limits(1, "blas"):  # more only spin between its small products
+            self._join_copies()
+            self._join_equal(known)
+            self._join_scenes({row for row, _ in known})
+        self.agreements.save()
+
+    def groups(self) -> Indices:
+        """Return each image's group, as the least key among its members."""
+        groups = self.keys.copy()
+        for members in map(list, self.sets.subsets()):
+            groups[members] = groups[members].min()
+        return groups
+
+    def _join_equal(self, values: Iterable[tuple[int, object]]) -> None:
+        first: dict[object, int] = {}
+        for row, value in values:
+            self.sets.merge(first.setdefault(value, row), row)
+
+    def _join_copies(self) -> None:
+        distinct = np.unique(self.keys, return_index=True)[1]
+        outlines = whitened(likeness.symmetric_outlines(self.looks))
+        for row, others in nearest(outlines, distinct, COPY_COSINE):
+            joined = self._follow(row, others, COPY, may_have_moved=False)
+            self.conflicts += [(row, o) for o in joined if self.labels[o] != self.labels[row]]
+
+    def _join_scenes(self, settled: set[int]) -> None:
+        classes = [rows for rows in rows_by_value(self.labels) if not settled.issuperset(rows)]
+        for describe, may_have_moved in ((likeness.outlines, False), (likeness.textures, True)):
+            descriptors = whitened(describe(self.looks))
+            found = [pair for rows in classes for pair in nearest(descriptors, rows, -1)]
+            for row, others in announced(found, len(found), "Compared {} of {} images."):
+                if row not in settled:
+                    self._follow(row, others, SAME_SCENE, may_have_moved)
+
+    def _follow(self, row: int, others: list[int], least: float, may_have_moved: bool) -> list[int]:
+        """Join an image to its neighbours, nearest first, until one shows another scene."""
+        joined = []
+        for other in others:
+            if not self.sets.connected(row, other):
+                agreement = self.agreements.of(row, other, may_have_moved)
+                if agreement < least or agreement < self._beyond_chance:
+                    break
+                self.sets.merge(row, other)
+                joined.append(other)
+        return joined
+
+    @cached_property
+    def _beyond_chance(self) -> float:
+        """Return the agreement that these pictures need, going by those of different classes.
+
+        Tiny or bare pictures agree by chance, and so do all those of a fixed camera.
+        """
+        # By their keys, so that neither new names nor a few more pictures draw other pairs.
+        rows = np.argsort(self.keys, kind="stable")[: 2 * STRANGERS].tolist()
+        pairs = (
+            pair for gap in range(1, len(rows)) for pair in zip(rows, rows[gap:], strict=False)
+        )
+        strangers = (pair for pair in pairs if self.labels[pair[0]] != self.labels[pair[1]])
+        agreements = [self.agreements.of(*pair, True) for pair in islice(strangers, STRANGERS)]
+        chance = float(np.quantile(agreements or USUAL_CHANCE, 0.95))
+        return min(SAME_SCENE + 2.7 * (chance - USUAL_CHANCE), chance + 0.6 * (1 - chance))
