@@ -51,8 +51,7 @@ def _our_features(photos: Path, hardware: Hardware, precision: Precision) -> flo
     features = preprocessing_for(experiment, images, hardware, run).features
     assert features
     features.extract(images.take(np.arange(2)))
-    for file in photos.glob("*/*"):
-        file.touch()  # so that it is decoded again
+    os.environ["SEARCH_CACHE"] += "-empty"  # so that they are decoded again
     started = time.perf_counter()
     features.read(load_dataset(str(photos), experiment).train)
     return time.perf_counter() - started

@@ -1,3 +1,4 @@
+from .api.cache import cache as cache
 from .api.control import cancel as cancel
 from .api.control import delete as delete
 from .api.control import retry as retry
@@ -29,6 +30,7 @@ from .errors import StorageError as StorageError
 from .errors import WorkerError as WorkerError
 from .records import BenchmarkRow as BenchmarkRow
 from .records import Best as Best
+from .records import CacheUsage as CacheUsage
 from .records import Cost as Cost
 from .records import CrossedEstimate as CrossedEstimate
 from .records import DataCheck as DataCheck

@@ -328,6 +328,17 @@ class DataCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CacheUsage:
+    """What this machine's cache holds."""
+
+    folder: Path
+    total_bytes: int
+    limit_bytes: int
+    parts: dict[str, int]  # the bytes of pixels, features, weights and notes
+    dataset_bytes: int  # of downloaded and unpacked datasets, which are not counted or cleared
+
+
+@dataclass(frozen=True, kw_only=True)
 class Prediction:
     """One image's labels."""
 

@@ -22,6 +22,7 @@ from storage.schema import (
     attempts,
     checkpoints,
     jobs,
+    manifests,
     needs,
     rows,
     studies,
@@ -102,7 +103,7 @@ def delete_search(mirror: Mirror, root: StudyRow) -> bool:
         pass_on_artifacts(connection, job_ids)
         for table in (artifacts, checkpoints, attempts):
             connection.execute(delete(table).where(table.c.job_id.in_(job_ids)))
-        for table in (rows, jobs):
+        for table in (rows, manifests, jobs):
             connection.execute(delete(table).filter_by(root_id=root.id))
         for copy in optuna_tables.namesakes(connection, studies.c.root_id == root.id):
             if copy.is_ours:

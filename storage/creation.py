@@ -18,6 +18,7 @@ from storage.schema import (
     UNFINISHED,
     artifacts,
     jobs,
+    manifests,
     needs,
     rows,
     studies,
@@ -31,7 +32,9 @@ STAGE_SEPARATOR = "/"
 Stages = Mapping[str | None, Sequence[NewJob]]  # None holds the root's own jobs
 
 
-def create_search(db: Database, name: str, definition: Json, stages: Stages) -> StudyRow:
+def create_search(
+    db: Database, name: str, definition: Json, stages: Stages, manifest: bytes | None = None
+) -> StudyRow:
     """If the name is taken, return that study and write nothing."""
     with db.lock("studies") as connection:
         if existing := read_studies(connection, studies.c.name == name):
@@ -41,6 +44,7 @@ def create_search(db: Database, name: str, definition: Json, stages: Stages) -> 
         connection.execute(
             insert(studies).values(**vars(root), position=0, created_at=db.backend.now)
         )
+        _write_manifest(connection, root, manifest)
         _Writer(db, connection, [root]).add(stages)
         return root
 
@@ -60,6 +64,7 @@ def extend_search(
     seen_jobs: Sequence[JobRow],
     definition: Json,
     stages: Stages,
+    manifest: bytes | None,
 ) -> None:
     """Give a search a larger definition and more jobs, unless it differs from what was seen."""
     root = seen[0]
@@ -67,6 +72,7 @@ def extend_search(
         existing = read_studies(connection, studies.c.root_id == root.id)
         if existing == list(seen) and _has_only(connection, root, seen_jobs):
             _Writer(db, connection, [replace(root, definition=definition), *seen[1:]]).add(stages)
+            _write_manifest(connection, root, manifest)
             of_search = update(studies).filter_by(root_id=root.id)
             connection.execute(of_search.values(definition=definition))
             connection.execute(of_search.filter_by(id=root.id).values(is_open=True))
@@ -90,6 +96,12 @@ def conclude(db: Database, root: StudyRow, verdict: Json | None) -> None:
         stored = connection.scalar(select(studies.c.definition).filter_by(id=root.id))
         if _is_settled(connection, root) and stored == root.definition:  # it may have grown
             connection.execute(still_open.values(is_open=False, verdict=verdict))
+
+
+def _write_manifest(connection: Connection, root: StudyRow, manifest: bytes | None) -> None:
+    if manifest:
+        connection.execute(delete(manifests).filter_by(root_id=root.id))
+        connection.execute(insert(manifests).values(root_id=root.id, data=manifest))
 
 
 def _has_only(connection: Connection, root: StudyRow, seen: Sequence[JobRow]) -> bool:

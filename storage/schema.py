@@ -64,6 +64,14 @@ rows = Table(
     Column("row", JSON, nullable=False),
 )
 
+# The files that a search started with, if its images are a user's own.
+manifests = Table(
+    "search_manifests",
+    metadata,
+    Column("root_id", Uuid, ForeignKey(studies.c.id), primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
 # Times are Unix seconds on the database's clock, so workers' clocks need not agree.
 jobs = Table(
     "search_jobs",

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from storage.blobs import read_blob
-from storage.database import Database
+from storage.database import Database, Read
 from storage.schema import (
     COMPLETE,
     IS_SHARING,
@@ -19,6 +19,7 @@ from storage.schema import (
     WAITING,
     artifacts,
     jobs,
+    manifests,
     needs,
     rows,
     studies,
@@ -122,6 +123,11 @@ def read_job(db: Database, job_id: int) -> tuple[JobRow, list[tuple[int, float]]
 def read_rows(db: Database, root: StudyRow) -> list[Json]:
     query = select(rows.c.row).filter_by(root_id=root.id).order_by(rows.c.position)
     return [row for (row,) in db.read(query)]
+
+
+def read_manifest(read: Read, root_id: uuid.UUID) -> bytes | None:
+    found = read(select(manifests.c.data).filter_by(root_id=root_id))
+    return found[0].data if found else None
 
 
 def needed_ids(db: Database, job_id: int) -> list[int]:

@@ -19,7 +19,7 @@ from spaces.experiment import spelled_epochs
 from spaces.jobs import AnyJob, Job, Need, parse_job
 from spaces.stored_recipe import StoredRecipe
 from storage.database import Database
-from storage.studies import JobRow, needed_ids, read_artifact
+from storage.studies import JobRow, needed_ids, read_artifact, read_manifest
 from trainers.data.catalog import find_classes, find_dataset
 from trainers.data.dataset import Dataset
 from trainers.data.replicates import replicated
@@ -58,7 +58,9 @@ def model_of_fit(
 ) -> TrainedModel:
     chosen = results.chosen_by_fit()
     job, calibration = chosen.job, chosen.result["calibration"]
-    dataset = find_dataset(job.experiment, data_root)
+    dataset = find_dataset(
+        job.experiment, data_root, read_manifest(db.read, results.history.root.id)
+    )
     final = [row for row in results.history.jobs if row.spec.get("fold", 0) is None]
     kept = _KeptArtifacts(db, [chosen.row, *final])
     with _working_here(kept, job, dataset, device) as context:
@@ -71,8 +73,9 @@ def _model_of_recipe(
     recipe, (scored, *_) = results.best_recipe(request.row)
     recipe.require_plugins()
     job, kept = _test_job(results, recipe, scored), _KeptArtifacts(db, [scored])
+    manifest = read_manifest(db.read, results.history.root.id)
     try:
-        dataset = find_dataset(job.experiment, request.data_folder)
+        dataset = find_dataset(job.experiment, request.data_folder, manifest)
     except InputError:
         names = (scored.result or {}).get("class_names")
         may_differ = names and results.definition.reads_folder_otherwise

@@ -40,6 +40,7 @@ for panel, commands in COMMANDS.items():
         app.command(cls=CommandWithPanels, rich_help_panel=panel)(command)
 app.command("list", cls=CommandWithPanels, rich_help_panel=INSPECT)(parts.list_parts)
 app.command(cls=CommandWithPanels, rich_help_panel=INSPECT)(parts.check)
+app.command(cls=CommandWithPanels, rich_help_panel=INSPECT)(data.cache)
 data_app = typer.Typer(cls=GroupWithPanels, help="Look at a dataset.")
 data_app.command(cls=CommandWithPanels)(data.check)
 app.add_typer(data_app, name="data", rich_help_panel=INSPECT)

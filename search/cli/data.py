@@ -1,4 +1,4 @@
-"""`search data check`."""
+"""`search data check` and `search cache`."""
 
 from typer import Exit
 
@@ -6,9 +6,10 @@ import search
 from search.cli.flags import AsJson, takes
 from search.cli.tables import show_blocks
 from search.records import DataCheck
+from search.render.formatting import as_size
 from search.render.table import Number, Table
 from search.render.terminal import show_json
-from search.requests.data import CheckDataRequest
+from search.requests.data import CacheRequest, CheckDataRequest
 
 NAMES_SHOWN = 12
 SPLITS = {None: "", True: " The standard split.", False: " A non-standard split."}
@@ -23,6 +24,27 @@ def check(request: CheckDataRequest, as_json: AsJson = False) -> None:
     else:
         show_blocks(*_contents(found), _findings(found))
     raise Exit(0 if found.ok else 2)
+
+
+@takes(CacheRequest)
+def cache(request: CacheRequest, as_json: AsJson = False) -> None:
+    """Show the size of this machine's cache of pixels, features and weights, or clear it."""
+    usage = search.cache.execute(request)
+    if as_json:
+        show_json(usage)
+        return
+    held, limit = as_size(usage.total_bytes), as_size(usage.limit_bytes)
+    sizes = [(part, Number(as_size(size))) for part, size in usage.parts.items()]
+    blocks: list[str | Table] = [
+        f"{usage.folder} holds {held} of at most {limit}. SEARCH_CACHE_SIZE sets that limit.",
+        Table(["part", "size"], sizes),
+    ]
+    if usage.dataset_bytes:
+        size, place = as_size(usage.dataset_bytes), usage.folder / "datasets"
+        blocks.append(
+            f"Downloaded datasets take another {size}. They stay until you remove {place}."
+        )
+    show_blocks(*blocks)
 
 
 def _contents(found: DataCheck) -> list[str | Table]:

@@ -99,7 +99,7 @@ def _attempt(
         with registry.using(assignment.plugins), explaining_memory():
             job = parse_job(assignment.spec)
             job.require_code()
-            dataset = _last_dataset(job.experiment, assignment.data_root)
+            dataset = _last_dataset(job.experiment, assignment.data_root, assignment.manifest)
             if isinstance(job, Job) and job.test_fingerprint:
                 require_test_set(dataset, job.test_fingerprint)
             context = PipeContext(pipe, job, memo, assignment.checkpoint)

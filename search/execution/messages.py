@@ -18,6 +18,7 @@ class Assignment:
     checkpoint: bytes | None
     data_root: Path | None
     plugins: tuple[PluginFile, ...] = ()  # from the worker's disk, never from the database
+    manifest: bytes | None = None  # the files that its search started with
 
 
 @dataclass(frozen=True)

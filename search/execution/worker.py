@@ -34,6 +34,7 @@ from storage.claims import Claim
 from storage.database import Rows
 from storage.errors import Rejected, StorageError, Unreachable
 from storage.mirror import Mirror
+from storage.studies import read_manifest
 from trainers.runtime.results import Result
 
 log = logging.getLogger(__name__)
@@ -171,9 +172,12 @@ class Worker:
         checkpoint = claim.checkpoint(download) if claim.saved_epoch else None
         if checkpoint:
             log.info("%s: resuming after epoch %d", attempt, claim.saved_epoch)
+        manifest = read_manifest(download, claim.root_id)
         process.listener = attempt.note
         process.send(
-            Assignment(claim.root_id, claim.spec, checkpoint, config.data_root, config.plugins)
+            Assignment(
+                claim.root_id, claim.spec, checkpoint, config.data_root, config.plugins, manifest
+            )
         )
 
         while True:

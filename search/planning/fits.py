@@ -100,7 +100,10 @@ def _define(
     _check_sizes(dataset)
 
     def timed_at(share: float) -> list[_Timed]:
-        return [_timed(order.dataset, start, share, data_root, devices) for start in starts]
+        manifest = dataset.manifest(False)  # photos may be arriving
+        return [
+            _timed(order.dataset, start, share, data_root, devices, manifest) for start in starts
+        ]
 
     timed = timed_at(1)
     needed, spent = sum(each.seconds for each in timed), time.monotonic() - started
@@ -152,14 +155,19 @@ def _check_sizes(dataset: Dataset) -> None:
 
 
 def _timed(
-    location: str, start: Start, share: float, data_root: Path | None, devices: Sequence[str]
+    location: str,
+    start: Start,
+    share: float,
+    data_root: Path | None,
+    devices: Sequence[str],
+    manifest: bytes | None,
 ) -> _Timed:
     assert start.published
     side = start.choices["image_size"]
     choices = start.choices | {
         "image_size": side if share == 1 else start.published.fitting_side(share * side)
     }
-    dataset = load_dataset(location, data_options(choices), data_root)
+    dataset = load_dataset(location, data_options(choices), data_root, manifest=manifest)
     experiment = define_experiment(location, dataset, **choices)
     sharing = devices.count(devices[0])  # workers that slow each other down
     trial = CrossValidation.of(Recipe.parse(STANDARD, {}), experiment=experiment, seed=DEFAULT_SEED)

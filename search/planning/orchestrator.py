@@ -31,6 +31,9 @@ class Draft:
     definition: StudyDefinition
     dataset: Dataset
 
+    def manifest(self) -> bytes | None:
+        return self.dataset.manifest(bool(self.definition.test_fingerprint))
+
 
 def check_name(name: str) -> str:
     is_legible = name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH
@@ -137,15 +140,14 @@ def open_study(db: Database, draft: Draft) -> History:
         definition = history.definition.model_dump(mode="json")
         if not history.studies:
             _require_free_names(mirror, draft.name, history)
-            create_search(
-                db,
-                draft.name,
-                definition,
-                due_jobs(history),
-            )
+            create_search(db, draft.name, definition, due_jobs(history), draft.manifest())
         elif history.definition != parse_definition(history.root.definition):
             due = due_jobs(history, has_grown=True)
-            extend_search(db, history.studies, history.jobs, definition, due)
+            has_its_test_set = (
+                history.definition.test_fingerprint == draft.definition.test_fingerprint
+            )
+            manifest = draft.manifest() if has_its_test_set else None
+            extend_search(db, history.studies, history.jobs, definition, due, manifest)
         else:
             break
     if history.root.cancelled:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from search.requests.base import Option
+from search.requests.base import Option, Request
 from search.requests.shared import DATA, SESSIONS, ClassDepth, SkipBad, WithDataRoot
 from spaces.experiment import Experiment
 
@@ -48,3 +48,11 @@ class CheckDataRequest(WithData):
             "A folder, a CSV file of labels, or a dataset's name.", metavar="PATH", is_argument=True
         ),
     ] = field(kw_only=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheRequest(Request):
+    action: Annotated[
+        Literal["show", "clear"],
+        Option("show, or clear to remove all that can be computed again.", is_argument=True),
+    ] = field(default="show", kw_only=False)

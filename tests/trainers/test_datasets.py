@@ -171,6 +171,7 @@ def test_racing_loads_build_the_cache_once_and_an_interrupted_build_is_done_agai
             raise KeyboardInterrupt
         return real(file, *how)
 
+    monkeypatch.setenv("SEARCH_CACHE", "empty")
     monkeypatch.setattr(cache, "decode", decode)
     with pytest.raises(KeyboardInterrupt):
         load(folder)

@@ -32,7 +32,7 @@ def flattened(images):
 
 def recorded(images):
     with Path("computed").open("a") as file:
-        file.writelines(f"{row}\n" for row in images.rows)
+        file.writelines(f"{row}\n" for row in set(images.rows))
     time.sleep(0.05)  # so that racing processes meet
     return flattened(images)
 
@@ -79,9 +79,26 @@ def test_other_pixels_or_proportions_have_features_of_their_own():
     cache = FeatureCache("a", 12, flattened)
     cache.read(IMAGES)
     wider = replace(IMAGES.store, aspects=np.full(len(IMAGES), 2.0))
-    for store in (replace(IMAGES.store, pixels=PIXELS[::-1]), wider):
+    for store in (replace(IMAGES.store, pixels=255 - PIXELS), wider):
         assert len(cache.missing(replace(IMAGES, store=store))) == len(IMAGES)
     assert not len(cache.missing(IMAGES.copied()))
+
+
+def test_an_image_keeps_its_features_among_any_others():
+    FeatureCache("a", 12, flattened).read(IMAGES.take(np.arange(1, len(IMAGES))))
+    grown = Images.of(PIXELS[::-1], IMAGES.labels)
+    assert np.array_equal(FeatureCache("a", 12, recorded).read(grown), flattened(grown))
+    assert computed() == [len(IMAGES) - 1]
+
+
+def test_a_feature_that_is_computed_again_alone_is_the_same_to_the_last_digit(published):
+    data = tiny_digits()
+    experiment = make_job(data, backbone=published("resnet")).experiment
+    run = CheckpointedRun(LocalContext(data, "cpu"))
+    extract = preprocessing_for(experiment, data.train, CPU, run).features.extract
+    together = FeatureCache("together", 24, extract).read(data.train)
+    alone = FeatureCache("alone", 24, extract).read(data.train.take(np.array([5])))
+    assert np.array_equal(alone[0], together[5])
 
 
 def test_features_are_cached_by_weights_and_view_and_not_by_the_budget(published):

@@ -94,8 +94,8 @@ def test_a_fourth_band_that_is_never_opaque_gets_a_warning(highest, warnings):
 def test_a_large_jpeg_is_decoded_once_and_small_and_keeps_its_proportions(monkeypatch):
     photo, exif = Image.linear_gradient("L").resize((800, 400)), Image.Exif()
     exif[0x0112] = 6
-    for file in write_noise("p", SIZES).glob("*/*"):
-        photo.save(file, "JPEG", exif=exif)
+    for number, file in enumerate(write_noise("p", SIZES).glob("*/*")):
+        photo.save(file, "JPEG", exif=exif, comment=str(number))  # copies are decoded once for all
     whole, decoded, real = (
         load("p", image_size=32, draft_jpegs=False).train,
         [],

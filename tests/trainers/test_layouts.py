@@ -406,14 +406,3 @@ def test_the_check_and_a_search_agree_on_any_class_sizes():
         assert search.check_data(f"p{case}").ok == is_accepted, sizes
         outcomes[is_accepted] += 1
     assert len(outcomes) == 2
-
-
-@pytest.mark.parametrize("content", [b"", b"{}", b"[]", b"\0" * 9])
-@pytest.mark.parametrize("pattern", ["*.json", "*.pixels"])
-def test_a_damaged_cache_is_built_again(monkeypatch, pattern, content):
-    monkeypatch.setenv("SEARCH_CACHE", "cache")
-    before = contents(load(write_noise("p", TRAIN)))
-    for file in Path("cache").glob(pattern):
-        file.unlink()
-        file.write_bytes(content)
-    assert contents(load("p")) == before

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from spaces.errors import InputError
+from spaces.errors import InputError, MachineFault
 from spaces.experiment import DataOptions, Experiment
 from trainers.data.cache_folder import MOVED, building, cache_folder, write_private
 from trainers.data.dataset import Dataset, Images
@@ -38,11 +39,12 @@ def load_dataset(
     options: DataOptions = AS_FOUND,
     data_root: Path | None = None,
     may_download: bool = False,
+    manifest: bytes | None = None,
 ) -> Dataset:
     """It raises what is wrong with the training images; `read_test` does so for the others."""
     findings = Findings()
     try:
-        dataset = survey(location, options, findings, data_root, may_download)
+        dataset = survey(location, options, findings, data_root, may_download, manifest)
     except InputError:
         findings.raise_errors("train")  # often its cause, as when an unreadable shot is missed
         raise
@@ -62,6 +64,7 @@ def survey(
     findings: Findings,
     data_root: Path | None,
     may_download: bool,
+    manifest: bytes | None = None,
 ) -> Dataset:
     """Load as much as can be loaded, and leave the problems in `findings`."""
     with _explaining_errors():
@@ -73,7 +76,7 @@ def survey(
                 raise InputError("The digits are 8 pixels a side. --image-size is for image files.")
             found = replace(load_digits(), findings=findings)
         else:
-            found = _load_path(Path(location), options, findings, may_download)
+            found = _load_path(Path(location), options, findings, may_download, manifest)
     is_built_in = location == "digits" or "standard_split" in found.defaults
     if is_built_in and (options.class_depth or 1) > 1:
         raise InputError("--class-depth is for folders of your own images. Leave it out.")
@@ -89,12 +92,17 @@ def survey(
     return replace(dataset, read_test=read_test)
 
 
-def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
+def find_dataset(
+    experiment: Experiment, data_root: Path | None, manifest: bytes | None = None
+) -> Dataset:
     """Load the experiment's images from in or at `data_root`, else from where they were."""
     problems = []
-    for place in _places_of(experiment, data_root):
+    manifests = [manifest, None] if manifest else [None]  # renamed files give the same images
+    for place, listed in product(_places_of(experiment, data_root), manifests):
         try:
-            dataset = load_dataset(place, _as_accepted(experiment), data_root)
+            dataset = load_dataset(place, _as_accepted(experiment), data_root, manifest=listed)
+        except MachineFault:
+            raise
         except InputError as error:
             problems.append(str(error))
             continue
@@ -104,7 +112,8 @@ def find_dataset(experiment: Experiment, data_root: Path | None) -> Dataset:
             f"{place} holds other training images or session lists than the study was started "
             f"with (fingerprint {dataset.fingerprint}, not {experiment.fingerprint})."
         )
-    raise InputError(f"{' '.join(problems)} If the dataset is elsewhere here, give --data-root.")
+    said = " ".join(dict.fromkeys(problems))
+    raise InputError(f"{said} If the dataset is elsewhere here, give --data-root.")
 
 
 def find_classes(
@@ -164,9 +173,11 @@ def _has_lists(folder: Path) -> bool:
     return (folder / "train").is_dir() and any(folder.glob("index_list/[sS]*.*"))
 
 
-def _load_path(path: Path, options: DataOptions, findings: Findings, may_download: bool) -> Dataset:
+def _load_path(
+    path: Path, options: DataOptions, findings: Findings, may_download: bool, manifest: bytes | None
+) -> Dataset:
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv"):
-        return load_folder(path, options, findings)
+        return load_folder(path, options, findings, manifest)
     if path.is_file():
         raise InputError(
             f"{path} is neither a folder nor a .csv file. Unpack an archive, and save a "
@@ -184,7 +195,7 @@ def _load_path(path: Path, options: DataOptions, findings: Findings, may_downloa
             return dataset
     if cifar100.is_export(path) and not _has_lists(path):
         return cifar100.load_export(path, options, findings)
-    return load_folder(path, options, findings)
+    return load_folder(path, options, findings, manifest)
 
 
 def _report_untested(dataset: Dataset, test: Images) -> None:

@@ -149,6 +149,8 @@ class Dataset:
     shared: SharedSettings = field(default_factory=SharedSettings)
     published: Mapping[str, Params] = field(default_factory=dict)  # defaults, by method
     findings: Findings = field(default_factory=Findings)
+    # Lists a user's files for a study to keep to, with the test images or without.
+    manifest: Callable[[bool], bytes | None] = lambda with_test: None
 
     @cached_property
     def fingerprint(self) -> str:

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import filterfalse
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from trainers.data.findings import Findings, Part, abridged
 from trainers.data.label_table import read_table
 from trainers.data.layouts import TESTING, Found, advice, class_folders, find_images, table_of
 from trainers.data.listing import as_text, count_by_subfolder, file_name, in_class_order, subfolders
+from trainers.data.manifest import as_listed, manifest_of
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
 from trainers.data.split_names import split_named
@@ -25,8 +27,14 @@ TEST_EVERY = 5
 MIN_NEW_CLASS_TO_TEST = 10
 
 
-def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset:
-    found = find_images(root, findings, options.class_depth or 1)
+def load_folder(
+    root: Path, options: DataOptions, findings: Findings, manifest: bytes | None = None
+) -> Dataset:
+    # What is wrong with files that came after a manifest is no concern of its study.
+    found = find_images(root, Findings() if manifest else findings, options.class_depth or 1)
+    found = as_listed(root, found, manifest) if manifest else found
+    found = replace(found, find_test=cache(found.find_test))
+    list_files = cache(partial(manifest_of, root, found))
     _check_depth(options.class_depth, found.train_place, found.train)
     train = _by_name({name: found.train[name] for name in in_class_order(found.train)})
     fewest, in_words = (2, "two") if options.one_task else (3, "three")
@@ -48,7 +56,7 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
     split = _in_sessions(replace(found, train=train, find_test=find_test), options, findings)
     dataset = load_files(split, options, findings)
     recorded = {} if found.lists else {"new_below": options.new_below}
-    return replace(dataset, defaults={**dataset.defaults, **recorded})
+    return replace(dataset, defaults={**dataset.defaults, **recorded}, manifest=list_files)
 
 
 def classes_in(path: Path, part: Part = "train", depth: int | None = None) -> Files:

@@ -9,10 +9,11 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from threading import RLock
 from typing import Any, BinaryIO, TypeVar
 
 import diskcache
@@ -55,7 +56,6 @@ ERRNOS = {
     sqlite3.SQLITE_IOERR: errno.EIO,
     sqlite3.SQLITE_BUSY: errno.EBUSY,
     sqlite3.SQLITE_CANTOPEN: errno.EACCES,
-    sqlite3.SQLITE_READONLY: errno.EACCES,
 }
 
 
@@ -64,6 +64,7 @@ class Shelf:
     """A key is any bytes that say all that decides its value."""
 
     part: str
+    one_thread: AbstractContextManager[object] = field(default_factory=RLock)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Return those values that are there and sound."""
@@ -113,18 +114,16 @@ class Shelf:
         """Yield each key with its value, whichever process has computed it."""
         while queue:
             ours: list[bytes] = []
-            with self._lock_file() as locks:
-                while len(ours) < batch_size:
-                    claimed = _claim(locks, queue, batch_size - len(ours))
-                    if not claimed:
-                        break
-                    arrived = self.get(claimed)
-                    yield from arrived.items()
-                    ours += [key for key in claimed if key not in arrived]
+            settled: dict[bytes, bytes | None] = {}
+            # A lock on a file keeps out other processes, but not our own threads.
+            with self.one_thread, self._lock_file() as locks:
+                while claimed := _claim(locks, queue, batch_size - len(ours)):
+                    settled |= dict.fromkeys(claimed) | self.get(claimed)
+                    ours += [key for key in claimed if settled[key] is None]
                 computed = compute(ours) if ours else {}
                 self.put(computed)
-            yield from ((key, computed.get(key)) for key in ours)
-            if queue and not ours:  # others are working on all that is left
+            yield from (settled | dict(computed)).items()
+            if not settled:  # others are working on all that is left
                 heartbeat.beat()
                 time.sleep(POLL_SECONDS)
 
@@ -226,8 +225,10 @@ def _claim(locks: BinaryIO, queue: deque[bytes], count: int) -> list[bytes]:
             fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int.from_bytes(_name_of(key)[:7]))
         except (BlockingIOError, PermissionError):
             queue.append(key)
-        else:
-            claimed.append(key)
+            continue
+        except OSError:  # without locks, some work is merely done twice
+            pass
+        claimed.append(key)
     return claimed
 
 

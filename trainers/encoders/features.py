@@ -13,6 +13,9 @@ from trainers.data.shelves import FEATURES
 
 EXTRACTOR_VERSION = 2  # raise it when the same images, weights and view would give other features
 BATCH = 32
+# torch convolves fewer images by other algorithms, whose last digits differ. So a smaller batch is
+# filled with repeats, and a feature does not depend on what else the cache lacked.
+LEAST_BATCH = 16
 Features = NDArray[np.float32]
 
 
@@ -33,8 +36,7 @@ class FeatureCache:
 
         def compute(some: list[bytes]) -> dict[bytes, bytes]:
             indices = [index_of[key] for key in some]
-            # torch convolves a lone image by another algorithm, whose last digits differ.
-            batch = images.take(np.resize(indices, max(2, len(indices))))
+            batch = images.take(np.resize(indices, max(LEAST_BATCH, len(indices))))
             features = self.extract(batch).astype(np.float32)
             return {key: row.tobytes() for key, row in zip(some, features, strict=False)}
 

@@ -27,6 +27,11 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer, primary_key=True),
         sa.Column("row", sa.JSON, nullable=False),
     )
+    op.create_table(
+        "search_manifests",
+        sa.Column("root_id", sa.Uuid, sa.ForeignKey("search_studies.id"), primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
     connection, metadata = op.get_bind(), sa.MetaData()
     metadata.reflect(connection, only=["search_rows", "search_jobs", "search_attempts"])
     studies, jobs, attempts = (
