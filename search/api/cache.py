@@ -17,10 +17,10 @@ from trainers.data.cache_folder import (
 
 @use_case(CacheRequest)
 def cache(request: CacheRequest) -> CacheUsage:
-    """Return what the cache holds, after clearing it if asked to.
+    """Return what the cache holds, after clearing it if the action is "clear".
 
     Example:
-        print(search.cache().total_bytes, search.cache("clear").total_bytes)
+        print(search.cache().parts["pixels"])
     """
     folder, limit = cache_folder(), size_limit()
     try:
