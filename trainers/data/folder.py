@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import count, filterfalse
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from trainers.data.hold_out import held_out_groups
 from trainers.data.label_table import read_table
 from trainers.data.layouts import TESTING, Found, advice, class_folders, find_images, table_of
 from trainers.data.listing import as_text, count_by_subfolder, file_name, in_class_order, subfolders
+from trainers.data.manifest import as_listed, manifest_of
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
 from trainers.data.split_names import split_named
@@ -27,8 +29,12 @@ TEST_EVERY = 5
 MIN_NEW_CLASS_TO_TEST = 10
 
 
-def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset:
-    found = find_images(root, findings, options.class_depth or 1)
+def load_folder(
+    root: Path, options: DataOptions, findings: Findings, manifest: bytes | None = None
+) -> Dataset:
+    # What is wrong with files that came after a manifest is no concern of its study.
+    found = find_images(root, Findings() if manifest else findings, options.class_depth or 1)
+    found = as_listed(root, found, manifest) if manifest else found
     depth = options.class_depth or (1 if options.groups == SUBFOLDERS else None)
     _check_depth(depth, found.train_place, found.train)
     train = _by_name({name: found.train[name] for name in in_class_order(found.train)})
@@ -40,6 +46,7 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
             f"Found: {', '.join(train) or 'none'}.{advice(found.root) if needs else ''}"
         )
 
+    @cache
     def find_test() -> Files:
         test = found.find_test()
         for name in sorted(test.keys() - train.keys()):
@@ -51,8 +58,9 @@ def load_folder(root: Path, options: DataOptions, findings: Findings) -> Dataset
     found_here = grouped(replace(found, train=train, find_test=find_test), options.groups, findings)
     split = replace(_in_sessions(found_here, options, findings), groups=found_here.groups)
     dataset = load_files(split, options, findings)
+    list_files = cache(partial(manifest_of, root, found_here))
     recorded = {} if found.lists else {"new_below": options.new_below}
-    return replace(dataset, defaults={**dataset.defaults, **recorded})
+    return replace(dataset, defaults={**dataset.defaults, **recorded}, manifest=list_files)
 
 
 def classes_in(path: Path, part: Part = "train", depth: int | None = None) -> Files:

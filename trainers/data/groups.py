@@ -24,6 +24,7 @@ from trainers.data.listing import file_name
 from trainers.data.near_copies import NearCopies
 from trainers.data.shelves import PIXELS
 
+UNREADABLE = -1  # in place of a group
 SEEN_IN_TRAINING = "test images that show the scene of a training image"
 
 
@@ -84,6 +85,7 @@ def grouped(found: Found, rule: str, findings: Findings) -> Found:
         train, test = read_train(), Pictures.of(classes, rule, findings)
         ours, theirs = train.groups_with(np.array([groups[file] for file in train.files]), test)
         read_train.cache_clear()
+        groups.update({file: UNREADABLE for files in classes.values() for file in files})
         groups.update(zip(test.files, theirs.tolist(), strict=True))
         seen = {test.files[row] for row in np.flatnonzero(np.isin(theirs, ours))}
         if seen and len(seen) == len(test.files):
