@@ -5,7 +5,8 @@ frozen backbone. The truth is the accuracy on 100 other training images of each 
 """
 
 import argparse
-from itertools import product, repeat
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -25,13 +26,8 @@ from trainers.run.job import LocalContext
 from trainers.run.preparation import data_options, define_experiment
 from trainers.run.start import Start
 from trainers.run.workspace import Workspace
-from trainers.validation.calibration import log_loss
-from trainers.validation.expectation import Expectation
-from trainers.validation.folds import assign_folds, leaving_out
-from trainers.validation.metrics import marks_by_class
+from trainers.validation.cross_validation import cross_validated
 from trainers.validation.offset import smallness
-from trainers.validation.stand_ins import stand_in_accuracies
-from trainers.validation.tuner import tune_bonus
 
 SIZES = {
     "uneven": [200] * 6 + [40] * 3 + [12] * 2 + [5] * 4 + [2],
@@ -65,19 +61,16 @@ def errors(features: Tensor, others: Tensor, sizes: list[int]) -> list[tuple[flo
     """Return the estimate's error and half its interval, without stand-ins and with them."""
     labels = np.repeat(np.arange(len(sizes)), sizes)
     keys = np.random.default_rng(0).permutation(len(labels))
-    rounds = list(leaving_out(assign_folds(keys, labels)).values())
     images = TrainingFeatures.of(features, labels)
-    head, held_out, correction = min(
-        ((head, *tune_bonus(head, rounds, repeat(images), labels)) for head in HEADS),
-        key=lambda tried: log_loss(tried[2].calibration.scale * tried[1], labels),
-    )
-    bonus, fitted = correction.bonus, fitted_head(head, images)
-    scores = fitted(others.float(), None).numpy() + bonus * smallness(labels)
+    tried = {head: cross_validated(head, images, keys) for head in HEADS}
+    head = min(tried, key=lambda head: tried[head].log_loss or 0)
+    correction, expectation = tried[head].correction, tried[head].expectation
+    assert correction
+    scores = fitted_head(head, images)(others.float(), None).numpy()
+    scores += correction.bonus * smallness(labels)
     truth = np.mean(scores.argmax(axis=1) == np.arange(len(others)) // OTHERS)
-    marks = marks_by_class(held_out.argmax(axis=1), labels)
-    stand_ins = stand_in_accuracies(head, bonus, images, keys)
-    estimates = (Expectation(marks, cut_down).overall for cut_down in ([], stand_ins))
-    return [(100 * (share.mean - truth), 100 * share.half_width) for share in estimates]
+    estimates = (replace(expectation, stand_ins=[]).overall, expectation.overall)
+    return [(100 * (share.mean - truth), 100 * share.half_width) for share in estimates if share]
 
 
 def main() -> None:

@@ -365,7 +365,8 @@ class ClassAccuracy:
 
     name: str
     images: int
-    accuracy: float | None  # None where its only image could not be held out
+    accuracy: float | None  # None where its only group could not be held out
+    groups: int | None = None  # of its images, each of one scene; None if they were not looked for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -378,8 +379,8 @@ class FitResult:
     image_size: int
     finetune: str  # none, lora or full
     head: str
-    accuracy: Accuracy  # each class counts the same
-    large: Accuracy | None  # on classes of 20 images or more
+    accuracy: Accuracy | None  # each class counts the same; None if none has a second group
+    large: Accuracy | None  # on classes of 20 groups or more
     small: Accuracy | None  # on the others
     classes: tuple[ClassAccuracy, ...]  # the weakest first
     retraining_gain: Accuracy | None  # of fine-tuning over the frozen backbone, if it was tried

@@ -13,7 +13,7 @@ from spaces.shared import SharedSettings
 from spaces.study import StudyDefinition
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-LARGE_CLASS = 20  # images, where work on long tails ends its few-shot classes
+LARGE_CLASS = 20  # groups of images, where work on long tails ends its few-shot classes
 HEADS = (
     *(WhitenedSettings(blocks="last", mirror=False, shrinkage=s) for s in (0.1, 0.3, 0.6, 0.9)),
     *(RidgeSettings(blocks="last", mirror=False, penalty=p) for p in (0.3, 1, 3)),

@@ -16,7 +16,7 @@ from search.render.fit_answer import as_time, fit_answer
 from search.render.subject import Subject
 from search.render.terminal import say
 from search.requests.fit import FitRequest
-from search.results.fit import best_of_each, choose, retraining_gain
+from search.results.fit import final_choice, retraining_gain
 from search.results.results import read_results
 from search.results.status import read_statuses
 from spaces.fit import FitDefinition
@@ -52,7 +52,7 @@ def fit(request: FitRequest) -> FitResult | StudyStatus:
         if results.is_open:
             say("Once it has finished, the same command saves the model.")
             return read_statuses(db, draft.name)[0]
-        if not (chosen := choose(best_of_each(results.history))):
+        if not (chosen := final_choice(results.history)):
             error = next(trial.error for trial in reversed(results.trials) if trial.error)
             raise JobFailed(f"there is no model, because trials failed. The last one: {error}")
         model = model_of_fit(db, results, request.data_folder, find_devices(request.device)[0])

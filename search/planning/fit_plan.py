@@ -7,7 +7,7 @@ from functools import partial
 from search.planning.jobs import new_job
 from search.planning.optuna_params import with_distributions
 from search.planning.stage import PlannedStage
-from search.results.fit import best_of_each, choose, chosen_frozen
+from search.results.fit import choose, chosen_frozen, complete_trials
 from search.results.history import History
 from spaces.experiment import Finetune
 from spaces.fit import FitBackbone, FitDefinition
@@ -57,7 +57,8 @@ def _frozen(fit: FitDefinition, _: History) -> list[NewJob]:
 
 def _tuned(fit: FitDefinition, finetune: Finetune, history: History) -> list[NewJob] | None:
     """Fine-tune the chosen backbone for as many epochs as the time that is left allows."""
-    frozen, leader = chosen_frozen(history), choose(best_of_each(history))
+    trials = complete_trials(history)
+    frozen, leader = chosen_frozen(trials), choose(trials)
     if not (frozen and leader and leader.can_be_beaten):
         return None
     backbone = fit.backbone_of(frozen.experiment)
@@ -71,7 +72,7 @@ def _tuned(fit: FitDefinition, finetune: Finetune, history: History) -> list[New
 def _final(fit: FitDefinition, full: PlannedStage, history: History) -> list[NewJob] | None:
     if not history.has(full) and full.jobs(history):
         return None  # that comes first
-    chosen = choose(best_of_each(history))
+    chosen = choose(complete_trials(history))
     if not chosen or chosen.experiment.is_frozen:
         return None
     return [new_job(fit, SUPPORT, chosen.job.finetuning(None))]

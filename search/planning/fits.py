@@ -36,7 +36,6 @@ from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
 from trainers.run.preparation import data_options, define_experiment, say_findings
 from trainers.run.probe import Probe
 from trainers.run.start import Start, locate_backbone, shared_settings
-from trainers.validation.folds import NO_FOLD, assign_folds, keys_of
 
 SIZE_SHARES = (1, 0.75, 0.5)  # of a backbone's own side
 LEAST_BATCH = 16
@@ -99,7 +98,6 @@ def _define(
     dataset = load_dataset(order.dataset, data_options(starts[0].choices), data_root, True)
     check_images(dataset)
     say_findings(dataset)
-    _check_sizes(dataset)
 
     def timed_at(share: float) -> list[_Timed]:
         manifest = dataset.manifest(False)  # photos may be arriving
@@ -145,15 +143,6 @@ def _planned(fit: FitDefinition, backbone: FitBackbone, free_bytes: int | None) 
     frozen = fit.preparing_seconds + fit.feature_seconds
     seconds = (frozen + tuning_seconds(fit, backbone, "lora", MIN_EPOCHS)) / PLANNED_SHARE
     return backbone.model_copy(update={"retraining_seconds": seconds})
-
-
-def _check_sizes(dataset: Dataset) -> None:
-    labels = dataset.train.labels
-    if len(np.unique(labels[assign_folds(keys_of(dataset.train), labels) != NO_FOLD])) < 2:
-        raise InputError(
-            "At least two classes need two different images each, so that one can be held out to "
-            "measure accuracy. Add some images."
-        )
 
 
 def _timed(

@@ -2,29 +2,39 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from search.records import Accuracy
+from search.records import Accuracy, ClassAccuracy
 from search.render.answer import Answer, Missing, Plot, Section
 from search.render.formatting import class_table, counted, number, percent
 from search.render.style import COLOURS, panels, points
 from search.render.subject import Subject
 from search.render.table import Cell, Table
 from search.render.trial_tables import trial_label, trouble
-from search.results.fit import FitTrial, accuracy, best_of_each, choose, retraining_gain
+from search.results.fit import (
+    FitTrial,
+    as_accuracy,
+    best_of_each,
+    complete_trials,
+    final_choice,
+    retraining_gain,
+)
 from search.results.history import History
 from search.results.results import StudyResults
+from spaces.experiment import Experiment
 from spaces.fit import LARGE_CLASS, FitDefinition
-from spaces.jobs import FOLDS
+from spaces.jobs import FOLDS, CrossValidation
 from storage.schema import FAIL
 from storage.studies import read_predictions
+from trainers.validation.expectation import counted as counted_share
 
-WEAKEST, CONFUSIONS, CLASSES_NAMED = 3, 15, 5
+WEAKEST, CONFUSIONS, CLASSES_NAMED, CLASSES_LISTED = 3, 15, 5, 12
 SCORES = {"balanced_acc": "accuracy", "large_acc": "large", "small_acc": "small"}
 TUNINGS = {"none": "frozen", "lora": "with adapters (lora)", "full": "fully fine-tuned"}
 PROTOCOL = (
-    f"Each class's images are dealt into {FOLDS} folds. Each fold is scored by a model that was "
-    "fitted on the others. The saved model is fitted on all of them."
+    f"The images of one scene form a group, and each class's groups are dealt into {FOLDS} folds. "
+    "Each fold is scored by a model that was fitted and chosen on the others. The saved model is "
+    "fitted on all of them."
 )
 
 
@@ -46,25 +56,20 @@ def fit_answer(subject: Subject) -> Answer:
 def _findings(history: History, chosen: FitTrial, fit: FitDefinition) -> Iterator[str]:
     experiment = chosen.experiment
     yield (
-        f"Model: {experiment.backbone} at {experiment.image_size} pixels, {_tuning(chosen)}, "
+        f"Model: {experiment.backbone} at {experiment.image_size} pixels, {_tuning(experiment)}, "
         f"with the head {chosen.job.head_label}."
     )
-    expected = f"Expected accuracy: {_ranged(chosen.overall)}"
-    if chosen.large and chosen.small:
-        expected += (
-            f"; {_ranged(chosen.large)} on classes of {LARGE_CLASS} images or more, and "
-            f"{_ranged(chosen.small)} on smaller ones"
-        )
-    yield (
-        f"{expected}. Each class counts the same, and the 95% intervals are from {FOLDS}-fold "
-        "cross-validation."
-    )
     classes = chosen.classes(fit)
+    yield _expected(chosen, classes)
+    if any(row.groups != row.images for row in classes):
+        yield _groups(classes, int(chosen.marks.groups.max()) + 1)
     if weakest := [c for c in classes[:WEAKEST] if c.accuracy not in (None, 100)]:
         named = (f"{c.name} {c.accuracy:.0f}% ({counted(c.images, 'image')})" for c in weakest)
         yield f"Weakest classes: {', '.join(named)}."
-    if unmeasured := [c.name for c in classes if c.accuracy is None]:
-        yield f"Not measured, as they have only one image: {', '.join(unmeasured)}."
+    unmeasured = [row for row in classes if row.accuracy is None]
+    if unmeasured and chosen.overall:
+        what = "image" if all(row.images == 1 for row in unmeasured) else "scene to train on"
+        yield f"Not measured, as they have only one {what}: {_some([c.name for c in unmeasured])}."
     if history.is_settled():
         yield _retraining(history, fit, chosen)
     if fit.full_size_seconds:
@@ -75,6 +80,40 @@ def _findings(history: History, chosen: FitTrial, fit: FitDefinition) -> Iterato
         )
     if failed := sum(job.state == FAIL for job in history.competing()):
         yield f'{counted(failed, "trial")} failed. "search trials" gives the causes.'
+
+
+def _expected(chosen: FitTrial, classes: Sequence[ClassAccuracy]) -> str:
+    if not chosen.overall:
+        return (
+            "There is no estimate, and the model's scores are not calibrated: no class has a "
+            "second scene that could be held out. Add photos of other objects or occasions. If "
+            "these do show different scenes, give --groups none."
+        )
+    expected = f"Expected accuracy: {_ranged(chosen.overall)}"
+    if (measured := sum(row.accuracy is not None for row in classes)) < len(classes):
+        expected += f" on {measured} of the {len(classes)} classes"
+    if chosen.large and chosen.small:
+        expected += (
+            f"; {_ranged(chosen.large)} on classes of {LARGE_CLASS} scenes or more, and "
+            f"{_ranged(chosen.small)} on smaller ones"
+        )
+    return (
+        f"{expected}. That is for new scenes, with each class counting the same. The 95% "
+        f"intervals are from {FOLDS}-fold cross-validation."
+    )
+
+
+def _groups(classes: Sequence[ClassAccuracy], total: int) -> str:
+    by_class = [f"{c.name} {c.groups}" for c in sorted(classes, key=lambda c: c.groups or 0)]
+    return (
+        f"The {sum(c.images for c in classes)} images form {counted(total, 'group')}, each of one "
+        f"scene and held out whole. Groups by class: {_some(by_class)}."
+    )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - CLASSES_LISTED
+    return ", ".join(names[:CLASSES_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _retraining(history: History, fit: FitDefinition, chosen: FitTrial) -> str:
@@ -109,15 +148,15 @@ def as_time(seconds: float) -> str:
 
 def candidates(subject: Subject) -> Table:
     chosen, rows = _chosen(subject)[0], []
-    for trial in best_of_each(subject.results.history):
+    for trial in best_of_each(complete_trials(subject.results.history)):
         shares = zip(SCORES.values(), (trial.overall, trial.large, trial.small), strict=True)
         scores = {name: percent(share.value if share else None) for name, share in shares}
-        rows.append(_names(trial) | scores | {"": "chosen" if trial.row is chosen.row else ""})
+        rows.append(_names(trial.job) | scores | {"": "chosen" if trial.row is chosen.row else ""})
     return Table.of(
         rows,
         "The best head on each backbone, from cheap to dear, with its accuracy in %. A dearer one "
         f"is chosen only if it is better by more than noise. Large classes have {LARGE_CLASS} "
-        "images or more.",
+        "scenes or more. These scores made the choice, so they may be above the expected accuracy.",
     )
 
 
@@ -125,7 +164,7 @@ def head_table(results: StudyResults) -> Table:
     rows = [
         {
             "trial": trial_label(results, trial),
-            **_names(FitTrial(job)),
+            **_names(CrossValidation.from_stored(job.spec)),
             **{name: percent(trial.metrics.get(metric)) for metric, name in SCORES.items()},
             "log loss": number(trial.metrics.get("log_loss"), ".3f"),
             "": trouble(trial),
@@ -152,7 +191,7 @@ def _mistakes(subject: Subject) -> Table:
         )
     ]
     if not rows:
-        raise Missing("The chosen model made no mistake.")
+        raise Missing("The chosen model made no mistake on held-out images.")
     headers = ["class", "taken for", "images", "% of the class"]
     return Table(headers, rows, "The chosen model's commonest mistakes.")
 
@@ -164,25 +203,29 @@ def _trials(subject: Subject) -> Table:
 
 def _by_size(subject: Subject) -> Plot:
     chosen, fit = _chosen(subject)
+    if not chosen.overall:
+        raise Missing("No image could be held out.")
     figure, (axes,) = panels(1, 1, 3.6)
-    for marks in chosen.marks:
-        if share := accuracy([marks]):
-            axes.plot([len(marks)] * 2, [share.low, share.high], color=COLOURS[0], alpha=0.2)
-            axes.plot(len(marks), share.value, **points(0))
+    scenes = chosen.marks.scenes.tolist()
+    for label, size in enumerate(scenes):
+        if share := as_accuracy(counted_share(chosen.marks, [label])):
+            axes.plot([size] * 2, [share.low, share.high], color=COLOURS[0], alpha=0.2)
+            axes.plot(size, share.value, **points(0))
     named: list[tuple[int, float]] = []
     for row in chosen.classes(fit)[:CLASSES_NAMED]:
         if row.accuracy is None or row.accuracy == 100:
             break
-        if not any(0.6 < row.images / x < 1.6 and abs(row.accuracy - y) < 5 for x, y in named):
-            named.append((row.images, row.accuracy))
+        size = row.groups or row.images
+        if not any(0.6 < size / x < 1.6 and abs(row.accuracy - y) < 5 for x, y in named):
+            named.append((size, row.accuracy))
             axes.annotate(row.name, named[-1], (6, -3), textcoords="offset points")
-    axes.set(xscale="log", xlabel="Images of the class", ylabel="Accuracy (%)", ylim=(-4, 104))
-    sizes = [n for n in (2, 5, 10, 20, 50, 100, 200, 500) if n <= 2 * max(fit.class_sizes)]
-    sizes += [10**power for power in range(3, len(str(max(fit.class_sizes))))]
+    axes.set(xscale="log", xlabel="Scenes of the class", ylabel="Accuracy (%)", ylim=(-4, 104))
+    sizes = [n for n in (2, 5, 10, 20, 50, 100, 200, 500) if n <= 2 * max(scenes)]
+    sizes += [10**power for power in range(3, len(str(max(scenes))))]
     axes.set_xticks(sizes, list(map(str, sizes)))
     axes.minorticks_off()
     return Plot(
-        "Each class's accuracy with its 95% interval. Where small classes lie low, more images of "
+        "Each class's accuracy with its 95% interval. Where small classes lie low, more scenes of "
         "them help most.",
         figure,
     )
@@ -198,20 +241,23 @@ FIT_SECTIONS = (
 
 
 def _chosen(subject: Subject) -> tuple[FitTrial, FitDefinition]:
-    chosen = choose(best_of_each(subject.results.history))
+    chosen = final_choice(subject.results.history)
     if not chosen:
         raise Missing("It needs a complete trial.")
     assert isinstance(subject.study, FitDefinition)
     return chosen, subject.study
 
 
-def _names(trial: FitTrial) -> dict[str, Cell]:
-    backbone, head = trial.experiment.backbone, trial.job.head_label
-    return {"backbone": backbone, "training": _tuning(trial), "head": head}
+def _names(job: CrossValidation) -> dict[str, Cell]:
+    experiment = job.experiment
+    return {
+        "backbone": experiment.backbone,
+        "training": _tuning(experiment),
+        "head": job.head_label,
+    }
 
 
-def _tuning(trial: FitTrial) -> str:
-    experiment = trial.experiment
+def _tuning(experiment: Experiment) -> str:
     epochs = "" if experiment.is_frozen else f" for {counted(experiment.epochs, 'epoch')}"
     return TUNINGS[str(experiment.finetune)] + epochs + (" with flips" if experiment.flip else "")
 

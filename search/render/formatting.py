@@ -103,8 +103,12 @@ def with_and(words: Sequence[str]) -> str:
 
 
 def class_table(classes: Iterable[ClassAccuracy], caption: str = "") -> Table:
-    rows: list[list[Cell]] = [[c.name, c.images, percent(c.accuracy)] for c in classes]
-    return Table(["class", "images", "accuracy"], rows, caption)
+    rows: list[dict[str, Cell]] = []
+    for row in classes:
+        groups = {} if row.groups is None else {"groups": row.groups}
+        rows.append({"class": row.name, "images": row.images, **groups})
+        rows[-1]["accuracy"] = percent(row.accuracy)
+    return Table.of(rows, caption)
 
 
 def as_size(size: float) -> str:

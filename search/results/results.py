@@ -1,7 +1,7 @@
 """A stored study as users see it: its trials, its baseline and its best result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
 
@@ -9,7 +9,7 @@ from search.records import Attempt, Best, Estimate, State, Trial, Verdict
 from search.results import selection
 from search.results.candidate import Candidate
 from search.results.comparison import Comparison, best_on_validation, compare
-from search.results.fit import FitTrial, best_of_each, choose
+from search.results.fit import FitTrial, final_choice
 from search.results.history import History, read_history
 from search.results.studies import require_study
 from search.results.verdict import parse_verdict
@@ -119,7 +119,7 @@ class StudyResults:
         return row.recipe, [outcome.last_job for outcome in row.outcomes]
 
     def chosen_by_fit(self) -> FitTrial:
-        chosen = choose(best_of_each(self.history))
+        chosen = final_choice(self.history)
         if not chosen:
             raise InputError(f"The study {self.name!r} has no complete trial. See `search trials`.")
         return chosen
@@ -152,10 +152,10 @@ class StudyResults:
             )
         if self.is_fit:
             chosen = self.chosen_by_fit()
-            (top,), interval = (
-                self.trials_of([chosen.row]),
-                (chosen.overall.low, chosen.overall.high),
-            )
+            (top,), expected = self.trials_of([chosen.row]), chosen.overall
+            metrics = top.metrics | chosen.expectation.metrics()
+            top = replace(top, value=metrics["balanced_acc"], metrics=metrics)
+            interval = (expected.low, expected.high) if expected else None
             best = partial(
                 best, experiment=listing.experiment(chosen.experiment), interval=interval
             )

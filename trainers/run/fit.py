@@ -1,14 +1,11 @@
 """The jobs of a fit, which fine-tune a backbone or cross-validate a head, and its final model."""
 
-from itertools import repeat
-
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from spaces.jobs import CrossValidation, FinetuneJob
-from trainers.data.dataset import Dataset, Images, Indices
+from trainers.data.dataset import Dataset, Images
 from trainers.encoders.building import backbone_for, load_pretrained
 from trainers.encoders.features import BATCH
 from trainers.encoders.frozen import preprocessing_for
@@ -20,13 +17,9 @@ from trainers.model.file import TrainedModel
 from trainers.run.joint import new_training, start_from_class_means
 from trainers.run.workspace import Workspace, working_on
 from trainers.runtime.results import JobContext, Result
-from trainers.validation.calibration import log_loss
-from trainers.validation.expectation import Expectation
-from trainers.validation.folds import assign_folds, keys_of, leaving_out
-from trainers.validation.metrics import UNSCORED, marks_by_class
-from trainers.validation.rounds import scored_images
-from trainers.validation.stand_ins import stand_in_accuracies
-from trainers.validation.tuner import Correction, tune_bonus
+from trainers.validation.cross_validation import cross_validated
+from trainers.validation.folds import assign_folds, groups_of
+from trainers.validation.tuner import Correction
 
 FitWorkspace = Workspace[FinetuneJob | CrossValidation]
 
@@ -34,7 +27,7 @@ FitWorkspace = Workspace[FinetuneJob | CrossValidation]
 def finetune(work: Workspace[FinetuneJob]) -> Result:
     """Train without the job's fold, and keep the features of all images."""
     job, everything = work.job, work.dataset.train
-    images = everything.take(assign_folds(_keys(work), everything.labels) != job.fold)
+    images = everything.take(assign_folds(groups_of(everything), everything.labels) != job.fold)
     model, training = new_training(work, job.recipe(), images)
     start_from_class_means(model, _pretrained_view(work, images))
     work.run.train(training)
@@ -46,31 +39,27 @@ def finetune(work: Workspace[FinetuneJob]) -> Result:
 
 
 def cross_validate(work: Workspace[CrossValidation]) -> Result:
-    job, labels, keys = work.job, work.dataset.train.labels, _keys(work)
-    head, by_fold = job.recipe().part("head"), leaving_out(assign_folds(keys, labels))
-    rounds = list(by_fold.values())
+    job, images = work.job, work.dataset.train
 
-    # Stand-ins get pretrained features: a fine-tuned backbone has seen what they lose.
-    pretrained = TrainingFeatures.of(pretrained_features(work), labels)
-    scores, correction = tune_bonus(head, rounds, repeat(pretrained), labels)
-    stand_ins = stand_in_accuracies(head, correction.bonus, pretrained, keys)
-    if not job.experiment.is_frozen:
-        tuned = (TrainingFeatures.of(_tuned_features(work, fold), labels) for fold in by_fold)
-        scores, correction = tune_bonus(head, rounds, tuned, labels)
+    def tuned_without(fold: int) -> TrainingFeatures:
+        return TrainingFeatures.of(_tuned_features(work, fold), images.labels)
 
-    scored, _ = scored_images(rounds)
-    predictions = np.full_like(labels, UNSCORED)
-    predictions[scored] = scores.argmax(axis=1)
-    marks = marks_by_class(predictions, labels)
-    loss = log_loss(correction.calibration.scale * scores, labels[scored])
+    found = cross_validated(
+        job.recipe().part("head"),
+        TrainingFeatures.of(pretrained_features(work), images.labels),
+        groups_of(images),
+        None if job.experiment.is_frozen else tuned_without,
+    )
+    marks = found.expectation.marks
     return work.result(
         params=job.experiment.model_dump(include={"backbone", "finetune"}) | job.params,
-        metrics=Expectation(marks, stand_ins).metrics() | {"log_loss": loss},
-        labels=labels[scored].tolist(),
-        predictions=predictions[scored].tolist(),
-        marks=marks,
-        stand_ins=stand_ins,
-        calibration=correction.model_dump(),
+        metrics=found.expectation.metrics() | {"log_loss": found.log_loss},
+        labels=images.labels[marks.is_scored].tolist(),
+        predictions=found.predictions.tolist(),
+        **marks.to_stored(),
+        losses_without=list(found.losses_without),
+        stand_ins=found.expectation.stand_ins,
+        calibration=found.correction and found.correction.model_dump(),
     )
 
 
@@ -89,7 +78,9 @@ def fitted_model(
             features = _tuned_features(work, None)
             unpack(work.artifact(job.finetuning(None)), "backbone", into=network.backbone)
         network.bonus.fill_(correction.bonus)
-        renewed = network.learn(features, dataset.train.labels, _keys(work), experiment.is_frozen)
+        renewed = network.learn(
+            features, dataset.train.labels, groups_of(dataset.train), experiment.is_frozen
+        )
         return TrainedModel(work.card(recipe, 1, renewed or correction.calibration), network.eval())
 
 
@@ -108,11 +99,3 @@ def _tuned_features(work: Workspace[CrossValidation], fold: int | None) -> Tenso
     """Return all images' features, from the backbone that was fine-tuned without this fold."""
     artifact = work.artifact(work.job.finetuning(fold))
     return safetensors.torch.load(artifact)["features"].to(work.hardware.device)
-
-
-def _keys(work: FitWorkspace) -> Indices:
-    name, memo = f"keys of {work.job.experiment.fingerprint}", work.run.context.memo
-    if name not in memo:
-        memo[name] = keys_of(work.dataset.train)
-    keys: Indices = memo[name]
-    return keys

@@ -91,6 +91,9 @@ class Result:
     base_session_acc: float | None = None  # of an FSCIL method, on validation images
     # Of a cross-validation only:
     marks: list[str] | None = None  # by class, a letter for each image: RIGHT, WRONG or UNMEASURED
+    mark_groups: list[int] | None = None  # of those images; empty if each has one of its own
+    mark_folds: str | None = None  # a digit for each
+    losses_without: list[float] | None = None  # the log loss without each fold, to choose by
     stand_ins: list[tuple[int, list[float], list[float]]] | None = None
     calibration: dict[str, Any] | None = None
     # Of test jobs only:

@@ -1,14 +1,16 @@
 """A fit's expected accuracy, with every class counting the same."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spaces.fit import LARGE_CLASS
-from trainers.runtime.results import RIGHT, UNMEASURED, Metrics
+from trainers.data.dataset import Indices
+from trainers.runtime.results import Metrics
+from trainers.validation.marks import Marks
 
 Z = 1.96  # 95%
 # In a small class, each held-out image is also a large part of what the others are scored by. So
@@ -46,61 +48,86 @@ def averaged(parts: Iterable[Share | None]) -> Share | None:
     )
 
 
-def counted(marks: Iterable[str]) -> Share | None:
-    """Average the classes' held-out accuracies. Return None if none of them was measured."""
-    measured = [letters for letters in marks if UNMEASURED not in letters]
+def counted(marks: Marks, classes: Iterable[int]) -> Share | None:
+    """Average these classes' held-out accuracies. Return None if none of them was measured."""
+    measured = [label for label in classes if marks.scored[label]]
 
-    def of_class(letters: str) -> Share:
+    def of_class(label: int) -> Share:
+        right, total = int(marks.hits[label]), int(marks.scored[label])
         # Agresti and Coull's pseudo-counts, shared out: five right of five is no certainty.
-        extra, right, total = max(0.5, 2 / len(measured)), letters.count(RIGHT), len(letters)
-        share = (right + extra) / (total + 2 * extra)
-        factor = SMALL_CLASS_VARIANCE if total < LARGE_CLASS else 1
-        return Share(right / total, factor * share * (1 - share) / total, 1)
+        extra, effective = max(0.5, 2 / len(measured)), float(marks.effective[label])
+        share = (right * (effective / total) + extra) / (effective + 2 * extra)
+        factor = SMALL_CLASS_VARIANCE if marks.scenes[label] < LARGE_CLASS else 1
+        return Share(right / total, factor * share * (1 - share) / effective, 1)
 
     return averaged(map(of_class, measured))
 
 
+def gain(ours: Marks, theirs: Marks) -> Share | None:
+    """Return the difference of two accuracies, paired by image."""
+    both = ours.only(theirs.is_scored)
+    won, lost = both.count(ours.right & ~theirs.right), both.count(theirs.right & ~ours.right)
+
+    def of_class(label: int) -> Share:
+        total, effective = int(both.scored[label]), float(both.effective[label])
+        mean = int(won[label] - lost[label]) / total
+        # With half a disagreement more, so that a class of two images is not without noise.
+        differing = (int(won[label] + lost[label]) + 0.5 * (total / effective)) / total
+        return Share(mean, (differing - mean**2) / effective, 1)
+
+    found = averaged(map(of_class, np.flatnonzero(both.scored).tolist()))
+    return _widened(found, both.covariance(ours.right.astype(float) - theirs.right))
+
+
+def _widened(share: Share | None, variance: float) -> Share | None:
+    return share and replace(share, variance=share.variance + variance)
+
+
 @dataclass(frozen=True)
 class Expectation:
-    """The accuracy that a fit can expect on its large classes, its small ones, and all."""
+    """The accuracy that a fit can expect on its large classes, its small ones, and all.
 
-    marks: Sequence[str]  # for each class, a mark for each of its images
+    Each is None if no such class has a second group, which could be held out.
+    """
+
+    marks: Marks
     stand_ins: StandIns
 
     @property
     def large(self) -> Share | None:
-        return counted(letters for letters in self.marks if len(letters) >= LARGE_CLASS)
+        return counted(self.marks, np.flatnonzero(self.marks.scenes >= LARGE_CLASS).tolist())
 
     @property
     def small(self) -> Share | None:
-        marks = [m for m in self.marks if len(m) < LARGE_CLASS and UNMEASURED not in m]
-        return _pooled(marks, self.stand_ins) if marks and self.stand_ins else counted(marks)
+        marks = self.marks
+        classes = np.flatnonzero((marks.scenes < LARGE_CLASS) & (marks.scored > 0))
+        if len(classes) and self.stand_ins:
+            return _pooled(marks, classes, self.stand_ins)
+        return counted(marks, classes.tolist())
 
     @property
-    def overall(self) -> Share:
-        found = averaged([self.large, self.small])
-        assert found  # a fit without a class to measure is refused
-        return found
+    def overall(self) -> Share | None:
+        return _widened(averaged([self.large, self.small]), self.marks.covariance(self.marks.right))
 
     def metrics(self) -> Metrics:
         shares = {"balanced_acc": self.overall, "large_acc": self.large, "small_acc": self.small}
         return {name: 100 * share.mean if share else None for name, share in shares.items()}
 
 
-def _pooled(marks: Sequence[str], stand_ins: StandIns) -> Share:
+def _pooled(marks: Marks, classes: Indices, stand_ins: StandIns) -> Share:
     """Return the posterior of a normal model with random effects.
 
     A class's accuracy is that of the stand-ins of its size, plus a shift that all small classes
     share, plus its own effect. So the fewer images there are, the more the stand-ins count.
     """
-    sizes = np.array([len(letters) for letters in marks])
+    sizes = marks.effective[classes]
     cut_to, recalls, validated = (np.array(column) for column in zip(*stand_ins, strict=True))
     gaps = _shrunk_mean(validated - recalls)
     prior, class_variance, optimism = (
         np.interp(np.log(sizes), np.log(cut_to), by_size)
         for by_size in (recalls.mean(axis=1), recalls.var(axis=1, ddof=1), gaps)
     )
-    observed = np.array([letters.count(RIGHT) for letters in marks]) / sizes - optimism
+    observed = marks.hits[classes] / marks.scored[classes] - optimism
     share = prior.clip(0.05, 0.95)
     precision = 1 / (class_variance + SMALL_CLASS_VARIANCE * share * (1 - share) / sizes)
     doubt = RARE_CLASS_DOUBT**2 + class_variance.mean() / recalls.shape[1]
@@ -109,7 +136,7 @@ def _pooled(marks: Sequence[str], stand_ins: StandIns) -> Share:
     borrowed = 1 - class_variance * precision
     mean = (borrowed * shifted + (1 - borrowed) * observed).mean().clip(0, 1)
     variance = class_variance @ borrowed + shift_variance * borrowed.sum() ** 2
-    return Share(float(mean), float(variance) / len(marks) ** 2, len(marks))
+    return Share(float(mean), float(variance) / len(classes) ** 2, len(classes))
 
 
 def _shrunk_mean(rows: NDArray[np.float64]) -> NDArray[np.float64]:

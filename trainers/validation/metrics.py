@@ -8,20 +8,12 @@ from typing import cast
 import numpy as np
 
 from trainers.data.dataset import Indices
-from trainers.runtime.results import RIGHT, UNMEASURED, WRONG, Metrics, SessionScores
-
-UNSCORED = -1  # in place of a prediction
+from trainers.runtime.results import RIGHT, WRONG, Metrics, SessionScores
 
 
 def marks_of(predictions: Indices, labels: Indices) -> str:
-    """Return a letter for each image: RIGHT, WRONG or UNMEASURED."""
-    marks = np.where(predictions == labels, RIGHT, WRONG)
-    return "".join(np.where(predictions == UNSCORED, UNMEASURED, marks))
-
-
-def marks_by_class(predictions: Indices, labels: Indices) -> list[str]:
-    classes = (labels == label for label in np.unique(labels))
-    return [marks_of(predictions[in_class], labels[in_class]) for in_class in classes]
+    """Return a letter for each image: RIGHT or WRONG."""
+    return "".join(np.where(predictions == labels, RIGHT, WRONG))
 
 
 def score_session(

@@ -102,6 +102,9 @@ class Speller:
     def result(self, kind: str, stored: Json | None) -> Json | None:
         if not stored or kind == "generator":
             return stored
+        if kind == "cross-validation":  # without losses by fold, the chosen trial's marks stand
+            folds = "0" * sum(map(len, stored["marks"]))
+            stored = stored | {"mark_groups": [], "mark_folds": folds, "losses_without": []}
         return stored | {"params": self.params(stored["method"], stored["params"])}
 
     def definition(self, stored: Json) -> Json:
