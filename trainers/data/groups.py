@@ -144,7 +144,7 @@ def _looks_of(files: Sequence[str]) -> list[bytes | None]:
 
     def look(key: bytes) -> bytes | None:
         with suppress(Unreadable):
-            thumbnail = decode(file_of[key], (SIDE, SIDE)).pixels
+            thumbnail = decode(file_of[key], (SIDE, SIDE))
             if key.endswith(content_of(file_of[key])):  # or it has changed meanwhile
                 return look_of(thumbnail).tobytes()
         return None

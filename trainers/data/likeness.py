@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage, sparse
 
 from trainers.data.dataset import Pixels
+from trainers.data.decoding import DecodedImage
 
 LOOK_VERSION = 1  # raise it when the same pictures would look or agree otherwise
 SIDE = 64  # of a thumbnail
+LEAST_SIDE = 16  # of a picture that can be compared
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 PATCH, STRIDE, WAVES = 5, 4, 192
 ZOOMS = (1.08 ** np.arange(-4, 5)).tolist()
@@ -38,9 +40,17 @@ LOOK = np.dtype([("key", "<i8"), ("sketch", "i1", (SIDE, SIDE)), ("texture", "<f
 Looks = NDArray[np.void]
 
 
-def look_of(thumbnail: Pixels) -> Looks:
-    key = int.from_bytes(hashlib.sha256(thumbnail.tobytes()).digest()[:7])
-    return np.array((key, _sketch(thumbnail), _texture(thumbnail)), LOOK)
+def look_of(thumbnail: DecodedImage) -> Looks:
+    """A tiny picture gets only its key, as different ones of a class often look the same."""
+    look, pixels = np.zeros((), LOOK), thumbnail.pixels
+    look["key"] = int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:7])
+    if min(thumbnail.shape) >= LEAST_SIDE:
+        look["sketch"], look["texture"] = _sketch(pixels), _texture(pixels)
+    return look
+
+
+def have_detail(looks: Looks) -> NDArray[np.bool_]:
+    return np.asarray(looks["sketch"].any(axis=(1, 2)))
 
 
 def outlines(looks: Looks) -> Floats:

@@ -1,6 +1,6 @@
 """Find the pictures that show one scene: bursts, exposures, video frames and re-saved copies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import islice
 
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from trainers.data import likeness
 from trainers.data.agreements import Agreements
 from trainers.data.dataset import Indices, rows_by_value
-from trainers.data.likeness import Looks
+from trainers.data.likeness import Floats, Looks
 from trainers.data.neighbours import nearest, whitened
 from trainers.runtime.progress import announced
 
@@ -19,6 +19,7 @@ SAME_SCENE, COPY = 0.3, 0.7  # the least agreement, among photos that are rich i
 USUAL_CHANCE = 0.16  # what 19 in 20 pairs of such photos stay below, if they are unrelated
 STRANGERS = 200  # pairs that measure it
 COPY_COSINE = 0.7  # of outlines
+SPARE_TRIALS, MOST_MISSES = 4000, 4  # few images can afford more than one miss each
 
 Known = Sequence[tuple[int, object]]  # rows, each with a name of its group
 
@@ -35,6 +36,8 @@ class NearCopies:
         self.sets, self.agreements = DisjointSet(range(len(labels))), Agreements(looks)
         self.conflicts: list[tuple[int, int]] = []  # re-saved copies with different labels
         self._join_equal(enumerate(self.keys.tolist()))
+        distinct = np.unique(self.keys, return_index=True)[1]  # in the order of their keys
+        self.compared = distinct[likeness.have_detail(looks)[distinct]]
         with threadpool_limits(1, "blas"):  # more only spin between its small products
             self._join_copies()
             self._join_equal(known)
@@ -54,31 +57,40 @@ class NearCopies:
             self.sets.merge(first.setdefault(value, row), row)
 
     def _join_copies(self) -> None:
-        distinct = np.unique(self.keys, return_index=True)[1]
-        outlines = whitened(likeness.symmetric_outlines(self.looks))
-        for row, others in nearest(outlines, distinct, COPY_COSINE):
+        found = self._neighbours(likeness.symmetric_outlines, [self.compared], COPY_COSINE)
+        for row, others in found:
             joined = self._follow(row, others, COPY, may_have_moved=False)
             self.conflicts += [(row, o) for o in joined if self.labels[o] != self.labels[row]]
 
     def _join_scenes(self, settled: set[int]) -> None:
-        classes = [rows for rows in rows_by_value(self.labels) if not settled.issuperset(rows)]
+        classes = (self.compared[places] for places in rows_by_value(self.labels[self.compared]))
+        unsettled = [rows for rows in classes if not settled.issuperset(rows.tolist())]
         for describe, may_have_moved in ((likeness.outlines, False), (likeness.textures, True)):
-            descriptors = whitened(describe(self.looks))
-            found = [pair for rows in classes for pair in nearest(descriptors, rows, -1)]
+            found = self._neighbours(describe, unsettled, -1)
             for row, others in announced(found, len(found), "Compared {} of {} images."):
                 if row not in settled:
                     self._follow(row, others, SAME_SCENE, may_have_moved)
 
+    def _neighbours(
+        self, describe: Callable[[Looks], Floats], parts: list[Indices], least: float
+    ) -> list[tuple[int, list[int]]]:
+        parts = [rows for rows in parts if len(rows) > 1]
+        if not parts:
+            return []
+        descriptors = whitened(describe(self.looks))
+        return [found for rows in parts for found in nearest(descriptors, rows, least)]
+
     def _follow(self, row: int, others: list[int], least: float, may_have_moved: bool) -> list[int]:
-        """Join an image to its neighbours, nearest first, until one shows another scene."""
-        joined = []
+        """Join an image to its neighbours, nearest first, until enough have shown other scenes."""
+        joined, misses_left = [], np.clip(SPARE_TRIALS // len(self.compared), 1, MOST_MISSES)
         for other in others:
-            if not self.sets.connected(row, other):
+            if misses_left and not self.sets.connected(row, other):
                 agreement = self.agreements.of(row, other, may_have_moved)
-                if agreement < least or agreement < self._beyond_chance:
-                    break
-                self.sets.merge(row, other)
-                joined.append(other)
+                if agreement >= least and agreement >= self._beyond_chance:
+                    self.sets.merge(row, other)
+                    joined.append(other)
+                else:
+                    misses_left -= 1
         return joined
 
     @cached_property
@@ -87,8 +99,7 @@ class NearCopies:
 
         Tiny or bare pictures agree by chance, and so do all those of a fixed camera.
         """
-        # By their keys, so that neither new names nor a few more pictures draw other pairs.
-        rows = np.argsort(self.keys, kind="stable")[: 2 * STRANGERS].tolist()
+        rows = self.compared[: 2 * STRANGERS].tolist()  # by key, so that they seldom change
         pairs = (
             pair for gap in range(1, len(rows)) for pair in zip(rows, rows[gap:], strict=False)
         )

@@ -21,7 +21,9 @@ def whitened(descriptors: Floats) -> Floats:
     sample = centred[:: 1 + len(centred) // SAMPLE].astype(float)
     variances, axes = np.linalg.eigh(sample.T @ sample)
     relative = variances.clip(min=0) / max(variances.mean(), 1e-12)
-    scaled = axes / np.sqrt((1 - SHRINKAGE) * relative + SHRINKAGE)
+    # Among few pictures, it would blow up just what tells two copies apart.
+    shrinkage = max(SHRINKAGE, len(axes) / (len(axes) + len(sample)))
+    scaled = axes / np.sqrt((1 - shrinkage) * relative + shrinkage)
     return _at_length_one(centred @ scaled.astype(np.float32))
 
 

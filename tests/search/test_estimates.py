@@ -1,0 +1,135 @@
+"""An estimate is for new scenes, and it covers the choice among candidates."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+from sqlalchemy import select, update
+
+import search
+from search.results.fit import as_accuracy, final_choice
+from search.results.results import read_results
+from spaces.jobs import CrossValidation
+from storage.database import Database
+from storage.schema import jobs
+from tests.support.jobs import digits, make_job
+from tests.support.scenes import write_bursts
+from tests.support.scripted import work_off
+from trainers.validation.expectation import Expectation
+from trainers.validation.marks import Marks
+
+
+@pytest.fixture
+def fit(published, seconds_per_image):
+    seconds_per_image(1)
+    usual = {"backbone": published("resnet"), "time": "20m", "workers": 1}
+    return lambda photos, **options: search.fit(photos, **usual | options)
+
+
+def test_resaved_copies_do_not_inflate_the_estimate(fit):
+    rng = np.random.default_rng(0)
+    for name in "abcd":
+        Path("photos", name).mkdir(parents=True)
+        for number in range(12):
+            image = Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8)).resize((400, 300))
+            image.save(f"photos/{name}/IMG_{number:03}.jpg", quality=95)
+            image.resize((320, 240)).save(f"photos/{name}/WA_{number:03}.jpg", quality=85)
+    found = fit("photos")
+    assert found.accuracy.low < 25 < found.accuracy.high < 60  # the labels mean nothing
+    assert [(row.images, row.groups) for row in found.classes] == [(24, 12)] * 4
+    assert "The 96 images form 48 groups" in " ".join(found.answer)
+    assert fit("photos", groups="none", save="blind").accuracy.value > 70
+
+
+def test_a_class_of_one_scene_is_learned_and_has_no_estimate(fit):
+    write_bursts("photos", {"a": 6, "b": 6, "c": 1}, shots=4)
+    found = fit("photos")
+    assert (found.classes[-1].name, found.classes[-1].accuracy) == ("c", None)
+    assert "on 2 of the 3 classes" in found.answer[1]
+    assert {shot.label for shot in search.predict(found.file, "photos/c")} == {"c"}
+
+
+def test_one_scene_of_each_class_gives_a_model_and_no_estimate(cli, fit, url):
+    found = fit(write_bursts("photos", dict.fromkeys("abc", 1), shots=5), storage=url)
+    assert found.accuracy is None
+    assert found.answer[1].startswith("There is no estimate")
+    assert {shot.label for shot in search.predict(found.file, "photos/b")} == {"b"}
+    for command in ("status", "trials photos-fit", "best photos-fit", "report photos-fit --out r"):
+        assert cli(*command.split(), "--storage", url).code == 0
+    assert json.loads(cli("best", "photos-fit", "--json", "--storage", url).out)["value"] is None
+
+
+def covers(marks, truth):
+    expected = as_accuracy(Expectation(marks, []).overall)
+    return expected.low <= 100 * truth <= expected.high
+
+
+def test_intervals_over_groups_hold_where_those_over_images_do_not():
+    rng, by_group, by_image = np.random.default_rng(0), 0, 0
+    for _ in range(200):
+        groups = np.repeat(range(100), rng.integers(1, 20, 100))
+        labels, folds, right = groups // 25, groups % 5, (rng.random(100) < 0.7)[groups]
+        by_group += covers(Marks(labels, groups, folds, right), 0.7)
+        by_image += covers(Marks(labels, np.arange(len(groups)), folds, right), 0.7)
+    assert by_image < 0.6 * 200 < 0.93 * 200 <= by_group
+
+
+def test_intervals_hold_where_a_bad_day_is_bad_for_every_class():
+    rng, (labels, days) = np.random.default_rng(0), np.indices((30, 20)).reshape(2, -1)
+    drawn = (rng.random(600) < rng.uniform(0.3, 1, 20)[days] for _ in range(200))
+    assert sum(covers(Marks(labels, days, days % 5, right), 0.65) for right in drawn) >= 0.9 * 200
+
+
+def test_the_best_of_many_equal_candidates_is_not_expected_to_be_better():
+    rng, labels, folds = np.random.default_rng(0), np.arange(100) // 50, np.arange(100) % 5
+    job = make_job(digits())
+    spec = CrossValidation.of(job.recipe(), experiment=job.experiment, seed=1).model_dump()
+
+    def trial(number):
+        right = rng.random(100) < 0.5
+        result = Marks(labels, np.arange(100), folds, right).to_stored()
+        result["losses_without"] = [1 - right[folds != fold].mean() for fold in range(5)]
+        result |= {"metrics": {"log_loss": 1 - right.mean()}, "stand_ins": []}
+        return SimpleNamespace(id=number, spec=spec, result=result)
+
+    histories = ([trial(number) for number in range(12)] for _ in range(30))
+    chosen = [final_choice(SimpleNamespace(competing=lambda rows=rows: rows)) for rows in histories]
+    assert np.mean([100 - 100 * trial.log_loss for trial in chosen]) > 56  # what they scored
+    assert np.mean([trial.overall.value for trial in chosen]) == pytest.approx(50, abs=2.5)
+
+
+def test_a_benchmark_says_what_it_left_out_of_its_test_set_and_keeps_the_groups(cli):
+    write_bursts("photos/train", dict.fromkeys("abcd", 6), shots=2)
+    write_bursts("photos/test", dict.fromkeys("abcd", 3), shots=2, first=5)
+    flags = "--base-classes 3 --image-size 16 --backbone resnet8 --epochs 1 --seeds 1 --workers 1"
+    done = cli(
+        "benchmark", "--dataset", "photos", "--methods", "prototype", "--name", "b", *flags.split()
+    )
+    assert done.code == 0, done.err
+    cli("report", "b", "--out", "report")
+    for said in (done.err, Path("report/index.html").read_text()):
+        assert "show the scene of a training image: 8" in said
+    with Database() as db, db.transaction() as connection:
+        stored = connection.scalars(select(jobs.c.predictions)).all()
+    assert any(len(p["labels"]) == 16 and len(set(p["groups"])) == 8 for p in stored if p)
+
+
+def test_a_difference_between_rows_is_less_sure_on_few_scenes():
+    search.benchmark(methods=["teen", "prototype"], seeds=1, name="b", workers=0)
+    work_off(lambda job, recipe: 70 if recipe.method == "teen" else 60)
+
+    def width():
+        with Database() as db:
+            comparison = read_results(db, "b").comparison
+            low, high = comparison.gain(*comparison.candidates[:2]).over_images
+        return high - low
+
+    by_image = width()
+    with Database() as db, db.transaction() as connection:
+        for job_id, stored in connection.execute(select(jobs.c.id, jobs.c.predictions)).all():
+            grouped = stored | {"groups": [n // 10 for n in range(len(stored["labels"]))]}
+            connection.execute(update(jobs).where(jobs.c.id == job_id).values(predictions=grouped))
+    assert width() > 2.5 * by_image

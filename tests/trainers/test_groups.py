@@ -1,0 +1,205 @@
+"""Images of one scene are found, and no split puts them on both of its sides."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from spaces.errors import InputError
+from spaces.experiment import DataOptions
+from tests.support.folders import write_noise
+from tests.support.scenes import ALTERATIONS, resaved, scene, scenes_of, write_bursts
+from trainers.data import agreements, neighbours
+from trainers.data.catalog import load_dataset
+from trainers.data.groups import SEEN_IN_TRAINING
+from trainers.data.hold_out import held_out_groups
+from trainers.data.splits import partition_for_testing, partition_for_tuning
+from trainers.validation.folds import NO_FOLD, assign_folds
+from trainers.validation.rounds import halves
+
+
+def load(path, **options):
+    return load_dataset(str(Path(path).absolute()), DataOptions(**options))
+
+
+def groups_in(path, **options):
+    """Return the names of the files in each group that has several."""
+    images, members = load(path, one_task=True, **options).train, {}
+    for row, group in enumerate(images.groups.tolist()):
+        members.setdefault(group, set()).add(Path(images.name(row)).stem)
+    return sorted(sorted(names) for names in members.values() if len(names) > 1)
+
+
+@pytest.mark.parametrize("how", ALTERATIONS)
+def test_an_altered_picture_joins_its_original_and_no_other(how):
+    write_bursts("photos", {"a": 6, "b": 6}, shots=1)
+    ALTERATIONS[how](scene(0, 2)).save("photos/a/other.png")
+    assert groups_in("photos") == [["other", "shot0_a2"]]
+    assert groups_in("photos", groups="none") == []
+
+
+def test_the_frames_of_a_slow_pan_are_one_group_though_its_ends_share_nothing():
+    write_bursts("photos", {"a": 4, "b": 4}, shots=1)
+    wide = Image.fromarray(np.hstack([scene(7, part) for part in range(3)]))
+    for frame in range(40):
+        wide.crop((6 * frame, 0, 6 * frame + 128, 96)).save(f"photos/a/frame{frame}.png")
+    assert list(map(len, groups_in("photos"))) == [40]
+
+
+def test_a_fixed_camera_does_not_make_all_its_pictures_one_scene():
+    for label, name in enumerate("ab"):
+        Path("photos", name).mkdir(parents=True)
+        for number in range(12):
+            picture = scene(9, 9)
+            picture.paste(scene(label, number).crop((0, 0, 80, 64)), (24, 16))
+            picture.save(f"photos/{name}/{name}{number}.png")
+    Image.open("photos/a/a0.png").save("photos/a/again.jpg", quality=90)
+    assert groups_in("photos") == [["a0", "again"]]
+
+
+def test_a_resaved_copy_under_another_label_is_one_group_and_a_conflict():
+    write_bursts("photos", {"a": 4, "b": 4}, shots=1)
+    resaved(scene(0, 1)).save("photos/b/misfiled.jpg")
+    assert groups_in("photos") == [["misfiled", "shot0_a1"]]
+    (problem,) = load("photos", one_task=True).findings.problems
+    assert all(part in problem.message for part in ("misfiled", "shot0_a1", "another class"))
+
+
+def test_an_added_photo_is_compared_only_with_a_few_others(monkeypatch):
+    load(write_bursts("photos", {"a": 30, "b": 30}, shots=1), one_task=True)
+    scene(5, 5).save("photos/a/late.jpg")
+    pairs, measure = [], agreements.agreement
+    monkeypatch.setattr(agreements, "agreement", lambda *args: pairs.append(1) or measure(*args))
+    load("photos", one_task=True)
+    assert 0 < len(pairs) < 30
+
+
+def test_the_index_of_a_large_class_finds_near_neighbours(monkeypatch):
+    monkeypatch.setattr(neighbours, "BLOCK", 400)
+    monkeypatch.setattr(neighbours, "CELL", 70)
+    rng = np.random.default_rng(0)
+    twins = np.tile(rng.normal(size=(1000, 64)), (2, 1)) + 0.5 * rng.normal(size=(2000, 64))
+    found = neighbours.nearest(neighbours.whitened(twins.astype("f")), np.arange(2000), -1)
+    assert len({row for row, others in found if others[0] % 1000 == row % 1000}) > 1850
+
+
+@pytest.mark.parametrize("header", ["group", "Group ID", "group_name"])
+def test_a_tables_column_gives_groups_across_classes(header):
+    files = sorted(write_noise("data", {"a": 3, "b": 3}).glob("*/*"))
+    cells = zip(files, ["Ann", "ann ", "", "ann", "", "7"], strict=True)
+    rows = [f"{file.relative_to('data')},{group},{file.parent.name}" for file, group in cells]
+    Path("data/table.csv").write_text("\n".join([f"path,{header},label", *rows]))
+    assert groups_in("data/table.csv") == [["a3_00", "a3_01", "b3_00"]]
+    assert groups_in("data/table.csv", groups="pictures") == []
+
+
+def test_a_tables_only_other_column_holds_its_labels_even_if_it_is_called_group():
+    files = write_noise("data", {"a": 2, "b": 2}).glob("*/*")
+    rows = [f"{file.relative_to('data')},{file.parent.name}" for file in files]
+    Path("data/table.csv").write_text("\n".join(["path,group", *rows]))
+    assert load("data/table.csv", one_task=True).class_names == ("a", "b")
+
+
+def test_subfolders_and_names_give_groups_and_a_rule_that_gives_none_is_refused():
+    write_noise("photos", {"a/x": 2, "a/y": 1, "b/z": 2, "b": 1})
+    expected = [["x2_00", "x2_01"], ["z2_00", "z2_01"]]
+    assert groups_in("photos", groups="subfolders") == expected
+    assert groups_in("photos", groups="^(.*)_[0-9]+", class_depth=1) == expected
+    for rule, cause in [("subfolder", "no image has that"), ("(", "no regular expression")]:
+        with pytest.raises(InputError, match=cause):
+            groups_in("photos", groups=rule, class_depth=1)
+    with pytest.raises(InputError, match="--groups subfolders"):
+        groups_in("photos")
+
+
+@pytest.mark.parametrize("validation", ["rehearsal", "spare"])
+def test_no_split_of_a_search_parts_a_scene(validation):
+    write_bursts("photos", dict.fromkeys("abcde", 10))
+    dataset = load("photos", base_classes=3)
+    tuning, testing = (
+        partition_for_tuning(dataset, validation, 1),
+        partition_for_testing(dataset, 1),
+    )
+    pairs = [(dataset.train, dataset.read_test())]
+    pairs += [(partition.train, partition.held_out) for partition in (tuning, testing)]
+    held_out = tuning.held_out
+    varied = held_out.take(held_out.labels == held_out.labels.max())
+    half = halves(varied.labels, varied.groups)[0]
+    for one, other in [*pairs, (varied.take(half.fitted), varied.take(half.scored))]:
+        assert len(one) and len(other)  # noqa: PT018
+        assert not set(scenes_of(one)) & set(scenes_of(other))
+    assert set(held_out.labels) == set(tuning.train.labels)
+    assert np.bincount(dataset.read_test().labels).tolist() == [6] * 5
+
+    blind = load("photos", base_classes=3, groups="none")
+    assert set(scenes_of(blind.train)) & set(scenes_of(blind.read_test()))
+
+
+def test_groups_that_span_all_classes_leave_a_day_to_test_and_one_to_validate():
+    files = write_noise("data", dict.fromkeys("abcde", 24)).glob("*/*")
+    rows = [f"{f.relative_to('data')},{f.parent.name},day {int(f.stem[-2:]) % 6}" for f in files]
+    Path("data/table.csv").write_text("\n".join(["path,label,group", *rows]))
+    dataset = load("data/table.csv", base_classes=4)
+    tuning = partition_for_tuning(dataset, "rehearsal", 1)
+    days = [set(part.groups) for part in (tuning.train, tuning.held_out, dataset.read_test())]
+    assert list(map(len, days)) == [4, 1, 1]
+    assert len(set.union(*days)) == 6
+
+
+def test_a_base_class_of_one_scene_is_refused_by_name():
+    write_bursts("photos", {"a": 8, "b": 8, "c": 8, "d": 2})
+    for file in Path("photos/c").glob("*_c[1-7].jpg"):
+        file.unlink()
+    with pytest.raises(InputError, match=r"too few: c\. .* --groups none"):
+        partition_for_testing(load("photos", base_classes=3), 1)
+
+
+def test_a_given_test_set_loses_the_scenes_of_training_and_keeps_its_own_groups():
+    write_bursts("photos/train", dict.fromkeys("abc", 4), shots=1)
+    write_bursts("photos/test", dict.fromkeys("abc", 3), shots=2, first=3)
+    dataset = load("photos", base_classes=2)
+    test = dataset.read_test()
+    assert set(scenes_of(test)) == {f"{name}{number}" for name in "abc" for number in (4, 5)}
+    assert (dataset.findings.skipped[SEEN_IN_TRAINING], len(set(test.groups))) == (6, 6)
+
+
+def test_a_study_keeps_the_groups_that_it_started_with(monkeypatch):
+    write_bursts("photos/train", dict.fromkeys("abc", 3), shots=2)
+    write_bursts("photos/test", dict.fromkeys("abc", 2), shots=2, first=2)
+    first, options = load("photos", base_classes=2), DataOptions(base_classes=2)
+    manifest = first.manifest(True)
+    monkeypatch.setattr("trainers.data.groups.NearCopies", None)
+    again = load_dataset(str(Path("photos").absolute()), options, manifest=manifest)
+    assert again.fingerprint == first.fingerprint
+    assert again.read_test().groups.tolist() == first.read_test().groups.tolist()
+
+
+labelled_groups = st.lists(
+    st.tuples(st.integers(0, 3), st.integers(0, 12)), min_size=1, max_size=60
+)
+
+
+@given(labelled_groups)
+def test_every_fold_has_whole_groups_and_leaves_every_class_something_to_fit(pairs):
+    labels, groups = np.array(pairs).T
+    labels = np.unique(labels, return_inverse=True)[1]
+    folds = assign_folds(groups, labels)
+    assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
+    assert all(set(labels[folds != fold]) == set(labels) for fold in set(folds) - {NO_FOLD})
+
+
+@given(labelled_groups, st.integers(1, 2))
+def test_holding_out_leaves_each_class_its_least_number_of_groups(pairs, kept):
+    classes = {name: [g for label, g in pairs if label == name] for name, _ in pairs}
+    held_out = held_out_groups(classes, dict.fromkeys(classes, 2), kept)
+    for groups in map(set, classes.values()):
+        assert len(groups - held_out) >= min(kept, len(groups))
+
+
+def test_a_long_video_is_not_held_out_in_place_of_a_tenth():
+    groups = [0] * 90 + list(range(1, 11))
+    assert Counter(g in held_out_groups({"a": groups}, {"a": 10}, 1) for g in groups)[True] == 10
