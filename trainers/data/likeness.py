@@ -26,11 +26,13 @@ ZOOMS = (1.08 ** np.arange(-4, 5)).tolist()
 FINEST = 0.36  # cycles a pixel; finer detail does not survive resizing
 WHITENING = 0.7  # 1 would leave the phases alone, and the noise of empty frequencies with them
 
-# Whether a view is mirrored, its zoom, and its turn in degrees. Those in place come first.
-VIEWS = list(product((False, True), [1.0], (0, 90, 180, 270)))
+# Whether a view is mirrored, and its zoom, turn in degrees and stretch. Those in place come first.
+VIEWS = list(product((False, True), [1.0], (0, 90, 180, 270), [1.0]))
 IN_PLACE = len(VIEWS)
-VIEWS += product([False], ZOOMS, (0, -5, 5, -10, 10, -15, 15))
-VIEWS += product([True], ZOOMS[::2], (0, -10, 10))
+VIEWS += product([False], ZOOMS, (0, -5, 5, -10, 10, -15, 15), [1])
+VIEWS += product([False], ZOOMS[3:6], (-21, 21, -27, 27), [1])
+VIEWS += product([False], ZOOMS[1:-1], [0], (0.9, 0.95, 1.05, 1.1))
+VIEWS += product([True], ZOOMS[::2], (0, -10, 10), [1])
 
 Floats = NDArray[np.float32]
 
@@ -138,18 +140,18 @@ def _rough_views(count: int) -> sparse.csr_array:
 
 @cache
 def _views_near(index: int) -> sparse.csr_array:
-    mirrored, zoom, turn = VIEWS[index]
-    steps = product((1 / 1.03, 1, 1.03), (-2, 0, 2))
-    return sparse.vstack([_view(SIDE, mirrored, zoom * z, turn + t) for z, t in steps], "csr")
+    mirrored, zoom, turn, stretch = VIEWS[index]
+    steps = [*product((0.97, 1, 1.03), (-2, 0, 2), [1]), (1, 0, 0.97), (1, 0, 1.03)]
+    views = [_view(SIDE, mirrored, zoom * z, turn + t, stretch * s) for z, t, s in steps]
+    return sparse.vstack(views, "csr")
 
 
-def _view(side: int, mirrored: bool, zoom: float, degrees: float) -> sparse.csr_array:
+def _view(side: int, mirrored: bool, zoom: float, turn: float, stretch: float) -> sparse.csr_array:
     """Return the matrix that resamples a flattened sketch, bilinearly."""
     down, across = np.indices((side, side)).reshape(2, -1) - (side - 1) / 2
-    turned = (
-        ((-across if mirrored else across) + 1j * down) * zoom * np.exp(1j * np.radians(degrees))
-    )
-    place = np.stack([turned.imag, turned.real]) + (side - 1) / 2
+    points = (-across if mirrored else across) * stretch + 1j * down / stretch
+    moved = points * zoom * np.exp(1j * np.radians(turn))
+    place = np.stack([moved.imag, moved.real]) + (side - 1) / 2
     corners = np.floor(place) + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[:, :, None]
     is_inside = ((corners >= 0) & (corners < side)).all(axis=1)
     weights = (1 - abs(corners - place)).prod(axis=1)[is_inside]

@@ -17,7 +17,8 @@ from trainers.runtime.progress import announced
 
 SAME_SCENE, COPY = 0.3, 0.7  # the least agreement, among photos that are rich in detail
 USUAL_CHANCE = 0.16  # what 19 in 20 pairs of such photos stay below, if they are unrelated
-STRANGERS = 200  # pairs that measure it
+MARGIN = 0.1
+PAIRS, DRAWN_FROM = 150, 1000  # that measure such a level
 COPY_COSINE = 0.7  # of outlines
 SPARE_TRIALS, MOST_MISSES = 4000, 4  # few images can afford more than one miss each
 
@@ -95,15 +96,24 @@ class NearCopies:
 
     @cached_property
     def _beyond_chance(self) -> float:
-        """Return the agreement that these pictures need, going by those of different classes.
+        """Return the agreement that these pictures need, going by pairs of them drawn blindly.
 
-        Tiny or bare pictures agree by chance, and so do all those of a fixed camera.
+        Bare pictures agree by chance, and so do all those of a fixed camera. Where the pictures of
+        a class are also alike, as letters are, more is needed. But a class may be just one burst,
+        so that can ask only as much as pictures of different classes make plausible.
         """
-        rows = self.compared[: 2 * STRANGERS].tolist()  # by key, so that they seldom change
-        pairs = (
-            pair for gap in range(1, len(rows)) for pair in zip(rows, rows[gap:], strict=False)
+        chance = self._usual_agreement(0.95, of_one_class=False)
+        likely = max(chance + MARGIN, 2 * self._usual_agreement(0.5, of_one_class=True))
+        plausible = SAME_SCENE + 2.7 * (chance - USUAL_CHANCE)
+        return min(likely, plausible, chance + 0.6 * (1 - chance))
+
+    def _usual_agreement(self, quantile: float, of_one_class: bool) -> float:
+        rows = self.compared[:DRAWN_FROM]  # by key, so that more pictures seldom change them
+        pairs = (np.stack([rows[:-gap], rows[gap:]], axis=1) for gap in range(1, len(rows)))
+        drawn = (
+            pair
+            for some in pairs
+            for pair in some[(np.ptp(self.labels[some], axis=1) == 0) == of_one_class].tolist()
         )
-        strangers = (pair for pair in pairs if self.labels[pair[0]] != self.labels[pair[1]])
-        agreements = [self.agreements.of(*pair, True) for pair in islice(strangers, STRANGERS)]
-        chance = float(np.quantile(agreements or USUAL_CHANCE, 0.95))
-        return min(SAME_SCENE + 2.7 * (chance - USUAL_CHANCE), chance + 0.6 * (1 - chance))
+        agreements = [self.agreements.of(row, other, True) for row, other in islice(drawn, PAIRS)]
+        return float(np.quantile(agreements or USUAL_CHANCE, quantile))
