@@ -18,7 +18,7 @@ FUNCTIONS = {
     "Searching and comparing": "start benchmark run",
     "Reading results": "status trials best baseline report save_recipe",
     "Models": "fit save_model load_model predict evaluate learn export",
-    "Data and methods": "check_data list_parts check_method",
+    "Data and methods": "check_data cache list_parts check_method",
     "Workers and studies": "cancel retry worker delete dashboard",
 }
 TRAINING = ("start", "benchmark", "run")

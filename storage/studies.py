@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from storage.blobs import read_blob
-from storage.database import Database, Read
+from storage.database import Database
 from storage.schema import (
     COMPLETE,
     IS_SHARING,
@@ -125,8 +125,8 @@ def read_rows(db: Database, root: StudyRow) -> list[Json]:
     return [row for (row,) in db.read(query)]
 
 
-def read_manifest(read: Read, root_id: uuid.UUID) -> bytes | None:
-    found = read(select(manifests.c.data).filter_by(root_id=root_id))
+def read_manifest(db: Database, root_id: uuid.UUID) -> bytes | None:
+    found = db.read(select(manifests.c.data).filter_by(root_id=root_id))
     return found[0].data if found else None
 
 

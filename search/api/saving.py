@@ -59,7 +59,7 @@ def model_of_fit(
     chosen = results.chosen_by_fit()
     job, calibration = chosen.job, chosen.result["calibration"]
     dataset = find_dataset(
-        job.experiment, data_root, read_manifest(db.read, results.history.root.id)
+        job.experiment, data_root, read_manifest(db, results.history.root.id)
     )
     final = [row for row in results.history.jobs if row.spec.get("fold", 0) is None]
     kept = _KeptArtifacts(db, [chosen.row, *final])
@@ -73,7 +73,7 @@ def _model_of_recipe(
     recipe, (scored, *_) = results.best_recipe(request.row)
     recipe.require_plugins()
     job, kept = _test_job(results, recipe, scored), _KeptArtifacts(db, [scored])
-    manifest = read_manifest(db.read, results.history.root.id)
+    manifest = read_manifest(db, results.history.root.id)
     try:
         dataset = find_dataset(job.experiment, request.data_folder, manifest)
     except InputError:

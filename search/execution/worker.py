@@ -172,7 +172,7 @@ class Worker:
         checkpoint = claim.checkpoint(download) if claim.saved_epoch else None
         if checkpoint:
             log.info("%s: resuming after epoch %d", attempt, claim.saved_epoch)
-        manifest = read_manifest(download, claim.root_id)
+        manifest = self.outages.retrying(partial(read_manifest, self.mirror.db, claim.root_id))
         process.listener = attempt.note
         process.send(
             Assignment(

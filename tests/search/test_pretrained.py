@@ -122,4 +122,4 @@ def test_features_show_as_a_bar_while_they_are_computed(published, folder, monke
     screen = Console(file=io.StringIO(), force_terminal=True, force_interactive=True, width=120)
     monkeypatch.setattr("search.render.progress.stderr", screen)
     search.run("prototype", dataset=folder, backbone=published("vit"), epochs=0)
-    assert re.search(r"features for 2 of \d+ batches of images .*━.* \d+%", screen.file.getvalue())
+    assert re.search(r"features for 32 of \d+ images .*━.* \d+%", screen.file.getvalue())
