@@ -58,9 +58,7 @@ def model_of_fit(
 ) -> TrainedModel:
     chosen = results.chosen_by_fit()
     job, calibration = chosen.job, chosen.result["calibration"]
-    dataset = find_dataset(
-        job.experiment, data_root, read_manifest(db, results.history.root.id)
-    )
+    dataset = find_dataset(job.experiment, data_root, read_manifest(db, results.history.root.id))
     final = [row for row in results.history.jobs if row.spec.get("fold", 0) is None]
     kept = _KeptArtifacts(db, [chosen.row, *final])
     with _working_here(kept, job, dataset, device) as context:

@@ -70,7 +70,8 @@ def test_one_added_photo_is_the_only_one_that_is_decoded_and_stored(side, decode
     data = load()
     assert data.train.fingerprint() == Images.of(originals(), data.train.labels).fingerprint()
     assert [Path(file).name for file in decoded] == ["b1_00.png"]
-    assert search.cache().parts["pixels"] <= before + 3 * side**2 + 4096
+    pages = 2 * 4096  # the database grows by whole ones
+    assert search.cache().parts["pixels"] <= before + 3 * side**2 + pages
 
 
 def test_a_second_load_reads_no_file_and_no_pixels(monkeypatch):
