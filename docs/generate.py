@@ -37,6 +37,9 @@ ERRORS = """\
 | Error | Means |
 |---|---|
 | `InputError` | An argument, a file or the dataset is wrong. The message names the remedy |
+| `UnreadableImages` | An `InputError` that comes after all other images are done. Its `problems` \
+has a sentence for each bad path. From `predict` and `evaluate`, its `result` is what \
+`skip_bad=True` returns |
 | `StorageError` | The database cannot be used |
 | `WorkerError` | This machine cannot train. The unfinished jobs stay queued |
 | `JobFailed` | A training in this process failed, as when it diverges |"""

@@ -6,9 +6,9 @@ from .api.data import check_data as check_data
 from .api.fit import fit as fit
 from .api.inference import evaluate as evaluate
 from .api.inference import export as export
-from .api.inference import learn as learn
 from .api.inference import load_model as load_model
 from .api.inference import predict as predict
+from .api.learning import learn as learn
 from .api.model import Model as Model
 from .api.parts import check_method as check_method
 from .api.parts import list_parts as list_parts
@@ -27,6 +27,7 @@ from .api.studies import start as start
 from .errors import InputError as InputError
 from .errors import JobFailed as JobFailed
 from .errors import StorageError as StorageError
+from .errors import UnreadableImages as UnreadableImages
 from .errors import WorkerError as WorkerError
 from .records import BenchmarkRow as BenchmarkRow
 from .records import Best as Best
@@ -37,6 +38,7 @@ from .records import DataCheck as DataCheck
 from .records import Estimate as Estimate
 from .records import Evaluation as Evaluation
 from .records import FitResult as FitResult
+from .records import Learned as Learned
 from .records import Part as Part
 from .records import Prediction as Prediction
 from .records import Report as Report

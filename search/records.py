@@ -374,7 +374,8 @@ class FitResult:
     """The model that a fit has saved. Its accuracies are from cross-validation."""
 
     study: str
-    file: Path
+    file: Path  # the one to ship
+    private_file: Path  # what `learn` needs beside it
     backbone: str
     image_size: int
     finetune: str  # none, lora or full
@@ -384,6 +385,29 @@ class FitResult:
     small: Accuracy | None  # on the others
     classes: tuple[ClassAccuracy, ...]  # the weakest first
     retraining_gain: Accuracy | None  # of fine-tuning over the frozen backbone, if it was tried
+    answer: tuple[str, ...]  # all this in sentences
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relabelled:
+    """Images that a model knew under one class, and now knows under another."""
+
+    old: str
+    new: str
+    images: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learned:
+    """What `learn` has changed."""
+
+    file: Path  # the one to ship
+    private_file: Path | None  # what `learn` needs beside a fit's model
+    added: dict[str, int]  # images that the model did not know, by class
+    relabelled: tuple[Relabelled, ...]
+    removed: tuple[str, ...]  # classes that lost all their images
+    before: Accuracy | None  # the expected accuracy, as a fit estimates it
+    after: Accuracy | None  # None if there is none, and then `answer` says why
     answer: tuple[str, ...]  # all this in sentences
 
 

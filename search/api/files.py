@@ -5,6 +5,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from spaces.errors import InputError
@@ -29,17 +30,24 @@ def require_new(file: Path) -> None:
 
 def write_whole(file: Path, content: bytes) -> None:
     """Write a new file."""
-    with writing(file), ExitStack() as undo:
-        draft = _draft(file, content, undo)
-        try:
-            file.hardlink_to(draft)  # unlike a rename, it never replaces a file
-        except OSError:
-            if os.path.lexists(file):
-                aside = draft.replace(file.with_name(f"{file.name}.{os.getpid()}"))
-                raise InputError(
-                    f"{file} has appeared meanwhile, so this one is {aside}."
-                ) from None
-            draft.replace(file)  # not every file system has links
+    with _new_file(file, content):
+        pass
+
+
+def write_with_private(file: Path, content: bytes, names: Iterable[Path], private: bytes) -> Path:
+    """Write a new file, which appears only once a second one for its owner alone is there.
+
+    That one gets the first of `names` that is free, or that has this content already.
+    """
+    with _new_file(file, content):
+        for name in names:
+            if not os.path.lexists(name):
+                with _new_file(name, private, mode=0o600):
+                    break
+            with suppress(OSError):
+                if name.is_file() and name.read_bytes() == private:
+                    break
+    return name
 
 
 def write_together(files: Mapping[Path, bytes], obsolete: Iterable[Path]) -> None:
@@ -61,10 +69,27 @@ def write_together(files: Mapping[Path, bytes], obsolete: Iterable[Path]) -> Non
             file.unlink(missing_ok=True)
 
 
-def _draft(file: Path, content: bytes, undo: ExitStack) -> Path:
+@contextmanager
+def _new_file(file: Path, content: bytes, mode: int = 0o666) -> Iterator[None]:
+    """Put the content on the disk before the block, and give it its name after the block."""
+    with writing(file), ExitStack() as undo:
+        draft = _draft(file, content, undo, mode)
+        yield
+        try:
+            file.hardlink_to(draft)  # unlike a rename, it never replaces a file
+        except OSError:
+            if os.path.lexists(file):
+                aside = draft.replace(file.with_name(f"{file.name}.{os.getpid()}"))
+                raise InputError(
+                    f"{file} has appeared meanwhile, so this one is {aside}."
+                ) from None
+            draft.replace(file)  # not every file system has links
+
+
+def _draft(file: Path, content: bytes, undo: ExitStack, mode: int = 0o666) -> Path:
     draft = file.with_name(f".search-{secrets.token_hex(8)}.partial")
     undo.callback(_try, draft.unlink)
-    with draft.open("xb") as opened:
+    with open(draft, "xb", opener=partial(os.open, mode=mode)) as opened:
         opened.write(content)
         opened.flush()
         os.fsync(opened.fileno())  # a network disk may say only now that it is full

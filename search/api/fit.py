@@ -3,9 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from search.api.files import require_new, write_whole
+from search.api.files import require_new
 from search.api.follower import TrialFeed
-from search.api.saving import model_of_fit
+from search.api.saving import model_of_fit, write_model
 from search.api.studies import see_through
 from search.api.use_case import use_case
 from search.execution.devices import assign_devices, find_devices, memory_to_share
@@ -56,11 +56,12 @@ def fit(request: FitRequest) -> FitResult | StudyStatus:
             error = next(trial.error for trial in reversed(results.trials) if trial.error)
             raise JobFailed(f"there is no model, because trials failed. The last one: {error}")
         model = model_of_fit(db, results, request.data_folder, find_devices(request.device)[0])
-    write_whole(file, model.to_bytes())
-    say(f"Wrote {file}.")
+    private_file = write_model(model, file)
+    assert private_file
     return FitResult(
         study=draft.name,
         file=file,
+        private_file=private_file,
         backbone=chosen.experiment.backbone,
         image_size=chosen.experiment.image_size or 0,
         finetune=str(chosen.experiment.finetune),

@@ -1,37 +1,38 @@
-"""Use a saved model: label images, score it, teach it more, export it."""
+"""Use a saved model: label images, score it, export it."""
 
 import logging
+import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
 from search.api.files import require_new, write_whole
-from search.api.model import Model
+from search.api.model import Model, collected, set_aside
 from search.api.use_case import use_case, variadic
+from search.errors import UnreadableImages
 from search.execution.devices import find_devices
 from search.extras import import_extra
 from search.records import ClassAccuracy, Confusion, Evaluation, Prediction
-from search.render.formatting import counted
 from search.render.progress import ProgressDisplay
 from search.render.terminal import say
 from search.requests.models import (
     EvaluateRequest,
     ExportRequest,
-    LearnRequest,
     LoadModelRequest,
     PredictRequest,
 )
 from spaces.errors import InputError, guess
+from trainers.data.class_names import merged_by_name
 from trainers.data.findings import Findings
 from trainers.data.folder import classes_in
 from trainers.data.listing import images_in
-from trainers.engine.hardware import training_on
 from trainers.model.exporting import describe_steps, to_onnx
 from trainers.model.file import TrainedModel
-from trainers.model.inference import by_known_name, learn_classes
 from trainers.runtime.progress import log
+
+Batches = Iterator[list[Prediction]]
 
 
 @use_case(LoadModelRequest)
@@ -45,20 +46,31 @@ def load_model(request: LoadModelRequest) -> Model:
     return Model(_load(request))
 
 
+def _all_of(batches: Batches) -> list[Prediction]:
+    with ProgressDisplay():
+        return collected(batches)
+
+
 @variadic
 @use_case(PredictRequest)
-def predict(request: PredictRequest) -> list[Prediction]:
+def predict(
+    request: PredictRequest, deliver: Callable[[Batches], list[Prediction]] = _all_of
+) -> list[Prediction]:
     """Label image files, or all those in folders, with a saved model.
+
+    If some cannot be read, it labels all others and then raises `UnreadableImages`.
 
     Example:
         for found in search.predict("teen.safetensors", "more", top=3):
             print(found.path, found.label, found.score)
     """
-    files = list(dict.fromkeys(file for path in request.paths for file in _files_at(Path(path))))
-    with ProgressDisplay():
-        return Model(_load(request)).predict(
-            files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
-        )
+    files, problems = _files_at(request.paths)
+    if not files:
+        raise InputError("\n".join(problems.values()))
+    batches = Model(_load(request)).predict_batches(
+        files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
+    )
+    return deliver(_failing_with(set_aside(problems, request.skip_bad), batches))
 
 
 @use_case(EvaluateRequest)
@@ -71,7 +83,8 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
     model = _load(request)
     depth = request.class_depth or model.card.experiment.class_depth
     found = classes_in(Path(request.path), "test", depth)
-    files, known = by_known_name(model, found), model.card.class_names
+    known = model.card.class_names
+    files = merged_by_name(found, known)
     left_out = tuple(name for name in files if name not in known)
     if len(left_out) == len(files):
         raise InputError(
@@ -83,10 +96,19 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
             "Warning: the model has no class %r, so it is left out.%s", name, guess(name, known)
         )
     truth = {file: name for name in known for file in files.get(name, ())}
-    with ProgressDisplay():
-        predictions = Model(model).predict(list(truth), skip_bad=request.skip_bad)
+    try:
+        predictions = _all_of(Model(model).predict_batches(list(truth), skip_bad=request.skip_bad))
+    except UnreadableImages as error:
+        error.result = _evaluation(error.result, truth, left_out) if error.result else None
+        raise
     if not predictions:
         raise InputError(f"No image in {request.path} can be read.")
+    return _evaluation(predictions, truth, left_out)
+
+
+def _evaluation(
+    predictions: Sequence[Prediction], truth: Mapping[str, str], left_out: tuple[str, ...]
+) -> Evaluation:
     pairs = Counter((truth[found.path], found.label) for found in predictions)
     totals = Counter(truth[found.path] for found in predictions)
     recalls = {name: 100 * pairs[name, name] / count for name, count in totals.items()}
@@ -105,29 +127,6 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
         ),
         left_out=left_out,
     )
-
-
-@use_case(LearnRequest)
-def learn(request: LearnRequest) -> Path:
-    """Add classes to a saved model, from a few images and without the old ones.
-
-    A model of `fit` also takes more images of the classes that it knows.
-
-    Example:
-        search.learn("teen.safetensors", "more", "grown.safetensors")
-    """
-    require_new(file := Path(request.save))
-    device = find_devices(request.device)[0]
-    # One thread, as in a worker, to get the same model.
-    with training_on(device, threads=1), ProgressDisplay():
-        model = TrainedModel.load(Path(request.model), device)
-        depth = request.class_depth or model.card.experiment.class_depth
-        grown, images = learn_classes(model, classes_in(Path(request.path), "train", depth))
-    write_whole(file, grown.to_bytes())
-    names, counts = grown.card.class_names, Counter(images.labels.tolist())
-    learned = ", ".join(f"{names[n]} ({counted(count, 'image')})" for n, count in counts.items())
-    say(f"Learned {learned}. Wrote {file}, which knows {len(names)} classes.")
-    return file
 
 
 @use_case(ExportRequest)
@@ -153,15 +152,33 @@ def _load(request: LoadModelRequest) -> TrainedModel:
     return TrainedModel.load(Path(request.model), find_devices(request.device)[0])
 
 
-def _files_at(path: Path) -> Iterator[str]:
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}.")
-    if not path.is_dir():
-        yield str(path)
-        return
-    findings = Findings()
-    if not (files := list(images_in(str(path), findings))):
-        raise InputError(f"There are no images in {path}.")
-    for problem in findings.problems:
-        log.warning("Warning: %s", problem.message)
-    yield from files
+def _files_at(paths: Sequence[str | Path]) -> tuple[list[str], dict[str, str]]:
+    """List the images, and return a sentence for each path that gives none."""
+    files, problems = [], {}
+    for path in (str(Path(path)) for path in paths):
+        findings = Findings()
+        if os.path.isdir(path):  # noqa: PTH112 (Path's raises where it may not look)
+            found = list(images_in(path, findings))
+            lack = f"There are no images in {path}."
+        else:
+            found = [path] if os.path.lexists(path) else []
+            lack = f"There is no file or folder {path}."
+        files += found
+        if not found:
+            problems[path] = lack
+        for problem in findings.problems:
+            if problem.severity == "error":
+                problems[problem.path] = problem.message
+            else:
+                log.warning("Warning: %s", problem.message)
+    return list(dict.fromkeys(files)), problems
+
+
+def _failing_with(problems: dict[str, str], batches: Batches) -> Batches:
+    """Yield all batches, and then raise one error for these problems and for their own."""
+    try:
+        yield from batches
+    except UnreadableImages as error:
+        problems = problems | error.problems
+    if problems:
+        raise UnreadableImages(problems)

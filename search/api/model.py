@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from search.errors import UnreadableImages
 from search.records import Prediction
 from spaces.errors import InputError
 from trainers.data.decoding import Source
 from trainers.encoders.views import EvaluationView
 from trainers.model.exporting import Standalone
 from trainers.model.file import TrainedModel
-from trainers.model.inference import read_for
-from trainers.runtime.progress import announced, log
+from trainers.model.inference import Named, read_in_batches
+from trainers.runtime.progress import log
 from trainers.validation.offset import unshifted
 
-BATCH = 64
 Given = Source | Iterable[Source]
 
 
@@ -48,21 +48,17 @@ class Model:
         self, images: Given, *, top: int = 1, unknown: float | None = None, skip_bad: bool = False
     ) -> list[Prediction]:
         """Label images. The options are those of `search.predict`."""
+        return collected(self.predict_batches(images, top=top, unknown=unknown, skip_bad=skip_bad))
+
+    def predict_batches(
+        self, images: Given, *, top: int = 1, unknown: float | None = None, skip_bad: bool = False
+    ) -> Iterator[list[Prediction]]:
+        """Yield what `predict` returns, a few images at a time, as they are computed."""
         if top < 1:
             raise InputError(f"top cannot be {top}: give 1 or more.")
-        card, threshold, predictions = self._trained.card, self._threshold(unknown), []
-        for names, scores in self._each_batch(images, self._trained.network, skip_bad):
-            shares, labels = (card.scale * scores).softmax(dim=1).topk(min(top, scores.shape[1]))
-            rows = zip(names, shares.tolist(), labels.tolist(), scores.amax(dim=1), strict=True)
-            for name, probabilities, ranked, highest in rows:
-                best = tuple(zip((card.class_names[n] for n in ranked), probabilities, strict=True))
-                is_unknown = None if threshold is None else bool(highest < threshold)
-                predictions.append(
-                    Prediction(
-                        path=name, label=best[0][0], score=best[0][1], top=best, unknown=is_unknown
-                    )
-                )
-        return predictions
+        threshold = self._threshold(unknown)
+        batches = self._each_batch(_named(images), self._trained.network, skip_bad)
+        return (list(self._labelled(names, scores, top, threshold)) for names, scores in batches)
 
     def probabilities(self, images: Given) -> NDArray[np.float32]:
         """Return each class's probability, as [image, class]."""
@@ -79,6 +75,19 @@ class Model:
         pixels = self._joined(images, lambda batch: batch * module.deviation + module.mean)
         return pixels.contiguous().to(module.mean.device)
 
+    def _labelled(
+        self, names: Sequence[str], scores: Tensor, top: int, threshold: float | None
+    ) -> Iterator[Prediction]:
+        card = self._trained.card
+        shares, labels = (card.scale * scores).softmax(dim=1).topk(min(top, scores.shape[1]))
+        rows = zip(names, shares.tolist(), labels.tolist(), scores.amax(dim=1), strict=True)
+        for name, probabilities, ranked, highest in rows:
+            best = tuple(zip((card.class_names[n] for n in ranked), probabilities, strict=True))
+            is_unknown = None if threshold is None else bool(highest < threshold)
+            yield Prediction(
+                path=name, label=best[0][0], score=best[0][1], top=best, unknown=is_unknown
+            )
+
     def _threshold(self, rate: float | None) -> float | None:
         if rate is None:
             return None
@@ -94,30 +103,46 @@ class Model:
         return calibration.threshold(rate)
 
     def _joined(self, images: Given, function: Callable[[Tensor], Tensor]) -> Tensor:
-        if not (
-            parts := [
-                computed for _, computed in self._each_batch(images, function, skip_bad=False)
-            ]
-        ):
+        batches = self._each_batch(_named(images), function, skip_bad=False)
+        parts = [computed for _, computed in batches]
+        if not parts:
             raise InputError("There are no images in this list.")
         return torch.cat(parts)
 
     def _each_batch(
-        self, images: Given, function: Callable[[Tensor], Tensor], skip_bad: bool
+        self, named: Named, function: Callable[[Tensor], Tensor], skip_bad: bool
     ) -> Iterator[tuple[Sequence[str], Tensor]]:
-        named = _named(images)
-        starts = range(0, len(named), BATCH)
-        for start in announced(starts, len(starts), "Read {} of {} batches of images."):
-            decoded, problems = read_for(self._trained, named[start : start + BATCH])
-            for problem in problems:
-                if not skip_bad:
-                    raise InputError(f"{problem} Remove it, or give --skip-bad.")
-                log.warning("Warning: %s It is skipped.", problem)
+        unread: dict[str, str] = {}
+        for decoded, problems in read_in_batches(self._trained.card, named):
+            unread |= set_aside(problems, skip_bad)
             if len(decoded):
                 with torch.no_grad():
                     (batch,) = EvaluationView(decoded, self._trained.preprocessing)
                     computed = function(batch).cpu()
                 yield decoded.store.files, computed
+        if unread:
+            raise UnreadableImages(unread)
+
+
+def set_aside(problems: dict[str, str], skip_bad: bool) -> dict[str, str]:
+    """Warn of what is skipped, or else return it for the error that follows all other images."""
+    if not skip_bad:
+        return problems
+    for problem in problems.values():
+        log.warning("Warning: %s It is skipped.", problem)
+    return {}
+
+
+def collected(batches: Iterable[list[Prediction]]) -> list[Prediction]:
+    """Join the batches. An error about unreadable images takes them along."""
+    predictions: list[Prediction] = []
+    try:
+        for batch in batches:
+            predictions += batch
+    except UnreadableImages as error:
+        error.result = predictions
+        raise
+    return predictions
 
 
 def _named(images: Given) -> list[tuple[str, Source]]:

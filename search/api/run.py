@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from search.api.files import require_new, write_whole
-from search.api.saving import on_all_images
+from search.api.files import require_new
+from search.api.saving import on_all_images, write_model
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
 from search.records import Cost, RunResult, StageCost, ValidationEstimate
@@ -101,14 +101,14 @@ def _train(
     )
     try:
         if request.save and not final:
-            _save(model, Path(request.save))
+            write_model(model, Path(request.save))
         if result.metrics["inc_acc"] is None:
             scores = replace(scores, estimate=_estimate(job, data, train))
     finally:  # whatever becomes of those steps, the scores are not lost
         show(scores)
     if request.save and final:
         say("Training once more, on all images. The scores are those of the first training.")
-        _save(train(*final)[1], Path(request.save))
+        write_model(train(*final)[1], Path(request.save))
     return scores
 
 
@@ -117,11 +117,6 @@ def _train_model(
 ) -> tuple[Result, TrainedModel]:
     with EpochDisplay() as display:
         return train_model(job, data, device, LocalContext(data, device, display.report, memo, job))
-
-
-def _save(model: TrainedModel, file: Path) -> None:
-    write_whole(file, model.to_bytes())
-    say(f"Wrote {file}.")
 
 
 def _estimate(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from search.api.files import require_new, write_whole
+from search.api.files import require_new, write_whole, write_with_private
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
 from search.render.progress import EpochDisplay
@@ -25,6 +25,7 @@ from trainers.data.dataset import Dataset
 from trainers.data.replicates import replicated
 from trainers.engine.hardware import training_on
 from trainers.model.file import TrainedModel
+from trainers.model.private_file import private_bytes, private_names
 from trainers.run.fit import fitted_model
 from trainers.run.job import LocalContext, train_model
 from trainers.validation.session_data import SessionData
@@ -47,10 +48,27 @@ def save_model(request: SaveModelRequest) -> Path:
             model = model_of_fit(db, results, request.data_folder, device)
         else:
             model = _model_of_recipe(db, results, request, device)
-    write_whole(file, model.to_bytes())
     epochs = model.card.experiment.epochs
-    say(f"Wrote {file}: {model.card.method}, {spelled_epochs(epochs) if epochs else 'frozen'}.")
+    training = spelled_epochs(epochs) if epochs else "frozen"
+    write_model(model, file, f": {model.card.method}, {training}")
     return file
+
+
+def write_model(model: TrainedModel, file: Path, remark: str = "") -> Path | None:
+    """Write a model, and say so. Return its private file, if it has one."""
+    content = model.to_bytes()
+    if not model.known:
+        write_whole(file, content)
+        say(f"Wrote {file}{remark}.")
+        return None
+    names = private_names(file, content)
+    private = write_with_private(file, content, names, private_bytes(model.known, content))
+    say(f"Wrote {file}{remark}. That is the file to ship.")
+    say(f"Keep {private} to yourself: it describes each image, and `search learn` needs it.")
+    sizes = zip(model.card.class_names, np.bincount(model.known.labels), strict=True)
+    if lone := [name for name, size in sizes if size == 1]:
+        say(f"The weights of a class describe its image, if it has only one: {', '.join(lone)}.")
+    return private
 
 
 def model_of_fit(

@@ -1,16 +1,20 @@
 """`search fit`, `predict`, `evaluate`, `learn` and `export`."""
 
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 
 from typer import Exit
 
 import search
 from search.cli.flags import AsCsv, AsJson, takes
-from search.cli.tables import show_blocks, show_csv
+from search.cli.tables import show_blocks, show_in_parts
+from search.errors import UnreadableImages
 from search.records import Evaluation, Prediction, StudyStatus
 from search.render.formatting import class_table, counted, number, percent
+from search.render.progress import ProgressDisplay
 from search.render.table import Cell, Table
-from search.render.terminal import show, show_json
+from search.render.terminal import show, show_json, show_json_list, stdout
 from search.requests.fit import FitRequest
 from search.requests.models import EvaluateRequest, ExportRequest, LearnRequest, PredictRequest
 from spaces.errors import InputError
@@ -33,17 +37,26 @@ def fit(request: FitRequest, as_json: AsJson = False) -> None:
 @takes(PredictRequest)
 def predict(request: PredictRequest, as_json: AsJson = False, as_csv: AsCsv = False) -> None:
     """Label images with a saved model."""
-    from trainers.data.listing import as_text
-
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
-    predictions = [replace(p, path=as_text(p.path)) for p in search.predict.execute(request)]
-    if as_json:
-        show_json(predictions)
-        return
-    rows = [_prediction_row(found, request.unknown is not None) for found in predictions]
-    no_rows = ["path", "label", "score", *([] if request.unknown is None else ["unknown"])]
-    (show_csv if as_csv else show_blocks)(Table.of(rows) if rows else Table(no_rows, []))
+
+    def deliver(batches: Iterable[list[Prediction]]) -> list[Prediction]:
+        """Print each batch as it comes, and keep none."""
+        from trainers.data.listing import as_text
+
+        named = ([replace(p, path=as_text(p.path)) for p in batch] for batch in batches)
+        asks_unknown = request.unknown is not None
+        tables = (Table.of(_prediction_row(p, asks_unknown) for p in batch) for batch in named)
+        no_rows = Table(["path", "label", "score", *(["unknown"] if asks_unknown else [])], [])
+        # A bar would be drawn into the rows.
+        with nullcontext() if stdout().is_terminal else ProgressDisplay():
+            if as_json:
+                show_json_list(named)
+            else:
+                show_in_parts(tables, no_rows, as_csv)
+        return []
+
+    search.predict.execute(request, deliver)
 
 
 def _prediction_row(found: Prediction, asks_unknown: bool) -> dict[str, Cell]:
@@ -57,7 +70,15 @@ def _prediction_row(found: Prediction, asks_unknown: bool) -> dict[str, Cell]:
 @takes(EvaluateRequest)
 def evaluate(request: EvaluateRequest, as_json: AsJson = False) -> None:
     """Score a saved model on labelled images."""
-    scores: Evaluation = search.evaluate.execute(request)
+    try:
+        _show_evaluation(search.evaluate.execute(request), as_json)
+    except UnreadableImages as error:
+        if error.result:
+            _show_evaluation(error.result, as_json)
+        raise
+
+
+def _show_evaluation(scores: Evaluation, as_json: bool) -> None:
     if as_json:
         show_json(scores)
         return
@@ -72,9 +93,9 @@ def evaluate(request: EvaluateRequest, as_json: AsJson = False) -> None:
 
 
 @takes(LearnRequest)
-def learn(request: LearnRequest) -> None:
+def learn(request: LearnRequest, as_json: AsJson = False) -> None:
     """Add classes to a saved model, from a few images and without the old ones."""
-    search.learn.execute(request)
+    search.learn.execute(replace(request, on_learned=show_json if as_json else None))
 
 
 @takes(ExportRequest)

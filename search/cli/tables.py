@@ -1,5 +1,6 @@
 """Draw sentences and tables in the terminal, or a table as CSV."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import rich.table
@@ -29,17 +30,34 @@ def show_csv(table: Table, note: str = "") -> None:
         print(as_csv(table, note), end="")
 
 
+def show_in_parts(parts: Iterable[Table], no_rows: Table, is_csv: bool) -> None:
+    """Print one table whose rows are still being computed."""
+    parts = iter(parts)
+    (show_csv if is_csv else show_blocks)(next(parts, no_rows))
+    for part in parts:
+        if is_csv:
+            with printing():
+                print(as_csv(part).partition("\n")[2], end="")
+        else:
+            show(_Fitted(part, is_continued=True))
+
+
 @dataclass(frozen=True)
 class _Fitted:
     """A table in as many blocks as the terminal's width needs."""
 
     table: Table
+    is_continued: bool = False  # then only several blocks need their headers again
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for number, widths in enumerate(self.table.blocks(options.max_width)):
-            if number:
+        blocks = self.table.blocks(options.max_width)
+        has_header = len(blocks) > 1 or not self.is_continued
+        for number, widths in enumerate(blocks):
+            if number or (has_header and self.is_continued):
                 yield ""
-            yield _block(self.table, widths)
+            block = _block(self.table, widths)
+            block.show_header = has_header
+            yield block
 
 
 def _block(table: Table, widths: Widths) -> rich.table.Table:

@@ -89,13 +89,13 @@ def _expected(chosen: FitTrial, classes: Sequence[ClassAccuracy]) -> str:
             "second scene that could be held out. Add photos of other objects or occasions. If "
             "these do show different scenes, give --groups none."
         )
-    expected = f"Expected accuracy: {_ranged(chosen.overall)}"
+    expected = f"Expected accuracy: {ranged(chosen.overall)}"
     if (measured := sum(row.accuracy is not None for row in classes)) < len(classes):
         expected += f" on {measured} of the {len(classes)} classes"
     if chosen.large and chosen.small:
         expected += (
-            f"; {_ranged(chosen.large)} on classes of {LARGE_CLASS} scenes or more, and "
-            f"{_ranged(chosen.small)} on smaller ones"
+            f"; {ranged(chosen.large)} on classes of {LARGE_CLASS} scenes or more, and "
+            f"{ranged(chosen.small)} on smaller ones"
         )
     return (
         f"{expected}. That is for new scenes, with each class counting the same. The 95% "
@@ -262,5 +262,5 @@ def _tuning(experiment: Experiment) -> str:
     return TUNINGS[str(experiment.finetune)] + epochs + (" with flips" if experiment.flip else "")
 
 
-def _ranged(share: Accuracy) -> str:
+def ranged(share: Accuracy) -> str:
     return f"{share.value:.1f}% ({share.low:.1f} to {share.high:.1f})"

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import sys
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -48,7 +49,11 @@ class Eta:
 class ProgressDisplay:
     def __init__(self) -> None:
         self.eta = Eta()
-        self.live = Live(console=stderr, transient=True, auto_refresh=False)
+        # What is printed goes above the bars, unless it is meant for a file or a pipe.
+        is_shown = bool(sys.stdout and sys.stdout.isatty())
+        self.live = Live(
+            console=stderr, transient=True, auto_refresh=False, redirect_stdout=is_shown
+        )
         self.last_line_at = time.monotonic()
         self.cell: Any = None  # the output of a notebook that it keeps up to date
         self.bars: list[Bar] = []

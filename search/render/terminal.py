@@ -4,7 +4,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -83,7 +83,24 @@ def show(*results: RenderableType) -> None:
 
 def show_json(data: object) -> None:
     with printing():
-        print(to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode())
+        print(_as_json(data))
+
+
+def show_json_list(parts: Iterable[Sequence[object]]) -> None:
+    """Print one list, whose parts are not empty. It is valid JSON even if an error ends them."""
+    is_open = False
+    try:
+        for part in parts:
+            with printing():
+                print("," if is_open else "[", _as_json(part)[1:-1].rstrip(), sep="", end="")
+                is_open = True
+    finally:
+        with printing():
+            print("\n]" if is_open else "[]")
+
+
+def _as_json(data: object) -> str:
+    return to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode()
 
 
 class _Handler(logging.Handler):

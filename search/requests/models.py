@@ -1,12 +1,13 @@
 """Requests about saved models, and about the parts that models are made of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from search.records import Learned
 from search.requests.base import Option
 from search.requests.shared import (
     ClassDepth,
@@ -70,6 +71,13 @@ class LearnRequest(ModelRequest):
     ] = field(kw_only=False)
     class_depth: ClassDepth = None
     device: Device = "auto"
+    on_learned: Annotated[
+        Callable[[Learned], object] | None,
+        Option(
+            "Called with a `Learned`: what has changed, and the estimate before and after.",
+            on_command_line=False,
+        ),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -194,7 +194,9 @@ def test_a_fine_tuning_that_clearly_wins_is_trained_on_all_images_and_learns_mor
     assert search.evaluate(found.file, unseen).accuracy > (
         search.evaluate(frozen.file, unseen).accuracy + 3
     )
-    search.learn(found.file, write_class_folders("more", {7: 10}), "grown.safetensors")
+    more, reports = write_class_folders("more", {7: 10}), []
+    search.learn(found.file, more, "grown.safetensors", on_learned=reports.append)
+    assert (reports[0].after, "was fine-tuned on" in reports[0].answer[-1]) == (None, True)
     recalls = {c.name: c.accuracy for c in search.evaluate("grown.safetensors", "more").classes}
     assert recalls["digit 7"] > 50
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import search
-from search.api.files import write_whole
+from search.api.files import write_whole, write_with_private
 from tests.support.commands import SEARCH
 from tests.support.scripted import work_off
 
@@ -33,9 +33,9 @@ def full_at(name):
     """Fill the disk as this output is written. The database and the captured output have room."""
     draft = search.api.files._draft
 
-    def limited(file, content, undo):
+    def limited(file, *rest):
         with room_for(10 if file.name == name else resource.RLIM_INFINITY):
-            return draft(file, content, undo)
+            return draft(file, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("search.api.files._draft", limited)
@@ -80,6 +80,13 @@ def test_a_full_disk_does_not_block_saving_a_recipe_and_a_model_again(cli, name)
     assert {file.name for file in Path("out").iterdir()} <= {"recipe.toml"} - {name}
     assert cli(*save).code == 0
     assert {file.name for file in Path("out").iterdir()} == {"recipe.toml", "model"}
+
+
+@pytest.mark.parametrize("name", ["model", "private"])
+def test_a_full_disk_leaves_neither_a_model_nor_its_private_file_alone(name):
+    with full_at(name), pytest.raises(search.InputError, match=f"Cannot write {name}"):
+        write_with_private(Path("model"), bytes(99), [Path("private")], bytes(99))
+    assert contents(".") == {}
 
 
 def test_a_file_can_have_the_longest_name_and_needs_no_links(monkeypatch):

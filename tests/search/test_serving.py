@@ -16,15 +16,10 @@ import search
 from spaces.fit import HEADS
 from tests.support import ROOT
 from tests.support.folders import write_class_folders
+from tests.support.models import frozen_fit
 from trainers.validation.calibration import calibrate, fit_scale
 
 SIZES = {0: 60, 1: 60, 2: 40, 3: 20, 4: 6}
-
-
-def frozen_fit(photos, backbone, save, side=16):
-    """A millisecond leaves no time for fine-tuning."""
-    asked = {"time": "0.001s", "image_size": side, "precision": "float32", "workers": 1}
-    return search.fit(photos, backbone=backbone, save=save, **asked)
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from trainers.data.sessions import as_one_task
 from trainers.encoders.views import EvaluationView
 from trainers.engine.loop import class_scores
 from trainers.model.file import TrainedModel
-from trainers.model.inference import learn_classes
+from trainers.model.learning import learn_classes
 from trainers.run.conformance import RecordingContext
 from trainers.run.fit import fitted_model
 from trainers.run.job import LocalContext, run_job, train_model
@@ -145,4 +145,4 @@ def learn_a_class(model):
     files = [f"{number}.png" for number in range(2)]
     for file, pixels in zip(files, few_digits().read_test().pixels, strict=False):
         Image.fromarray(255 - pixels).save(file)
-    assert scores(learn_classes(model, {"inverted": files})[0]).shape[1] == 11
+    assert scores(learn_classes(model, {"inverted": files}).model).shape[1] == 11

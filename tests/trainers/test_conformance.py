@@ -16,7 +16,7 @@ from tests.support.jobs import METHODS, make_job
 from trainers.fscil.prototype import Prototype
 from trainers.model.exporting import to_onnx
 from trainers.model.file import TrainedModel
-from trainers.model.inference import learn_classes
+from trainers.model.learning import learn_classes
 from trainers.run import conformance
 from trainers.run.job import train_model
 
@@ -104,7 +104,7 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
             learn_classes(model, shots)
     else:
         earlier = train_model(job.model_copy(update={"sessions": 1}), data, "cpu", context)[1]
-        grown = learn_classes(saved_and_loaded(earlier), shots)[0]
+        grown = learn_classes(saved_and_loaded(earlier), shots).model
         assert grown.card.calibration == earlier.card.calibration
         card = grown.card.model_copy(update={"calibration": whole.card.calibration})
         is_same_file = TrainedModel(card, grown.network).to_bytes() == whole.to_bytes()

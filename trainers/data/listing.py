@@ -61,9 +61,15 @@ def images_in(
     """Through nested folders and links, in the order of their paths."""
     if (real := os.path.realpath(folder)) in above:  # a link back up
         return
-    for entry in heartbeat.over(_visible(folder, findings)):
+    try:
+        entries = _visible(folder, findings)
+    except OSError as error:
+        message = f"Cannot read the folder {folder}: {error.strerror}."
+        findings.error("unreadable", folder, message, part)
+        return
+    for entry in heartbeat.over(entries):
         name = entry.name.lower()
-        if entry.is_dir():
+        if _is_folder(entry):
             yield from images_in(entry.path, findings, part, above | {real})
         elif _is_image(entry):
             yield entry.path
@@ -92,10 +98,16 @@ def file_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # Unlike the entry's own methods, os.path does not fail on a link that cannot be followed.
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
 def _is_image(entry: os.DirEntry[str]) -> bool:
     name = entry.name.lower()
-    may_be_one = not name.endswith(UNSUPPORTED_SUFFIXES) and entry.is_file()
-    return name.endswith(IMAGE_SUFFIXES) or (may_be_one and is_photo(entry.path))
+    if name.endswith(IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES):
+        return name.endswith(IMAGE_SUFFIXES)
+    return os.path.isfile(entry) and is_photo(entry.path)  # noqa: PTH113
 
 
 def _visible(folder: str, findings: Findings) -> list[os.DirEntry[str]]:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from trainers.encoders.crops import resized_side
 from trainers.model.file import Card, TrainedModel
+from trainers.model.shipping import drop_class_means
 
 
 class Standalone(nn.Module):
@@ -46,6 +47,9 @@ def describe_steps(card: Card) -> str:
 
 def to_onnx(model: TrainedModel) -> bytes:
     """Export a graph from `images`, as `Standalone` takes them, to `probabilities`."""
+    from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+
+    drop_class_means(model.network)
     graph = nn.Sequential(Standalone(model), nn.Softmax(dim=1))
     program = torch.onnx.export(
         graph.to(memory_format=torch.contiguous_format).eval(),
@@ -58,7 +62,6 @@ def to_onnx(model: TrainedModel) -> bytes:
     assert program is not None
     facts = {"class_names": model.card.class_names, **image_steps(model.card)}
     program.model.metadata_props.update({name: json.dumps(fact) for name, fact in facts.items()})
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with this machine's paths
+    ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
     serialised: bytes = program.model_proto.SerializeToString()
     return serialised

@@ -30,7 +30,9 @@ from trainers.heads.headed import Headed
 from trainers.losses.cross_entropy import LossContext
 from trainers.model.classifier import FeatureClassifier
 from trainers.model.incremental import new_method, with_head
-from trainers.model.upgrades import upgraded_card, upgraded_tensors
+from trainers.model.known import KnownImages
+from trainers.model.shipping import anonymous, drop_class_means
+from trainers.model.upgrades import split_off_known, upgraded_card, upgraded_tensors
 from trainers.runtime.progress import log
 from trainers.steps.training import build_objective
 from trainers.validation.calibration import Calibration
@@ -68,6 +70,7 @@ class Card(StoredRecipe):
 class TrainedModel:
     card: Card
     network: nn.Module  # from standardised images to logits
+    known: KnownImages | None = None  # a fit's images, which `to_bytes` leaves out
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -75,8 +78,11 @@ class TrainedModel:
         return Preprocessing.given(self.card.experiment, self.card.channels, device)
 
     def to_bytes(self) -> bytes:
+        """Return the file to ship."""
         make_whole(self.network)
-        tensors, card = copied(self.network.state_dict()), self.card.model_dump(mode="json")
+        drop_class_means(self.network)
+        shipped = self.card.model_copy(update={"experiment": anonymous(self.card.experiment)})
+        tensors, card = copied(self.network.state_dict()), shipped.model_dump(mode="json")
         # Under one key, since several are written in random order and equal models would differ.
         checked = json.dumps(card | {CHECKSUM_KEY: _checksum(card, tensors)})
         return safetensors.torch.save(tensors, {METADATA_KEY: checked})
@@ -109,11 +115,12 @@ class TrainedModel:
         hardware = Hardware.choose(device, precision, float16=not card.plugins)
         make_whole(network := _untrained(card, hardware))
         hardware.place(network)
+        tensors, known = split_off_known(tensors)
         tensors = upgraded_tensors(stored, tensors, network.state_dict().keys())
         if odd := tensors.keys() ^ network.state_dict().keys():
             raise InputError(f"{file} does not hold the weights of {card.method}: see {min(odd)}.")
         load_resized(network, tensors)
-        return cls(card, network.eval())
+        return cls(card, network.eval(), known)
 
 
 def _checksum(card: dict[str, object], tensors: dict[str, Tensor]) -> str:

@@ -30,7 +30,7 @@ def with_head(method: FscilMethod, head: Technique | None, seed: int) -> FscilMe
 
 def learn_session(method: FscilMethod, shots: Images, number: int, context: SessionContext) -> None:
     """Add a session's classes. Its randomness depends on the seed and its number alone."""
-    session = Session(shots.copied(), number, suited_to(method, context))
+    session = Session(shots, number, suited_to(method, context))
     torch.manual_seed(int(session.rng.integers(2**63)))
     with method.setup.hardware.full_float32():
         method.learn(session)

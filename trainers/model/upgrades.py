@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from trainers.model.known import KnownImages
+
 # Formats 1 and 2 left these out while they had these values. Never change them.
 SHARED = {"solver": "sgd", "warmup": 0.0, "label_smoothing": 0.0, "best_epoch": True}
 SHARED |= {"muon_lr": 0.08, "adamw_lr": 5e-3, "adamw_decay": 0.05}
@@ -40,6 +42,15 @@ def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
         "plugins": {name: record["source"] for name, record in card.get("plugins", {}).items()},
         "experiment": experiment,
     }
+
+
+def split_off_known(tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], KnownImages | None]:
+    """In format 2, a fit's model held what its private file now does."""
+    if "known_features" not in tensors:
+        return tensors, None
+    rest = dict(tensors)
+    features, keys = rest.pop("known_features").numpy(), rest.pop("known_keys").numpy()
+    return rest, KnownImages(features, rest["known_labels"].numpy(), keys, groups=keys)
 
 
 def upgraded_tensors(

@@ -14,11 +14,12 @@ from trainers.engine.artifacts import pack, unpack
 from trainers.heads.head import TrainingFeatures
 from trainers.model.classifier import FeatureClassifier, as_stored
 from trainers.model.file import TrainedModel
+from trainers.model.known import KnownImages
 from trainers.run.joint import new_training, start_from_class_means
 from trainers.run.workspace import Workspace, working_on
 from trainers.runtime.results import JobContext, Result
 from trainers.validation.cross_validation import cross_validated
-from trainers.validation.folds import assign_folds, groups_of
+from trainers.validation.folds import assign_folds, groups_of, keys_of
 from trainers.validation.tuner import Correction
 
 FitWorkspace = Workspace[FinetuneJob | CrossValidation]
@@ -78,10 +79,13 @@ def fitted_model(
             features = _tuned_features(work, None)
             unpack(work.artifact(job.finetuning(None)), "backbone", into=network.backbone)
         network.bonus.fill_(correction.bonus)
-        renewed = network.learn(
-            features, dataset.train.labels, groups_of(dataset.train), experiment.is_frozen
+        images = dataset.train
+        known = KnownImages(
+            features.cpu().numpy(), images.labels, keys_of(images), groups_of(images)
         )
-        return TrainedModel(work.card(recipe, 1, renewed or correction.calibration), network.eval())
+        renewed = network.fit(known, experiment.is_frozen)
+        card = work.card(recipe, 1, renewed or correction.calibration)
+        return TrainedModel(card, network.eval(), known)
 
 
 def pretrained_features(work: FitWorkspace) -> Tensor:

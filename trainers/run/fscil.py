@@ -61,7 +61,7 @@ class FscilTraining:
         self.method.eval()
         yield 0, self.method
         for number in range(1, last + 1):
-            learn_session(self.method, self.data.shots(number), number, self.context)
+            learn_session(self.method, self.data.shots(number).copied(), number, self.context)
             yield number, self.method
 
     def declaration(self) -> dict[str, Any]:

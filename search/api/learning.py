@@ -1,0 +1,105 @@
+"""Teach a saved model more images, and say what that has changed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from search.api.files import require_new
+from search.api.saving import write_model
+from search.api.use_case import use_case
+from search.execution.devices import find_devices
+from search.records import Accuracy, Learned, Relabelled
+from search.render.fit_answer import ranged
+from search.render.formatting import counted
+from search.render.progress import ProgressDisplay
+from search.render.terminal import say
+from search.requests.models import LearnRequest
+from search.results.fit import as_accuracy
+from trainers.data.folder import classes_in
+from trainers.engine.hardware import training_on
+from trainers.model.cross_validation import expectation_for
+from trainers.model.file import TrainedModel
+from trainers.model.learning import Lesson, learn_classes
+from trainers.model.private_file import read_private
+
+
+@use_case(LearnRequest)
+def learn(request: LearnRequest) -> Path:
+    """Add classes to a saved model, from a few images and without the old ones.
+
+    A model of `fit` also takes more images of the classes that it knows, and new labels for the
+    images that it knows.
+
+    Example:
+        search.learn("teen.safetensors", "more", "grown.safetensors", on_learned=print)
+    """
+    require_new(file := Path(request.save))
+    device = find_devices(request.device)[0]
+    # One thread, as in a worker, to get the same model.
+    with training_on(device, threads=1), ProgressDisplay():
+        old = TrainedModel.load(Path(request.model), device)
+        if old.card.experiment.one_task and not old.known:
+            old = replace(old, known=read_private(Path(request.model)))
+        depth = request.class_depth or old.card.experiment.class_depth
+        lesson = learn_classes(old, classes_in(Path(request.path), "train", depth))
+        before, after = _estimate(old), _estimate(lesson.model)
+
+    names = lesson.model.card.class_names
+    private_file = write_model(lesson.model, file, f", which knows {len(names)} classes")
+    removed = tuple(name for name in old.card.class_names if name not in names)
+    learned = Learned(
+        file=file,
+        private_file=private_file,
+        added=dict(lesson.added),
+        relabelled=tuple(
+            Relabelled(old=was, new=now, images=count)
+            for (was, now), count in lesson.relabelled.items()
+        ),
+        removed=removed,
+        before=before,
+        after=after,
+        answer=(*_changes(lesson, removed), _expected(old, lesson.model, before, after)),
+    )
+    for sentence in learned.answer:
+        say(sentence)
+    if request.on_learned:
+        request.on_learned(learned)
+    return file
+
+
+def _estimate(model: TrainedModel) -> Accuracy | None:
+    if not (model.known and model.card.experiment.is_frozen):
+        return None
+    head, device = model.card.recipe().part("head"), model.preprocessing.device
+    return as_accuracy(expectation_for(head, model.known, device).overall)
+
+
+def _changes(lesson: Lesson, removed: tuple[str, ...]) -> Iterator[str]:
+    if lesson.added:
+        added = (f"{name} ({counted(count, 'image')})" for name, count in lesson.added.items())
+        yield f"Learned {', '.join(added)}."
+    for (was, now), count in lesson.relabelled.items():
+        yield f"Replaced the label {was} by {now} on {counted(count, 'image')}."
+    if removed:
+        yield f"Removed the classes that have no image left: {', '.join(removed)}."
+
+
+def _expected(
+    old: TrainedModel, new: TrainedModel, before: Accuracy | None, after: Accuracy | None
+) -> str:
+    if before or after:
+        was, now = (ranged(estimate) if estimate else "unknown" for estimate in (before, after))
+        return (
+            f"Expected accuracy: {was} before, on {len(old.card.class_names)} classes, and {now} "
+            f"after, on {len(new.card.class_names)}."
+        )
+    if not old.known:
+        cause = "this model keeps no images to hold out"
+    elif not old.card.experiment.is_frozen:
+        cause = "the backbone was fine-tuned on the old images, so they would flatter it"
+    else:
+        cause = "no class has a second scene to hold out"
+    return (
+        f"There is no estimate before or after: {cause}. Score both models on other images with "
+        "`search evaluate`."
+    )

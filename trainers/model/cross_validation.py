@@ -1,0 +1,32 @@
+"""Cross-validate a head on the images that a model knows. Only a frozen backbone's are unseen."""
+
+from itertools import repeat
+
+import numpy as np
+import torch
+
+from spaces.settings import Technique
+from trainers.model.known import KnownImages
+from trainers.validation.cross_validation import cross_validated
+from trainers.validation.expectation import Expectation
+from trainers.validation.folds import assign_folds, leaving_out
+from trainers.validation.tuner import Correction, tune_bonus
+
+
+def expectation_for(
+    head: Technique | None, known: KnownImages, device: torch.device
+) -> Expectation:
+    """Estimate the accuracy as a fit does."""
+    return cross_validated(head, known.on(device), known.groups).expectation
+
+
+def correction_for(
+    head: Technique | None, known: KnownImages, device: torch.device
+) -> Correction | None:
+    """Cross-validate in the keys' order, so that learning images later equals fitting all."""
+    order, folds = np.argsort(known.keys, kind="stable"), np.empty_like(known.labels)
+    _, firsts, groups = np.unique(known.groups[order], return_index=True, return_inverse=True)
+    named_by_key = known.keys[order][firsts][groups]  # however the groups were numbered
+    folds[order] = assign_folds(named_by_key, known.labels[order])
+    rounds = list(leaving_out(folds).values())
+    return tune_bonus(head, rounds, repeat(known.on(device)), known.labels)[1] if rounds else None

@@ -1,0 +1,180 @@
+"""Teach a saved model more images."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from spaces.errors import InputError
+from spaces.jobs import Need
+from trainers.data.cache import read_images
+from trainers.data.class_names import merged_by_name
+from trainers.data.dataset import Images, Indices
+from trainers.data.decoding import Layout
+from trainers.data.files import Files
+from trainers.encoders.features import BATCH
+from trainers.encoders.views import EvaluationView
+from trainers.engine.checkpoints import CheckpointedRun
+from trainers.fscil.method import FscilMethod
+from trainers.fscil.session import SessionContext
+from trainers.model.classifier import FeatureClassifier, as_stored
+from trainers.model.file import TrainedModel
+from trainers.model.incremental import learn_session
+from trainers.model.inference import cannot_read, read_in_batches
+from trainers.model.known import KnownImages
+from trainers.runtime.progress import log
+from trainers.runtime.results import Progress
+from trainers.validation.folds import keys_of
+from trainers.validation.offset import unshifted
+
+
+@dataclass(frozen=True)
+class Lesson:
+    model: TrainedModel
+    added: Counter[str]  # images that it did not know, by class
+    relabelled: Counter[tuple[str, str]] = field(default_factory=Counter)  # by old and new class
+
+
+@dataclass(frozen=True)
+class _Given:
+    """The files to learn."""
+
+    class_names: tuple[str, ...]  # the model's, and then the new ones
+    files: Sequence[str]
+    labels: Indices
+    labels_by_key: dict[int, dict[int, str]] = field(default_factory=dict)  # each with a file
+
+    def note(self, images: Images) -> Indices:
+        """Remember these images' labels, and return their keys. They come labelled by place."""
+        keys = keys_of(images)
+        for key, place in zip(keys.tolist(), images.labels.tolist(), strict=True):
+            labels = self.labels_by_key.setdefault(key, {})
+            labels.setdefault(int(self.labels[place]), self.files[place])
+        return keys
+
+    def counts(self, labels: Iterable[int]) -> Counter[str]:
+        return Counter(self.class_names[label] for label in labels)
+
+
+def learn_classes(model: TrainedModel, files: Files) -> Lesson:
+    """Change the network in place. A fit's model must come with the images that it knows."""
+    card, network = model.card, unshifted(model.network)
+    if not isinstance(network, FeatureClassifier | FscilMethod):
+        raise InputError(
+            f"This model was trained jointly ({card.method}), so new classes need retraining with "
+            "the old images: add their folders to the dataset and run `search run --save` again. "
+            "A model of `search fit`, or of an FSCIL method such as teen, learns without them."
+        )
+    files = merged_by_name(files, card.class_names)
+    names = tuple(dict.fromkeys([*card.class_names, *sorted(files)]))
+    given = _Given(
+        names,
+        [file for name in names for file in files.get(name, ())],
+        np.repeat(np.arange(len(names)), [len(files.get(name, ())) for name in names]),
+    )
+    if isinstance(network, FeatureClassifier):
+        return _refit(model, network, given)
+    if known := [name for name in files if name in card.class_names]:
+        raise InputError(f"The model already knows: {', '.join(known)}. Give only new classes.")
+    return _run_session(model, network, given)
+
+
+def _run_session(model: TrainedModel, method: FscilMethod, given: _Given) -> Lesson:
+    """A method may go over its images many times, so they are read through the cache."""
+    card = model.card
+    decoded = read_images(given.files, Layout(card.stored_shape), card.experiment.draft_jpegs)
+    _refuse([cannot_read(given.files[row], cause) for row, cause in decoded.unreadable.items()])
+    places = np.arange(len(given.files))
+    shots = Images(decoded.store, places, places)
+    given.note(shots)
+    _refuse(list(_contradictions(given, {})))
+    shared, run = card.recipe().shared.as_in_the_paper(), CheckpointedRun(_Unwatched())
+    context = SessionContext(model.preprocessing, shared, card.seed, run)
+    learn_session(method, shots.labelled(given.labels), card.sessions, context)
+    card = card.model_copy(update={"class_names": given.class_names, "sessions": card.sessions + 1})
+    return Lesson(replace(model, card=card), given.counts(given.labels))
+
+
+def _refit(model: TrainedModel, network: FeatureClassifier, given: _Given) -> Lesson:
+    assert model.known
+    old, names = model.known, given.class_names
+    old_pairs = list(zip(old.keys.tolist(), old.labels.tolist(), strict=True))
+    old_labels: dict[int, set[int]] = {}
+    for key, label in old_pairs:
+        old_labels.setdefault(key, set()).add(label)
+    new = _read_unknown(model, network, given, old_labels)
+
+    relabelled: Counter[tuple[str, str]] = Counter()
+    is_kept = np.ones(len(old), bool)
+    for row, (key, label) in enumerate(old_pairs):
+        if (labels := given.labels_by_key.get(key)) and label not in labels:
+            is_kept[row] = False
+            relabelled[names[label], names[min(labels)]] += 1
+    if not (len(new) or relabelled):
+        raise InputError("The model has learned all of these images already.")
+    if skipped := len(given.files) - len(new):
+        log.info("The model has learned %d of these images already.", skipped)
+
+    known = KnownImages.joined(old.take(is_kept), new)
+    left, renumbered = np.unique(known.labels, return_inverse=True)
+    if len(left) < 2:
+        raise InputError(f"These labels would leave the model only the class {names[left[0]]}.")
+    known = replace(known, labels=renumbered)
+    calibration = network.fit(known, model.card.experiment.is_frozen) or model.card.calibration
+    grown = {"class_names": tuple(names[label] for label in left), "calibration": calibration}
+    added = given.counts(new.labels[~np.isin(new.keys, old.keys)])
+    return Lesson(
+        TrainedModel(model.card.model_copy(update=grown), model.network, known), added, relabelled
+    )
+
+
+@torch.no_grad()
+def _read_unknown(
+    model: TrainedModel, network: FeatureClassifier, given: _Given, old_labels: dict[int, set[int]]
+) -> KnownImages:
+    """Read the given images that the model does not know under their label, a batch at a time."""
+    assert model.known
+    group_of = dict(zip(model.known.keys.tolist(), model.known.groups.tolist(), strict=True))
+    parts, problems = [model.known.take(np.zeros(len(model.known), bool))], list[str]()
+    for images, unreadable in read_in_batches(model.card, [(f, f) for f in given.files]):
+        problems += unreadable.values()
+        keys, labels = given.note(images), given.labels[images.labels]
+        pairs = zip(keys.tolist(), labels.tolist(), strict=True)
+        is_new = np.array([label not in old_labels.get(key, ()) for key, label in pairs])
+        if is_new.any() and not problems:  # after one, it only looks for the others
+            batches = EvaluationView(images.take(is_new), model.preprocessing).batches(BATCH)
+            features = as_stored(torch.cat(list(map(network.features, batches))))
+            groups = np.array([group_of.get(key, key) for key in keys[is_new].tolist()])
+            parts.append(KnownImages(features.cpu().numpy(), labels[is_new], keys[is_new], groups))
+    _refuse([*problems, *_contradictions(given, old_labels)])
+    return KnownImages.joined(*parts)
+
+
+def _contradictions(given: _Given, old_labels: dict[int, set[int]]) -> Iterable[str]:
+    """Name each image with several labels, unless the model was fitted on it with just those."""
+    for key, labels in given.labels_by_key.items():
+        if len(labels) > 1 and labels.keys() != old_labels.get(key):
+            copies = (f"{file} ({given.class_names[label]})" for label, file in labels.items())
+            yield f"One image has several labels: {' and '.join(copies)}. Keep one of them."
+
+
+def _refuse(problems: Sequence[str]) -> None:
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+@dataclass
+class _Unwatched:
+    """The context of a training that is no job: it keeps no checkpoint, and needs nothing."""
+
+    memo: dict[str, Any] = field(default_factory=dict)
+    checkpoint: bytes | None = None
+
+    def epoch_done(self, progress: Progress, checkpoint: Callable[[], bytes]) -> None:
+        pass
+
+    def artifact(self, need: Need) -> bytes | None:
+        return None
