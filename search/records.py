@@ -430,6 +430,8 @@ class Evaluation:
     classes: tuple[ClassAccuracy, ...]  # the weakest first
     confusions: tuple[Confusion, ...]  # the commonest first
     left_out: tuple[str, ...]  # folders of classes that the model does not know
+    seen_in_training: int | None  # images left out, as it knows their scenes; None if not checked
+    is_on_seen: bool  # whether that is all of them, so that they were scored after all
 
 
 @dataclass(frozen=True, kw_only=True)

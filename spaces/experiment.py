@@ -45,6 +45,11 @@ class DataOptions(Settings):
     keeps_tiles: bool = False  # the backbone resizes, so `image_size` is for photos alone
     one_task: bool = False  # no sessions and no test set: every image of every class
 
+    @property
+    def settled_depth(self) -> int | None:
+        """Return the depth of the classes, if any option says what their subfolders are."""
+        return self.class_depth or (1 if self.groups == SUBFOLDERS else None)
+
 
 class Architecture(Settings):
     """A network from timm or transformers, as data: enough to build it without its repository."""

@@ -1,12 +1,10 @@
-"""Use a saved model: label images, score it, export it."""
+"""Use a saved model: label images, export it."""
 
 import logging
 import os
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
 
 from search.api.files import require_new, write_whole
 from search.api.model import Model, collected, set_aside
@@ -14,19 +12,16 @@ from search.api.use_case import use_case, variadic
 from search.errors import UnreadableImages
 from search.execution.devices import find_devices
 from search.extras import import_extra
-from search.records import ClassAccuracy, Confusion, Evaluation, Prediction
+from search.records import Prediction
 from search.render.progress import ProgressDisplay
 from search.render.terminal import say
 from search.requests.models import (
-    EvaluateRequest,
     ExportRequest,
     LoadModelRequest,
     PredictRequest,
 )
-from spaces.errors import InputError, guess
-from trainers.data.class_names import merged_by_name
+from spaces.errors import InputError
 from trainers.data.findings import Findings
-from trainers.data.folder import classes_in
 from trainers.data.listing import images_in
 from trainers.model.exporting import describe_steps, to_onnx
 from trainers.model.file import TrainedModel
@@ -71,62 +66,6 @@ def predict(
         files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
     )
     return deliver(_failing_with(set_aside(problems, request.skip_bad), batches))
-
-
-@use_case(EvaluateRequest)
-def evaluate(request: EvaluateRequest) -> Evaluation:
-    """Score a saved model on labelled images.
-
-    Example:
-        print(search.evaluate("teen.safetensors", "images/test").accuracy)
-    """
-    model = _load(request)
-    depth = request.class_depth or model.card.experiment.class_depth
-    found = classes_in(Path(request.path), "test", depth)
-    known = model.card.class_names
-    files = merged_by_name(found, known)
-    left_out = tuple(name for name in files if name not in known)
-    if len(left_out) == len(files):
-        raise InputError(
-            f"The model knows none of the classes in {request.path}: {', '.join(left_out)}. "
-            f"Name each folder after one of: {', '.join(known)}."
-        )
-    for name in left_out:
-        log.warning(
-            "Warning: the model has no class %r, so it is left out.%s", name, guess(name, known)
-        )
-    truth = {file: name for name in known for file in files.get(name, ())}
-    try:
-        predictions = _all_of(Model(model).predict_batches(list(truth), skip_bad=request.skip_bad))
-    except UnreadableImages as error:
-        error.result = _evaluation(error.result, truth, left_out) if error.result else None
-        raise
-    if not predictions:
-        raise InputError(f"No image in {request.path} can be read.")
-    return _evaluation(predictions, truth, left_out)
-
-
-def _evaluation(
-    predictions: Sequence[Prediction], truth: Mapping[str, str], left_out: tuple[str, ...]
-) -> Evaluation:
-    pairs = Counter((truth[found.path], found.label) for found in predictions)
-    totals = Counter(truth[found.path] for found in predictions)
-    recalls = {name: 100 * pairs[name, name] / count for name, count in totals.items()}
-    return Evaluation(
-        images=len(predictions),
-        accuracy=100 * sum(pairs[name, name] for name in totals) / len(predictions),
-        balanced_accuracy=fmean(recalls.values()),
-        classes=tuple(
-            ClassAccuracy(name=name, images=totals[name], accuracy=recalls[name])
-            for name in sorted(recalls, key=recalls.__getitem__)
-        ),
-        confusions=tuple(
-            Confusion(name=name, taken_for=label, images=count)
-            for (name, label), count in pairs.most_common()
-            if name != label
-        ),
-        left_out=left_out,
-    )
 
 
 @use_case(ExportRequest)

@@ -15,6 +15,7 @@ from search.render.progress import ProgressDisplay
 from search.render.terminal import say
 from search.requests.models import LearnRequest
 from search.results.fit import as_accuracy
+from trainers.data.findings import Findings
 from trainers.data.folder import classes_in
 from trainers.engine.hardware import training_on
 from trainers.model.cross_validation import expectation_for
@@ -40,8 +41,10 @@ def learn(request: LearnRequest) -> Path:
         old = TrainedModel.load(Path(request.model), device)
         if old.card.experiment.one_task and not old.known:
             old = replace(old, known=read_private(Path(request.model)))
-        depth = request.class_depth or old.card.experiment.class_depth
-        lesson = learn_classes(old, classes_in(Path(request.path), "train", depth))
+        depth = request.class_depth or old.card.experiment.settled_depth
+        findings = Findings()
+        files = classes_in(Path(request.path), "train", depth, findings)
+        lesson = learn_classes(old, files, findings)
         before, after = _estimate(old), _estimate(lesson.model)
 
     names = lesson.model.card.class_names

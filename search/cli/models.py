@@ -86,10 +86,19 @@ def _show_evaluation(scores: Evaluation, as_json: bool) -> None:
     mistakes = Table(["class", "taken for", "images"], rows, "The commonest confusions:")
     show_blocks(
         f"Accuracy: {percent(scores.accuracy)}% of {counted(scores.images, 'image')}. With each "
-        f"class counting the same: {percent(scores.balanced_accuracy)}%.",
+        f"class counting the same: {percent(scores.balanced_accuracy)}%.{_seen(scores)}",
         class_table(scores.classes),
         *([mistakes] if rows else []),
     )
+
+
+def _seen(scores: Evaluation) -> str:
+    if scores.is_on_seen:
+        return " The model was fitted on all of these scenes, so that says nothing of new ones."
+    if not scores.seen_in_training:
+        return ""
+    seen = counted(scores.seen_in_training, "image")
+    return f" That leaves out {seen} of scenes that the model was fitted on."
 
 
 @takes(LearnRequest)

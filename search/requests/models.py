@@ -54,6 +54,14 @@ class PredictRequest(LoadModelRequest):
 class EvaluateRequest(LoadModelRequest):
     path: LabelledImages = field(kw_only=False)
     class_depth: ClassDepth = None
+    groups: Annotated[
+        str | None,
+        Option(
+            "How to tell the scenes that the model knows, as in fit. none scores every image.",
+            metavar="RULE",
+            default_text="the model's own",
+        ),
+    ] = None
     skip_bad: SkipBad = False
 
 

@@ -15,9 +15,11 @@ from search.results.results import read_results
 from spaces.jobs import CrossValidation
 from storage.database import Database
 from storage.schema import jobs
+from tests.support.folders import write_noise
 from tests.support.jobs import digits, make_job
 from tests.support.scenes import write_bursts
 from tests.support.scripted import work_off
+from trainers.model.private_file import read_private
 from trainers.validation.expectation import Expectation
 from trainers.validation.marks import Marks
 
@@ -133,3 +135,37 @@ def test_a_difference_between_rows_is_less_sure_on_few_scenes():
             grouped = stored | {"groups": [n // 10 for n in range(len(stored["labels"]))]}
             connection.execute(update(jobs).where(jobs.c.id == job_id).values(predictions=grouped))
     assert width() > 2.5 * by_image
+
+
+def test_evaluate_leaves_out_the_scenes_that_the_model_knows_and_says_so(cli, fit):
+    write_bursts("photos/train", dict.fromkeys("ab", 4), shots=1)
+    write_bursts("photos/test", dict.fromkeys("ab", 3), shots=2, first=3)
+    found = fit("photos")
+    said = cli("evaluate", found.file, "photos/test").out
+    assert "% of 8 images" in said
+    assert "leaves out 4 images" in " ".join(said.split())
+    assert search.evaluate(found.file, "photos/test", groups="none").images == 12
+    assert search.evaluate(found.file, "photos/train").is_on_seen
+    found.private_file.unlink()
+    assert search.evaluate(found.file, "photos/test").seen_in_training is None
+
+
+def test_learning_more_shots_of_known_scenes_does_not_raise_the_estimate(fit):
+    found, told = fit(write_bursts("photos", dict.fromkeys("abc", 10), shots=1)), []
+    more = write_bursts("more", dict.fromkeys("abc", 10), shots=3)
+    search.learn(found.file, more, "grown.safetensors", on_learned=told.append)
+    assert told[0].after.value < 60  # the labels mean nothing
+    assert len(set(read_private(Path("grown.safetensors")).groups)) == 30
+
+
+def test_a_group_that_a_table_names_lasts_through_learning_and_evaluating(fit):
+    files = sorted(write_noise("data", {"a": 8, "b": 8}).glob("*/*"))
+    for table, chosen in {"old": "0123", "new": "45", "test": "67"}.items():
+        listed = (file for file in files if file.stem[-1] in chosen)
+        rows = [f"{f},{f.parent.name},{f.parent.name}{'01230414'[int(f.stem[-1])]}" for f in listed]
+        Path(f"{table}.csv").write_text("\n".join(["path,label,group", *rows]))
+    found = fit("old.csv")
+    assert search.evaluate(found.file, "test.csv").seen_in_training == 2
+    grown = search.learn(found.file, "new.csv", "grown.safetensors")
+    assert len(set(read_private(grown).groups)) == 10
+    assert search.evaluate(grown, "test.csv").is_on_seen

@@ -33,10 +33,10 @@ def load_folder(
     root: Path, options: DataOptions, findings: Findings, manifest: bytes | None = None
 ) -> Dataset:
     # What is wrong with files that came after a manifest is no concern of its study.
-    found = find_images(root, Findings() if manifest else findings, options.class_depth or 1)
+    unheard = Findings(table_groups=findings.table_groups)
+    found = find_images(root, unheard if manifest else findings, options.class_depth or 1)
     found = as_listed(root, found, manifest) if manifest else found
-    depth = options.class_depth or (1 if options.groups == SUBFOLDERS else None)
-    _check_depth(depth, found.train_place, found.train)
+    _check_depth(options.settled_depth, found.train_place, found.train)
     train = _by_name({name: found.train[name] for name in in_class_order(found.train)})
     fewest, in_words = (2, "two") if options.one_task else (3, "three")
     if len(train) < fewest:
@@ -63,9 +63,11 @@ def load_folder(
     return replace(dataset, defaults={**dataset.defaults, **recorded}, manifest=list_files)
 
 
-def classes_in(path: Path, part: Part = "train", depth: int | None = None) -> Files:
+def classes_in(
+    path: Path, part: Part = "train", depth: int | None = None, findings: Findings | None = None
+) -> Files:
     """Images to learn or to score. Shots are too few to lose, so a problem with them is refused."""
-    findings = Findings()
+    findings = findings or Findings()
     if not (path.is_dir() or (path.is_file() and path.suffix.lower() == ".csv")):
         raise InputError(f"There is no folder or CSV file {path}.")
     while path.is_dir() and subfolders(path, Findings()) == [path.name]:  # as archives unpack

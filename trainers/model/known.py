@@ -1,13 +1,17 @@
 """What a fit's model remembers of each of its images, in order to learn more."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from trainers.data.dataset import Indices
+from trainers.data.likeness import LOOK
+from trainers.data.pictures import Pictures
 from trainers.heads.head import TrainingFeatures
 from trainers.validation.rounds import Mask
 
@@ -23,6 +27,24 @@ class KnownImages:
     labels: Indices
     keys: Indices  # of the pixels
     groups: Indices  # images of one scene share a number
+    # These two are as in `Pictures`, and tell which scenes later images show.
+    looks: NDArray[np.uint8]  # [image, byte]; no bytes if the model has no rule for groups
+    stated: Indices
+
+    @classmethod
+    def of(cls, features: Tensor, labels: Indices, keys: Indices) -> Self:
+        """Start with exact copies as the only groups."""
+        looks, stated = np.empty((len(keys), 0), np.uint8), np.zeros_like(keys)
+        return cls(features.cpu().numpy(), labels, keys, keys, looks, stated)
+
+    def pictured(self, pictures: Pictures, groups: Indices) -> Self:
+        looks = pictures.looks.view(np.uint8).reshape(len(self), LOOK.itemsize)
+        return replace(self, groups=groups, looks=looks, stated=pictures.stated)
+
+    def pictures(self, class_names: Sequence[str]) -> Pictures:
+        classes = [class_names[label] for label in self.labels.tolist()]
+        looks = self.looks.view(LOOK).ravel()
+        return Pictures(["an image that the model knows"] * len(self), classes, looks, self.stated)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -9,12 +9,15 @@ import numpy as np
 import torch
 
 from spaces.errors import InputError
+from spaces.experiment import NO_GROUPS
 from spaces.jobs import Need
 from trainers.data.cache import read_images
 from trainers.data.class_names import merged_by_name
 from trainers.data.dataset import Images, Indices
 from trainers.data.decoding import Layout
 from trainers.data.files import Files
+from trainers.data.findings import Findings, abridged
+from trainers.data.pictures import Pictures
 from trainers.encoders.features import BATCH
 from trainers.encoders.views import EvaluationView
 from trainers.engine.checkpoints import CheckpointedRun
@@ -59,7 +62,7 @@ class _Given:
         return Counter(self.class_names[label] for label in labels)
 
 
-def learn_classes(model: TrainedModel, files: Files) -> Lesson:
+def learn_classes(model: TrainedModel, files: Files, findings: Findings | None = None) -> Lesson:
     """Change the network in place. A fit's model must come with the images that it knows."""
     card, network = model.card, unshifted(model.network)
     if not isinstance(network, FeatureClassifier | FscilMethod):
@@ -76,7 +79,7 @@ def learn_classes(model: TrainedModel, files: Files) -> Lesson:
         np.repeat(np.arange(len(names)), [len(files.get(name, ())) for name in names]),
     )
     if isinstance(network, FeatureClassifier):
-        return _refit(model, network, given)
+        return _refit(model, network, given, findings or Findings())
     if known := [name for name in files if name in card.class_names]:
         raise InputError(f"The model already knows: {', '.join(known)}. Give only new classes.")
     return _run_session(model, network, given)
@@ -98,14 +101,16 @@ def _run_session(model: TrainedModel, method: FscilMethod, given: _Given) -> Les
     return Lesson(replace(model, card=card), given.counts(given.labels))
 
 
-def _refit(model: TrainedModel, network: FeatureClassifier, given: _Given) -> Lesson:
+def _refit(
+    model: TrainedModel, network: FeatureClassifier, given: _Given, findings: Findings
+) -> Lesson:
     assert model.known
     old, names = model.known, given.class_names
     old_pairs = list(zip(old.keys.tolist(), old.labels.tolist(), strict=True))
     old_labels: dict[int, set[int]] = {}
     for key, label in old_pairs:
         old_labels.setdefault(key, set()).add(label)
-    new = _read_unknown(model, network, given, old_labels)
+    parts, files = _read_unknown(model, network, given, old_labels)
 
     relabelled: Counter[tuple[str, str]] = Counter()
     is_kept = np.ones(len(old), bool)
@@ -113,11 +118,19 @@ def _refit(model: TrainedModel, network: FeatureClassifier, given: _Given) -> Le
         if (labels := given.labels_by_key.get(key)) and label not in labels:
             is_kept[row] = False
             relabelled[names[label], names[min(labels)]] += 1
-    if not (len(new) or relabelled):
+    if not (files or relabelled):
         raise InputError("The model has learned all of these images already.")
-    if skipped := len(given.files) - len(new):
+    if skipped := len(given.files) - len(files):
         log.info("The model has learned %d of these images already.", skipped)
 
+    new = KnownImages.joined(*parts) if parts else old.take(np.zeros(len(old), bool))
+    if files and (rule := model.card.experiment.groups) != NO_GROUPS:
+        labelled = [(file, names[label]) for file, label in zip(files, new.labels, strict=True)]
+        pictures, conflicts = Pictures.of(labelled, rule, findings), Findings()
+        ours, theirs = old.pictures(names).with_later(old.groups, pictures, conflicts)
+        old, new = replace(old, groups=ours), new.pictured(pictures, theirs)
+        for line in abridged(conflicts.problems):
+            log.warning("Warning: %s", line)
     known = KnownImages.joined(old.take(is_kept), new)
     left, renumbered = np.unique(known.labels, return_inverse=True)
     if len(left) < 2:
@@ -134,11 +147,9 @@ def _refit(model: TrainedModel, network: FeatureClassifier, given: _Given) -> Le
 @torch.no_grad()
 def _read_unknown(
     model: TrainedModel, network: FeatureClassifier, given: _Given, old_labels: dict[int, set[int]]
-) -> KnownImages:
-    """Read the given images that the model does not know under their label, a batch at a time."""
-    assert model.known
-    group_of = dict(zip(model.known.keys.tolist(), model.known.groups.tolist(), strict=True))
-    parts, problems = [model.known.take(np.zeros(len(model.known), bool))], list[str]()
+) -> tuple[list[KnownImages], list[str]]:
+    """Read the files that the model does not know under their label, in batches, and list them."""
+    parts, files, problems = [], list[str](), list[str]()
     for images, unreadable in read_in_batches(model.card, [(f, f) for f in given.files]):
         problems += unreadable.values()
         keys, labels = given.note(images), given.labels[images.labels]
@@ -147,10 +158,10 @@ def _read_unknown(
         if is_new.any() and not problems:  # after one, it only looks for the others
             batches = EvaluationView(images.take(is_new), model.preprocessing).batches(BATCH)
             features = as_stored(torch.cat(list(map(network.features, batches))))
-            groups = np.array([group_of.get(key, key) for key in keys[is_new].tolist()])
-            parts.append(KnownImages(features.cpu().numpy(), labels[is_new], keys[is_new], groups))
+            parts.append(KnownImages.of(features, labels[is_new], keys[is_new]))
+            files += [given.files[place] for place in images.labels[is_new]]
     _refuse([*problems, *_contradictions(given, old_labels)])
-    return KnownImages.joined(*parts)
+    return parts, files
 
 
 def _contradictions(given: _Given, old_labels: dict[int, set[int]]) -> Iterable[str]:

@@ -49,8 +49,8 @@ def split_off_known(tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], Know
     if "known_features" not in tensors:
         return tensors, None
     rest = dict(tensors)
-    features, keys = rest.pop("known_features").numpy(), rest.pop("known_keys").numpy()
-    return rest, KnownImages(features, rest["known_labels"].numpy(), keys, groups=keys)
+    features, keys = rest.pop("known_features"), rest.pop("known_keys").numpy()
+    return rest, KnownImages.of(features, rest["known_labels"].numpy(), keys)
 
 
 def upgraded_tensors(

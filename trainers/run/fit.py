@@ -6,6 +6,7 @@ from torch import Tensor
 
 from spaces.jobs import CrossValidation, FinetuneJob
 from trainers.data.dataset import Dataset, Images
+from trainers.data.pictures import Pictures
 from trainers.encoders.building import backbone_for, load_pretrained
 from trainers.encoders.features import BATCH
 from trainers.encoders.frozen import preprocessing_for
@@ -69,7 +70,7 @@ def fitted_model(
 ) -> TrainedModel:
     """Fit a trial's head on all images. `calibration` is that field of the trial's result."""
     experiment, recipe = job.experiment, job.recipe()
-    correction = Correction.from_stored(calibration)
+    correction = Correction.from_stored(calibration) if calibration else None
     with working_on(job, dataset, device, context) as work:
         network = FeatureClassifier(backbone_for(experiment), recipe.part("head"), work.hardware)
         load_pretrained(network.backbone, experiment, context, work.hardware)
@@ -78,14 +79,20 @@ def fitted_model(
         else:
             features = _tuned_features(work, None)
             unpack(work.artifact(job.finetuning(None)), "backbone", into=network.backbone)
-        network.bonus.fill_(correction.bonus)
-        images = dataset.train
-        known = KnownImages(
-            features.cpu().numpy(), images.labels, keys_of(images), groups_of(images)
-        )
+        network.bonus.fill_(correction.bonus if correction else 0)
+        known = _known_images(features, dataset, experiment.groups)
         renewed = network.fit(known, experiment.is_frozen)
-        card = work.card(recipe, 1, renewed or correction.calibration)
+        card = work.card(recipe, 1, renewed or (correction.calibration if correction else None))
         return TrainedModel(card, network.eval(), known)
+
+
+def _known_images(features: Tensor, dataset: Dataset, rule: str) -> KnownImages:
+    images, names = dataset.train, dataset.class_names
+    known = KnownImages.of(features, images.labels, keys_of(images))
+    if images.store.groups is None:
+        return known
+    files = [(images.name(row), names[label]) for row, label in enumerate(images.labels.tolist())]
+    return known.pictured(Pictures.of(files, rule, dataset.findings), images.groups)
 
 
 def pretrained_features(work: FitWorkspace) -> Tensor:

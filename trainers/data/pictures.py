@@ -1,0 +1,117 @@
+"""Labelled files, with all that tells their groups: their looks, and what the user has stated."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from spaces.errors import InputError
+from spaces.experiment import AUTO_GROUPS, PICTURES, SUBFOLDERS
+from trainers.data.class_names import class_key
+from trainers.data.contents import FILES_AT_ONCE, content_of, contents_of, in_threads
+from trainers.data.dataset import Indices
+from trainers.data.decoding import Unreadable, decode
+from trainers.data.files import Files
+from trainers.data.findings import Findings
+from trainers.data.likeness import LOOK, LOOK_VERSION, SIDE, Looks, look_of
+from trainers.data.listing import as_text, file_name
+from trainers.data.near_copies import Known, NearCopies
+from trainers.data.shelves import PIXELS
+
+Labelled = Sequence[tuple[str, str]]  # files, each with its class
+
+
+def labelled(classes: Files) -> Labelled:
+    return [(file, name) for name, files in classes.items() for file in files]
+
+
+@dataclass(frozen=True)
+class Pictures:
+    files: list[str]
+    classes: list[str]
+    looks: Looks
+    stated: Indices  # a hash of the name that the user has given each one's group, or 0
+
+    @classmethod
+    def of(cls, images: Labelled, rule: str, findings: Findings) -> Self:
+        """Leave out unreadable files. Decoding them for a network reports that."""
+        looks = _looks_of([file for file, _ in images])
+        readable = [image for image, look in zip(images, looks, strict=True) if look]
+        names = (_stated(file, name, rule, findings) for file, name in readable)
+        return cls(
+            [file for file, _ in readable],
+            [name for _, name in readable],
+            np.frombuffer(b"".join(filter(None, looks)), LOOK),
+            np.array([_hash_of(name) if name else 0 for name in names], np.int64),
+        )
+
+    def groups(self, findings: Findings, known: Known = ()) -> Indices:
+        stated = [(row, f"stated {name}") for row, name in enumerate(self.stated.tolist()) if name]
+        labels = np.unique(self.classes, return_inverse=True)[1]
+        found = NearCopies(self.looks, labels, [*known, *stated])
+        for earlier, later in map(sorted, found.conflicts):
+            message = (
+                f"{self.files[later]} is a near copy of {self.files[earlier]}, which has the "
+                f"other label {self.classes[earlier]!r}."
+            )
+            if later >= len(known):
+                findings.warn("two labels", self.files[later], message)
+        return found.groups()
+
+    def with_later(
+        self, groups: Indices, later: "Pictures", findings: Findings
+    ) -> tuple[Indices, Indices]:
+        """Join later pictures to these, whose groups are given. Return the groups of both."""
+        both = Pictures(
+            self.files + later.files,
+            self.classes + later.classes,
+            np.concatenate([self.looks, later.looks]),
+            np.concatenate([self.stated, later.stated]),
+        )
+        joined = both.groups(findings, list(enumerate(groups.tolist())))
+        return joined[: len(groups)], joined[len(groups) :]
+
+
+def _stated(file: str, class_name: str, rule: str, findings: Findings) -> str:
+    """Return the name that the user has given a file's group, if any."""
+    if rule == AUTO_GROUPS:
+        return findings.table_groups.get(file, "")
+    if rule == PICTURES:
+        return ""
+    if rule == SUBFOLDERS:
+        folders = class_key(file.rpartition("/")[0]) + "/"
+        _, is_in_class, below = f"/{folders}".rpartition(f"/{class_key(class_name)}/")
+        return below if is_in_class else folders.split("/")[-2]
+    try:
+        match = re.search(rule, file_name(file))
+    except re.error as error:
+        raise InputError(f"--groups {rule!r} is no regular expression: {error}.") from None
+    return ("/".join(match.groups("")) or match[0]) if match else ""
+
+
+def _hash_of(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(as_text(name).encode()).digest()[:7])
+
+
+def _looks_of(files: Sequence[str]) -> list[bytes | None]:
+    contents = contents_of(files)
+    keys = [b"look %d %s" % (LOOK_VERSION, content or b"") for content in contents]
+    file_of = {key: f for key, f, content in zip(keys, files, contents, strict=True) if content}
+
+    def look(key: bytes) -> bytes | None:
+        with suppress(Unreadable):
+            thumbnail = decode(file_of[key], (SIDE, SIDE))
+            if not key.endswith(content_of(file_of[key])):
+                raise InputError(f"{file_of[key]} has changed while it was in use. Try again.")
+            return look_of(thumbnail).tobytes()
+        return None
+
+    message = "Sketched {} of {} images."
+    with threadpool_limits(1, "blas"):  # the files already have a thread each
+        found = PIXELS.fill(file_of, lambda some: in_threads(look, some), FILES_AT_ONCE, message)
+    return [found.get(key) for key in keys]
