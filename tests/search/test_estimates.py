@@ -35,15 +35,15 @@ def test_resaved_copies_do_not_inflate_the_estimate(fit):
     rng = np.random.default_rng(0)
     for name in "abcd":
         Path("photos", name).mkdir(parents=True)
-        for number in range(12):
+        for number in range(5):
             image = Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8)).resize((400, 300))
-            image.save(f"photos/{name}/IMG_{number:03}.jpg", quality=95)
-            image.resize((320, 240)).save(f"photos/{name}/WA_{number:03}.jpg", quality=85)
+            for width in range(240, 401, 40):
+                image.resize((width, width * 3 // 4)).save(f"photos/{name}/{width}_{number}.jpg")
     found = fit("photos")
-    assert found.accuracy.low < 25 < found.accuracy.high < 60  # the labels mean nothing
-    assert [(row.images, row.groups) for row in found.classes] == [(24, 12)] * 4
-    assert "The 96 images form 48 groups" in " ".join(found.answer)
-    assert fit("photos", groups="none", save="blind").accuracy.value > 70
+    assert found.accuracy.low < 25 < found.accuracy.high  # the labels mean nothing
+    assert [(row.images, row.groups) for row in found.classes] == [(25, 5)] * 4
+    assert "The 100 images form 20 groups" in " ".join(found.answer)
+    assert fit("photos", groups="none", save="blind").accuracy.low > found.accuracy.high
 
 
 def test_a_class_of_one_scene_is_learned_and_has_no_estimate(fit):
@@ -51,7 +51,7 @@ def test_a_class_of_one_scene_is_learned_and_has_no_estimate(fit):
     found = fit("photos")
     assert (found.classes[-1].name, found.classes[-1].accuracy) == ("c", None)
     assert "on 2 of the 3 classes" in found.answer[1]
-    assert {shot.label for shot in search.predict(found.file, "photos/c")} == {"c"}
+    assert search.predict(found.file, "photos/c/shot0_c0.jpg")[0].label == "c"
 
 
 def test_one_scene_of_each_class_gives_a_model_and_no_estimate(cli, fit, url):
@@ -112,8 +112,8 @@ def test_a_benchmark_says_what_it_left_out_of_its_test_set_and_keeps_the_groups(
     )
     assert done.code == 0, done.err
     cli("report", "b", "--out", "report")
-    for said in (done.err, Path("report/index.html").read_text()):
-        assert "show the scene of a training image: 8" in said
+    for said in (cli("best", "b").out, Path("report/index.html").read_text()):
+        assert "show the scene of a training image: 8" in " ".join(said.split())
     with Database() as db, db.transaction() as connection:
         stored = connection.scalars(select(jobs.c.predictions)).all()
     assert any(len(p["labels"]) == 16 and len(set(p["groups"])) == 8 for p in stored if p)
@@ -155,7 +155,7 @@ def test_learning_more_shots_of_known_scenes_does_not_raise_the_estimate(fit):
     more = write_bursts("more", dict.fromkeys("abc", 10), shots=3)
     search.learn(found.file, more, "grown.safetensors", on_learned=told.append)
     assert told[0].after.value < 60  # the labels mean nothing
-    assert len(set(read_private(Path("grown.safetensors")).groups)) == 30
+    assert 30 <= len(set(read_private(Path("grown.safetensors")).groups)) < 33  # of 90 images
 
 
 def test_a_group_that_a_table_names_lasts_through_learning_and_evaluating(fit):

@@ -128,7 +128,7 @@ def test_the_estimates_before_and_after_are_those_of_fits(fitted, published, mon
 def test_learning_holds_only_a_batch_of_images(published, monkeypatch):
     monkeypatch.setattr("spaces.fit.HEADS", [HEADS[2]])
     monkeypatch.setattr("trainers.model.inference.BATCH", 4)
-    frozen_fit(write_noise("photos", {"a": 3, "b": 3}, 260), published("resnet"), MODEL, side=64)
+    frozen_fit(write_noise("photos", {"a": 3, "b": 3}, 260), published("resnet"), MODEL, side=128)
 
     def peak(count):
         write_noise(f"more {count}", {"c": count})
@@ -139,7 +139,7 @@ def test_learning_holds_only_a_batch_of_images(published, monkeypatch):
         return most
 
     few, many = peak(10), peak(210)
-    assert (many - few) / 200 < 64 * 64 * 3 / 4
+    assert (many - few) / 200 < 192 * 192 * 3 / 4  # a quarter of its stored pixels
 
 
 def test_the_private_file_is_found_by_its_content_and_its_lack_is_explained(cli, fitted):

@@ -66,7 +66,7 @@ def test_a_resaved_copy_under_another_label_is_one_group_and_a_conflict():
     resaved(scene(0, 1)).save("photos/b/misfiled.jpg")
     assert groups_in("photos") == [["misfiled", "shot0_a1"]]
     (problem,) = load("photos", one_task=True).findings.problems
-    assert all(part in problem.message for part in ("misfiled", "shot0_a1", "another class"))
+    assert all(part in problem.message for part in ("misfiled", "shot0_a1", "other label"))
 
 
 def test_an_added_photo_is_compared_only_with_a_few_others(monkeypatch):
@@ -172,7 +172,7 @@ def test_a_study_keeps_the_groups_that_it_started_with(monkeypatch):
     write_bursts("photos/test", dict.fromkeys("abc", 2), shots=2, first=2)
     first, options = load("photos", base_classes=2), DataOptions(base_classes=2)
     manifest = first.manifest(True)
-    monkeypatch.setattr("trainers.data.groups.NearCopies", None)
+    monkeypatch.setattr("trainers.data.pictures.NearCopies", None)
     again = load_dataset(str(Path("photos").absolute()), options, manifest=manifest)
     assert again.fingerprint == first.fingerprint
     assert again.read_test().groups.tolist() == first.read_test().groups.tolist()
