@@ -73,9 +73,10 @@ class Experiment(DataOptions):
     validation: Validation | Literal["cross-validation"]
     joint_data: JointData
     precision: Precision
-    crop_side: int | None = None  # of the resized crops that photos get
-    crop_share: float | None = None  # of a photo, in evaluation; None is the paper's
-    squash: bool = False  # whether evaluation ignores a photo's proportions
+    crop_side: int | None = None  # of the squares that photos are shown as
+    centre_crop: bool = False  # and random crops in training. Else photos are shown whole
+    crop_share: float | None = None  # of a photo, in its centre crop; None is the paper's
+    squash: bool = False  # whether the centre crop ignores a photo's proportions
     channels: Channels | None = None  # None measures them on the base images
     weights: str | None = None
     weights_fingerprint: str | None = None

@@ -32,6 +32,7 @@ class FitOrder(Settings):
     skip_bad: bool
     class_depth: int | None = None
     groups: str
+    centre_crop: bool = False
 
 
 class FitBackbone(Settings):

@@ -90,9 +90,8 @@ def _define(
             f"{built_in[0]} is a built-in network without weights. `search fit` needs a pretrained "
             f"one, such as {DEFAULT_BACKBONE} or timm/resnet18.a1_in1k."
         )
-    choices = order.model_dump(
-        include={"class_depth", "groups", "image_size", "precision", "skip_bad"}
-    )
+    choices = order.model_dump(include=set(Experiment.model_fields) - {"dataset"})
+    choices["pad"] = 0  # shifting a tile would cut off its edge
     choices |= {"one_task": True, "validation": CROSS_VALIDATION, "finetune": "none", "epochs": 0}
     starts = [Start.of(choices | {"backbone": name}) for name in order.backbones]
     dataset = load_dataset(order.dataset, data_options(starts[0].choices), data_root, True)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from search.requests.base import Option, split_at_commas
 from search.requests.shared import (
+    CENTRE_CROP,
     DATA,
     ClassDepth,
     Device,
@@ -50,6 +51,7 @@ class FitRequest(WithDataRoot):
             panel=DATA,
         ),
     ] = None
+    centre_crop: Annotated[bool, Option(CENTRE_CROP, panel=DATA)] = False
     class_depth: ClassDepth = None
     groups: Groups = AUTO_GROUPS
     skip_bad: SkipBad = False

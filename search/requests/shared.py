@@ -44,6 +44,7 @@ def _check_device(given: object) -> object:
 
 
 DEFAULT_WORKERS = "one a GPU, else by cores and memory"
+CENTRE_CROP = "Crop photos: to their centre for scoring, and at random for training."
 Storage = Annotated[
     str | None,
     Option(

@@ -14,6 +14,7 @@ from search.requests.data import WithData, by_dataset
 from search.requests.durations import seconds_in, spelled_time
 from search.requests.experiment_file import ExperimentFile
 from search.requests.shared import (
+    CENTRE_CROP,
     DATA,
     EXPERIMENT,
     MACHINES,
@@ -95,6 +96,10 @@ class TrainingRequest(WithData, WithPlugins):
         ),
     ] = "digits"
     flip: Annotated[bool | None, by_dataset("Mirror training images at random.")] = None
+    centre_crop: Annotated[
+        bool | None,
+        Option(CENTRE_CROP, default_text="only on mini_imagenet and cub200", panel=DATA),
+    ] = None
     backbone: Annotated[
         str | Path | None,
         by_dataset(

@@ -190,7 +190,8 @@ def test_photos_of_mixed_sizes_keep_their_proportions_through_the_cache(folder):
         photo.save(file)
     data = load(folder, image_size=28)
     assert (data.defaults["crop_side"], data.train.shape) == (28, (42, 42))
-    view = EvaluationView(data.train, Preprocessing(torch.zeros(3), torch.ones(3), crop_side=28))
+    cropping = Preprocessing(torch.zeros(3), torch.ones(3), crop_side=28, centre_crop=True)
+    view = EvaluationView(data.train, cropping)
     white = next(iter(view))[:3, 0] > 127
     assert white.any(dim=1).sum(dim=1).tolist() == white.any(dim=2).sum(dim=1).tolist() == [16] * 3
 

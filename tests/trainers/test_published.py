@@ -84,7 +84,7 @@ def test_it_takes_another_image_size_and_tiles_of_any(published, kind):
 )
 def test_a_photo_gets_the_features_that_its_makers_preprocessing_gives(name):
     try:
-        experiment = experiment_of(name, crop_side=224)
+        experiment = experiment_of(name, crop_side=224, centre_crop=True)
     except InputError as error:
         if "cannot be fetched" not in str(error):
             raise

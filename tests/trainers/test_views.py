@@ -59,7 +59,7 @@ def noise(count, *shape):
 
 def test_a_batch_of_random_resized_crops_equals_torchvisions_with_antialiasing():
     images, originals = noise(5, 60, 45)
-    view = TrainingView(images, unscaled(flip=True, crop_side=20))
+    view = TrainingView(images, unscaled(flip=True, crop_side=20, centre_crop=True))
     plan = view.plan(np.arange(40) % 5, np.random.default_rng(1))
     for ours, (index, flipped, *box) in zip(view(plan)[0], plan.tolist(), strict=True):
         crop = vision.resized_crop(originals[index], *box, [20, 20], antialias=True)
@@ -85,9 +85,27 @@ def test_boxes_are_drawn_as_torchvision_draws_them_in_the_originals_proportions(
 @pytest.mark.parametrize(("side", "resized", "squash"), [(224, [256], False), (84, [92, 92], True)])
 def test_evaluation_views_equal_torchvisions_resize_and_centre_crop(shape, side, resized, squash):
     images, originals = noise(2, *shape)
-    (ours,) = EvaluationView(images, unscaled(crop_side=side, squash=squash))
+    (ours,) = EvaluationView(images, unscaled(crop_side=side, centre_crop=True, squash=squash))
     theirs = vision.center_crop(vision.resize(originals, resized, antialias=True), [side])
     torch.testing.assert_close(ours, theirs, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(40, 400), (333, 130)])
+def test_a_photo_is_scored_whole_whatever_its_models_makers_crop(shape):
+    images, originals = noise(2, *shape)
+    (ours,) = EvaluationView(images, unscaled(crop_side=32, crop_share=0.875))
+    theirs = vision.resize(originals, [32, 32], vision.InterpolationMode.BICUBIC, antialias=True)
+    torch.testing.assert_close(ours, theirs, atol=0.05, rtol=0)
+
+
+def test_training_moves_a_photo_about_and_keeps_all_its_corners():
+    pixels = np.zeros((1, 48, 48, 3), np.uint8)
+    pixels[0, :3, :3, 0] = pixels[0, -3:, -3:, 1] = pixels[0, :3, -3:, 2] = 255
+    view = TrainingView(Images.of(pixels, np.arange(1)), unscaled(crop_side=32))
+    batch, _ = view(view.plan(np.zeros(200, np.int64), np.random.default_rng(0)))
+    brightest, places = batch.flatten(2).max(dim=2)
+    assert brightest.min() > 128
+    assert len(places.unique(dim=0)) > 100
 
 
 def test_streamed_data_trains_the_same_model_as_data_on_the_device(monkeypatch):

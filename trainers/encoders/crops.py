@@ -9,6 +9,7 @@ from torch import Tensor
 
 Floats = NDArray[np.float64]
 RATIOS, TRIES = (3 / 4, 4 / 3), 10
+LEAST_FILLED = 0.75  # of a side of the view, by a whole photo
 
 
 def random_boxes(
@@ -28,6 +29,13 @@ def random_boxes(
     size = np.maximum(1, np.round(share * shape))
     room = np.asarray(shape) - size
     start = np.where(found, np.floor(rng.random((count, 2)) * (room + 1)), room // 2)
+    return np.concatenate([start, size], axis=1)
+
+
+def surrounding_boxes(count: int, shape: Sequence[int], rng: np.random.Generator) -> Floats:
+    """Draw boxes that hold the whole image, which shrink, stretch and move it but cut nothing."""
+    size = np.round(np.asarray(shape) / rng.uniform(LEAST_FILLED, 1, (count, 2)))
+    start = -np.floor(rng.random((count, 2)) * (size - shape + 1))
     return np.concatenate([start, size], axis=1)
 
 
@@ -59,6 +67,7 @@ def resample(
     """Crop and resize [image, row, column, RGB] to floats: bilinear or `cubic`, antialiased.
 
     With `cut_first`, no pixel outside a box counts, as when cropping comes before resizing.
+    Beyond the image, a box is black.
     """
     count, height, width, _ = pixels.shape
     top, left, box_height, box_width = boxes[:, :, None, None].unbind(dim=1)
@@ -81,7 +90,7 @@ def _weights(
     weights = _catmull_rom(distance) if cubic else (1 - distance).clamp(min=0)
     if cut_first:
         weights = weights * ((positions > start) & (positions < start + length))
-    return weights / weights.sum(dim=2, keepdim=True)
+    return weights / weights.sum(dim=2, keepdim=True).clamp(min=1e-6)
 
 
 def _catmull_rom(x: Tensor) -> Tensor:

@@ -9,12 +9,11 @@ from trainers.data.dataset import Images
 from trainers.encoders.building import backbone_for, frozen_network
 from trainers.encoders.features import BATCH, FeatureCache, Features
 from trainers.encoders.finetuning import at_length
-from trainers.encoders.views import EvaluationView, Preprocessing
+from trainers.encoders.views import PHOTO_VIEW, EvaluationView, Preprocessing
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 
-DECIDE_FEATURES = {"weights_fingerprint", "architecture", "image_size", "channels"}
-DECIDE_FEATURES |= {"crop_side", "crop_share", "squash"}
+DECIDE_FEATURES = {"weights_fingerprint", "architecture", "image_size", "channels", *PHOTO_VIEW}
 
 
 def preprocessing_for(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from spaces.experiment import Channels, Experiment
 from trainers.data.dataset import Images, Indices
-from trainers.encoders.crops import centre_boxes, random_boxes, resample
+from trainers.encoders.crops import centre_boxes, random_boxes, resample, surrounding_boxes
 from trainers.encoders.features import FeatureCache
 from trainers.encoders.source import FeatureSource, PixelSource
 from trainers.engine.hardware import upload
@@ -22,6 +22,7 @@ EVALUATION_BATCH = 256  # images, at most
 EVALUATION_PIXELS = 64 * 224**2  # that a backbone gets at once, at most
 CROP_AREA = (0.08, 1.0)
 PHOTOS_FOR_STATISTICS = 2000
+PHOTO_VIEW = {"crop_side", "centre_crop", "crop_share", "squash"}  # fields of an experiment
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Preprocessing:
     deviation: Tensor
     pad: int = 0
     flip: bool = False
-    crop_side: int | None = None  # set for photos, which get resized crops
+    crop_side: int | None = None  # set for photos, which are resized to squares
+    centre_crop: bool = False
     squash: bool = False
     crop_share: float | None = None
     features: FeatureCache | None = None  # a frozen backbone's, which the views then give
@@ -53,8 +55,7 @@ class Preprocessing:
     @classmethod
     def given(cls, experiment: Experiment, channels: Channels, device: torch.device) -> Self:
         mean, deviation = torch.tensor(channels, dtype=torch.float32).to(device)
-        view = experiment.model_dump(include={"pad", "flip", "crop_side", "squash", "crop_share"})
-        return cls(mean, deviation, **view)
+        return cls(mean, deviation, **experiment.model_dump(include={"pad", "flip", *PHOTO_VIEW}))
 
     def batched_for(self, experiment: Experiment, shape: tuple[int, int], copies: int = 1) -> Self:
         """Size evaluation's batches for a network that takes several copies of an image at once."""
@@ -99,7 +100,7 @@ def measure_channels(images: Images) -> Channels:
 
 
 class TrainingView:
-    """Tiles are padded with black and cropped, photos get a random resized crop; both may flip."""
+    """Tiles are shifted on black. Photos are shrunk on black, or else cropped. Both may flip."""
 
     def __init__(self, images: Images, preprocessing: Preprocessing) -> None:
         self.images, self.preprocessing, self.device = images, preprocessing, preprocessing.device
@@ -112,12 +113,14 @@ class TrainingView:
     def plan(self, indices: Indices, rng: np.random.Generator) -> Tensor:
         """Draw and upload a row for each image: (index, flipped, top, left[, height, width])."""
         pad, shape = self.preprocessing.pad, self.images.shape
-        if self.preprocessing.crop_side:
-            boxes = random_boxes(self.images.aspects[indices], shape, CROP_AREA, rng)
-            whole: tuple[int, ...] = (0, 0, *shape)
-        else:
+        whole: tuple[int, ...] = (0, 0, *shape)
+        if not self.preprocessing.crop_side:
             boxes = rng.integers(0, 2 * pad, size=(2, len(indices)), endpoint=True).T.astype(float)
             whole = (pad, pad)
+        elif self.preprocessing.centre_crop:
+            boxes = random_boxes(self.images.aspects[indices], shape, CROP_AREA, rng)
+        else:
+            boxes = surrounding_boxes(len(indices), shape, rng)
         flipped = (rng.random(len(indices)) < 0.5) & self.preprocessing.flip
         plan = np.column_stack([indices, flipped, boxes]).astype(np.int64)
         plan[indices >= self.augmented, 1:] = (False, *whole)
@@ -147,7 +150,7 @@ class TrainingView:
 
 
 class EvaluationView:
-    """The images in order: tiles as they are, photos by their centre."""
+    """The images in order: tiles as they are, and photos whole or by their centre."""
 
     def __init__(self, images: Images, preprocessing: Preprocessing) -> None:
         self.images, self.preprocessing = images, preprocessing
@@ -158,6 +161,8 @@ class EvaluationView:
         side = preprocessing.crop_side
         if side:
             squash, share = preprocessing.squash, preprocessing.crop_share
+            if not preprocessing.centre_crop:
+                squash, share = True, 1
             boxes = centre_boxes(images.aspects, images.shape, side, squash, share)
             self.boxes = torch.tensor(boxes, dtype=torch.float32, device=preprocessing.device)
 

@@ -95,9 +95,9 @@ class Session:
 
     def boxes(self, indices: Indices, area: tuple[float, float], rng: Rng) -> Floats:
         """Draw (top, left, height, width) for `crop`, each with this share of its image."""
-        # A tile's crop gets the tile's shape back, so its proportions count as square.
-        is_photo = self._context.preprocessing.crop_side
-        aspects = self._images.aspects[indices] if is_photo else np.ones(len(indices))
+        # An image that is shown whole fills the view, so its proportions count as square.
+        is_cropped = self._context.preprocessing.centre_crop
+        aspects = self._images.aspects[indices] if is_cropped else np.ones(len(indices))
         return random_boxes(aspects, self._images.shape, area, rng)
 
     def crop(self, indices: Indices, boxes: Floats, size: Sequence[int], rng: Rng) -> Tensor:

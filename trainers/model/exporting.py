@@ -27,8 +27,9 @@ class Standalone(nn.Module):
 def image_steps(card: Card) -> dict[str, object]:
     """Say how an image becomes the model's input. Sizes are [height, width]."""
     experiment = card.experiment
-    steps: dict[str, object] = {"resize": card.stored_shape, "crop": None, "filter": "bilinear"}
-    if side := experiment.crop_side:
+    steps: dict[str, object] = {"resize": card.input_shape, "crop": None, "filter": "bilinear"}
+    if experiment.centre_crop:
+        side = card.input_shape[0]
         resized = resized_side(side, experiment.squash, experiment.crop_share)
         steps |= {"resize": (resized,) * 2 if experiment.squash else resized, "crop": (side,) * 2}
     return steps

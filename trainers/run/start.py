@@ -69,6 +69,11 @@ class Start:
             values |= FINE_TUNING
         values |= BY_FINETUNE.get(given.get("finetune", ""), {})
         experiment = Experiment.checked(**values | given)
+        if experiment.centre_crop and not experiment.crop_side:
+            raise InputError(
+                "--centre-crop is for photos, and these images are small tiles of one size. "
+                "Leave it out."
+            )
         if experiment.is_frozen and experiment.flip:
             raise InputError(
                 "--finetune none computes each image's features once, so it cannot --flip."

@@ -72,6 +72,7 @@ class Speller:
     def experiment(self, stored: Json) -> Json:
         spelled: Json = EXPERIMENT | stored | {"precision": self.precisions[stored["precision"]]}
         spelled.pop("by_name", None)
+        spelled["centre_crop"] = spelled["crop_side"] is not None
         spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1
         # Named classes arrived in the dataset's order, whichever order they were given in.
         arrived = self.class_names[stored["task_sizes"][0] :]
@@ -115,7 +116,8 @@ class Speller:
         study, before = STUDY | stored, stored["experiment"]
         after = self.experiment(before)
         defaults = EVERY_SHARED | stored["space"]["dataset_defaults"]
-        added = EVERY_SHARED | OF_PARTS | EXPERIMENT | {"draft_jpegs": after["draft_jpegs"]}
+        added = EVERY_SHARED | OF_PARTS | EXPERIMENT
+        added |= {key: after[key] for key in ("draft_jpegs", "centre_crop")}
         replaced = {key: value for key, value in before.items() if after.get(key) != value}
         study |= {
             "experiment": after,
@@ -159,6 +161,7 @@ class Speller:
         ]
         precision = self.precisions[stored["order"]["precision"]]
         order = stored["order"] | {"precision": precision, "class_depth": None, "groups": "none"}
+        order["centre_crop"] = self.experiment(stored["experiment"])["centre_crop"]
         return {"kind": "fit", "backbones": backbones, "order": order}
 
 

@@ -52,6 +52,7 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
     defaults = {
         "backbone": "resnet18",
         "epochs": 400,
+        "centre_crop": True,
         "weights": "imagenet",
         "channels": IMAGENET_CHANNELS,
         "standard_split": is_whole and LISTS.are_standard(lists),

@@ -69,6 +69,7 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
     defaults = {
         "backbone": "resnet18",
         "epochs": 300,
+        "centre_crop": True,
         "squash": True,
         "channels": IMAGENET_CHANNELS,
         "standard_split": is_whole and not options.skip_bad and LISTS.are_standard(lists),
