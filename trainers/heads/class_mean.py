@@ -6,7 +6,7 @@ from torch import Tensor
 
 from spaces.heads import ClassMeanSettings
 from trainers.heads.cosine import TEMPERATURE, calibrated, cosine
-from trainers.heads.head import Head, TrainingFeatures, by_class
+from trainers.heads.head import Head, TrainingFeatures, means_by_class
 
 
 class ClassMean(Head):
@@ -22,8 +22,7 @@ class ClassMean(Head):
 
     def learn(self, features: Tensor, labels: Tensor, seed: int) -> None:
         """Add whole classes, whose labels follow those that it has."""
-        means = torch.stack([in_class.mean(dim=0) for in_class in by_class(features, labels)])
-        self.class_means = torch.cat([self.class_means, means])
+        self.class_means = torch.cat([self.class_means, means_by_class(features, labels)])
 
     def forward(self, features: Tensor, logits: Tensor) -> Tensor:
         means, settings = F.normalize(self.class_means), self.settings

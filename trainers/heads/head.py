@@ -78,4 +78,12 @@ def fitted_head(settings: Technique | None, train: TrainingFeatures) -> Head:
 
 def by_class(features: Tensor, labels: Tensor) -> list[Tensor]:
     """Group features by label, in the labels' order."""
-    return [features[labels == label] for label in labels.unique()]
+    counts = labels.unique(return_counts=True)[1].tolist()
+    return list(features[labels.argsort(stable=True)].split(counts))
+
+
+def means_by_class(features: Tensor, labels: Tensor) -> Tensor:
+    """Return the mean feature of each label that occurs, in the labels' order."""
+    _, classes, counts = labels.unique(return_inverse=True, return_counts=True)
+    sums = features.new_zeros(len(counts), features.shape[1]).index_add_(0, classes, features)
+    return sums / counts[:, None]

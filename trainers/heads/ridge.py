@@ -14,6 +14,7 @@ from torch import Tensor
 
 from spaces.heads import RidgeSettings
 from trainers.heads.cosine import TEMPERATURE, cosine
+from trainers.heads.head import by_class
 from trainers.heads.sums import SumsHead
 from trainers.runtime.randomness import Chance, generator
 
@@ -33,7 +34,14 @@ class Ridge(SumsHead):
         super().__init__(settings, base_classes)
         self.declare("projection", "rows")
 
-    def add(self, features: Tensor, seed: int) -> None:
+    def add(self, features: Tensor, labels: Tensor, seed: int) -> None:
+        if self.settings.random_features or self.settings.calibrate:
+            for class_features in by_class(features, labels):  # all at once would fill the memory
+                self._add_class(class_features, seed)
+        else:
+            self.accumulate(features, labels, balanced=True)
+
+    def _add_class(self, features: Tensor, seed: int) -> None:
         label, columns = len(self.means), self.settings.random_features
         rng = generator(seed, Chance.HEAD, label)
 
@@ -48,7 +56,8 @@ class Ridge(SumsHead):
         elif self.settings.calibrate:
             mean, factor = self._calibrated(features)
             features = mean + normal(DRAWS, len(factor)) @ factor
-        self.accumulate(self._mapped(features), weight=1 / len(features))
+        labels = torch.full((len(features),), label, device=features.device)
+        self.accumulate(self._mapped(features), labels, balanced=True)
 
     def solve(self) -> None:
         centred = (self.means - self.means.mean(dim=0)).double()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from trainers.heads.head import Head, TrainingFeatures, by_class
+from trainers.heads.head import Head, TrainingFeatures, means_by_class
 
 
 class SumsHead(Head):
@@ -24,19 +24,23 @@ class SumsHead(Head):
 
     def learn(self, features: Tensor, labels: Tensor, seed: int) -> None:
         """Add whole classes, whose labels follow those that it has, and solve again."""
-        for class_features in by_class(features, labels):
-            self.add(class_features, seed)
+        self.add(features, labels, seed)
         self.solve()
 
-    def add(self, features: Tensor, seed: int) -> None:
-        """Add one class, by calling `accumulate`."""
+    def add(self, features: Tensor, labels: Tensor, seed: int) -> None:
+        """Add whole classes, by calling `accumulate`."""
         raise NotImplementedError
 
     def solve(self) -> None:
         raise NotImplementedError
 
-    def accumulate(self, features: Tensor, weight: float) -> None:
-        mean = features.mean(dim=0, keepdim=True)
-        scatter = weight * (features - mean).T @ (features - mean)
+    def accumulate(self, features: Tensor, labels: Tensor, balanced: bool) -> None:
+        """Add whole classes to the sums. Each image weighs 1, or if `balanced` each class does."""
+        _, classes, counts = labels.unique(return_inverse=True, return_counts=True)
+        means = means_by_class(features, labels)
+        deviations = means[classes].sub_(features)
+        if balanced:
+            deviations /= counts[classes, None].sqrt()
+        scatter = deviations.T @ deviations
         self.scatter = self.scatter + scatter if len(self.means) else scatter
-        self.means = torch.cat([self.means, mean])
+        self.means = torch.cat([self.means, means])

@@ -138,5 +138,5 @@ def start_from_class_means(model: Classifier, view: EvaluationView) -> None:
     batches = view if view.preprocessing.features else map(model.eval().features, view)
     features = torch.cat(list(batches))
     labels = torch.tensor(view.host_labels, device=features.device)
-    sums = F.one_hot(labels, model.seen_classes).T.float() @ features
+    sums = torch.zeros_like(rows[: model.seen_classes]).index_add_(0, labels, features)
     rows[: model.seen_classes] = at_length(sums)

@@ -39,7 +39,9 @@ def validate_head(
         scored = images.take(round_.scored)
         scores.append(heads[-1](scored.features, scored.logits))
     _, places = scored_images(rounds)
-    return torch.cat(scores)[places], heads
+    joined = torch.cat(scores)
+    scores.clear()  # with many classes, each copy is hundreds of megabytes
+    return joined[places], heads
 
 
 class Correction(Settings):
@@ -56,11 +58,11 @@ def tune_bonus(
     labels: Indices,
 ) -> tuple[Scores, Correction]:
     """Choose small classes' bonus by log loss. Return the scored images' scores with it, too."""
-    scores = validate_head(settings, rounds, features)[0].cpu().double().numpy()
+    scores = validate_head(settings, rounds, features)[0].cpu().numpy()
     scored_labels, by_class = labels[scored_images(rounds)[0]], smallness(labels)
-    _, bonus = fit_scale(scores, scored_labels, by_class)
-    scores = scores + bonus * by_class
-    return scores, Correction(bonus=bonus, calibration=calibrate(scores, scored_labels))
+    scale, bonus = fit_scale(scores, scored_labels, by_class)
+    scores += bonus * by_class
+    return scores, Correction(bonus=bonus, calibration=calibrate(scores, scored_labels, scale))
 
 
 @dataclass(frozen=True)
