@@ -8,7 +8,9 @@ from spaces.ranges import EITHER, Choice, Integer, LogUniform, Uniform
 from spaces.settings import Fraction, Technique
 
 Blocks = Annotated[
-    Literal["last", "two-stages"], "Read the last block, or every block of the last two stages"
+    Literal["last", "two-stages", "patches"],
+    "Read the last block, every block of the last two stages, or the last with its maximum over "
+    "patches",
 ]
 Mirror = Annotated[bool, "Read the mirrored image too, where flips are allowed; doubles the FLOPs"]
 AnyBlocks = Annotated[Blocks, Choice(("last", "two-stages"))]

@@ -48,6 +48,10 @@ class JobSpec(StoredRecipe):
         versions = registry.versions_of(part.name for part in recipe.techniques)
         return super().of(recipe, versions=versions, **rest)
 
+    @property
+    def reads_patches(self) -> bool:
+        return any(key.endswith(".blocks") and v == "patches" for key, v in self.params.items())
+
     def require_code(self) -> None:
         """Refuse a job that this installation would train otherwise than was asked for."""
         self.require_plugins()
@@ -253,10 +257,11 @@ class CrossValidation(JobSpec):
 
     @property
     def head_label(self) -> str:
-        """Return the head's name, with the setting that a fit varies."""
+        """Return the head's name, with the settings that a fit varies."""
         name = self.method.rpartition("+")[2]
         keys = (f"{name}.shrinkage", f"{name}.penalty")
-        return " ".join([name, *(f"{self.params[key]:g}" for key in keys if key in self.params)])
+        label = " ".join([name, *(f"{self.params[key]:g}" for key in keys if key in self.params)])
+        return f"{label} on patches" if self.reads_patches else label
 
     def finetuning(self, fold: int | None) -> FinetuneJob:
         trained = self.recipe().without_head()

@@ -4,6 +4,7 @@ import multiprocessing
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -111,6 +112,7 @@ def test_features_are_cached_by_weights_and_view_and_not_by_the_budget(published
 
     assert key() == key(epochs=7, validation="rehearsal")
     assert len({key(), key("vit"), key(image_size=24), key(squash=True), key(crop_share=0.5)}) == 5
+    assert key(crop_side=8) != key(crop_side=8, centre_crop=True)
 
 
 def test_a_trial_on_cached_features_reads_no_weights(published):
@@ -128,10 +130,11 @@ def test_photos_are_resized_in_float32_whatever_the_backbone_runs_in(published, 
     job = make_job(data, "teen", backbone=published("resnet"), finetune="none")
     experiment = job.experiment.model_copy(update={"crop_side": 5, "crop_share": 0.7})
 
-    def network(batch):
+    def pooled_patches(batch):
         seen.append(batch)
-        return batch.flatten(1)
+        return [batch.flatten(1)]
 
+    network = SimpleNamespace(pooled_patches=pooled_patches)
     monkeypatch.setattr("trainers.encoders.frozen.frozen_network", lambda *_: network)
     for hardware in (CPU, replace(CPU, dtype=torch.bfloat16)):
         run = CheckpointedRun(LocalContext(data, "cpu"))

@@ -25,6 +25,13 @@ class Backbone(nn.Module):
         """Return what a head may read. The last one is `forward`'s."""
         return [self(images)]
 
+    def pooled_patches(self, images: Tensor) -> list[Tensor]:
+        """Return each channel's maximum over the last patches or map, and then `forward`'s.
+
+        Both have `width` values. A network without patches gives `forward`'s twice.
+        """
+        return [self(images)] * 2
+
     def pretrained_part(self) -> nn.Module:
         """Return the module after whose layers pretrained weights are named."""
         return self
@@ -68,6 +75,11 @@ class ResNet(nn.Sequential, Backbone):
             hidden = block(hidden)
             pooled.append(flatten(pool(hidden)))
         return pooled
+
+    def pooled_patches(self, images: Tensor) -> list[Tensor]:
+        *layers, pool, flatten = self
+        last_map = nn.Sequential(*layers)(images)
+        return [last_map.amax(dim=(2, 3)), flatten(pool(last_map))]
 
     def halves(self) -> tuple[nn.Sequential, nn.Sequential]:
         """Split the network after its second stage. The halves share this one's layers."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trainers.data.dataset import Images, Indices
 from trainers.data.shelves import FEATURES
 
-EXTRACTOR_VERSION = 2  # raise it when the same images, weights and view would give other features
+EXTRACTOR_VERSION = 3  # raise it when the same images, weights and view would give other features
 BATCH = 32
 # torch convolves fewer images by other algorithms, whose last digits differ. So a smaller batch is
 # filled with repeats, and a feature does not depend on what else the cache lacked.

@@ -33,6 +33,9 @@ class Finetuned(Backbone):
     def forward(self, images: Tensor) -> Tensor:
         return at_length(self.network(images))
 
+    def pooled_patches(self, images: Tensor) -> list[Tensor]:
+        return list(map(at_length, self.network.pooled_patches(images)))
+
     def train(self, mode: bool = True) -> Self:
         """Keep BatchNorm's statistics. A short run cannot recover from replacing them."""
         super().train(mode)
@@ -75,7 +78,12 @@ class Frozen(Finetuned):
     """A job feeds it cached features, so the network is only fetched when an image comes."""
 
     def forward(self, given: Tensor) -> Tensor:
-        return given if given.dim() == 2 else at_length(self._network()(given))
+        return given[:, -self.width :] if given.dim() == 2 else at_length(self._network()(given))
+
+    def pooled_patches(self, given: Tensor) -> list[Tensor]:
+        if given.dim() == 2:
+            return list(given.split(self.width, dim=1))
+        return list(map(at_length, self._network().pooled_patches(given)))
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)  # no dropout

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from spaces.experiment import Experiment
 from trainers.data.dataset import Images
@@ -27,11 +28,14 @@ def preprocessing_for(
     def extract(images: Images) -> Features:
         network = frozen_network(experiment, run.context, hardware)
         batches = EvaluationView(images, plain).batches(BATCH)
-        features = torch.cat([hardware.run(network, batch) for batch in batches])
-        return at_length(features).cpu().numpy()
+
+        def pooled(batch: Tensor) -> Tensor:
+            return torch.cat(list(map(at_length, network.pooled_patches(batch))), dim=1)
+
+        return torch.cat([hardware.run(pooled, batch) for batch in batches]).cpu().numpy()
 
     key = f"{experiment.model_dump_json(include=DECIDE_FEATURES)} {hardware.dtype}"
     # All methods share the features, so the one that happens to come first is not charged for them.
     held = run.context.memo.setdefault("frozen features", {})
-    features = FeatureCache(key, backbone_for(experiment).width, extract, run.paused, held)
+    features = FeatureCache(key, 2 * backbone_for(experiment).width, extract, run.paused, held)
     return replace(plain, features=features)

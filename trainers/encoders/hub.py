@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,12 +29,24 @@ class HubBackbone(Backbone):
         self.is_timm = architecture.library == "timm"
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.shape[2:] != (self.side, self.side):
-            images = F.interpolate(images, (self.side, self.side), mode=self.filter, antialias=True)
-        return self.model(images) if self.is_timm else _transformers_features(self.model, images)
+        return self._hidden_and_features(images)[1]
+
+    def pooled_patches(self, images: Tensor) -> list[Tensor]:
+        hidden, features = self._hidden_and_features(images)
+        if not isinstance(hidden, Tensor) or hidden.dim() not in (3, 4):
+            return [features] * 2
+        peaks = _patches(hidden).amax(dim=1)
+        # A few networks have one more layer after pooling, which changes the width.
+        return [F.pad(peaks, (0, features.shape[1] - peaks.shape[1])), features]
 
     def pretrained_part(self) -> nn.Module:
         return self.model
+
+    def _hidden_and_features(self, images: Tensor) -> tuple[object, Tensor]:
+        """Return the last layer's output, before and after the network's own pooling."""
+        if images.shape[2:] != (self.side, self.side):
+            images = F.interpolate(images, (self.side, self.side), mode=self.filter, antialias=True)
+        return (_run_timm if self.is_timm else _run_transformers)(self.model, images)
 
 
 def new_model(architecture: Architecture) -> nn.Module:
@@ -107,14 +120,27 @@ def explained(problem: str, remedy: str = "") -> Iterator[None]:
         raise InputError(f"{problem} ({cause}). {remedy}".strip()) from None
 
 
-def _transformers_features(model: nn.Module, images: Tensor) -> Tensor:
+def _run_timm(model: Any, images: Tensor) -> tuple[object, Tensor]:
+    hidden = model.forward_features(images)
+    return hidden, model.forward_head(hidden)
+
+
+def _run_transformers(model: nn.Module, images: Tensor) -> tuple[object, Tensor]:
     resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
     output = model(pixel_values=images, **({"interpolate_pos_encoding": True} if resizes else {}))
     features: Tensor | None = getattr(output, "pooler_output", None)
-    if features is not None:
-        return features.flatten(1)
     hidden: Tensor = output.last_hidden_state
+    if features is not None:
+        return hidden, features.flatten(1)
     if hidden.dim() == 4:
-        return hidden.mean(dim=(2, 3))
+        return hidden, hidden.mean(dim=(2, 3))
     has_class_token = hasattr(getattr(model, "embeddings", None), "cls_token")
-    return hidden[:, 0] if has_class_token else hidden.mean(dim=1)
+    return hidden, hidden[:, 0] if has_class_token else hidden.mean(dim=1)
+
+
+def _patches(hidden: Tensor) -> Tensor:
+    """Return [image, patch, channel]. The input was square, and so is the grid of patches."""
+    if hidden.dim() == 3:  # class and register tokens come first
+        return hidden[:, -(math.isqrt(hidden.shape[1]) ** 2) :]
+    is_channels_first = hidden.shape[2] == hidden.shape[3]
+    return hidden.flatten(2).mT if is_channels_first else hidden.flatten(1, 2)

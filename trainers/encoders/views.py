@@ -38,6 +38,7 @@ class Preprocessing:
     squash: bool = False
     crop_share: float | None = None
     features: FeatureCache | None = None  # a frozen backbone's, which the views then give
+    patches: bool = False  # they give all its `pooled_patches`, and not only the plain features
     evaluation_batch: int = EVALUATION_BATCH
 
     @classmethod
@@ -72,9 +73,11 @@ class Preprocessing:
         return tuple(self.mean.tolist()), tuple(self.deviation.tolist())
 
     def source(self, images: Images) -> PixelSource:
-        if self.features:
-            return FeatureSource(self.features.read(images), self.device)
-        return PixelSource(images, self.device)
+        if not self.features:
+            return PixelSource(images, self.device)
+        cached = self.features.read(images)
+        wanted = cached if self.patches else np.hsplit(cached, 2)[1].copy()
+        return FeatureSource(wanted, self.device)
 
     def input_shape(self, images: Images) -> tuple[int, int]:
         return (self.crop_side, self.crop_side) if self.crop_side else images.shape

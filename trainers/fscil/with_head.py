@@ -43,8 +43,7 @@ class WithHead(FscilMethod):
         self.head.learn(session.extract(self.read), session.labels, seed)
 
     def read(self, images: Tensor) -> Tensor:
-        blocks, _ = self.pooling.read(self.backbone, self.setup.hardware, images)
-        return self.pooling.features(blocks)
+        return self.pooling.encode(self.backbone, self.setup.hardware, images)
 
     def forward(self, images: Tensor) -> Tensor:
         scores: Tensor = self.head(self.read(images), None)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from spaces.settings import Technique
 from trainers.encoders.backbones import Backbone
+from trainers.encoders.pooling import Pooling
 from trainers.engine.hardware import Hardware
 from trainers.heads.head import fitted_head, new_head
 from trainers.model.cross_validation import correction_for
@@ -48,9 +49,8 @@ class FeatureClassifier(nn.Module):
         return correction.calibration if correction else None
 
     def features(self, images: Tensor) -> Tensor:
-        with self.hardware.autocast():
-            features: Tensor = self.backbone(images)
-        return F.normalize(features.float())
+        pooling = Pooling.of([self.head.settings], self.backbone, may_flip=False)
+        return pooling.encode(self.backbone, self.hardware, images)
 
     def forward(self, images: Tensor) -> Tensor:
         scores: Tensor = self.head(self.features(images), None)

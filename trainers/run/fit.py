@@ -1,5 +1,7 @@
 """The jobs of a fit, which fine-tune a backbone or cross-validate a head, and its final model."""
 
+from dataclasses import replace
+
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -103,7 +105,7 @@ def _pretrained_view(work: FitWorkspace, images: Images) -> EvaluationView:
     """Return a view that gives the cached features of the backbone before any fine-tuning."""
     frozen = work.job.experiment.model_copy(update={"finetune": "none"})
     preprocessing = preprocessing_for(frozen, work.dataset.train, work.hardware, work.run)
-    return EvaluationView(images, preprocessing)
+    return EvaluationView(images, replace(preprocessing, patches=work.job.reads_patches))
 
 
 def _tuned_features(work: Workspace[CrossValidation], fold: int | None) -> Tensor:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from spaces.heads import HeadSettings, WideHeadSettings
 from spaces.jobs import HeadTrial, Job
 from spaces.recipe import Recipe
+from spaces.settings import Technique
 from trainers.run.joint import JointTraining
 from trainers.run.readout import Readout
 from trainers.run.tuning import new_tuner
@@ -26,10 +27,10 @@ def try_head(work: Workspace[HeadTrial]) -> Result:
     """Score the head on each finalist. The one with the best mean gives the result."""
     trial, parts, (session,) = work.job, work.job.recipe(), work.data.sessions("last")
     head, tuner = parts.part("head"), new_tuner(work, work.data, session)
-    is_wide = isinstance(head, HeadSettings) and (head.mirror or head.blocks != "last")
+    served = _serving(head)
     means = []
     for finalist in trial.finalists:
-        readouts = [_read(work, job, session, is_wide) for job in trial.models(finalist)]
+        readouts = [_read(work, job, session, served) for job in trial.models(finalist)]
         if not all(readouts):  # a finalist that diverged on one seed is out
             continue
         sweeps = [tuner.sweep(readout.validate(head)[0]) for readout in readouts if readout]
@@ -54,14 +55,20 @@ def try_head(work: Workspace[HeadTrial]) -> Result:
     )
 
 
-def _read(work: Workspace[HeadTrial], job: Job, session: int, is_wide: bool) -> Readout | None:
+def _serving(head: Technique | None) -> HeadSettings:
+    """Return one of three poolings that holds what this head reads."""
+    if not isinstance(head, HeadSettings) or (head.blocks == "last" and not head.mirror):
+        return HeadSettings()
+    return WideHeadSettings(blocks="patches") if head.blocks == "patches" else WideHeadSettings()
+
+
+def _read(work: Workspace[HeadTrial], job: Job, session: int, served: HeadSettings) -> Readout | None:
     """Return the readout of a job's model, which the study's trials share. None if it failed."""
-    key, context = f"{job.model_dump_json()} {is_wide}", work.run.context
+    key, context = f"{job.model_dump_json()} {served}", work.run.context
     readouts: dict[str, Readout] = context.memo.setdefault(READOUTS, {})
     if key not in readouts and (weights := context.artifact(job)):
         joint = JointTraining(Workspace(job, work.dataset, work.hardware, work.run))
         model = joint.restore(weights, session)
-        served = WideHeadSettings() if is_wide else HeadSettings()
         readouts[key] = Readout(joint, session, model, [served], work.data.held_out)
         readouts[key].move_to_disk()
     return readouts.get(key)  # a failure is not kept, since `retry` may mend it

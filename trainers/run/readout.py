@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -30,9 +31,10 @@ class Readout:
         self.work, self.model = joint.work, model.eval()
         training = [joint.data.training_images(session)] if any(heads) else []
         pooling, logit_scale = self._reading(heads), joint.objective(session).logit_scale
+        preprocessing = replace(self.work.preprocessing, patches=pooling.patches)
         blocks, logits = [], []
         for images in (*training, *scored):
-            for batch in EvaluationView(images, self.work.preprocessing):
+            for batch in EvaluationView(images, preprocessing):
                 pooled, features = pooling.read(model.backbone, model.hardware, batch)
                 blocks.append(pooled)
                 logits.append(logit_scale * model.classify(features))

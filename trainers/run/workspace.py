@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -49,7 +49,8 @@ class Workspace(Generic[J_co]):
     @cached_property
     def preprocessing(self) -> Preprocessing:
         base_images = self.data.training_images(0)
-        return preprocessing_for(self.job.experiment, base_images, self.hardware, self.run)
+        plain = preprocessing_for(self.job.experiment, base_images, self.hardware, self.run)
+        return replace(plain, patches=self.job.reads_patches)
 
     @property
     def total_seconds(self) -> float:
