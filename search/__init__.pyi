@@ -37,6 +37,7 @@ from .records import CrossedEstimate as CrossedEstimate
 from .records import DataCheck as DataCheck
 from .records import Estimate as Estimate
 from .records import Evaluation as Evaluation
+from .records import FitPlan as FitPlan
 from .records import FitResult as FitResult
 from .records import Learned as Learned
 from .records import Part as Part

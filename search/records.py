@@ -281,6 +281,29 @@ class Cost:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FitStage(StageCost):
+    """A stage of a fit. Its seconds are on the clock, with all workers."""
+
+    epochs: int = 0
+    heads: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitPlan(Cost):
+    """The answer of a fit's dry run. Its seconds are on the clock, with all workers.
+
+    It does not estimate `reused` and `database_bytes`.
+    """
+
+    stages: tuple[FitStage, ...]  # from preparing to saving
+    study: str
+    images: int
+    classes: int
+    image_sizes: dict[str, int]  # by backbone, with the cheapest first
+    notes: tuple[str, ...]  # what the time forces it to leave out
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """A report that has been written."""
 

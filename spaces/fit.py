@@ -1,6 +1,6 @@
 """A fit: the best model of a folder of photos that some pretrained backbones give in some time."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from spaces.errors import InputError
 from spaces.experiment import Experiment, Finetune, Precision
@@ -14,9 +14,21 @@ from spaces.study import StudyDefinition
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 LARGE_CLASS = 20  # groups of images, where work on long tails ends its few-shot classes
-HEADS = (
-    *(WhitenedSettings(blocks="last", mirror=False, shrinkage=s) for s in (0.1, 0.3, 0.6, 0.9)),
-    *(RidgeSettings(blocks="last", mirror=False, penalty=p) for p in (0.3, 1, 3)),
+STAND_IN_TURNS = 3  # a third of the large classes is cut at a time, so the others stay large rivals
+_LAST: dict[str, Any] = {"blocks": "last", "mirror": False}
+_PATCHES = _LAST | {"blocks": "patches"}
+HEADS = (  # the most useful first, since a short time leaves out the last
+    WhitenedSettings(**_LAST, shrinkage=0.6),
+    WhitenedSettings(**_PATCHES, shrinkage=0.6),
+    WhitenedSettings(**_LAST, shrinkage=0.1),
+    WhitenedSettings(**_PATCHES, shrinkage=0.1),
+    WhitenedSettings(**_LAST, shrinkage=0.9),
+    RidgeSettings(**_LAST, penalty=1),
+    WhitenedSettings(**_PATCHES, shrinkage=0.3),
+    WhitenedSettings(**_LAST, shrinkage=0.3),
+    RidgeSettings(**_PATCHES, penalty=1),
+    RidgeSettings(**_LAST, penalty=0.3),
+    RidgeSettings(**_LAST, penalty=3),
     ClassMeanSettings(),
 )
 
@@ -35,9 +47,18 @@ class FitOrder(Settings):
     centre_crop: bool = False
 
 
+class Speeds(Settings):
+    """The seconds that one worker takes, with the others busy too."""
+
+    per_image: float  # for its frozen features
+    per_trained_image: dict[Finetune, float]
+    per_flop: float  # in a product of matrices
+    per_score: float  # of one image for one class, in the log loss
+
+
 class FitBackbone(Settings):
     experiment: Experiment  # frozen
-    seconds_per_image: float  # for one worker to compute its features, with the others busy too
+    speeds: Speeds
     tuning: dict[Finetune, Params]  # the shared settings that suit it
     tuning_workers: int | None = None  # where memory holds fewer than the fit has
     retraining_seconds: float = 0.0  # the least --time in which it would be fine-tuned
@@ -54,21 +75,26 @@ class FitDefinition(StudyDefinition):
     class_sizes: tuple[int, ...]
     flip: bool  # in fine-tuning
     workers: int  # that the time is planned for
+    heads: int  # how many of HEADS it tries
     preparing_seconds: float  # spent before it was stored
+    reading_seconds: float  # to find its images again, as each worker and the saving do
     feature_seconds: float  # the estimate for the frozen backbones
     full_size_seconds: float | None  # the time it would have needed, where it shrank the images
+    all_heads_seconds: float | None  # and where it left out heads
 
     def trials(
         self, backbone: FitBackbone, finetune: Finetune, epochs: int = 0
     ) -> list[CrossValidation]:
         """Return one trial for each head. They share the backbone's features."""
         experiment, body = backbone.experiment, Recipe.of(SharedSettings(), [])
+        heads = list(HEADS[: self.heads])
         if finetune != "none":
+            heads = [head for head in heads if head.blocks == "last"]  # which is what it trains
             changes = {"finetune": finetune, "epochs": epochs, "flip": self.flip}
             experiment = experiment.model_copy(update=changes)
             shared = SharedSettings.from_params(backbone.tuning[finetune])
             body = Recipe.of(shared, [BalancedSoftmaxSettings()])
-        recipes = (body.keeping([*body.techniques, head]) for head in HEADS)
+        recipes = (body.keeping([*body.techniques, head]) for head in heads)
         return [CrossValidation.of(each, experiment=experiment, seed=self.seed) for each in recipes]
 
     def backbone_of(self, experiment: Experiment) -> FitBackbone:

@@ -27,6 +27,7 @@ from tests.support.forked import ForkedChild
 from tests.support.postgres import throwaway_postgres
 from tests.support.published import write_published
 from trainers.encoders.features import BATCH
+from trainers.run.probe import Probe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -153,9 +154,17 @@ def clock(monkeypatch):
 @pytest.fixture
 def seconds_per_image(monkeypatch):
     """Decide what a fit measures when it times a backbone, and so what it has time for."""
-    return lambda seconds: monkeypatch.setattr(
-        "trainers.run.probe._time", lambda _: BATCH * seconds
-    )
+
+    def decide(seconds, per_score=0.0):
+        trained = {"lora": 3.5 * seconds, "full": 4 * seconds}
+        monkeypatch.setattr("trainers.run.probe._time", lambda _: BATCH * seconds)
+        monkeypatch.setattr(Probe, "seconds_per_flop", lambda _: 0.0)
+        monkeypatch.setattr(Probe, "seconds_per_score", lambda _: per_score)
+        monkeypatch.setattr(
+            Probe, "seconds_per_trained_image", lambda _, job: trained[job.experiment.finetune]
+        )
+
+    return decide
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ import search
 from search.cli.flags import AsCsv, AsJson, takes
 from search.cli.tables import show_blocks, show_in_parts
 from search.errors import UnreadableImages
-from search.records import Evaluation, Prediction, StudyStatus
-from search.render.formatting import class_table, counted, number, percent
+from search.records import Evaluation, FitPlan, Prediction, StudyStatus
+from search.render.formatting import class_table, clock, counted, describe_workers, number, percent
 from search.render.progress import ProgressDisplay
 from search.render.table import Cell, Table
 from search.render.terminal import show, show_json, show_json_list, stdout
@@ -30,8 +30,26 @@ def fit(request: FitRequest, as_json: AsJson = False) -> None:
         raise Exit(1 if found.cancelled else 0)
     if as_json:
         show_json(found)
+    elif isinstance(found, FitPlan):
+        _show_plan(found)
     else:
         show(*found.answer)
+
+
+def _show_plan(plan: FitPlan) -> None:
+    sizes = ", ".join(f"{name} at {side} pixels" for name, side in plan.image_sizes.items())
+    rows = [
+        (s.stage, number(s.trials or None), number(s.epochs or None), clock(s.seconds))
+        for s in plan.stages
+    ]
+    heads = [f"Heads in {s.stage}: {', '.join(s.heads)}." for s in plan.stages if s.heads]
+    tuning = ["It stops sooner if fine-tuning cannot gain, or does not."] if plan.trainings else []
+    show_blocks(
+        f"{plan.study}: {plan.images} images in {plan.classes} classes, with {sizes}.",
+        Table(["stage", "trials", "epochs", "time"], rows),
+        "\n".join([*heads, *plan.notes, *tuning]),
+        f"About {clock(plan.seconds)} in all. {describe_workers(plan.devices)} Nothing was stored.",
+    )
 
 
 @takes(PredictRequest)

@@ -1,7 +1,6 @@
 """`search start`, `benchmark` and `run`."""
 
 import shlex
-from datetime import timedelta
 
 from typer import Exit
 
@@ -13,6 +12,7 @@ from search.records import Cost, RunResult
 from search.render.formatting import (
     ACCURACIES,
     as_size,
+    clock,
     counted,
     describe_head,
     describe_workers,
@@ -91,9 +91,6 @@ def with_lists_joined(arguments: list[str]) -> list[str]:
 
 
 def _show_cost(cost: Cost, heading: str) -> None:
-    def clock(seconds: float) -> Number:
-        return Number(str(timedelta(seconds=round(seconds))))
-
     rows = [(s.stage, s.trials or Number(""), s.trainings, clock(s.seconds)) for s in cost.stages]
     reuse = (
         f"{counted(cost.reused, 'run')} of other studies would be reused. " if cost.reused else ""

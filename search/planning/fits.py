@@ -1,17 +1,25 @@
-"""From a request for a fit to its draft: read the photos, time the backbones, choose the size."""
+"""From a request for a fit to its draft: read the photos, time the backbones, plan the time."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from operator import attrgetter
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from search.planning.capacity import count_fitting
-from search.planning.fit_plan import MIN_EPOCHS, PLANNED_SHARE, tuning_seconds
+from search.planning.fit_plan import (
+    MIN_EPOCHS,
+    PLANNED_SHARE,
+    TUNINGS,
+    least_seconds,
+    tuning_seconds,
+)
 from search.planning.orchestrator import Draft, check_name
 from search.requests.base import as_list
 from search.requests.durations import seconds_in
@@ -19,7 +27,7 @@ from search.requests.fit import FitRequest
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.experiment import CROSS_VALIDATION, Experiment
-from spaces.fit import DEFAULT_BACKBONE, FitBackbone, FitDefinition, FitOrder
+from spaces.fit import DEFAULT_BACKBONE, HEADS, FitBackbone, FitDefinition, FitOrder, Speeds
 from spaces.jobs import FOLDS, CrossValidation
 from spaces.recipe import STANDARD, Recipe
 from spaces.registry import BACKBONES
@@ -32,27 +40,34 @@ from trainers.data.check import check_images
 from trainers.data.dataset import Dataset
 from trainers.data.listing import as_text
 from trainers.engine.hardware import training_on
+from trainers.run.costs import COMMAND_START, FINETUNE_COST
 from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
 from trainers.run.preparation import data_options, define_experiment, say_findings
 from trainers.run.probe import Probe
 from trainers.run.start import Start, locate_backbone, shared_settings
 
-SIZE_SHARES = (1, 0.75, 0.5)  # of a backbone's own side
+T = TypeVar("T")
+SMALLER_SIDES = (0.75, 0.5)  # of a backbone's own side
+NEGLIGIBLE_SECONDS = 4.0  # not worth a poorer model
+TIMING_SECONDS = 3.0  # to load and time a backbone once more
+GUESS_ERROR = 2  # a fine-tuning may be this many times quicker than is guessed before timing it
 LEAST_BATCH = 16
 
 
 @dataclass(frozen=True)
 class _Timed:
-    dataset: Dataset
+    probe: Probe
     backbone: FitBackbone
-    seconds: float  # for the features that are not cached yet, with all workers
+    reading_seconds: float
+    feature_seconds: float  # for those that are not cached yet, with all workers
 
 
 def draft_fit(
     db: Database, request: FitRequest, devices: Sequence[str], free_bytes: Callable[[], int | None]
 ) -> Draft:
     """Resume the fit of the same images and settings, or else draft one under a free name."""
-    started, names = time.monotonic(), as_list(request.backbone or DEFAULT_BACKBONE)
+    started = time.monotonic() - COMMAND_START
+    names = as_list(request.backbone or DEFAULT_BACKBONE)
     order = FitOrder.checked(
         **request.values_for(FitOrder),
         dataset=locate(request.photos),
@@ -65,10 +80,8 @@ def draft_fit(
         root = find_study(db, check_name(name)) if db.has_tables() else None
         if not root:
             workers = max(1, count_fitting(len(devices), FROZEN_JOB_BYTES, free_bytes()))
-            fit, dataset = _define(order, request.data_folder, devices[:workers], started)
-            free = free_bytes()  # the backbones have taken some
-            backbones = [_planned(fit, backbone, free) for backbone in fit.backbones]
-            return Draft(name, fit.model_copy(update={"backbones": backbones}), dataset)
+            defined = _define(order, request.data_folder, devices[:workers], free_bytes, started)
+            return Draft(name, *defined)
         if root.sealed and root.is_open and request.name is None:
             continue
         stored = parse_definition(root.definition)
@@ -83,7 +96,11 @@ def draft_fit(
 
 
 def _define(
-    order: FitOrder, data_root: Path | None, devices: Sequence[str], started: float
+    order: FitOrder,
+    data_root: Path | None,
+    devices: Sequence[str],
+    free_bytes: Callable[[], int | None],
+    started: float,
 ) -> tuple[FitDefinition, Dataset]:
     if built_in := [name for name in order.backbones if name in BACKBONES]:
         raise InputError(
@@ -94,25 +111,43 @@ def _define(
     choices["pad"] = 0  # shifting a tile would cut off its edge
     choices |= {"one_task": True, "validation": CROSS_VALIDATION, "finetune": "none", "epochs": 0}
     starts = [Start.of(choices | {"backbone": name}) for name in order.backbones]
-    dataset = load_dataset(order.dataset, data_options(starts[0].choices), data_root, True)
+    load = partial(
+        load_dataset, order.dataset, data_options(starts[0].choices), data_root
+    )
+    dataset, decoding_seconds = _with_seconds(partial(load, may_download=True))
     check_images(dataset)
     say_findings(dataset)
 
-    def timed_at(share: float) -> list[_Timed]:
+    def timed_at(share: float) -> tuple[FitDefinition, list[_Timed]]:
         manifest = dataset.manifest(False)  # photos may be arriving
-        return [
-            _timed(order.dataset, start, share, data_root, devices, manifest) for start in starts
-        ]
+        timed = [_timed(order.dataset, start, share, data_root, devices, manifest) for start in starts]
+        timed.sort(key=attrgetter("backbone.speeds.per_image"))
+        return _with_all_heads(order, timed, len(devices), time.monotonic() - started), timed
 
-    timed = timed_at(1)
-    needed, spent = sum(each.seconds for each in timed), time.monotonic() - started
-    allowed = max(PLANNED_SHARE * order.seconds - spent, (1 - PLANNED_SHARE) * order.seconds)
-    share = next((s for s in SIZE_SHARES if s**2 * needed <= allowed), SIZE_SHARES[-1])
-    is_shrunk = share < 1 and not order.image_size
-    timed = sorted(
-        timed_at(share) if is_shrunk else timed, key=attrgetter("backbone.seconds_per_image")
-    )
-    definition = FitDefinition.checked(
+    fit, timed = timed_at(1)
+    share = 1 if order.image_size else _affordable_share(fit, decoding_seconds)
+    if share < 1:
+        known = {"full_size_seconds": least_seconds(fit) / PLANNED_SHARE}
+        known["reading_seconds"] = fit.reading_seconds  # at the new size it would include decoding
+        fit, timed = timed_at(share)
+        fit = fit.model_copy(update=known)
+    free = free_bytes()  # the backbones have taken some
+    backbones = [_with_tuning_planned(fit, each, devices, free) for each in timed]
+    spent = time.monotonic() - started
+    fit = fit.model_copy(update={"backbones": backbones, "preparing_seconds": spent})
+    return _with_affordable_heads(fit), timed[0].probe.dataset
+
+
+def _with_seconds(work: Callable[[], T]) -> tuple[T, float]:
+    started = time.monotonic()
+    return work(), time.monotonic() - started
+
+
+def _with_all_heads(
+    order: FitOrder, timed: Sequence[_Timed], workers: int, spent: float
+) -> FitDefinition:
+    dataset = timed[0].probe.dataset
+    return FitDefinition.checked(
         seed=DEFAULT_SEED,
         experiment=timed[0].backbone.experiment,
         space=Space(dataset_defaults={}, fixed={}, changes={}),
@@ -121,27 +156,74 @@ def _define(
         class_names=tuple(map(as_text, dataset.class_names)),
         class_sizes=tuple(np.bincount(dataset.train.labels).tolist()),
         flip=dataset.defaults["flip"],
-        workers=len(devices),
-        preparing_seconds=time.monotonic() - started,
-        feature_seconds=sum(each.seconds for each in timed),
-        full_size_seconds=(spent + needed) / PLANNED_SHARE if is_shrunk else None,
+        workers=workers,
+        heads=len(HEADS),
+        preparing_seconds=spent,
+        reading_seconds=min(each.reading_seconds for each in timed),
+        feature_seconds=sum(each.feature_seconds for each in timed),
+        full_size_seconds=None,
+        all_heads_seconds=None,
     )
-    return definition, timed[0].dataset
 
 
-def _planned(fit: FitDefinition, backbone: FitBackbone, free_bytes: int | None) -> FitBackbone:
+def _first_affordable(seconds: Mapping[T, float], limit: float) -> T:
+    """Return the first choice that keeps the time, or takes hardly longer than the quickest."""
+    least = min(seconds.values())
+    allowed = max(PLANNED_SHARE * limit, least / PLANNED_SHARE, least + NEGLIGIBLE_SECONDS)
+    return next(choice for choice, needed in seconds.items() if needed <= allowed)
+
+
+def _affordable_share(fit: FitDefinition, decoding_seconds: float) -> float:
+    """Shrink only if one head is too much: pixels are worth more than further heads."""
+    whole = least_seconds(fit.model_copy(update={"heads": 1}))
+    again = decoding_seconds + TIMING_SECONDS * len(fit.backbones)
+    shrunk = {s: whole + again - (1 - s**2) * fit.feature_seconds for s in SMALLER_SIDES}
+    return _first_affordable({1.0: whole} | shrunk, fit.order.seconds)
+
+
+def _with_affordable_heads(fit: FitDefinition) -> FitDefinition:
+    counts = range(fit.heads, 0, -1)
+    seconds = {n: least_seconds(fit.model_copy(update={"heads": n})) for n in counts}
+    heads = _first_affordable(seconds, fit.order.seconds)
+    needed = seconds[fit.heads] / PLANNED_SHARE if heads < fit.heads else None
+    return fit.model_copy(update={"heads": heads, "all_heads_seconds": needed})
+
+
+def _with_tuning_planned(
+    fit: FitDefinition, timed: _Timed, devices: Sequence[str], free_bytes: int | None
+) -> FitBackbone:
+    """Time the fine-tunings, unless they are far out of reach."""
+
+    def retraining_seconds(backbone: FitBackbone) -> float:
+        tuning = tuning_seconds(fit, backbone, "lora", MIN_EPOCHS)
+        return (least_seconds(fit) + tuning) / PLANNED_SHARE
+
+    backbone, sharing = _within_memory(fit, timed.backbone, free_bytes), devices.count(devices[0])
+    if retraining_seconds(backbone) <= GUESS_ERROR * fit.order.seconds:
+        jobs = {how: fit.trials(backbone, how, MIN_EPOCHS)[0].finetuning(None) for how in TUNINGS}
+        with training_on(devices[0], threads=sharing):
+            timings = {
+                how: sharing * timed.probe.seconds_per_trained_image(job)
+                for how, job in jobs.items()
+            }
+        speeds = backbone.speeds.model_copy(update={"per_trained_image": timings})
+        backbone = backbone.model_copy(update={"speeds": speeds})
+    return backbone.model_copy(update={"retraining_seconds": retraining_seconds(backbone)})
+
+
+def _within_memory(
+    fit: FitDefinition, backbone: FitBackbone, free_bytes: int | None
+) -> FitBackbone:
     """Fine-tune in batches that memory holds, and plan for as many folds at once as it does."""
     job = fit.trials(backbone, "full", epochs=1)[0].finetuning(None)
     fitting = count_fitting(fit.workers, 0 if free_bytes is None else memory_bytes(job), free_bytes)
     batch = job.recipe().shared.batch_size
     if fitting < min(fit.workers, FOLDS) and batch > LEAST_BATCH:
         halved = {how: given | {"batch_size": batch // 2} for how, given in backbone.tuning.items()}
-        return _planned(fit, backbone.model_copy(update={"tuning": halved}), free_bytes)
+        return _within_memory(fit, backbone.model_copy(update={"tuning": halved}), free_bytes)
     if fitting < fit.workers:
-        backbone = backbone.model_copy(update={"tuning_workers": max(1, fitting)})
-    frozen = fit.preparing_seconds + fit.feature_seconds
-    seconds = (frozen + tuning_seconds(fit, backbone, "lora", MIN_EPOCHS)) / PLANNED_SHARE
-    return backbone.model_copy(update={"retraining_seconds": seconds})
+        return backbone.model_copy(update={"tuning_workers": max(1, fitting)})
+    return backbone
 
 
 def _timed(
@@ -157,22 +239,28 @@ def _timed(
     choices = start.choices | {
         "image_size": side if share == 1 else start.published.fitting_side(share * side)
     }
-    dataset = load_dataset(location, data_options(choices), data_root, manifest=manifest)
+    load = partial(load_dataset, location, data_options(choices), data_root, manifest=manifest)
+    dataset, reading_seconds = _with_seconds(load)
     experiment = define_experiment(location, dataset, **choices)
     sharing = devices.count(devices[0])  # workers that slow each other down
     trial = CrossValidation.of(Recipe.parse(STANDARD, {}), experiment=experiment, seed=DEFAULT_SEED)
     with training_on(devices[0], threads=sharing):
         probe = Probe(dataset, trial, devices[0])
-        seconds, uncached_seconds = probe.seconds_per_image, probe.seconds(trial)
+        per_image = sharing * probe.seconds_per_image
+        speeds = Speeds(
+            per_image=per_image,
+            per_trained_image=dict.fromkeys(TUNINGS, FINETUNE_COST * per_image),
+            per_flop=sharing * probe.seconds_per_flop(),
+            per_score=probe.seconds_per_score(),  # on one thread, as in a worker
+        )
 
     def tuning(finetune: str) -> Experiment:
         return experiment.model_copy(update={"finetune": finetune})
 
     backbone = FitBackbone.checked(
         experiment=experiment,
-        seconds_per_image=seconds * sharing,
-        tuning={
-            f: shared_settings(tuning(f), dataset.shared).to_params() for f in ("lora", "full")
-        },
+        speeds=speeds,
+        tuning={how: shared_settings(tuning(how), dataset.shared).to_params() for how in TUNINGS},
     )
-    return _Timed(dataset, backbone, uncached_seconds * sharing / len(devices))
+    feature_seconds = probe.feature_seconds(trial) * sharing / len(devices)
+    return _Timed(probe, backbone, reading_seconds, feature_seconds)

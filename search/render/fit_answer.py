@@ -72,14 +72,24 @@ def _findings(history: History, chosen: FitTrial, fit: FitDefinition) -> Iterato
         yield f"Not measured, as they have only one {what}: {_some([c.name for c in unmeasured])}."
     if history.is_settled():
         yield _retraining(history, fit, chosen)
+    yield from savings(fit)
+    if failed := sum(job.state == FAIL for job in history.competing()):
+        yield f'{counted(failed, "trial")} failed. "search trials" gives the causes.'
+
+
+def savings(fit: FitDefinition) -> Iterator[str]:
+    """Say what the plan has given up for the time."""
+    if fit.all_heads_seconds:
+        yield (
+            f"To keep to the time, it tries only {counted(fit.heads, 'head')}. "
+            f"All of them need --time {as_time(fit.all_heads_seconds)}."
+        )
     if fit.full_size_seconds:
         yield (
             "To keep to the time, the images are smaller than the backbone's own size. Half the "
             "size can cost ten points. "
             f"The full size needs --time {as_time(fit.full_size_seconds)}."
         )
-    if failed := sum(job.state == FAIL for job in history.competing()):
-        yield f'{counted(failed, "trial")} failed. "search trials" gives the causes.'
 
 
 def _expected(chosen: FitTrial, classes: Sequence[ClassAccuracy]) -> str:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from search.records import ClassAccuracy, Estimate
 from search.render.table import Cell, Number, Table
@@ -65,6 +66,10 @@ def duration(seconds: float | None) -> Number:
         if seconds >= 1.5 * size:
             return Number(f"{seconds / size:.1f} {unit}", f"{seconds:.3f}")
     return Number(f"{seconds:.2g} s", f"{seconds:.3f}")
+
+
+def clock(seconds: float) -> Number:
+    return Number(str(timedelta(seconds=round(seconds))))
 
 
 def scores_table(

@@ -26,7 +26,7 @@ from spaces.fit import DEFAULT_BACKBONE
 
 @dataclass(frozen=True, kw_only=True)
 class FitRequest(WithDataRoot):
-    common = ("save", "time", "backbone")
+    common = ("save", "time", "backbone", "dry_run")
 
     photos: LabelledImages = field(kw_only=False)
     save: NewModelFile = "model.safetensors"
@@ -57,6 +57,9 @@ class FitRequest(WithDataRoot):
     skip_bad: SkipBad = False
     precision: PrecisionOption = "mixed"
     name: Annotated[str | None, Option("The study's name.", default_text="PHOTOS-fit")] = None
+    dry_run: Annotated[bool, Option("Show the plan and its times. Train and store nothing.")] = (
+        False
+    )
     device: Device = "auto"
     workers: Workers = None
     storage: Storage = None

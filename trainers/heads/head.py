@@ -86,4 +86,4 @@ def means_by_class(features: Tensor, labels: Tensor) -> Tensor:
     """Return the mean feature of each label that occurs, in the labels' order."""
     _, classes, counts = labels.unique(return_inverse=True, return_counts=True)
     sums = features.new_zeros(len(counts), features.shape[1]).index_add_(0, classes, features)
-    return sums / counts[:, None]
+    return sums.div_(counts[:, None])

@@ -62,7 +62,9 @@ def _serving(head: Technique | None) -> HeadSettings:
     return WideHeadSettings(blocks="patches") if head.blocks == "patches" else WideHeadSettings()
 
 
-def _read(work: Workspace[HeadTrial], job: Job, session: int, served: HeadSettings) -> Readout | None:
+def _read(
+    work: Workspace[HeadTrial], job: Job, session: int, served: HeadSettings
+) -> Readout | None:
     """Return the readout of a job's model, which the study's trials share. None if it failed."""
     key, context = f"{job.model_dump_json()} {served}", work.run.context
     readouts: dict[str, Readout] = context.memo.setdefault(READOUTS, {})

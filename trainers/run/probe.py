@@ -29,14 +29,18 @@ from trainers.data.replicates import replicated
 from trainers.encoders.features import BATCH, FeatureCache, Features
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
-from trainers.run.costs import LATER_COSTS, STAGE_COSTS, fit_seconds
+from trainers.run.costs import FINETUNE_COST, LATER_COSTS, STAGE_COSTS
 from trainers.run.job import LocalContext
-from trainers.run.joint import JointTraining
+from trainers.run.joint import JointTraining, new_training
 from trainers.run.workspace import Workspace
 from trainers.samplers import deepsmote
+from trainers.validation.calibration import log_loss
 
 WARM_UP_STEPS = 2
 PROBE_SECONDS = 1.5
+BRIEF_SHARE = 0.15  # of that, for plain arithmetic
+MATRIX_SIDE = 512
+STEP_SECONDS, LEAST_BATCH = 0.5, 8  # of a fine-tuning that is timed
 
 
 class Probe:
@@ -57,13 +61,12 @@ class Probe:
         self.counted: dict[str, set[int]] = {}  # rows whose features are paid for, by store
 
     def seconds(self, job: AnyJob) -> float:
-        """Return a job's cost, given the jobs that were asked about before it."""
+        """Return the cost of a search's job, given the jobs that were asked about before it."""
+        return self.feature_seconds(job) + self._training_seconds(job)
+
+    def feature_seconds(self, job: AnyJob) -> float:
         uncached = self._count_uncached(job)
-        if isinstance(job, FinetuneJob | CrossValidation):
-            images = uncached if job.experiment.is_frozen else len(self.images)
-            return fit_seconds(job, images, self.seconds_per_image)
-        extraction = uncached * self.seconds_per_image if uncached else 0.0
-        return extraction + self._training_seconds(job)
+        return uncached * self.seconds_per_image if uncached else 0.0
 
     @cached_property
     def seconds_per_image(self) -> float:
@@ -71,6 +74,25 @@ class Probe:
         features, batch = self.features, self.images.take(np.arange(BATCH) % len(self.images))
         assert features
         return _time(torch.tensor(features.extract(batch).sum()) for _ in count()) / BATCH
+
+    def seconds_per_trained_image(self, job: FinetuneJob) -> float:
+        """Time a fine-tuning. Where images are dear, a small batch costs as much for each one."""
+        brief = round(STEP_SECONDS / (FINETUNE_COST * self.seconds_per_image))
+        batch = min(job.recipe().shared.batch_size, max(LEAST_BATCH, brief), len(self.images))
+        job = job.model_copy(update={"params": job.params | {"batch_size": batch}})
+        _, training = new_training(self._workspace(job), job.recipe(), self.images)
+        whole_batches = (islice(training.steps(0), len(self.images) // batch) for _ in count())
+        return _time(chain.from_iterable(whole_batches)) / batch
+
+    def seconds_per_flop(self) -> float:
+        matrix = torch.ones(MATRIX_SIDE, MATRIX_SIDE, device=self.hardware.device)
+        products = ((matrix @ matrix)[0, 0] for _ in count())
+        return _time(products, BRIEF_SHARE) / (2 * MATRIX_SIDE**3)
+
+    def seconds_per_score(self) -> float:
+        scores, labels = np.eye(MATRIX_SIDE, dtype=np.float32), np.arange(MATRIX_SIDE)
+        losses = (torch.tensor(log_loss(scores, labels)) for _ in count())
+        return _time(losses, BRIEF_SHARE) / scores.size
 
     def _workspace(self, job: AnyJob) -> Workspace[Any]:
         return Workspace(job, replicated(self.dataset, job.experiment), self.hardware, self.run)
@@ -138,11 +160,11 @@ class _Ones(FeatureCache):
         return np.ones((len(images), self.width), np.float32)
 
 
-def _time(steps: Iterator[Tensor]) -> float:
+def _time(steps: Iterator[Tensor], share: float = 1) -> float:
     for loss in islice(steps, WARM_UP_STEPS):
         loss.item()
     started, taken = time.perf_counter(), 0
-    while time.perf_counter() - started < PROBE_SECONDS:
+    while time.perf_counter() - started < share * PROBE_SECONDS:
         loss, taken = next(steps), taken + 1
     loss.item()  # waits for the steps that are still queued on a GPU
     return (time.perf_counter() - started) / taken

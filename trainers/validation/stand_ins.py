@@ -9,7 +9,7 @@ from itertools import product, repeat
 
 import numpy as np
 
-from spaces.fit import LARGE_CLASS
+from spaces.fit import LARGE_CLASS, STAND_IN_TURNS
 from spaces.settings import Technique
 from trainers.data.dataset import Indices, rows_by_value
 from trainers.heads.head import TrainingFeatures
@@ -18,8 +18,6 @@ from trainers.validation.folds import ranks_in_class, runs_of
 from trainers.validation.offset import smallness
 from trainers.validation.rounds import Round
 from trainers.validation.tuner import validate_head
-
-TURNS = 3  # a third of the large classes is cut at a time, so that the others stay large rivals
 
 
 def stand_in_accuracies(
@@ -33,13 +31,13 @@ def stand_in_accuracies(
     shared = [labels[rows] for rows in rows_by_value(groups) if np.ptp(labels[rows])]
     large = np.setdiff1d(np.flatnonzero(scenes >= LARGE_CLASS), np.concatenate([[], *shared]))
     small = scenes[(scenes > 1) & (scenes < LARGE_CLASS)]
-    if len(large) < TURNS or not len(small):
+    if len(large) < STAND_IN_TURNS or not len(small):
         return []
 
     sizes = np.unique(np.quantile(small, [0, 0.5, 1], method="lower")).tolist()
     found: StandIns = [(size, [], []) for size in sizes]
-    for (size, on_lost, on_kept), turn in product(found, range(TURNS)):
-        cut = large[turn::TURNS]
+    for (size, on_lost, on_kept), turn in product(found, range(STAND_IN_TURNS)):
+        cut = large[turn::STAND_IN_TURNS]
         is_cut, folds = np.isin(labels, cut), runs_of(ranks, size)
         lost, kept = is_cut & (ranks >= size), is_cut & (ranks < size)
         parts = [lost, *(kept & (folds == fold) for fold in np.unique(folds[kept]))]

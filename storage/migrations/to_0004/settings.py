@@ -151,8 +151,9 @@ class Speller:
     def _of_fit(self, stored: Json) -> Json:
         backbones = [
             {"tuning_workers": None}
-            | backbone
+            | {key: value for key, value in backbone.items() if key != "seconds_per_image"}
             | {
+                "speeds": _speeds(backbone["seconds_per_image"]),
                 "experiment": self.experiment(backbone["experiment"]),
                 "tuning": {how: EVERY_SHARED | given for how, given in backbone["tuning"].items()},
                 "retraining_seconds": _retraining_seconds(stored, backbone),
@@ -162,7 +163,14 @@ class Speller:
         precision = self.precisions[stored["order"]["precision"]]
         order = stored["order"] | {"precision": precision, "class_depth": None, "groups": "none"}
         order["centre_crop"] = self.experiment(stored["experiment"])["centre_crop"]
-        return {"kind": "fit", "backbones": backbones, "order": order}
+        heads = {"heads": 8, "all_heads_seconds": None, "reading_seconds": 0.0}
+        return {"kind": "fit", "backbones": backbones, "order": order} | heads
+
+
+def _speeds(per_image: float) -> Json:
+    """Spell out the costs that a fit assumed: none for a head."""
+    trained = {"lora": 3.5 * per_image, "full": 4 * per_image}
+    return {"per_image": per_image, "per_trained_image": trained, "per_flop": 0, "per_score": 0}
 
 
 def _retraining_seconds(fit: Json, backbone: Json) -> float:
