@@ -89,7 +89,8 @@ class FitDefinition(StudyDefinition):
         experiment, body = backbone.experiment, Recipe.of(SharedSettings(), [])
         heads = list(HEADS[: self.heads])
         if finetune != "none":
-            heads = [head for head in heads if head.blocks == "last"]  # which is what it trains
+            # Fine-tuning trains the plain features, and keeps only those.
+            heads = list(dict.fromkeys(head.model_copy(update=_LAST) for head in heads))
             changes = {"finetune": finetune, "epochs": epochs, "flip": self.flip}
             experiment = experiment.model_copy(update=changes)
             shared = SharedSettings.from_params(backbone.tuning[finetune])

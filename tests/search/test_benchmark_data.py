@@ -201,6 +201,7 @@ def test_mini_imagenet_ignores_the_few_shot_tables(cli, by_class):
     mini(Path("disk/miniimagenet"), Path("disk/index_list/mini_imagenet"), by_class)
     run = cli("run", "--dataset", "mini_imagenet", "--data-root", "disk", *QUICKLY, "--json").json
     assert [run["experiment"][key] for key in ("task_sizes", "crop_side")] == [[4, 2], 84]
+    assert run["experiment"]["centre_crop"]
     assert run["metrics"]["inc_acc"] is not None
 
     Path("disk/index_list/mini_imagenet/test.csv").unlink()

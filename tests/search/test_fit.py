@@ -24,6 +24,7 @@ from tests.support.folders import write_class_folders
 from tests.support.manual import follow_commands, follow_python
 from trainers.heads.head import TrainingFeatures
 from trainers.model.classifier import as_stored
+from trainers.run.costs import FINETUNE_OVERHEAD, fit_seconds
 from trainers.run.job import LocalContext
 from trainers.run.probe import Probe
 from trainers.run.start import TUNING
@@ -96,7 +97,7 @@ def test_a_fit_is_a_study_that_other_workers_finish_and_that_never_trains_twice(
     assert cli("worker", "--exit-when-idle", "--storage", url).code == 0
     found = fit(photos, storage=url)
     trials = search.trials("photos-fit", storage=url)
-    assert [(trial.state, trial.attempts) for trial in trials] == [("COMPLETE", 1)] * 8
+    assert [(trial.state, trial.attempts) for trial in trials] == [("COMPLETE", 1)] * 12
 
     best = search.best("photos-fit", storage=url)
     assert best.metrics["log_loss"] == min(trial.metrics["log_loss"] for trial in trials)
@@ -224,15 +225,18 @@ def test_a_fit_is_planned_for_the_workers_and_the_batches_that_memory_holds(
         "search.planning.fits.memory_bytes",  # as DINOv2's at 224 pixels
         lambda job: 10**9 + 15 * 10**7 * job.recipe().shared.batch_size,
     )
-    request = FitRequest.build({"photos": photos, "backbone": published("resnet")})
+    request = FitRequest.build({"photos": photos, "backbone": published("resnet"), "time": "9h"})
     with Database() as db:
         draft = draft_fit(db, request, ["cpu"] * 8, lambda: gigabytes and gigabytes * 10**9)
     fit, (backbone,) = draft.definition, draft.definition.backbones
     trials = [fit.trials(backbone, finetune, 1)[0] for finetune in ("lora", "full")]
     assert (fit.workers, [own.params["batch_size"] for own in trials]) == (workers, [batch] * 2)
-    one_pass = sum(SIZES.values()) * backbone.seconds_per_image
+    one_pass = sum(SIZES.values()) * backbone.speeds.per_image
     passes = rounds * (0.8 * 4 + 1) + 4 + 1  # the folds, and then all images
-    assert tuning_seconds(fit, backbone, "full", 1) == pytest.approx(passes * one_pass)
+    overheads = (rounds + 1) * FINETUNE_OVERHEAD + 0.5  # and the heads, within half a second
+    assert tuning_seconds(fit, backbone, "full", 1) == pytest.approx(
+        passes * one_pass + overheads, abs=0.5
+    )
 
 
 def test_a_probe_costs_a_fits_jobs_and_counts_each_images_features_once(
@@ -247,18 +251,19 @@ def test_a_probe_costs_a_fits_jobs_and_counts_each_images_features_once(
     frozen, tuned = fit.trials(backbone, "none"), fit.trials(backbone, "lora", epochs=3)[0]
     one_pass, probe = 2 * sum(SIZES.values()), Probe(draft.dataset, frozen[0], "cpu")
 
-    assert [probe.seconds(job) for job in (frozen[0], frozen[1], tuned)] == [one_pass, 0, 0]
+    assert [probe.feature_seconds(job) for job in (frozen[0], frozen[1], tuned)] == [one_pass, 0, 0]
     assert fit.feature_seconds == one_pass
-    assert probe.seconds(tuned.finetuning(0)) == pytest.approx((0.8 * 3 * 3.5 + 1) * one_pass)
-    assert probe.seconds(tuned.finetuning(None)) == pytest.approx((3 * 3.5 + 1) * one_pass)
+    for fold, share in ((0, 0.8), (None, 1)):
+        seconds = fit_seconds(tuned.finetuning(fold), fit.class_sizes, backbone.speeds)
+        assert seconds == pytest.approx((share * 3 * 3.5 + 1) * one_pass + FINETUNE_OVERHEAD)
     LocalContext(draft.dataset, "cpu").run(frozen[0])
-    assert Probe(draft.dataset, frozen[0], "cpu").seconds(frozen[0]) == 0
+    assert Probe(draft.dataset, frozen[0], "cpu").feature_seconds(frozen[1]) == 0
 
 
 def test_every_listed_backbone_is_tried(fit, photos, published):
     names = [published("vit"), published("resnet")]
     found = fit(photos, backbone=",".join(names), time="15m")
-    assert sorted(t.params["backbone"] for t in search.trials(found.study)) == sorted(8 * names)
+    assert sorted(t.params["backbone"] for t in search.trials(found.study)) == sorted(12 * names)
 
 
 def test_bad_input_is_refused_before_anything_is_stored(cli, photos, published):

@@ -177,8 +177,10 @@ def as_the_metadata_says(image, steps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["dinov2", "timm-cnn"])
-def test_an_onnx_model_fed_as_its_metadata_says_gives_the_same_labels(cli, published, kind):
+@pytest.mark.parametrize(("kind", "centre_crop"), [("dinov2", False), ("timm-cnn", True)])
+def test_an_onnx_model_fed_as_its_metadata_says_gives_the_same_labels(
+    cli, published, kind, centre_crop
+):
     import onnxruntime
 
     random = np.random.default_rng(0)
@@ -188,7 +190,7 @@ def test_an_onnx_model_fed_as_its_metadata_says_gives_the_same_labels(cli, publi
         for number, (top, left, extra) in enumerate(random.integers(120, size=(20, 3))):
             pixels = photo[top : top + 300, left : left + 380 + extra]
             Image.fromarray(pixels).save(folder / f"{number}.png", compress_level=1)
-    frozen_fit("photos", published(kind), "model.safetensors", side=32)
+    frozen_fit("photos", published(kind), "model.safetensors", side=32, centre_crop=centre_crop)
     assert "BILINEAR" in cli("export", "model.safetensors", "--onnx", "model.onnx").err
 
     session = onnxruntime.InferenceSession("model.onnx")

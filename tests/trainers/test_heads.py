@@ -119,6 +119,13 @@ def test_a_head_copes_with_classes_that_do_not_vary(settings):
     assert scores.argmax(dim=1).tolist() == AXES.labels.tolist()
 
 
+def test_whitening_survives_the_least_shrinkage_with_fewer_images_than_dimensions():
+    features = F.normalize(torch.randn(12, 200, generator=torch.Generator().manual_seed(0)))
+    train = TrainingFeatures.of(features, np.arange(12) % 3)
+    scores = fitted(heads.WhitenedSettings(shrinkage=1e-12), train)(features, None)
+    assert scores.argmax(dim=1).equal(train.labels)
+
+
 @torch.no_grad()
 def test_a_wide_reading_joins_blocks_and_ignores_mirroring_only_where_flips_are_allowed():
     backbone, images = new_backbone("resnet20-narrow").eval(), torch.randn(2, 3, 16, 16)

@@ -14,6 +14,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from spaces.errors import InputError
+from spaces.experiment import Architecture
 from spaces.jobs import WeightsJob
 from tests.support.jobs import CPU, joint_training, make_job
 from tests.support.published import KINDS
@@ -21,6 +22,7 @@ from tests.support.whole_jobs import few_digits
 from trainers.data.dataset import Images, Store
 from trainers.data.decoding import Layout, decode
 from trainers.encoders.building import frozen_network
+from trainers.encoders.hub import HubBackbone, new_model
 from trainers.encoders.views import EvaluationView, Preprocessing
 from trainers.engine.loop import class_scores
 from trainers.model.file import TrainedModel
@@ -61,6 +63,29 @@ def test_a_rebuilt_backbone_gives_its_librarys_features(published, kind):
     assert experiment.channels[0] == ((0.4 if "timm" in kind else 0.5),) * 3
     expected = library_features(published(kind), images)
     torch.testing.assert_close(network_of(experiment)(images), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_patches_are_pooled_without_the_class_token_and_beside_the_plain_features(published, kind):
+    network, images = network_of(experiment_of(published(kind))), torch.randn(3, 3, 16, 16)
+    if "timm" in kind:
+        hidden = network.model.forward_features(images)
+    else:
+        hidden = network.model(images).last_hidden_state
+    expected = hidden.amax(dim=(2, 3)) if kind in ("timm-cnn", "resnet") else hidden[:, 1:].amax(1)
+    torch.testing.assert_close(network.pooled_patches(images), [expected, network(images)])
+
+
+@pytest.mark.parametrize("name", ["test_mambaout", "mobilenetv3_small_050"])
+def test_a_map_of_another_layout_or_width_is_pooled_too(name):
+    config = json.dumps({"architecture": name, "model_args": {}})
+    architecture = Architecture(library="timm", config=config, width=1, filter="bicubic")
+    network = HubBackbone(new_model(architecture), architecture, 64).eval()
+    images = torch.randn(2, 3, 64, 64)
+    peaks, features = network.pooled_patches(images)
+    expected = network.model.forward_features(images).amax((1, 2) if "mamba" in name else (2, 3))
+    assert peaks.shape == features.shape
+    assert peaks[:, : expected.shape[1]].equal(expected)
 
 
 @pytest.mark.parametrize("kind", KINDS)

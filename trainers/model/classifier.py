@@ -49,9 +49,15 @@ class FeatureClassifier(nn.Module):
         return correction.calibration if correction else None
 
     def features(self, images: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            features: Tensor = self.backbone(images)
+        return F.normalize(features.float())
+
+    def read(self, images: Tensor) -> Tensor:
+        """Return what the head reads, which may be more than `features`."""
         pooling = Pooling.of([self.head.settings], self.backbone, may_flip=False)
         return pooling.encode(self.backbone, self.hardware, images)
 
     def forward(self, images: Tensor) -> Tensor:
-        scores: Tensor = self.head(self.features(images), None)
+        scores: Tensor = self.head(self.read(images), None)
         return scores + self.offsets

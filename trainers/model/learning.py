@@ -157,7 +157,7 @@ def _read_unknown(
         is_new = np.array([label not in old_labels.get(key, ()) for key, label in pairs])
         if is_new.any() and not problems:  # after one, it only looks for the others
             batches = EvaluationView(images.take(is_new), model.preprocessing).batches(BATCH)
-            features = as_stored(torch.cat(list(map(network.features, batches))))
+            features = as_stored(torch.cat(list(map(network.read, batches))))
             parts.append(KnownImages.of(features, labels[is_new], keys[is_new]))
             files += [given.files[place] for place in images.labels[is_new]]
     _refuse([*problems, *_contradictions(given, old_labels)])
