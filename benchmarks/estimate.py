@@ -62,7 +62,8 @@ def errors(features: Tensor, others: Tensor, sizes: list[int]) -> list[tuple[flo
     labels = np.repeat(np.arange(len(sizes)), sizes)
     keys = np.random.default_rng(0).permutation(len(labels))
     images = TrainingFeatures.of(features, labels)
-    tried = {head: cross_validated(head, images, keys) for head in HEADS}
+    plain = [head for head in HEADS if head.blocks == "last"]
+    tried = {head: cross_validated(head, images, keys) for head in plain}
     head = min(tried, key=lambda head: tried[head].log_loss or 0)
     correction, expectation = tried[head].correction, tried[head].expectation
     assert correction

@@ -51,7 +51,7 @@ def measure(photos: Path, limit: str, flags: list[str]) -> list[object]:
         size = search.best("photos-fit", storage=storage).experiment["image_size"]
     heads = Counter(trial.params["finetune"] for trial in trials)
     tried = " ".join(f"{finetune}:{count}" for finetune, count in heads.items())
-    return [seconds_in(limit), round(clock), round(cpu), size, tried, "Warning" in done.stderr]
+    return [seconds_in(limit), round(clock), round(cpu), size, tried, "than --time" in done.stderr]
 
 
 def main() -> None:

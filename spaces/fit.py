@@ -73,6 +73,7 @@ class FitDefinition(StudyDefinition):
     backbones: list[FitBackbone]  # the cheapest first
     class_names: tuple[str, ...]
     class_sizes: tuple[int, ...]
+    class_groups: tuple[int, ...]  # how many each class has
     flip: bool  # in fine-tuning
     workers: int  # that the time is planned for
     heads: int  # how many of HEADS it tries

@@ -47,7 +47,7 @@ def tuning_seconds(
 ) -> float:
     """Return the time to cross-validate a fine-tuning, and then to train it on all images."""
     trials = fit.trials(backbone, finetune, epochs)
-    final = fit_seconds(trials[0].finetuning(None), fit.class_sizes, backbone.speeds)
+    final = fit_seconds(trials[0].finetuning(None), fit, backbone.speeds)
     return _validating_seconds(fit, backbone, trials) + final
 
 
@@ -69,7 +69,7 @@ def forecast(fit: FitDefinition, history: History) -> list[FitStage]:
         stages.append(_described(stage.label, trials, FOLDS, seconds))
         left -= seconds
     if last:
-        seconds = fit_seconds(last, fit.class_sizes, backbone.speeds)
+        seconds = fit_seconds(last, fit, backbone.speeds)
         epochs = last.experiment.epochs
         stages.append(
             FitStage(stage=final.label, trials=0, trainings=1, seconds=seconds, epochs=epochs)
@@ -98,7 +98,7 @@ def _frozen_seconds(fit: FitDefinition) -> float:
 def _heads_seconds(
     fit: FitDefinition, backbone: FitBackbone, trials: Sequence[CrossValidation]
 ) -> float:
-    seconds = [fit_seconds(trial, fit.class_sizes, backbone.speeds) for trial in trials]
+    seconds = [fit_seconds(trial, fit, backbone.speeds) for trial in trials]
     return max(*seconds, sum(seconds) / fit.workers)
 
 
@@ -106,7 +106,7 @@ def _validating_seconds(
     fit: FitDefinition, backbone: FitBackbone, trials: Sequence[CrossValidation]
 ) -> float:
     """Return the time to fine-tune without each fold, and to try the heads on those."""
-    one_fold = fit_seconds(trials[0].finetuning(0), fit.class_sizes, backbone.speeds)
+    one_fold = fit_seconds(trials[0].finetuning(0), fit, backbone.speeds)
     rounds = math.ceil(FOLDS / (backbone.tuning_workers or fit.workers))
     return rounds * one_fold + _heads_seconds(fit, backbone, trials)
 
@@ -114,7 +114,7 @@ def _validating_seconds(
 def _saving_seconds(fit: FitDefinition) -> float:
     """Allow for the dearest head to win."""
     return fit.reading_seconds + max(
-        saving_seconds(trial, fit.class_sizes, backbone.speeds)
+        saving_seconds(trial, fit, backbone.speeds)
         for backbone in fit.backbones
         for trial in fit.trials(backbone, "none")
     )

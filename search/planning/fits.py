@@ -37,7 +37,7 @@ from storage.database import Database
 from storage.studies import find_study
 from trainers.data.catalog import find_dataset, load_dataset, locate
 from trainers.data.check import check_images
-from trainers.data.dataset import Dataset
+from trainers.data.dataset import Dataset, rows_by_value
 from trainers.data.listing import as_text
 from trainers.engine.hardware import training_on
 from trainers.run.costs import COMMAND_START, FINETUNE_COST
@@ -45,6 +45,7 @@ from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
 from trainers.run.preparation import data_options, define_experiment, say_findings
 from trainers.run.probe import Probe
 from trainers.run.start import Start, locate_backbone, shared_settings
+from trainers.validation.folds import groups_of
 
 T = TypeVar("T")
 SMALLER_SIDES = (0.75, 0.5)  # of a backbone's own side
@@ -111,16 +112,16 @@ def _define(
     choices["pad"] = 0  # shifting a tile would cut off its edge
     choices |= {"one_task": True, "validation": CROSS_VALIDATION, "finetune": "none", "epochs": 0}
     starts = [Start.of(choices | {"backbone": name}) for name in order.backbones]
-    load = partial(
-        load_dataset, order.dataset, data_options(starts[0].choices), data_root
-    )
+    load = partial(load_dataset, order.dataset, data_options(starts[0].choices), data_root)
     dataset, decoding_seconds = _with_seconds(partial(load, may_download=True))
     check_images(dataset)
     say_findings(dataset)
 
     def timed_at(share: float) -> tuple[FitDefinition, list[_Timed]]:
         manifest = dataset.manifest(False)  # photos may be arriving
-        timed = [_timed(order.dataset, start, share, data_root, devices, manifest) for start in starts]
+        timed = [
+            _timed(order.dataset, start, share, data_root, devices, manifest) for start in starts
+        ]
         timed.sort(key=attrgetter("backbone.speeds.per_image"))
         return _with_all_heads(order, timed, len(devices), time.monotonic() - started), timed
 
@@ -147,6 +148,7 @@ def _with_all_heads(
     order: FitOrder, timed: Sequence[_Timed], workers: int, spent: float
 ) -> FitDefinition:
     dataset = timed[0].probe.dataset
+    groups, classes = groups_of(dataset.train), rows_by_value(dataset.train.labels)
     return FitDefinition.checked(
         seed=DEFAULT_SEED,
         experiment=timed[0].backbone.experiment,
@@ -154,7 +156,8 @@ def _with_all_heads(
         order=order,
         backbones=[each.backbone for each in timed],
         class_names=tuple(map(as_text, dataset.class_names)),
-        class_sizes=tuple(np.bincount(dataset.train.labels).tolist()),
+        class_sizes=tuple(map(len, classes)),
+        class_groups=tuple(len(np.unique(groups[rows])) for rows in classes),
         flip=dataset.defaults["flip"],
         workers=workers,
         heads=len(HEADS),

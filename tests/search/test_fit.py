@@ -254,7 +254,7 @@ def test_a_probe_costs_a_fits_jobs_and_counts_each_images_features_once(
     assert [probe.feature_seconds(job) for job in (frozen[0], frozen[1], tuned)] == [one_pass, 0, 0]
     assert fit.feature_seconds == one_pass
     for fold, share in ((0, 0.8), (None, 1)):
-        seconds = fit_seconds(tuned.finetuning(fold), fit.class_sizes, backbone.speeds)
+        seconds = fit_seconds(tuned.finetuning(fold), fit, backbone.speeds)
         assert seconds == pytest.approx((share * 3 * 3.5 + 1) * one_pass + FINETUNE_OVERHEAD)
     LocalContext(draft.dataset, "cpu").run(frozen[0])
     assert Probe(draft.dataset, frozen[0], "cpu").feature_seconds(frozen[1]) == 0

@@ -163,8 +163,9 @@ class Speller:
         precision = self.precisions[stored["order"]["precision"]]
         order = stored["order"] | {"precision": precision, "class_depth": None, "groups": "none"}
         order["centre_crop"] = self.experiment(stored["experiment"])["centre_crop"]
-        heads = {"heads": 8, "all_heads_seconds": None, "reading_seconds": 0.0}
-        return {"kind": "fit", "backbones": backbones, "order": order} | heads
+        plan: Json = {"heads": 8, "all_heads_seconds": None, "reading_seconds": 0.0}
+        plan["class_groups"] = stored["class_sizes"]
+        return {"kind": "fit", "backbones": backbones, "order": order} | plan
 
 
 def _speeds(per_image: float) -> Json:
