@@ -97,8 +97,8 @@ def test_a_feature_that_is_computed_again_alone_is_the_same_to_the_last_digit(pu
     experiment = make_job(data, backbone=published("resnet")).experiment
     run = CheckpointedRun(LocalContext(data, "cpu"))
     extract = preprocessing_for(experiment, data.train, CPU, run).features.extract
-    together = FeatureCache("together", 24, extract).read(data.train)
-    alone = FeatureCache("alone", 24, extract).read(data.train.take(np.array([5])))
+    together = FeatureCache("together", 48, extract).read(data.train)
+    alone = FeatureCache("alone", 48, extract).read(data.train.take(np.array([5])))
     assert np.array_equal(alone[0], together[5])
 
 
