@@ -185,6 +185,8 @@ def test_a_fine_tuning_that_clearly_wins_is_trained_on_all_images_and_learns_mor
     seconds_per_image(1e-4)
     # This backbone's weights are random, so it has more to learn than a real one.
     monkeypatch.setattr("trainers.run.start.TUNING", TUNING.model_copy(update={"adamw_lr": 5e-3}))
+    # On patches, the frozen backbone would come too close to the fine-tuned one.
+    monkeypatch.setattr("spaces.fit.HEADS", [head for head in HEADS if head.blocks == "last"])
     sizes = dict.fromkeys(range(6), 50)
     found = fit(write_class_folders("photos", sizes, step=2), workers=2)
     assert found.finetune != "none"

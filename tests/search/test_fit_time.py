@@ -28,7 +28,7 @@ def stage(plan, name):
 
 
 def test_dear_heads_are_left_out_before_the_images_shrink(plan, seconds_per_image):
-    seconds_per_image(10, per_score=0.05)  # 1,000 s for the features, and 300 s for each head
+    seconds_per_image(10, per_score=0.0375)  # 1,000 s for the features, and 300 s for each head
     roomy, short, shorter = plan("2h"), plan("45m"), plan("21m")
     assert [stage(p, "frozen").trials for p in (roomy, short)] == [len(HEADS), 3]
     assert stage(short, "frozen").heads == stage(roomy, "frozen").heads[:3]
@@ -38,7 +38,7 @@ def test_dear_heads_are_left_out_before_the_images_shrink(plan, seconds_per_imag
 
 
 def test_a_fit_runs_the_heads_of_its_plan_and_says_what_it_left_out(plan, seconds_per_image):
-    seconds_per_image(10, per_score=0.05)
+    seconds_per_image(10, per_score=0.0375)
     found = plan("45m", dry_run=False)
     assert len(search.trials(found.study)) == 3
     assert any("only 3 heads" in sentence for sentence in found.answer)
@@ -46,7 +46,7 @@ def test_a_fit_runs_the_heads_of_its_plan_and_says_what_it_left_out(plan, second
 
 
 def test_it_warns_where_one_head_alone_takes_too_long(cli, plan, published, seconds_per_image):
-    seconds_per_image(1e-4, per_score=0.05)
+    seconds_per_image(1e-4, per_score=0.0375)
     asked = ("fit", "photos", "--backbone", published("resnet"), "--workers", 0, "--time")
     assert "Warning: even a frozen backbone needs more than --time" in cli(*asked, "5m").err
     assert "Warning" not in cli(*asked, "15m").err
@@ -55,7 +55,7 @@ def test_it_warns_where_one_head_alone_takes_too_long(cli, plan, published, seco
 def test_fine_tuning_leaves_time_for_its_heads(plan, seconds_per_image):
     seconds_per_image(1)
     without_heads = stage(plan("200m"), "lora").epochs
-    seconds_per_image(1, per_score=0.025)
+    seconds_per_image(1, per_score=0.02)
     with_heads = plan("200m")
     assert 2 <= stage(with_heads, "lora").epochs < without_heads
     assert with_heads.seconds < 200 * 60

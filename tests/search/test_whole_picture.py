@@ -85,7 +85,7 @@ def test_a_head_on_patches_is_saved_learns_and_is_exported(cli, fit, monkeypatch
     unseen = write_marked("unseen", colours=COLOURS | {"white": (255,) * 3})
     assert search.evaluate("grown", unseen).accuracy >= 90
     trained = TrainedModel.load(Path("grown"), "cpu")
-    assert trained.network.head.means.shape == (4, 2 * trained.network.backbone.width)
+    assert trained.network.head.rows.shape == (4, 2 * trained.network.backbone.width)
 
     said = cli("export", "grown", "--onnx", "model.onnx").err
     assert ("a height of 64 and a width of 64" in said, "crop" in said) == (True, False)
