@@ -7,6 +7,7 @@ from typing import Annotated
 
 from search.requests.base import Option, split_at_commas
 from search.requests.shared import (
+    CENTRE_CROP,
     DATA,
     ClassDepth,
     Device,
@@ -25,7 +26,7 @@ from spaces.fit import DEFAULT_BACKBONE
 
 @dataclass(frozen=True, kw_only=True)
 class FitRequest(WithDataRoot):
-    common = ("save", "time", "backbone")
+    common = ("save", "time", "backbone", "dry_run")
 
     photos: LabelledImages = field(kw_only=False)
     save: NewModelFile = "model.safetensors"
@@ -50,11 +51,15 @@ class FitRequest(WithDataRoot):
             panel=DATA,
         ),
     ] = None
+    centre_crop: Annotated[bool, Option(CENTRE_CROP, panel=DATA)] = False
     class_depth: ClassDepth = None
     groups: Groups = AUTO_GROUPS
     skip_bad: SkipBad = False
     precision: PrecisionOption = "mixed"
     name: Annotated[str | None, Option("The study's name.", default_text="PHOTOS-fit")] = None
+    dry_run: Annotated[bool, Option("Show the plan and its times. Train and store nothing.")] = (
+        False
+    )
     device: Device = "auto"
     workers: Workers = None
     storage: Storage = None

@@ -72,6 +72,7 @@ class Speller:
     def experiment(self, stored: Json) -> Json:
         spelled: Json = EXPERIMENT | stored | {"precision": self.precisions[stored["precision"]]}
         spelled.pop("by_name", None)
+        spelled["centre_crop"] = spelled["crop_side"] is not None
         spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1
         # Named classes arrived in the dataset's order, whichever order they were given in.
         arrived = self.class_names[stored["task_sizes"][0] :]
@@ -115,7 +116,8 @@ class Speller:
         study, before = STUDY | stored, stored["experiment"]
         after = self.experiment(before)
         defaults = EVERY_SHARED | stored["space"]["dataset_defaults"]
-        added = EVERY_SHARED | OF_PARTS | EXPERIMENT | {"draft_jpegs": after["draft_jpegs"]}
+        added = EVERY_SHARED | OF_PARTS | EXPERIMENT
+        added |= {key: after[key] for key in ("draft_jpegs", "centre_crop")}
         replaced = {key: value for key, value in before.items() if after.get(key) != value}
         study |= {
             "experiment": after,
@@ -149,8 +151,9 @@ class Speller:
     def _of_fit(self, stored: Json) -> Json:
         backbones = [
             {"tuning_workers": None}
-            | backbone
+            | {key: value for key, value in backbone.items() if key != "seconds_per_image"}
             | {
+                "speeds": _speeds(backbone["seconds_per_image"]),
                 "experiment": self.experiment(backbone["experiment"]),
                 "tuning": {how: EVERY_SHARED | given for how, given in backbone["tuning"].items()},
                 "retraining_seconds": _retraining_seconds(stored, backbone),
@@ -159,7 +162,16 @@ class Speller:
         ]
         precision = self.precisions[stored["order"]["precision"]]
         order = stored["order"] | {"precision": precision, "class_depth": None, "groups": "none"}
-        return {"kind": "fit", "backbones": backbones, "order": order}
+        order["centre_crop"] = self.experiment(stored["experiment"])["centre_crop"]
+        plan: Json = {"heads": 8, "all_heads_seconds": None, "reading_seconds": 0.0}
+        plan["class_groups"] = stored["class_sizes"]
+        return {"kind": "fit", "backbones": backbones, "order": order} | plan
+
+
+def _speeds(per_image: float) -> Json:
+    """Spell out the costs that a fit assumed: none for a head."""
+    trained = {"lora": 3.5 * per_image, "full": 4 * per_image}
+    return {"per_image": per_image, "per_trained_image": trained, "per_flop": 0, "per_score": 0}
 
 
 def _retraining_seconds(fit: Json, backbone: Json) -> float:
