@@ -60,7 +60,10 @@ def tune_bonus(
     """Choose small classes' bonus by log loss. Return the scored images' scores with it, too."""
     scores = validate_head(settings, rounds, features)[0].cpu().numpy()
     scored_labels, by_class = labels[scored_images(rounds)[0]], smallness(labels)
-    scale, bonus = fit_scale(scores, scored_labels, by_class)
+    # A class that is never held out is never right here, and would push the bonus down.
+    is_scored = np.isin(range(len(by_class)), scored_labels)
+    tried = np.where(is_scored, by_class, by_class[is_scored].mean())
+    scale, bonus = fit_scale(scores, scored_labels, tried)
     scores += bonus * by_class
     return scores, Correction(bonus=bonus, calibration=calibrate(scores, scored_labels, scale))
 
