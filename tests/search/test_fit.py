@@ -17,7 +17,7 @@ from search.planning.fit_plan import tuning_seconds
 from search.planning.fits import draft_fit
 from search.requests.durations import seconds_in, spelled_time
 from search.requests.fit import FitRequest
-from search.results.fit import accuracy, choose, gain
+from search.results.fit import as_accuracy, choose, is_better
 from spaces.fit import HEADS
 from storage.database import Database
 from tests.support.folders import write_class_folders
@@ -31,6 +31,7 @@ from trainers.run.start import TUNING
 from trainers.runtime.results import RIGHT, WRONG
 from trainers.validation.expectation import Expectation
 from trainers.validation.folds import assign_folds, leaving_out
+from trainers.validation.marks import Marks
 from trainers.validation.stand_ins import stand_in_accuracies
 from trainers.validation.tuner import tune_bonus
 
@@ -269,7 +270,7 @@ def test_every_listed_backbone_is_tried(fit, photos, published):
 
 
 def test_bad_input_is_refused_before_anything_is_stored(cli, photos, published):
-    write_class_folders("single", {0: 1, 1: 1, 2: 9})
+    write_class_folders("single", {0: 9})
     shutil.copytree(photos, "damaged")
     Path("damaged/digit 0/bad.png").write_text("")
     Path("taken").write_text("mine")
@@ -279,7 +280,7 @@ def test_bad_input_is_refused_before_anything_is_stored(cli, photos, published):
         ("photos --save taken", "exists"),
         ("photos --backbone resnet8", "needs a pretrained"),
         ("photos --image-size 18", "multiple of 4"),
-        ("single", "two different images"),
+        ("single", "at least two classes"),
         ("damaged", "bad.png"),
         ("absent", "absent"),
     ]:
@@ -295,9 +296,15 @@ def test_a_time_is_read_as_people_write_it(text, seconds):
     assert seconds_in(text) == seconds_in(spelled_time(seconds)) == seconds
 
 
+def marks_of(classes):
+    """Take a string of RIGHT and WRONG for each class, with every image a scene of its own."""
+    folds = "0" * sum(map(len, classes))
+    return Marks.from_stored({"marks": classes, "mark_groups": [], "mark_folds": folds})
+
+
 def draw_marks(random, sizes, recalls):
     classes = zip(sizes, recalls, strict=True)
-    return ["".join(np.where(random.random(n) < p, RIGHT, WRONG)) for n, p in classes]
+    return marks_of(["".join(np.where(random.random(n) < p, RIGHT, WRONG)) for n, p in classes])
 
 
 @pytest.mark.parametrize("sizes", [[200] * 6 + [12, 5, 5, 2], [5] * 10, [2] * 30, [100, 100]])
@@ -306,15 +313,16 @@ def test_intervals_cover_the_truth_and_an_equal_candidate_seldom_wins(sizes):
     for _ in range(400):
         recalls = random.uniform(0.5, 1, len(sizes))
         ours, theirs = (draw_marks(random, sizes, recalls) for _ in range(2))
-        covered += accuracy(ours).low <= 100 * recalls.mean() <= accuracy(ours).high
-        wins += gain(ours, theirs).low > 0
+        expected = as_accuracy(Expectation(ours, []).overall)
+        covered += expected.low <= 100 * recalls.mean() <= expected.high
+        wins += is_better(ours, theirs)
     assert covered >= 0.93 * 400
     assert wins <= 0.04 * 400
 
 
 def test_stand_ins_steady_a_few_small_classes_and_give_way_to_many():
     large, stand_ins = [RIGHT * 90 + WRONG * 10] * 6, [(3, *[[0.55, 0.6, 0.65] * 2] * 2)]
-    few, many = (Expectation([*large, *[RIGHT * 3] * count], stand_ins) for count in (2, 300))
+    few, many = (Expectation(marks_of(large + [RIGHT * 3] * n), stand_ins) for n in (2, 300))
     assert few.large.mean == many.large.mean == pytest.approx(0.9)
     assert few.small.mean < 0.7 < 0.9 < many.small.mean
     assert Expectation(few.marks, []).small.mean == 1
@@ -327,7 +335,8 @@ def test_stand_ins_show_how_far_one_scene_flatters_a_small_class():
     images = TrainingFeatures.of(frames, labels)
     stand_ins = stand_in_accuracies(HEADS[2], 0, images, random.permutation(290))
     assert stand_ins[0][2] == [1] * 6
-    assert Expectation([RIGHT * 5] * 10, stand_ins).small.mean < 0.15  # the classes mean nothing
+    faultless = marks_of([RIGHT * 5] * 10)
+    assert Expectation(faultless, stand_ins).small.mean < 0.15  # the classes mean nothing
 
 
 def test_a_stand_in_is_scored_only_on_images_that_it_lost():
@@ -344,7 +353,12 @@ def test_a_stand_in_is_scored_only_on_images_that_it_lost():
 
 def test_a_dearer_candidate_wins_only_by_more_than_noise():
     cheap, lucky, better = (
-        SimpleNamespace(marks=[RIGHT * right + WRONG * (100 - right)] * 2) for right in (70, 71, 80)
+        SimpleNamespace(
+            marks=marks_of([RIGHT * right + WRONG * (100 - right)] * 2),
+            experiment=right,
+            log_loss=1,
+        )
+        for right in (70, 71, 80)
     )
     assert choose([cheap, lucky]) is cheap
     assert choose([cheap, lucky, better]) is better

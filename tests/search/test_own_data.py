@@ -16,6 +16,7 @@ from search.api.files import write_whole
 from storage.database import Database
 from storage.studies import find_study, list_jobs, read_artifact
 from tests.support.folders import without_lists
+from trainers.data.groups import SEEN_IN_TRAINING
 from trainers.encoders.backbones import new_backbone
 
 pytestmark = pytest.mark.slow
@@ -42,11 +43,11 @@ def test_check_names_every_problem_at_once(cli, folder):
         ("warning", "untested class", "zero"),
         ("error", "missing class", "Zero"),
         ("warning", "unsupported format", "camera.NEF"),
-        ("warning", "in train and test", "leak.png"),
         ("warning", "two labels", "twin.png"),
     }
     assert (output.code, report["ok"], report["sessions"][1]) == (2, False, ["four", "six"])
-    assert report["skipped"] == {"hidden files and folders": 1}
+    assert report["skipped"] == {"hidden files and folders": 1, SEEN_IN_TRAINING: 1}
+    assert "leak.png is the same image as" in cli("data", "check", folder, "--groups", "none").out
 
 
 def test_check_warns_of_images_that_are_not_used_as_their_folders_say(cli, folder):
@@ -60,8 +61,9 @@ def test_check_warns_of_images_that_are_not_used_as_their_folders_say(cli, folde
     assert {(p["kind"], Path(p["path"]).name) for p in report["problems"]} == {
         ("unused folder", "extra"),
         ("test folder", "Test"),
-        ("copy", "00.png"),
     }
+    assert (report["classes"][-2]["train"], report["classes"][-2]["groups"]) == (6, 5)
+    assert "A copy can flatter" in cli("data", "check", folder, "--groups", "none").out
     assert report["classes"][-1]["train"] == 5
 
 

@@ -26,7 +26,6 @@ EXPERIMENT: Json = {
     **dict.fromkeys(["class_depth", "max_sessions"]),
     **dict.fromkeys(["skip_bad", "keeps_tiles", "one_task", "squash"], False),
     "new_classes": [],
-    "groups": "none",
     "class_order": 1,
     "reorders_base": False,
     "shot_draw": 1,
@@ -74,6 +73,9 @@ class Speller:
         spelled.pop("by_name", None)
         spelled["centre_crop"] = spelled["crop_side"] is not None
         spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1
+        # A built-in dataset has no groups under either rule, so its old command still means it.
+        is_built_in = spelled["dataset"] == "digits" or spelled["standard_split"] is not None
+        spelled["groups"] = "auto" if is_built_in else "none"
         # Named classes arrived in the dataset's order, whichever order they were given in.
         arrived = self.class_names[stored["task_sizes"][0] :]
         given = re.split(r"\s*,\s*", ",".join(spelled["new_classes"]))
