@@ -454,7 +454,8 @@ class Evaluation:
     confusions: tuple[Confusion, ...]  # the commonest first
     left_out: tuple[str, ...]  # folders of classes that the model does not know
     seen_in_training: int | None  # images left out, as it knows their scenes; None if not checked
-    is_on_seen: bool  # whether that is all of them, so that they were scored after all
+    unscored: tuple[str, ...]  # classes that have no image left, and so are in no score
+    is_on_seen: bool  # whether it knows the scenes of all, so that they were scored after all
 
 
 @dataclass(frozen=True, kw_only=True)

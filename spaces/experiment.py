@@ -23,7 +23,8 @@ MAX_SPARE = 50  # validation images of a class that is, or plays, a new one
 CROSS_VALIDATION = "cross-validation"
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
 # Values of --groups. Any other is a regular expression.
-AUTO_GROUPS, PICTURES, SUBFOLDERS, NO_GROUPS = "auto", "pictures", "subfolders", "none"
+AUTO_GROUPS, NO_GROUPS = "auto", "none"
+PICTURES, COLUMN, SUBFOLDERS = "pictures", "column", "subfolders"
 IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 

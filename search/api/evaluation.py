@@ -92,6 +92,7 @@ def _evaluation(
         ),
         left_out=left_out,
         seen_in_training=None if seen is None else len(seen),
+        unscored=tuple(name for name in dict.fromkeys(truth.values()) if name not in totals),
         is_on_seen=predictions[0].path in (seen or ()),
     )
 
@@ -108,5 +109,9 @@ def _seen_in_training(
         log.info("Without its private file, scenes that the model knows cannot be left out.")
         return None
     scored = Pictures.of(list(truth.items()), rule, findings)
-    ours, theirs = known.pictures(card.class_names).with_later(known.groups, scored, Findings())
+    if rule != card.experiment.groups:
+        scored.require_stated()
+    ours, theirs = known.pictures(card.class_names, rule).with_later(
+        known.groups, scored, Findings()
+    )
     return {scored.files[row] for row in np.flatnonzero(np.isin(theirs, ours))}

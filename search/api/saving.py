@@ -65,7 +65,8 @@ def write_model(model: TrainedModel, file: Path, remark: str = "") -> Path | Non
     private = write_with_private(file, content, names, private_bytes(model.known, content))
     say(f"Wrote {file}{remark}. That is the file to ship.")
     say(f"Keep {private} to yourself: it describes each image, and `search learn` needs it.")
-    sizes = zip(model.card.class_names, np.bincount(model.known.labels), strict=True)
+    distinct = np.unique([model.known.labels, model.known.keys], axis=1)[0]
+    sizes = zip(model.card.class_names, np.bincount(distinct), strict=True)
     if lone := [name for name, size in sizes if size == 1]:
         say(f"The weights of a class describe its image, if it has only one: {', '.join(lone)}.")
     return private

@@ -105,6 +105,7 @@ def _show_evaluation(scores: Evaluation, as_json: bool) -> None:
     show_blocks(
         f"Accuracy: {percent(scores.accuracy)}% of {counted(scores.images, 'image')}. With each "
         f"class counting the same: {percent(scores.balanced_accuracy)}%.{_seen(scores)}",
+        *([f"No image is left of: {', '.join(scores.unscored)}."] if scores.unscored else []),
         class_table(scores.classes),
         *([mistakes] if rows else []),
     )

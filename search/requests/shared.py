@@ -91,8 +91,8 @@ Groups = Annotated[
     str,
     Option(
         "How to tell images of one scene, which no split may part: auto (by the pictures, and a "
-        "table's column group), pictures, subfolders, none, or a regular expression for the part "
-        "of a file's name that they share.",
+        "table's column group), pictures, column, subfolders, none, or a regular expression for "
+        "the part of a file's name that they share.",
         metavar="RULE",
         panel=DATA,
     ),

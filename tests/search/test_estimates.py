@@ -169,3 +169,28 @@ def test_a_group_that_a_table_names_lasts_through_learning_and_evaluating(fit):
     grown = search.learn(found.file, "new.csv", "grown.safetensors")
     assert len(set(read_private(grown).groups)) == 10
     assert search.evaluate(grown, "test.csv").is_on_seen
+
+
+def test_learn_and_evaluate_take_their_part_of_a_split_folder_and_name_lost_classes(fit):
+    write_bursts("photos/train", dict.fromkeys("ab", 4), shots=1)
+    write_bursts("photos/test", {"a": 2, "b": 1}, shots=1, first=3)
+    found = fit("photos")
+    scores = search.evaluate(found.file, "photos")
+    assert (scores.images, scores.unscored) == (1, ("b",))
+    write_bursts("photos/train", dict.fromkeys("abc", 1), shots=1, first=9)
+    grown = search.learn(found.file, "photos", "grown.safetensors")
+    assert search.load_model(grown).class_names == ("a", "b", "c")
+    assert len(read_private(grown)) == 11
+
+
+def test_a_resaved_image_loses_its_old_label_and_one_with_a_defect_does_not(fit):
+    found, told = fit(write_bursts("photos", dict.fromkeys("ab", 4), shots=1)), []
+    Path("more/b").mkdir(parents=True)
+    Image.open("photos/a/shot0_a0.jpg").save("more/b/converted.png")
+    Image.open("photos/a/shot0_a1.jpg").save("more/b/recompressed.jpg", quality=80)
+    spotted = Image.open("photos/a/shot0_a2.jpg")
+    spotted.paste("black", (40, 30, 48, 38))
+    spotted.save("more/b/spotted.png")
+    search.learn(found.file, "more", "grown.safetensors", on_learned=told.append)
+    assert [(row.old, row.new, row.images) for row in told[0].relabelled] == [("a", "b", 2)]
+    assert told[0].added == {"b": 1}

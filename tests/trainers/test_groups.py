@@ -13,8 +13,9 @@ from spaces.errors import InputError
 from spaces.experiment import DataOptions
 from tests.support.folders import write_noise
 from tests.support.scenes import ALTERATIONS, resaved, scene, scenes_of, write_bursts
-from trainers.data import agreements, neighbours
+from trainers.data import agreements, neighbours, pictures
 from trainers.data.catalog import load_dataset
+from trainers.data.decoding import Unreadable
 from trainers.data.groups import SEEN_IN_TRAINING
 from trainers.data.hold_out import held_out_groups
 from trainers.data.splits import partition_for_testing, partition_for_tuning
@@ -105,11 +106,11 @@ def test_a_tables_only_other_column_holds_its_labels_even_if_it_is_called_group(
 
 
 def test_subfolders_and_names_give_groups_and_a_rule_that_gives_none_is_refused():
-    write_noise("photos", {"a/x": 2, "a/y": 1, "b/z": 2, "b": 1})
-    expected = [["x2_00", "x2_01"], ["z2_00", "z2_01"]]
+    write_noise("photos", {"a/x": 1, "a/x/inner/x": 2, "a/y": 1, "b/z": 2, "b": 1})
+    expected = [["x1_00", "x2_00", "x2_01"], ["z2_00", "z2_01"]]
     assert groups_in("photos", groups="subfolders") == expected
-    assert groups_in("photos", groups="^(.*)_[0-9]+", class_depth=1) == expected
-    for rule, cause in [("subfolder", "no image has that"), ("(", "no regular expression")]:
+    assert groups_in("photos", groups="^(.).*_[0-9]+", class_depth=1) == expected
+    for rule, cause in [("subfolder", "no image is named so"), ("(", "no regular expression")]:
         with pytest.raises(InputError, match=cause):
             groups_in("photos", groups=rule, class_depth=1)
     with pytest.raises(InputError, match="--groups subfolders"):
@@ -203,3 +204,37 @@ def test_holding_out_leaves_each_class_its_least_number_of_groups(pairs, kept):
 def test_a_long_video_is_not_held_out_in_place_of_a_tenth():
     groups = [0] * 90 + list(range(1, 11))
     assert Counter(g in held_out_groups({"a": groups}, {"a": 10}, 1) for g in groups)[True] == 10
+
+
+def test_objects_before_and_after_a_defect_do_not_hide_their_own_bursts():
+    write_bursts("photos", {"sound": 5})
+    Path("photos/stained").mkdir()
+    for file in Path("photos/sound").iterdir():
+        stained = Image.open(file)
+        stained.paste("black", (40, 30, 60, 50))
+        stained.save(f"photos/stained/{file.name}")
+    assert len(set(load("photos", one_task=True).train.groups)) <= 10
+
+
+def test_a_column_adds_to_the_pictures_unless_it_is_trusted():
+    files = sorted(write_bursts("data", {"a": 3, "b": 3}, shots=2).glob("*/*"))
+    rows = [f"{file.relative_to('data')},{file.parent.name},{file.stem}" for file in files]
+    Path("data/table.csv").write_text("\n".join(["path,label,group", *rows]))
+    assert len(groups_in("data/table.csv")) == 6
+    assert groups_in("data/table.csv", groups="column") == []
+
+
+def test_a_file_that_fails_once_is_named_and_not_remembered(monkeypatch):
+    write_bursts("photos", {"a": 2, "b": 2}, shots=1, first=77)
+    look_of = pictures.look_of
+
+    def failing(file):
+        if file.endswith("a77.jpg"):
+            raise Unreadable("it is busy")
+        return look_of(file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pictures, "look_of", failing)
+        with pytest.raises(InputError, match=r"a77\.jpg could not be read a moment ago"):
+            groups_in("photos")
+    assert groups_in("photos") == []

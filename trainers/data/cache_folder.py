@@ -70,12 +70,14 @@ def take_over(root: Path) -> None:
     """Remove the copies of whole folders that earlier releases left, and close what stays."""
     indexes = (root / f"{file.name[:32]}.json" for file in _named(root, _WHOLE_FOLDER_PIXELS))
     outdated = [*indexes, *_named(root, _WHOLE_FOLDER_PIXELS)]
-    for file in outdated + _named(root / "features", _WHOLE_FOLDER_FEATURES):
+    if outdated:  # or no earlier release has used this folder, and such names are someone else's
+        outdated += _named(root / "features", _WHOLE_FOLDER_FEATURES)
+    for file in outdated:
         with suppress(OSError):
             file.unlink()
     parts = [root / part for part in (*SHARES, DATASETS, MOVED)]
     is_only_ours = set(_named(root, ".*")) <= set(parts)  # SEARCH_CACHE may be /tmp
-    for folder in [root, *parts] if is_only_ours else parts:
+    for folder in [root, *parts] if is_only_ours else [root / part for part in SHARES]:
         with suppress(OSError):
             folder.chmod(PRIVATE_FOLDER)
 

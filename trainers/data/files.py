@@ -17,6 +17,7 @@ from trainers.data.session_lists import Entry
 
 Files = Mapping[str, Sequence[str]]  # by class
 LARGEST_SIDE_FOR_RESNET20 = 64
+NO_GROUP = -1  # of a file that could not be read
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def load_files(
         decoded = read_images(paths, layout, draft)
         _report(decoded, shots, options.skip_bad, findings, part)
         rows = np.setdiff1d(np.arange(len(paths)), list(decoded.unreadable)).astype(np.int64)
-        groups = np.array([split.groups.get(file, -1) for file in paths]) if split.groups else None
+        groups = np.array([split.groups.get(f, NO_GROUP) for f in paths]) if split.groups else None
+        for row in () if groups is None else rows[groups[rows] == NO_GROUP]:
+            raise InputError(f"{paths[row]} could not be read a moment ago. Run the command again.")
         return Images(replace(decoded.store, groups=groups), rows, labels[rows]), decoded
 
     side = options.image_size

@@ -16,7 +16,15 @@ from trainers.data.findings import Findings, Part, abridged
 from trainers.data.groups import grouped
 from trainers.data.hold_out import held_out_groups
 from trainers.data.label_table import read_table
-from trainers.data.layouts import TESTING, Found, advice, class_folders, find_images, table_of
+from trainers.data.layouts import (
+    TESTING,
+    Found,
+    advice,
+    class_folders,
+    find_images,
+    has_split_folders,
+    table_of,
+)
 from trainers.data.listing import as_text, count_by_subfolder, file_name, in_class_order, subfolders
 from trainers.data.manifest import as_listed, manifest_of
 from trainers.data.session_lists import plain_path, read_sessions
@@ -74,7 +82,10 @@ def classes_in(
         if not subfolders(path / path.name, Findings()):
             break
         path /= path.name
-    if table := table_of(path, Findings()) if path.is_dir() else path:
+    table = table_of(path, Findings()) if path.is_dir() else path
+    if path.is_dir() and has_split_folders(path):
+        found = _split_for(part, path, depth, findings)
+    elif table:
         found = _rows_for(part, table, findings)
     else:
         found = class_folders(path, findings, "train", depth or 1)
@@ -106,6 +117,15 @@ def _check_depth(depth: int | None, place: Path, classes: Files) -> None:
                     f"--class-depth 1 if all of {name} is one. Give --groups {SUBFOLDERS} if each "
                     "subfolder shows one scene, such as a video or a part."
                 )
+
+
+def _split_for(part: Part, folder: Path, depth: int | None, findings: Findings) -> Files:
+    found = find_images(folder, Findings(table_groups=findings.table_groups), depth or 1)
+    place = found.train_place if part == "train" else found.test_place
+    if not isinstance(place, Path):
+        raise InputError(f"{folder} has no test images with labels. Give the folder to score.")
+    log.info("Only the images in %s are used.", place)
+    return classes_in(place, part, depth, findings)
 
 
 def _rows_for(part: Part, file: Path, findings: Findings) -> Files:

@@ -6,14 +6,13 @@ from functools import cache
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import AUTO_GROUPS, NO_GROUPS, PICTURES, SUBFOLDERS
-from trainers.data.files import Files
+from spaces.experiment import NO_GROUPS
+from trainers.data.files import NO_GROUP, Files
 from trainers.data.findings import Findings
 from trainers.data.hold_out import IF_WRONG
 from trainers.data.layouts import Found
 from trainers.data.pictures import Pictures, labelled
 
-UNREADABLE = -1  # in place of a group
 SEEN_IN_TRAINING = "test images that show the scene of a training image"
 
 
@@ -29,10 +28,11 @@ def grouped(found: Found, rule: str, findings: Findings) -> Found:
         files = [file for file, _ in labelled(classes)]
         if all(file in groups for file in files):
             return classes  # a study has recorded them
-        train, test = (Pictures.of(labelled(of), rule, findings) for of in (found.train, classes))
+        readable = [image for image in labelled(found.train) if image[0] in groups]
+        train, test = (Pictures.of(of, rule, findings) for of in (readable, labelled(classes)))
         known = np.array([groups[file] for file in train.files])
         ours, theirs = train.with_later(known, test, findings)
-        groups.update(dict.fromkeys(files, UNREADABLE))
+        groups.update(dict.fromkeys(files, NO_GROUP))
         groups.update(zip(test.files, theirs.tolist(), strict=True))
         seen = {test.files[row] for row in np.flatnonzero(np.isin(theirs, ours))}
         if seen and len(seen) == len(test.files):
@@ -51,12 +51,7 @@ def _of_training(classes: Files, rule: str, findings: Findings) -> dict[str, int
     train = Pictures.of(labelled(classes), rule, findings)
     if not train.files:
         return {}
-    if rule not in (AUTO_GROUPS, PICTURES) and not train.stated.any():
-        lack = "lies in a subfolder of its class" if rule == SUBFOLDERS else "has that in its name"
-        raise InputError(
-            f"--groups is {rule!r}, and no image {lack}. Give {AUTO_GROUPS}, {PICTURES}, "
-            f"{SUBFOLDERS}, {NO_GROUPS}, or a regular expression such as '^(.*)_[0-9]+'."
-        )
+    train.require_stated()
     groups = train.groups(findings)
     if (count := len(np.unique(groups))) < len(groups):
         findings.notes.append(

@@ -52,6 +52,14 @@ def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:
     return Found(root, classes, root)
 
 
+def has_split_folders(folder: Path) -> bool:
+    """Return whether it has train/ or the like, with classes inside."""
+    root = _unwrapped(folder)
+    inside = [root / name for name in subfolders(root, Findings())]
+    train = _training_folder(root, _split_folders(inside))
+    return bool(train and _is_labelled(train))
+
+
 def advice(root: Path) -> str:
     tables = [file.name for file in csv_files_in(root)]
     hint = f" If one of these holds the labels, give it as the dataset: {', '.join(tables)}."

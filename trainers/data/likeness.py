@@ -12,10 +12,11 @@ from itertools import product
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+from PIL import Image
 from scipy import fft, ndimage, sparse
 
 from trainers.data.dataset import Pixels
-from trainers.data.decoding import DecodedImage
+from trainers.data.decoding import Source, decode
 
 LOOK_VERSION = 1  # raise it when the same pictures would look or agree otherwise
 SIDE = 64  # of a thumbnail
@@ -24,6 +25,7 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 PATCH, STRIDE, WAVES = 5, 4, 192
 ZOOMS = (1.08 ** np.arange(-4, 5)).tolist()
 FINEST = 0.36  # cycles a pixel; finer detail does not survive resizing
+SPOT, TINT = 70, 0.04  # what saving again seldom changes a sketch and a texture by
 WHITENING = 0.7  # 1 would leave the phases alone, and the noise of empty frequencies with them
 
 # Whether a view is mirrored, and its zoom, turn in degrees and stretch. Those in place come first.
@@ -42,9 +44,10 @@ LOOK = np.dtype([("key", "<i8"), ("sketch", "i1", (SIDE, SIDE)), ("texture", "<f
 Looks = NDArray[np.void]
 
 
-def look_of(thumbnail: DecodedImage) -> Looks:
+def look_of(source: Source) -> Looks:
     """A tiny picture gets only its key, as different ones of a class often look the same."""
-    look, pixels = np.zeros((), LOOK), thumbnail.pixels
+    thumbnail = decode(source, (3 * SIDE, 3 * SIDE))  # a JPEG's quick decoding is too rough below
+    look, pixels = np.zeros((), LOOK), np.asarray(Image.fromarray(thumbnail.pixels).reduce(3))
     look["key"] = int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:7])
     if min(thumbnail.shape) >= LEAST_SIDE:
         look["sketch"], look["texture"] = _sketch(pixels), _texture(pixels)
@@ -80,6 +83,14 @@ def agreement(pair: Looks, may_have_moved: bool) -> float:
     views = _rough_views(len(VIEWS) if may_have_moved else IN_PLACE)
     best = int(_peaks(views @ small_first.ravel(), small_second).argmax())
     return float(_peaks(_views_near(best) @ first.ravel(), second).max())
+
+
+def are_one_picture(look: Looks, other: Looks) -> bool:
+    """Return whether they differ only as saving or resizing makes them, and not even in a spot."""
+    small, small_other = _shrunk(np.stack([look["sketch"], other["sketch"]]), 2) / 4
+    in_texture = abs(look["texture"] - other["texture"]).max()
+    is_alike = small.any() and abs(small - small_other).max() < SPOT and in_texture < TINT
+    return bool(is_alike)
 
 
 def _sketch(thumbnail: Pixels) -> Floats:

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 from threadpoolctl import threadpool_limits
 
@@ -17,7 +18,7 @@ from trainers.runtime.progress import announced
 
 SAME_SCENE, COPY = 0.3, 0.7  # the least agreement, among photos that are rich in detail
 USUAL_CHANCE = 0.16  # what 19 in 20 pairs of such photos stay below, if they are unrelated
-MARGIN = 0.1
+MARGIN, OUTLYING = 0.1, 0.15
 PAIRS, DRAWN_FROM = 150, 1000  # that measure such a level
 COPY_COSINE = 0.7  # of outlines
 SPARE_TRIALS, MOST_MISSES = 4000, 4  # few images can afford more than one miss each
@@ -26,13 +27,15 @@ Known = Sequence[tuple[int, object]]  # rows, each with a name of its group
 
 
 class NearCopies:
-    """Joins images into groups.
+    """Joins images into groups, beyond those that are `known`.
 
-    An image whose group is `known` is not compared with others but for copies. So two known groups
-    stay apart, unless they share a copy or another image is like both.
+    The first `settled` images have been compared with each other before. Two `trusted` ones are
+    compared only as copies.
     """
 
-    def __init__(self, looks: Looks, labels: Indices, known: Known = ()) -> None:
+    def __init__(
+        self, looks: Looks, labels: Indices, known: Known, settled: int, trusted: set[int]
+    ) -> None:
         self.looks, self.keys, self.labels = looks, looks["key"].copy(), labels
         self.sets, self.agreements = DisjointSet(range(len(labels))), Agreements(looks)
         self.conflicts: list[tuple[int, int]] = []  # re-saved copies with different labels
@@ -42,7 +45,7 @@ class NearCopies:
         with threadpool_limits(1, "blas"):  # more only spin between its small products
             self._join_copies()
             self._join_equal(known)
-            self._join_scenes({row for row, _ in known})
+            self._join_scenes(settled, trusted)
         self.agreements.save()
 
     def groups(self) -> Indices:
@@ -63,14 +66,15 @@ class NearCopies:
             joined = self._follow(row, others, COPY, may_have_moved=False)
             self.conflicts += [(row, o) for o in joined if self.labels[o] != self.labels[row]]
 
-    def _join_scenes(self, settled: set[int]) -> None:
+    def _join_scenes(self, settled: int, trusted: set[int]) -> None:
         classes = (self.compared[places] for places in rows_by_value(self.labels[self.compared]))
-        unsettled = [rows for rows in classes if not settled.issuperset(rows.tolist())]
+        unsettled = [rows for rows in classes if (rows >= settled).any()]
         for describe, may_have_moved in ((likeness.outlines, False), (likeness.textures, True)):
             found = self._neighbours(describe, unsettled, -1)
             for row, others in announced(found, len(found), "Compared {} of {} images."):
-                if row not in settled:
-                    self._follow(row, others, SAME_SCENE, may_have_moved)
+                if row >= settled:
+                    doubtful = [other for other in others if not {row, other} <= trusted]
+                    self._follow(row, doubtful, SAME_SCENE, may_have_moved)
 
     def _neighbours(
         self, describe: Callable[[Looks], Floats], parts: list[Indices], least: float
@@ -102,12 +106,14 @@ class NearCopies:
         a class are also alike, as letters are, more is needed. But a class may be just one burst,
         so that can ask only as much as pictures of different classes make plausible.
         """
-        chance = self._usual_agreement(0.95, of_one_class=False)
-        likely = max(chance + MARGIN, 2 * self._usual_agreement(0.5, of_one_class=True))
+        strangers, classmates = map(self._drawn_agreements, (False, True))
+        # One scene may have several labels, as before and after a defect. That is no chance.
+        chance = float(np.quantile(strangers[strangers < np.median(strangers) + OUTLYING], 0.95))
+        likely = max(chance + MARGIN, 2 * float(np.median(classmates)))
         plausible = SAME_SCENE + 2.7 * (chance - USUAL_CHANCE)
         return min(likely, plausible, chance + 0.6 * (1 - chance))
 
-    def _usual_agreement(self, quantile: float, of_one_class: bool) -> float:
+    def _drawn_agreements(self, of_one_class: bool) -> NDArray[np.float64]:
         rows = self.compared[:DRAWN_FROM]  # by key, so that more pictures seldom change them
         pairs = (np.stack([rows[:-gap], rows[gap:]], axis=1) for gap in range(1, len(rows)))
         drawn = (
@@ -116,4 +122,4 @@ class NearCopies:
             for pair in some[(np.ptp(self.labels[some], axis=1) == 0) == of_one_class].tolist()
         )
         agreements = [self.agreements.of(row, other, True) for row, other in islice(drawn, PAIRS)]
-        return float(np.quantile(agreements or USUAL_CHANCE, quantile))
+        return np.array(agreements or [USUAL_CHANCE])

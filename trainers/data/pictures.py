@@ -11,14 +11,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from spaces.errors import InputError
-from spaces.experiment import AUTO_GROUPS, PICTURES, SUBFOLDERS
+from spaces.experiment import AUTO_GROUPS, COLUMN, NO_GROUPS, PICTURES, SUBFOLDERS
 from trainers.data.class_names import class_key
 from trainers.data.contents import FILES_AT_ONCE, content_of, contents_of, in_threads
 from trainers.data.dataset import Indices
-from trainers.data.decoding import Unreadable, decode
+from trainers.data.decoding import Unreadable
 from trainers.data.files import Files
 from trainers.data.findings import Findings
-from trainers.data.likeness import LOOK, LOOK_VERSION, SIDE, Looks, look_of
+from trainers.data.likeness import LOOK, LOOK_VERSION, Looks, are_one_picture, look_of
 from trainers.data.listing import as_text, file_name
 from trainers.data.near_copies import Known, NearCopies
 from trainers.data.shelves import PIXELS
@@ -36,6 +36,7 @@ class Pictures:
     classes: list[str]
     looks: Looks
     stated: Indices  # a hash of the name that the user has given each one's group, or 0
+    rule: str
 
     @classmethod
     def of(cls, images: Labelled, rule: str, findings: Findings) -> Self:
@@ -48,18 +49,34 @@ class Pictures:
             [name for _, name in readable],
             np.frombuffer(b"".join(filter(None, looks)), LOOK),
             np.array([_hash_of(name) if name else 0 for name in names], np.int64),
+            rule,
         )
+
+    def require_stated(self) -> None:
+        """Refuse a rule that names no group, since a mistyped one reads as a regular expression."""
+        if self.rule not in (AUTO_GROUPS, PICTURES) and not self.stated.any():
+            lacks = {SUBFOLDERS: "lies in a subfolder of its class", COLUMN: "has a table's group"}
+            raise InputError(
+                f"--groups is {self.rule!r}, and no image {lacks.get(self.rule, 'is named so')}. "
+                f"Give {AUTO_GROUPS}, {PICTURES}, {COLUMN}, {SUBFOLDERS}, {NO_GROUPS}, or a "
+                "regular expression such as '^(.*)_[0-9]+'."
+            )
 
     def groups(self, findings: Findings, known: Known = ()) -> Indices:
         stated = [(row, f"stated {name}") for row, name in enumerate(self.stated.tolist()) if name]
         labels = np.unique(self.classes, return_inverse=True)[1]
-        found = NearCopies(self.looks, labels, [*known, *stated])
+        trusted = set() if self.rule == AUTO_GROUPS else {row for row, _ in stated}
+        found = NearCopies(self.looks, labels, [*known, *stated], len(known), trusted)
+
+        def is_given_again(earlier: int, later: int) -> bool:
+            return earlier < len(known) and are_one_picture(self.looks[earlier], self.looks[later])
+
         for earlier, later in map(sorted, found.conflicts):
             message = (
                 f"{self.files[later]} is a near copy of {self.files[earlier]}, which has the "
                 f"other label {self.classes[earlier]!r}."
             )
-            if later >= len(known):
+            if later >= len(known) and not is_given_again(earlier, later):
                 findings.warn("two labels", self.files[later], message)
         return found.groups()
 
@@ -72,6 +89,7 @@ class Pictures:
             self.classes + later.classes,
             np.concatenate([self.looks, later.looks]),
             np.concatenate([self.stated, later.stated]),
+            later.rule,
         )
         joined = both.groups(findings, list(enumerate(groups.tolist())))
         return joined[: len(groups)], joined[len(groups) :]
@@ -79,14 +97,14 @@ class Pictures:
 
 def _stated(file: str, class_name: str, rule: str, findings: Findings) -> str:
     """Return the name that the user has given a file's group, if any."""
-    if rule == AUTO_GROUPS:
+    if rule in (AUTO_GROUPS, COLUMN):
         return findings.table_groups.get(file, "")
     if rule == PICTURES:
         return ""
     if rule == SUBFOLDERS:
         folders = class_key(file.rpartition("/")[0]) + "/"
         _, is_in_class, below = f"/{folders}".rpartition(f"/{class_key(class_name)}/")
-        return below if is_in_class else folders.split("/")[-2]
+        return below.partition("/")[0] if is_in_class else folders.split("/")[-2]
     try:
         match = re.search(rule, file_name(file))
     except re.error as error:
@@ -105,10 +123,10 @@ def _looks_of(files: Sequence[str]) -> list[bytes | None]:
 
     def look(key: bytes) -> bytes | None:
         with suppress(Unreadable):
-            thumbnail = decode(file_of[key], (SIDE, SIDE))
+            found = look_of(file_of[key])
             if not key.endswith(content_of(file_of[key])):
                 raise InputError(f"{file_of[key]} has changed while it was in use. Try again.")
-            return look_of(thumbnail).tobytes()
+            return found.tobytes()
         return None
 
     message = "Sketched {} of {} images."

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from spaces.errors import InputError
 from trainers.data.dataset import Indices
 from trainers.data.likeness import LOOK
 from trainers.data.pictures import Pictures
@@ -38,13 +39,15 @@ class KnownImages:
         return cls(features.cpu().numpy(), labels, keys, keys, looks, stated)
 
     def pictured(self, pictures: Pictures, groups: Indices) -> Self:
+        if len(pictures.files) != len(self):
+            raise InputError("An image could be read only once. Run the command again.")
         looks = pictures.looks.view(np.uint8).reshape(len(self), LOOK.itemsize)
         return replace(self, groups=groups, looks=looks, stated=pictures.stated)
 
-    def pictures(self, class_names: Sequence[str]) -> Pictures:
+    def pictures(self, class_names: Sequence[str], rule: str) -> Pictures:
         classes = [class_names[label] for label in self.labels.tolist()]
-        looks = self.looks.view(LOOK).ravel()
-        return Pictures(["an image that the model knows"] * len(self), classes, looks, self.stated)
+        files, looks = ["an image that the model knows"] * len(self), self.looks.view(LOOK).ravel()
+        return Pictures(files, classes, looks, self.stated, rule)
 
     def __len__(self) -> int:
         return len(self.labels)

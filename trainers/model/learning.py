@@ -13,10 +13,11 @@ from spaces.experiment import NO_GROUPS
 from spaces.jobs import Need
 from trainers.data.cache import read_images
 from trainers.data.class_names import merged_by_name
-from trainers.data.dataset import Images, Indices
+from trainers.data.dataset import Images, Indices, rows_by_value
 from trainers.data.decoding import Layout
 from trainers.data.files import Files
 from trainers.data.findings import Findings, abridged
+from trainers.data.likeness import LOOK, are_one_picture
 from trainers.data.pictures import Pictures
 from trainers.encoders.features import BATCH
 from trainers.encoders.views import EvaluationView
@@ -112,10 +113,17 @@ def _refit(
         old_labels.setdefault(key, set()).add(label)
     parts, files = _read_unknown(model, network, given, old_labels)
 
+    new = KnownImages.joined(*parts) if parts else old.take(np.zeros(len(old), bool))
+    rule = model.card.experiment.groups
+    if files and rule != NO_GROUPS:
+        old, new = _grouped(old, new, files, names, rule, findings)
+
+    resaved = _resaved(old, new)
     relabelled: Counter[tuple[str, str]] = Counter()
     is_kept = np.ones(len(old), bool)
     for row, (key, label) in enumerate(old_pairs):
-        if (labels := given.labels_by_key.get(key)) and label not in labels:
+        labels = set(given.labels_by_key.get(key, ())) or set(new.labels[resaved[row]].tolist())
+        if labels and label not in labels:
             is_kept[row] = False
             relabelled[names[label], names[min(labels)]] += 1
     if not (files or relabelled):
@@ -123,14 +131,6 @@ def _refit(
     if skipped := len(given.files) - len(files):
         log.info("The model has learned %d of these images already.", skipped)
 
-    new = KnownImages.joined(*parts) if parts else old.take(np.zeros(len(old), bool))
-    if files and (rule := model.card.experiment.groups) != NO_GROUPS:
-        labelled = [(file, names[label]) for file, label in zip(files, new.labels, strict=True)]
-        pictures, conflicts = Pictures.of(labelled, rule, findings), Findings()
-        ours, theirs = old.pictures(names).with_later(old.groups, pictures, conflicts)
-        old, new = replace(old, groups=ours), new.pictured(pictures, theirs)
-        for line in abridged(conflicts.problems):
-            log.warning("Warning: %s", line)
     known = KnownImages.joined(old.take(is_kept), new)
     left, renumbered = np.unique(known.labels, return_inverse=True)
     if len(left) < 2:
@@ -138,10 +138,46 @@ def _refit(
     known = replace(known, labels=renumbered)
     calibration = network.fit(known, model.card.experiment.is_frozen) or model.card.calibration
     grown = {"class_names": tuple(names[label] for label in left), "calibration": calibration}
-    added = given.counts(new.labels[~np.isin(new.keys, old.keys)])
+    is_added = ~np.isin(new.keys, old.keys)
+    is_added[[place for row in np.flatnonzero(~is_kept) for place in resaved[row]]] = False
+    added = given.counts(new.labels[is_added])
     return Lesson(
         TrainedModel(model.card.model_copy(update=grown), model.network, known), added, relabelled
     )
+
+
+def _grouped(
+    old: KnownImages,
+    new: KnownImages,
+    files: Sequence[str],
+    names: Sequence[str],
+    rule: str,
+    findings: Findings,
+) -> tuple[KnownImages, KnownImages]:
+    labelled = [(file, names[label]) for file, label in zip(files, new.labels, strict=True)]
+    pictures, conflicts = Pictures.of(labelled, rule, findings), Findings()
+    ours, theirs = old.pictures(names, rule).with_later(old.groups, pictures, conflicts)
+    for line in abridged(conflicts.problems):
+        log.warning("Warning: %s", line)
+    return replace(old, groups=ours), new.pictured(pictures, theirs)
+
+
+def _resaved(old: KnownImages, new: KnownImages) -> list[list[int]]:
+    """Return, for each old image, the new ones of another label that are it, saved once more."""
+    found: list[list[int]] = [[] for _ in range(len(old))]
+    if not (len(new) and old.looks.size):
+        return found
+    before, now = (images.looks.view(LOOK).ravel() for images in (old, new))
+    for rows in rows_by_value(np.concatenate([old.groups, new.groups])):
+        known, given = rows[rows < len(old)], rows[rows >= len(old)] - len(old)
+        for place in given.tolist():
+            rivals = known[old.labels[known] != new.labels[place]]
+            # Only the nearest, since a still camera's frames all look the same.
+            for row in rivals[
+                np.argsort(old.features[rivals].astype("f") @ new.features[place])[-1:]
+            ]:
+                found[row] += [place] if are_one_picture(before[row], now[place]) else []
+    return found
 
 
 @torch.no_grad()

@@ -119,7 +119,7 @@ class Speller:
         after = self.experiment(before)
         defaults = EVERY_SHARED | stored["space"]["dataset_defaults"]
         added = EVERY_SHARED | OF_PARTS | EXPERIMENT
-        added |= {key: after[key] for key in ("draft_jpegs", "centre_crop")}
+        added |= {key: after[key] for key in ("draft_jpegs", "centre_crop", "groups")}
         replaced = {key: value for key, value in before.items() if after.get(key) != value}
         study |= {
             "experiment": after,
