@@ -187,7 +187,7 @@ def test_a_resaved_image_loses_its_old_label_and_one_with_a_defect_does_not(fit)
     found, told = fit(write_bursts("photos", dict.fromkeys("ab", 4), shots=1)), []
     Path("more/b").mkdir(parents=True)
     Image.open("photos/a/shot0_a0.jpg").save("more/b/converted.png")
-    Image.open("photos/a/shot0_a1.jpg").save("more/b/recompressed.jpg", quality=80)
+    Image.open("photos/a/shot0_a3.jpg").save("more/b/recompressed.jpg", quality=80)
     spotted = Image.open("photos/a/shot0_a2.jpg")
     spotted.paste("black", (40, 30, 48, 38))
     spotted.save("more/b/spotted.png")

@@ -25,7 +25,7 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 PATCH, STRIDE, WAVES = 5, 4, 192
 ZOOMS = (1.08 ** np.arange(-4, 5)).tolist()
 FINEST = 0.36  # cycles a pixel; finer detail does not survive resizing
-SPOT, TINT = 70, 0.04  # what saving again seldom changes a sketch and a texture by
+SPOT, TINT = 70, 0.08  # what saving again seldom changes a sketch and a texture by
 WHITENING = 0.7  # 1 would leave the phases alone, and the noise of empty frequencies with them
 
 # Whether a view is mirrored, and its zoom, turn in degrees and stretch. Those in place come first.
