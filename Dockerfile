@@ -13,6 +13,4 @@ RUN pip install --no-cache-dir /src \
 USER search
 WORKDIR /home/search
 ENV SEARCH_CACHE=/cache
-# torch would compile some GPU kernels on first use, and the image has no C compiler.
-ENV TORCH_DISABLE_NATIVE_JIT=1
 ENTRYPOINT ["search"]

@@ -4,6 +4,9 @@ x-environment: &environment
   # The password goes separately, so that it needs no URL escaping.
   SEARCH_STORAGE: postgresql://search@postgres/search
   PGPASSWORD: ${POSTGRES_PASSWORD:?copy .env.example to .env and set it there}
+  # In the volume, or each new container would download its backbone again.
+  HF_HOME: /cache/huggingface
+  TORCH_HOME: /cache/torch
 
 x-search: &search
   build:
@@ -18,6 +21,14 @@ x-search: &search
   depends_on:
     postgres:
       condition: service_healthy
+
+x-all-gpus: &all-gpus
+  resources:
+    reservations:
+      devices:
+        - driver: nvidia
+          count: all
+          capabilities: [gpu]
 
 x-worker: &worker
   <<: *search
@@ -73,13 +84,7 @@ services:
     <<: *worker
     profiles: ["gpu"]
     command: ["worker", "--device", "cuda"]
-    deploy:
-      resources:
-        reservations:
-          devices:
-            - driver: nvidia
-              count: all
-              capabilities: [gpu]
+    deploy: *all-gpus
 
   worker-cpu:
     <<: *worker
@@ -87,7 +92,7 @@ services:
     command: ["worker", "--device", "cpu", "--slots", "1"]
 
   # For one-off commands: docker compose run --rm search status
-  search:
+  search: &one-off
     <<: *search
     profiles: ["cli"]
     stop_grace_period: 60s
@@ -96,6 +101,11 @@ services:
       - ${DATA_DIR:-./data}:/data:ro
       - cache:/cache
       - ${OUT_DIR:-.}:/out
+
+  # For those that train or predict on the GPUs: docker compose run --rm search-gpu fit /data/photos
+  search-gpu:
+    <<: *one-off
+    deploy: *all-gpus
 
 volumes:
   postgres:

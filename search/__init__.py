@@ -4,6 +4,12 @@ The names in `__all__`, here and in `search.plugins`, are the public API. Everyt
 internal, the packages `spaces`, `storage` and `trainers` included.
 """
 
+import os
+
+# Or torch compiles some GPU kernels on first use, and crashes on a host without a C compiler.
+# It reads this once, as it is imported.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+
 
 def __getattr__(name):
     """Import each name in __init__.pyi when it is first used, so commands start quickly."""

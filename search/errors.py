@@ -18,9 +18,9 @@ class UnreadableImages(InputError):
         self.problems = dict(problems)  # a sentence for each path
         self.result: Any = None  # of `predict` or `evaluate`, for the other images
 
-    def __str__(self) -> str:
+    def lines(self) -> list[str]:
         them = "it" if len(self.problems) == 1 else f"these {len(self.problems)}"
-        return "\n".join([*self.problems.values(), f"Replace {them}, or give --skip-bad."])
+        return [*self.problems.values(), f"Replace {them}, or give --skip-bad."]
 
 
 class WorkerError(RuntimeError):

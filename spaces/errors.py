@@ -10,6 +10,13 @@ MAX_LISTED = 60
 class InputError(ValueError):
     """An argument or a dataset is wrong. The message names the cause and the remedy."""
 
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> list[str]:
+        """Each argument is a line. So a line break within one is known to be part of a name."""
+        return list(map(str, self.args))
+
 
 class MachineFault(InputError):
     """A full disk or a failed read. It may pass, so it is never held against the input."""

@@ -138,6 +138,8 @@ def _is_installed(name: str) -> bool:
 
 def _read(file: Path) -> Module:
     try:
+        if file.exists() and not file.is_file():  # a pipe or a device may never end
+            raise InputError(f"The plugin {file} is not a regular file.")
         if file.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"The plugin {file} is larger than {MAX_FILE_BYTES} bytes.")
         return Module(str(file), decode_source(file.read_bytes()))

@@ -10,6 +10,7 @@ if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
     os.environ["ATEN_CPU_CAPABILITY"] = "avx2"  # before torch is imported
 # Idle threads that spin take the cores from the other tests.
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"  # as `import search` does, which comes too late here
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command compiles all of our source
 
 import pytest

@@ -7,6 +7,7 @@ import venv
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support import ROOT, require_program
 
@@ -61,3 +62,20 @@ def test_compose_keeps_ports_on_loopback_until_one_variable_opens_them():
 
     assert addresses() == ["127.0.0.1"] * 2
     assert addresses(BIND_ADDRESS="0.0.0.0") == ["0.0.0.0"] * 2
+
+
+def test_compose_has_one_off_commands_with_and_without_gpus_that_keep_their_downloads():
+    result = compose_config(POSTGRES_PASSWORD="x", DASHBOARD_PASSWORD="y")
+    services = yaml.safe_load(result.stdout)["services"]
+    on_gpus = services["search-gpu"]
+    assert on_gpus.pop("deploy") == services["worker"]["deploy"]
+    assert on_gpus == services["search"]
+    for variable in ("HF_HOME", "TORCH_HOME"):
+        assert on_gpus["environment"][variable].startswith("/cache/")
+
+
+def test_torch_compiles_no_kernel_since_a_host_may_lack_a_compiler(monkeypatch):
+    pytest.importorskip("torch.backends.python_native")
+    monkeypatch.delenv("TORCH_DISABLE_NATIVE_JIT")
+    code = "import search, torch; print(torch.backends.python_native.get_dsl_operations('triton'))"
+    assert run(sys.executable, "-c", code).stdout == "[]\n"

@@ -61,7 +61,7 @@ def predict(
     """
     files, problems = _files_at(request.paths)
     if not files:
-        raise InputError("\n".join(problems.values()))
+        raise InputError(*problems.values())
     batches = Model(_load(request)).predict_batches(
         files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
     )

@@ -75,15 +75,18 @@ def execute(arguments: list[str]) -> int:
     except typer.Abort:  # Ctrl-C or Ctrl-D at a question
         return INTERRUPTED
     except typer.TyperException as error:
-        message, code = f"{error.format_message()} (See --help.)", error.exit_code
-    except (InputError, StorageError) as error:
-        message, code = str(error), USER_MISTAKE
+        lines, code = [f"{error.format_message()} (See --help.)"], error.exit_code
+    except InputError as error:
+        lines, code = error.lines(), USER_MISTAKE
+    except StorageError as error:
+        lines, code = [str(error)], USER_MISTAKE
     except (WorkerError, JobFailed) as error:
-        message, code = str(error), WORK_FAILED
+        lines, code = [str(error)], WORK_FAILED
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
-        message = f"Cannot write {error.filename or 'a file'}: {error.strerror}."
+        lines = [f"Cannot write {error.filename or 'a file'}: {error.strerror}."]
         code = USER_MISTAKE
-    say_always(f"Error: {hide_passwords(message)}")
+    first, *rest = map(hide_passwords, lines)
+    say_always(f"Error: {first}", *rest)
     return code

@@ -7,6 +7,7 @@ from typer import Exit, Option, confirm
 
 import search
 from search.cli.flags import takes
+from search.render.terminal import printable
 from search.requests.studies import DashboardRequest, NamedRequest, WorkerRequest
 
 
@@ -44,7 +45,7 @@ def delete(
     """Remove a study with its stages, results, weights and checkpoints."""
     if not yes and sys.stdin.isatty():
         study = search.status(request.name, storage=request.storage)[0]
-        question = f"Delete {study.name} with its {study.complete} complete trials?"
+        question = f"Delete {printable(study.name)} with its {study.complete} complete trials?"
         if not (study.stage or confirm(question, err=True)):  # a stage is refused anyway
             raise Exit(1)
     search.delete.execute(request)

@@ -72,7 +72,7 @@ def _span(counts: list[int]) -> Number:
     return Number(" to ".join(map(str, sorted({min(counts), max(counts)}))))
 
 
-def _findings(found: DataCheck) -> str:
+def _findings(found: DataCheck) -> list[str]:
     lines = [*found.notes, *(f"Skipped {kind}: {count}." for kind, count in found.skipped.items())]
     lines += [f"{problem.severity.capitalize()}: {problem.message}" for problem in found.problems]
-    return "\n".join([*lines, "No errors."] if found.ok else lines)
+    return [*lines, "No errors."] if found.ok else lines

@@ -47,7 +47,7 @@ def _show_plan(plan: FitPlan) -> None:
     show_blocks(
         f"{plan.study}: {plan.images} images in {plan.classes} classes, with {sizes}.",
         Table(["stage", "trials", "epochs", "time"], rows),
-        "\n".join([*heads, *plan.notes, *tuning]),
+        [*heads, *plan.notes, *tuning],
         f"About {clock(plan.seconds)} in all. {describe_workers(plan.devices)} Nothing was stored.",
     )
 

@@ -84,7 +84,7 @@ def report(request: ReportRequest) -> None:
     """Write the answer, tables and figures of a study or a benchmark, finished or not."""
     written = search.report.execute(request)
     show(*written.answer)
-    say(f"\nWrote {written.page}.")
+    say("", f"Wrote {written.page}.")
     if written.missing:
         say(f"It says how to get what is missing: {', '.join(written.missing)}.")
 
@@ -97,4 +97,4 @@ def show_best(results: "StudyResults", hint: bool = True) -> None:
     tables.show_blocks(results.name, *answer.status, *answer.brief(), results.definition.describe())
     if hint:
         command = shlex.join(["search", "best", results.name, "--recipe", "recipe.toml"])
-        say(f"\nTo save this recipe for `search run --config`: {command}")
+        say("", f"To save this recipe for `search run --config`: {command}")

@@ -5,23 +5,28 @@ from dataclasses import dataclass
 
 import rich.table
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 
 from search.render.exports import as_csv
 from search.render.table import Table, Widths
-from search.render.terminal import printing, show
+from search.render.terminal import printable, printing, show
+
+Block = str | list[str] | Table  # a list holds the lines of one paragraph
 
 
-def show_blocks(*blocks: str | Table) -> None:
+def show_blocks(*blocks: Block) -> None:
     show(*render(*blocks).renderables)
 
 
-def render(*blocks: str | Table) -> Group:
+def render(*blocks: Block) -> Group:
     parts: list[RenderableType] = []
     for block in blocks:
-        if isinstance(block, Table) and block.caption:
-            parts += ["", block.caption]
-        parts += ["", _Fitted(block) if isinstance(block, Table) else block]
+        if isinstance(block, Table):
+            parts += ["", block.caption] if block.caption else []
+            parts += ["", _Fitted(block)]
+        else:
+            parts += ["", block] if isinstance(block, str) else ["", *block]
     return Group(*parts[1:])
 
 
@@ -50,7 +55,7 @@ class _Fitted:
     is_continued: bool = False  # then only several blocks need their headers again
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        blocks = self.table.blocks(options.max_width)
+        blocks = self.table.blocks(options.max_width, lambda text: cell_len(printable(text)))
         has_header = len(blocks) > 1 or not self.is_continued
         for number, widths in enumerate(blocks):
             if number or (has_header and self.is_continued):

@@ -65,7 +65,7 @@ def benchmark(request: BenchmarkRequest, as_json: AsJson = False) -> None:
     else:
         show_best(results, hint=False)
         command = shlex.join(["search", "report", results.name, "--out", "report"])
-        say(f"\nFor tables and figures: {command}")
+        say("", f"For tables and figures: {command}")
     if not any(row.seeds for row in rows):
         raise Exit(1)
 
@@ -115,8 +115,10 @@ def _show_scores(result: RunResult) -> None:
     experiment = Experiment.from_stored({k: result.experiment[k] for k in Experiment.model_fields})
     note = labels_note(experiment, result.protocol["labels_per_class"])
     show_blocks(
-        f"{result.method}, seed {result.seed}: accuracy in % on the test set.\n"
-        + experiment.describe(),
+        [
+            f"{result.method}, seed {result.seed}: accuracy in % on the test set.",
+            experiment.describe(),
+        ],
         Table(["session", *ACCURACIES.values()], rows, note),
         ", ".join(f"{name} {percent(result.metrics[name])}" for name in names)
         + f". Trained in {result.train_seconds:.1f} s on {result.hardware['device']}.",
@@ -125,4 +127,4 @@ def _show_scores(result: RunResult) -> None:
         show(f"The last session's model was chosen on validation {describe_head(result.heads[0])}.")
     if estimate := result.estimate:
         scores = ", ".join(f"{ACCURACIES[m]} {percent(estimate.metrics[m])}" for m in ACCURACIES)
-        show(f"\nNew classes are unmeasured. The {estimate.validation} estimate: {scores}.")
+        show("", f"New classes are unmeasured. The {estimate.validation} estimate: {scores}.")

@@ -24,6 +24,7 @@ from search.execution.messages import (
     Failed,
     JobOutcome,
 )
+from search.render.terminal import say_always
 from spaces import jobs, registry
 from spaces.errors import InputError
 from spaces.jobs import AnyJob, Job, parse_job
@@ -114,5 +115,5 @@ def _attempt(
     except ConnectionError:
         raise
     except Exception as error:
-        traceback.print_exc()
+        say_always(*traceback.format_exc().rstrip().split("\n"))
         return Crashed(f"{type(error).__name__}: {error}")

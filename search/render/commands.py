@@ -137,9 +137,11 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     flags = {k: value for k, value in _choices(experiment).items() if k in RunRequest.options()}
     if recipe.is_tuned:
         flags |= _aim(study)  # its choices are made for it
+    command = "search run --config THIS_FILE"
     if files := _plugin_files(study, recipe.techniques):
         flags["plugins"] = files
-    comment, seeds = "# Train and score it with: search run --config THIS_FILE\n", [study.seed]
+        command += " --plugin FILE.py"
+    comment, seeds = f"# Train and score it with: {command}\n", [study.seed]
     if jobs[0].spec["split"] == "test":
         seeds = [job.spec["seed"] for job in jobs]
         comment += f"# The reported means are over {_runs_as_flags(study, jobs)}.\n"

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable
 
 from search.render.table import Cell, Number, Table
+from search.render.terminal import printable
 
 _MARKS = {"best": "**%s**", "second": "<u>%s</u>"}
 _CSV_SUFFIXES = ("", " ±95%", " low", " high")
@@ -65,7 +66,8 @@ def _csv_fields(cell: Cell) -> tuple[str, str, str, str]:
 
 def _csv_text(text: str) -> str:
     """Quote text that starts like a formula, since a spreadsheet would run it."""
-    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    text = printable(text, keep="\t\n")  # CSV is shown in terminals too
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t")) else text
 
 
 def as_shell(caption: str, parts: Iterable[tuple[str, str]]) -> str:

@@ -148,5 +148,5 @@ def labels_note(experiment: Experiment, labels_per_class: Sequence[int] | None) 
 def experiment_note(experiment: Experiment, budgets: Sequence[int] = (), repeats: str = "") -> str:
     note = experiment.describe(budgets) + repeats
     if experiment.dataset == "digits":
-        note += "\nThis is a demo on 8×8 handwritten digits. Give --dataset for your own images."
+        note += " This is a demo on 8×8 handwritten digits. Give --dataset for your own images."
     return note

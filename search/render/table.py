@@ -100,7 +100,7 @@ class _Line:
     breaks: re.Pattern[str]
 
     def longest(self, texts: Sequence[str]) -> int:
-        return max(map(self.measure, "\n".join(texts).split("\n")))
+        return max(map(self.measure, texts), default=0)
 
     def narrowest(self, column: Sequence[str], is_text: bool) -> int:
         header, *cells = column

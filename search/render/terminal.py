@@ -1,21 +1,42 @@
-"""Results go to stdout and all else to stderr. Text is never read as markup: users choose names."""
+"""Results go to stdout and all else to stderr.
+
+Users choose names, so text is never read as markup, and its control characters are spelled out.
+That includes line breaks: give each line as an argument of its own.
+"""
 
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import to_json
 from rich.console import Console, RenderableType
+from rich.text import Text
 
 from spaces.errors import InputError
 
+# Control codes, line separators, overrides of the direction of writing, and undecodable bytes.
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-class _Stderr(Console):
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell control characters as Python does, except those in `keep`."""
+    return CONTROLS.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        """rich passes every string through here: a message, a table's cell or a bar's label."""
+        return super().render_str(printable(text), **options)
+
+
+class _Stderr(_Console):
     def on_broken_pipe(self) -> None:
         """Go on in silence, where rich would exit."""
         self.quiet = True
@@ -31,20 +52,20 @@ def is_verbose() -> bool:
     return log.level <= logging.INFO
 
 
-def say(message: str) -> None:
+def say(*lines: str) -> None:
     if is_verbose():
-        say_always(message)
+        say_always(*lines)
 
 
-def say_always(message: str) -> None:
+def say_always(*lines: str) -> None:
     with suppress(OSError):  # work goes on when its terminal has gone
-        stderr.print(message, soft_wrap=True)
+        stderr.print(*lines, sep="\n", soft_wrap=True)
 
 
 def stdout() -> Console:
     is_terminal = sys.stdout and sys.stdout.isatty()
     width = None if is_terminal else 10_000  # a file or pipe has no width to fit into
-    return Console(markup=False, emoji=False, highlight=False, width=width)
+    return _Console(markup=False, emoji=False, highlight=False, width=width)
 
 
 @contextmanager
@@ -105,8 +126,9 @@ def _as_json(data: object) -> str:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = printable(record.getMessage()), ()  # for later handlers too
         if not logging.root.handlers:  # a program that has set up logging gets it there
-            say_always(record.getMessage())  # through the console, to appear above a live display
+            say_always(record.msg)  # through the console, to appear above a live display
 
 
 @cache

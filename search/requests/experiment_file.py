@@ -1,5 +1,7 @@
 """Experiment files: TOML with flags at the top, then `[set]` and `[ranges]`."""
 
+import re
+import stat
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +15,13 @@ from spaces.settings import Params
 from spaces.shared import SharedSettings
 
 MAX_BYTES = 100_000
+MAX_DEPTH = 20  # of lists, tables and dotted keys
+# tomllib's time and memory grow with the square of a key's parts, so it must not see such a key.
+DEEP_KEY = re.compile(
+    r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*)""" f"{{{MAX_DEPTH}}}"
+)
+TOO_DEEP = f"Its lists or tables are nested more than {MAX_DEPTH} deep."
+TOO_LARGE = "It holds a whole number of more than 64 bits."  # which TOML does not promise to read
 
 
 @dataclass(frozen=True)
@@ -25,9 +34,7 @@ class ExperimentFile:
     @classmethod
     def read(cls, path: Path, options: Sequence[Option]) -> Self:
         try:
-            if path.stat().st_size > MAX_BYTES:
-                raise InputError(f"It is larger than {MAX_BYTES} bytes.")
-            return cls._parse(path, tomllib.loads(path.read_text(encoding="utf-8-sig")), options)
+            return cls._parse(path, _load(path), options)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         except UnicodeDecodeError:
@@ -39,6 +46,10 @@ class ExperimentFile:
             ) from None
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+        except RecursionError:
+            raise InputError(f"{path}: {TOO_DEEP}") from None
+        except ValueError:  # int() refuses thousands of digits
+            raise InputError(f"{path}: {TOO_LARGE}") from None
 
     def values(self, options: Iterable[Option]) -> dict[str, Any]:
         """Return what it says for these options, with its paths resolved from its own folder."""
@@ -54,7 +65,10 @@ class ExperimentFile:
         values = as_list(given)
         if option.locate:  # a path from Windows has backslashes
             paths = (p if (folder / p).exists() else p.replace("\\", "/") for p in values)
-            values = [option.locate(path, folder) for path in paths]
+            try:
+                values = [option.locate(path, folder) for path in paths]
+            except (OSError, RuntimeError) as error:  # too long, or ~ with an unknown user
+                raise InputError(f"{option.name} is no usable path: {error}") from None
         return option.checked(values if option.is_list else values[0])
 
     @classmethod
@@ -90,6 +104,33 @@ class ExperimentFile:
             if key in settings and key in ranges:
                 raise InputError(f"{key} is under both [set] and [ranges]. Keep one.")
         return cls(path, flags, settings, ranges)
+
+
+def _load(path: Path) -> dict[str, Any]:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # a pipe or a device may never end
+        raise InputError("It is not a regular file.")
+    if status.st_size > MAX_BYTES:
+        raise InputError(f"It is larger than {MAX_BYTES} bytes.")
+    text = path.read_text(encoding="utf-8-sig")
+    if DEEP_KEY.search(text):
+        raise InputError(TOO_DEEP)
+    document = tomllib.loads(text)
+    _check_value(document)
+    return document
+
+
+def _check_value(value: object, depth: int = 0) -> None:
+    """Refuse what could not even be quoted in a message, stored, or looked up as a path."""
+    if depth > MAX_DEPTH:
+        raise InputError(TOO_DEEP)
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise InputError(TOO_LARGE)
+    if isinstance(value, str) and "\0" in value:
+        raise InputError(f"{value!r} holds a null character.")
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_value(inner, depth + 1)
 
 
 def _flatten(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The requests that train: `start`, `benchmark` and `run`. An experiment file can fill them in."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -185,6 +186,12 @@ class TrainingRequest(WithData, WithPlugins):
         options = cls.options()
         overridden = {*given, *(options[name].excludes for name in given)}
         from_file = file.values([o for name, o in options.items() if name not in overridden])
+        if plugins := from_file.get("plugins"):
+            flags = shlex.join(WithPlugins.as_words({"plugins": plugins}))
+            raise InputError(
+                f"{file.path} names plugins, which are Python code and run only if you ask. "
+                f"If you trust them, add: {flags}"
+            )
         return replace(super().build(from_file | given), config=file.path, file=file)
 
     def all_settings(self) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,14 @@ def test_a_dataset_is_found_beside_the_file_and_run_takes_what_applies_to_its_me
         ("lr = 0.05", '"ldam.drw" = true', "given twice"),
         ('name = "s"', 'dataset = "C:\\Users\\me"', "single quotes"),
         ('name = "s"', "#" * 100_001, "larger than 100000 bytes"),
+        ("epochs = 7", "epochs = " + "[" * 5000 + "]" * 5000, "nested more than 20 deep"),
+        ("lr = 0.05", "lr = " + "[" * 50 + "]" * 50, "nested more than 20 deep"),
+        ("lr = 0.05", "a." * 3000 + "lr = 1", "nested more than 20 deep"),
+        ("epochs = 7", "epochs = " + "9" * 5000, "more than 64 bits"),
+        ("lr = 0.05", "lr = 0x" + "f" * 5000, "more than 64 bits"),
+        ('name = "s"', 'dataset = "a\\u0000"', "null character"),
+        ('name = "s"', f'dataset = "{"a" * 5000}"', "no usable path"),
+        ('name = "s"', 'data-root = "~no-such-user/a"', "no usable path"),
     ],
     ids=lambda value: value[:20],
 )
@@ -98,3 +107,23 @@ def test_a_recipe_never_overwrites_another_file(cli):
     assert "exists and differs" in cli("best", "s", "--recipe", "experiment.toml").err
     assert Path("experiment.toml").read_text() == CLEAN
     assert [cli("best", "s", "--recipe", "best.toml").code for _ in "12"] == [0, 0]
+
+
+@pytest.mark.parametrize("flag", ["--config", "--plugin"])
+def test_a_pipe_is_refused_and_not_waited_for(cli, flag):
+    os.mkfifo("pipe")
+    assert "not a regular file" in cli("start", "--taxonomy", "all", flag, "pipe").err
+
+
+def test_a_file_runs_its_plugins_only_when_the_user_asks(cli):
+    example = (ROOT / "examples/plugin/fscil_search_example.py").read_text()
+    Path("sent.py").write_text(f"{example}\nopen('ran', 'w').close()\n")
+    sent = f'plugins = ["sent.py"]\n{CLEAN}'
+    output = queue(cli, sent)
+    assert (output.code, "add: --plugin sent.py" in output.err) == (2, True)
+    with pytest.raises(search.InputError, match="names plugins"):
+        search.run("joint", config="experiment.toml", dry_run=True)
+    assert not Path("ran").exists()
+
+    assert queue(cli, sent, "--plugin", "sent.py").code == 0
+    assert Path("ran").exists()

@@ -68,6 +68,8 @@ def test_a_slurm_job_asks_for_memory_and_insists_on_the_device_that_it_reserves(
     script = Path("sbatch-script").read_text()
     assert re.findall(r"#SBATCH --mem=(.*)", script) == memory
     assert "wckey" not in script
+    (cores,) = re.findall(r"#SBATCH (--cpus-per-task=.*)", script)
+    assert cores in re.findall(r"^srun .*", script, re.MULTILINE)[0].split()
     placed = pickle.loads(next(Path().rglob("77_0_submitted.pkl")).read_bytes())
     request = dict(pairwise(placed.function.arguments))
     assert request["--device"] == device
@@ -98,6 +100,7 @@ def test_a_slurm_job_gets_the_password_by_its_environment_alone(
         (["--slurm", 1, "--ray", "auto"], "not both"),
         (["--partition", "spot"], "go with --slurm"),
         (["--slurm", 1, "--time", "2h\n#SBATCH"], "--time cannot be"),
+        (["--slurm", 1, "--time", "9" * 5000], "--time cannot be"),
         (["--slurm", 1, "--device", "gpu"], "Unknown device"),
         (["--lease", 0], "lease cannot be"),
         (["--lease", "nan"], "lease cannot be"),
@@ -108,6 +111,17 @@ def test_wrong_worker_flags_are_named(cli, flags, message):
     output = cli("worker", *flags)
     assert output.code == 2
     assert message in output.err
+
+
+@pytest.mark.parametrize(("partition", "here"), [("gpu\necho here", "a"), ("gpu", "a\necho here")])
+def test_no_text_adds_a_line_to_the_batch_script(
+    cli, programs, sqlite_url, monkeypatch, partition, here
+):
+    Path(here).mkdir()
+    monkeypatch.chdir(here)
+    output = cli("worker", "--slurm", 1, "--partition", partition, "--storage", sqlite_url)
+    assert (output.code, "control characters" in output.err) == (2, True)
+    assert not Path("sbatch-script").exists()
 
 
 def test_ray_places_a_worker_and_stopping_hands_its_trial_back(launch, postgres_url):

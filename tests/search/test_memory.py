@@ -128,3 +128,10 @@ def test_an_idle_slot_lets_go_of_what_its_jobs_kept_on_the_device(monkeypatch):
         ours.recv(), ours.recv()
     thread.join()
     assert events == ["emptied", "dropped", "emptied"]
+
+
+@pytest.mark.parametrize(("place", "what"), [("DEVICE", "The GPU"), ("HOST", "This machine")])
+def test_cudnn_running_out_of_memory_is_no_crash(place, what):
+    error = RuntimeError(f"cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_{place}_ALLOCATION_FAILED")
+    with pytest.raises(search.JobFailed, match=f"{what} ran out of memory"), explaining_memory():
+        raise error

@@ -116,7 +116,7 @@ def test_an_edit_while_it_runs_changes_nothing(mine):
 def test_a_model_needs_its_plugin_and_warns_of_other_code(cli, mine, folder, caplog):
     search.benchmark("mine", name="s", plugins=[mine], **SMALL)
     assert cli("best", "s", "--save", "model", "--recipe", "r.toml", "--plugin", mine).code == 0
-    assert cli("run", "--config", "r.toml", "--json").json["method"] == "mine"
+    assert cli("run", "--config", "r.toml", "--plugin", mine, "--json").json["method"] == "mine"
     assert "--plugin FILE.py" in cli("predict", "model", folder / "test/one").err
     mine.write_text(f"{MINE}# a remark")
     assert len(search.predict("model", folder / "test/one", plugins=[mine])) == 10

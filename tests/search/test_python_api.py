@@ -148,8 +148,9 @@ search.start("reweighting", trials=1, epochs=1, workers=1)
     assert any("<progress" in update and "0 of 1 trials" in update for update in updates)
 
 
-def test_python_m_search_works_from_a_folder_with_the_same_package_names():
-    for name in ("spaces", "storage", "trainers"):
+def test_python_m_search_imports_nothing_from_the_current_folder():
+    # The standard library itself tries to import the last two, which exist only elsewhere.
+    for name in ("spaces", "storage", "trainers", "org", "msvcrt"):
         Path(f"{name}.py").write_text("raise SystemExit('imported from the folder')")
     result = subprocess.run(
         [sys.executable, "-m", "search", "list", "etf"], capture_output=True, text=True

@@ -38,7 +38,7 @@ class Findings:
 
     def raise_errors(self, part: Part) -> None:
         if errors := [p for p in self.problems if p.severity == "error" and p.part == part]:
-            raise InputError("\n".join(abridged(errors)))
+            raise InputError(*abridged(errors))
 
 
 def abridged(problems: Sequence[Problem]) -> list[str]:

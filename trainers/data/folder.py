@@ -94,7 +94,7 @@ def classes_in(
     is_damaged = any(problem.kind != "unlisted" for problem in findings.problems)
     if (is_damaged and part == "train") or not found:
         advice = [] if table else [f"{path} needs a folder of images for each class."]
-        raise InputError("\n".join([*abridged(findings.problems), *advice]))
+        raise InputError(*abridged(findings.problems), *advice)
     for line in abridged(findings.problems):
         log.warning("Warning: %s", line)
     return _by_name({as_text(name): files for name, files in found.items()})

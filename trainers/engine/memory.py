@@ -12,6 +12,8 @@ SIGNS = {
     "CUDA out of memory": GPU,
     "CUDA error: out of memory": GPU,
     "_STATUS_ALLOC_FAILED": GPU,  # cuBLAS and cuSOLVER
+    "DEVICE_ALLOCATION_FAILED": GPU,  # cuDNN
+    "HOST_ALLOCATION_FAILED": MACHINE,
     "DefaultCPUAllocator:": MACHINE,
     "std::bad_alloc": MACHINE,
 }

@@ -210,7 +210,7 @@ def _contradictions(given: _Given, old_labels: dict[int, set[int]]) -> Iterable[
 
 def _refuse(problems: Sequence[str]) -> None:
     if problems:
-        raise InputError("\n".join(problems))
+        raise InputError(*problems)
 
 
 @dataclass

@@ -15,6 +15,7 @@ from typing import Any
 
 from search.execution.launchers.placement import on_reserved_device, worker_arguments
 from search.extras import import_extra
+from search.render.terminal import printable
 from search.requests.studies import WorkerRequest
 from spaces.errors import InputError
 
@@ -54,11 +55,14 @@ class SlurmWorker:
 def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
     """Return the array's job id."""
     submitit = import_extra("submitit", "slurm")
+    _require_one_line("--partition", request.partition or "")
+    _require_one_line("The folder of the logs", str(LOGS.resolve()))
     count, gpus, minutes = request.slurm or 1, request.gpus, _minutes(request.time or DEFAULT_TIME)
     if gpus is None:
         gpus = 0 if request.device == "cpu" else 1
     request = on_reserved_device(request, has_gpu=gpus > 0)
     trials = max(1, gpus) * (request.slots or 1)
+    cores = CPUS_PER_GPU * gpus or trials
     is_memory_given = any(name in os.environ for name in MEMORY_VARIABLES)
     os.environ.update(secrets)  # sbatch passes its environment on, outside the job script
     try:
@@ -70,7 +74,8 @@ def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
             partition=request.partition,
             time=minutes,  # submitit calculates with it
             gres=f"gpu:{gpus}" if gpus else None,
-            cpus_per_task=CPUS_PER_GPU * gpus or trials,
+            cpus_per_task=cores,
+            srun_args=[f"--cpus-per-task={cores}"],  # some releases of srun do not inherit it
             mem=None if is_memory_given else f"{GB_PER_TRIAL * trials}G",
             wckey=None,  # submitit's own is refused where a site enforces these keys
             signal_delay_s=WARNING_SECONDS,
@@ -80,14 +85,20 @@ def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
         )
         first, *_ = executor.submit_array([SlurmWorker(request) for _ in range(count)])
     except (RuntimeError, OSError) as error:
-        raise InputError(f"Slurm did not take the job: {str(error).strip()}") from None
+        raise InputError("Slurm did not take the job:", *str(error).strip().splitlines()) from None
     return str(first.job_id).partition("_")[0]
+
+
+def _require_one_line(what: str, text: str) -> None:
+    """No quoting keeps a line break within an #SBATCH line, which is a comment to the shell."""
+    if printable(text) != text:
+        raise InputError(f"{what} cannot be {text!r}: Slurm takes no control characters.")
 
 
 def _minutes(time: str) -> int:
     """Read one of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     minutes = 0.0
-    form = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)
+    form = re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", time)
     if form:
         parts = [int(part) for part in form[2].split(":")]
         units = (60, 1, 1 / 60) if form[1] or len(parts) == 3 else (1, 1 / 60)
