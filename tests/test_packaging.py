@@ -18,8 +18,11 @@ def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
-def test_the_installed_wheel_works_from_a_folder_with_the_same_package_names(tmp_path):
+def test_the_installed_wheel_works_from_a_folder_with_the_same_package_names(
+    tmp_path, folder, published, monkeypatch
+):
     """The libraries are borrowed from this environment; our own code comes from the wheel alone."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create("env", symlinks=True)
     built = run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     assert built.returncode == 0, built.stderr
@@ -36,6 +39,10 @@ def test_the_installed_wheel_works_from_a_folder_with_the_same_package_names(tmp
     result = run("env/bin/search", "start", "--taxonomy", "reweighting", *options)
     assert result.returncode == 0, result.stderr
     assert "1 of 1 trials complete" in result.stdout
+    options = ("--backbone", published("dinov2"), "--time", "1s", "--workers", "1")
+    result = run("env/bin/search", "fit", folder, *options)
+    assert result.returncode == 0, result.stderr
+    assert Path("model.safetensors").exists()
     assert (site / "search/py.typed").exists()
 
 

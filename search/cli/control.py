@@ -7,8 +7,8 @@ from typer import Exit, Option, confirm
 
 import search
 from search.cli.flags import takes
-from search.render.terminal import printable
 from search.requests.studies import DashboardRequest, NamedRequest, WorkerRequest
+from search.text import printable
 
 
 @takes(WorkerRequest)

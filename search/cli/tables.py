@@ -10,7 +10,8 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 
 from search.render.exports import as_csv
 from search.render.table import Table, Widths
-from search.render.terminal import printable, printing, show
+from search.render.terminal import printing, show
+from search.text import printable
 
 Block = str | list[str] | Table  # a list holds the lines of one paragraph
 

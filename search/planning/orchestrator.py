@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from search.planning.plans import due_jobs, plan_of
 from search.planning.rows import record_rows
 from search.results.history import History, read_history
+from search.text import printable
 from spaces import registry
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
@@ -36,10 +37,11 @@ class Draft:
 
 
 def check_name(name: str) -> str:
-    is_legible = name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH
+    is_legible = name.strip() and printable(name) == name and len(name) <= MAX_NAME_LENGTH
     if not is_legible or STAGE_SEPARATOR in name:
         raise InputError(
-            f"A study's name needs 1 to {MAX_NAME_LENGTH} printable characters, and no /."
+            f"A study's name needs 1 to {MAX_NAME_LENGTH} printable characters, and no /. "
+            f"Give another --name than {name!r}."
         )
     return name
 

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable
 
 from search.render.table import Cell, Number, Table
-from search.render.terminal import printable
+from search.text import printable
 
 _MARKS = {"best": "**%s**", "second": "<u>%s</u>"}
 _CSV_SUFFIXES = ("", " ±95%", " low", " high")

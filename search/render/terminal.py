@@ -7,7 +7,6 @@ That includes line breaks: give each line as an argument of its own.
 import io
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,15 +18,8 @@ from pydantic_core import to_json
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from search.text import printable
 from spaces.errors import InputError
-
-# Control codes, line separators, overrides of the direction of writing, and undecodable bytes.
-CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Spell control characters as Python does, except those in `keep`."""
-    return CONTROLS.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
 
 
 class _Console(Console):
@@ -74,6 +66,8 @@ def checked_stdout() -> Iterator[None]:
     if isinstance(getattr(out := sys.stdout, "buffer", None), io.FileIO):
         # Under PYTHONUNBUFFERED, Python drops the rest of a write that fits only in part.
         sys.stdout = os.fdopen(out.fileno(), "w", 1, out.encoding, out.errors, closefd=False)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit into the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     yield
     try:
         print(end="", flush=True)

@@ -15,11 +15,11 @@ from spaces.settings import Params
 from spaces.shared import SharedSettings
 
 MAX_BYTES = 100_000
+QUOTED_LENGTH = 200
 MAX_DEPTH = 20  # of lists, tables and dotted keys
 # tomllib's time and memory grow with the square of a key's parts, so it must not see such a key.
-DEEP_KEY = re.compile(
-    r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*)""" f"{{{MAX_DEPTH}}}"
-)
+KEY_PART = r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*)"""
+DEEP_KEY = re.compile(f"{KEY_PART}{{{MAX_DEPTH}}}")
 TOO_DEEP = f"Its lists or tables are nested more than {MAX_DEPTH} deep."
 TOO_LARGE = "It holds a whole number of more than 64 bits."  # which TOML does not promise to read
 
@@ -39,17 +39,8 @@ class ExperimentFile:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(
-                f"{path} is not valid TOML: {error}. Text needs quotes, and a path with "
-                "backslashes single quotes."
-            ) from None
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        except RecursionError:
-            raise InputError(f"{path}: {TOO_DEEP}") from None
-        except ValueError:  # int() refuses thousands of digits
-            raise InputError(f"{path}: {TOO_LARGE}") from None
 
     def values(self, options: Iterable[Option]) -> dict[str, Any]:
         """Return what it says for these options, with its paths resolved from its own folder."""
@@ -115,7 +106,20 @@ def _load(path: Path) -> dict[str, Any]:
     text = path.read_text(encoding="utf-8-sig")
     if DEEP_KEY.search(text):
         raise InputError(TOO_DEEP)
-    document = tomllib.loads(text)
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # The quoted line shows what an editor hides, such as a no-break space.
+        lines, place = text.split("\n"), re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        line = f" in {lines[int(place[1]) - 1][:QUOTED_LENGTH]!r}" if place else ""
+        raise InputError(
+            f"It is not valid TOML: {error}{line}. Text needs quotes, and a path with "
+            "backslashes single quotes."
+        ) from None
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
+    except ValueError:  # int() refuses thousands of digits
+        raise InputError(TOO_LARGE) from None
     _check_value(document)
     return document
 

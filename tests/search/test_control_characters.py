@@ -3,14 +3,15 @@
 import csv
 import io
 import logging
+import os
 import re
 import shutil
-
-import pytest
+import subprocess
 
 from search.render import progress, terminal
 from search.render.exports import as_csv
 from search.render.table import Table
+from tests.support.commands import SEARCH
 
 NAME = "a\x1b[2J\x9b1m\x07\r\u202e\nForged"
 SHOWN = r"a\x1b[2J\x9b1m\x07\r\u202e\nForged"
@@ -67,7 +68,13 @@ def test_csv_keeps_line_breaks_and_tabs_and_spells_out_the_rest():
     assert list(csv.reader(io.StringIO(text))) == [["label"], ["a\n\tb\\x1b"]]
 
 
-@pytest.mark.parametrize("name", ["方法", "می\u200cرود", "👩\u200d🔬", "a\xa0b", r"C:\new"])
-def test_ordinary_text_of_any_script_is_shown_as_it_is(capsys, name):
-    terminal.show(name)
-    assert capsys.readouterr().out == f"{name}\n"
+def test_a_study_may_be_named_in_any_script_and_any_locale_can_list_it(cli):
+    name = "方法 می\u200cرود 👩\u200d🔬\xa0C:\\new"
+    queue = ("start", "--taxonomy", "optimizer", "--trials", 1, "--workers", 0, "--name")
+    assert SHOWN in cli(*queue, NAME).err
+    assert cli(*queue, name).code == 0
+    assert name in cli("status").out
+    in_ascii = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert name.encode("ascii", "backslashreplace") in subprocess.check_output(
+        [SEARCH, "status"], env=in_ascii
+    )

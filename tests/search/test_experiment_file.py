@@ -67,6 +67,7 @@ def test_a_dataset_is_found_beside_the_file_and_run_takes_what_applies_to_its_me
         ("epochs = 7", "batch_size = 7", "Put it under [set]"),
         ("lr = 0.05", "seed = 2", "seed belongs at the top"),
         ("lr = 0.05", "lr = 0,05", "line 8"),
+        ("lr = 0.05", "lr =\xa00.05", r"in 'lr =\xa00.05'"),
         ("lr = 0.05", "lr = true", "lr cannot be True"),
         ("lr = 0.05", "lr = [0.1]", "lr cannot be [0.1]"),
         ("lr = 0.05", "ldam.scale = 3", "under both"),

@@ -15,8 +15,8 @@ from typing import Any
 
 from search.execution.launchers.placement import on_reserved_device, worker_arguments
 from search.extras import import_extra
-from search.render.terminal import printable
 from search.requests.studies import WorkerRequest
+from search.text import printable
 from spaces.errors import InputError
 
 LOGS = Path("slurm-logs")
