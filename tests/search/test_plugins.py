@@ -165,14 +165,14 @@ def test_a_plugin_joins_its_taxonomy_and_the_list(cli):
     Path("own").mkdir()
     shutil.copy(EXAMPLE, "own/both.py")
     Path("own/e.toml").write_text('plugin = "both.py"\ntrials = 5\nworkers = 0')
-    search.start("reweighting", name="s", config="own/e.toml")
+    search.start("reweighting", name="s", config="own/e.toml", plugins=["own/both.py"])
     assert [job.spec["method"] for job in jobs_of("s") if job.spec["plugins"]] == ["focal"]
     (focal,) = cli("list", "focal", "--plugin", "own/both.py", "--json").json
     assert (focal["kind"], focal["settings"][0]["range"]) == ("reweighting", "1 to 4")
 
     search.start("reweighting", name="without", workers=0)
     with pytest.raises(search.InputError, match="does not try the plugin focal"):
-        search.start("reweighting", name="without", config="own/e.toml")
+        search.start("reweighting", name="without", config="own/e.toml", plugins=["own/both.py"])
 
 
 @pytest.mark.parametrize(
