@@ -10,7 +10,7 @@ from search.render.formatting import DROP, percent
 from search.render.table import Cell, Table
 from search.render.terminal import say
 from spaces.errors import InputError
-from trainers.data.csv_file import Columns, read_columns
+from trainers.data.table_file import Columns, read_columns
 from trainers.validation.metrics import harmonic
 
 Scores = dict[str, dict[str, float]]  # by method, then by metric
@@ -103,12 +103,9 @@ def _plain(name: str) -> str:
 
 
 def _columns_of(file: Path) -> tuple[list[int], Columns]:
-    try:
-        if file.stat().st_size > MAX_CSV_BYTES:
-            raise InputError(f"{file} is larger than {MAX_CSV_BYTES} bytes.")
-        lines, columns = read_columns(file, lambda cell: _plain(cell) == "method", EXPECTED)
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    if file.is_file() and file.stat().st_size > MAX_CSV_BYTES:
+        raise InputError(f"{file} is larger than {MAX_CSV_BYTES} bytes.")
+    lines, columns = read_columns(file, lambda cell: _plain(cell) == "method", EXPECTED)
     keys = ("method", "dataset", "metric", "value")
     named = {_plain(h) if _plain(h) in keys else h: cells for h, cells in columns.items()}
     if "method" not in named or len(named) < len(columns):

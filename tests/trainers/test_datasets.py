@@ -119,7 +119,7 @@ def replace_image(folder, mode, size):
         (lambda f: shutil.rmtree(f / "train"), "has no train/ folder"),
         (lambda f: (f / "index_list/session_2.txt").unlink(), "without gaps"),
         (lambda f: (f / "index_list/session_2.txt").write_text("\n"), "session_2.txt is empty"),
-        (lambda f: (f / "index_list/session_2.txt").write_text("a", "utf-16"), "not UTF-8"),
+        (lambda f: (f / "index_list/session_2.txt").write_bytes(b"\xff\xfea"), "as UTF-8"),
         (lambda f: (f / "train/four/01.png").unlink(), "line 2: 'train/four/01.png' is not"),
         (lambda f: append(f, "test/four/00.png"), "line 11: 'test/four/00.png' is not"),
         (lambda f: append(f, "train/four/../../test/four/00.png"), "line 11"),

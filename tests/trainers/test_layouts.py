@@ -245,7 +245,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(plain, resave):
         ("label,split", "label,label", "two columns 'label'"),
         ("a12_03.png", "gone.png", "gone.png: No such file"),
         (".png", ".jpg", "Most of the images .* are not in"),
-        ("a12_03.png,a", "a12_03.png,", "line 5 has no label"),
+        ("a12_03.png,a", ",a", "line 5 has no path"),
         ("a12_03.png,a", "a12_02.png,b", "lines 4 and 5 give a12_02.png more than one label"),
         ("a2_00.png", "a12_00.png", "give a12_00.png more than one split"),
         ("a12_03.png,a,train", "a12_03.png,a,trian", "line 5: the split 'trian'"),
@@ -262,8 +262,8 @@ def test_a_faulty_table_is_refused_with_the_cause(plain, old, new, message):
 
 def test_no_image_and_no_table_is_left_out_in_silence(plain):
     rows = flattened(("p", "p"))
-    write_table("p/labels.csv", "path,label,split", [(rows[1][0], "A", "train"), *rows[2:]])
-    assert {p.kind for p in load("p").findings.problems} == {"unlisted", "similar labels"}
+    write_table("p/labels.csv", "path,label,split", rows[1:])
+    assert {p.kind for p in load("p").findings.problems} == {"unlisted"}
     write_table("plain/train/metadata.csv", "file_name,text", [("a/a12_00.png", "a caption")])
     assert contents(data := load("plain")) == plain
     assert [p.kind for p in data.findings.problems] == ["unused table"]

@@ -21,6 +21,7 @@ from trainers.data.folder import load_folder
 from trainers.data.sessions import DEFAULT_SHOTS, as_one_task, in_order_of, rearranged
 from trainers.data.standard import cifar100, cub200, mini_imagenet
 from trainers.data.standard.copies import SearchPaths, downloads
+from trainers.data.table_file import is_table
 
 BENCHMARKS = {"cifar100": cifar100, "mini_imagenet": mini_imagenet, "cub200": cub200}
 NAMES = ("digits", *BENCHMARKS)
@@ -178,12 +179,12 @@ def _has_lists(folder: Path) -> bool:
 def _load_path(
     path: Path, options: DataOptions, findings: Findings, may_download: bool, manifest: bytes | None
 ) -> Dataset:
-    if path.is_file() and path.suffix.lower() in (".csv", ".tsv"):
+    if is_table(path):
         return load_folder(path, options, findings, manifest)
     if path.is_file():
         raise InputError(
-            f"{path} is neither a folder nor a .csv file. Unpack an archive, and save a "
-            "spreadsheet as CSV."
+            f"{path} is neither a folder nor a table. Unpack an archive, and save a table "
+            "as .csv, .xlsx or .jsonl."
         )
     if not path.is_dir():
         raise InputError(

@@ -30,6 +30,7 @@ from trainers.data.manifest import as_listed, manifest_of
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
 from trainers.data.split_names import split_named
+from trainers.data.table_file import is_table
 from trainers.runtime.progress import log
 from trainers.runtime.randomness import Chance, generator
 
@@ -76,8 +77,8 @@ def classes_in(
 ) -> Files:
     """Images to learn or to score. Shots are too few to lose, so a problem with them is refused."""
     findings = findings or Findings()
-    if not (path.is_dir() or (path.is_file() and path.suffix.lower() == ".csv")):
-        raise InputError(f"There is no folder or CSV file {path}.")
+    if not (path.is_dir() or is_table(path)):
+        raise InputError(f"There is no folder or table {path}.")
     while path.is_dir() and subfolders(path, Findings()) == [path.name]:  # as archives unpack
         if not subfolders(path / path.name, Findings()):
             break

@@ -1,30 +1,31 @@
-"""Labels in a CSV file: a row for each image, with its path, its label and perhaps its split."""
+"""A table of labels: a row for each image, with its path, its label and perhaps its split."""
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from spaces.errors import InputError
-from trainers.data.csv_file import Columns, read_columns
 from trainers.data.findings import Findings, Part
+from trainers.data.label_cells import are_marks, is_missing, labels_in, marked_headers, one_each
 from trainers.data.listing import file_name
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
-from trainers.data.table_images import image_at, images_folder, names_in, report_unlisted
+from trainers.data.table_file import Columns, is_table, read_columns
+from trainers.data.table_images import Listing, find_files, names_in, report_unlisted
 
-TABLE_NAMES = ("metadata.csv", "labels.csv", "_classes.csv")
-# Headers in lower-case letters alone. A later group counts only if no earlier one is there.
+TABLE_NAMES = ("metadata", "labels", "_classes")
+# In lower-case letters and digits alone. A later group counts only if no earlier one is there.
 PATH_HEADERS = (
     "(image|img)?(file)?paths?",
     "(image|img)?file(names?)?|fname|(image|img)(name)?",
-    "(image|img)id",
+    "(image|img)(id|url)|(photo|picture)(name)?",
     "name|id",
 )
-LABEL_HEADERS = ("labels?", "(class|category|label)(name)?|target")
+LABEL_HEADERS = ("labels?", "(class|category|label)(name)?|target", "choices?")
 GROUP_HEADER = "groups?(id|name|number)?"
 SPLIT_FLAGS = {  # what yes and no mean under such a header
     "istest(ing)?(image)?": ("test", "train"),
@@ -37,50 +38,71 @@ EXPECTED = "a header such as path,label, and a row for each image"
 Table = dict[SplitName, dict[str, list[str]]]  # each split's files, by class
 
 
-def csv_files_in(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.[cC][sS][vV]"))
+class Rows(NamedTuple):
+    lines: list[int]
+    paths: list[str]
+    labels: list[str]  # empty where a row has none
+    groups: list[str]
+    splits: list[SplitName] | None
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """A .json file counts only if it is given, as most of them are no tables."""
+    files = (file for file in folder.glob("[!.~]*.*") if is_table(file))
+    return sorted(file for file in files if file.suffix.lower() != ".json")
 
 
 def table_in(folder: Path) -> Path | None:
-    files = {file.name.lower(): file for file in csv_files_in(folder)}
-    return next((files[name] for name in TABLE_NAMES if name in files), None)
+    files = tables_in(folder)
+    return next((file for name in TABLE_NAMES for file in files if file.stem.lower() == name), None)
+
+
+def overrules_folders(file: Path, place: Path) -> bool:
+    """Tell whether a table labels the images in `place`, whose folders then only store them."""
+    try:
+        lines, columns = read_columns(file, _is_known_header, EXPECTED)
+    except InputError:
+        if file.stem.lower() == "metadata":
+            raise
+        return False  # labels.csv may be a mere list of the classes
+    paths = list(map(plain_path, _take(file, columns, PATH_HEADERS, "path") or []))
+    if not paths or not (_has_label_header(columns) or (len(columns) > 1 and are_marks(columns))):
+        return False
+    try:
+        files = find_files(file, None, paths, cache(names_in))
+    except InputError:
+        return False
+    rows = zip(paths, _take_labels(file, lines, columns, Findings(), "train"), strict=True)
+    pairs = {
+        (image.parent, " ".join(labels))
+        for path, labels in rows
+        if (image := Path(files[path])).is_file() and not all(map(is_missing, labels))
+    }
+    inside = [(f.relative_to(place), label) for f, label in pairs if f.is_relative_to(place)]
+    folders, labels = [f for f, _ in inside], [label for _, label in inside]
+    levels = [list(map(str, folders)), *zip_longest(*(f.parts for f in folders), fillvalue="")]
+    return not any(_are_classes(level, labels) for level in levels)
 
 
 def read_table(file: Path, findings: Findings, default: SplitName = "train") -> Table:
     """Rows that name no split, in a column or by their first folder, are of the `default` one."""
-    lines, columns = read_columns(file, _is_path_header, EXPECTED)
-    paths = list(
-        map(plain_path, _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns))
-    )
-    stated = _take_splits(file, lines, columns)
-    groups = _take_groups(file, columns) or [""] * len(lines)
-    labels = _take_labels(file, lines, columns, findings, default)
-    stated = stated or _splits_by_folder(file, lines, paths, labels)
-    splits = stated or [default] * len(lines)
+    rows = _as_rows(file, *read_columns(file, _is_known_header, EXPECTED), findings, default)
     listing = cache(names_in)
-    folders = {
-        split: images_folder(
-            file,
-            split if stated else split_named(file.stem),
-            [p for p, s in zip(paths, splits, strict=True) if s == split],
-            listing,
-        )
-        for split in {split for split, label in zip(splits, labels, strict=True) if label}
-    }
+    images = _images_of(file, rows, default, listing)
+    splits = rows.splits or _splits_where_found(file, rows, images, default)
 
     table: Table = {split: {} for split in splits}
     first_rows: dict[str, tuple[int, str, SplitName]] = {}
-    for line, path, split, label, group in zip(lines, paths, splits, labels, groups, strict=True):
-        part: Part = "train" if split == "train" else "test"
-        if path == "." or not label:
-            if label or split == "train":
-                lacking = "path" if label else "label"
-                findings.error("table", file, f"{file}, line {line} has no {lacking}.", part)
-            else:
-                findings.skipped["rows without a label"] += 1
+    unlabelled = []
+    for place, (line, path, label, group, split) in enumerate(zip(*rows[:-1], splits, strict=True)):
+        if not label:
+            unlabelled.append(place)
             continue
-        # A file that is not there is named when it is decoded.
-        image = image_at(folders[split], path, listing) or str(folders[split] / path)
+        if path == ".":
+            part: Part = "train" if split == "train" else "test"
+            findings.error("table", file, f"{file}, line {line} has no path.", part)
+            continue
+        image = images[place]
         first, *said = first_rows.setdefault(image, (line, label, split))
         if first == line:
             table[split].setdefault(label, []).append(image)
@@ -91,7 +113,13 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
             differs = "split" if said[0] == label else "label"
             message = f"{file}, lines {first} and {line} give {path} more than one {differs}."
             findings.error("table", file, message)
-    report_unlisted(file, first_rows.keys(), listing, findings)
+    lost = [rows.lines[place] for place in unlabelled if splits[place] == "train"]
+    if lost:
+        message = f"{file}, line {lost[0]} has no label. Such rows are left out: {len(lost)}."
+        findings.warn("no label", file, message)
+    findings.skipped["rows without a label"] += len(unlabelled) - len(lost)
+    paths = [rows.paths[place] for place in unlabelled]
+    report_unlisted(file, first_rows.keys(), paths, listing, findings)
     return {
         split: {
             name: sorted(by_class[name], key=lambda f: (file_name(f), f))
@@ -101,12 +129,66 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
     }
 
 
-def _is_path_header(header: str) -> bool:
-    return _is_headed(header, "|".join(PATH_HEADERS))
+def _as_rows(
+    file: Path, lines: list[int], columns: Columns, findings: Findings, default: SplitName
+) -> Rows:
+    cells = _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns)
+    paths = list(map(plain_path, cells))
+    splits = _take_splits(file, lines, columns)
+    groups = _take_groups(file, columns) or [""] * len(lines)
+    groups = ["" if is_missing(group) else group for group in groups]
+    labels = one_each(file, lines, _take_labels(file, lines, columns, findings, default))
+    return Rows(
+        lines, paths, labels, groups, splits or _splits_by_folder(file, lines, paths, labels)
+    )
 
 
-def _is_headed(header: str, pattern: str) -> bool:
-    return bool(re.fullmatch(pattern, re.sub("[^a-z]", "", header.lower())))
+def _images_of(file: Path, rows: Rows, default: SplitName, listing: Listing) -> dict[int, str]:
+    """Return the file of each row that has a path and a label, by the row's place."""
+    by_split: dict[SplitName, list[int]] = {}
+    for place, (path, label) in enumerate(zip(rows.paths, rows.labels, strict=True)):
+        if label and path != ".":
+            by_split.setdefault(rows.splits[place] if rows.splits else default, []).append(place)
+    images: dict[int, str] = {}
+    for split, places in by_split.items():
+        named = split if rows.splits else split_named(file.stem)
+        files = find_files(file, named, [rows.paths[place] for place in places], listing)
+        images |= {place: files[rows.paths[place]] for place in places}
+    return images
+
+
+def _splits_where_found(
+    file: Path, rows: Rows, images: Mapping[int, str], default: SplitName
+) -> list[SplitName]:
+    """Bare names may be found in train/ and in test/. The latter are not for training."""
+    below = [n for n in images if images[n] != str(file.parent / rows.paths[n])]
+    paths = [images[n].removeprefix(f"{file.parent}/") for n in below]
+    folders = {folder for path in paths for folder in path.split("/")[:-1]}
+    if set(map(split_named, folders)) <= {"train", None}:
+        return [default] * len(rows.lines)
+    lines, labels = [rows.lines[n] for n in below], [rows.labels[n] for n in below]
+    found = dict(zip(lines, _splits_by_folder(file, lines, paths, labels) or (), strict=False))
+    return [found.get(line, default) for line in rows.lines]
+
+
+def _are_classes(folders: Sequence[str], labels: Sequence[str]) -> bool:
+    """Folders are classes if each has a label of its own, or if most are named after one."""
+    names = set(map(str.casefold, folders))
+    if 2 * len(names & set(map(str.casefold, labels))) > len(names):
+        return True
+    return len(set(zip(folders, labels, strict=True))) == len(set(folders)) == len(set(labels))
+
+
+def _is_known_header(header: str) -> bool:
+    return _is_headed(header, *PATH_HEADERS, *LABEL_HEADERS, "split")
+
+
+def _has_label_header(columns: Columns) -> bool:
+    return any(_is_headed(header, *LABEL_HEADERS) for header in columns)
+
+
+def _is_headed(header: str, *patterns: str) -> bool:
+    return bool(re.fullmatch("|".join(patterns), re.sub("[^a-z0-9]", "", header.lower())))
 
 
 def _take(file: Path, columns: Columns, patterns: Sequence[str], what: str) -> list[str] | None:
@@ -123,9 +205,11 @@ def _take(file: Path, columns: Columns, patterns: Sequence[str], what: str) -> l
 
 
 def _unclear(file: Path, columns: Columns, what: str = "path") -> list[str]:
+    is_unseparated = what == "path" and len(columns) == 1
+    advice = ", and separate the cells by commas" if is_unseparated else ""
     raise InputError(
         f"{file} has no column that clearly holds the images' {what}s. Head one {what!r} in its "
-        f"first line. The unknown columns are: {', '.join(columns) or 'none'}."
+        f"first line{advice}. The unknown columns are: {', '.join(columns)[:200] or 'none'}."
     )
 
 
@@ -136,10 +220,12 @@ def _take_splits(file: Path, lines: Sequence[int], columns: Columns) -> list[Spl
     if flags := _take(file, columns, ["|".join(SPLIT_FLAGS)], "split"):
         ((yes, no),) = flagged
         meaning = dict.fromkeys(YES, yes) | dict.fromkeys(NO, no)
-        return _as_splits(file, lines, [meaning.get(flag.lower(), flag) for flag in flags])
+        return _as_splits(
+            file, lines, [meaning.get(flag.lower().removesuffix(".0"), flag) for flag in flags]
+        )
     # Under any other header, it is known by its cells. A table's only column holds its labels.
     for header in list(columns) if len(columns) > 1 else []:
-        if _name_splits(columns[header]) and not _is_headed(header, "|".join(LABEL_HEADERS)):
+        if _name_splits(columns[header]) and not _is_headed(header, *LABEL_HEADERS):
             advice = f" If the column {header!r} does not hold the splits, remove it."
             return _as_splits(file, lines, columns.pop(header), advice)
     return None
@@ -147,9 +233,7 @@ def _take_splits(file: Path, lines: Sequence[int], columns: Columns) -> list[Spl
 
 def _take_groups(file: Path, columns: Columns) -> list[str] | None:
     """A table's only other column holds its labels, and one of 0 and 1 among such is a class."""
-    has_labels = any(_is_headed(header, "|".join(LABEL_HEADERS)) for header in columns)
-    are_marks = all(set(cells) <= {"0", "1"} for cells in columns.values())
-    if not has_labels and (len(columns) < 2 or are_marks):
+    if not _has_label_header(columns) and (len(columns) < 2 or are_marks(columns)):
         return None
     return _take(file, columns, [GROUP_HEADER], "group")
 
@@ -185,31 +269,17 @@ def _as_splits(
 
 def _take_labels(
     file: Path, lines: Sequence[int], columns: Columns, findings: Findings, default: SplitName
-) -> list[str]:
-    rows = zip(*columns.values(), strict=True)
-    marks = [*"0" * (len(columns) - 1), "1"]
-    is_one_hot = len(columns) > 1 and all(sorted(row) == marks for row in rows)
-    labels = None if is_one_hot else _take(file, columns, LABEL_HEADERS, "label")
-    if not labels and len(columns) == 1:
-        ((header, labels),) = columns.items()
+) -> list[list[str]]:
+    """Return all the labels of each row."""
+    # A column for each class, as Roboflow exports them. One of them may be called `target`.
+    marked = marked_headers(columns) if len(columns) > 1 and are_marks(columns) else []
+    if marked and (all(len(row) == 1 for row in marked) or not _has_label_header(columns)):
+        return marked
+    cells = _take(file, columns, LABEL_HEADERS, "label")
+    if not cells and len(columns) == 1:
+        ((header, cells),) = columns.items()
         findings.notes.append(f"The labels are the column {header!r} of {file}.")
-    elif not labels and columns and all(set(cells) <= {"0", "1"} for cells in columns.values()):
-        labels = []  # a column for each class, as Roboflow exports them
-        for row, line in enumerate(lines):
-            if len(marked := [name for name in columns if columns[name][row] == "1"]) > 1:
-                raise InputError(
-                    f"{file}, line {line} has several labels: {', '.join(marked)}. An image can "
-                    "have only one."
-                )
-            labels.append("".join(marked))
-    elif not labels:
+    elif not cells:
         is_unlabelled = default != "train" and not columns
-        labels = [""] * len(lines) if is_unlabelled else _unclear(file, columns, "label")
-    labels = [unicodedata.normalize("NFC", label) for label in labels]
-    spellings = defaultdict(list)
-    for label in sorted(set(labels)):
-        spellings[label.casefold()].append(label)
-    for alike in (group for group in spellings.values() if len(group) > 1):
-        message = f"In {file}, {' and '.join(map(repr, alike))} count as different classes."
-        findings.warn("similar labels", file, message)
-    return labels
+        cells = [""] * len(lines) if is_unlabelled else _unclear(file, columns, "label")
+    return labels_in(file, lines, cells)

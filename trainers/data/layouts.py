@@ -7,7 +7,7 @@ from pathlib import Path
 from spaces.errors import InputError
 from trainers.data.files import Files
 from trainers.data.findings import Findings, Part
-from trainers.data.label_table import csv_files_in, read_table, table_in
+from trainers.data.label_table import overrules_folders, read_table, table_in, tables_in
 from trainers.data.listing import count_by_subfolder, file_name, folders_at, images_in, subfolders
 from trainers.data.split_names import SplitName, split_named
 
@@ -35,9 +35,11 @@ def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:
     lists = next((folder for folder in inside if folder.name.lower() == LISTS), None)
     splits = _split_folders([folder for folder in inside if folder != lists])
     train = _training_folder(root, splits)
-    if train and _is_labelled(train) and not (table_in(root) and _lacks_classes(train)):
+    if (table := table_in(root)) and inside and overrules_folders(table, train or root):
+        return _in_table(table, findings)
+    if train and _is_labelled(train) and not (table and _lacks_classes(train)):
         return _in_split_folders(root, train, splits, lists, inside, findings, depth)
-    if (table := table_in(root)) and len(inside) - len(splits) < 2:
+    if table and len(inside) - len(splits) < 2:
         return _in_table(table, findings)
 
     is_split = {"train", "test"} <= {folder.name.lower() for folder in splits}
@@ -61,7 +63,7 @@ def has_split_folders(folder: Path) -> bool:
 
 
 def advice(root: Path) -> str:
-    tables = [file.name for file in csv_files_in(root)]
+    tables = [file.name for file in tables_in(root)]
     hint = f" If one of these holds the labels, give it as the dataset: {', '.join(tables)}."
     return hint if tables else ""
 
@@ -171,7 +173,7 @@ def _in_table(file: Path, findings: Findings) -> Found:
         else:
             findings.notes.append(f"The {split} rows of {file} have no labels, and are set aside.")
     if not tested:
-        for other in csv_files_in(file.parent):
+        for other in tables_in(file.parent):
             if other != file and split_named(other.stem) in TESTING:
                 findings.notes.append(
                     f"{other} is not read. To test on its rows, add them to {file.name}, with a "
@@ -195,8 +197,9 @@ def _training_images(folder: Path, findings: Findings, depth: int) -> Files:
 
 
 def table_of(folder: Path, findings: Findings) -> Path | None:
-    """Return a folder's table of labels, unless it has class folders."""
-    if (table := table_in(folder)) and len(subfolders(folder, Findings())) > 1:
+    """Return a folder's table of labels, unless its subfolders are the classes."""
+    table = table_in(folder)
+    if table and len(subfolders(folder, Findings())) > 1 and not overrules_folders(table, folder):
         _report_unused_table(table, folder, findings)
         return None
     return table

@@ -69,7 +69,7 @@ def images_in(
         return
     for entry in heartbeat.over(entries):
         name = entry.name.lower()
-        if _is_folder(entry):
+        if is_folder(entry):
             yield from images_in(entry.path, findings, part, above | {real})
         elif _is_image(entry):
             yield entry.path
@@ -98,7 +98,7 @@ def file_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def is_folder(entry: os.DirEntry[str]) -> bool:
     # Unlike the entry's own methods, os.path does not fail on a link that cannot be followed.
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from spaces.errors import InputError
 from trainers.data.findings import Findings
+from trainers.data.text_file import read_lines
 
 Entry = tuple[str, str]  # an image's class, and its file
 
@@ -29,7 +30,7 @@ def read_sessions(
     for file in list_files(folder):
         session: set[Entry] = set()
         for number, line in read_lines(file):
-            if (entry := available.get(key(line))) is None:
+            if (entry := available.get(key(line.strip('"')))) is None:
                 fault = (
                     f"{line!r} is not a training image. Lines read like {next(iter(available))}."
                 )
@@ -63,13 +64,3 @@ def list_files(folder: Path) -> list[Path]:
             f"without gaps. Found: {found}."
         )
     return [file for _, file in numbered]
-
-
-def read_lines(file: Path, strip: bool = True) -> list[tuple[int, str]]:
-    """Those that are not blank, each with its number."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    numbered = enumerate(text.split("\n"), start=1)
-    return [(number, line.strip() if strip else line) for number, line in numbered if line.strip()]

@@ -16,9 +16,10 @@ from spaces.experiment import DataOptions
 from trainers.data.dataset import Dataset, Images, Store
 from trainers.data.findings import Findings
 from trainers.data.folder import load_folder
-from trainers.data.session_lists import read_lines, read_sessions
+from trainers.data.session_lists import read_sessions
 from trainers.data.sessions import rearranged
 from trainers.data.standard.copies import Archive, Lists, SearchPaths
+from trainers.data.text_file import read_lines
 
 NAMES = ("cifar100", "cifar-100-python", "cifar-100-binary")
 ARCHIVES = (

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from spaces.errors import InputError
 from trainers.data.cache_folder import DATASETS, building, cache_folder
-from trainers.data.session_lists import list_files, read_lines
+from trainers.data.session_lists import list_files
+from trainers.data.text_file import read_lines
 from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.progress import log
 

@@ -12,8 +12,9 @@ from trainers.data.dataset import Dataset
 from trainers.data.decoding import Layout
 from trainers.data.files import FileSplit, load_files
 from trainers.data.findings import Findings
-from trainers.data.session_lists import plain_path, read_lines, read_sessions
+from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.standard.copies import Archive, Lists, SearchPaths
+from trainers.data.text_file import read_lines
 
 NAMES = ("cub200", "CUB_200_2011")
 ARCHIVES = (

@@ -13,8 +13,9 @@ from trainers.data.decoding import Layout
 from trainers.data.files import FileSplit, load_files
 from trainers.data.findings import Findings
 from trainers.data.listing import file_name, images_in
-from trainers.data.session_lists import plain_path, read_lines, read_sessions
+from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.standard.copies import Archive, Lists, SearchPaths, checksum
+from trainers.data.text_file import read_lines
 
 NAMES = ("mini_imagenet", "miniimagenet", "mini-imagenet", "MINI-ImageNet")
 ARCHIVES = (Archive("miniimagenet.tar"),)
