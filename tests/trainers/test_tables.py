@@ -163,6 +163,13 @@ def test_a_cell_with_several_labels_is_refused(cell):
         read(save("p/t.csv", rows))
 
 
+@pytest.mark.parametrize("names", [("DE", "FR", "NA"), ("good", "torn label", "no label")])
+def test_a_mark_is_a_class_among_its_like(names):
+    labels = {f"{n}.png": name for n, name in enumerate(names)}
+    touch(*labels)
+    assert read(save("t.csv", [("path", "label"), *labels.items()])) == labels
+
+
 def test_a_name_that_holds_another_is_one_label():
     names = ["truck", "pickup truck", "maillot", "maillot, tank suit", "ash", "ash_truck", "none"]
     names += ["A", "A+", "Aves;Corvus", "[other]", "unknown"]
