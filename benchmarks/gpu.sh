@@ -13,7 +13,6 @@ unset SEARCH_CUDA_GRAPHS
 
 libraries=(torch torchvision numpy sklearn PIL pydantic safetensors filelock platformdirs pytest)
 [[ $dataset && ! -e $dataset ]] && libraries+=(pooch tqdm) # to download it
-[[ $dataset && $dataset != cifar100 ]] && libraries+=(pillow_heif)
 suits() {
   "$1" -c 'import importlib.util, sys
 lacking = [name for name in sys.argv[1:] if not importlib.util.find_spec(name)]

@@ -12,6 +12,10 @@ Validation = Literal["spare", "rehearsal"]
 JointData = Literal["nine-tenths", "all"]
 Precision = Literal["mixed", "float32"]  # mixed is 16 bits where the device is fast in them
 Finetune = Literal["none", "lora", "full"]
+# How files become images. plain decodes each whole and as it is, as the standard datasets need.
+# drafting decodes at a reduced scale. careful drafts only JPEGs, gives the colours that a viewer
+# shows, and sorts out masks, unlabelled images and the spellings of a class.
+Loader = Literal["plain", "drafting", "careful"]
 Sessions = Literal["all", "last"]
 Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -42,7 +46,7 @@ class DataOptions(Settings):
     new_below: Count | None = None
     split_seed: Seed = 1  # of the validation tenth; any other than 1 also redraws the shots
     skip_bad: bool = False
-    draft_jpegs: bool = True  # decode large JPEGs at a reduced scale, which is much faster
+    loader: Loader = "careful"
     keeps_tiles: bool = False  # the backbone resizes, so `image_size` is for photos alone
     one_task: bool = False  # no sessions and no test set: every image of every class
 

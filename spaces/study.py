@@ -201,7 +201,8 @@ class StudyDefinition(Settings):
         return [
             f"{key} is {ours.get(key, 'not set')} there and {theirs.get(key, 'not set')} here"
             for key in ours | theirs
-            if ours.get(key) != theirs.get(key) and key != "dataset"  # the images may have moved
+            # The fingerprint tells if moved images, or another loader, give other pixels.
+            if ours.get(key) != theirs.get(key) and key not in ("dataset", "loader")
         ]
 
 
@@ -261,7 +262,7 @@ class SearchDefinition(StudyDefinition):
     def is_comparable(self, other: "SearchDefinition") -> bool:
         """Return whether the trials of both may be ranked together, wherever the images lie."""
         ours, theirs = (
-            s.experiment.model_dump(exclude={"dataset", "joint_data", "weights"})
+            s.experiment.model_dump(exclude={"dataset", "joint_data", "weights", "loader"})
             for s in (self, other)
         )
         same_start = self.space.standard() == other.space.standard()

@@ -39,8 +39,8 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
     model = TrainedModel.load(file, find_devices(request.device)[0])
     experiment = model.card.experiment
     depth = request.class_depth or experiment.settled_depth
-    found = classes_in(Path(request.path), "test", depth, findings)
     known = model.card.class_names
+    found = classes_in(Path(request.path), "test", depth, findings, known)
     files = merged_by_name(found, known)
     left_out = tuple(name for name in files if name not in known)
     if len(left_out) == len(files):

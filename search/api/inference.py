@@ -21,7 +21,7 @@ from search.requests.models import (
     PredictRequest,
 )
 from spaces.errors import InputError
-from trainers.data.findings import Findings
+from trainers.data.findings import Findings, summarised
 from trainers.data.listing import images_in
 from trainers.model.exporting import describe_steps, to_onnx
 from trainers.model.file import TrainedModel
@@ -105,11 +105,9 @@ def _files_at(paths: Sequence[str | Path]) -> tuple[list[str], dict[str, str]]:
         files += found
         if not found:
             problems[path] = lack
-        for problem in findings.problems:
-            if problem.severity == "error":
-                problems[problem.path] = problem.message
-            else:
-                log.warning("Warning: %s", problem.message)
+        problems |= {p.path: p.message for p in findings.problems if p.severity == "error"}
+        for line in summarised(p for p in findings.problems if p.severity == "warning"):
+            log.warning("Warning: %s", line)
     return list(dict.fromkeys(files)), problems
 
 

@@ -43,7 +43,7 @@ def learn(request: LearnRequest) -> Path:
             old = replace(old, known=read_private(Path(request.model)))
         depth = request.class_depth or old.card.experiment.settled_depth
         findings = Findings()
-        files = classes_in(Path(request.path), "train", depth, findings)
+        files = classes_in(Path(request.path), "train", depth, findings, old.card.class_names)
         lesson = learn_classes(old, files, findings)
         before, after = _estimate(old), _estimate(lesson.model)
 

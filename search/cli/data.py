@@ -10,6 +10,7 @@ from search.render.formatting import as_size
 from search.render.table import Number, Table
 from search.render.terminal import show_json
 from search.requests.data import CacheRequest, CheckDataRequest
+from trainers.data.findings import summarised
 
 NAMES_SHOWN = 12
 SPLITS = {None: "", True: " The standard split.", False: " A non-standard split."}
@@ -74,5 +75,9 @@ def _span(counts: list[int]) -> Number:
 
 def _findings(found: DataCheck) -> list[str]:
     lines = [*found.notes, *(f"Skipped {kind}: {count}." for kind, count in found.skipped.items())]
-    lines += [f"{problem.severity.capitalize()}: {problem.message}" for problem in found.problems]
+    for severity in ("error", "warning"):
+        problems = [problem for problem in found.problems if problem.severity == severity]
+        lines += [f"{severity.capitalize()}: {line}" for line in summarised(problems)]
+    if len(found.problems) > len({problem.kind for problem in found.problems}):
+        lines.append("--json lists every problem.")
     return [*lines, "No errors."] if found.ok else lines

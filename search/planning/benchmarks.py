@@ -148,7 +148,7 @@ def _method(
     if results.is_fit:
         raise InputError(f"{results.name} is a fit, which has no sessions and so no recipe.")
     theirs, ours = (
-        experiment.model_dump(exclude=AXES | {"joint_data", "precision"})
+        experiment.model_dump(exclude=AXES | {"joint_data", "precision", "loader"})
         for experiment in (results.definition.experiment, prepared.experiment)
     )
     if other := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:

@@ -31,7 +31,7 @@ def test_check_names_every_problem_at_once(cli, folder):
     (folder / "train/empty").mkdir()
     (folder / "train/six/camera.NEF").write_bytes(b"")
     (folder / "train/one/.DS_Store").write_bytes(b"")
-    (folder / "test/zero").rename(folder / "test/Zero")
+    (folder / "test/zero").rename(folder / "test/nought")
     shutil.copy(folder / "train/one/00.png", folder / "test/one/leak.png")
     shutil.copy(folder / "train/one/01.png", folder / "train/two/twin.png")
     output = cli("data", "check", folder, "--json")
@@ -41,7 +41,7 @@ def test_check_names_every_problem_at_once(cli, folder):
         ("error", "unreadable", "04.png"),
         ("error", "empty class", "empty"),
         ("warning", "untested class", "zero"),
-        ("error", "missing class", "Zero"),
+        ("error", "missing class", "nought"),
         ("warning", "unsupported format", "camera.NEF"),
         ("warning", "two labels", "twin.png"),
     }
@@ -60,16 +60,16 @@ def test_check_warns_of_images_that_are_not_used_as_their_folders_say(cli, folde
     report = cli("data", "check", folder, "--json").json
     assert {(p["kind"], Path(p["path"]).name) for p in report["problems"]} == {
         ("unused folder", "extra"),
-        ("test folder", "Test"),
     }
+    assert any("not for training: 1, such as" in note for note in report["notes"])
     assert (report["classes"][-2]["train"], report["classes"][-2]["groups"]) == (6, 5)
     assert "A copy can flatter" in cli("data", "check", folder, "--groups", "none").out
     assert report["classes"][-1]["train"] == 5
 
 
-def test_twelve_bits_in_sixteen_are_noticed(cli, folder):
+def test_images_that_are_all_almost_black_are_noticed(cli, folder):
     for file in folder.rglob("*.png"):
-        Image.fromarray(16 * np.asarray(Image.open(file)).astype(np.uint16)).save(file)
+        Image.fromarray(np.asarray(Image.open(file)) // 16).save(file)
     assert "almost black" in cli("data", "check", folder).out
 
 

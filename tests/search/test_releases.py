@@ -255,5 +255,5 @@ def test_a_released_model_keeps_its_decoder_and_its_precision_on_a_processor():
         TrainedModel.load(KEPT / file, "cpu").card
         for file in ("0002/teen.safetensors", "0003/fit.safetensors")
     )
-    assert (first.experiment.draft_jpegs, first.experiment.precision) == (False, "float32")
-    assert (second.experiment.draft_jpegs, second.params["solver"]) == (True, "sgd")
+    assert (first.experiment.loader, first.experiment.precision) == ("plain", "float32")
+    assert (second.experiment.loader, second.params["solver"]) == ("drafting", "sgd")

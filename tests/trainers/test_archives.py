@@ -2,11 +2,13 @@
 
 import io
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from spaces.errors import InputError
+from trainers.data import archives
 from trainers.data.standard.copies import Archive, SearchPaths, downloads
 
 
@@ -51,3 +53,27 @@ def test_a_member_that_leads_outside_is_refused_and_nothing_is_left(member):
     with pytest.raises(InputError, match=f"holds {member[0]}, which leads outside"):
         unpacked(member)
     assert [file for file in downloads().iterdir() if file.suffix != ".lock"] == []
+
+
+def zipped(*names, flags=0):
+    with zipfile.ZipFile("set.zip", "w") as packed:
+        for name in names:
+            packed.writestr(name, b"ok")
+            packed.filelist[-1].flag_bits |= flags
+    return Path("set.zip")
+
+
+def test_a_zip_keeps_the_names_that_windows_and_macos_gave():
+    file = zipped("cat\\1.jpg", "??rable/1.jpg", "/rooted/1.jpg")
+    file.write_bytes(file.read_bytes().replace(b"??", "é".encode()))
+    found = {photo.parent.name for photo in archives.unpacked(file).glob("*/1.jpg")}
+    assert found == {"cat", "érable", "rooted"}
+
+
+@pytest.mark.parametrize(
+    ("names", "flags", "cause"),
+    [(["../a"], 0, "leads outside"), (["a", "a/b"], 0, "damaged"), (["a"], 1, "password")],
+)
+def test_a_zip_that_cannot_be_unpacked_is_refused_with_the_cause(names, flags, cause):
+    with pytest.raises(InputError, match=cause):
+        archives.unpacked(zipped(*names, flags=flags))

@@ -216,7 +216,7 @@ def test_a_full_disk_is_named_and_spoils_nothing(side, size):
     ],
 )
 def test_a_passing_fault_is_not_blamed_on_the_image_or_remembered(monkeypatch, fault, raised):
-    def fail(image):
+    def fail(image, finds_range):
         raise fault
 
     write_noise("p", SIZES)
@@ -232,7 +232,7 @@ def test_no_failure_is_remembered(monkeypatch):
     monkeypatch.setattr(contents, "CLOCK_TICK_NS", 0)
     write_noise("p", SIZES)
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "_in_eight_bits", lambda image: 1 / 0)
+        patch.setattr(decoding, "_in_eight_bits", lambda image, finds_range: 1 / 0)
         with pytest.raises(InputError, match="Cannot read the image"):
             load()
     assert np.array_equal(load().train.pixels, originals())

@@ -1,14 +1,17 @@
 """Image files of every kind."""
 
+import io
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, ImageFile
+from PIL import Image, ImageCms, ImageFile
 
 from tests.support.folders import write_noise
+from trainers.data import decoding
 from trainers.data.catalog import load_dataset
 from trainers.data.decoding import Unreadable, decode
 from trainers.data.findings import Findings
@@ -16,6 +19,7 @@ from trainers.data.listing import images_in
 from trainers.run.preparation import data_options
 
 ORANGE = (230, 120, 30)
+SRGB = ImageCms.createProfile("sRGB")
 SIZES = {"a": 6, "b": 6, "c": 6, "x": 2}
 
 
@@ -81,14 +85,80 @@ def test_a_tiff_of_unknown_range_is_refused_by_name(bits, signed, cause):
         decode(tiff([0, 1, 100], bits, signed=signed), (1, 3))
 
 
-@pytest.mark.parametrize(("highest", "warnings"), [(200, ["fourth band"]), (255, [])])
-def test_a_fourth_band_that_is_never_opaque_gets_a_warning(highest, warnings):
-    for file in write_noise("p", SIZES).glob("*/*"):
-        image = Image.open(file)
-        image.putalpha(Image.fromarray(np.linspace(0, highest, 64).astype("u1").reshape(8, 8)))
-        image.save(file)
-    for _ in ("decoded", "cached"):
-        assert [problem.kind for problem in load("p").findings.problems] == warnings
+def saved(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def test_twelve_bits_in_a_file_of_sixteen_keep_their_detail():
+    file = tiff([0, 0x400, 0xFFF])
+    assert decode(file, (1, 3)).pixels[0, :, 0].tolist() == [0, 64, 255]
+    assert decode(file, (1, 3), "drafting").pixels[0, :, 0].tolist() == [0, 4, 15]
+
+
+@pytest.mark.parametrize("highest", [0, 200, 255])
+def test_a_fourth_band_that_is_no_transparency_is_dropped(highest):
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 4), np.uint8)
+    pixels[..., 3] = np.linspace(0, highest, 64).reshape(8, 8)
+    assert (decode(saved(Image.fromarray(pixels)), (8, 8)).pixels == pixels[..., :3]).all()
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(("ink", "alpha"), [(255, 255), (240, 255), (255, 150), (0, 255), (0, 150)])
+def test_a_drawing_of_any_shade_stands_out_from_a_transparent_ground(mode, ink, alpha):
+    drawing = Image.new("RGBA", (8, 8), (0, 0, 0, 0))
+    drawing.putpixel((0, 0), (ink, ink, ink, alpha))
+    stroke, ground = decode(saved(drawing.convert(mode)), (8, 8)).pixels[0, :2, 0].tolist()
+    assert abs(stroke - ground) > 60
+
+
+def wide_gamut_profile():
+    """The built-in sRGB profile, with the primaries and the gamma of ProPhoto RGB."""
+    data = bytearray(ImageCms.ImageCmsProfile(SRGB).tobytes())
+    places = dict(struct.unpack_from(">4sI", data, 132 + 12 * n) for n in range(data[131]))
+    numbers = {b"rXYZ": (0.7977, 0.288, 0), b"gXYZ": (0.1352, 0.7119, 0)}
+    numbers |= {b"bXYZ": (0.0313, 0.0001, 0.8249), b"rTRC": (1.8, 1, 0, 0, 0)}
+    for tag, values in numbers.items():
+        start = places[tag] + (12 if tag == b"rTRC" else 8)
+        struct.pack_into(f">{len(values)}i", data, start, *(round(65536 * v) for v in values))
+    return bytes(data)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP", "HEIF", "AVIF"])
+def test_a_colour_profile_is_applied_except_by_a_released_loader(kind):
+    pillow_heif.register_heif_opener()
+    profile = wide_gamut_profile()
+    wide = ImageCms.profileToProfile(Image.new("RGB", (8, 8), ORANGE), SRGB, io.BytesIO(profile))
+    file = saved(wide, kind, icc_profile=profile)
+    assert np.abs(decode(file, (8, 8)).pixels.astype(int) - ORANGE).max() < 8
+    assert np.abs(decode(file, (8, 8), "drafting").pixels.astype(int) - wide).max() < 8
+
+
+def test_a_grey_profile_is_applied_and_a_damaged_one_is_ignored():
+    grey = wide_gamut_profile().replace(b"RGB ", b"GRAY", 1).replace(b"rTRC", b"kTRC")
+    for profile, level in ((grey, 119), (grey[:200], 100), (b"nonsense", 100)):
+        file = saved(Image.new("L", (8, 8), 100), icc_profile=profile)
+        assert decode(file, (8, 8)).pixels[0, 0].tolist() == [level] * 3
+
+
+def test_a_heic_file_gives_its_image_and_not_its_thumbnail():
+    pillow_heif.register_heif_opener()
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8))
+    file = saved(noise, "HEIF", thumbnails=[64])
+    whole = decode(file, (48, 48), "plain").pixels
+    assert (decode(file, (48, 48)).pixels == whole).all()
+    assert (decode(file, (48, 48), "drafting").pixels != whole).any()
+
+
+def test_heic_without_its_extra_is_refused_with_the_remedy(monkeypatch):
+    pillow_heif.register_heif_opener()
+    file = saved(Image.new("RGB", (8, 8)), "HEIF")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.setitem(Image.OPEN, "HEIF", Image.OPEN["HEIF"])  # so that it is put back
+    monkeypatch.setattr(decoding, "_load_formats", decoding._load_formats.__wrapped__)
+    with pytest.raises(Unreadable, match=r"HEIC.*\[heic\]"):
+        decode(file, (8, 8))
+    assert decode(saved(Image.new("RGB", (8, 8)), "AVIF"), (8, 8)).shape == (8, 8)
 
 
 def test_a_large_jpeg_is_decoded_once_and_small_and_keeps_its_proportions(monkeypatch):
@@ -97,7 +167,7 @@ def test_a_large_jpeg_is_decoded_once_and_small_and_keeps_its_proportions(monkey
     for number, file in enumerate(write_noise("p", SIZES).glob("*/*")):
         photo.save(file, "JPEG", exif=exif, comment=str(number))  # copies are decoded once for all
     whole, decoded, real = (
-        load("p", image_size=32, draft_jpegs=False).train,
+        load("p", image_size=32, loader="plain").train,
         [],
         ImageFile.ImageFile.load,
     )

@@ -10,6 +10,7 @@ import numpy as np
 import PIL
 
 from spaces.errors import InputError
+from spaces.experiment import Loader
 from trainers.data.cache_folder import limit_of
 from trainers.data.contents import FILES_AT_ONCE, content_of, contents_of, in_threads, noted
 from trainers.data.dataset import CHUNK_BYTES, Indices, Pixels, Store
@@ -26,11 +27,11 @@ from trainers.data.decoding import (
 )
 from trainers.data.shelves import INLINE_BYTES, PIXELS
 
-DECODER_VERSION = 4  # raise it when the same files give other pixels
+DECODER_VERSION = 5  # raise it when the same files give other pixels
 HELD_BYTES = 2**28  # of tiles, which take longer to look up than to copy
 ENTRY_OVERHEAD = 4096  # bytes on the disk, at most
 SHAPE = struct.Struct("<II")
-RECORD = struct.Struct("<32sII?")  # the pixels' hash, the original's shape, is_translucent
+RECORD = struct.Struct("<32sII")  # the pixels' hash, and the original's shape
 
 
 @dataclass(frozen=True)
@@ -41,23 +42,21 @@ class Decoded:
     layout: Layout
     shapes: Sequence[Shape]  # the originals'
     unreadable: dict[int, str]  # row → cause
-    translucent: Sequence[int]  # rows
 
 
-def read_images(files: Sequence[str], layout: Wanted, draft: bool) -> Decoded:
+def read_images(files: Sequence[str], layout: Wanted, loader: Loader) -> Decoded:
     """In a given layout, or in one that suits the files and this image size."""
     contents = contents_of(files)
     if not isinstance(layout, Layout):
         layout = choose_layout(_sampled_shapes(files, contents), layout)
-    pixels = CachedPixels(files, contents, layout.shape, draft)
+    pixels = CachedPixels(files, contents, layout.shape, loader)
     records = pixels.survey()
-    black = (hashlib.sha256(bytes(pixels.row_bytes)).digest(), *layout.shape, False)
+    black = (hashlib.sha256(bytes(pixels.row_bytes)).digest(), *layout.shape)
     rows = [RECORD.unpack(record) if record else black for record in records]
-    shapes = [(height, width) for _, height, width, _ in rows]
+    shapes = [(height, width) for _, height, width in rows]
     aspects = np.array([width / height for height, width in shapes])
     store = Store(pixels, aspects, files, hashes=[row[0] for row in rows])
-    translucent = [number for number, row in enumerate(rows) if row[-1]]
-    return Decoded(store, layout, shapes, pixels.unreadable, translucent)
+    return Decoded(store, layout, shapes, pixels.unreadable)
 
 
 def _sampled_shapes(files: Sequence[str], contents: Sequence[bytes | None]) -> list[Shape]:
@@ -88,11 +87,11 @@ class CachedPixels:
     """Reads like an array, by rows. What the cache has dropped or spoilt is decoded again."""
 
     def __init__(
-        self, files: Sequence[str], contents: Sequence[bytes | None], shape: Shape, draft: bool
+        self, files: Sequence[str], contents: Sequence[bytes | None], shape: Shape, loader: Loader
     ) -> None:
-        self.files, self.contents, self.draft = files, contents, draft
+        self.files, self.contents, self.loader = files, contents, loader
         self.shape, self.row_bytes = (len(files), *shape, 3), shape[0] * shape[1] * 3
-        self.decoder = repr((DECODER_VERSION, PIL.__version__, shape, draft)).encode()
+        self.decoder = repr((DECODER_VERSION, PIL.__version__, shape, loader)).encode()
         self.unreadable: dict[int, str] = {}
         # Of a set that is too large, each pass would drop just what the next one needs first.
         self.cached_rows = limit_of(PIXELS.part) // (self.row_bytes + ENTRY_OVERHEAD)
@@ -127,7 +126,7 @@ class CachedPixels:
                     return None
                 pixels = image.pixels.tobytes()
                 digest = hashlib.sha256(pixels).digest()
-                records[key] = RECORD.pack(digest, *image.shape, image.is_translucent)
+                records[key] = RECORD.pack(digest, *image.shape)
                 return pixels
 
             self._keep(in_threads(pixels_of, some), row_of)
@@ -166,7 +165,7 @@ class CachedPixels:
         return self.decoder + (self.contents[row] or b"unopened %d" % row)
 
     def _decode(self, row: int) -> DecodedImage:
-        image = decode(self.files[row], self.shape[1:3], self.draft)
+        image = decode(self.files[row], self.shape[1:3], self.loader)
         _require_content(self.files[row], self.contents[row])
         return image
 

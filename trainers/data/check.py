@@ -33,8 +33,8 @@ def _report_darkness(images: Images, findings: Findings) -> None:
         findings.warn(
             "dark",
             images.name(0),
-            "Every training image is almost black. If they hold 10 or 12 bits in 16-bit files, "
-            "most of their detail is lost: stretch them to the full range.",
+            "Every training image is almost black. If they hold 10 or 12 bits in 16-bit colour "
+            "files, most of their detail is lost: stretch them to the full range.",
         )
 
 

@@ -1,44 +1,89 @@
 """When two names are those of one class."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from spaces.errors import InputError
 from trainers.data.files import Files
+from trainers.data.findings import Findings
 from trainers.runtime.progress import log
+
+# `unknown`, `other` and `none` are not here, as they are often meant as classes.
+NO_CLASS = re.compile(
+    "(no|not|un|to|tobe|without|missing)(label|sort|tag|annotat|classif|categori[sz]|assign)"
+    "(s|e|y|ed|led|ged|ied|ions?)?(images|photos|data)?|na|nan|null"
+)
+
+
+def unlabelled_among(names: Collection[str]) -> list[str]:
+    """Return the names that stand for no class, such as `no_label` and `unsorted`."""
+    found = [name for name in names if any(map(NO_CLASS.fullmatch, _bare(name).split("/")))]
+    others = [_bare(name) for name in set(names).difference(found)]
+    if any("label" in name for name in others):  # beside `torn label`, it is a defect
+        found = [name for name in found if "label" not in _bare(name)]
+    if 2 * sum(len(name) <= 2 for name in others) > len(others):  # Namibia, sodium or a syllable
+        found = [name for name in found if _bare(name) != "na"]
+    return found
+
+
+def _bare(name: str) -> str:
+    return re.sub("[-_ ]", "", class_key(name))
 
 
 def class_key(name: str) -> str:
     """Return a name without what people do not mean: letter case, Unicode form and stray spaces."""
-    folded = _composed(unicodedata.normalize("NFD", name).casefold())
-    return "/".join(" ".join(part.split()) for part in folded.split("/"))
+    return _tidy(unicodedata.normalize("NFD", name).casefold())
 
 
-def merged_by_name(files: Files, known: Sequence[str] = ()) -> dict[str, list[str]]:
+def merged_by_name(
+    files: Files, known: Sequence[str] = (), findings: Findings | None = None
+) -> dict[str, list[str]]:
     """Join the spellings of each class. It gets its `known` name, or its commonest spelling."""
-    spellings: dict[str, list[str]] = {}
+    classes: dict[str, list[str]] = {}
     for name in known:
-        spellings.setdefault(class_key(name), []).append(name)
-    for name in sorted(files, key=lambda name: (name != name.strip(), -len(files[name]))):
-        spellings.setdefault(class_key(name), [name])
+        classes.setdefault(class_key(name), []).append(name)
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(files, key=lambda name: (-len(files[name]), name)):
+        spellings.setdefault(class_key(name), []).append(_tidy(name))
+    for key, names in spellings.items():
+        if _are_letters(names):
+            had = classes.setdefault(key, [])
+            had += sorted(set(names).difference(map(_tidy, had)))
+        else:
+            classes.setdefault(key, names[:1])
 
+    spelled = {name: _one_of(classes[class_key(name)], name) for name in files}
     merged: dict[str, list[str]] = {}
     for name, paths in files.items():
-        spelled = _one_of(spellings[class_key(name)], name)
-        if _composed(spelled) != _composed(name):
-            log.info("%r is taken as the class %r.", name, spelled)
-        merged.setdefault(spelled, []).extend(paths)
+        merged.setdefault(spelled[name], []).extend(paths)
+    if others := [name for name in files if _composed(spelled[name]) != _composed(name)]:
+        note = (
+            f"Other spellings of a class: {len(others)}. For example, {others[0]!r} is taken as "
+            f"the class {spelled[others[0]]!r}."
+        )
+        (findings.notes.append if findings else log.info)(note)
     return merged
+
+
+def _are_letters(spellings: Sequence[str]) -> bool:
+    """`A` and `a` are two classes, and so are `letter A` and `letter a`."""
+    differ_only_at_end = len(set(spellings)) > 1 and len({name[:-1] for name in spellings}) == 1
+    return differ_only_at_end and not spellings[0][-2:-1].isalpha()
 
 
 def _one_of(classes: Sequence[str], name: str) -> str:
     """A model may tell `A` from `a`. Then only the exact name says which is meant."""
     if name in classes:
         return name
-    exact = [known for known in classes if _composed(known) == _composed(name.strip())]
+    exact = [known for known in classes if _tidy(known) == _tidy(name)]
     if len(exact or classes) > 1:
         raise InputError(f"{name!r} could be {' or '.join(map(repr, classes))}. Rename it to one.")
     return (exact or classes)[0]
+
+
+def _tidy(name: str) -> str:
+    return "/".join(" ".join(part.split()) or part for part in _composed(name).split("/"))
 
 
 def _composed(name: str) -> str:

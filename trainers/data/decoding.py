@@ -2,6 +2,8 @@
 
 import errno
 import io
+import os
+import stat
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,15 +12,17 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import median_low
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from spaces.errors import MachineFault
+from spaces.experiment import Loader
+from trainers.data.colours import as_shown, on_ground
 from trainers.data.dataset import Pixels
+from trainers.data.limits import MAX_FILE_BYTES, MAX_JPEG_PIXELS, MAX_PIXELS
 
-MAX_PIXELS = 80_000_000
 MAX_TILE_SIDE = 256
 PHOTO_SIDE = 224
 # Every photo fills a square this much larger than the crops, so up to 3:2 none loses detail.
@@ -27,6 +31,8 @@ SIZE_SAMPLE, TILE_SHARE = 200, 0.9
 # Pillow knows more, but as icons, textures, videos and documents, or only by guessing.
 PHOTO_FORMATS = ["JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM"]
 PHOTO_FORMATS += ["PSD", "QOI", "SGI", "SUN"]
+JPEGS = ("JPEG", "MPO")
+HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 DECODING_BYTES = 16  # for each pixel, at most
 LASTING_ERRORS = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
 LASTING_ERRORS |= {
@@ -55,7 +61,6 @@ class Unreadable(Exception):
 class DecodedImage(NamedTuple):
     pixels: Pixels
     shape: Shape  # that it had
-    is_translucent: bool = False  # it has a fourth band, which leaves no pixel opaque
 
 
 @dataclass(frozen=True)
@@ -95,22 +100,36 @@ def choose_layout(shapes: Sequence[Shape], size: PhotoSide | int | None) -> Layo
     return Layout.for_photos(image_size or min(PHOTO_SIDE, median_low(map(min, shapes))))
 
 
-def decode(source: Source, shape: Shape, draft: bool = True) -> DecodedImage:
+def decode(source: Source, shape: Shape, loader: Loader = "careful") -> DecodedImage:
     """Return the pixels in `shape`."""
-    with _explained(source) as image:
+    is_careful = loader == "careful"
+    with _explained(source, MAX_JPEG_PIXELS if is_careful else MAX_PIXELS) as image:
         whole = image.size
-        # A JPEG is then decoded at a half, a quarter or an eighth. A caller's image stays as it is.
-        if draft and image is not source:
+        # A JPEG is then decoded at a half, a quarter or an eighth, and a HEIC gives its thumbnail.
+        may_draft = image.format in JPEGS if is_careful else loader == "drafting"
+        if may_draft and image is not source:  # a caller's image stays as it is
             image.draft(None, (max(shape), max(shape)))
         is_reduced = image.size != whole
         image.load()  # which turns a TIFF upright already
         width, height = whole if is_reduced else image.size
         turn = _turn_of(image)
-        levels = _in_eight_bits(image)
-        rgb, is_translucent = _on_white(levels if turn is None else levels.transpose(turn))
+        levels = _in_eight_bits(image, finds_range=is_careful)
+        upright = levels if turn is None else levels.transpose(turn)
+        rgb = as_shown(upright, image.info.get("icc_profile")) if is_careful else on_ground(upright)
     resized = rgb.resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
     had = (width, height) if turn in SIDEWAYS else (height, width)
-    return DecodedImage(np.asarray(resized), had, is_translucent)
+    return DecodedImage(np.asarray(resized), had)
+
+
+def sampled_pixels(file: str, side: int) -> DecodedImage:
+    """Return a grid of pixels, unblended, with at most this many a side."""
+    shape = shape_of(file)
+    with _explained(file) as image:
+        if image.format in JPEGS:
+            image.draft(None, (4 * side, 4 * side))
+        size = (min(side, image.width), min(side, image.height))
+        grid = _in_eight_bits(image, finds_range=True).resize(size, Image.Resampling.NEAREST)
+        return DecodedImage(np.asarray(grid.convert("RGBA"))[..., :3], shape)
 
 
 def is_photo(file: str) -> bool:
@@ -130,10 +149,19 @@ def _begins_like(file: str, formats: Sequence[str]) -> bool:
 
 @cache
 def _load_formats() -> None:
-    import pillow_heif  # only work on image files needs it
-
     Image.init()
-    pillow_heif.register_heif_opener()
+    if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice as many
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2)
+    try:
+        import pillow_heif
+    except ImportError:
+        Image.register_open("HEIF", _refuse_heic, lambda start: start[8:12] in HEIC_BRANDS)
+    else:
+        pillow_heif.register_heif_opener()
+
+
+def _refuse_heic(*_: object) -> NoReturn:
+    raise Unreadable("it is HEIC, for which you run pip install '.[heic]' in the project's folder")
 
 
 def shape_of(file: str) -> Shape:
@@ -147,6 +175,8 @@ def shape_of(file: str) -> Shape:
 def blaming_the_file(source: Source) -> Iterator[None]:
     """Turn the system's errors into `Unreadable`, unless they may pass."""
     try:
+        if isinstance(source, str | Path):
+            _require_ordinary(os.stat(source))  # noqa: PTH116 (Path is slower)
         yield
     except OSError as error:
         if error.errno is None:  # a decoder's
@@ -157,17 +187,27 @@ def blaming_the_file(source: Source) -> Iterator[None]:
         raise MachineFault(f"Reading {name} failed: {error.strerror}. Try again.") from None
 
 
+def _require_ordinary(file: os.stat_result) -> None:
+    if not stat.S_ISREG(file.st_mode):  # a pipe would block for ever
+        raise Unreadable("it is not a regular file")
+    if file.st_size > MAX_FILE_BYTES:
+        raise Unreadable(f"it is larger than {MAX_FILE_BYTES // 10**9} GB")
+
+
 @contextmanager
-def _explained(source: Source) -> Iterator[Image.Image]:
+def _explained(source: Source, jpeg_limit: int = MAX_JPEG_PIXELS) -> Iterator[Image.Image]:
     pixels = MAX_PIXELS  # until its header has been read
     try:
         with blaming_the_file(source), _opened(source) as image:
             pixels = image.width * image.height
-            if pixels > MAX_PIXELS:
+            if pixels > (jpeg_limit if image.format in JPEGS else MAX_PIXELS):
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
-        raise Unreadable(f"it has more than {MAX_PIXELS // 10**6} million pixels") from None
+        raise Unreadable(
+            f"it has more than {MAX_PIXELS // 10**6} million pixels, or "
+            f"{jpeg_limit // 10**6} million as a JPEG"
+        ) from None
     except UnidentifiedImageError:
         raise Unreadable("it is empty, damaged or not an image") from None
     except (Unreadable, MachineFault, MemoryError):
@@ -199,7 +239,7 @@ def _turn_of(image: Image.Image) -> Image.Transpose | None:
     return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
+def _in_eight_bits(image: Image.Image, finds_range: bool) -> Image.Image:
     if image.mode == "F":
         raise Unreadable("its pixels are floating-point numbers, whose range is unknown")
     tags = getattr(image, "tag_v2", {})
@@ -210,16 +250,10 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
     if (bits := tags.get(TiffImagePlugin.BITSPERSAMPLE, [16])[0]) > 16:
         raise Unreadable(f"it is a TIFF of {bits}-bit numbers, whose range is unknown")
     # convert() would clip 16 bits to white.
-    levels = (np.asarray(image).clip(0, 2**16 - 1) >> (bits - 8)).astype(np.uint8)
+    numbers = np.asarray(image).clip(0, 2**16 - 1)
+    if finds_range and bits == 16:  # cameras put fewer bits into such files
+        bits = next(used for used in (8, 12, 16) if int(numbers.max()) < 2**used)
+    levels = (numbers >> (bits - 8)).astype(np.uint8)
     # Pillow inverts such an image only up to 8 bits.
     is_inverted = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO
     return Image.fromarray(255 - levels if is_inverted else levels)
-
-
-def _on_white(image: Image.Image) -> tuple[Image.Image, bool]:
-    """As viewers show it: dropping alpha turns a black drawing all black."""
-    if not image.has_transparency_data:
-        return image.convert("RGB"), False
-    layer = image.convert("RGBA")
-    flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer)
-    return flat.convert("RGB"), bool(np.asarray(layer.getchannel("A")).max() < 255)

@@ -7,12 +7,13 @@ from functools import cache
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import DataOptions
+from spaces.experiment import DataOptions, Loader
 from trainers.data.cache import Decoded, read_images
 from trainers.data.dataset import Dataset, Images
 from trainers.data.decoding import Layout, PhotoSide, Wanted
 from trainers.data.findings import Findings, Part
 from trainers.data.listing import in_class_order
+from trainers.data.mirroring import mirrored_classes
 from trainers.data.session_lists import Entry
 
 Files = Mapping[str, Sequence[str]]  # by class
@@ -37,7 +38,7 @@ def load_files(
 ) -> Dataset:
     """A standard dataset brings its `layout`, and is sorted and decoded as everyone does."""
     in_order: Callable[[set[str]], list[str]] = sorted if layout else in_class_order
-    draft = options.draft_jpegs and not layout
+    loader: Loader = "plain" if layout else options.loader
     tasks = [in_order({name for name, _ in session}) for session in split.sessions]
     if len(tasks[0]) < 2:
         found = f"only {tasks[0][0]}" if tasks[0] else "none"
@@ -54,7 +55,7 @@ def load_files(
         ]
         paths = [file for _, of_class in ordered for file in of_class]
         labels = np.array([label for label, of_class in ordered for _ in of_class], np.int64)
-        decoded = read_images(paths, layout, draft)
+        decoded = read_images(paths, layout, loader)
         _report(decoded, shots, options.skip_bad, findings, part)
         rows = np.setdiff1d(np.arange(len(paths)), list(decoded.unreadable)).astype(np.int64)
         groups = np.array([split.groups.get(f, NO_GROUP) for f in paths]) if split.groups else None
@@ -76,6 +77,12 @@ def load_files(
             raise InputError(f"There are no test images in {split.test_place}.")
         return read(files, decoded.layout, "test")[0]
 
+    is_own = loader == "careful" and is_listed.any()
+    mirrored = [names[label] for label in mirrored_classes(train.take(is_listed))] if is_own else []
+    if mirrored:
+        findings.notes.append(
+            f"{mirrored[0]!r} and {mirrored[1]!r} are mirror images, so flips are off by default."
+        )
     crop_side = decoded.layout.crop_side
     side = crop_side or min(decoded.layout.shape)
     return Dataset(
@@ -88,9 +95,9 @@ def load_files(
             "backbone": "resnet20" if side <= LARGEST_SIDE_FOR_RESNET20 else "resnet18",
             "epochs": 100,
             "pad": 0 if crop_side else side // 8,
-            "flip": True,
+            "flip": not mirrored,
             "crop_side": crop_side,
-            "draft_jpegs": draft,
+            "loader": loader,
         },
         findings=findings,
     )
@@ -108,14 +115,6 @@ def _report(
             findings.warn("lost shot", file, f"{message} Its new class has one shot fewer.", part)
         else:
             findings.warn("unreadable", file, f"{message} It is skipped.", part)
-    if decoded.translucent:
-        first = decoded.store.files[decoded.translucent[0]]
-        message = (
-            f"Images whose fourth band leaves no pixel opaque: {len(decoded.translucent)}, such as "
-            f"{first}. That band is read as transparency, and fades them to white. If it is "
-            "something else, such as infrared, save them with three bands."
-        )
-        findings.warn("fourth band", first, message, part)
     if decoded.layout.crop_side is None:
         height, width = decoded.layout.shape
         for file, (own_height, own_width) in zip(decoded.store.files, decoded.shapes, strict=True):

@@ -1,13 +1,12 @@
 """What is wrong or notable in a dataset. Loaders collect it, so that all of it is told at once."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from spaces.errors import InputError
 
-PROBLEMS_SHOWN = 10
 Part = Literal["train", "test"]
 
 
@@ -26,6 +25,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)  # what was decided for the user
     skipped: Counter[str] = field(default_factory=Counter)  # stray files and folders, by kind
     table_groups: dict[str, str] = field(default_factory=dict)  # the column `group`, by file
+    is_careful: bool = True  # else every label counts as written, and no table overrules folders
 
     def error(self, kind: str, path: object, message: str, part: Part = "train") -> None:
         self.problems.append(Problem("error", kind, part, str(path), message))
@@ -38,11 +38,23 @@ class Findings:
 
     def raise_errors(self, part: Part) -> None:
         if errors := [p for p in self.problems if p.severity == "error" and p.part == part]:
-            raise InputError(*abridged(errors))
+            raise InputError(*summarised(errors))
 
 
-def abridged(problems: Sequence[Problem]) -> list[str]:
-    lines = [problem.message for problem in problems[:PROBLEMS_SHOWN]]
-    if more := len(problems) - len(lines):
-        lines.append(f"And {more} more. `search data check` lists them all.")
-    return lines
+class _Told(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def message(self) -> str: ...
+
+
+def summarised(problems: Iterable[_Told]) -> list[str]:
+    """Return a line for each kind of problem: the first of them, and how many there are."""
+    by_kind: dict[str, dict[str, None]] = {}
+    for problem in problems:
+        by_kind.setdefault(problem.kind, {})[problem.message] = None
+    return [
+        f"{first} And {len(others)} more like it." if others else first
+        for first, *others in by_kind.values()
+    ]

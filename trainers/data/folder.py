@@ -10,9 +10,11 @@ from pathlib import Path
 
 from spaces.errors import InputError
 from spaces.experiment import SUBFOLDERS, DataOptions
+from trainers.data.archives import is_archive, unpacked
+from trainers.data.class_names import merged_by_name
 from trainers.data.dataset import Dataset
 from trainers.data.files import Files, FileSplit, load_files
-from trainers.data.findings import Findings, Part, abridged
+from trainers.data.findings import Findings, Part, summarised
 from trainers.data.groups import grouped
 from trainers.data.hold_out import held_out_groups
 from trainers.data.label_table import read_table
@@ -24,11 +26,14 @@ from trainers.data.layouts import (
     find_images,
     has_split_folders,
     table_of,
+    unwrapped,
 )
+from trainers.data.limits import MAX_CLASSES, MAX_IMAGES, require_at_most
 from trainers.data.listing import as_text, count_by_subfolder, file_name, in_class_order, subfolders
 from trainers.data.manifest import as_listed, manifest_of
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
+from trainers.data.sorting_out import labelled_photos, report_equal_subfolders, with_inner_test_set
 from trainers.data.split_names import split_named
 from trainers.data.table_file import is_table
 from trainers.runtime.progress import log
@@ -43,9 +48,8 @@ def load_folder(
 ) -> Dataset:
     # What is wrong with files that came after a manifest is no concern of its study.
     unheard = Findings(table_groups=findings.table_groups)
-    found = find_images(root, unheard if manifest else findings, options.class_depth or 1)
+    found = _find_classes(root, options, unheard if manifest else findings)
     found = as_listed(root, found, manifest) if manifest else found
-    _check_depth(options.settled_depth, found.train_place, found.train)
     train = _by_name({name: found.train[name] for name in in_class_order(found.train)})
     fewest, in_words = (2, "two") if options.one_task else (3, "three")
     if len(train) < fewest:
@@ -72,11 +76,38 @@ def load_folder(
     return replace(dataset, defaults={**dataset.defaults, **recorded}, manifest=list_files)
 
 
+def _find_classes(root: Path, options: DataOptions, findings: Findings) -> Found:
+    findings.is_careful = options.loader == "careful"
+    found = find_images(root, findings, options.class_depth or 1)
+    require_at_most(MAX_CLASSES, len(found.train), "classes", root)
+    require_at_most(MAX_IMAGES, sum(map(len, found.train.values())), "images", root)
+    if not findings.is_careful:
+        return found
+    named = [*options.new_classes, *(found.train if found.lists else ())]  # so they are classes
+    found = replace(found, train=labelled_photos(found.train, findings, named))
+    if (options.class_depth or 1) == 1:
+        report_equal_subfolders(found, findings)
+    _check_depth(options.settled_depth, found.train_place, found.train)
+    found = with_inner_test_set(found, findings, named)
+    train = merged_by_name(found.train, findings=findings)
+
+    def find_test() -> Files:
+        photos = labelled_photos(found.find_test(), findings, train)
+        return merged_by_name(photos, list(train), findings)
+
+    return replace(found, train=train, find_test=cache(find_test))
+
+
 def classes_in(
-    path: Path, part: Part = "train", depth: int | None = None, findings: Findings | None = None
+    path: Path,
+    part: Part = "train",
+    depth: int | None = None,
+    findings: Findings | None = None,
+    known: Sequence[str] = (),
 ) -> Files:
     """Images to learn or to score. Shots are too few to lose, so a problem with them is refused."""
     findings = findings or Findings()
+    path = unwrapped(unpacked(path), known) if is_archive(path) else path
     if not (path.is_dir() or is_table(path)):
         raise InputError(f"There is no folder or table {path}.")
     while path.is_dir() and subfolders(path, Findings()) == [path.name]:  # as archives unpack
@@ -85,19 +116,23 @@ def classes_in(
         path /= path.name
     table = table_of(path, Findings()) if path.is_dir() else path
     if path.is_dir() and has_split_folders(path):
-        found = _split_for(part, path, depth, findings)
-    elif table:
-        found = _rows_for(part, table, findings)
+        return classes_in(_split_for(part, path, depth), part, depth, findings, known)
+    if table:
+        found = labelled_photos(_rows_for(part, table, findings), findings, known)
     else:
-        found = class_folders(path, findings, "train", depth or 1)
+        found = labelled_photos(class_folders(path, findings, "train", depth or 1), findings, known)
         if part == "train":  # in scoring, a wrong depth shows as classes that the model lacks
             _check_depth(depth, path, found)
+        splits = with_inner_test_set(Found(path, found, path), findings, known)
+        found = splits.find_test() if part == "test" and splits.test_place else splits.train
     is_damaged = any(problem.kind != "unlisted" for problem in findings.problems)
     if (is_damaged and part == "train") or not found:
         advice = [] if table else [f"{path} needs a folder of images for each class."]
-        raise InputError(*abridged(findings.problems), *advice)
-    for line in abridged(findings.problems):
+        raise InputError(*summarised(findings.problems), *findings.notes, *advice)
+    for line in summarised(findings.problems):
         log.warning("Warning: %s", line)
+    for note in findings.notes:
+        log.info("%s", note)
     return _by_name({as_text(name): files for name, files in found.items()})
 
 
@@ -120,13 +155,13 @@ def _check_depth(depth: int | None, place: Path, classes: Files) -> None:
                 )
 
 
-def _split_for(part: Part, folder: Path, depth: int | None, findings: Findings) -> Files:
-    found = find_images(folder, Findings(table_groups=findings.table_groups), depth or 1)
+def _split_for(part: Part, folder: Path, depth: int | None) -> Path:
+    found = find_images(folder, Findings(), depth or 1)
     place = found.train_place if part == "train" else found.test_place
     if not isinstance(place, Path):
         raise InputError(f"{folder} has no test images with labels. Give the folder to score.")
     log.info("Only the images in %s are used.", place)
-    return classes_in(place, part, depth, findings)
+    return place
 
 
 def _rows_for(part: Part, file: Path, findings: Findings) -> Files:

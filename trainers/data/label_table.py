@@ -57,8 +57,10 @@ def table_in(folder: Path) -> Path | None:
     return next((file for name in TABLE_NAMES for file in files if file.stem.lower() == name), None)
 
 
-def overrules_folders(file: Path, place: Path) -> bool:
+def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
     """Tell whether a table labels the images in `place`, whose folders then only store them."""
+    if not findings.is_careful:
+        return False
     try:
         lines, columns = read_columns(file, _is_known_header, EXPECTED)
     except InputError:
@@ -137,7 +139,9 @@ def _as_rows(
     splits = _take_splits(file, lines, columns)
     groups = _take_groups(file, columns) or [""] * len(lines)
     groups = ["" if is_missing(group) else group for group in groups]
-    labels = one_each(file, lines, _take_labels(file, lines, columns, findings, default))
+    named = _take_labels(file, lines, columns, findings, default)
+    as_written = [unicodedata.normalize("NFC", "".join(names)) for names in named]
+    labels = one_each(file, lines, named) if findings.is_careful else as_written
     return Rows(
         lines, paths, labels, groups, splits or _splits_by_folder(file, lines, paths, labels)
     )
@@ -282,4 +286,4 @@ def _take_labels(
     elif not cells:
         is_unlabelled = default != "train" and not columns
         cells = [""] * len(lines) if is_unlabelled else _unclear(file, columns, "label")
-    return labels_in(file, lines, cells)
+    return labels_in(file, lines, cells) if findings.is_careful else [[cell] for cell in cells]

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from spaces.errors import InputError
+from trainers.data.class_names import class_key, unlabelled_among
 from trainers.data.files import Files
 from trainers.data.findings import Findings, Part
 from trainers.data.label_table import overrules_folders, read_table, table_in, tables_in
-from trainers.data.listing import count_by_subfolder, file_name, folders_at, images_in, subfolders
+from trainers.data.limits import MAX_CLASSES, MAX_IMAGES, require_at_most
+from trainers.data.listing import folders_at, images_in, subfolders
+from trainers.data.masks import is_mask_name, is_photo_name
 from trainers.data.split_names import SplitName, split_named
 
 LISTS = "index_list"
@@ -30,12 +34,12 @@ class Found:
 def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:
     if path.is_file():
         return _in_table(path, findings)
-    root = _unwrapped(path)
+    root = unwrapped(path)
     inside = [root / name for name in subfolders(root, Findings())]
     lists = next((folder for folder in inside if folder.name.lower() == LISTS), None)
     splits = _split_folders([folder for folder in inside if folder != lists])
     train = _training_folder(root, splits)
-    if (table := table_in(root)) and inside and overrules_folders(table, train or root):
+    if (table := table_in(root)) and inside and overrules_folders(table, train or root, findings):
         return _in_table(table, findings)
     if train and _is_labelled(train) and not (table and _lacks_classes(train)):
         return _in_split_folders(root, train, splits, lists, inside, findings, depth)
@@ -48,15 +52,12 @@ def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:
     tests = (f for f in splits if splits[f] in TESTING and subfolders(f, Findings()))
     if beside := next(tests, lists):
         raise InputError(f"{root} has no train/ folder beside {beside}.")
-    classes = _training_images(root, findings, depth)
-    if depth == 1 and not split_named(root.name):
-        _report_equal_subfolders(root, classes, findings)
-    return Found(root, classes, root)
+    return Found(root, _training_images(root, findings, depth), root)
 
 
 def has_split_folders(folder: Path) -> bool:
     """Return whether it has train/ or the like, with classes inside."""
-    root = _unwrapped(folder)
+    root = unwrapped(folder)
     inside = [root / name for name in subfolders(root, Findings())]
     train = _training_folder(root, _split_folders(inside))
     return bool(train and _is_labelled(train))
@@ -69,11 +70,15 @@ def advice(root: Path) -> str:
 
 
 def class_folders(folder: Path, findings: Findings, part: Part, depth: int) -> dict[str, list[str]]:
-    found = {}
-    for name in folders_at(depth, folder, findings):
+    names = list(islice(folders_at(depth, folder, findings), MAX_CLASSES + 1))
+    require_at_most(MAX_CLASSES, len(names), "classes", folder)
+    found, images, unlabelled = {}, 0, unlabelled_among(names)
+    for name in names:
         if files := list(images_in(str(folder / name), findings, part)):
             found[name] = files
-        elif part == "train":
+            images += len(files)
+            require_at_most(MAX_IMAGES, images, "images", folder)
+        elif part == "train" and name not in unlabelled:
             is_harmless = (folder.parent / LISTS).is_dir()  # the lists say what is a class
             message = f"{folder / name} holds no images. Add some, or remove it."
             (findings.warn if is_harmless else findings.error)(
@@ -82,10 +87,10 @@ def class_folders(folder: Path, findings: Findings, part: Part, depth: int) -> d
     return found
 
 
-def _unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
+def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
     """Go down through folders that hold just one other, as unpacked archives do."""
     above = {folder.resolve()}
-    while not table_in(folder) and len(names := subfolders(folder, Findings())) == 1:
+    while not table_in(folder) and len(names := _photo_folders(folder)) == 1:
         inner = folder / names[0]
         if names[0] in classes or inner.resolve() in above or not _is_labelled(inner):
             break
@@ -93,12 +98,19 @@ def _unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
     return folder
 
 
+def _photo_folders(folder: Path) -> list[str]:
+    """Return its subfolders, or only `images` if the others are `masks` and the like."""
+    names = subfolders(folder, Findings())
+    others = [name for name in names if not is_mask_name(name)]
+    return others if len(others) == 1 and is_photo_name(others[0]) else names
+
+
 def _is_labelled(folder: Path) -> bool:
     return bool(table_in(folder) or subfolders(folder, Findings()))
 
 
 def _lacks_classes(folder: Path) -> bool:
-    return len(subfolders(_unwrapped(folder), Findings())) < 2
+    return len(subfolders(unwrapped(folder), Findings())) < 2
 
 
 def _split_folders(folders: Collection[Path]) -> dict[Path, SplitName]:
@@ -137,12 +149,12 @@ def _in_split_folders(
     def find_test() -> Files:
         return (table or class_folders(test, findings, "test", depth)) if test else {}
 
-    train = _training_images(place := _unwrapped(train_folder), findings, depth)
+    train = _training_images(place := unwrapped(train_folder), findings, depth)
     known = {*train, *(name.partition("/")[0] for name in train)}  # nested ones by their top folder
     explained, test, table = {train_folder, lists}, None, None
     for folder in sorted((f for f in splits if splits[f] in TESTING), key=preference):
         explained.add(folder)
-        inner = _unwrapped(folder, known)
+        inner = unwrapped(folder, known)
         file = table_of(inner, findings)
         table = _only_split(file, findings, "test") if file else None
         if _has_labels(subfolders(inner, Findings()) if table is None else table, known):
@@ -185,21 +197,23 @@ def _in_table(file: Path, findings: Findings) -> Found:
 
 def _has_labels(names: Collection[str], classes: Collection[str]) -> bool:
     """One name that is no class, such as `images` or `unknown`, is only a placeholder."""
-    return len(names) > 1 or any(name in classes for name in names)
+    return len(names) > 1 or not set(map(class_key, names)).isdisjoint(map(class_key, classes))
 
 
 def _training_images(folder: Path, findings: Findings, depth: int) -> Files:
     if table := table_of(folder, findings):
         return _only_split(table, findings, "train")
-    classes = class_folders(folder, findings, "train", depth)
-    _report_hidden_splits(folder, classes, findings)
-    return classes
+    return class_folders(folder, findings, "train", depth)
 
 
 def table_of(folder: Path, findings: Findings) -> Path | None:
     """Return a folder's table of labels, unless its subfolders are the classes."""
     table = table_in(folder)
-    if table and len(subfolders(folder, Findings())) > 1 and not overrules_folders(table, folder):
+    if (
+        table
+        and len(subfolders(folder, Findings())) > 1
+        and not overrules_folders(table, folder, findings)
+    ):
         _report_unused_table(table, folder, findings)
         return None
     return table
@@ -215,34 +229,3 @@ def _only_split(file: Path, findings: Findings, split: SplitName) -> Files:
     if len(table) > 1:
         raise InputError(f"{file} has rows of several splits. Give that file as the dataset.")
     return next(iter(table.values()))
-
-
-def _report_hidden_splits(folder: Path, classes: Files, findings: Findings) -> None:
-    """Warn of images that were meant for testing, and lie where they are trained on."""
-    for name, files in classes.items():
-        for parent in sorted(map(Path, {file.rpartition("/")[0] for file in files})):
-            below = parent.relative_to(folder / name).parts
-            is_test = file_name(name).lower() in TEST_FOLDERS
-            if is_test or set(map(split_named, below)) & set(TESTING):
-                message = (
-                    f"The images in {parent} count as training images of {name!r}. A test set "
-                )
-                findings.warn(
-                    "test folder", parent, f"{message}goes in test/<class>/, beside train/."
-                )
-
-
-def _report_equal_subfolders(folder: Path, classes: Files, findings: Findings) -> None:
-    """Splits under names that we do not know look like classes with the same subfolders."""
-    holders: dict[frozenset[str], list[str]] = {}
-    for name, files in classes.items():
-        holders.setdefault(frozenset(count_by_subfolder(folder / name, files)), []).append(name)
-    for inner, outer in holders.items():
-        if len(inner) > 1 and len(outer) > 1 and not any(map(split_named, inner)):
-            findings.warn(
-                "splits or classes",
-                folder,
-                f"{outer[0]} and {outer[1]} are read as classes, but hold the same folders, such "
-                f"as {min(inner)} and {max(inner)}. If those are the classes, rename the outer "
-                "folders to train and test.",
-            )

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from trainers.data import limits
 from trainers.data.decoding import is_photo
 from trainers.data.findings import Findings, Part
 from trainers.runtime.heartbeat import heartbeat
@@ -28,7 +29,7 @@ def subfolders(folder: Path, findings: Findings) -> list[str]:
         if entry.is_dir():
             names.append(entry.name)
         elif not entry.is_file():
-            findings.warn("dead link", entry.path, f"{entry.path} is a link to nothing: left out.")
+            _report_irregular(entry, findings)
         elif is_image_name(entry.name):
             findings.warn("no class", entry.path, f"{entry.path} is in no class folder: left out.")
         else:
@@ -52,15 +53,21 @@ def count_by_subfolder(folder: Path, files: Iterable[str]) -> Counter[str]:
     return Counter(subfolder for subfolder, slash, _ in paths if slash)
 
 
-def images_in(
-    folder: str,
-    findings: Findings,
-    part: Part = "train",
-    above: frozenset[str] = frozenset(),
-) -> Iterator[str]:
+def images_in(folder: str, findings: Findings, part: Part = "train") -> Iterator[str]:
     """Through nested folders and links, in the order of their paths."""
+    for count, file in enumerate(_walk(folder, findings, part, frozenset(), Counter()), 1):
+        limits.require_at_most(limits.MAX_IMAGES, count, "images", folder)
+        yield file
+
+
+def _walk(
+    folder: str, findings: Findings, part: Part, above: frozenset[str], visits: Counter[str]
+) -> Iterator[str]:
     if (real := os.path.realpath(folder)) in above:  # a link back up
         return
+    visits[real] += 1
+    limits.require_at_most(limits.MAX_LINKS_TO_FOLDER, visits[real], "links that lead to it", real)
+    limits.require_at_most(limits.MAX_DEPTH, len(above), "levels of folders", folder)
     try:
         entries = _visible(folder, findings)
     except OSError as error:
@@ -70,7 +77,9 @@ def images_in(
     for entry in heartbeat.over(entries):
         name = entry.name.lower()
         if is_folder(entry):
-            yield from images_in(entry.path, findings, part, above | {real})
+            yield from _walk(entry.path, findings, part, above | {real}, visits)
+        elif _is_special(entry):
+            _report_irregular(entry, findings, part)
         elif _is_image(entry):
             yield entry.path
         elif name.endswith(IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES) or "." not in name:
@@ -101,6 +110,24 @@ def file_name(path: str) -> str:
 def is_folder(entry: os.DirEntry[str]) -> bool:
     # Unlike the entry's own methods, os.path does not fail on a link that cannot be followed.
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
+def _is_special(entry: os.DirEntry[str]) -> bool:
+    """A pipe, a socket or a device. A link to nothing is rather a missing image."""
+    if entry.is_symlink():
+        return os.path.exists(entry) and not os.path.isfile(entry)  # noqa: PTH110, PTH113
+    return not entry.is_file()
+
+
+def _report_irregular(entry: os.DirEntry[str], findings: Findings, part: Part = "train") -> None:
+    if _is_special(entry):
+        findings.warn(
+            "special file", entry.path, f"{entry.path} is no regular file: left out.", part
+        )
+    else:
+        findings.warn(
+            "dead link", entry.path, f"{entry.path} is a link to nothing: left out.", part
+        )
 
 
 def _is_image(entry: os.DirEntry[str]) -> bool:

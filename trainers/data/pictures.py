@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from spaces.errors import InputError
 from spaces.experiment import AUTO_GROUPS, COLUMN, NO_GROUPS, PICTURES, SUBFOLDERS
+from trainers.data.cache import DECODER_VERSION
 from trainers.data.class_names import class_key
 from trainers.data.contents import FILES_AT_ONCE, content_of, contents_of, in_threads
 from trainers.data.dataset import Indices
@@ -118,7 +119,7 @@ def _hash_of(name: str) -> int:
 
 def _looks_of(files: Sequence[str]) -> list[bytes | None]:
     contents = contents_of(files)
-    keys = [b"look %d %s" % (LOOK_VERSION, content or b"") for content in contents]
+    keys = [b"look %d %d %s" % (LOOK_VERSION, DECODER_VERSION, own or b"") for own in contents]
     file_of = {key: f for key, f, content in zip(keys, files, contents, strict=True) if content}
 
     def look(key: bytes) -> bytes | None:

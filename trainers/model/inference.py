@@ -23,7 +23,7 @@ def read_in_batches(card: Card, named: Named) -> Iterator[tuple[Images, dict[str
         places, decoded, problems = [], [], {}
         for place, (name, source) in enumerate(named[start : start + BATCH], start):
             try:
-                decoded.append(decode(source, card.stored_shape, card.experiment.draft_jpegs))
+                decoded.append(decode(source, card.stored_shape, card.experiment.loader))
                 places.append(place)
             except Unreadable as cause:
                 problems[name] = cannot_read(name, cause)

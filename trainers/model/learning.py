@@ -16,7 +16,7 @@ from trainers.data.class_names import merged_by_name
 from trainers.data.dataset import Images, Indices, rows_by_value
 from trainers.data.decoding import Layout
 from trainers.data.files import Files
-from trainers.data.findings import Findings, abridged
+from trainers.data.findings import Findings, summarised
 from trainers.data.likeness import LOOK, are_one_picture
 from trainers.data.pictures import Pictures
 from trainers.encoders.features import BATCH
@@ -89,7 +89,7 @@ def learn_classes(model: TrainedModel, files: Files, findings: Findings | None =
 def _run_session(model: TrainedModel, method: FscilMethod, given: _Given) -> Lesson:
     """A method may go over its images many times, so they are read through the cache."""
     card = model.card
-    decoded = read_images(given.files, Layout(card.stored_shape), card.experiment.draft_jpegs)
+    decoded = read_images(given.files, Layout(card.stored_shape), card.experiment.loader)
     _refuse([cannot_read(given.files[row], cause) for row, cause in decoded.unreadable.items()])
     places = np.arange(len(given.files))
     shots = Images(decoded.store, places, places)
@@ -157,7 +157,7 @@ def _grouped(
     labelled = [(file, names[label]) for file, label in zip(files, new.labels, strict=True)]
     pictures, conflicts = Pictures.of(labelled, rule, findings), Findings()
     ours, theirs = old.pictures(names, rule).with_later(old.groups, pictures, conflicts)
-    for line in abridged(conflicts.problems):
+    for line in summarised(conflicts.problems):
         log.warning("Warning: %s", line)
     return replace(old, groups=ours), new.pictured(pictures, theirs)
 

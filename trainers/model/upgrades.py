@@ -36,7 +36,7 @@ def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
     experiment = EXPERIMENT | card["experiment"]
     experiment.pop("by_name", None)
     experiment["centre_crop"] = experiment["crop_side"] is not None
-    experiment["draft_jpegs"] = experiment.pop("reading", 1) > 1
+    experiment["loader"] = "drafting" if experiment.pop("reading", 1) > 1 else "plain"
     experiment["precision"] = PRECISIONS[experiment["precision"]]
     return card | {
         "params": SHARED | left_out | card["params"],

@@ -14,7 +14,7 @@ from spaces.space import Space
 from trainers.data.catalog import load_dataset, locate
 from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
-from trainers.data.findings import abridged
+from trainers.data.findings import summarised
 from trainers.data.groups import SEEN_IN_TRAINING
 from trainers.data.listing import as_text
 from trainers.data.replicates import can_reorder_base, check_class_order
@@ -86,16 +86,7 @@ def prepare(
 
 
 def say_findings(data: Dataset) -> None:
-    problems = dict.fromkeys(data.findings.problems)
-    # However many other warnings there are, no lost shot or unscored class goes unsaid.
-    new = tuple(f"/{name}/" for name in data.class_names[data.task_sizes[0] :])
-    shots = [
-        p
-        for p in problems
-        if p.kind in ("lost shot", "untested class")
-        or (p.kind == "unsupported format" and any(n in p.path for n in new))
-    ]
-    for line in [*(p.message for p in shots), *abridged([p for p in problems if p not in shots])]:
+    for line in summarised(data.findings.problems):
         log.warning("Warning: %s", line)
     for note in [*data.findings.notes, *data.findings.describe_skipped()]:
         log.info("%s", note)
@@ -118,6 +109,6 @@ def _defaults(location: str, dataset: Dataset) -> dict[str, Any]:
         "validation": "rehearsal",
         "joint_data": "nine-tenths",
         "precision": "mixed",
-        "draft_jpegs": False,
+        "loader": "plain",
         **dataset.defaults,
     }

@@ -72,7 +72,7 @@ class Speller:
         spelled: Json = EXPERIMENT | stored | {"precision": self.precisions[stored["precision"]]}
         spelled.pop("by_name", None)
         spelled["centre_crop"] = spelled["crop_side"] is not None
-        spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1
+        spelled["loader"] = "drafting" if spelled.pop("reading", 1) > 1 else "plain"
         # A built-in dataset has no groups under either rule, so its old command still means it.
         is_built_in = spelled["dataset"] == "digits" or spelled["standard_split"] is not None
         spelled["groups"] = "auto" if is_built_in else "none"
@@ -119,7 +119,7 @@ class Speller:
         after = self.experiment(before)
         defaults = EVERY_SHARED | stored["space"]["dataset_defaults"]
         added = EVERY_SHARED | OF_PARTS | EXPERIMENT
-        added |= {key: after[key] for key in ("draft_jpegs", "centre_crop", "groups")}
+        added |= {key: after[key] for key in ("loader", "centre_crop", "groups")}
         replaced = {key: value for key, value in before.items() if after.get(key) != value}
         study |= {
             "experiment": after,

@@ -1,19 +1,16 @@
 """Find a local copy of a benchmark or of its session lists, or download one."""
 
-import gzip
 import hashlib
 import shutil
-import tarfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from spaces.errors import InputError
+from trainers.data.archives import unpacked
 from trainers.data.cache_folder import DATASETS, building, cache_folder
 from trainers.data.session_lists import list_files
 from trainers.data.text_file import read_lines
-from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.progress import log
 
 LISTS_URL = (
@@ -71,7 +68,7 @@ class SearchPaths:
                     f"Put {wanted.url or wanted.name} into {downloads()}, or give --data-root."
                 )
             download(wanted.url, file, wanted.sha256)
-        if found := SearchPaths([_unpacked(file)], False).find(names, is_copy):
+        if found := SearchPaths([unpacked(file, downloads())], False).find(names, is_copy):
             return found
         raise InputError(f"{file} does not hold {names[0]}. Remove it.")
 
@@ -143,48 +140,3 @@ def download(url: str, file: Path, sha256: str | None, remedy: str | None = None
         except OSError as error:
             cause = str(error).partition(" (Caused by")[0]
             raise InputError(f"Cannot download {url}: {cause}. {remedy}") from None
-
-
-def _unpacked(archive: Path) -> Path:
-    stat = archive.stat()
-    folder = downloads() / f"{archive.name}-{stat.st_size}-{stat.st_mtime_ns}"
-    with building(folder) as is_ours:
-        if is_ours:
-            log.info("Unpacking %s", archive)
-            partial = folder.with_name(f"{folder.name}.partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            try:
-                _extract(archive, partial)
-                partial.rename(folder)
-            except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error):
-                raise InputError(
-                    f"{archive} is damaged, cut off or not an archive. Replace it."
-                ) from None
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
-    return folder
-
-
-def _extract(archive: Path, folder: Path) -> None:
-    """Make only folders and plain files, so no link can lead a later member outside.
-
-    tarfile's own filters need Python 3.11.4.
-    """
-    folder.mkdir()
-    with tarfile.open(archive) as tar:
-        for member in heartbeat.over(tar):
-            target = folder / member.name.lstrip("/")
-            try:
-                if ".." in Path(member.name).parts or member.isdev():
-                    raise KeyError(member.name)
-                content = tar.extractfile(member)  # of a link, that of the member that it names
-            except (KeyError, RecursionError):
-                raise InputError(
-                    f"{archive} holds {member.name}, which leads outside it. Replace it."
-                ) from None
-            (target if member.isdir() else target.parent).mkdir(parents=True, exist_ok=True)
-            if content:
-                with target.open("wb") as file:
-                    shutil.copyfileobj(content, file)
-        while tar.fileobj.read(2**20):  # gzip checks its sum only at the very end
-            pass
