@@ -26,9 +26,9 @@ def subfolders(folder: Path, findings: Findings) -> list[str]:
     """Their names. Beside them, an image has no class."""
     names = []
     for entry in _visible(str(folder), findings):
-        if entry.is_dir():
+        if is_folder(entry):
             names.append(entry.name)
-        elif not entry.is_file():
+        elif not os.path.isfile(entry):  # noqa: PTH113
             _report_irregular(entry, findings)
         elif is_image_name(entry.name):
             findings.warn("no class", entry.path, f"{entry.path} is in no class folder: left out.")
