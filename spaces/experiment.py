@@ -59,6 +59,7 @@ class Architecture(Settings):
     config: str  # JSON
     width: Count
     filter: Literal["bilinear", "bicubic"]  # with which it resizes an input of another size
+    bgr: bool = False  # whether it takes blue first
 
 
 class Experiment(DataOptions):

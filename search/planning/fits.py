@@ -240,7 +240,7 @@ def _timed(
     assert start.published
     side = start.choices["image_size"]
     choices = start.choices | {
-        "image_size": side if share == 1 else start.published.fitting_side(share * side)
+        "image_size": side if share == 1 else start.published.shrunk_side(share)
     }
     load = partial(load_dataset, location, data_options(choices), data_root, manifest=manifest)
     dataset, reading_seconds = _with_seconds(load)

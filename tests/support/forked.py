@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 _server = multiprocessing.get_context("forkserver")
-_LIBRARIES = ["peft", "timm", "pytest"]  # each child imports pytest, with this module
+_LIBRARIES = ["timm", "pytest"]  # each child imports pytest, with this module
 _MODELS = [f"transformers.models.{name}.modeling_{name}" for name in ("dinov2", "resnet", "vit")]
 _server.set_forkserver_preload(["search.execution.child", *_LIBRARIES, *_MODELS])
 

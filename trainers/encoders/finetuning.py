@@ -9,12 +9,12 @@ from typing import Any, Self
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainers.encoders.adapters import add_adapters
 from trainers.encoders.backbones import Backbone
 
 # Of features, and of a classifier's first rows. It then starts at 16 times the cosine, and one
 # learning rate suits every backbone.
 LENGTH = 4.0
-LORA_RANK = 8
 
 
 class Finetuned(Backbone):
@@ -59,19 +59,11 @@ class Finetuned(Backbone):
 
 
 class Adapted(Finetuned):
-    """Hu et al., "LoRA", ICLR 2022: a trained low-rank term beside each fixed weight matrix."""
+    """Only adapters are trained."""
 
     def _adopt(self, build: Callable[[], Backbone]) -> None:
-        from peft import LoraConfig, inject_adapter_in_model
-
         self.network = build()
-        layers = [
-            name
-            for name, layer in self.network.named_modules()
-            if type(layer) is nn.Linear or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
-        ]
-        config = LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules=layers)
-        inject_adapter_in_model(config, self.network)
+        add_adapters(self.network)
 
 
 class Frozen(Finetuned):

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from huggingface_hub.errors import GatedRepoError
 from torch import Tensor, nn
 
 from spaces.errors import InputError
@@ -26,7 +27,7 @@ class HubBackbone(Backbone):
         super().__init__()
         self.model, self.side, self.filter = model, side, architecture.filter
         self.width = self.pooled_width = architecture.width
-        self.is_timm = architecture.library == "timm"
+        self.is_timm, self.bgr = architecture.library == "timm", architecture.bgr
 
     def forward(self, images: Tensor) -> Tensor:
         return self._hidden_and_features(images)[1]
@@ -46,7 +47,8 @@ class HubBackbone(Backbone):
         """Return the last layer's output, before and after the network's own pooling."""
         if images.shape[2:] != (self.side, self.side):
             images = F.interpolate(images, (self.side, self.side), mode=self.filter, antialias=True)
-        return (_run_timm if self.is_timm else _run_transformers)(self.model, images)
+        images = images.flip(1) if self.bgr else images
+        return (_run_timm if self.is_timm else run_transformers)(self.model, images)
 
 
 def new_model(architecture: Architecture) -> nn.Module:
@@ -97,15 +99,19 @@ def without_dense_pooler(model: Any) -> nn.Module:
     return pruned
 
 
-def saved_names(model: nn.Module) -> dict[str, str]:
-    """Return each tensor's name in the files that transformers writes, where it has another."""
-    if not hasattr(model, "save_pretrained"):
-        return {}
-    from transformers.core_model_loading import revert_weight_conversion
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    from transformers.utils import logging
 
-    state, pretrained = model.state_dict(), cast(Any, model)
-    saved = {t.data_ptr(): name for name, t in revert_weight_conversion(pretrained, state).items()}
-    return {name: saved[t.data_ptr()] for name, t in state.items() if t.data_ptr() in saved}
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 @contextmanager
@@ -115,6 +121,11 @@ def explained(problem: str, remedy: str = "") -> Iterator[None]:
         yield
     except InputError:
         raise
+    except GatedRepoError:
+        raise InputError(
+            f"{problem}: it is gated. Accept its terms on its page there, and then log in with "
+            "`hf auth login`, or set HF_TOKEN."
+        ) from None
     except Exception as error:  # their errors share no base class
         cause = re.split(r"\n| \(Request ID", str(error).strip())[0] or type(error).__name__
         raise InputError(f"{problem} ({cause}). {remedy}".strip()) from None
@@ -125,7 +136,7 @@ def _run_timm(model: Any, images: Tensor) -> tuple[object, Tensor]:
     return hidden, model.forward_head(hidden)
 
 
-def _run_transformers(model: nn.Module, images: Tensor) -> tuple[object, Tensor]:
+def run_transformers(model: nn.Module, images: Tensor) -> tuple[object, Tensor]:
     resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
     output = model(pixel_values=images, **({"interpolate_pos_encoding": True} if resizes else {}))
     features: Tensor | None = getattr(output, "pooler_output", None)

@@ -1,14 +1,15 @@
 """Find a network's tensors in a checkpoint, under whatever keys and prefix they were saved."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from trainers.encoders.hub import saved_names
+from trainers.encoders.tensor_names import as_published, from_published, is_of_transformers
 
+Conversion = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
 # Of several networks in one file, the one under the first of these prefixes is used.
 PREFERRED = tuple(
     wrapper + prefix
@@ -35,11 +36,11 @@ class Match:
     prefix: str
     found: Mapping[str, Tensor]  # without the prefix
     wanted: Mapping[str, Tensor]  # by their names in the checkpoint
-    network_names: Mapping[str, str]  # the network's name for each of those
+    convert: Conversion  # those to the network's
     computed: frozenset[str]  # buffers that the network makes itself, and older versions saved
 
     def tensors(self) -> dict[str, Tensor]:
-        return {self.network_names[name]: self.found[name].float() for name in self.wanted}
+        return self.convert({name: self.found[name].float() for name in self.wanted})
 
     def equals(self, other: "Match") -> bool:
         others = other.tensors()
@@ -102,14 +103,19 @@ def matches(checkpoint: Mapping[str, Tensor], network: nn.Module) -> list[Match]
     found = {WRAPPERS.sub("", name): tensor for name, tensor in checkpoint.items()}
     state = {n: t for n, t in network.state_dict().items() if not n.endswith("num_batches_tracked")}
     computed = frozenset(name for name, _ in network.named_buffers())
-    listed, saved = [], saved_names(network)
-    for renamed in [{}, saved] if saved else [{}]:
-        network_names = {renamed.get(name, name): name for name in state}
-        wanted = {in_file: state[name] for in_file, name in network_names.items()}
+
+    def from_its_files(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: t for name, t in from_published(network, tensors).items() if name in state}
+
+    namings: list[tuple[dict[str, Tensor], Conversion]] = [(state, dict)]
+    if is_of_transformers(network):
+        namings.append((as_published(network, state), from_its_files))
+    listed = []
+    for wanted, convert in namings:
         prefixes = (key.removesuffix(n) for key in found for n in wanted if key.endswith(n))
         for prefix in dict.fromkeys(["", *prefixes]):
             under = {k.removeprefix(prefix): t for k, t in found.items() if k.startswith(prefix)}
-            listed.append(Match(prefix, under, wanted, network_names, computed))
+            listed.append(Match(prefix, under, wanted, convert, computed))
     return sorted(listed, key=Match.rank)
 
 

@@ -107,4 +107,5 @@ def _from_hugging_face(name: str) -> Path:
 
     problem = "is not a file, and its model.safetensors cannot be fetched from Hugging Face"
     with explained(f"{name!r} {problem}", "Download it, and give --weights FILE."):
-        return Path(hf_hub_download(name, "model.safetensors"))
+        repository, _, revision = name.partition("@")
+        return Path(hf_hub_download(repository, "model.safetensors", revision=revision or None))

@@ -21,6 +21,8 @@ from spaces.stored_recipe import StoredRecipe
 from trainers.encoders.building import backbone_for
 from trainers.encoders.classifier import Classifier
 from trainers.encoders.finetuning import make_whole
+from trainers.encoders.hub import explained
+from trainers.encoders.tensor_names import from_file, to_file
 from trainers.encoders.views import Preprocessing
 from trainers.engine.artifacts import copied, load_resized
 from trainers.engine.hardware import Hardware
@@ -82,7 +84,7 @@ class TrainedModel:
         make_whole(self.network)
         drop_class_means(self.network)
         shipped = self.card.model_copy(update={"experiment": anonymous(self.card.experiment)})
-        tensors, card = copied(self.network.state_dict()), shipped.model_dump(mode="json")
+        tensors, card = copied(to_file(self.network)), shipped.model_dump(mode="json")
         # Under one key, since several are written in random order and equal models would differ.
         checked = json.dumps(card | {CHECKSUM_KEY: _checksum(card, tensors)})
         return safetensors.torch.save(tensors, {METADATA_KEY: checked})
@@ -117,6 +119,8 @@ class TrainedModel:
         hardware.place(network)
         tensors, known = split_off_known(tensors)
         tensors = upgraded_tensors(stored, tensors, network.state_dict().keys())
+        with explained(f"{file} does not hold the weights of {card.method}"):
+            tensors = from_file(network, tensors)
         if odd := tensors.keys() ^ network.state_dict().keys():
             raise InputError(f"{file} does not hold the weights of {card.method}: see {min(odd)}.")
         load_resized(network, tensors)

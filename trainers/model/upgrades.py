@@ -35,6 +35,8 @@ def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
     }
     experiment = EXPERIMENT | card["experiment"]
     experiment.pop("by_name", None)
+    if experiment["architecture"]:
+        experiment["architecture"] = experiment["architecture"] | {"bgr": False}
     experiment["centre_crop"] = experiment["crop_side"] is not None
     experiment["draft_jpegs"] = experiment.pop("reading", 1) > 1
     experiment["precision"] = PRECISIONS[experiment["precision"]]

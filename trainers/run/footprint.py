@@ -20,7 +20,7 @@ from trainers.run.scoring import KEPT_FEATURES
 
 PROCESS_BYTES = 2**30  # the libraries, and the images that stay in memory
 FROZEN_JOB_BYTES = PROCESS_BYTES + 2**30  # with a frozen backbone of ViT-B's size at work
-HUB_BYTES = 3 * 2**28  # transformers or timm, peft, and the pretrained weights as they came
+HUB_BYTES = 3 * 2**28  # transformers or timm, and the pretrained weights as they came
 # Beside what a backward pass keeps, there are gradients, workspaces and gaps in the heap.
 HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
 WEIGHT_COPIES = 8  # with gradients, momentum, and a checkpoint here and in the worker

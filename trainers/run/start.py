@@ -46,7 +46,8 @@ class Start:
         if "backbone" not in given:
             given["weights"] = published.name
             # Every method runs on the built-in ResNet-18, and timm's has the same layers.
-            if published.config.get("architecture") == "resnet18":
+            is_resnet18 = published.config.get("architecture") == "resnet18"
+            if is_resnet18 and published.view.channels == IMAGENET_CHANNELS:
                 return cls(given)
         of_model = {"image_size": published.view.side, "weights": published.name}
         return cls(of_model | given | {"backbone": published.name, "keeps_tiles": True}, published)

@@ -71,6 +71,8 @@ class Speller:
     def experiment(self, stored: Json) -> Json:
         spelled: Json = EXPERIMENT | stored | {"precision": self.precisions[stored["precision"]]}
         spelled.pop("by_name", None)
+        if spelled["architecture"]:
+            spelled["architecture"] = spelled["architecture"] | {"bgr": False}
         spelled["centre_crop"] = spelled["crop_side"] is not None
         spelled["draft_jpegs"] = spelled.pop("reading", 1) > 1
         # A built-in dataset has no groups under either rule, so its old command still means it.
