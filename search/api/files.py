@@ -50,6 +50,20 @@ def write_with_private(file: Path, content: bytes, names: Iterable[Path], privat
     return name
 
 
+def write_through(save: Callable[[Path], None], file: Path) -> list[Path]:
+    """Let a library write a new file. Return the files that it has put beside it."""
+    with writing(file), tempfile.TemporaryDirectory(prefix=".search-", dir=file.parent) as hidden:
+        save(main := Path(hidden) / file.name)
+        others = sorted(set(Path(hidden).iterdir()) - {main})
+        for draft in others:
+            require_new(file.with_name(draft.name))
+        for draft in (*others, main):
+            with draft.open("rb") as opened:
+                os.fsync(opened.fileno())
+            _give_name(draft, file.with_name(draft.name))
+    return [file.with_name(draft.name) for draft in others]
+
+
 def write_together(files: Mapping[Path, bytes], obsolete: Iterable[Path]) -> None:
     """Write or replace files, with their folders. Nothing changes until all are on the disk."""
     with ExitStack() as undo:
@@ -75,15 +89,17 @@ def _new_file(file: Path, content: bytes, mode: int = 0o666) -> Iterator[None]:
     with writing(file), ExitStack() as undo:
         draft = _draft(file, content, undo, mode)
         yield
-        try:
-            file.hardlink_to(draft)  # unlike a rename, it never replaces a file
-        except OSError:
-            if os.path.lexists(file):
-                aside = draft.replace(file.with_name(f"{file.name}.{os.getpid()}"))
-                raise InputError(
-                    f"{file} has appeared meanwhile, so this one is {aside}."
-                ) from None
-            draft.replace(file)  # not every file system has links
+        _give_name(draft, file)
+
+
+def _give_name(draft: Path, file: Path) -> None:
+    try:
+        file.hardlink_to(draft)  # unlike a rename, it never replaces a file
+    except OSError:
+        if os.path.lexists(file):
+            aside = draft.replace(file.with_name(f"{file.name}.{os.getpid()}"))
+            raise InputError(f"{file} has appeared meanwhile, so this one is {aside}.") from None
+        draft.replace(file)  # not every file system has links
 
 
 def _draft(file: Path, content: bytes, undo: ExitStack, mode: int = 0o666) -> Path:

@@ -4,9 +4,10 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-from search.api.files import require_new, write_whole
+from search.api.files import require_new, write_through
 from search.api.model import Model, collected, set_aside
 from search.api.use_case import use_case, variadic
 from search.errors import UnreadableImages
@@ -23,7 +24,7 @@ from search.requests.models import (
 from spaces.errors import InputError
 from trainers.data.findings import Findings
 from trainers.data.listing import images_in
-from trainers.model.exporting import describe_steps, to_onnx
+from trainers.model.exporting import describe_steps, save_onnx
 from trainers.model.file import TrainedModel
 from trainers.runtime.progress import log
 
@@ -80,9 +81,11 @@ def export(request: ExportRequest) -> Path:
     model = TrainedModel.load(Path(request.model), "cpu", precision="float32")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        write_whole(file, to_onnx(model))
+        beside = write_through(partial(save_onnx, model), file)
     height, width = model.card.input_shape
     say(f"Wrote {file}. Its input is float32 [images, 3, {height}, {width}], RGB from 0 to 1.")
+    for weights in beside:
+        say(f"Its weights are in {weights}. Keep that file beside it, under that name.")
     say(describe_steps(model.card))
     return file
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from operator import attrgetter
 from pathlib import Path
@@ -27,7 +27,7 @@ from search.requests.fit import FitRequest
 from spaces.definitions import parse_definition
 from spaces.errors import InputError
 from spaces.experiment import CROSS_VALIDATION, Experiment
-from spaces.fit import DEFAULT_BACKBONE, HEADS, FitBackbone, FitDefinition, FitOrder, Speeds
+from spaces.fit import DEFAULT_BACKBONE, HEADS, FitBackbone, FitDefinition, FitOrder
 from spaces.jobs import FOLDS, CrossValidation
 from spaces.recipe import STANDARD, Recipe
 from spaces.registry import BACKBONES
@@ -39,12 +39,11 @@ from trainers.data.catalog import find_dataset, load_dataset, locate
 from trainers.data.check import check_images
 from trainers.data.dataset import Dataset, rows_by_value
 from trainers.data.listing import as_text
-from trainers.engine.hardware import training_on
 from trainers.run.costs import COMMAND_START, FINETUNE_COST
 from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
 from trainers.run.preparation import data_options, define_experiment, say_findings
-from trainers.run.probe import Probe
 from trainers.run.start import Start, locate_backbone, shared_settings
+from trainers.run.stopwatch import Stopwatch, needs_child
 from trainers.validation.folds import groups_of
 
 T = TypeVar("T")
@@ -57,7 +56,8 @@ LEAST_BATCH = 16
 
 @dataclass(frozen=True)
 class _Timed:
-    probe: Probe
+    dataset: Dataset
+    stopwatch: Stopwatch
     backbone: FitBackbone
     reading_seconds: float
     feature_seconds: float  # for those that are not cached yet, with all workers
@@ -117,26 +117,34 @@ def _define(
     check_images(dataset)
     say_findings(dataset)
 
+    @cache
+    def starts_at(share: float) -> list[Start]:
+        return starts if share == 1 else [start.shrunk(share) for start in starts]
+
     def timed_at(share: float) -> tuple[FitDefinition, list[_Timed]]:
         manifest = dataset.manifest(False)  # photos may be arriving
         timed = [
-            _timed(order.dataset, start, share, data_root, devices, manifest) for start in starts
+            _timed(order.dataset, start, data_root, devices, manifest) for start in starts_at(share)
         ]
         timed.sort(key=attrgetter("backbone.speeds.per_image"))
         return _with_all_heads(order, timed, len(devices), time.monotonic() - started), timed
 
     fit, timed = timed_at(1)
-    share = 1 if order.image_size else _affordable_share(fit, decoding_seconds)
+    shares = [] if order.image_size else list(SMALLER_SIDES)
+    share = _affordable_share(fit, decoding_seconds, shares)
+    while share < 1 and starts_at(share) == starts:  # some networks take only their own size
+        shares.remove(share)
+        share = _affordable_share(fit, decoding_seconds, shares)
     if share < 1:
         known = {"full_size_seconds": least_seconds(fit) / PLANNED_SHARE}
         known["reading_seconds"] = fit.reading_seconds  # at the new size it would include decoding
         fit, timed = timed_at(share)
         fit = fit.model_copy(update=known)
     free = free_bytes()  # the backbones have taken some
-    backbones = [_with_tuning_planned(fit, each, devices, free) for each in timed]
+    backbones = [_with_tuning_planned(fit, each, free) for each in timed]
     spent = time.monotonic() - started
     fit = fit.model_copy(update={"backbones": backbones, "preparing_seconds": spent})
-    return _with_affordable_heads(fit), timed[0].probe.dataset
+    return _with_affordable_heads(fit), timed[0].dataset
 
 
 def _with_seconds(work: Callable[[], T]) -> tuple[T, float]:
@@ -147,7 +155,7 @@ def _with_seconds(work: Callable[[], T]) -> tuple[T, float]:
 def _with_all_heads(
     order: FitOrder, timed: Sequence[_Timed], workers: int, spent: float
 ) -> FitDefinition:
-    dataset = timed[0].probe.dataset
+    dataset = timed[0].dataset
     groups, classes = groups_of(dataset.train), rows_by_value(dataset.train.labels)
     return FitDefinition.checked(
         seed=DEFAULT_SEED,
@@ -176,11 +184,13 @@ def _first_affordable(seconds: Mapping[T, float], limit: float) -> T:
     return next(choice for choice, needed in seconds.items() if needed <= allowed)
 
 
-def _affordable_share(fit: FitDefinition, decoding_seconds: float) -> float:
+def _affordable_share(
+    fit: FitDefinition, decoding_seconds: float, shares: Sequence[float]
+) -> float:
     """Shrink only if one head is too much: pixels are worth more than further heads."""
     whole = least_seconds(fit.model_copy(update={"heads": 1}))
     again = decoding_seconds + TIMING_SECONDS * len(fit.backbones)
-    shrunk = {s: whole + again - (1 - s**2) * fit.feature_seconds for s in SMALLER_SIDES}
+    shrunk = {s: whole + again - (1 - s**2) * fit.feature_seconds for s in shares}
     return _first_affordable({1.0: whole} | shrunk, fit.order.seconds)
 
 
@@ -192,23 +202,17 @@ def _with_affordable_heads(fit: FitDefinition) -> FitDefinition:
     return fit.model_copy(update={"heads": heads, "all_heads_seconds": needed})
 
 
-def _with_tuning_planned(
-    fit: FitDefinition, timed: _Timed, devices: Sequence[str], free_bytes: int | None
-) -> FitBackbone:
+def _with_tuning_planned(fit: FitDefinition, timed: _Timed, free_bytes: int | None) -> FitBackbone:
     """Time the fine-tunings, unless they are far out of reach."""
 
     def retraining_seconds(backbone: FitBackbone) -> float:
         tuning = tuning_seconds(fit, backbone, "lora", MIN_EPOCHS)
         return (least_seconds(fit) + tuning) / PLANNED_SHARE
 
-    backbone, sharing = _within_memory(fit, timed.backbone, free_bytes), devices.count(devices[0])
+    backbone = _within_memory(fit, timed.backbone, free_bytes)
     if retraining_seconds(backbone) <= GUESS_ERROR * fit.order.seconds:
         jobs = {how: fit.trials(backbone, how, MIN_EPOCHS)[0].finetuning(None) for how in TUNINGS}
-        with training_on(devices[0], threads=sharing):
-            timings = {
-                how: sharing * timed.probe.seconds_per_trained_image(job)
-                for how, job in jobs.items()
-            }
+        timings = timed.stopwatch.per_trained_image(jobs)
         speeds = backbone.speeds.model_copy(update={"per_trained_image": timings})
         backbone = backbone.model_copy(update={"speeds": speeds})
     return backbone.model_copy(update={"retraining_seconds": retraining_seconds(backbone)})
@@ -232,38 +236,26 @@ def _within_memory(
 def _timed(
     location: str,
     start: Start,
-    share: float,
     data_root: Path | None,
     devices: Sequence[str],
     manifest: bytes | None,
 ) -> _Timed:
-    assert start.published
-    side = start.choices["image_size"]
-    choices = start.choices | {
-        "image_size": side if share == 1 else start.published.shrunk_side(share)
-    }
-    load = partial(load_dataset, location, data_options(choices), data_root, manifest=manifest)
+    options = data_options(start.choices)
+    load = partial(load_dataset, location, options, data_root, manifest=manifest)
     dataset, reading_seconds = _with_seconds(load)
-    experiment = define_experiment(location, dataset, **choices)
-    sharing = devices.count(devices[0])  # workers that slow each other down
+    experiment = define_experiment(location, dataset, **start.choices)
     trial = CrossValidation.of(Recipe.parse(STANDARD, {}), experiment=experiment, seed=DEFAULT_SEED)
-    with training_on(devices[0], threads=sharing):
-        probe = Probe(dataset, trial, devices[0])
-        per_image = sharing * probe.seconds_per_image
-        speeds = Speeds(
-            per_image=per_image,
-            per_trained_image=dict.fromkeys(TUNINGS, FINETUNE_COST * per_image),
-            per_flop=sharing * probe.seconds_per_flop(),
-            per_score=probe.seconds_per_score(),  # on one thread, as in a worker
-        )
+    at_hand = load if needs_child(devices[0]) else lambda: dataset  # a child reads the cache
+    stopwatch = Stopwatch(at_hand, trial, devices[0], devices.count(devices[0]))
+    speeds, feature_seconds = stopwatch.frozen()
+    guessed = dict.fromkeys(TUNINGS, FINETUNE_COST * speeds.per_image)
 
     def tuning(finetune: str) -> Experiment:
         return experiment.model_copy(update={"finetune": finetune})
 
     backbone = FitBackbone.checked(
         experiment=experiment,
-        speeds=speeds,
+        speeds=speeds.model_copy(update={"per_trained_image": guessed}),
         tuning={how: shared_settings(tuning(how), dataset.shared).to_params() for how in TUNINGS},
     )
-    feature_seconds = probe.feature_seconds(trial) * sharing / len(devices)
-    return _Timed(probe, backbone, reading_seconds, feature_seconds)
+    return _Timed(dataset, stopwatch, backbone, reading_seconds, feature_seconds / len(devices))

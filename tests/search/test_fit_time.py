@@ -37,6 +37,20 @@ def test_dear_heads_are_left_out_before_the_images_shrink(plan, seconds_per_imag
     assert "only 3 heads" in short.notes[0]
 
 
+def test_a_network_that_takes_only_its_own_size_keeps_it(plan, published, seconds_per_image):
+    seconds_per_image(10)
+    short = plan("5m", backbone=published("swin"))
+    assert list(short.image_sizes.values()) == [16]
+    assert not any("smaller" in note for note in short.notes)
+
+
+def test_a_gpu_is_never_timed_in_the_commands_own_process(plan, monkeypatch):
+    for module in ("search.planning.fits", "trainers.run.stopwatch"):
+        monkeypatch.setattr(f"{module}.needs_child", lambda _: True)
+    monkeypatch.setattr("trainers.run.probe.Probe.__init__", None)
+    assert stage(plan("2h"), "lora").seconds > 0
+
+
 def test_a_fit_runs_the_heads_of_its_plan_and_says_what_it_left_out(plan, seconds_per_image):
     seconds_per_image(10, per_score=0.0375)
     found = plan("45m", dry_run=False)

@@ -116,6 +116,32 @@ def test_a_model_learns_and_exports(published, folder, kind, finetune):
     np.testing.assert_allclose(exported.max(axis=1), [one.score for one in found], atol=2e-3)
 
 
+def test_weights_too_large_for_one_onnx_file_go_into_a_second(cli, published, folder, monkeypatch):
+    import onnxruntime
+
+    monkeypatch.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 0)
+    search.run(
+        "prototype",
+        dataset=folder,
+        backbone=published("resnet"),
+        epochs=0,
+        precision="float32",
+        save="model",
+    )
+    Path("out").mkdir()
+    assert "out/big.onnx.data" in cli("export", "model", "--onnx", "out/big.onnx").err
+    assert sorted(file.name for file in Path("out").iterdir()) == ["big.onnx", "big.onnx.data"]
+    assert b".search-" not in Path("out/big.onnx").read_bytes()
+    model, files = search.load_model("model"), sorted(folder.glob("test/*/*"))[:3]
+    session = onnxruntime.InferenceSession("out/big.onnx")
+    (exported,) = session.run(None, {"images": model.preprocess(files).numpy()})
+    np.testing.assert_allclose(exported, model.probabilities(files), atol=1e-3)
+
+    Path("out/big.onnx").unlink()
+    assert "big.onnx.data exists" in cli("export", "model", "--onnx", "out/big.onnx").err
+    assert not Path("out/big.onnx").exists()
+
+
 def test_features_show_as_a_bar_while_they_are_computed(published, folder, monkeypatch):
     monkeypatch.setenv("SEARCH_CACHE", str(Path("cache").absolute()))
     monkeypatch.setattr("trainers.runtime.progress.LINE_SECONDS", 0)

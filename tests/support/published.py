@@ -45,6 +45,9 @@ def _write_transformers(kind, folder):
             model = t.ResNetForImageClassification(config)
         case "clip":
             model = t.CLIPModel(t.CLIPConfig(vision_config=ENCODER, text_config=TOWER))
+        case "swin":  # whose window fits no smaller image
+            stage = {"embed_dim": 8, "depths": [1], "num_heads": [1], "window_size": 4}
+            model = t.SwinModel(t.SwinConfig(**stage, image_size=16))
         case "bert":
             model = t.BertModel(t.BertConfig(**TOWER, vocab_size=9, intermediate_size=8))
     model.save_pretrained(folder)

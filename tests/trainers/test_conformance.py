@@ -14,7 +14,7 @@ from spaces.errors import InputError
 from spaces.registry import BUILT_IN, Registration
 from tests.support.jobs import METHODS, make_job
 from trainers.fscil.prototype import Prototype
-from trainers.model.exporting import to_onnx
+from trainers.model.exporting import save_onnx
 from trainers.model.file import TrainedModel
 from trainers.model.learning import learn_classes
 from trainers.run import conformance
@@ -110,7 +110,8 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
         is_same_file = TrainedModel(card, grown.network).to_bytes() == whole.to_bytes()
         assert is_same_file
 
-    runtime = onnxruntime.InferenceSession(to_onnx(model))
+    save_onnx(model, Path("model.onnx"))
+    runtime = onnxruntime.InferenceSession("model.onnx")
     (theirs,) = runtime.run(
         None, {"images": (test.pixels.transpose(0, 3, 1, 2) / 255).astype("float32")}
     )

@@ -28,7 +28,8 @@ class Adapter(nn.Module):
             up = nn.Conv2d(RANK, layer.out_channels, 1, bias=False)
         nn.init.zeros_(up.weight)
         self.base_layer = layer
-        self.lora_A, self.lora_B = nn.ModuleDict({"default": down}), nn.ModuleDict({"default": up})
+        self.lora_A: Any = nn.ModuleDict({"default": down})
+        self.lora_B: Any = nn.ModuleDict({"default": up})
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -1,6 +1,7 @@
 """A saved model as one module from RGB to logits, and as ONNX."""
 
 import json
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -46,8 +47,11 @@ def describe_steps(card: Card) -> str:
     return f"{text}, with Pillow's BILINEAR filter (not its default){crop}."
 
 
-def to_onnx(model: TrainedModel) -> bytes:
-    """Export a graph from `images`, as `Standalone` takes them, to `probabilities`."""
+def save_onnx(model: TrainedModel, file: Path) -> None:
+    """Write a graph from `images`, as `Standalone` takes them, to `probabilities`.
+
+    An ONNX file holds 2 GB at most, so torch puts large weights into a second one beside it.
+    """
     from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
     drop_class_means(model.network)
@@ -64,5 +68,4 @@ def to_onnx(model: TrainedModel) -> bytes:
     facts = {"class_names": model.card.class_names, **image_steps(model.card)}
     program.model.metadata_props.update({name: json.dumps(fact) for name, fact in facts.items()})
     ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
-    serialised: bytes = program.model_proto.SerializeToString()
-    return serialised
+    program.save(file)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -52,6 +52,12 @@ class Start:
         of_model = {"image_size": published.view.side, "weights": published.name}
         return cls(of_model | given | {"backbone": published.name, "keeps_tiles": True}, published)
 
+    def shrunk(self, share: float) -> Self:
+        """Return it for smaller images, if its published model takes them."""
+        assert self.published
+        side = self.published.shrunk_side(share)
+        return replace(self, choices=self.choices | {"image_size": side})
+
     def experiment(self, values: dict[str, Any]) -> Experiment:
         """Fill in an experiment. `values` are the dataset's defaults."""
         given, is_pretrained_by_default = dict(self.choices), "weights" in values
@@ -98,6 +104,10 @@ class Start:
             assert experiment.image_size
             is_own = weights == published.name
             found["architecture"], model = published.load(experiment.image_size, is_own)
+            if published.commit and "@" not in published.name:
+                log.info(
+                    "For this very version again, give %s@%s.", published.name, published.commit
+                )
             if is_own and (licence := published.licence):
                 log.info("The licence of %s is %s.", published.name, licence)
         else:
