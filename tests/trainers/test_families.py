@@ -15,6 +15,7 @@ from huggingface_hub import constants
 from huggingface_hub._tree_cache import TreeCacheEntry, write_tree_cache
 from huggingface_hub.errors import GatedRepoError
 from PIL import Image
+from torch.optim.swa_utils import update_bn
 from transformers import conversion_mapping
 from transformers.core_model_loading import WeightRenaming
 
@@ -22,7 +23,6 @@ from spaces.errors import InputError
 from tests.support.jobs import CPU, make_job
 from tests.support.published import ENCODER, TOWER
 from trainers.data.dataset import Images, Store
-from trainers.data.decoding import Layout, decode
 from trainers.encoders import hub
 from trainers.encoders.adapters import add_adapters
 from trainers.encoders.building import frozen_network
@@ -39,12 +39,11 @@ from trainers.run.preparation import define_experiment
 DATA, SIDE = tiny_digits(), 64
 SQUARE, SHORTER = {"height": SIDE, "width": SIDE}, {"shortest_edge": SIDE}
 CROPPED = {"size": {"shortest_edge": 80}, "crop_size": SQUARE}
-VIT, LIVELY = ENCODER | {"image_size": SIDE, "patch_size": 8}, {"initializer_range": 0.2}
+VIT = ENCODER | {"image_size": SIDE, "patch_size": 8}
 STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
 SWIN = {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4, "image_size": SIDE}
 MOBILE_VIT = {"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7, "num_attention_heads": 1}
 LEVIT = {"hidden_sizes": [16] * 3, "num_attention_heads": [1] * 3, "depths": [1] * 3}
-LEVIT |= {"initializer_range": 0.1}
 EFFICIENT = {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128}
 # By model type: its configuration, and its processor's class and settings.
 TRANSFORMERS = {
@@ -56,10 +55,10 @@ TRANSFORMERS = {
     "levit": (LEVIT | {"image_size": SIDE}, "Levit", CROPPED | {"size": SHORTER}),
     "convnext": (STAGES | {"num_stages": 2}, "ConvNext", {"size": SHORTER, "crop_pct": 0.8}),
     "bit": (STAGES | {"embedding_size": 8, "num_groups": 2}, "Bit", CROPPED),
-    "mobilevit": (MOBILE_VIT | LIVELY | {"output_stride": 16}, "MobileViT", CROPPED),
-    "mobilenet_v2": ({"depth_multiplier": 0.1} | LIVELY, "MobileNetV2", CROPPED),
+    "mobilevit": (MOBILE_VIT | {"output_stride": 16}, "MobileViT", CROPPED),
+    "mobilenet_v2": ({"depth_multiplier": 0.1}, "MobileNetV2", CROPPED),
     "efficientnet": (
-        EFFICIENT | LIVELY,
+        EFFICIENT,
         "EfficientNet",
         {"size": SQUARE, "rescale_offset": True, "rescale_factor": 1 / 127.5},
     ),
@@ -74,6 +73,7 @@ TIMM = {
     "test_efficientnet": {"pad_type": "same"},
 }
 FAMILIES = [*TRANSFORMERS, *TIMM]
+SQUASHING = ("vit", "siglip", "swin", "efficientnet")
 
 
 def write_family(name, folder):
@@ -86,7 +86,9 @@ def write_family(name, folder):
             timm.models.save_for_hf(model, folder, model_args=TIMM[name], safe_serialization=True)
             return folder
         settings, kind, view = TRANSFORMERS[name]
-        t.AutoModel.from_config(t.AutoConfig.for_model(name, **settings)).save_pretrained(folder)
+        model = t.AutoModel.from_config(t.AutoConfig.for_model(name, **settings))
+        update_bn([torch.randn(8, 3, SIDE, SIDE)], model)  # or else its features would vanish
+        model.save_pretrained(folder)
     processor = getattr(t, f"{kind}ImageProcessor")(**view)
     if name == "clip":  # only in processor_config.json
         processor = t.CLIPProcessor(image_processor=processor, tokenizer=t.CLIPTokenizer())
@@ -121,21 +123,20 @@ def library_features(folder, name, photos):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_photo_gets_its_librarys_features_under_its_librarys_crop(family, name):
-    rows, columns = np.mgrid[:120, :240]
-    waves = [np.sin(columns / 30), np.cos(rows / 20), np.sin((rows + columns) / 50) / 2 - 0.5]
-    photo = Image.fromarray((128 + 120 * np.stack(waves, axis=2)).astype(np.uint8))
-    photo.save("photo.png")
+    # Noise shows any shift. It has the size that the library resizes to, so filters play no part.
+    height = SIDE if name in SQUASHING else SIDE * 256 // 224 if name == "levit" else 80
+    aspect = 1 if name in SQUASHING else 2
+    pixels = np.random.default_rng(0).integers(0, 256, (height, aspect * height, 3), np.uint8)
     experiment = experiment_of(family(name), crop_side=SIDE, centre_crop=True)
-    assert experiment.image_size == SIDE
-    pixels = decode("photo.png", Layout.for_photos(4 * SIDE).shape).pixels
-    images = Images(Store(pixels[None], np.array([2.0])), np.array([0]), np.array([0]))
+    assert (experiment.image_size, experiment.squash) == (SIDE, name in SQUASHING)
+    images = Images(Store(pixels[None], np.array([float(aspect)])), np.array([0]), np.array([0]))
     (batch,) = EvaluationView(images, Preprocessing.of(experiment, images, CPU.device))
     ours = network_of(experiment)(batch)[0]
 
     # A random network's features hardly depend on the photo, so errors are set against that.
-    other = Image.merge("RGB", photo.split()[::-1])
+    photo, other = Image.fromarray(pixels), Image.fromarray(pixels[..., ::-1])
     expected, of_other = library_features(family(name), name, [photo, other]).double()
-    assert (ours - expected).norm() < 0.05 * (of_other - expected).norm()
+    assert (ours - expected).norm() < 0.01 * (of_other - expected).norm()
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from joblib.externals.loky import ProcessPoolExecutor
 
+from spaces.experiment import Finetune
 from spaces.fit import Speeds
 from spaces.jobs import CrossValidation, FinetuneJob
 from trainers.data.dataset import Dataset
@@ -33,7 +34,7 @@ class Stopwatch:
         """Return the speeds but for fine-tuning, and the time for the features that are missing."""
         return self._run(self._frozen)
 
-    def per_trained_image(self, jobs: Mapping[str, FinetuneJob]) -> dict[str, float]:
+    def per_trained_image(self, jobs: Mapping[Finetune, FinetuneJob]) -> dict[Finetune, float]:
         return self._run(partial(self._per_trained_image, jobs))
 
     def _run(self, timing: Callable[[], T]) -> T:
@@ -54,7 +55,7 @@ class Stopwatch:
             )
         return speeds, self.sharing * self._probe.feature_seconds(self.trial)
 
-    def _per_trained_image(self, jobs: Mapping[str, FinetuneJob]) -> dict[str, float]:
+    def _per_trained_image(self, jobs: Mapping[Finetune, FinetuneJob]) -> dict[Finetune, float]:
         with training_on(self.device, threads=self.sharing):
             seconds = self._probe.seconds_per_trained_image
             return {how: self.sharing * seconds(job) for how, job in jobs.items()}
