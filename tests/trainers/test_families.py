@@ -45,6 +45,7 @@ SWIN = {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4,
 MOBILE_VIT = {"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7, "num_attention_heads": 1}
 LEVIT = {"hidden_sizes": [16] * 3, "num_attention_heads": [1] * 3, "depths": [1] * 3}
 EFFICIENT = {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128}
+EFFICIENT |= {"initializer_range": 1.0}  # it draws the scales of BatchNorm too
 # By model type: its configuration, and its processor's class and settings.
 TRANSFORMERS = {
     "vit": (VIT, "ViT", {"size": SQUARE}),

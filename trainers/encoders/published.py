@@ -181,7 +181,7 @@ class _Timm(Published):
     def _trained(self, folder: Path, description: dict[str, Any]) -> nn.Module:
         from timm.models import create_model
 
-        overlay = None
+        arguments = description["model_args"] | {"num_classes": 0}
         if self.config.get("model_type") == "timm_wrapper":  # transformers saved it
             files = next(filter(None, (list(folder.glob(pattern)) for pattern in WEIGHTS)))
             tensors = {
@@ -189,11 +189,8 @@ class _Timm(Published):
                 for file in files
                 for name, tensor in read_tensors(file).items()
             }
-            overlay = {"source": "", "state_dict": tensors}
-        arguments = description["model_args"] | {"num_classes": 0}
-        return create_model(
-            f"local-dir:{folder}", True, pretrained_cfg_overlay=overlay, **arguments
-        )
+            arguments["pretrained_cfg_overlay"] = {"source": "", "state_dict": tensors}
+        return create_model(f"local-dir:{folder}", True, **arguments)
 
     def _library_features(self, model: nn.Module, picture: Image.Image) -> Tensor:
         from timm.data.config import resolve_data_config
