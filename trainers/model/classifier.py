@@ -41,7 +41,7 @@ class FeatureClassifier(nn.Module):
         """
         settings, device = self.head.settings, self.hardware.device
         self.head = fitted_head(settings, known.on(device))
-        self.known_labels = self.known_labels.new_tensor(sorted(known.labels.tolist()))
+        self.known_labels = torch.tensor(sorted(known.labels.tolist())).to(self.known_labels)
         correction = correction_for(settings, known, device) if tunes else None
         if correction:
             self.bonus.fill_(correction.bonus)
