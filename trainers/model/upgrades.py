@@ -35,6 +35,8 @@ def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
     }
     experiment = EXPERIMENT | card["experiment"]
     experiment.pop("by_name", None)
+    if experiment["architecture"]:
+        experiment["architecture"] = experiment["architecture"] | {"bgr": False}
     experiment["centre_crop"] = experiment["crop_side"] is not None
     experiment["loader"] = "drafting" if experiment.pop("reading", 1) > 1 else "plain"
     experiment["precision"] = PRECISIONS[experiment["precision"]]
