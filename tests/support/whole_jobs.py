@@ -110,6 +110,7 @@ def try_a_head(device):
 def fit(backbone, finetune, head, device):
     data = as_one_task(few_digits())
     choices = {"backbone": backbone, "finetune": finetune, "epochs": int(finetune != "none")}
+    choices["precision"] = "float32"  # the second device has no autocast
     experiment = define_experiment(
         "anywhere", data, one_task=True, validation="cross-validation", **choices
     )
@@ -119,7 +120,7 @@ def fit(backbone, finetune, head, device):
         context.artifact(need)
     calibration = run_job(job, data, device, context).calibration
     model = fitted_model(job, calibration, data, device, context)
-    learn_a_class(reloaded(model, device))
+    learn_a_class(replace(reloaded(model, device), known=model.known))
 
 
 def scores(model):
