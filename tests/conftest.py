@@ -18,6 +18,7 @@ import torch
 import typer
 from hypothesis import settings
 
+import search.planning.fits  # noqa: F401 (before any test patches the heads that it imports)
 from search.cli.commands import execute
 from search.execution import training_process
 from storage.database import Database

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from spaces.errors import InputError
-from spaces.experiment import NO_GROUPS
 from spaces.jobs import Need
 from trainers.data.cache import read_images
 from trainers.data.class_names import merged_by_name
@@ -115,7 +114,7 @@ def _refit(
 
     new = KnownImages.joined(*parts) if parts else old.take(np.zeros(len(old), bool))
     rule = model.card.experiment.groups
-    if files and rule != NO_GROUPS:
+    if files and old.looks.size:
         old, new = _grouped(old, new, files, names, rule, findings)
 
     resaved = _resaved(old, new)
