@@ -1,5 +1,6 @@
 """Each descriptor's nearest neighbours, at a cost that grows in step with their number."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,14 +30,17 @@ def whitened(descriptors: Floats) -> Floats:
 
 def nearest(descriptors: Floats, rows: Indices, least: float) -> Iterator[tuple[int, list[int]]]:
     """Yield rows with their neighbours among these rows, nearest first, down to a cosine."""
+    found: dict[int, dict[int, float]] = defaultdict(dict)  # a row may be in several blocks
     for block in heartbeat.over(_blocks(descriptors, rows)):
         distances = -descriptors[block] @ descriptors[block].T
         np.fill_diagonal(distances, np.inf)
         count = min(NEIGHBOURS, len(block) - 1)
         for row, of_row in zip(block.tolist(), distances, strict=True):
             near = np.argpartition(of_row, count)[:count]
-            near = near[np.argsort(of_row[near], kind="stable")]
-            yield row, block[near[of_row[near] <= -least]].tolist()
+            near = near[of_row[near] <= -least]
+            found[row].update(zip(block[near].tolist(), of_row[near].tolist(), strict=True))
+    for row, distance_to in found.items():
+        yield row, sorted(distance_to, key=distance_to.__getitem__)[:NEIGHBOURS]
 
 
 def _blocks(descriptors: Floats, rows: Indices) -> Iterator[Indices]:
