@@ -21,7 +21,7 @@ from search.results.fit import (
 )
 from search.results.history import History
 from search.results.results import StudyResults
-from spaces.experiment import Experiment
+from spaces.experiment import NO_GROUPS, Experiment
 from spaces.fit import LARGE_CLASS, FitDefinition
 from spaces.jobs import FOLDS, CrossValidation
 from storage.schema import FAIL
@@ -107,10 +107,10 @@ def _expected(chosen: FitTrial, classes: Sequence[ClassAccuracy]) -> str:
             f"; {ranged(chosen.large)} on classes of {LARGE_CLASS} scenes or more, and "
             f"{ranged(chosen.small)} on smaller ones"
         )
-    return (
-        f"{expected}. That is for new scenes, with each class counting the same. The 95% "
-        f"intervals are from {FOLDS}-fold cross-validation."
-    )
+    scope = "That is for new scenes, with each class counting the same"
+    if chosen.experiment.groups == NO_GROUPS:
+        scope = "Each class counts the same, and any near copies make that too high"
+    return f"{expected}. {scope}. The 95% intervals are from {FOLDS}-fold cross-validation."
 
 
 def _groups(classes: Sequence[ClassAccuracy], total: int) -> str:

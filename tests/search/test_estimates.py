@@ -43,7 +43,9 @@ def test_resaved_copies_do_not_inflate_the_estimate(fit):
     assert found.accuracy.low < 25 < found.accuracy.high  # the labels mean nothing
     assert [(row.images, row.groups) for row in found.classes] == [(25, 5)] * 4
     assert "The 100 images form 20 groups" in " ".join(found.answer)
-    assert fit("photos", groups="none", save="blind").accuracy.low > found.accuracy.high
+    blind = fit("photos", groups="none", save="blind")
+    assert blind.accuracy.low > found.accuracy.high
+    assert ["new scenes" in each.answer[1] for each in (found, blind)] == [True, False]
 
 
 def test_a_class_of_one_scene_is_learned_and_has_no_estimate(fit):
