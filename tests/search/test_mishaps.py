@@ -14,18 +14,8 @@ import pytest
 import search
 from search.api.files import write_whole, write_with_private
 from tests.support.commands import SEARCH
+from tests.support.disks import room_for
 from tests.support.scripted import work_off
-
-
-@contextmanager
-def room_for(size):
-    """Make the kernel refuse what goes beyond this size in any file, as a full disk does."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @contextmanager

@@ -2,10 +2,9 @@
 
 import errno
 import os
-import resource
 import shutil
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from PIL import Image
 import search
 from spaces.errors import InputError
 from spaces.experiment import DataOptions
+from tests.support.disks import room_for
 from tests.support.folders import write_noise
 from trainers.data import cache, contents, decoding
 from trainers.data.cached_weights import cached_weights, keep_weights
@@ -186,22 +186,11 @@ def test_old_weights_make_room_but_not_those_in_use(monkeypatch):
     assert (first.exists(), old.exists(), second.exists()) == (True, False, True)
 
 
-@contextmanager
-def files_up_to(size):
-    """Python ignores the signal, so a longer write fails as on a full disk."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
 @pytest.mark.parametrize("size", [0, 36_000])
 @pytest.mark.parametrize("side", [40, PHOTO])
 def test_a_full_disk_is_named_and_spoils_nothing(side, size):
     write_noise("p", SIZES, side)
-    with pytest.raises(InputError, match=r"cache.* is full"), files_up_to(size):
+    with pytest.raises(InputError, match=r"cache.* is full"), room_for(size):
         load(skip_bad=True)
     assert np.array_equal(load().train.pixels, originals())
 

@@ -25,6 +25,12 @@ def rows_by_value(values: Indices) -> list[Indices]:
     return np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
 
 
+def shared_groups(groups: Indices) -> list[int]:
+    """Number some images' groups from 0, or return nothing if no two images share one."""
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    return numbers.tolist() if len(distinct) < len(groups) else []
+
+
 class PixelRows(Protocol):
     """An array of pixels, or what reads like one."""
 
@@ -106,12 +112,6 @@ class Images:
     def groups(self) -> Indices:
         return self.rows if self.store.groups is None else self.store.groups[self.rows]
 
-    @property
-    def shared_groups(self) -> list[int]:
-        """Number the images' groups from 0, or return nothing if no two images share one."""
-        distinct, numbers = np.unique(self.groups, return_inverse=True)
-        return numbers.tolist() if len(distinct) < len(self) else []
-
     def name(self, index: int) -> str:
         row = self.rows[index]
         return self.store.files[row] if self.store.files else f"image {row}"
@@ -175,5 +175,5 @@ class Dataset:
     def fingerprint(self) -> str:
         layout = json.dumps([self.class_names, self.task_sizes, self.train.fingerprint()])
         digest = hashlib.sha256(layout.encode() + self.listed.tobytes())
-        digest.update(np.array(self.train.shared_groups, np.int64).tobytes())
+        digest.update(np.array(shared_groups(self.train.groups), np.int64).tobytes())
         return digest.hexdigest()[:16]

@@ -171,11 +171,11 @@ def _resaved(old: KnownImages, new: KnownImages) -> list[list[int]]:
         known, given = rows[rows < len(old)], rows[rows >= len(old)] - len(old)
         for place in given.tolist():
             rivals = known[old.labels[known] != new.labels[place]]
+            closeness = old.features[rivals].astype(np.float32) @ new.features[place]
             # Only the nearest, since a still camera's frames all look the same.
-            for row in rivals[
-                np.argsort(old.features[rivals].astype("f") @ new.features[place])[-1:]
-            ]:
-                found[row] += [place] if are_one_picture(before[row], now[place]) else []
+            for row in rivals[np.argsort(closeness)[-1:]]:
+                if are_one_picture(before[row], now[place]):
+                    found[row].append(place)
     return found
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from spaces.jobs import Job
-from trainers.data.dataset import Images, Indices
+from trainers.data.dataset import Images, Indices, shared_groups
 from trainers.data.listing import as_text
 from trainers.data.splits import labels_per_class, shots_by_class
 from trainers.encoders.classifier import Classifier
@@ -71,7 +71,7 @@ class Scoring:
             sessions=scores,
             labels=scored.labels.tolist(),
             predictions=predictions.tolist(),
-            groups=scored.shared_groups,
+            groups=shared_groups(scored.groups),
             earlier_marks=marks[:-1],
             protocol=self._protocol(),
             train_seconds=train_seconds,

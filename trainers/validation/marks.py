@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from trainers.data.dataset import Indices, rows_by_value
+from trainers.data.dataset import Indices, rows_by_value, shared_groups
 from trainers.runtime.results import RIGHT, UNMEASURED, WRONG
 from trainers.validation.folds import NO_FOLD
 from trainers.validation.rounds import Mask
@@ -36,10 +36,9 @@ class Marks:
         classes = rows_by_value(self.labels)
         letters = np.where(self.is_scored, np.where(self.right, RIGHT, WRONG), UNMEASURED)
         order = np.concatenate(classes)
-        distinct, groups = np.unique(self.groups[order], return_inverse=True)
         return {
             "marks": ["".join(letters[rows]) for rows in classes],
-            "mark_groups": groups.tolist() if len(distinct) < len(groups) else [],
+            "mark_groups": shared_groups(self.groups[order]),
             "mark_folds": "".join(map(str, self.folds[order].clip(min=0).tolist())),
         }
 
