@@ -17,7 +17,7 @@ from torchvision import transforms
 
 from trainers.data.dataset import Images
 from trainers.encoders.backbones import new_backbone
-from trainers.samplers.cmo import cut_box
+from trainers.samplers.mixing import cut_box
 
 BATCH, WORKERS, BASE_CLASSES, MIX_PROB, RHO = 128, 4, 60, 0.2, 0.05
 

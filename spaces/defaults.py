@@ -10,12 +10,14 @@ LAST_EPOCH: Params = {"best_epoch": False}
 SMOOTH_TO_PRIOR: Params = {"balanced-softmax.smooth_to": "prior"}
 # The first steps at the full rate wreck a cosine classifier, and a short run never recovers.
 WARM_UP: Params = {"warmup": 0.15}
+SHORTCUTS: Params = {"resizing": 0.7, "freezing": 0.2}
 IN_SHORT_RUNS: dict[str, Params] = {
     # After little training, learned rows lose every image to the new rows, which are class means.
     "s3c": {"s3c.base_rows": "means"},
     # Otherwise only the middle blocks' guesses, which are still poor, hold the base classes.
     "yourself": {"yourself.base_weight": 0.5},
 }
+FEW_STEPS, SMALL_BATCH = 1000, 64
 LARGEST_SMALL_SIDE = 128  # of the images that a built-in backbone takes 256 of in 2 GB
 
 
@@ -23,8 +25,9 @@ def named_defaults(method: str, experiment: Experiment) -> Params:
     """Return the settings that the named recipes in a method bring with them."""
     recipes = (NAMED_RECIPES[name] for name in method.split("+") if name in NAMED_RECIPES)
     params = {key: value for recipe in recipes for key, value in recipe.params.items()}
-    if experiment.weights or experiment.architecture:  # Muon needs a random start and BatchNorm
+    if not _is_from_scratch(experiment):  # Muon needs a random start and BatchNorm
         params.pop("solver", None)
+        params.pop("decay", None)
     return params
 
 
@@ -38,9 +41,21 @@ def fair_defaults(method: str, experiment: Experiment) -> Params:
     if experiment.epochs < PUBLISHED_EPOCHS:
         if experiment.epochs and not experiment.finetune:
             params |= WARM_UP
+        if _is_from_scratch(experiment):
+            params |= SHORTCUTS
         for name in method.split("+"):
             params |= IN_SHORT_RUNS.get(name, {})
     return params
+
+
+def fair_batch_size(experiment: Experiment, base_images: int, usual: int) -> int:
+    """Take smaller batches where a training from scratch would have too few steps."""
+    has_few_steps = experiment.epochs * base_images < FEW_STEPS * usual
+    return min(usual, SMALL_BATCH) if has_few_steps and _is_from_scratch(experiment) else usual
+
+
+def _is_from_scratch(experiment: Experiment) -> bool:
+    return not (experiment.weights or experiment.architecture or experiment.finetune)
 
 
 def small_batch_sizes(experiment: Experiment, side: int, default: int) -> tuple[int, ...]:

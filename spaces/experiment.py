@@ -8,7 +8,7 @@ from pydantic import Field
 from spaces.errors import InputError
 from spaces.settings import Settings
 
-Validation = Literal["spare", "rehearsal"]
+Validation = Literal["spare", "rehearsal", "shots"]
 JointData = Literal["nine-tenths", "all"]
 Precision = Literal["mixed", "float32"]  # mixed is 16 bits where the device is fast in them
 Finetune = Literal["none", "lora", "full"]
@@ -106,6 +106,11 @@ class Experiment(DataOptions):
     def keeps_pretrained_weights(self) -> bool:
         """Return whether its models are stored without the weights that they did not train."""
         return self.finetune in ("none", "lora")
+
+    @property
+    def validates_real_sessions(self) -> bool:
+        """Return whether validating and testing train on the same images."""
+        return self.validation in ("spare", "shots")
 
     def at_budget(self, epochs: int | None) -> Self:
         return self if epochs is None else self.model_copy(update={"epochs": epochs})

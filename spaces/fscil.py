@@ -64,6 +64,7 @@ class CecSettings(MethodSettings):
 
 class FactSettings(MethodSettings):
     name = "fact"
+    has_own_loss = True
     paper = "Zhou et al., CVPR 2022"
     needs_resnet = True
 
@@ -95,6 +96,7 @@ class TeenSettings(MethodSettings):
 
 class S3cSettings(MethodSettings):
     name = "s3c"
+    has_own_loss = True
     paper = "Kalla and Biswas, ECCV 2022"
 
     session_lr: Annotated[Weight, LogUniform(1e-3, 0.1), "Learning rate in later sessions"] = 0.01
@@ -125,6 +127,7 @@ class WarpSettings(MethodSettings):
 
 class SavcSettings(MethodSettings):
     name = "savc"
+    has_own_loss = True
     paper = "Song et al., CVPR 2023"
 
     transforms: Annotated[
@@ -164,6 +167,7 @@ class LimitSettings(MethodSettings):
 
 class YourselfSettings(MethodSettings):
     name = "yourself"
+    has_own_loss = True
     paper = "Tang et al., ECCV 2024"
 
     first_tap: Annotated[
@@ -196,8 +200,9 @@ class IncrementalHeadSettings(MethodSettings):
     needs_training = False
     runs_on_features = True
 
-    blocks: heads.AnyBlocks = "two-stages"
+    blocks: heads.AnyBlocks = "grid"
     mirror: Annotated[heads.Mirror, EITHER] = True
+    turned: heads.Turned = False
 
     def first_stage(self) -> MethodSettings:
         return LINEAR

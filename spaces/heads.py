@@ -1,6 +1,6 @@
 """What is fitted after training: a head on the features, and an offset. The paper has neither."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -8,12 +8,13 @@ from spaces.ranges import EITHER, Choice, Integer, LogUniform, Uniform
 from spaces.settings import Fraction, Technique
 
 Blocks = Annotated[
-    Literal["last", "two-stages", "patches"],
-    "Read the last block, every block of the last two stages, or the last with its maximum over "
-    "patches",
+    Literal["last", "two-stages", "grid", "patches"],
+    "Read the last block; every block of the last two stages, whole or on a grid of two rows; or "
+    "the last with its maximum over patches",
 ]
 Mirror = Annotated[bool, "Read the mirrored image too, where flips are allowed; doubles the FLOPs"]
-AnyBlocks = Annotated[Blocks, Choice(("last", "two-stages"))]
+Turned = Annotated[bool, "Read the image upside down too, which suits `turns`; doubles the FLOPs"]
+AnyBlocks = Annotated[Blocks, Choice(("last", "two-stages", "grid"))]
 Shrinkage = Annotated[
     Fraction, Field(gt=0), LogUniform(0.01, 0.9), "Near 1 it whitens little; suits few images"
 ]
@@ -32,6 +33,7 @@ class HeadSettings(Technique):
 
     blocks: Blocks = "last"
     mirror: Mirror = False
+    turned: Turned = False
 
 
 class ClassMeanSettings(HeadSettings):
@@ -46,7 +48,8 @@ class ClassMeanSettings(HeadSettings):
     ] = 16.0
 
     def canonical(self) -> Self:
-        return self if self.calibrate else type(self)(blocks=self.blocks, mirror=self.mirror)
+        reading = self.model_dump(include=set(HeadSettings.model_fields))
+        return self if self.calibrate else type(self)(**reading)
 
 
 class TauNormSettings(Technique):
@@ -72,7 +75,7 @@ class LogitAdjustSettings(Technique):
 class WideHeadSettings(HeadSettings):
     """A head that reads all that it can, and whose search tries less too."""
 
-    blocks: AnyBlocks = "two-stages"
+    blocks: AnyBlocks = "grid"
     mirror: Annotated[Mirror, EITHER] = True
 
 
@@ -124,17 +127,19 @@ EXTENDED_HEADS = (WhitenedSettings, RidgeSettings, CrtSettings)
 def candidates(head: Technique | None) -> list[Technique | None]:
     """List the heads that a recipe's head stands for. None is the model's own classifier.
 
-    Stored jobs name a place in the list of `best-head`. Another list needs another name.
+    Stored jobs name a place in the list of `best-head`, so that list may only grow at its end.
     """
     if not isinstance(head, BestHeadSettings):
         return [head]
+    whole: dict[str, Any] = {"blocks": "two-stages"}
     return [
         None,
         ClassMeanSettings(),
         WhitenedSettings(blocks="last", mirror=False),
         WhitenedSettings(blocks="last"),
-        *(WhitenedSettings(shrinkage=shrinkage) for shrinkage in (0.02, 0.1, 0.5)),
-        RidgeSettings(),
-        RidgeSettings(penalty=1, random_features=2000, calibrate=True),
-        CrtSettings(),
+        *(WhitenedSettings(**whole, shrinkage=shrinkage) for shrinkage in (0.02, 0.1, 0.5)),
+        RidgeSettings(**whole),
+        RidgeSettings(**whole, penalty=1, random_features=2000, calibrate=True),
+        CrtSettings(**whole),
+        *(WhitenedSettings(blocks="grid", shrinkage=shrinkage) for shrinkage in (0.1, 0.5)),
     ]

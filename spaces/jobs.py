@@ -84,11 +84,11 @@ class StageJob(JobSpec):
 
     @classmethod
     def under(cls, job: "Job | StageJob", settings: MethodSettings) -> Self:
-        # Spare validation and testing have the same base images, and these choices change none.
+        # Validation and testing may have the same base images, and these choices change none.
         experiment = job.experiment.of_base_session().model_copy(
             update={"joint_data": "nine-tenths"}
         )
-        split = "validation" if experiment.validation == "spare" else job.split
+        split = "validation" if experiment.validates_real_sessions else job.split
         recipe = job.recipe().keeping([settings])
         return cls.of(recipe, experiment=experiment, seed=job.seed, split=split)
 
@@ -168,7 +168,8 @@ class Job(JobSpec):
         if not self.recipe().is_tuned():
             return None
         is_last = self.sessions != "all" and self.reaches_last_session()
-        sessions = "last" if is_last or self.experiment.validation != "spare" else self.sessions
+        is_each = self.experiment.validates_real_sessions and not is_last
+        sessions = self.sessions if is_each else "last"
         changes = {"split": "validation", "sessions": sessions, "keep_weights": True}
         images = {"experiment": self.experiment.of_validation(), "test_fingerprint": None}
         return self.model_copy(update=changes | images)
@@ -176,7 +177,7 @@ class Job(JobSpec):
     def _leaves_validation_images(self) -> bool:
         experiment, recipe = self.experiment, self.recipe()
         same_images = experiment.joint_data == "nine-tenths" or recipe.part("fscil") is not None
-        return same_images and experiment.validation == "spare" and not recipe.full_data
+        return same_images and experiment.validates_real_sessions and not recipe.full_data
 
     def first_stage(self) -> StageJob:
         return StageJob.under(self, cast(MethodSettings, self.recipe().part("fscil")).first_stage())
@@ -186,9 +187,14 @@ class Job(JobSpec):
         same = ("experiment", "sessions", "seed", "split", "objective", "test_fingerprint")
         shared = {name: getattr(self, name) for name in same}
         trained = self.recipe().without_head()
-        if self.sessions == 0:
-            trained = trained.in_base_session()
+        if trained.shared.base_only:  # one training, whatever the session and the shots
+            shared |= {"sessions": 0, "experiment": self.experiment.of_base_session()}
+        if shared["sessions"] == 0:
+            trained = trained.with_settings(base_only=False).in_base_session()
         return Job.of(trained, **shared, keep_weights=True)
+
+    def holder_of_weights(self) -> "Job":
+        return self.trained_model() if self.recipe().fits_on_features() else self
 
     def generator(self, session: Literal["last"] | int) -> GeneratorJob | None:
         recipe = self.recipe()
@@ -229,7 +235,8 @@ class HeadTrial(JobSpec):
             finalist.require_plugins()
 
     def needs(self) -> list["Need"]:
-        models = [model for finalist in self.finalists for model in self.models(finalist)]
+        jobs = (job for finalist in self.finalists for job in self.models(finalist))
+        models = [job.holder_of_weights() for job in jobs]
         limit = self.base_limit
         reference = [limit.reference(self.experiment, self.objective)] if limit else []
         return [*models, *reference, *untrained_weights_of(self.experiment)]

@@ -4,7 +4,7 @@ from spaces.experiment import Experiment
 from spaces.fscil import LINEAR
 from spaces.heads import INCREMENTAL_HEADS, WhitenedSettings
 from spaces.recipe import Recipe
-from spaces.shared import SharedSettings
+from spaces.shared import ADDITIONS, SharedSettings
 
 
 def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> dict[str, Recipe]:
@@ -14,22 +14,25 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
     the study's shared settings.
     """
     solver = "sgd" if defaults.solver == "muon" else defaults.solver
-    plain = defaults.model_copy(update={"solver": solver, "label_smoothing": 0.0})
+    switched_off = {name: SharedSettings.model_fields[name].default for name in ADDITIONS}
+    plain = defaults.model_copy(update={"solver": solver, "label_smoothing": 0.0} | switched_off)
     solved = plain.model_copy(update={"solver": bound.shared.solver})
     smoothed = solved.model_copy(update={"label_smoothing": bound.shared.label_smoothing})
     head, offset = bound.part("head"), bound.part("balance")
     if head and not isinstance(head, INCREMENTAL_HEADS):  # it needs the old images, so comes last
         head = WhitenedSettings()
     one_view = head.model_copy(update={"mirror": False}) if head and experiment.flip else head
+    joint = bound.keeping([*bound.without_head().techniques, head, offset])
     steps = {
         "plain baseline": Recipe.of(plain, [LINEAR]),
         "solver": Recipe.of(solved, [LINEAR]),
         "label smoothing": Recipe.of(smoothed, [LINEAR]),
-        "other rates": bound.keeping([LINEAR]),
+        "other rates": bound.with_settings(**switched_off).keeping([LINEAR]),
+        " and ".join(bound.shared.in_use(ADDITIONS)): bound.keeping([LINEAR]),
         "head": bound.keeping([LINEAR, one_view]),
         "mirrored view": bound.keeping([LINEAR, head]),
         "offset": bound.keeping([LINEAR, head, offset]),
-        "old images": bound.keeping([*bound.without_head().techniques, head, offset]),
+        "head fitted anew each session" if bound.shared.base_only else "old images": joint,
         "head that needs old images": bound,
     }
     if experiment.is_frozen:  # without the old images, nothing is trained

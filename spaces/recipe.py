@@ -1,6 +1,6 @@
 """How a method's name and parameters become a recipe."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -8,10 +8,10 @@ from spaces import registry
 from spaces.errors import InputError, require_known
 from spaces.experiment import Experiment
 from spaces.fscil import IncrementalHeadSettings
-from spaces.heads import INCREMENTAL_HEADS, BestHeadSettings, OffsetSettings
+from spaces.heads import INCREMENTAL_HEADS, BestHeadSettings, HeadSettings, OffsetSettings
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
-from spaces.shared import BEYOND_THE_PAPER, SharedSettings
+from spaces.shared import ADDITIONS, BEYOND_THE_PAPER, SHORTCUTS, SharedSettings
 
 PAPER_TAXONOMIES = ("resampling", "reweighting", "optimizer")
 TAXONOMIES = (*PAPER_TAXONOMIES, "head")
@@ -37,7 +37,8 @@ NAMED_RECIPES = {
     ),
     STRONG: NamedRecipe(
         ("balanced-softmax", "whitened", "offset"),
-        {"solver": "muon", "label_smoothing": 0.2, "balanced-softmax.smooth_to": "uniform"},
+        {"solver": "muon", "decay": "linear", "label_smoothing": 0.2}
+        | {"balanced-softmax.smooth_to": "uniform"},
     ),
 }
 
@@ -57,6 +58,13 @@ def obstacle(technique: Technique | type[Technique], experiment: Experiment) -> 
             "features. Give --finetune lora or full."
         )
     return None
+
+
+def unsuited_settings(experiment: Experiment) -> tuple[str, ...]:
+    """Return the shared settings that the experiment's backbone cannot use."""
+    if experiment.is_frozen:
+        return (*SHORTCUTS, "turns", "mixing")
+    return SHORTCUTS if experiment.architecture or experiment.finetune else ()
 
 
 def check_params(params: Mapping[str, Value], techniques: Iterable[type[Technique]]) -> Params:
@@ -92,6 +100,11 @@ class Recipe:
     def of(cls, shared: SharedSettings, techniques: Iterable[Technique]) -> Self:
         """In canonical form, so that recipes that train alike compare equal."""
         parts = sorted((t.canonical() for t in techniques), key=lambda t: _ORDER.index(t.taxonomy))
+        if any(part.taxonomy == "fscil" for part in parts):  # it has no other way to train
+            shared = shared.model_copy(update={"base_only": False})
+        if shared.base_only:  # then the network meets no imbalance
+            kept = (p.in_base_session() if p.taxonomy in PAPER_TAXONOMIES else p for p in parts)
+            parts = list(filter(None, kept))
         resamples = any(part.taxonomy == "resampling" for part in parts)
         if not (resamples and any(part.uses_counts for part in parts)):
             shared = shared.model_copy(update={"class_counts": "real"})
@@ -154,6 +167,9 @@ class Recipe:
         """The same data and shared settings with these techniques."""
         return replace(self.of(self.shared, filter(None, techniques)), full_data=self.full_data)
 
+    def with_settings(self, **shared: Value) -> Self:
+        return replace(self, shared=self.shared.model_copy(update=shared)).keeping(self.techniques)
+
     def needs_training(self) -> bool:
         """Return False if every part of it works on a pretrained backbone as it was loaded."""
         parts = [part for part in self.techniques if part.taxonomy != "balance"]
@@ -168,11 +184,32 @@ class Recipe:
         return bool(self.part("balance")) or isinstance(self.part("head"), BestHeadSettings)
 
     def fits_on_features(self) -> bool:
-        """Return whether a head or an offset is fitted to a jointly trained model."""
-        return not self.part("fscil") and bool(self.part("head") or self.part("balance"))
+        """Return whether it fits a head or an offset to a model that another job has trained."""
+        builds_on = self.part("head") or self.part("balance") or self.shared.base_only
+        return not self.part("fscil") and bool(builds_on)
 
     def obstacle(self, experiment: Experiment) -> str | None:
-        return next(filter(None, (obstacle(part, experiment) for part in self.techniques)), None)
+        reasons = (obstacle(part, experiment) for part in self.techniques)
+        return next(filter(None, [*reasons, *self._obstacles_to_settings(experiment)]), None)
+
+    def _obstacles_to_settings(self, experiment: Experiment) -> Iterator[str]:
+        shared, method = self.shared, self.part("fscil")
+        for name in shared.in_use(unsuited_settings(experiment)):
+            yield f"{name} would have no effect on this backbone. Set {name}=0."
+        if method and method.has_own_loss:
+            for name in shared.in_use(ADDITIONS):
+                yield f"{method.name} has a loss of its own, so it takes no {name}. Set {name}=0."
+        reads_features = isinstance(self.part("head"), HeadSettings | BestHeadSettings)
+        if shared.base_only and (self.full_data or not reads_features):
+            yield (
+                "With base_only, a head learns the new classes from their shots. Give a method "
+                "such as joint-strong or whitened+offset."
+            )
+        if experiment.validation == "shots" and not (method or shared.base_only):
+            yield (
+                f"--validation shots needs a network that has not seen the shots, and {self.method}"
+                " trains on them. Set base_only=true, or give an FSCIL method."
+            )
 
     def check_backbone(self, experiment: Experiment) -> None:
         if reason := self.obstacle(experiment):

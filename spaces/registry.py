@@ -76,7 +76,7 @@ BUILT_IN = {
         Registration(fscil.WarpSettings, "trainers.fscil.warp:Warp"),
         Registration(fscil.SavcSettings, "trainers.fscil.savc:Savc"),
         Registration(fscil.LimitSettings, "trainers.fscil.limit:Limit"),
-        Registration(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself", version=2),
+        Registration(fscil.YourselfSettings, "trainers.fscil.yourself:Yourself", version=3),
         Registration(fscil.IncrementalWhitenedSettings, "trainers.fscil.method:FscilMethod"),
         Registration(fscil.IncrementalRidgeSettings, "trainers.fscil.method:FscilMethod"),
     )

@@ -80,6 +80,7 @@ class Technique(Settings):
     # Whether it works with `--finetune none`. None is no for a resampler or an FSCIL method.
     runs_on_features: ClassVar[bool | None] = None
     needs_resnet: ClassVar[bool] = False  # it reaches into a built-in backbone's layers
+    has_own_loss: ClassVar[bool] = False  # an FSCIL method that trains no plain classifier
     opt_in: ClassVar[bool] = False  # left out of its taxonomy's study
     views: ClassVar[str | None] = None  # what it shows beyond the shared training view
     uses_counts: ClassVar[bool] = False  # so that `class_counts` makes a difference

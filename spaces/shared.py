@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from spaces.errors import InputError
-from spaces.ranges import Choice, LogUniform, TimesDefault, Uniform
-from spaces.settings import Settings
+from spaces.ranges import EITHER, Choice, LogUniform, TimesDefault, Uniform
+from spaces.settings import Fraction, Settings
 
 Rate = Annotated[float, Field(gt=0, le=1e30)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -18,7 +18,13 @@ RATES = {
     "adamw": ("adamw_lr", "adamw_decay"),
     "muon": ("muon_lr", "lr", "weight_decay"),
 }
-BEYOND_THE_PAPER = ("solver", "muon_lr", "adamw_lr", "adamw_decay", "warmup", "label_smoothing")
+# These change what a classifier is trained on, so a method with a loss of its own has none.
+ADDITIONS = ("turns", "mixing", "projector", "contrast")
+SHORTCUTS = ("resizing", "freezing")  # they work inside a built-in ResNet
+BEYOND_THE_PAPER = (
+    *("solver", "muon_lr", "adamw_lr", "adamw_decay", "warmup", "label_smoothing", "decay"),
+    *(*ADDITIONS, *SHORTCUTS, "averaging", "base_only"),
+)
 
 
 class SharedSettings(Settings):
@@ -59,6 +65,47 @@ class SharedSettings(Settings):
     best_epoch: Annotated[
         bool, "Whether the base session keeps its best epoch; false unless --as-published"
     ] = True
+    decay: Annotated[
+        Literal["cosine", "linear"],
+        Choice(("cosine", "linear")),
+        "How the rates fall to 0; linear from scratch unless --as-published",
+    ] = "cosine"
+    turns: Annotated[
+        Share, Choice((0.0, 0.25, 0.5)), "Share of a batch that is upside down, as extra classes"
+    ] = 0.0
+    mixing: Annotated[
+        Fraction, Choice((0.0, 0.25, 0.5)), "Chance that a batch is mixed, by mixup or CutMix"
+    ] = 0.0
+    projector: Annotated[
+        int,
+        Field(ge=0, le=10_000),
+        Choice((0, 512)),
+        "Width of a hidden layer before the classifier, which heads do not read; 0 has none",
+    ] = 0
+    contrast: Annotated[
+        float,
+        Field(ge=0, le=100),
+        Choice((0.0, 0.03, 0.1)),
+        "Weight of a supervised contrastive term",
+    ] = 0.0
+    resizing: Annotated[
+        Share, Choice((0.0, 0.4, 0.7)), "Share of the epochs, the first ones, with smaller images"
+    ] = 0.0
+    freezing: Annotated[
+        Share,
+        Choice((0.0, 0.2, 0.3)),
+        "Share of the epochs, the last ones, in which the first stage learns no more",
+    ] = 0.0
+    averaging: Annotated[
+        Share, Choice((0.0, 0.25)), "Share of the epochs, the last ones, whose weights are averaged"
+    ] = 0.0
+    base_only: Annotated[
+        bool, EITHER, "Whether one network, trained on the base classes, serves every session"
+    ] = False
+
+    def in_use(self, names: Collection[str]) -> list[str]:
+        """Return those of these settings that are switched on."""
+        return [name for name in names if getattr(self, name)]
 
     def idle_rates(self) -> set[str]:
         """Return the rates that only another solver reads."""
@@ -69,7 +116,7 @@ class SharedSettings(Settings):
         return self._reset(*self.idle_rates().intersection(BEYOND_THE_PAPER))
 
     def as_in_the_paper(self) -> Self:
-        """Return these settings with SGD, no warm-up and no smoothing."""
+        """Return these settings with SGD, and with nothing that the paper lacks."""
         return self._reset(*BEYOND_THE_PAPER)
 
     def _reset(self, *names: str) -> Self:

@@ -18,12 +18,13 @@ from spaces.ranges import (
     Uniform,
     Value,
 )
-from spaces.recipe import PAPER, Recipe, check_params
+from spaces.recipe import PAPER, Recipe, check_params, unsuited_settings
 from spaces.settings import Params, Settings, Technique
-from spaces.shared import BEYOND_THE_PAPER, RATES, SharedSettings
+from spaces.shared import BEYOND_THE_PAPER, RATES, SHORTCUTS, SharedSettings
 
 Techniques = Sequence[type[Technique]]
-EXTENDED = (*BEYOND_THE_PAPER, "lr", "weight_decay")
+# The shortcuts buy time with accuracy, so at equal epochs a search would only switch them off.
+EXTENDED = (*(name for name in BEYOND_THE_PAPER if name not in SHORTCUTS), "lr", "weight_decay")
 FINE_TUNING_RANGES: dict[str, Range] = {
     "solver": Choice(("sgd", "adamw")),
     "adamw_lr": LogUniform(5e-5, 2e-3),
@@ -128,7 +129,8 @@ class Space(Settings):
 
     def extended_ranges(self, experiment: Experiment) -> dict[str, Range]:
         """Return the ranges of the shared settings that an extended study draws."""
-        ranges = self.searched([], with_shared=False, also=EXTENDED)
+        usable = set(EXTENDED).difference(unsuited_settings(experiment))
+        ranges = self.searched([], with_shared=False, also=usable)
         suited = dict(FINE_TUNING_RANGES) if experiment.weights else {}
         if experiment.finetune in ("lora", "full"):  # the default suits them, so its range does
             suited.pop("adamw_lr", None)

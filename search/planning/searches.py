@@ -30,6 +30,12 @@ from trainers.validation.session_data import SessionData
 def draft_search(db: Database, request: StartRequest) -> Draft:
     """Check the whole request, the cheap parts first."""
     techniques = _techniques_within(request)
+    searched = Recipe.parse(request.method or STANDARD, {})
+    if request.validation == "shots" and not searched.part("fscil"):
+        raise InputError(
+            "A search of joint training trains on the shots, so it cannot leave them out. Use "
+            "--validation rehearsal, or search an FSCIL method with --method."
+        )
     space = Space.parse(request.all_settings(), request.all_ranges(), techniques)
     location, name = locate(request.dataset), request.name
     if name is None:
@@ -57,7 +63,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     )
     # What would fail every job is refused now.
     SessionData(prepared.dataset, definition.experiment, "validation")
-    Recipe.parse(request.method or STANDARD, {}).check_budget(definition.experiment.epochs)
+    searched.check_budget(definition.experiment.epochs)
     _check_backbone(definition)
     _check_solvers(definition, request)
     if definition.base_limit:

@@ -148,8 +148,9 @@ class TrainingRequest(WithData, WithPlugins):
     validation: Annotated[
         Validation,
         Option(
-            "A rehearsal lets base classes play the new ones. spare reads up to 50 more labelled "
-            "images of each new class.",
+            "A rehearsal lets base classes play the new ones. shots leaves each shot out in turn, "
+            "and needs no second training; it is for FSCIL methods and base_only. spare reads up "
+            "to 50 more labelled images of each new class.",
             panel=SELECTION,
         ),
     ] = "rehearsal"

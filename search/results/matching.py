@@ -3,7 +3,7 @@
 from search.results.candidate import Candidate
 from spaces.benchmark import BenchmarkDefinition
 from spaces.registry import BUILT_IN
-from spaces.shared import RATES
+from spaces.shared import ADDITIONS, RATES, SHORTCUTS
 
 HEADS = [name for name, part in BUILT_IN.items() if part.settings.taxonomy == "head"]
 TUNED_SETTINGS = ("batch_size", *(rate for rates in RATES.values() for rate in rates))
@@ -47,6 +47,7 @@ def _conditions(row: Candidate) -> dict[str, object]:
     head, flips = part.removeprefix("incremental-"), row.history.definition.experiment.flip
     of_head = {k.partition(".")[2]: v for k, v in params.items() if k.startswith(f"{part}.")}
     mirrors = of_head.pop("mirror", head == "best-head")
+    is_turned = of_head.pop("turned", False)
     is_limited = "offset" in names and row.history.definition.max_base_drop is not None
     return {
         "epochs": row.epochs,
@@ -55,9 +56,12 @@ def _conditions(row: Candidate) -> dict[str, object]:
         "warm-up": params["warmup"],
         "choice of epoch": params["best_epoch"],
         "label smoothing": params["label_smoothing"],
+        "decay": params["decay"],
+        "shortcuts": [params[name] for name in SHORTCUTS],
+        **{name: params[name] for name in (*ADDITIONS, "averaging")},
         "head": head,
         "head settings": of_head,
-        "test views": flips and mirrors,
+        "test views": (flips and mirrors, is_turned),
         "offset": "offset" in names,
         # --max-base-drop counts from standard training, or from an FSCIL method's base session.
         "limit on the offset": row.uses_old_data if is_limited else None,

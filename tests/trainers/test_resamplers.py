@@ -15,8 +15,8 @@ from trainers.run.job import LocalContext
 from trainers.runtime.results import JobFailed
 from trainers.samplers.autoencoder import Autoencoder
 from trainers.samplers.balanced_batch import WeightedDraws
-from trainers.samplers.cmo import cut_box
 from trainers.samplers.deepsmote import GeneratorTraining, interpolate
+from trainers.samplers.mixing import cut_box
 from trainers.validation.session_data import SessionData
 
 pytestmark = pytest.mark.slow

@@ -37,7 +37,7 @@ def partition_for_testing(dataset: Dataset, seed: int, full_data: bool = False) 
 
 
 def partition_for_tuning(dataset: Dataset, validation: str, seed: int) -> Partition:
-    return {"spare": _spare, "rehearsal": _rehearsal}[validation](dataset, seed)
+    return {"spare": _spare, "rehearsal": _rehearsal, "shots": _shots}[validation](dataset, seed)
 
 
 def shots_by_class(dataset: Dataset) -> list[Images]:
@@ -74,6 +74,19 @@ def _spare(dataset: Dataset, seed: int) -> Partition:
         for label in _new_labels(dataset)
     ]
     classes = _apart(dataset, _base_classes(dataset, seed), new)
+    return _assemble(dataset, dataset.task_sizes, classes)
+
+
+def _shots(dataset: Dataset, seed: int) -> Partition:
+    """The real sessions. The shots both train and validate, so they must be left out in turn."""
+    groups, shots = dataset.train.groups, [_listed(dataset, c) for c in _new_labels(dataset)]
+    names = dataset.class_names[dataset.task_sizes[0] :]
+    if lacking := [n for n, rows in zip(names, shots, strict=True) if len(set(groups[rows])) < 2]:
+        raise InputError(
+            "Leaving shots out needs two scenes of each new class, and there is only one of: "
+            f"{', '.join(lacking)}. Use --validation rehearsal."
+        )
+    classes = _base_classes(dataset, seed) + [_ClassSplit(rows, rows) for rows in shots]
     return _assemble(dataset, dataset.task_sizes, classes)
 
 

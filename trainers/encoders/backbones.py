@@ -5,14 +5,17 @@ Those are residual networks (He et al., CVPR 2016), with torchvision's layer nam
 
 import pkgutil
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
 from spaces.registry import find_backbone
+
+LEAST_SIDE = 16  # to which a ResNet's training images shrink, for each stride of its stem
 
 
 class Backbone(nn.Module):
@@ -24,6 +27,15 @@ class Backbone(nn.Module):
     def pooled_blocks(self, images: Tensor) -> list[Tensor]:
         """Return what a head may read. The last one is `forward`'s."""
         return [self(images)]
+
+    def pooled_grid(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the blocks pooled on a grid, and `pooled_blocks`. Without maps they are alike."""
+        blocks = self.pooled_blocks(images)
+        return blocks, blocks
+
+    @property
+    def grid_width(self) -> int:
+        return self.pooled_width
 
     def pooled_patches(self, images: Tensor) -> list[Tensor]:
         """Return each channel's maximum over the last patches or map, and then `forward`'s.
@@ -45,10 +57,28 @@ class Backbone(nn.Module):
             places[name].copy_(tensor)
 
 
+class Shrink(nn.Module):
+    """Scales training images down, for progressive resizing."""
+
+    def __init__(self, least_side: int) -> None:
+        super().__init__()
+        self.scale, self.least_side = 1.0, least_side
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.training or self.scale == 1:
+            return images
+        scale = min(1, max(self.scale, self.least_side / min(images.shape[2:])))
+        size = [round(scale * side) for side in images.shape[2:]]
+        return F.interpolate(images, size, mode="bilinear", antialias=True)
+
+
 class ResNet(nn.Sequential, Backbone):
+    shrink: Shrink
+
     def __init__(self, widths: Sequence[int], blocks: int, large_images: bool = False) -> None:
         kernel, stride = (7, 2) if large_images else (3, 1)
         layers: OrderedDict[str, nn.Module] = OrderedDict(
+            shrink=Shrink(LEAST_SIDE * stride**2),
             conv1=nn.Conv2d(3, widths[0], kernel, stride, padding=kernel // 2, bias=False),
             bn1=nn.BatchNorm2d(widths[0]),
             relu=nn.ReLU(inplace=True),
@@ -67,14 +97,23 @@ class ResNet(nn.Sequential, Backbone):
 
     def pooled_blocks(self, images: Tensor) -> list[Tensor]:
         """Pool the output of each block of the last two stages. The last one is `forward`'s."""
-        *early, second_last, last, pool, flatten = self
-        hidden, pooled = images, []
-        for layer in early:
-            hidden = layer(hidden)
+        return [_pooled(block) for block in self._maps(images)]
+
+    def pooled_grid(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The root evens out channels that a few images excite (Yang et al., ICLR 2021)."""
+        maps = list(self._maps(images))
+        return [_by_row(block).sqrt() for block in maps], [_pooled(block) for block in maps]
+
+    @property
+    def grid_width(self) -> int:
+        return 2 * self.pooled_width
+
+    def _maps(self, images: Tensor) -> Iterator[Tensor]:
+        *early, second_last, last, _, _ = self
+        hidden = nn.Sequential(*early)(images)
         for block in (*second_last.children(), *last.children()):
             hidden = block(hidden)
-            pooled.append(flatten(pool(hidden)))
-        return pooled
+            yield hidden
 
     def pooled_patches(self, images: Tensor) -> list[Tensor]:
         *layers, pool, flatten = self
@@ -86,6 +125,16 @@ class ResNet(nn.Sequential, Backbone):
         layers = list(self.named_children())
         cut = [name for name, _ in layers].index("layer3")
         return nn.Sequential(OrderedDict(layers[:cut])), nn.Sequential(OrderedDict(layers[cut:]))
+
+
+def _pooled(block: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(block, 1).flatten(1)
+
+
+def _by_row(block: Tensor) -> Tensor:
+    """Pool the upper and the lower half, which a flip leaves in place."""
+    half = (block.shape[2] + 1) // 2
+    return torch.cat([_pooled(block[:, :, :half]), _pooled(block[:, :, -half:])], dim=1).float()
 
 
 def _stage(incoming: int, width: int, blocks: int, halve: bool) -> nn.Sequential:

@@ -18,6 +18,18 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def new_projector(width: int, hidden: int) -> nn.Module:
+    """Build layers that take on the fit to the trained classes, so that features stay general."""
+    if not hidden:
+        return nn.Identity()
+    return nn.Sequential(
+        nn.Linear(width, hidden, bias=False),
+        nn.BatchNorm1d(hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, width, bias=False),
+    )
+
+
 class Classifier(nn.Module):
     """Scores for the classes seen so far. The head has a row for every class, seen or not."""
 
@@ -28,11 +40,13 @@ class Classifier(nn.Module):
         seen_classes: int,
         seed: int,
         hardware: Hardware,
+        projector: int = 0,
     ) -> None:
         super().__init__()
         with seeded(seed):
             self.backbone = make_backbone()
             self.head = make_head(self.backbone.width)
+            self.projector = new_projector(self.backbone.width, projector)
         self.seen_classes = seen_classes
         self.hardware = hardware
         hardware.place(self)
@@ -40,9 +54,12 @@ class Classifier(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         return self.hardware.run(self.backbone, images)
 
-    def classify(self, features: Tensor) -> Tensor:
-        scores: Tensor = self.head(features)
+    def logits_of(self, projected: Tensor) -> Tensor:
+        scores: Tensor = self.head(projected)
         return scores[:, : self.seen_classes]
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.logits_of(self.projector(features))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classify(self.features(images))

@@ -54,6 +54,7 @@ class CheckpointedRun:
 
         `objective` gives an epoch's point on the learning curve, if it has one. Without
         `keeps_best`, `accuracy` is called only for what else it does, such as LIMIT's new rows.
+        A training that averages its last epochs keeps their mean instead.
         """
         name, model = f"from{self.done}", training.model
         self.epochs = max(self.epochs, self.done + training.epochs)
@@ -80,8 +81,11 @@ class CheckpointedRun:
             loss = run_epoch(training.steps(epoch), epoch)
             if accuracy:
                 reached = accuracy()
-                if keeps_best and reached >= best_accuracy:
+                if keeps_best and not training.averaged_epochs and reached >= best_accuracy:
                     best, best_accuracy = copied(model.state_dict()), reached
+            averaged = epoch + 1 - (training.epochs - training.averaged_epochs)
+            if averaged > 0:
+                best = _running_mean(best, copied(model.state_dict()), averaged)
             self.done += 1
             progress = Progress(self.done, self.epochs, loss, objective(epoch))
             self.context.epoch_done(progress, checkpoint)
@@ -90,6 +94,14 @@ class CheckpointedRun:
         if training.epochs:
             ended = _named("model", copied(model.state_dict())) | _numbers(seconds=self.seconds)
             self.finished |= _named(name, ended)
+
+
+def _running_mean(mean: Tensors, latest: Tensors, count: int) -> Tensors:
+    """Average the weights and BatchNorm's statistics (Izmailov et al., UAI 2018)."""
+    return {
+        name: mean[name].lerp(tensor, 1 / count) if mean and tensor.is_floating_point() else tensor
+        for name, tensor in latest.items()
+    }
 
 
 def _read(checkpoint: bytes | None) -> Tensors:

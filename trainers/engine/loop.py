@@ -31,14 +31,17 @@ def constant(*position: int) -> float:
     return 1.0
 
 
-def cosine_rates(settings: SharedSettings, images: int, epochs: int) -> Rates:
-    """Warm up, and decay by epoch for SGD, as in the paper, or by step for the other solvers."""
+def scheduled_rates(settings: SharedSettings, images: int, epochs: int) -> Rates:
+    """Warm up, and decay. The paper's cosine falls by epoch for SGD, and all else by step."""
     steps = math.ceil(images / settings.batch_size)
     warming_steps = max(1, settings.warmup * epochs * steps)
 
     def share(epoch: int, step: int) -> float:
-        position = epoch if settings.solver == "sgd" else epoch + min(step / steps, 1)
-        return cosine_decay(position, epochs) * min(1, (epoch * steps + step + 1) / warming_steps)
+        position = epoch + min(step / steps, 1)
+        warming = min(1, (epoch * steps + step + 1) / warming_steps)
+        if settings.decay == "linear":
+            return min(warming, (1 - position / epochs) / (1 - settings.warmup))
+        return warming * cosine_decay(epoch if settings.solver == "sgd" else position, epochs)
 
     return share
 
@@ -68,9 +71,11 @@ class Loop(Generic[B]):
         gradient: Gradient[B],
         rates: Rates = constant,
         scales_loss: bool = False,
+        averaging: float = 0.0,
     ) -> None:
         self.model, self.optimizer, self.epochs = model, optimizer, epochs
         self.batches, self.rates = batches, rates
+        self.averaged_epochs = math.ceil(averaging * epochs)  # the last ones
         self.peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
         device = next(w for group in optimizer.param_groups for w in group["params"]).device
         self.scaler = GradScaler(device.type, init_scale=FIRST_SCALE, enabled=scales_loss)

@@ -88,6 +88,8 @@ class FscilMethod(nn.Module):
         if self.setup.experiment.finetune:  # random rows would wreck the pretrained features
             self.replace_rows(base)
         base.train_classifier(self)
+        if base.has_projector:  # the rows have scored its output, and it is dropped
+            self.replace_rows(base)
 
     def fit_base(self, base: BaseSession) -> None:
         """Finish the base session, starting from the first stage's weights."""
@@ -99,7 +101,10 @@ class FscilMethod(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Return the logits of the classes seen so far."""
-        return TEMPERATURE * cosine(self.features(images), self.rows)
+        return self.logits_of(self.features(images))
+
+    def logits_of(self, features: Tensor) -> Tensor:
+        return TEMPERATURE * cosine(features, self.rows)
 
     def features(self, images: Tensor) -> Tensor:
         return self.setup.hardware.run(self.backbone, images)

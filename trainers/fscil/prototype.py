@@ -21,7 +21,7 @@ class Prototype(FscilMethod):
         super().pretrain(base)
         self.is_linear = False
 
-    def forward(self, images: Tensor) -> Tensor:
+    def logits_of(self, features: Tensor) -> Tensor:
         if self.is_linear:
-            return F.linear(self.features(images), self.rows)
-        return self.settings.temperature * cosine(self.features(images), self.rows)
+            return F.linear(features, self.rows)
+        return self.settings.temperature * cosine(features, self.rows)

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from spaces.recipe import Recipe
-from spaces.shared import SharedSettings
+from spaces.shared import ADDITIONS, SharedSettings
 from trainers.data.dataset import Images, Indices
 from trainers.encoders.crops import Floats, random_boxes, resample
+from trainers.encoders.shortcuts import take_shortcuts
 from trainers.encoders.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import upload
-from trainers.engine.loop import Loop, cosine_rates, gradient_of, predict, run_epoch
+from trainers.engine.loop import Loop, gradient_of, predict, run_epoch, scheduled_rates
 from trainers.engine.solvers import new_optimizer
 from trainers.runtime.randomness import Chance, generator
 from trainers.samplers.resampler import TrainingSet
@@ -136,20 +137,22 @@ class Session:
 
         `model` must hold all that changes. `accuracy` is called after each epoch, and picks the
         one that is kept if the shared setting `best_epoch` allows it. `schedule(epoch, epochs)`
-        gives a share of the peak learning rate, in place of the shared cosine decay.
+        gives a share of the peak learning rate, in place of the shared decay.
         """
         source, seed = self._training.source, int(self.rng.integers(2**32))
+        shared, scales_loss = self._context.shared, self._context.scales_loss
 
         def begin(epoch: int) -> Iterator[B]:
             model.train(not evaluation_mode)
+            take_shortcuts(model, shared, epoch, epochs)
             rng = generator(seed, Chance.EPOCH, epoch)
             torch.manual_seed(int(rng.integers(2**63)))  # for dropout
             return source.ahead(batches(epoch, rng))
 
-        shared, scales_loss = self._context.shared, self._context.scales_loss
-        cosine = cosine_rates(shared, len(self), epochs)
-        rates = (lambda epoch, step: schedule(epoch, epochs)) if schedule else cosine
-        loop = Loop(model, optimizer, epochs, begin, gradient_of(loss), rates, scales_loss)
+        usual = scheduled_rates(shared, len(self), epochs)
+        rates = (lambda epoch, step: schedule(epoch, epochs)) if schedule else usual
+        gradient = gradient_of(loss)
+        loop = Loop(model, optimizer, epochs, begin, gradient, rates, scales_loss, shared.averaging)
         if self.number and epochs == 1:  # cheaper to repeat than to keep
             run_epoch(loop.steps(0), 0)
         else:
@@ -178,6 +181,8 @@ class BaseSession(Session):
         super().__init__(training_set.view.images, 0, context)
         self._training, self._training_set = training_set.view, training_set
         self.held_out, self.teacher = Session(held_out, 0, context), teacher
+        self.has_projector = bool(context.shared.projector)
+        self.unused_additions = context.shared.in_use(ADDITIONS)
 
     def accuracy(self, model: nn.Module) -> float:
         held_out = self.held_out._evaluation
@@ -193,8 +198,9 @@ class BaseSession(Session):
         parts = build_parts(Recipe(shared), data, len(self.classes))
         epochs, scales_loss = data.experiment.epochs, self._context.scales_loss
         training = Training(model, parts, shared, epochs, data.seed, scales_loss)
-        accuracy = partial(self.accuracy, model) if shared.best_epoch else None
+        accuracy = partial(self.accuracy, training.model) if shared.best_epoch else None
         self._context.run.train(training, accuracy)
+        self.unused_additions = []
         model.eval()
 
 

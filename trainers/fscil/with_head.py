@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from spaces.settings import Technique
 from trainers.encoders.backbones import Backbone
-from trainers.encoders.pooling import MIRRORED, Pooling
+from trainers.encoders.pooling import Pooling
 from trainers.fscil.method import FscilMethod
 from trainers.fscil.session import BaseSession, Session
 from trainers.heads.class_mean import ClassMean
@@ -26,10 +26,7 @@ class WithHead(FscilMethod):
         super().__init__(settings, setup, backbone)
         self.head = cast(SumsHead | ClassMean, new_head(settings, setup.base_classes))
         self.pooling = Pooling.of([settings], backbone, setup.experiment.flip)
-        views = [
-            method.training_views or method.views,
-            MIRRORED if self.pooling.views > 1 else None,
-        ]
+        views = [method.training_views or method.views, *self.pooling.describe()]
         self.views = "; ".join(filter(None, views)) or None  # type: ignore[misc]
         self.teacher, self.stages = method.teacher, method.stages  # type: ignore[misc]
         self.own_solver = method.own_solver  # type: ignore[misc]

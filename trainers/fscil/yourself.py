@@ -22,7 +22,7 @@ from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, Labelled, Rng, Session, damped_sgd
 from trainers.fscil.transformer import VisionTransformer
 from trainers.heads.cosine import TEMPERATURE, cosine
-from trainers.samplers.cmo import cut_box
+from trainers.samplers.mixing import either_mask
 
 VIT_EPOCHS, VIT_WARM_UP, REPEATS = 300, 5, 4
 SMALL_VIT_LR = 2e-3  # the published rate is for a thousand times as many steps
@@ -118,10 +118,7 @@ class Yourself(FscilMethod):
         shape, least_area = self.setup.shape, 0.5 if self.setup.is_small else 0.08
         pixels = base.crop(indices, base.boxes(indices, (least_area, 1), rng), shape, rng)
         images = base.standardise(pixels)
-        if rng.random() < 0.5:
-            return images.lerp(images.flip(0), rng.beta(0.8, 0.8))
-        box = cut_box(shape, rng.random(), rng.integers(shape).tolist())
-        return torch.where(base.tensor(box), images.flip(0), images)
+        return images.lerp(images.flip(0), base.tensor(either_mask(shape, rng)))
 
     def distillation_loss(self, images: Tensor, base: BaseSession) -> Tensor:
         assert base.teacher is not None

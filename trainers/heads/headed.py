@@ -17,7 +17,9 @@ class Headed(nn.Module):
         return self.model.features(images)
 
     def forward(self, images: Tensor) -> Tensor:
-        blocks, features = self.pooling.read(self.model.backbone, self.model.hardware, images)
+        return self.score(*self.pooling.read(self.model.backbone, self.model.hardware, images))
+
+    def score(self, blocks: Tensor, features: Tensor) -> Tensor:
         logits = self.logit_scale * self.model.classify(features)
         scores: Tensor = self.head(self.pooling.features(blocks), logits)
         return scores

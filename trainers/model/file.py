@@ -163,7 +163,8 @@ def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
         recipe, LossContext(counts, sum(experiment.task_sizes), experiment.epochs)
     )
     backbone = partial(backbone_for, experiment)
-    model = Classifier(backbone, objective.make_head, len(counts), card.seed, hardware)
+    projector = recipe.shared.projector
+    model = Classifier(backbone, objective.make_head, len(counts), card.seed, hardware, projector)
     if not recipe.fits_on_features():
         return model
     head = new_head(recipe.part("head"), experiment.task_sizes[0])

@@ -9,6 +9,7 @@ from spaces.jobs import FOLDS, CrossValidation, FinetuneJob
 # An FSCIL method's first stage and the rest of it, in plain trainings. The others cost 1 and 0.
 STAGE_COSTS = {"fact": 2.0, "s3c": 4.0, "savc": 7.0, "yourself": 10.0}
 LATER_COSTS = {"cec": 1.2, "limit": 0.3, "yourself": 1.0}
+FIRST_STAGE_BACKWARD = 0.3  # its share of a ResNet's step, which freezing saves
 # How many times a plain step's activations these hold at once, as measured on resnet18.
 STEP_COPIES = {"imbsam": 1.25, "fact": 1.25, "s3c": 4, "savc": 6.5}
 FINETUNE_COST = 3.5  # of training on one image, in forward passes, until it has been timed

@@ -1,13 +1,15 @@
 """Runs an FSCIL method: hands it each session's images in turn, and nothing else."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any, cast
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from spaces.fscil import MethodSettings
-from spaces.jobs import Job, StageJob
+from spaces.jobs import FOLDS, Job, StageJob
 from trainers.encoders.backbones import Backbone
 from trainers.encoders.building import load_pretrained
 from trainers.encoders.views import TrainingView
@@ -16,7 +18,10 @@ from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, SessionContext
 from trainers.model.incremental import learn_session, new_method, suited_to, with_head
 from trainers.run.workspace import Workspace
+from trainers.runtime.results import JobFailed
 from trainers.samplers.resampler import TrainingSet
+from trainers.validation.rounds import folds_by_class
+from trainers.validation.session_data import SessionData
 
 
 class FscilTraining:
@@ -30,6 +35,7 @@ class FscilTraining:
         shape = work.preprocessing.input_shape(images)
         self.setup = Setup(job.experiment, data.task_sizes, len(images), shape, work.hardware)
         self.method = self._new_method(job)
+        self.left_out: list[tuple[int, FscilMethod]] = []  # by fold: its session, and its copy
         context = SessionContext(work.preprocessing, shared, job.seed, work.run)
         self.context = suited_to(self.method, context)
         work.preprocessing = self.context.preprocessing  # so that scoring takes its batches too
@@ -41,7 +47,10 @@ class FscilTraining:
         if stage:
             teacher = self._new_method(stage)
             self._inherit(stage, teacher)
-        self.method.pretrain(self._base_session(teacher))
+        base = self._base_session(teacher)
+        self.method.pretrain(base)
+        for name in base.unused_additions:
+            raise JobFailed(f"{self.job.method} has a loss of its own, so it takes no {name}.")
         return pack({"method": self.method}, seconds=torch.tensor(self.work.total_seconds))
 
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
@@ -59,10 +68,34 @@ class FscilTraining:
             self.method = with_head(self.method, head, self.job.seed)
             self.method.fit_base(self._base_session(None))
         self.method.eval()
+        if self.job.experiment.validation == "shots":
+            self.left_out = [(0, deepcopy(self.method)) for _ in range(FOLDS)]
         yield 0, self.method
         for number in range(1, last + 1):
             learn_session(self.method, self.data.shots(number).copied(), number, self.context)
             yield number, self.method
+
+    def validation_scores(self, validation: SessionData, session: int) -> Tensor:
+        """Score a session's validation images. A shot's model is a copy that has not seen it."""
+        images = validation.validation_images(session)
+        if not (validation.validates_on_shots and session):
+            return self.work.scores(self.method, images)
+        folds = folds_by_class(images)
+        scores = [
+            self.work.scores(self._without(fold, session), images.take(folds == fold))
+            for fold in np.unique(folds).tolist()
+        ]
+        return torch.cat(scores)[np.argsort(np.argsort(folds, kind="stable"))]
+
+    def _without(self, fold: int, session: int) -> FscilMethod:
+        """Return the copy of the method that learns without this fold, as of this session."""
+        learned, method = self.left_out[fold]
+        for number in range(learned + 1, session + 1):
+            shots = self.data.shots(number)
+            kept = shots.take(folds_by_class(shots) != fold)
+            learn_session(method, kept.copied(), number, self.context)
+        self.left_out[fold] = (session, method)
+        return method
 
     def declaration(self) -> dict[str, Any]:
         """Return what it uses beyond the shared protocol."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from spaces.heads import HeadSettings, WideHeadSettings
+from spaces.heads import Blocks, HeadSettings, WideHeadSettings
 from spaces.jobs import HeadTrial, Job
 from spaces.recipe import Recipe
 from spaces.settings import Technique
@@ -55,23 +55,26 @@ def try_head(work: Workspace[HeadTrial]) -> Result:
     )
 
 
-def _serving(head: Technique | None) -> HeadSettings:
-    """Return one of three poolings that holds what this head reads."""
-    if not isinstance(head, HeadSettings) or (head.blocks == "last" and not head.mirror):
-        return HeadSettings()
-    return WideHeadSettings(blocks="patches") if head.blocks == "patches" else WideHeadSettings()
+def _serving(head: Technique | None) -> list[HeadSettings]:
+    """Return heads that read what this one does. Most trials get the same, and share a readout."""
+    if not isinstance(head, HeadSettings):
+        return [HeadSettings()]
+    if head.blocks == "last" and not (head.mirror or head.turned):
+        return [HeadSettings()]
+    kinds: list[Blocks] = ["patches"] if head.blocks == "patches" else ["two-stages", "grid"]
+    return [WideHeadSettings(blocks=blocks, turned=head.turned) for blocks in kinds]
 
 
 def _read(
-    work: Workspace[HeadTrial], job: Job, session: int, served: HeadSettings
+    work: Workspace[HeadTrial], job: Job, session: int, served: list[HeadSettings]
 ) -> Readout | None:
     """Return the readout of a job's model, which the study's trials share. None if it failed."""
     key, context = f"{job.model_dump_json()} {served}", work.run.context
     readouts: dict[str, Readout] = context.memo.setdefault(READOUTS, {})
-    if key not in readouts and (weights := context.artifact(job)):
+    if key not in readouts and (weights := context.artifact(job.holder_of_weights())):
         joint = JointTraining(Workspace(job, work.dataset, work.hardware, work.run))
         model = joint.restore(weights, session)
-        readouts[key] = Readout(joint, session, model, [served], work.data.held_out)
+        readouts[key] = Readout(joint, session, model, served, work.data)
         readouts[key].move_to_disk()
     return readouts.get(key)  # a failure is not kept, since `retry` may mend it
 

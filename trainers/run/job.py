@@ -16,6 +16,7 @@ from spaces.jobs import (
     Need,
     StageJob,
     WeightsJob,
+    is_training,
 )
 from spaces.resampling import DeepSmoteSettings
 from trainers.data.cached_weights import cached_weights
@@ -23,6 +24,7 @@ from trainers.data.dataset import Dataset
 from trainers.engine.artifacts import pack
 from trainers.engine.hardware import release_memory
 from trainers.model.file import TrainedModel
+from trainers.run.block_reader import KEPT_BLOCKS
 from trainers.run.fit import cross_validate, finetune
 from trainers.run.fscil import FscilTraining
 from trainers.run.head_trial import READOUTS, try_head
@@ -37,6 +39,8 @@ def run_job(job: AnyJob, dataset: Dataset, device: str, context: JobContext) -> 
         if READOUTS in context.memo and not isinstance(job, HeadTrial):
             del context.memo[READOUTS]  # they hold every finalist's models
             release_memory(device)
+        if is_training(job):
+            context.memo.pop(KEPT_BLOCKS, None)
         return RUNNERS[type(job)](work)
 
 

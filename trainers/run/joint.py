@@ -32,12 +32,16 @@ class JointTraining:
         self.work, self.job, self.data = work, work.job, work.data
         self.epochs = self.job.experiment.epochs
         self.sessions = self.data.sessions(self.job.sessions)
+        self.is_base_only = self.job.recipe().shared.base_only
 
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
         """Yield each session's model, without any head. A stored one is not trained again."""
         if self.job.recipe().fits_on_features():  # the job without its head has trained them
             stored = self.work.artifact(self.job.trained_model())
-            self.work.inherited_update_seconds += stored_seconds(stored)
+            if self.is_base_only:
+                self.work.inherited_seconds += stored_seconds(stored)
+            else:
+                self.work.inherited_update_seconds += stored_seconds(stored)
         self.work.run.epochs = len(self.sessions) * self.epochs
         for session in self.sessions:
             yield session, self.restore(stored, session) if stored else self.train(session)
@@ -83,7 +87,7 @@ class JointTraining:
         model = _new_model(work, self.objective(session)).eval()
         if experiment.keeps_pretrained_weights:
             load_pretrained(model.backbone, experiment, work.run.context, work.hardware)
-        unpack(weights, f"session{session}", into=model)
+        unpack(weights, f"session{0 if self.is_base_only else session}", into=model)
         return model
 
     def objective(self, session: int) -> CrossEntropy:
@@ -118,14 +122,15 @@ def new_training(
     view, shared = TrainingView(images, work.preprocessing), recipe.shared
     training_set = TrainingSet(view, task_sizes[0], shared.batch_size, experiment, seed, generator)
     parts = build_parts(recipe, training_set, all_classes=sum(task_sizes))
-    model = _new_model(work, parts.objective)
+    model = _new_model(work, parts.upright)
     load_pretrained(model.backbone, experiment, work.run.context, work.hardware)
     return model, Training(model, parts, shared, experiment.epochs, seed, work.hardware.scales_loss)
 
 
 def _new_model(work: Workspace[Job | FinetuneJob], objective: CrossEntropy) -> Classifier:
     backbone, seen = partial(backbone_for, work.job.experiment), len(objective.session.counts)
-    return Classifier(backbone, objective.make_head, seen, work.job.seed, work.hardware)
+    projector = work.job.recipe().shared.projector
+    return Classifier(backbone, objective.make_head, seen, work.job.seed, work.hardware, projector)
 
 
 @torch.no_grad()

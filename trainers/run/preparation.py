@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from spaces.defaults import fair_defaults, named_defaults, small_batch_sizes
+from spaces.defaults import fair_batch_size, fair_defaults, named_defaults, small_batch_sizes
 from spaces.experiment import DataOptions, Experiment
 from spaces.recipe import Recipe
 from spaces.settings import Params
@@ -41,6 +41,9 @@ class Prepared:
         # Rows share their rates and their batch size too.
         of_parts = {key: value for key, value in published.items() if key not in shared}
         defaults = shared | fair_defaults(method, self.experiment) | of_parts
+        is_base = self.dataset.listed & (self.dataset.train.labels < self.dataset.task_sizes[0])
+        usual = self.shared.batch_size
+        defaults["batch_size"] = fair_batch_size(self.experiment, int(is_base.sum()), usual)
         known = Recipe.parse(method, {}).all_params() if method else defaults
         return {key: value for key, value in defaults.items() if key in known}
 

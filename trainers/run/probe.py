@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from spaces.shared import SharedSettings
+from trainers.encoders.backbones import LEAST_SIDE
+from trainers.encoders.shortcuts import image_scale
 from torch import Tensor
 
 from spaces.jobs import (
@@ -29,7 +32,7 @@ from trainers.data.replicates import replicated
 from trainers.encoders.features import BATCH, FeatureCache, Features
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
-from trainers.run.costs import FINETUNE_COST, LATER_COSTS, STAGE_COSTS
+from trainers.run.costs import FINETUNE_COST, FIRST_STAGE_BACKWARD, LATER_COSTS, STAGE_COSTS
 from trainers.run.job import LocalContext
 from trainers.run.joint import JointTraining, new_training
 from trainers.run.workspace import Workspace
@@ -115,7 +118,8 @@ class Probe:
             return self._generator_seconds(job)
         if not is_training(job):
             return 0.0
-        recipe, epochs, data = job.recipe(), job.experiment.epochs, self._workspace(job).data
+        recipe, data = job.recipe(), self._workspace(job).data
+        epochs = self._whole_epochs(recipe.shared, job.experiment.epochs)
         if isinstance(job, Job) and not recipe.part("fscil"):
             sessions = map(data.training_images, data.sessions(job.sessions))
             return epochs * sum(self._epoch_seconds(recipe, images) for images in sessions)
@@ -124,11 +128,18 @@ class Probe:
             return STAGE_COSTS.get(job.method, 1) * plain
         return LATER_COSTS.get(job.method, 0) * plain
 
+    def _whole_epochs(self, shared: SharedSettings, epochs: int) -> float:
+        """Return how many epochs without any shortcut cost as much as these."""
+        least = LEAST_SIDE / (self.standard.experiment.crop_side or min(self.images.shape))
+        scales = (min(1, max(least, image_scale(shared, n, epochs))) for n in range(epochs))
+        return sum(scale**2 for scale in scales) - FIRST_STAGE_BACKWARD * shared.freezing * epochs
+
     def _epoch_seconds(self, recipe: Recipe, images: Images) -> float:
         counts, resampling = np.bincount(images.labels), recipe.part("resampling")
         if isinstance(resampling, DeepSmoteSettings):
             counts, resampling = counts.clip(min=round(resampling.fill * counts.max())), None
         timed = self.standard.recipe().keeping([resampling, recipe.part("optimizer")])
+        timed = timed.with_settings(resizing=0.0, freezing=0.0)
         if timed.method not in self.step_seconds:
             work = self._workspace(self.standard.model_copy(update=dict(StoredRecipe.of(timed))))
             if self.features:

@@ -2,21 +2,20 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spaces.settings import Technique
-from trainers.data.dataset import Images
 from trainers.encoders.classifier import Classifier
 from trainers.encoders.pooling import Pooling
-from trainers.encoders.views import EvaluationView
-from trainers.heads.head import Head, TrainingFeatures
+from trainers.heads.head import Head, TrainingFeatures, fitted_head
+from trainers.run.block_reader import read_blocks
 from trainers.run.joint import JointTraining
 from trainers.runtime.results import Diverged
-from trainers.validation.rounds import held_out
+from trainers.validation.session_data import NO_IMAGES, SessionData
 from trainers.validation.tuner import validate_head
 
 Heads = Sequence[Technique | None]  # None is the model's own classifier
@@ -25,25 +24,26 @@ Heads = Sequence[Technique | None]  # None is the model's own classifier
 class Readout:
     @torch.no_grad()
     def __init__(
-        self, joint: JointTraining, session: int, model: Classifier, heads: Heads, *scored: Images
+        self,
+        joint: JointTraining,
+        session: int,
+        model: Classifier,
+        heads: Heads,
+        validation: SessionData | None = None,
     ) -> None:
-        """Read the session's training images and then the `scored` ones, for any of these heads."""
+        """Read the session's training images and then any validation images, for these heads."""
         self.work, self.model = joint.work, model.eval()
-        training = [joint.data.training_images(session)] if any(heads) else []
-        pooling, logit_scale = self._reading(heads), joint.objective(session).logit_scale
-        preprocessing = replace(self.work.preprocessing, patches=pooling.patches)
-        blocks, logits = [], []
-        for images in (*training, *scored):
-            for batch in EvaluationView(images, preprocessing):
-                pooled, features = pooling.read(model.backbone, model.hardware, batch)
-                blocks.append(pooled)
-                logits.append(logit_scale * model.classify(features))
-        self.blocks, self.logits = torch.cat(blocks), torch.cat(logits)
+        training = joint.data.training_images(session)
+        training = training if any(heads) else training.take(NO_IMAGES)
+        scored = validation.validation_images(session) if validation else training.take(NO_IMAGES)
+        self.blocks, features = read_blocks(joint, model, self._reading(heads), training, scored)
+        self.logits = joint.objective(session).logit_scale * model.classify(features)
         if not self.blocks.isfinite().all():
             raise Diverged("its features are not finite")
-        labels = np.concatenate([images.labels for images in (*training, *scored)])
+        labels = np.concatenate([training.labels, scored.labels])
         self.labels = torch.tensor(labels, device=model.hardware.device)
-        self.rounds = held_out(len(labels), sum(map(len, training)))
+        self.rounds = (validation or joint.data).rounds(training, scored)
+        self.is_training = np.arange(len(labels)) < len(training)
 
     def move_to_disk(self) -> None:
         """Move the blocks to a nameless temporary file, so that many readouts fit in memory."""
@@ -65,9 +65,12 @@ class Readout:
         )
 
     def validate(self, head: Technique | None) -> tuple[Tensor, Head]:
-        """Fit a head on the training images. Return its scores of the others, and the head."""
-        scores, (fitted,) = validate_head(head, self.rounds, [self.features(head)])
-        return scores, fitted
+        """Return a head's scores of the validation images, and its fit to all training images."""
+        features = self.features(head)
+        scores, fitted = validate_head(head, self.rounds, repeat(features))
+        if len(fitted) > 1:  # each has left some shots out
+            return scores, fitted_head(head, features.take(self.is_training))
+        return scores, fitted[0]
 
     def _reading(self, heads: Heads) -> Pooling:
         return Pooling.of(heads, self.model.backbone, self.work.preprocessing.flip)

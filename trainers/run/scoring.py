@@ -12,7 +12,6 @@ from trainers.data.dataset import Images, Indices, shared_groups
 from trainers.data.listing import as_text
 from trainers.data.splits import labels_per_class, shots_by_class
 from trainers.encoders.classifier import Classifier
-from trainers.encoders.pooling import MIRRORED
 from trainers.encoders.views import EvaluationView
 from trainers.engine.artifacts import pack
 from trainers.engine.loop import top_classes
@@ -35,8 +34,9 @@ class Scoring:
     def __init__(self, work: Workspace[Job], stored: bytes | None = None) -> None:
         """`stored` is the artifact of the same job. With it, nothing is trained again."""
         self.work, self.job, self.data, self.stored = work, work.job, work.data, stored
-        self.recipe, self.tuning = work.job.recipe(), Tuning(work, stored)
+        self.recipe = work.job.recipe()
         self.trainer = FscilTraining(work) if self.recipe.part("fscil") else JointTraining(work)
+        self.tuning = Tuning(work, self.trainer, stored)
         self.sessions = work.data.sessions(work.job.sessions)
         self.last = self.sessions[-1]
 
@@ -54,9 +54,7 @@ class Scoring:
                 self.model = tuning.finish(trained, session)
                 update_seconds = work.run.seconds - began
                 scored = data.seen(all_scored, session)
-                logits = work.scores(self.model, scored)
-                fair = tuning.choice(session).cross_fitted if job.split == "validation" else None
-                predictions = top_classes(logits) if fair is None else fair
+                logits, predictions = self._predict(scored, session)
                 scores.append(data.score(predictions, scored.labels, session))
                 marks.append(marks_of(predictions, scored.labels))
                 # A model that grows from session to session is kept once.
@@ -87,6 +85,14 @@ class Scoring:
         others = (part for part in self.recipe.techniques if part.taxonomy != "head")
         recipe = self.recipe.keeping([*others, self.tuning.head(self.last)])  # the chosen head
         return TrainedModel(self.work.card(recipe, self.last + 1, self._calibration()), self.model)
+
+    def _predict(self, images: Images, session: int) -> tuple[Tensor, Indices]:
+        """Return scores and predictions. Of images that made a choice, they are cross-fitted."""
+        choice = self.tuning.choice(session)
+        if self.job.split == "validation" and choice.cross_fitted is not None:
+            return cast(Tensor, choice.scores), choice.cross_fitted
+        scores = self.tuning.scores(self.model, images)
+        return scores, top_classes(scores)
 
     def _of_test_job(self, test: Images) -> dict[str, Any]:
         """Return the fields of the result that only a test job has."""
@@ -128,14 +134,13 @@ class Scoring:
         """Calibrate on the validation images that the last model did not train on, if any."""
         if self.job.experiment.joint_data == "all" and not self.recipe.part("fscil"):
             return None
-        data = self.tuning.validation if self.job.validates_too() else self.data
-        images = data.validation_images(self.last)
-        return calibrate(self.work.scores(self.model, images).cpu().numpy(), images.labels)
+        has_spares = self.job.validates_too() and self.job.experiment.validation == "spare"
+        images = (self.tuning.validation if has_spares else self.data).validation_images(self.last)
+        return calibrate(self.tuning.scores(self.model, images).cpu().numpy(), images.labels)
 
     def _protocol(self) -> dict[str, Any]:
         experiment, declared = self.job.experiment, self.trainer.declaration()
-        if self.tuning.mirrors:
-            declared["views"] = "; ".join(filter(None, [declared["views"], MIRRORED]))
+        declared["views"] = "; ".join(filter(None, [declared["views"], *self.tuning.views])) or None
         shared = {"chosen_on": "validation", "epochs": experiment.epochs, "flip": experiment.flip}
         shared["labels_per_class"] = labels_per_class(self.work.dataset, experiment.validation)
         return shared | {"pretraining": experiment.weights} | declared

@@ -12,17 +12,19 @@ from torch import Tensor, nn
 from spaces.heads import candidates
 from spaces.jobs import HeadTrial, Job
 from spaces.settings import Technique
-from trainers.data.dataset import Indices
+from trainers.data.dataset import Images, Indices
 from trainers.encoders.classifier import Classifier
 from trainers.engine.artifacts import stored_seconds
 from trainers.engine.loop import top_classes
 from trainers.heads.head import fitted_head, new_head
 from trainers.heads.headed import Headed
+from trainers.run.block_reader import read_blocks
+from trainers.run.fscil import FscilTraining
 from trainers.run.joint import JointTraining
 from trainers.run.readout import Readout
 from trainers.run.workspace import Workspace
 from trainers.runtime.results import HeadScore, Metrics
-from trainers.validation.offset import Shifted
+from trainers.validation.offset import Shifted, unshifted
 from trainers.validation.session_data import SessionData
 from trainers.validation.tuner import Tuner
 
@@ -35,16 +37,19 @@ class HeadChoice:
     offset: float = 0.0
     listing: Sequence[HeadScore] = ()  # the chosen one first
     cross_fitted: Indices | None = None  # predictions for the validation images
+    scores: Tensor | None = None  # the chosen head's of those, without the offset
 
 
 class Tuning:
-    def __init__(self, work: Workspace[Job], stored: bytes | None) -> None:
+    def __init__(
+        self, work: Workspace[Job], trainer: FscilTraining | JointTraining, stored: bytes | None
+    ) -> None:
         """`stored` is the artifact of the same job, if it has run before."""
-        self.work, self.stored, self.recipe = work, stored, work.job.recipe()
+        self.work, self.trainer, self.stored, self.recipe = work, trainer, stored, work.job.recipe()
         self.heads = candidates(self.recipe.part("head"))
         self.choices: dict[int, HeadChoice] = {}  # by session, if the recipe is tuned
         self.base_session_acc: float | None = None  # of an FSCIL method, on validation
-        self.mirrors = False  # whether a head reads the mirrored image too
+        self.views: list[str] = []  # that a head reads beside the image
 
     @cached_property
     def validation(self) -> SessionData:
@@ -61,16 +66,27 @@ class Tuning:
         if self.recipe.is_tuned() and self._earlier_choices:
             self.choices[session] = self._read_choice(self._earlier_choices, session)
         has_offset = session > 0 and bool(self.recipe.part("balance"))
-        must_choose = (has_offset or len(self.heads) > 1) and session not in self.choices
+        must_choose = has_offset or len(self.heads) > 1 or self._leaves_shots_out(session)
+        must_choose = must_choose and session not in self.choices
         if self.recipe.fits_on_features():
             model = self._with_head(cast(Classifier, model), session, must_choose)
         elif must_choose:
-            scores = self.work.scores(model, self.validation.validation_images(session))
-            self._choose(session, [scores])
+            method = cast(FscilTraining, self.trainer)
+            self._choose(session, [method.validation_scores(self.validation, session)])
         if not has_offset:
             return model
         base_classes = self.work.job.experiment.task_sizes[0]
         return Shifted(model, base_classes, self.choice(session).offset).eval()
+
+    @torch.no_grad()
+    def scores(self, model: nn.Module, images: Images) -> Tensor:
+        """Score images with a finished model, from their kept blocks if its network is shared."""
+        headed = unshifted(model)
+        if not (self.recipe.shared.base_only and isinstance(headed, Headed)):
+            return self.work.scores(model, images)
+        joint = cast(JointTraining, self.trainer)
+        scores = headed.score(*read_blocks(joint, headed.model, headed.pooling, images))
+        return model.shift(scores) if isinstance(model, Shifted) else scores
 
     def choice(self, session: int) -> HeadChoice:
         return self.choices.get(session, HeadChoice())
@@ -83,11 +99,16 @@ class Tuning:
         rows = [(session, choice.place, choice.offset) for session, choice in self.choices.items()]
         return {"choices": torch.tensor(rows, dtype=torch.float64)} if rows else {}
 
+    def _leaves_shots_out(self, session: int) -> bool:
+        """Return whether the job reports scores of the shots, which its own model has seen."""
+        job = self.work.job
+        is_reported = job.split == "validation" or (job.validates_too() and not self.stored)
+        return job.experiment.validation == "shots" and session > 0 and is_reported
+
     def _with_head(self, model: Classifier, session: int, must_choose: bool) -> nn.Module:
-        joint = JointTraining(self.work)
+        joint = cast(JointTraining, self.trainer)
         if must_choose:
-            images = self.validation.validation_images(session)
-            readout = Readout(joint, session, model, self.heads, images)
+            readout = Readout(joint, session, model, self.heads, self.validation)
             scores, fitted = zip(*map(readout.validate, self.heads), strict=True)
             head = fitted[self._choose(session, scores).place]
         elif settings := self.head(session):
@@ -99,7 +120,7 @@ class Tuning:
             return model  # as a model file without a head or an offset is read
         logit_scale = joint.objective(session).logit_scale
         headed = Headed(model, logit_scale, head, self.work.preprocessing.flip).eval()
-        self.mirrors = headed.pooling.views > 1
+        self.views = headed.pooling.describe()
         return headed
 
     def _choose(self, session: int, scores: Sequence[Tensor]) -> HeadChoice:
@@ -116,7 +137,8 @@ class Tuning:
         listing = [
             self._listed(n, sweeps[n].overall.offset, tuner.fair_metrics(sweeps[n])) for n in order
         ]
-        choice = HeadChoice(order[0], listing[0].offset, listing, tuner.cross_fitted(sweeps))
+        best, predictions = order[0], tuner.cross_fitted(sweeps)
+        choice = HeadChoice(best, listing[0].offset, listing, predictions, scores[best])
         return self.choices.setdefault(session, choice)
 
     @cached_property

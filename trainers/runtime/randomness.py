@@ -20,6 +20,8 @@ class Chance(IntEnum):
     DROPOUT = 10
     CLASS_ORDER = 11
     SHOT_DRAW = 12
+    MIXING = 13
+    ADDITIONS = 14
 
 
 def generator(seed: int, purpose: Chance, position: int = 0) -> np.random.Generator:

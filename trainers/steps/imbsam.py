@@ -8,16 +8,15 @@ from torch import Tensor, nn
 
 from spaces.optimizer import ImbSamSettings
 from trainers.engine.batches import Batch
-from trainers.losses.cross_entropy import CrossEntropy
 from trainers.steps.sam import gradients_of, perturbed
-from trainers.steps.step import plain_step
+from trainers.steps.step import Objective, plain_step
 
 
 class ImbSam:
     def __init__(self, settings: ImbSamSettings, base_classes: int) -> None:
         self.settings, self.base_classes = settings, base_classes
 
-    def __call__(self, model: nn.Module, objective: CrossEntropy, batch: Batch) -> Tensor:
+    def __call__(self, model: nn.Module, objective: Objective, batch: Batch) -> Tensor:
         if not batch.has_tail:  # then ε = 0 and L_tail = 0
             return plain_step(model, objective, batch)
 

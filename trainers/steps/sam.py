@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from spaces.optimizer import ImbSamSettings, SamSettings
 from trainers.engine.batches import Batch
-from trainers.losses.cross_entropy import CrossEntropy
-from trainers.steps.step import plain_step
+from trainers.steps.step import Objective, plain_step
 
 
 def gradients_of(loss: Tensor, model: nn.Module, retain_graph: bool = False) -> Sequence[Tensor]:
@@ -49,7 +48,7 @@ class Sam:
     def __init__(self, settings: SamSettings, base_classes: int) -> None:
         self.settings = settings
 
-    def __call__(self, model: nn.Module, objective: CrossEntropy, batch: Batch) -> Tensor:
+    def __call__(self, model: nn.Module, objective: Objective, batch: Batch) -> Tensor:
         loss = objective(model(batch.images), batch.targets).sum()
         with perturbed(model, gradients_of(loss, model), self.settings):
             plain_step(model, objective, batch)

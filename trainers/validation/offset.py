@@ -25,7 +25,9 @@ class Shifted(nn.Module):
         self.register_buffer("offset", torch.tensor(offset, device=next(model.parameters()).device))
 
     def forward(self, images: Tensor) -> Tensor:
-        scores: Tensor = self.model(images)
+        return self.shift(self.model(images))
+
+    def shift(self, scores: Tensor) -> Tensor:
         on_new = self.offset.expand(scores.shape[1] - self.base_classes)
         return scores + F.pad(on_new, (self.base_classes, 0))
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trainers.data.dataset import Indices
+from spaces.jobs import FOLDS
+from trainers.data.dataset import Images, Indices, rows_by_value
 
 Mask = NDArray[np.bool_]
 
@@ -21,6 +22,30 @@ def held_out(images: int, training_images: int) -> list[Round]:
     """Fit on the training images, which come first, and score the others."""
     is_training = np.arange(images) < training_images
     return [Round(is_training, ~is_training)]
+
+
+def folds_by_class(images: Images) -> Indices:
+    """Deal each class's scenes out to the folds. A class gets the same ones in any company."""
+    folds, groups = np.zeros(len(images), np.int64), images.groups
+    for rows in rows_by_value(images.labels):
+        folds[rows] = np.unique(groups[rows], return_inverse=True)[1] % FOLDS
+    return folds
+
+
+def shots_left_out(training: Images, scored: Images, base_classes: int) -> list[Round]:
+    """Like `held_out`, where the new classes' shots are among both kinds of images.
+
+    Each round fits without a fifth of each new class's scenes, and scores those. The base classes'
+    validation images are dealt out among the rounds.
+    """
+    labels = np.concatenate([training.labels, scored.labels])
+    folds = np.concatenate([folds_by_class(training), folds_by_class(scored)])
+    is_training, is_new = np.arange(len(labels)) < len(training), labels >= base_classes
+    rounds = [
+        Round(is_training & ~(is_new & (folds == fold)), ~is_training & (folds == fold))
+        for fold in range(FOLDS)
+    ]
+    return [round_ for round_ in rounds if round_.scored.any()]
 
 
 def halves(labels: Indices, groups: Indices) -> list[Round]:

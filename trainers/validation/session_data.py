@@ -9,6 +9,7 @@ from trainers.data.dataset import Dataset, Images, Indices
 from trainers.data.splits import Partition, partition_for_testing, partition_for_tuning
 from trainers.runtime.results import Metrics, SessionScores
 from trainers.validation.metrics import base_ratio, class_balanced, score_session, summarise
+from trainers.validation.rounds import Round, held_out, shots_left_out
 
 NO_IMAGES = np.empty(0, np.int64)
 
@@ -27,6 +28,7 @@ class SessionData:
             partition = partition_for_tuning(dataset, experiment.validation, experiment.split_seed)
         self.task_sizes, self.held_out = partition.task_sizes, partition.held_out
         self.split = split
+        self.validates_on_shots = split == "validation" and experiment.validation == "shots"
         self._real_sizes = dataset.task_sizes  # gAcc weighs by these, in a rehearsal too
         self._train = partition.train
         self._trains_on_tenth = split == "test" and experiment.joint_data == "all"
@@ -42,6 +44,12 @@ class SessionData:
 
     def validation_images(self, session: int) -> Images:
         return self.seen(self.held_out, session)
+
+    def rounds(self, training: Images, scored: Images) -> list[Round]:
+        """Say which of these images, taken in this order, fit a head and which are scored by it."""
+        if self.validates_on_shots and (training.labels >= self.task_sizes[0]).any():
+            return shots_left_out(training, scored, self.task_sizes[0])
+        return held_out(len(training) + len(scored), len(training))
 
     def shots(self, session: int) -> Images:
         """Return the training images of this session's classes alone."""

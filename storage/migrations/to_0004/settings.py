@@ -7,6 +7,8 @@ from typing import Any
 Json = dict[str, Any]
 
 SHARED: Json = {"solver": "sgd", "warmup": 0.0, "label_smoothing": 0.0, "best_epoch": True}
+SHARED |= {"decay": "cosine", "projector": 0, "base_only": False}
+SHARED |= dict.fromkeys(["turns", "mixing", "contrast", "resizing", "freezing", "averaging"], 0.0)
 RATES: dict[str, Json] = {
     "sgd": {},
     "muon": {"muon_lr": 0.08},
@@ -17,6 +19,8 @@ OF_PARTS: Json = {f"{name}.temperature": 16.0 for name in ("cec", "fact", "s3c",
 OF_PARTS |= {"s3c.base_rows": "learned", "yourself.temperature": 12.0, "yourself.base_weight": 0.0}
 OF_PARTS |= {"class-mean.blocks": "last", "class-mean.mirror": False}
 OF_PARTS |= {"balanced-softmax.smooth_to": "uniform"}
+HEADS = ("class-mean", "whitened", "ridge", "crt", "incremental-whitened", "incremental-ridge")
+OF_PARTS |= {f"{name}.turned": False for name in HEADS}
 FSCIL = {"prototype", "cec", "fact", "teen", "s3c", "warp", "savc", "limit", "yourself"}
 FSCIL |= {"incremental-whitened", "incremental-ridge"}
 EXPERIMENT: Json = {
