@@ -11,10 +11,18 @@ from pathlib import Path
 from statistics import fmean
 
 import search
-from benchmarks.offsets import METRICS, OBJECTIVES, with_mean
 from spaces.settings import Params
+from trainers.runtime.results import Metrics
 
 TEST_SEEDS = (2, 3, 4)
+
+OBJECTIVES = ("acc_last", "gacc_last", "acc_and_gacc", "harmonic")
+METRICS = ("acc_last", "base_acc", "inc_acc", "gacc_last", "harmonic")
+
+
+def with_mean(metrics: Metrics) -> Metrics:
+    mean = ((metrics["acc_last"] or 0) + (metrics["gacc_last"] or 0)) / 2
+    return metrics | {"acc_and_gacc": mean}
 
 
 def main() -> None:

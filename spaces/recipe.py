@@ -37,8 +37,12 @@ NAMED_RECIPES = {
     ),
     STRONG: NamedRecipe(
         ("balanced-softmax", "whitened", "offset"),
-        {"solver": "muon", "decay": "linear", "label_smoothing": 0.2}
-        | {"balanced-softmax.smooth_to": "uniform"},
+        {
+            "solver": "muon",
+            "decay": "linear",
+            "label_smoothing": 0.2,
+            "balanced-softmax.smooth_to": "uniform",
+        },
     ),
 }
 

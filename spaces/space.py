@@ -23,7 +23,7 @@ from spaces.settings import Params, Settings, Technique
 from spaces.shared import BEYOND_THE_PAPER, RATES, SHORTCUTS, SharedSettings
 
 Techniques = Sequence[type[Technique]]
-# The shortcuts buy time with accuracy, so at equal epochs a search would only switch them off.
+# The shortcuts save time, which no objective counts, so a search could only switch them off.
 EXTENDED = (*(name for name in BEYOND_THE_PAPER if name not in SHORTCUTS), "lr", "weight_decay")
 FINE_TUNING_RANGES: dict[str, Range] = {
     "solver": Choice(("sgd", "adamw")),

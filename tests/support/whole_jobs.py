@@ -39,6 +39,9 @@ FROM_SCRATCH = [
     ("balanced-batch+etf+sam", {"solver": "muon"}),
     *((method, {}) for method in METHODS if method != "teen"),
     ("teen+offset", {}),
+    ("ldam+imbsam", {"turns": 0.5, "mixing": 0.5, "projector": 8, "contrast": 0.1}),
+    ("whitened+offset", {"base_only": True, "whitened.turned": True, "averaging": 0.9}),
+    ("prototype+ridge", {"turns": 0.5, "projector": 8, "resizing": 0.7, "freezing": 0.4}),
 ]
 PRETRAINED = [
     ("none", "dinov2", "class-balanced+best-head+offset"),

@@ -10,9 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from spaces.shared import SharedSettings
-from trainers.encoders.backbones import LEAST_SIDE
-from trainers.encoders.shortcuts import image_scale
 from torch import Tensor
 
 from spaces.jobs import (
@@ -26,10 +23,13 @@ from spaces.jobs import (
 )
 from spaces.recipe import Recipe
 from spaces.resampling import DeepSmoteSettings
+from spaces.shared import SharedSettings
 from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
 from trainers.data.replicates import replicated
+from trainers.encoders.backbones import LEAST_SIDE
 from trainers.encoders.features import BATCH, FeatureCache, Features
+from trainers.encoders.shortcuts import image_scale
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.run.costs import FINETUNE_COST, FIRST_STAGE_BACKWARD, LATER_COSTS, STAGE_COSTS

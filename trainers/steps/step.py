@@ -7,9 +7,7 @@ from torch import Tensor, nn
 
 from trainers.engine.batches import Batch, Targets
 
-Objective = Callable[
-    [Tensor, Targets], Tensor
-]  # → each sample's part of the loss
+Objective = Callable[[Tensor, Targets], Tensor]  # → each sample's part of the loss
 
 
 class Step(Protocol):
