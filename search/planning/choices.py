@@ -67,8 +67,9 @@ class Contenders:
 
     def ablation(self) -> list[Recipe]:
         """Add the winner's techniques one at a time, as in the paper's Table 1."""
-        parts = self.winner.techniques
-        return [self.winner.keeping(parts[:count]) for count in range(len(parts) + 1)]
+        parts, joint = self.winner.techniques, self.winner.with_settings(base_only=False)
+        steps = [joint.keeping(parts[:count]) for count in range(len(parts))]
+        return [*steps, self.winner]
 
 
 def contenders(history: History) -> Contenders | None:
@@ -91,9 +92,10 @@ def contenders(history: History) -> Contenders | None:
     searched = {role: scored.recipe.recipe() for role, scored in best.items()}
     winner, by_role = selection.best_first(best.values())[0].recipe.recipe(), given | searched
     finish = [winner.part("head"), winner.part("balance")]
+    joint = winner.with_settings(base_only=False)  # else no technique would have an effect
     matched: dict[Role, Recipe] = {
-        "matched-standard": winner.keeping(finish),
-        "matched-paper": winner.keeping([*given["paper"].techniques, *finish]),
+        "matched-standard": joint.keeping(finish),
+        "matched-paper": joint.keeping([*given["paper"].techniques, *finish]),
     }
     by_role |= {role: rival for role, rival in matched.items() if rival not in by_role.values()}
     return Contenders(by_role, winner)

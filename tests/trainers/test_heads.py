@@ -134,7 +134,7 @@ def test_a_wide_reading_joins_blocks_and_ignores_mirroring_only_where_flips_are_
         reading = Pooling.of([settings], backbone, may_flip)
         return reading.features(reading.read(backbone, CPU, images)[0])
 
-    wide = heads.WhitenedSettings()
+    wide = heads.WhitenedSettings(blocks="two-stages")
     assert features(images, wide).shape == (2, 3 * 32 + 3 * 64)
     torch.testing.assert_close(features(images, wide), features(images.flip(3), wide))
     assert not features(images, wide, False).allclose(features(images.flip(3), wide, False))
@@ -230,5 +230,5 @@ def test_the_mirrored_image_is_a_declared_view_and_doubles_the_flops(context):
     )
     assert (plain.protocol["views"], "mirrored" in mirrored.protocol["views"]) == (None, True)
     own = context.run(make_job(digits(), split="test", epochs=1, flip=True))
-    assert plain.parameters == own.parameters + 96 * (96 + 2 * 10)  # whitening, means and rows
+    assert plain.parameters == own.parameters + 192 * (192 + 2 * 10)  # whitening, means and rows
     assert mirrored.flops == pytest.approx(2 * plain.flops, rel=0.02)

@@ -47,5 +47,6 @@ def test_every_method_takes_a_head_and_its_model_file_scores_alike(tmp_path, nam
 
 def test_a_head_reads_the_backbone_that_its_method_has_trained():
     linear = scores(trained("prototype+whitened", **{"prototype.head": "linear"})[1])
-    assert torch.equal(linear, scores(trained("incremental-whitened")[1]))
+    incremental = trained("incremental-whitened", **{"incremental-whitened.blocks": "grid"})
+    assert torch.equal(linear, scores(incremental[1]))
     assert not torch.allclose(linear, scores(trained("fact+whitened")[1]), atol=0.1)
