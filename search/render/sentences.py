@@ -82,7 +82,11 @@ def of_winner(subject: Subject) -> Iterator[str]:
 
 
 def of_benchmark(subject: Subject) -> Iterator[str]:
-    for kind, row in _best_of_each_kind(subject).items():
+    best = subject.best(lambda _: True)
+    if best:
+        yield f"The best of all on validation is {subject.labels[best]}."
+    winner_first = sorted(_best_of_each_kind(subject).items(), key=lambda kind: kind[1] is not best)
+    for kind, row in winner_first:
         if row is None:
             yield f"{KINDS[kind]}, no method has a result."
         elif row is subject.headline_row:
@@ -90,8 +94,6 @@ def of_benchmark(subject: Subject) -> Iterator[str]:
         else:
             opening = f"{KINDS[kind]}, the best is {subject.labels[row]}: it scores"
             yield from _score(subject, opening, row)
-    if best := subject.best(lambda _: True):
-        yield f"The best of all on validation is {subject.labels[best]}."
     yield from _of_ladder(subject)
 
 
