@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
@@ -20,7 +20,8 @@ from storage.studies import Json
 
 @dataclass(frozen=True)
 class Overview:
-    trials: Sequence[FrozenTrial] = ()  # each is valued by its mean on validation
+    rows: Sequence[Candidate] = ()
+    trials: Sequence[FrozenTrial] = ()  # one for each row, valued by its mean on validation
     chosen: int | None = None  # the number of the one that the study picks
 
 
@@ -40,7 +41,7 @@ def overview(results: StudyResults) -> Overview:
         for name in (_params(rows[0]) if rows else ())
     }
     trials = [_trial(number, row, states[row], distributions) for number, row in enumerate(rows)]
-    return Overview(trials, rows.index(chosen) if chosen else None)
+    return Overview(rows, trials, rows.index(chosen) if chosen else None)
 
 
 def _state(row: Candidate, is_open: bool) -> TrialState:
@@ -68,7 +69,7 @@ def _params(row: Candidate) -> Params:
     return {"method": row.recipe.method, **({"epochs": row.epochs} if row.shows_budget else {})}
 
 
-def _means(metrics: Mapping[str, Estimate], prefix: str = "") -> Json:
+def _means(metrics: Mapping[str, Estimate], prefix: str) -> Json:
     """Leave out the sessions, of which there may be dozens."""
     kept = (name for name in metrics if not name.startswith("acc_s"))
     return {prefix + name: round(metrics[name].mean, 2) for name in kept}
@@ -79,8 +80,9 @@ def _trial(
 ) -> FrozenTrial:
     tested = [job for outcome in row.outcomes for job in outcome.jobs.values()]
     jobs = row.chosen_by.jobs if row.chosen_by else tested
-    times = [datetime.fromtimestamp(t) for j in jobs for t in (j.started_at, j.finished_at) if t]
-    validation, test = _means(row.validation_metrics), _means(row.metrics, "test ")
+    seconds = (time for job in jobs for time in (job.started_at, job.finished_at) if time)
+    times = [datetime.fromtimestamp(time, UTC) for time in seconds]
+    validation, test = _means(row.validation_metrics, "validation "), _means(row.metrics, "test ")
     return FrozenTrial(
         number=number,
         trial_id=number,

@@ -1,8 +1,23 @@
-"""The panel above optuna-dashboard's pages: what `search best` says, and links to related views."""
+"""The panel above optuna-dashboard's pages: what `search best` says, and links to related views.
 
+It also hides the charts that would mislead, and says why.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from search.render.dashboard_evidence import (
+    CONTOUR,
+    EDF,
+    ENOUGH_TRIALS,
+    HISTORY,
+    IMPORTANCE,
+    RANK,
+    TIMELINE,
+    Evidence,
+)
 from search.render.dashboard_storage import Shown, ShownStudies
-from search.render.dashboard_views import groups_of
 from search.render.exports import as_html
+from search.render.formatting import counted
 from search.render.study_answer import answer_of
 from search.render.subject import Subject
 from search.render.table import Table
@@ -11,20 +26,85 @@ from search.results.results import StudyResults
 from spaces.errors import InputError
 from storage.studies import StudyRow
 
+TEMPLATE = "dashboard_panel.html"
+# What decides the images that a score is of.
+SAME_IMAGES = {"fingerprint", "task_sizes", "validation", "class_order", "shot_draw"}
 
-def panel(studies: ShownStudies, shown: Shown | None, page: str) -> str:
+
+def panel_of_list(studies: ShownStudies, compared: Sequence[Shown]) -> str:
+    """Write the panel of the list of studies, or of the page that draws several on one axis."""
+    scales = []
+    for results in map(studies.results_of, compared):
+        study = results.definition if results else None
+        scales.append(study and (study.objective, study.experiment.model_dump(include=SAME_IMAGES)))
+    if all(scale == scales[0] for scale in scales):
+        return as_html(TEMPLATE, label=compared[0].value_label if compared else "")
+    refusal = "These studies differ in their score or their images, so they share no chart."
+    return as_html(TEMPLATE, blocks=[refusal], hidden=[HISTORY, EDF])
+
+
+def panel_of_study(studies: ShownStudies, shown: Shown | None, page: str) -> str:
     """Write the panel of one page of a study, such as /analytics. Its first page is ""."""
-    links: dict[str, dict[str, Shown]] = {}
-    blocks: list[str | Table] = []
-    if shown and shown.row:
-        links = _links(studies, shown.row)
-        try:
-            blocks = [] if page else _answer(studies, shown, studies.results(shown.row.name))
-        except InputError as error:
-            blocks = [str(error)]
-    is_empty = shown and shown.is_overview and not page and not studies.get_all_trials(shown.id)
-    values = {"shown": shown, "page": page, "links": links, "blocks": blocks, "is_empty": is_empty}
-    return as_html("dashboard_panel.html", **values)
+    if not shown:
+        gone = "This database has no study at this address. It may have been deleted."
+        return as_html(TEMPLATE, blocks=[gone], is_gone=True, is_empty=True)
+    if not shown.row:
+        return as_html(TEMPLATE)
+    try:
+        blocks = [] if page else _answer(studies, shown, studies.results(shown.row.name))
+    except InputError as error:
+        blocks = [str(error)]
+    trials = studies.get_all_trials(shown.id)
+    evidence = Evidence.of(trials)
+    hidden = [TIMELINE, *evidence.left_out()]
+    if shown.is_overview:  # its rows are no sequence of trials, and no sample of settings
+        hidden += [HISTORY, EDF, IMPORTANCE, CONTOUR, RANK]
+        notes = [_of_overview(studies, shown)]
+    else:
+        notes = list(_of_charts(evidence, page))
+    return as_html(
+        TEMPLATE,
+        shown=shown,
+        page=page,
+        label=shown.value_label,
+        links=_links(studies, shown.row),
+        blocks=blocks,
+        notes=notes,
+        hidden=hidden,
+        axes=[] if RANK in hidden else evidence.opening_axes(),
+        is_empty=not trials,
+        has_no_best=not evidence.complete,
+    )
+
+
+def _of_overview(studies: ShownStudies, shown: Shown) -> str:
+    results = studies.results_of(shown)
+    what = "rows" if results and results.is_benchmark else "finalists"
+    if not studies.overview(shown.name).rows:
+        return f"It has no {what} to chart."
+    return f"What these pages call a trial is one of its {what}."
+
+
+def _of_charts(evidence: Evidence, page: str) -> Iterator[str]:
+    """Say how to read this page's charts, and why some are missing."""
+    left_out, count = evidence.left_out(), len(evidence.complete)
+    has = f"This has {counted(count, 'complete trial')}"
+    if not page and count < ENOUGH_TRIALS:
+        yield f"The importance of settings needs {ENOUGH_TRIALS} trials. {has}."
+    elif not page and IMPORTANCE in left_out:
+        yield "No importance is drawn: no setting that all trials have stands out from the noise."
+    elif not page:
+        yield (
+            "A setting's importance is the share of the scores' variance that it explains alone. "
+            "It is drawn for the settings that all trials have, if they stand out from the noise."
+        )
+    if page == "/analytics":
+        yield "The plots offer the settings that all trials have and that vary, if scores differ."
+        if RANK in left_out:
+            settings = counted(len(evidence.settings), "such setting")
+            yield f"{has} and {settings}: too few for Contour and Rank."
+        elif CONTOUR in left_out:
+            yield f"Contour needs {ENOUGH_TRIALS} trials and two numeric settings."
 
 
 def _links(studies: ShownStudies, row: StudyRow) -> dict[str, dict[str, Shown]]:
@@ -44,23 +124,11 @@ def _is_part(shown: Shown) -> tuple[bool, bool]:
 
 
 def _answer(studies: ShownStudies, shown: Shown, results: StudyResults) -> list[str | Table]:
-    trials = studies.get_all_trials(shown.id)
     answer = answer_of(Subject(results))
     if shown.group:
+        trials = studies.get_all_trials(shown.id)
         numbers = {trial.number for trial in trials}
         best = [trial for trial in results.ranked if trial.number in numbers][:LEADERBOARD_ROWS]
         opening = f"The {len(trials)} trials of {results.name} with {shown.group}."
         return [opening, trial_table(results, best).noted(answer.labels_note)]
-    blocks = [*answer.status, *answer.brief()]
-    if shown.is_overview:
-        what = "rows" if results.is_benchmark else "finalists"
-        blocks.append(
-            f"Below, each trial is one of the {what}, valued on validation images."
-            if trials
-            else f"It has no {what} to chart. Each stage has its own trials."
-        )
-    elif len({tuple(groups_of(trial.params)) for trial in trials}) > 1:
-        blocks.append(
-            "These trials mix techniques, so the chart of importance has only what they share."
-        )
-    return blocks
+    return [*answer.status, *answer.brief()]

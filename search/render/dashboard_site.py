@@ -1,26 +1,33 @@
-"""optuna-dashboard's pages, unchanged, over our views and with our panel."""
+"""optuna-dashboard's pages, over our views and with our panel."""
 
 import json
 import re
 import shlex
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.resources import files
+from posixpath import basename
 from typing import Any
+from urllib.parse import parse_qs
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import optuna_dashboard
 from optuna.storages import BaseStorage
 
-from search.render.dashboard_panel import panel
+from search.render.dashboard_detail import amended
+from search.render.dashboard_evidence import Evidence
+from search.render.dashboard_panel import panel_of_list, panel_of_study
 from search.render.dashboard_storage import ShownStudies
-from search.render.dashboard_views import importances
 from storage.creation import STAGE_SEPARATOR
 from storage.mirror import Mirror
 
 FRESH_SECONDS = 2.0
-SCRIPT = "/static/fscil-search.js"
+ASSETS = {
+    "/fscil-search/dashboard.js": "text/javascript",
+    "/fscil-search/dashboard.css": "text/css",
+}
+HEAD = '<script src="{}"></script><link rel="stylesheet" href="{}"></head>'.format(*ASSETS)
 # What comes before a study's id in an address, the id, and the rest.
 STUDY = re.compile(r"(/api/studies/|/csv/|/panel/dashboard/studies/)(\d{1,18})((?:/[\w-]+)*)")
 
@@ -36,23 +43,34 @@ class Site:
             return [text.encode()]
 
         path = environ["PATH_INFO"].rstrip("/")
-        if path == SCRIPT:
-            return send("text/javascript", files(__package__).joinpath("dashboard.js").read_text())
+        if path in ASSETS:
+            return send(ASSETS[path], files(__package__).joinpath(basename(path)).read_text())
         if path.startswith("/dashboard"):
-            return _with_script(self.app, environ, respond)
+            return _rewritten(
+                self.app, environ, respond, lambda page: page.replace("</head>", HEAD)
+            )
         if not path.startswith(("/api/", "/csv/", "/panel/")):
             return self.app(environ, respond)
 
         studies, app = self._current()
-        shown, rest = None, ""
-        if found := STUDY.fullmatch(path):
-            study_id, rest = studies.moved.get(int(found[2]), int(found[2])), found[3]
-            shown, environ["PATH_INFO"] = studies.shown.get(study_id), f"{found[1]}{study_id}{rest}"
+        found = STUDY.fullmatch(path)
+        shown, rest = (studies.shown.get(int(found[2])), found[3]) if found else (None, "")
+        if path.startswith("/panel/") and found:
+            return send("text/html", panel_of_study(studies, shown, rest))
         if path.startswith("/panel/"):
-            return send("text/html", panel(studies, shown, rest))
+            ids = parse_qs(environ.get("QUERY_STRING", "")).get("ids", [""])[0].split(",")
+            compared = [study for study in studies.shown.values() if str(study.id) in ids]
+            return send("text/html", panel_of_list(studies, compared))
         if shown and shown.row and rest == "/param_importances":
-            shares = importances(studies.get_all_trials(shown.id))
-            return send("application/json", json.dumps({"param_importances": [shares]}))
+            shares = Evidence.of(studies.get_all_trials(shown.id)).importances()
+            listed = [{"name": name, "importance": share} for name, share in shares.items()]
+            return send("application/json", json.dumps({"param_importances": [listed]}))
+        if shown and shown.row and path == f"/api/studies/{shown.id}":
+
+            def amend(text: str) -> str:
+                return json.dumps(amended(json.loads(text), studies, shown))
+
+            return _rewritten(app, environ, respond, amend)
         return app(environ, respond)
 
     def remedy(self, method: str, path: str) -> str:
@@ -86,18 +104,25 @@ class Site:
         self.read_at = time.monotonic()
 
 
-def _with_script(
-    app: WSGIApplication, environ: WSGIEnvironment, respond: StartResponse
+def _rewritten(
+    app: WSGIApplication,
+    environ: WSGIEnvironment,
+    respond: StartResponse,
+    change: Callable[[str], str],
 ) -> list[bytes]:
+    """Return the app's answer with a change to its text, unless it is a refusal."""
+    statuses = []
+
     def without_length(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+        statuses.append(status)
         stale = ("content-length", "etag", "last-modified", "accept-ranges")
         return respond(status, [pair for pair in headers if pair[0].lower() not in stale], *error)
 
-    # Always the whole page: a browser may have kept one without the script.
+    # Always the whole text: a browser may have kept one without the change.
     whole = {k: v for k, v in environ.items() if not k.startswith(("HTTP_IF_", "HTTP_RANGE"))}
     body = app(whole, without_length)
     try:
-        page = b"".join(body)
+        text = b"".join(body).decode()
     finally:
         getattr(body, "close", lambda: None)()
-    return [page.replace(b"</head>", f'<script src="{SCRIPT}"></script></head>'.encode())]
+    return [(change(text) if text and statuses == ["200 OK"] else text).encode()]

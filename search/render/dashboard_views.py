@@ -1,23 +1,20 @@
 """Trials in forms that optuna-dashboard can plot. They are made on reading, and never stored."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
 from itertools import chain
 
-import optuna
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
 )
-from optuna.importance import MeanDecreaseImpurityImportanceEvaluator, get_param_importances
-from optuna.trial import FrozenTrial, TrialState
-
-from storage.studies import Json
+from optuna.trial import FrozenTrial
 
 AT_THE_FRONT = ("recipe", "base_acc", "inc_acc")
+NOT_A_SCORE = "retry_of"
 
 
 def groups_of(params: Mapping[str, object]) -> list[str]:
@@ -32,43 +29,42 @@ def groups_among(trials: Sequence[Mapping[str, object]]) -> list[str]:
     return [group for group, size in sizes.items() if 1 < size < len(trials)]
 
 
-def plottable(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
-    """Keep the parameters that all have and that vary. Any other would leave a plot blank."""
+def plotted_settings(trials: Sequence[FrozenTrial]) -> dict[str, BaseDistribution]:
+    """Find the settings that all trials have and that vary. Any other would leave a plot blank."""
     # A contour plot of equal scores crashes the dashboard's whole page.
     is_flat = len({trial.value for trial in trials} - {None}) == 1
-    shared = {
-        name: _covering([trial.distributions[name] for trial in trials])
-        for name in (trials[0].params if trials and not is_flat else ())
+    return {
+        name: trials[0].distributions[name]
+        for name in sorted(trials[0].params if trials and not is_flat else ())
         if all(name in trial.params for trial in trials)
         and len({trial.params[name] for trial in trials}) > 1
     }
-    kept = [copy(trial) for trial in trials]
-    for trial in kept:
-        trial.params, trial.distributions = {name: trial.params[name] for name in shared}, shared
-    return kept
 
 
-def with_scores_first(trial: FrozenTrial) -> FrozenTrial:
-    shown, attributes = copy(trial), trial.user_attrs
-    shown.user_attrs = {k: attributes[k] for k in AT_THE_FRONT if k in attributes} | attributes
+def on_common_axes(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Give each setting one distribution in all trials."""
+    spans = defaultdict(list)
+    for trial in trials:
+        for name, span in trial.distributions.items():
+            spans[name].append(span)
+    covering = {name: _covering(each) for name, each in spans.items()}
+    copies = [copy(trial) for trial in trials]
+    for trial in copies:
+        trial.distributions = {name: covering[name] for name in trial.params}
+    return copies
+
+
+def labelled(trial: FrozenTrial) -> FrozenTrial:
+    """Say that its scores are of validation, and which time zone its times are in."""
+    shown, stored = copy(trial), trial.user_attrs
+    ordered = {key: stored[key] for key in AT_THE_FRONT if key in stored} | stored
+    shown.user_attrs = {
+        key if isinstance(value, str) or key == NOT_A_SCORE else f"validation {key}": value
+        for key, value in ordered.items()
+    }
+    shown.datetime_start = trial.datetime_start and trial.datetime_start.astimezone()
+    shown.datetime_complete = trial.datetime_complete and trial.datetime_complete.astimezone()
     return shown
-
-
-def importances(trials: Sequence[FrozenTrial]) -> list[Json]:
-    """Share the scores' variance among the parameters that all complete trials have.
-
-    The dashboard's own measure looks only at the top tenth of the trials, which here is one or two.
-    """
-    complete = plottable([trial for trial in trials if trial.state == TrialState.COMPLETE])
-    if not (complete and complete[0].params):
-        return []
-    storage = optuna.storages.InMemoryStorage()
-    storage.create_new_study([optuna.study.StudyDirection.MAXIMIZE], "view")
-    study = optuna.load_study(study_name="view", storage=storage)
-    study.add_trials(complete)
-    shares = get_param_importances(study, evaluator=MeanDecreaseImpurityImportanceEvaluator(seed=0))
-    kinds = {name: type(span).__name__ for name, span in complete[0].distributions.items()}
-    return [{"name": n, "importance": s, "distribution": kinds[n]} for n, s in shares.items()]
 
 
 def _covering(spans: Sequence[BaseDistribution]) -> BaseDistribution:

@@ -2,80 +2,44 @@ import base64
 import http.client
 import json
 import os
-import re
-import shlex
 import socket
 from contextlib import ExitStack, closing
+from urllib.parse import urlsplit
 from wsgiref.util import setup_testing_defaults
 
+import numpy as np
 import optuna
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution
-from playwright.sync_api import expect, sync_playwright
 
 import search
 from search.render import dashboard_site
-from search.render.dashboard_views import plottable
+from search.render.dashboard_evidence import CONTOUR, IMPORTANCE, RANK, Evidence
+from search.render.dashboard_views import on_common_axes
 from storage.database import Database
 from storage.mirror import Mirror
-from tests.support import PATIENCE, ROOT, require_program, wait_until
+from storage.queue import Scope, claim
+from storage.schema import jobs
+from tests.support import ROOT
+from tests.support.dashboard import serve_dashboard
 from tests.support.releases import restore
-from tests.support.scripted import merit, work_off
+from tests.support.scripted import finish, merit, work_off
 
 pytestmark = pytest.mark.slow
-
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-SOFTWARE_WEBGL = "--enable-unsafe-swiftshader"  # the parallel plot needs WebGL
 
 
 @pytest.fixture
 def serve(launch):
     def start(*arguments, **options):
-        log = launch("dashboard", "--port", 0, *arguments, **options).log
-        return int(wait_until(lambda: re.search(r"http://127.0.0.1:(\d+)/", log.read_text()))[1])
+        return urlsplit(serve_dashboard(launch, *arguments, **options)).port
 
     return start
-
-
-def be_patient(page):
-    page.set_default_timeout(1000 * PATIENCE)
-    expect.set_options(timeout=1000 * PATIENCE)
 
 
 def status_of(port, method, path, **headers):
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request(method, path, headers=headers)
         return connection.getresponse().status
-
-
-def test_a_browser_shows_each_trials_parameters_curve_and_accuracies(postgres_url, serve):
-    chromium = require_program("chromium")
-    name = "<i>digits"
-    search.start("reweighting", name=name, trials=3, epochs=3, workers=1, storage=postgres_url)
-    trial = search.trials(name, storage=postgres_url)[2]
-    port = serve("--storage", postgres_url)
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
-        be_patient(page)
-        page.goto(f"http://127.0.0.1:{port}/")
-        page.get_by_text(name).click()
-        expect(page.locator(".ytitle").first).to_have_text("harmonic")
-        expect(page.locator("#graph-intermediate-values .scatterlayer .trace")).to_have_count(3)
-
-        study_url = page.url
-        page.goto(f"{study_url}/note")
-        expect(page.get_by_role("row", name="standard joint training")).to_be_visible()
-        expect(page.locator("#search-panel table")).to_have_count(0)  # that row is the note's
-
-        page.goto(f"{study_url}/trials?numbers=2")
-        for line in (
-            "method balanced-softmax",
-            "balanced-softmax.tau 1",
-            f"base_acc {round(trial.metrics['base_acc'], 2):g}",
-            f"inc_acc {round(trial.metrics['inc_acc'], 2):g}",
-        ):
-            expect(page.get_by_text(line)).to_be_visible()
 
 
 def test_the_dashboard_changes_nothing_and_answers_only_to_local_names(serve):
@@ -87,8 +51,8 @@ def test_the_dashboard_changes_nothing_and_answers_only_to_local_names(serve):
         ("PUT", "/api/studies/1/note"),
     ]:
         assert status_of(port, method, path) == 405
-    assert status_of(port, "GET", "/api/studies/1", Host=f"localhost:{port}") == 200
-    assert status_of(port, "GET", "/api/studies/1", Host="rebound.example") == 403
+    assert status_of(port, "GET", "/api/studies", Host=f"localhost:{port}") == 200
+    assert status_of(port, "GET", "/api/studies", Host="rebound.example") == 403
 
 
 def test_a_password_is_required_once_it_is_set(serve):
@@ -120,11 +84,12 @@ def visit(monkeypatch):
             mirror.db.set_up()
             site = dashboard_site.Site(mirror, stack.enter_context(mirror.optuna_storage()))
 
-            def get(path):
-                environ, statuses = {"PATH_INFO": path}, []
+            def get(address, status="200 OK"):
+                path, _, query = address.partition("?")
+                environ, statuses = {"PATH_INFO": path, "QUERY_STRING": query}, []
                 setup_testing_defaults(environ)
                 text = b"".join(site(environ, lambda status, *_: statuses.append(status))).decode()
-                assert statuses == ["200 OK"], text
+                assert statuses == [status], text
                 return json.loads(text) if path.startswith("/api/") else text
 
             return get
@@ -142,31 +107,34 @@ def pairs(trial, kind):
 
 
 def one_setting_matters(job, recipe):
-    score = merit(recipe) + 36 * (recipe.all_params().get("etf.batch_lengths") is False)
+    score = merit(recipe) + 36 * (recipe.all_params().get("ldam.drw") is False)
     return score + 10, score - 10
 
 
 def test_a_techniques_view_finds_the_setting_that_matters_and_is_not_stored(visit):
-    search.start("reweighting", name="s", trials=16, workers=0)
+    search.start("reweighting", name="s", trials=40, workers=0)
     work_off(one_setting_matters)
     get = visit()
     ids = ids_of(get)
-    view = get(f"/api/studies/{ids['s/etf']}")
+    view = get(f"/api/studies/{ids['s/ldam']}")
 
-    wanted = [t.number for t in search.trials("s") if t.method == "etf"]
+    wanted = [t.number for t in search.trials("s") if t.method == "ldam"]
     assert [trial["number"] for trial in view["trials"]] == wanted
     assert {own["name"] for own in view["union_search_space"]} == {
-        "etf.batch_lengths",
-        "etf.bn_affine",
+        f"ldam.{name}" for name in ("drw", "drw_start", "max_margin", "scale")
     }
-    assert [*pairs(view["trials"][0], "user_attrs")][:3] == ["recipe", "base_acc", "inc_acc"]
+    assert [*pairs(view["trials"][0], "user_attrs")][:3] == [
+        "recipe",
+        "validation base_acc",
+        "validation inc_acc",
+    ]
     (mixed,), (own,) = (
         get(f"/api/studies/{ids[name]}/param_importances")["param_importances"]
-        for name in ("s", "s/etf")
+        for name in ("s", "s/ldam")
     )
     assert [share["name"] for share in mixed] == ["method"]
-    assert (own[0]["name"], own[0]["importance"] > 0.7) == ("etf.batch_lengths", True)
-    assert len(get(f"/csv/{ids['s/etf']}").splitlines()) == 1 + len(wanted)
+    assert own == [{"name": "ldam.drw", "importance": pytest.approx(1)}]
+    assert len(get(f"/csv/{ids['s/ldam']}").splitlines()) == 1 + len(wanted)
     assert ids_of(visit()) == ids
     with Database() as db, Mirror(db).optuna_storage() as storage:
         assert optuna.get_all_study_names(storage) == ["s"]
@@ -178,11 +146,87 @@ def test_a_view_has_one_distribution_where_a_study_grew():
         params = {"kind": kind, "rate": rate}
         return optuna.create_trial(value=rate, params=params, distributions=spans)
 
-    for own in plottable([trial("a", 1, high=1), trial("b", 3, high=4)]):
+    for own in on_common_axes([trial("a", 1, high=1), trial("b", 3, high=4)]):
         assert own.distributions == {
             "kind": CategoricalDistribution(["a", "b"]),
             "rate": FloatDistribution(0, 4),
         }
+
+
+def sampled(random, trials, effect=0.0):
+    """Trials of four settings. Only `a` has an effect, and the noise has a variance of 1."""
+    spans = {name: FloatDistribution(0, 1) for name in "abc"}
+    spans["d"] = CategoricalDistribution(["x", "y", "z"])
+    drawn = [{name: random.random() for name in "abc"} | {"d": "xyz"[n % 3]} for n in range(trials)]
+    values = [effect * params["a"] + random.normal() for params in drawn]
+    return Evidence.of(
+        [
+            optuna.create_trial(value=value, params=params, distributions=spans)
+            for value, params in zip(values, drawn, strict=True)
+        ]
+    )
+
+
+def test_noise_and_a_few_trials_get_no_importance_and_an_effect_gets_its_share():
+    random = np.random.default_rng(0)
+    assert sum(bool(sampled(random, 20).importances()) for _ in range(100)) <= 5
+    assert sampled(random, 9, effect=100).left_out() == [CONTOUR, IMPORTANCE]
+    assert RANK in sampled(random, 2, effect=100).left_out()
+    # It makes half of the variance, and its thirds explain eight ninths of that.
+    assert sampled(random, 600, effect=12**0.5).importances() == {"a": pytest.approx(4 / 9, 0.15)}
+
+
+def chart_of(study, name):
+    charts = {chart["id"]: chart["graph_object"] for chart in study["plotly_graph_objects"]}
+    return json.loads(charts[name])
+
+
+def test_the_timeline_marks_every_trial_and_reused_ones_do_not_stretch_it(visit):
+    search.start(method="ldam", name="first", trials=2, workers=0)
+    work_off(one_setting_matters)
+    with Database() as db, db.transaction() as connection:
+        connection.execute(jobs.update().values(started_at=1, finished_at=2))
+    search.start(method="ldam", name="s", trials=102, workers=0)
+    with Database() as db:
+        finish(claim(db, "worker", Scope()), one_setting_matters)
+        claim(db, "worker", Scope())
+    get = visit()
+    traces = chart_of(get(f"/api/studies/{ids_of(get)['s']}"), "timeline")["data"]
+    assert {trace["name"]: set(trace["y"]) - {None} for trace in traces} == {
+        "reused": {0, 1},
+        "complete": {2},
+        "running": {3},
+        "waiting": set(range(4, 102)),
+    }
+    assert {x for trace in traces if trace["name"] == "reused" for x in trace["x"]} == {0, None}
+
+
+@pytest.mark.parametrize("release", [None, "0002-2"])
+def test_a_link_never_opens_another_study(url, visit, release):
+    if release:
+        kind = "sqlite" if url.startswith("sqlite") else "postgres"
+        restore(ROOT / f"tests/releases/{release}/{kind}.sql.gz", url)
+    get, links = visit(url), []
+    kept = ids_of(get)
+    for _ in range(2):
+        search.start(method="ldam", name="again", trials=1, workers=0, fresh=True, storage=url)
+        links.append(ids_of(get)["again"])
+        assert get(f"/api/studies/{links[-1]}")["name"] == "again"
+        for old in [1, *links[:-1]]:  # earlier releases linked to Optuna's ids
+            get(f"/api/studies/{old}", "404 Not Found")
+            assert "may have been deleted" in get(f"/panel/dashboard/studies/{old}")
+        search.delete("again", storage=url)
+    assert ids_of(visit(url)) == kept
+
+
+def test_only_studies_with_the_same_score_and_images_are_compared(visit):
+    others = {"a": {}, "b": {"epochs": 2}, "c": {"objective": "acc_last"}, "d": {"shots": 2}}
+    for name, options in others.items():
+        search.start(method="ldam", name=name, trials=1, workers=0, **options)
+    get = visit()
+    ids = ids_of(get)
+    panels = {n: get(f"/panel/dashboard/compare-studies?ids={ids['a']},{ids[n]}") for n in "bcd"}
+    assert [name for name in panels if "share no chart" in panels[name]] == ["c", "d"]
 
 
 def test_a_running_benchmark_is_listed_and_its_address_outlasts_its_end(visit):
@@ -193,7 +237,7 @@ def test_a_running_benchmark_is_listed_and_its_address_outlasts_its_end(visit):
     assert "has not finished" in get(f"/panel/dashboard/studies/{early}")
 
     work_off(one_setting_matters)
-    assert ids_of(get)["b"] != early
+    assert ids_of(get)["b"] == early
     (best,) = get(f"/api/studies/{early}")["best_trials"]
     shown = pairs(best, "user_attrs")
     assert (shown["recipe"], shown["test base_acc"], shown["test inc_acc"]) == (
@@ -226,56 +270,4 @@ def test_a_released_database_opens_on_its_answers_beside_another_programs_study(
     assert "The best of all on validation" in get(
         f"/panel/dashboard/studies/{ids['digits-benchmark']}"
     )
-
-
-def ldam_varies(job, recipe):
-    score = merit(recipe) + round(10 * recipe.all_params().get("ldam.max_margin", 0))
-    return score + 10, score - 10
-
-
-def test_a_browser_opens_a_search_on_its_verdict_plots_a_view_and_explains_refusals(serve):
-    chromium, name = require_program("chromium"), "<img src=x> it's"
-    search.start("all", name=name, trials=8, paper_only=True, head=False, workers=0)
-    work_off(ldam_varies)
-    verdict, port = search.best(name).verdict, serve()
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=[*OFFLINE, SOFTWARE_WEBGL]
-        )
-        page = browser.new_page()
-        be_patient(page)
-        page.goto(f"http://127.0.0.1:{port}/")
-        panel, refusal = page.locator("#search-panel"), page.locator("#search-refusal")
-        expect(panel).to_contain_text("read-only")
-
-        page.get_by_label("delete study").nth(1).click()  # a stage
-        page.get_by_role("button", name="Yes").click()
-        expect(refusal).to_contain_text(shlex.join(["search", "delete", name]))
-        refusal.get_by_role("button").click()
-        page.get_by_label("rename study").first.click()
-        page.get_by_role("dialog").get_by_role("textbox").fill("other")
-        page.get_by_role("button", name="Rename", exact=True).click()
-        expect(refusal).to_contain_text("another --name")
-        refusal.get_by_role("button").click()
-
-        page.keyboard.press("Escape")
-        page.get_by_text(re.compile(f"{re.escape(name)}$")).click()
-        expect(panel.get_by_text(f"The winner is {verdict.winning().method}:")).to_be_in_viewport()
-        finalists = page.locator(".scatterlayer .trace").first.locator(".point")
-        expect(finalists).to_have_count(len(verdict.finalists))
-
-        panel.get_by_role("link", name="reweighting").click()
-        panel.get_by_role("link", name="ldam").click()
-        expect(panel).to_contain_text(f"trials of {name}/reweighting with ldam")
-        view = page.url
-        page.goto(f"{view}/analytics")
-        expect(page.locator("#graph-contour .contourlayer .contour")).to_have_count(1)
-        page.goto(f"{view}/smartSelection")
-        expect(page.locator(".parcoords .axis-title", has_text="ldam.").first).to_be_attached()
-
-        page.goto(f"{view}/analytics")
-        panel.get_by_role("link", name="etf").click()  # whose scores are all equal
-        expect(panel.get_by_role("link", name="etf")).to_have_attribute("aria-current", "page")
-        page.wait_for_load_state("networkidle")
-        expect(page.get_by_text("Contour", exact=True)).to_be_visible()
+    assert all(get(f"/api/studies/{study}")["name"] == name for name, study in ids.items())
