@@ -1,8 +1,8 @@
 """One 95% interval of a difference, over runs and scored images together.
 
 Every seed is run in the same class orders, on the same shot draws, and scored on the same images,
-so the four are crossed random effects. The classes are fixed. `python -m benchmarks.coverage`
-measures how often the interval holds the truth.
+so the four are crossed random effects. The classes are fixed, but for stand-ins.
+`python -m benchmarks.coverage` measures how often the interval holds the truth.
 """
 
 from collections.abc import Callable, Sequence
@@ -43,6 +43,14 @@ def half_width(
         means = np.stack([by_run[..., places].mean(axis=-1) for places in levels], axis=-1)
         together = np.hypot(together, student(means.std(axis=-1, ddof=1), len(levels)))
     return np.maximum(together, over_images)
+
+
+def over_stand_ins(by_image: Floats, labels: Indices, base_classes: int) -> float:
+    """Return the half-width from which classes play the new ones, a sample in a rehearsal."""
+    by_class = np.bincount(labels, by_image.mean(axis=0))[base_classes:]
+    if len(by_class) < 2:  # one class says nothing of others
+        return np.inf
+    return float(student(len(by_class) * by_class.std(ddof=1), len(by_class)))
 
 
 def varied_axes(runs: Sequence[Replicate]) -> list[list[list[int]]]:

@@ -10,7 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search.records import CrossedEstimate, Estimate
-from search.results.crossed import Floats, Metric, class_worth, half_width, student, varied_axes
+from search.results.crossed import (
+    Floats,
+    Metric,
+    class_worth,
+    half_width,
+    over_stand_ins,
+    student,
+    varied_axes,
+)
 from spaces.experiment import Experiment, Split
 from spaces.runs import Replicate
 from storage.database import Database
@@ -93,6 +101,10 @@ def paired_intervals(
     mean, images = fmean(values), (np.concatenate(by_image), labels, np.mean(worth, axis=0))
     over_both = half_width(values, runs, *images)
     over_images = half_width(values[:1], runs[:1], *images)  # one run has no spread
+    first_jobs, _ = next(iter(pairs.values()))
+    if _is_rehearsal(first_jobs[max(first_jobs)].spec["split"], experiment):
+        base_classes = rehearsed_sizes(experiment.task_sizes)[0]
+        over_both = np.hypot(over_both, over_stand_ins(images[0], labels, base_classes))
     return _around(mean, float(over_both)), _around(mean, float(over_images))
 
 
@@ -139,9 +151,13 @@ def _around(mean: float, half: float, lowest: float = -100) -> Interval:
     return max(float(lowest), mean - half), min(100.0, mean + half)
 
 
+def _is_rehearsal(split: Split, experiment: Experiment) -> bool:
+    return split == "validation" and experiment.validation == "rehearsal"
+
+
 def _task_sizes(split: Split, experiment: Experiment) -> tuple[int, ...]:
-    is_rehearsal = split == "validation" and experiment.validation == "rehearsal"
-    return rehearsed_sizes(experiment.task_sizes) if is_rehearsal else experiment.task_sizes
+    sizes = experiment.task_sizes
+    return rehearsed_sizes(sizes) if _is_rehearsal(split, experiment) else sizes
 
 
 def _right_answers(db: Database, jobs: Jobs, sessions: range) -> dict[int, NDArray[np.bool_]]:

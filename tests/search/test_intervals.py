@@ -18,7 +18,7 @@ from search.render.sentences import difference
 from search.render.subject import Subject
 from search.render.table import Table
 from search.render.verdict_tables import difference_cells
-from search.results.crossed import class_worth, half_width
+from search.results.crossed import class_worth, half_width, over_stand_ins
 from search.results.intervals import estimate, estimates, metric_on
 from search.results.results import read_results
 from spaces.runs import Replicate
@@ -116,6 +116,16 @@ def test_the_interval_finds_a_real_gap_almost_as_often_as_a_known_variance_would
 def test_methods_that_agree_on_one_image_a_class_are_not_known_to_be_equal(seeds):
     images = np.zeros((seeds, 10)), np.arange(10), np.full(10, 10)
     assert half_width(np.zeros(seeds), list(by_seed(range(seeds))), *images) > 20
+
+
+def test_a_rehearsals_interval_covers_the_luck_of_its_stand_ins():
+    """Two rows are equal over all classes, and each class favours one of them."""
+    rng, labels, covered = np.random.default_rng(0), np.repeat(np.arange(8), 50), []
+    for _ in range(300):
+        by_class = np.concatenate([np.zeros(4), rng.normal(0, 0.3, 4)])
+        by_image = by_class[None, labels] * 100 / len(labels)
+        covered.append(abs(by_image.sum()) <= over_stand_ins(by_image, labels, base_classes=4))
+    assert 0.92 < np.mean(covered) < 0.98
 
 
 def test_an_answers_worth_follows_the_metric():

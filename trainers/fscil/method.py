@@ -87,6 +87,8 @@ class FscilMethod(nn.Module):
         """Train the first stage, if the settings' `first_stage` is this method's own."""
         if self.setup.experiment.finetune:  # random rows would wreck the pretrained features
             self.replace_rows(base)
+        if type(self).forward is not FscilMethod.forward:  # additions would pass it by
+            base.refuse_additions()
         base.train_classifier(self)
         if base.has_projector:  # the rows have scored its output, and it is dropped
             self.replace_rows(base)

@@ -20,6 +20,7 @@ from trainers.engine.hardware import upload
 from trainers.engine.loop import Loop, gradient_of, predict, run_epoch, scheduled_rates
 from trainers.engine.solvers import new_optimizer
 from trainers.runtime.randomness import Chance, generator
+from trainers.runtime.results import JobFailed
 from trainers.samplers.resampler import TrainingSet
 from trainers.steps.training import Training, build_parts
 
@@ -182,7 +183,7 @@ class BaseSession(Session):
         self._training, self._training_set = training_set.view, training_set
         self.held_out, self.teacher = Session(held_out, 0, context), teacher
         self.has_projector = bool(context.shared.projector)
-        self.unused_additions = context.shared.in_use(ADDITIONS)
+        self._unused_additions = context.shared.in_use(ADDITIONS)
 
     def accuracy(self, model: nn.Module) -> float:
         held_out = self.held_out._evaluation
@@ -192,6 +193,11 @@ class BaseSession(Session):
         """Announce the epochs of all sessions together, for progress, if later ones train too."""
         self._context.run.epochs = epochs
 
+    def refuse_additions(self) -> None:
+        """Fail if the settings ask for something that only `train_classifier` could still add."""
+        for name in self._unused_additions:
+            raise JobFailed(f"This method has a loss of its own, so it takes no {name}.")
+
     def train_classifier(self, model: nn.Module) -> None:
         """Train with plain cross-entropy on the model's logits."""
         data, shared = self._training_set, self._context.shared
@@ -200,7 +206,7 @@ class BaseSession(Session):
         training = Training(model, parts, shared, epochs, data.seed, scales_loss)
         accuracy = partial(self.accuracy, training.model) if shared.best_epoch else None
         self._context.run.train(training, accuracy)
-        self.unused_additions = []
+        self._unused_additions = []
         model.eval()
 
 

@@ -18,7 +18,6 @@ from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, SessionContext
 from trainers.model.incremental import learn_session, new_method, suited_to, with_head
 from trainers.run.workspace import Workspace
-from trainers.runtime.results import JobFailed
 from trainers.samplers.resampler import TrainingSet
 from trainers.validation.rounds import folds_by_class
 from trainers.validation.session_data import SessionData
@@ -49,8 +48,7 @@ class FscilTraining:
             self._inherit(stage, teacher)
         base = self._base_session(teacher)
         self.method.pretrain(base)
-        for name in base.unused_additions:
-            raise JobFailed(f"{self.job.method} has a loss of its own, so it takes no {name}.")
+        base.refuse_additions()
         return pack({"method": self.method}, seconds=torch.tensor(self.work.total_seconds))
 
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
