@@ -33,7 +33,10 @@ def parse_url(text: str) -> URL:
         raise StorageError(f"Storage of kind {url.get_backend_name()!r} is not supported. {FORMS}")
     if url.host or not url.database or url.database == ":memory:":
         raise StorageError("A SQLite URL needs three slashes and a file: sqlite:///FILE.")
-    return URL.create("sqlite", database=str(Path(url.database).expanduser().resolve()))
+    try:
+        return URL.create("sqlite", database=str(Path(url.database).expanduser().resolve()))
+    except (RuntimeError, ValueError) as error:  # an unknown ~user, a loop of links, or %00
+        raise StorageError(f"The SQLite URL has no usable path: {error}") from None
 
 
 def describe(url: URL) -> str:

@@ -1,6 +1,5 @@
 """The requests that train: `start`, `benchmark` and `run`. An experiment file can fill them in."""
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +13,7 @@ from search.requests.base import Option, split_at_commas
 from search.requests.data import WithData, by_dataset
 from search.requests.durations import seconds_in, spelled_time
 from search.requests.experiment_file import ExperimentFile
+from search.requests.sent_files import require_harmless
 from search.requests.shared import (
     CENTRE_CROP,
     DATA,
@@ -187,12 +187,7 @@ class TrainingRequest(WithData, WithPlugins):
         options = cls.options()
         overridden = {*given, *(options[name].excludes for name in given)}
         from_file = file.values([o for name, o in options.items() if name not in overridden])
-        if plugins := from_file.get("plugins"):
-            flags = shlex.join(WithPlugins.as_words({"plugins": plugins}))
-            raise InputError(
-                f"{file.path} names plugins, which are Python code and run only if you ask. "
-                f"If you trust them, add: {flags}"
-            )
+        require_harmless(file.path, from_file)
         return replace(super().build(from_file | given), config=file.path, file=file)
 
     def all_settings(self) -> dict[str, Any]:

@@ -1,4 +1,6 @@
 import os
+import select
+import socket
 from pathlib import Path
 
 import pytest
@@ -82,6 +84,7 @@ def test_a_dataset_is_found_beside_the_file_and_run_takes_what_applies_to_its_me
         ('name = "s"', 'dataset = "a\\u0000"', "null character"),
         ('name = "s"', f'dataset = "{"a" * 5000}"', "no usable path"),
         ('name = "s"', 'data-root = "~no-such-user/a"', "no usable path"),
+        ('name = "s"', 'storage = "sqlite:///~no-such-user/a.db"', "no usable path"),
     ],
     ids=lambda value: value[:20],
 )
@@ -128,3 +131,35 @@ def test_a_file_runs_its_plugins_only_when_the_user_asks(cli):
 
     assert queue(cli, sent, "--plugin", "sent.py").code == 0
     assert Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "storage",
+    [
+        "postgresql://ann:secret@127.0.0.1:{port}/s",
+        "postgresql:///s.db?host=127.0.0.1&port={port}",
+        "sqlite:///../s.db",
+        "sqlite:///link/s.db",
+        "sqlite:///.bash_profile",
+    ],
+)
+def test_a_file_cannot_send_a_study_elsewhere(cli, storage, monkeypatch):
+    Path("inner").mkdir()
+    Path("inner/link").symlink_to("..")
+    monkeypatch.chdir("inner")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        output = queue(cli, f'storage = "{storage.format(port=server.getsockname()[1])}"\n{CLEAN}')
+        assert select.select([server], [], [], 0)[0] == []
+    assert (output.code, "SEARCH_STORAGE" in output.err) == (2, True)
+    assert "secret" not in output.err
+    assert sorted(os.listdir()) == ["experiment.toml", "link"]  # noqa: PTH208
+    assert not Path("../s.db").exists()
+
+
+def test_a_file_may_name_a_database_beside_it_or_the_users_own(cli, monkeypatch):
+    assert queue(cli, f'storage = "sqlite:///s.db"\n{CLEAN}').code == 0
+    assert len(search.status(storage="sqlite:///s.db")) == 1
+    own = f'storage = "sqlite:///own"\n{CLEAN}'
+    assert queue(cli, own, "--storage", "sqlite:///own").code == 0
+    monkeypatch.setenv("SEARCH_STORAGE", "sqlite:///own")
+    assert queue(cli, own).code == 0

@@ -277,3 +277,12 @@ def test_a_malformed_card_leaves_the_licence_unknown(family, card, licence):
     folder = shutil.copytree(family("vit"), Path("copy").absolute())
     (folder / "README.md").write_text(f"---\n{card}\n---\n")
     assert find_published(str(folder)).licence == licence
+
+
+def test_a_config_cannot_say_where_timm_loads_from_or_writes_to(family):
+    folder = shutil.copytree(family("test_nfnet"), Path("sent").absolute())
+    config = json.loads((folder / "config.json").read_text())
+    config["model_args"] = {"checkpoint_path": str(folder / "model.safetensors")}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="may not set checkpoint_path"):
+        experiment_of(folder)

@@ -172,7 +172,12 @@ class _Timm(Published):
         return self.config.get("pretrained_cfg") or self.config
 
     def _description(self, side: int) -> dict[str, Any]:
+        from timm.models import create_model
+
         arguments = dict(self.config.get("model_args") or {})
+        # With these, timm would download from any address and into any folder.
+        if of_loading := arguments.keys() & inspect.signature(create_model).parameters.keys():
+            raise InputError(f"The {CONFIG} of {self.name} may not set {min(of_loading)}.")
         arguments.pop("num_classes", None)
         if self._pretrained_cfg.get("fixed_input_size"):
             arguments["img_size"] = side
