@@ -77,3 +77,13 @@ def test_a_zip_keeps_the_names_that_windows_and_macos_gave():
 def test_a_zip_that_cannot_be_unpacked_is_refused_with_the_cause(names, flags, cause):
     with pytest.raises(InputError, match=cause):
         archives.unpacked(zipped(*names, flags=flags))
+
+
+def test_a_class_in_a_zip_is_not_named_by_a_guessed_encoding():
+    file = zipped("cat/???.jpg", "!!!/1.jpg")
+    in_names = file.read_bytes().replace(b"???", "кот".encode("cp866"))
+    file.write_bytes(in_names)
+    assert len(list(archives.unpacked(file).glob("*/*.jpg"))) == 2
+    Path("other.zip").write_bytes(in_names.replace(b"!!!", "кот".encode("cp866")))
+    with pytest.raises(InputError, match=r"folder .* is not UTF-8"):
+        archives.unpacked(Path("other.zip"))

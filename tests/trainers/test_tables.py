@@ -124,11 +124,31 @@ def test_a_damaged_table_is_read_or_refused_but_never_crashes(suffix, place, cut
 
 
 @pytest.mark.usefixtures("_images")
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_tables_and_lists_are_read_in_the_encodings_of_windows(encoding):
     file = save("p/t.csv", [("path", "label"), *ROWS], encoding=encoding)
     assert read(file) == LABELS
     assert read_lines(file)[3] == (4, "2.png,forêt")
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [("forêt", "cp1252"), ("forêt", "mac_roman"), ("łódź", "cp1250"), ("猫", "shift_jis")],
+)
+def test_no_older_encoding_is_guessed(label, encoding):
+    rows = [("path", "label"), ("0.png", "ash"), ("1.png", label)]
+    with pytest.raises(InputError, match="line 3 is not UTF-8"):
+        read(save("p/t.csv", rows, encoding=encoding))
+
+
+@pytest.mark.parametrize("table", ["metadata.parquet", "metadata.xls", "Metadata.ods"])
+def test_a_table_that_cannot_be_read_is_not_passed_over(table):
+    rows = [(f"day{n % 4}/{name}", label) for n, (name, label) in enumerate(ROWS)]
+    touch(f"p/{table}", *(f"p/{path}" for path, _ in rows))
+    with pytest.raises(InputError, match=f"{table} is of a kind that is not read"):
+        find_images(Path("p"), Findings())
+    save("p/metadata.xlsx", [("file_name", "label"), *rows])
+    assert by_name(find_images(Path("p"), Findings()).train) == LABELS
 
 
 @pytest.mark.usefixtures("_images")

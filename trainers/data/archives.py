@@ -15,6 +15,7 @@ from typing import IO
 from spaces.errors import InputError
 from trainers.data import limits
 from trainers.data.cache_folder import DATASETS, building, cache_folder
+from trainers.data.listing import as_text
 from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.progress import log
 
@@ -62,18 +63,25 @@ def _extract_zip(archive: Path, folder: Path) -> None:
             for member in heartbeat.over(members):
                 if member.flag_bits & ENCRYPTED:
                     raise InputError(f"{archive} has a password. Unpack it yourself.")
-                name = _name_of(member)
+                name = _name_of(archive, member)
                 with packed.open(member) as content:
                     _write(archive, folder, name, None if name.endswith("/") else content)
     except NotImplementedError as error:
         raise InputError(f"Cannot unpack {archive}: {error}. Unpack it yourself.") from None
 
 
-def _name_of(member: zipfile.ZipInfo) -> str:
+def _name_of(archive: Path, member: zipfile.ZipInfo) -> str:
     name = member.filename.replace("\\", "/")
-    if not member.flag_bits & UTF8_NAME:
-        with suppress(UnicodeError):  # macOS and Linux write UTF-8 without saying so
-            return name.encode("cp437").decode()
+    if member.flag_bits & UTF8_NAME or member.filename != member.orig_filename:
+        return name
+    # macOS and Linux write UTF-8 without saying so. Windows writes its own country's encoding.
+    name = name.encode("cp437").decode(errors="surrogateescape")
+    folder = name.rpartition("/")[0]
+    if as_text(folder) != folder:
+        raise InputError(
+            f"In {archive}, the name of the folder {as_text(folder)} is not UTF-8. Unpack it "
+            "yourself, on the system that packed it."
+        )
     return name
 
 

@@ -14,7 +14,7 @@ from trainers.data.label_cells import are_marks, is_missing, labels_in, marked_h
 from trainers.data.listing import file_name
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
-from trainers.data.table_file import Columns, is_table, read_columns
+from trainers.data.table_file import UNREAD_SUFFIXES, Columns, is_table, read_columns
 from trainers.data.table_images import Listing, find_files, names_in, report_unlisted
 
 TABLE_NAMES = ("metadata", "labels", "_classes")
@@ -53,7 +53,7 @@ def tables_in(folder: Path) -> list[Path]:
 
 
 def table_in(folder: Path) -> Path | None:
-    files = tables_in(folder)
+    files = sorted(tables_in(folder), key=lambda file: file.suffix.lower() in UNREAD_SUFFIXES)
     return next((file for name in TABLE_NAMES for file in files if file.stem.lower() == name), None)
 
 

@@ -17,6 +17,7 @@ from spaces.errors import InputError
 from trainers.data.text_file import check_size, read_lines, read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx")
+UNREAD_SUFFIXES = (".parquet", ".arrow", ".feather", ".xls", ".xlsb", ".xlsm", ".ods", ".numbers")
 DELIMITERS = ",;\t|"
 MAX_TITLES = 50  # rows above the header
 MAX_COLUMNS = 20_000
@@ -30,7 +31,7 @@ IsHeader = Callable[[str], bool]
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in TABLE_SUFFIXES and path.is_file()
+    return path.suffix.lower() in TABLE_SUFFIXES + UNREAD_SUFFIXES and path.is_file()
 
 
 def read_columns(file: Path, is_header: IsHeader, expected: str) -> tuple[list[int], Columns]:
@@ -38,6 +39,11 @@ def read_columns(file: Path, is_header: IsHeader, expected: str) -> tuple[list[i
 
     Of the first rows, the header has most cells that `is_header`. `expected` describes a good file.
     """
+    if file.suffix.lower() in UNREAD_SUFFIXES:
+        raise InputError(
+            f"The table {file} is of a kind that is not read. Save it as .csv, .xlsx or .jsonl, "
+            "or remove it if it holds no labels."
+        )
     try:
         if file.suffix.lower() == ".xlsx":
             rows = _workbook_rows(file, is_header)

@@ -1,10 +1,9 @@
-"""Read a text file that a user wrote, in whichever encoding their program saved it."""
+"""Read a text file that a user wrote. Older encodings look alike, so none is guessed."""
 
-from contextlib import suppress
+import json
 from pathlib import Path
 
 from spaces.errors import InputError
-from trainers.runtime.progress import log
 
 MAX_TABLE_BYTES = 500 * 10**6  # of a table or a list, and of a workbook once it is unpacked
 
@@ -19,25 +18,19 @@ def check_size(file: Path, size: int | None = None) -> None:
 def read_text(file: Path) -> str:
     """Return it with Unix line ends."""
     check_size(file)
-    return _decoded(file, file.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
+    content = file.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))  # UTF-8, -16 or -32, by its start
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise InputError(
+            f"{file}, line {line} is not UTF-8 text. Save the file as UTF-8, which Excel calls "
+            '"CSV UTF-8".'
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_lines(file: Path) -> list[tuple[int, str]]:
     """Those that are not blank, each with its number."""
     numbered = enumerate(map(str.strip, read_text(file).split("\n")), start=1)
     return [(number, line) for number, line in numbered if line]
-
-
-def _decoded(file: Path, content: bytes) -> str:
-    with suppress(UnicodeDecodeError):
-        return content.decode("utf-8-sig")
-    import chardet
-
-    encoding = chardet.detect(content)["encoding"] or "utf-8"
-    try:
-        text = content.decode(encoding)
-    except (UnicodeDecodeError, LookupError):
-        raise InputError(f"{file} is not text in a known encoding. Save it as UTF-8.") from None
-    if not encoding.lower().startswith("utf"):  # the others can only be guessed
-        log.info("%s is read as %s. If names look wrong, save it as UTF-8.", file, encoding)
-    return text
