@@ -190,6 +190,18 @@ def test_a_mark_is_a_class_among_its_like(names):
     assert read(save("t.csv", [("path", "label"), *labels.items()])) == labels
 
 
+@pytest.mark.parametrize(
+    "names",
+    ["0,1,NA", "A,B,NA", "OK,NG,NA", "label_0,label_1,no_label", "good,torn label,unlabeled"],
+)
+def test_a_mark_among_other_kinds_of_names_is_no_class_in_tables_and_folders(names):
+    rows = [(f"{name}/{n}.png", name) for n, name in enumerate(names.split(","))]
+    touch(*(f"p/{path}" for path, _ in rows))
+    classes = {label for _, label in rows[:-1]}
+    assert set(read(save("p/t.csv", [("path", "label"), *rows])).values()) == classes
+    assert set(classes_in(Path("p"))) == classes
+
+
 def test_a_name_that_holds_another_is_one_label():
     names = ["truck", "pickup truck", "maillot", "maillot, tank suit", "ash", "ash_truck", "none"]
     names += ["A", "A+", "Aves;Corvus", "[other]", "unknown"]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from spaces.errors import InputError
 from trainers.data.files import Files
@@ -14,17 +14,30 @@ NO_CLASS = re.compile(
     "(no|not|un|to|tobe|without|missing)(label|sort|tag|annotat|classif|categori[sz]|assign)"
     "(s|e|y|ed|led|ged|ied|ions?)?(images|photos|data)?|na|nan|null"
 )
+# `no label` is a defect beside `torn label`, but not beside `label 1`.
+LACKING_LABEL, NUMBERED = re.compile("(no|without|missing)labels?"), re.compile(r"label(\d+|.)")
+# Among other codes, `NA` is Namibia, sodium or a syllable. An inspection's verdicts are no codes.
+CODE = re.compile("(?!ok|ng|no)[a-z]{2}")
 
 
 def unlabelled_among(names: Collection[str]) -> list[str]:
     """Return the names that stand for no class, such as `no_label` and `unsorted`."""
     found = [name for name in names if any(map(NO_CLASS.fullmatch, _bare(name).split("/")))]
-    others = [_bare(name) for name in set(names).difference(found)]
-    if any("label" in name for name in others):  # beside `torn label`, it is a defect
-        found = [name for name in found if "label" not in _bare(name)]
-    if 2 * sum(len(name) <= 2 for name in others) > len(others):  # Namibia, sodium or a syllable
-        found = [name for name in found if _bare(name) != "na"]
-    return found
+    meant = meant_as_classes(found, set(names).difference(found))
+    return [name for name in found if name not in meant]
+
+
+def meant_as_classes(marks: Iterable[str], classes: Iterable[str]) -> set[str]:
+    """Of the marks for a missing label, return those that are a class beside these others."""
+    others = list(map(_bare, classes))
+    are_of_labels = any("label" in name and not NUMBERED.fullmatch(name) for name in others)
+    are_codes = 2 * sum(bool(CODE.fullmatch(name)) for name in others) > len(others)
+    return {
+        mark
+        for mark in marks
+        if (are_of_labels and LACKING_LABEL.fullmatch(_bare(mark)))
+        or (are_codes and _bare(mark) == "na")
+    }
 
 
 def _bare(name: str) -> str:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from spaces.errors import InputError
+from trainers.data.class_names import meant_as_classes
 from trainers.data.table_file import Columns
 
 # As people, R, pandas, databases and spreadsheets write it. `none` and `unknown` are real classes.
@@ -57,7 +58,9 @@ def labels_in(file: Path, lines: Sequence[int], cells: Sequence[str]) -> list[li
 
 def one_each(file: Path, lines: Sequence[int], rows: Sequence[Sequence[str]]) -> list[str]:
     """Return each row's only label, which is empty if it has none."""
-    present = _classes_among(set().union(*rows))
+    every = set().union(*rows)
+    marks = set(filter(is_missing, every))
+    present = (every - marks) | meant_as_classes(marks, every - marks)
     named = [[name for name in dict.fromkeys(row) if name in present] for row in rows]
     if several := [place for place, names in enumerate(named) if len(names) > 1]:
         raise InputError(
@@ -66,16 +69,6 @@ def one_each(file: Path, lines: Sequence[int], rows: Sequence[Sequence[str]]) ->
             "or join the words with _ if they name a class of its own."
         )
     return [unicodedata.normalize("NFC", "".join(names)) for names in named]
-
-
-def _classes_among(names: Set[str]) -> set[str]:
-    """`no label` is a defect beside `torn label`, and `NA` is a code among other codes."""
-    classes = {name for name in names if not is_missing(name)}
-    if any("label" in name.lower() for name in classes):
-        classes |= {name for name in names if re.fullmatch("no[ _-]?label", name.lower())}
-    if 2 * sum(len(name) == 2 and name.isalpha() for name in classes) > len(classes):
-        classes |= {name for name in names if name.lower() == "na"}
-    return classes
 
 
 def _listed(cell: str, place: str) -> list[str]:
