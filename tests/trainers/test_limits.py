@@ -18,7 +18,6 @@ from spaces.study import MAX_TRIALS
 from tests.support.folders import write_noise
 from trainers.data import limits
 from trainers.data.decoding import Unreadable, decode
-from trainers.data.folder import classes_in
 from trainers.data.table_file import MAX_CELLS, MAX_COLUMNS
 
 # The caps are many times what it needs, and far below what reading these inputs would.
@@ -50,6 +49,13 @@ def jpeg_header(width, height):
     return start + frame + rest[:3] + struct.pack(">HH", height, width) + rest[7:]
 
 
+def assert_refused_under_caps(causes):
+    command = [sys.executable, "-c", CAPPED, *map(os.path.abspath, causes)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=600)
+    for line, cause in zip(done.stdout.splitlines(), causes.values(), strict=True):
+        assert cause in json.loads(line)
+
+
 def test_what_is_past_a_limit_is_refused_under_caps_on_memory_and_time():
     (class_of("pixels") / "huge.pgm").write_bytes(b"P5 9000 9000 255 ")
     (class_of("jpeg") / "huge.jpg").write_bytes(jpeg_header(60_000, 60_000))
@@ -69,7 +75,12 @@ def test_what_is_past_a_limit_is_refused_under_caps_on_memory_and_time():
     member = tarfile.TarInfo("a/zeros.png")
     member.size = 10**11
     Path("bomb.tar").write_bytes(member.tobuf())
+    rows = "path,label\n" + "".join(f"{n}.png,{n}\n" for n in range(limits.MAX_CLASSES + 1))
+    Path("classes.csv").write_text(rows)
+    Path("rows.csv").write_text("path,label\n" + "1.png,a\n" * 5 * limits.MAX_IMAGES)
     expected = {
+        "classes.csv": "more than 50,000 classes",
+        "rows.csv": "more than 2,000,000 rows",
         "pixels": "more than 80 million pixels",
         "jpeg": "250 million as a JPEG",
         "file": "larger than 1 GB",
@@ -80,20 +91,22 @@ def test_what_is_past_a_limit_is_refused_under_caps_on_memory_and_time():
         "bomb.zip": "unpacks to more than 1 GB",
         "bomb.tar": "unpacks to more than 1 GB",
     }
-    command = [sys.executable, "-c", CAPPED, *map(os.path.abspath, expected)]
-    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=600)
-    for line, cause in zip(done.stdout.splitlines(), expected.values(), strict=True):
-        assert cause in json.loads(line)
+    assert_refused_under_caps(expected)
 
 
-@pytest.mark.parametrize(
-    ("limit", "things"), [("MAX_IMAGES", "images"), ("MAX_CLASSES", "classes")]
-)
-def test_too_many_images_or_classes_are_refused_before_any_is_opened(limit, things, monkeypatch):
-    monkeypatch.setattr(f"trainers.data.layouts.{limit}", 3)
-    monkeypatch.delattr("trainers.data.decoding._opened")
-    with pytest.raises(InputError, match=f"more than 3 {things}"):
-        classes_in(class_of("p").parent)
+@pytest.mark.slow
+def test_too_many_images_or_classes_are_refused_under_caps_on_memory_and_time():
+    for folder in ("classes", "images", "shared"):
+        Path(folder).mkdir()
+    for number in range(limits.MAX_CLASSES + 1):
+        Path(f"classes/{number}").mkdir()
+    for number in range(1000):
+        Path(f"shared/{number}.png").touch()
+    for number in range(10 * limits.MAX_IMAGES // 1000):  # whose paths alone would pass the cap
+        Path(f"images/{number}").symlink_to("../shared")
+    assert_refused_under_caps(
+        {"classes": "more than 50,000 classes", "images": "more than 2,000,000 images"}
+    )
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

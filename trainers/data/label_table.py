@@ -11,6 +11,7 @@ from typing import NamedTuple
 from spaces.errors import InputError
 from trainers.data.findings import Findings, Part
 from trainers.data.label_cells import are_marks, is_missing, labels_in, marked_headers, one_each
+from trainers.data.limits import MAX_CLASSES, require_at_most
 from trainers.data.listing import file_name
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
@@ -89,6 +90,7 @@ def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
 def read_table(file: Path, findings: Findings, default: SplitName = "train") -> Table:
     """Rows that name no split, in a column or by their first folder, are of the `default` one."""
     rows = _as_rows(file, *read_columns(file, _is_known_header, EXPECTED), findings, default)
+    require_at_most(MAX_CLASSES, len(set(rows.labels) - {""}), "classes", file)
     listing = cache(names_in)
     images = _images_of(file, rows, default, listing)
     splits = rows.splits or _splits_where_found(file, rows, images, default)

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from spaces.errors import InputError
-from trainers.data.text_file import check_size, read_lines, read_text
+from trainers.data.limits import MAX_IMAGES, require_at_most
+from trainers.data.text_file import check_size, read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx")
 UNREAD_SUFFIXES = (".parquet", ".arrow", ".feather", ".xls", ".xlsb", ".xlsm", ".ods", ".numbers")
@@ -72,7 +73,7 @@ def read_columns(file: Path, is_header: IsHeader, expected: str) -> tuple[list[i
 def _delimited_rows(file: Path, is_header: IsHeader) -> Rows:
     import pandas as pd
 
-    lines = read_text(file).split("\n")
+    lines = _lines_of(file, read_text(file))
     first = islice((n for n, line in enumerate(lines) if line.strip()), MAX_TITLES + 1)
     guesses = {
         (n, delimiter): lines[n].split(delimiter, MAX_COLUMNS)
@@ -153,11 +154,12 @@ def _sheets(file: Path) -> dict[str, list[list[str]]]:
 
 def _json_rows(file: Path) -> Rows:
     """Read an object on each line, or one array of objects, whose places then count as lines."""
-    numbered = read_lines(file)
-    if numbered and numbered[0][1].startswith("["):
-        records = dict(enumerate(_parsed(file, 1, read_text(file)), start=1))
+    whole = read_text(file)
+    if whole.lstrip().startswith("["):
+        records = dict(enumerate(_parsed(file, 1, whole), start=1))
     else:
-        records = {line: _parsed(file, line, text) for line, text in numbered}
+        numbered = enumerate(_lines_of(file, whole), start=1)
+        records = {line: _parsed(file, line, text) for line, text in numbered if text.strip()}
     for line, record in records.items():
         if not isinstance(record, dict):
             raise InputError(f"{file}, line {line} is not a JSON object.")
@@ -209,6 +211,11 @@ def _as_header(row: Sequence[str], is_header: IsHeader) -> tuple[int, ...]:
 def _filled(lines: Sequence[int], cells: Sequence[Sequence[str]]) -> Rows:
     rows = ([cell.translate(INVISIBLE).strip() for cell in row] for row in cells)
     return [(line, row) for line, row in zip(lines, rows, strict=False) if any(row)]
+
+
+def _lines_of(file: Path, text: str) -> list[str]:
+    require_at_most(MAX_IMAGES, text.count("\n") - 1, "rows", file)  # before they take memory
+    return text.split("\n")
 
 
 def _check_shape(file: Path, rows: int, columns: int) -> None:
