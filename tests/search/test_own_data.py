@@ -67,12 +67,6 @@ def test_check_warns_of_images_that_are_not_used_as_their_folders_say(cli, folde
     assert report["classes"][-1]["train"] == 5
 
 
-def test_images_that_are_all_almost_black_are_noticed(cli, folder):
-    for file in folder.rglob("*.png"):
-        Image.fromarray(np.asarray(Image.open(file)) // 16).save(file)
-    assert "almost black" in cli("data", "check", folder).out
-
-
 def test_a_run_that_can_have_no_estimate_still_gives_its_scores(cli, folder):
     without_lists(folder)
     Path("few").mkdir()

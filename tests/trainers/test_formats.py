@@ -3,6 +3,8 @@
 import io
 import struct
 import sys
+import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +96,44 @@ def test_twelve_bits_in_a_file_of_sixteen_keep_their_detail():
     file = tiff([0, 0x400, 0xFFF])
     assert decode(file, (1, 3)).pixels[0, :, 0].tolist() == [0, 64, 255]
     assert decode(file, (1, 3), "drafting").pixels[0, :, 0].tolist() == [0, 4, 15]
+
+
+def colour_png(numbers):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + zlib.crc32(content).to_bytes(4)
+
+    height, width, bands = numbers.shape
+    header = struct.pack(">IIBB3x", width, height, 16, {3: 2, 4: 6}[bands])
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in numbers))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"]))
+
+
+def colour_tiff(numbers, order="<", deflated=False):
+    data = numbers.astype(f"{order}u2").tobytes()
+    data, (height, width, bands) = zlib.compress(data) if deflated else data, numbers.shape
+    tags = {256: width, 257: height, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: 122}
+    tags |= {277: bands, 278: height, 279: len(data)}
+    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, n, 0) for tag, n in tags.items())
+    start = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HIH", 42, 8, len(tags))
+    return start + entries + bytes(4) + data
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize(
+    "write",
+    [
+        colour_png,
+        lambda numbers: colour_png(np.dstack([numbers, np.full((4, 5), 0xFFFF)])),
+        colour_tiff,
+        partial(colour_tiff, order=">"),
+        partial(colour_tiff, deflated=True),
+        partial(colour_tiff, order=">", deflated=True),
+    ],
+)
+def test_a_colour_file_of_sixteen_bits_is_read_in_the_range_that_it_uses(write, bits):
+    numbers = np.random.default_rng(0).integers(0, 2**bits, (4, 5, 3))
+    assert (decode(write(numbers), (4, 5)).pixels == numbers >> (bits - 8)).all()
+    assert (decode(write(numbers), (4, 5), "drafting").pixels == numbers >> 8).all()
 
 
 @pytest.mark.parametrize("highest", [0, 200, 255])

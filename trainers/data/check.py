@@ -7,7 +7,6 @@ from spaces.errors import InputError
 from trainers.data.dataset import Dataset, Images
 from trainers.data.findings import Findings, Part
 
-DARK = 16  # of 255: where 12 bits of 16 end
 
 
 def check_dataset(dataset: Dataset) -> Images | None:
@@ -24,18 +23,7 @@ def check_dataset(dataset: Dataset) -> Images | None:
 
 
 def check_images(dataset: Dataset, test: Images | None = None) -> None:
-    _report_darkness(dataset.train, dataset.findings)
     _report_copies({"train": dataset.train, "test": test}, dataset.findings)
-
-
-def _report_darkness(images: Images, findings: Findings) -> None:
-    if len(images) and all(chunk.max(initial=0) < DARK for chunk in images.chunks()):
-        findings.warn(
-            "dark",
-            images.name(0),
-            "Every training image is almost black. If they hold 10 or 12 bits in 16-bit colour "
-            "files, most of their detail is lost: stretch them to the full range.",
-        )
 
 
 def _report_copies(parts: Mapping[Part, Images | None], findings: Findings) -> None:

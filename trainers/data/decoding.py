@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import median_low
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from spaces.errors import MachineFault
@@ -46,6 +47,12 @@ UPRIGHT = {2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T
 UPRIGHT |= {6: _T.ROTATE_270, 7: _T.TRANSVERSE, 8: _T.ROTATE_90}
 SIDEWAYS = (_T.TRANSPOSE, _T.ROTATE_270, _T.TRANSVERSE, _T.ROTATE_90)
 WHITE_IS_ZERO, SIGNED = 0, 2  # in a TIFF's tags
+# Pillow's names for 16-bit colour, each with that of the other byte order. N is the machine's.
+DEEP_COLOUR = {
+    f"{bands};16{order}": f"{bands};16{reverse}"
+    for bands in ("RGB", "RGBA", "RGBX")
+    for order, reverse in ("BL", "LB", "NB")
+}
 
 Shape = tuple[int, int]  # height, width
 Source = str | Path | bytes | Image.Image | Pixels  # a file, a file's content, or an image
@@ -110,10 +117,11 @@ def decode(source: Source, shape: Shape, loader: Loader = "careful") -> DecodedI
         if may_draft and image is not source:  # a caller's image stays as it is
             image.draft(None, (max(shape), max(shape)))
         is_reduced = image.size != whole
+        is_deep = is_careful and image is not source and _has_deep_colour(image)
         image.load()  # which turns a TIFF upright already
         width, height = whole if is_reduced else image.size
         turn = _turn_of(image)
-        levels = _in_eight_bits(image, finds_range=is_careful)
+        levels = _in_used_range(image, source) if is_deep else _in_eight_bits(image, is_careful)
         upright = levels if turn is None else levels.transpose(turn)
         rgb = as_shown(upright, image.info.get("icc_profile")) if is_careful else on_ground(upright)
     resized = rgb.resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
@@ -251,9 +259,39 @@ def _in_eight_bits(image: Image.Image, finds_range: bool) -> Image.Image:
         raise Unreadable(f"it is a TIFF of {bits}-bit numbers, whose range is unknown")
     # convert() would clip 16 bits to white.
     numbers = np.asarray(image).clip(0, 2**16 - 1)
-    if finds_range and bits == 16:  # cameras put fewer bits into such files
-        bits = next(used for used in (8, 12, 16) if int(numbers.max()) < 2**used)
+    if finds_range and bits == 16:
+        bits = _bits_used(numbers)
     levels = (numbers >> (bits - 8)).astype(np.uint8)
     # Pillow inverts such an image only up to 8 bits.
     is_inverted = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO
     return Image.fromarray(255 - levels if is_inverted else levels)
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    """Tell 16 bits a channel, of which Pillow keeps the upper 8. Loading forgets that."""
+    tiles = getattr(image, "tile", ())
+    return bool(tiles) and _packing_of(tiles[0].args)[0] in DEEP_COLOUR
+
+
+def _packing_of(arguments: object) -> tuple[object, ...]:
+    return arguments if isinstance(arguments, tuple) and arguments else (arguments,)
+
+
+def _in_used_range(image: Image.Image, source: Source) -> Image.Image:
+    """Read a dark file's lower bytes too, by decoding it again with its byte order reversed."""
+    upper = np.asarray(image)[..., :3]
+    if upper.max() >= 2 ** (12 - 8):
+        return image
+    again: Any
+    with _opened(source) as again:
+        packing, *rest = _packing_of(again.tile[0].args)
+        reverse = DEEP_COLOUR[str(packing)]
+        arguments = (reverse, *rest) if rest else reverse
+        again.tile = [tile._replace(args=arguments) for tile in again.tile]
+        numbers = upper.astype(np.uint16) << 8 | np.asarray(again)[..., :3]
+    return Image.fromarray((numbers >> (_bits_used(numbers) - 8)).astype(np.uint8))
+
+
+def _bits_used(numbers: NDArray[np.integer]) -> int:
+    """Cameras put fewer bits into files of 16."""
+    return next(used for used in (8, 12, 16) if int(numbers.max()) < 2**used)
