@@ -359,7 +359,8 @@ class CacheUsage:
     total_bytes: int
     limit_bytes: int
     parts: dict[str, int]  # the bytes of pixels, features, weights and notes
-    dataset_bytes: int  # of downloaded and unpacked datasets, which are not counted or cleared
+    dataset_bytes: int  # of the standard datasets, which are not counted or cleared
+    archive_bytes: int  # of your unpacked archives, which are not counted
 
 
 @dataclass(frozen=True, kw_only=True)

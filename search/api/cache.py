@@ -5,6 +5,7 @@ from search.records import CacheUsage
 from search.requests.data import CacheRequest
 from spaces.errors import InputError
 from trainers.data.cache_folder import (
+    ARCHIVES,
     DATASETS,
     SHARES,
     bytes_in,
@@ -13,6 +14,7 @@ from trainers.data.cache_folder import (
     size_limit,
     take_over,
 )
+from trainers.data.unpacked_folders import drop_unused
 
 
 @use_case(CacheRequest)
@@ -28,6 +30,7 @@ def cache(request: CacheRequest) -> CacheUsage:
         if request.action == "clear":
             for part in SHARES:
                 empty(folder / part)
+            drop_unused(keep_bytes=0)
         parts = {part: bytes_in(part) for part in SHARES}
     except OSError as error:
         raise InputError(f"Cannot {request.action} {error.filename}: {error.strerror}.") from None
@@ -37,4 +40,5 @@ def cache(request: CacheRequest) -> CacheUsage:
         limit_bytes=limit,
         parts=parts,
         dataset_bytes=bytes_in(DATASETS),
+        archive_bytes=bytes_in(ARCHIVES),
     )

@@ -3,7 +3,8 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from search.requests.models import (
     PredictRequest,
 )
 from spaces.errors import InputError
+from trainers.data.archives import is_archive, unpacked
 from trainers.data.findings import Findings, summarised
 from trainers.data.listing import images_in
 from trainers.model.exporting import describe_steps, save_onnx
@@ -52,7 +54,7 @@ def _all_of(batches: Batches) -> list[Prediction]:
 def predict(
     request: PredictRequest, deliver: Callable[[Batches], list[Prediction]] = _all_of
 ) -> list[Prediction]:
-    """Label image files, or all those in folders, with a saved model.
+    """Label image files, or all those in folders and archives, with a saved model.
 
     If some cannot be read, it labels all others and then raises `UnreadableImages`.
 
@@ -60,12 +62,15 @@ def predict(
         for found in search.predict("teen.safetensors", "more", top=3):
             print(found.path, found.label, found.score)
     """
-    files, problems = _files_at(request.paths)
+    archives = {unpacked(path): path for path in map(Path, request.paths) if is_archive(path)}
+    folders = {archive: folder for folder, archive in archives.items()}
+    files, problems = _files_at([folders.get(path, path) for path in map(Path, request.paths)])
     if not files:
         raise InputError(*problems.values())
     batches = Model(_load(request)).predict_batches(
         files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
     )
+    batches = ([_named_by(archives, found) for found in batch] for batch in batches)
     return deliver(_failing_with(set_aside(problems, request.skip_bad), batches))
 
 
@@ -112,6 +117,14 @@ def _files_at(paths: Sequence[str | Path]) -> tuple[list[str], dict[str, str]]:
         for line in summarised(p for p in findings.problems if p.severity == "warning"):
             log.warning("Warning: %s", line)
     return list(dict.fromkeys(files)), problems
+
+
+def _named_by(archives: Mapping[Path, Path], found: Prediction) -> Prediction:
+    """Name an unpacked image as `inbox.zip/1.jpg`, and not by its place in the cache."""
+    for folder, archive in archives.items():
+        if Path(found.path).is_relative_to(folder):
+            return replace(found, path=str(archive / Path(found.path).relative_to(folder)))
+    return found
 
 
 def _failing_with(problems: dict[str, str], batches: Batches) -> Batches:

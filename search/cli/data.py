@@ -40,6 +40,8 @@ def cache(request: CacheRequest, as_json: AsJson = False) -> None:
         f"{usage.folder} holds {held} of at most {limit}. SEARCH_CACHE_SIZE sets that limit.",
         Table(["part", "size"], sizes),
     ]
+    if usage.archive_bytes:
+        blocks.append(f"Unpacked archives take another {as_size(usage.archive_bytes)}.")
     if usage.dataset_bytes:
         size, place = as_size(usage.dataset_bytes), usage.folder / "datasets"
         blocks.append(

@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import pty
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -108,3 +109,13 @@ def test_rows_reach_a_pipe_under_a_progress_bar_and_closing_it_is_no_crash(launc
     assert b"Error" not in os.read(screen, 2**16)
     os.close(screen)
     os.close(terminal)
+
+
+def test_an_archive_gives_the_labels_of_its_folder_under_its_own_name():
+    expected = search.predict(MODEL, write_noise("inbox", {"a": 2, "b": 1}))
+    shutil.make_archive("inbox", "zip", "inbox")
+    found = search.predict(MODEL, "inbox.zip")
+    assert [(p.path.replace("inbox.zip/", "inbox/"), p.top) for p in found] == [
+        (p.path, p.top) for p in expected
+    ]
+    assert found[0].path.startswith("inbox.zip/a/")

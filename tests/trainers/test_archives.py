@@ -3,10 +3,12 @@
 import io
 import tarfile
 import zipfile
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
 
+import search
 from spaces.errors import InputError
 from trainers.data import archives
 from trainers.data.standard.copies import Archive, SearchPaths, downloads
@@ -87,3 +89,23 @@ def test_a_class_in_a_zip_is_not_named_by_a_guessed_encoding():
     Path("other.zip").write_bytes(in_names.replace(b"!!!", "кот".encode("cp866")))
     with pytest.raises(InputError, match=r"folder .* is not UTF-8"):
         archives.unpacked(Path("other.zip"))
+
+
+def test_unpacked_archives_are_dropped_oldest_first_but_never_while_in_use(monkeypatch):
+    monkeypatch.setenv("SEARCH_CACHE_SIZE", "600kB")
+    for name in ("used", "old", "recent", "new"):
+        with zipfile.ZipFile(f"{name}.zip", "w") as packed:
+            packed.writestr(f"{name}.jpg", bytes(10**5))
+
+    def kept():
+        return {file.stem for file in Path("cache").rglob("*.jpg")}
+
+    archives.unpacked(Path("used.zip"))
+    for name in ("old", "recent", "new"):
+        command = get_context("fork").Process(target=archives.unpacked, args=[Path(f"{name}.zip")])
+        command.start()
+        command.join()
+    assert kept() == {"used", "recent", "new"}
+    assert 10**5 <= search.cache("clear").archive_bytes < 2 * 10**5
+    assert kept() == {"used"}
+    assert (archives.unpacked(Path("old.zip")) / "old.jpg").is_file()

@@ -1,21 +1,20 @@
 """Unpack a zip or tar archive into the cache, once, and as nothing but folders and plain files."""
 
 import gzip
-import hashlib
 import lzma
 import os
 import shutil
 import tarfile
 import zipfile
 import zlib
-from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from spaces.errors import InputError
 from trainers.data import limits
-from trainers.data.cache_folder import DATASETS, building, cache_folder
+from trainers.data.cache_folder import building, size_limit
 from trainers.data.listing import as_text
+from trainers.data.unpacked_folders import UNUSED_SHARE, drop_unused, reserved_folder
 from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.progress import log
 
@@ -27,18 +26,19 @@ MAX_MEMBERS = 2 * limits.MAX_IMAGES  # macOS adds a hidden file for each
 
 
 def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(SUFFIXES) and path.is_file()
+    return path.name.lower().endswith(SUFFIXES) and os.path.isfile(path)  # noqa: PTH113
 
 
 def unpacked(archive: Path, into: Path | None = None) -> Path:
-    """Return the folder that has its contents."""
-    stat, place = archive.stat(), hashlib.sha256(os.fsencode(archive.resolve())).hexdigest()[:8]
-    into = into or cache_folder() / DATASETS / place  # many are called archive.zip
-    folder = into / f"{archive.name}-{stat.st_size}-{stat.st_mtime_ns}"
+    """Return the folder that has its contents. The cache never drops one that is made `into`."""
+    stat = archive.stat()
+    name = f"{archive.name}-{stat.st_size}-{stat.st_mtime_ns}"
     archive.open("rb").close()  # so that this failure is not blamed on the cache
+    folder = into / name if into else reserved_folder(archive, name)
     with building(folder) as is_ours:
         if is_ours:
             log.info("Unpacking %s", archive)
+            drop_unused(keep_bytes=int(UNUSED_SHARE * size_limit()))
             partial = folder.with_name(f"{folder.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             try:

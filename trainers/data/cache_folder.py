@@ -20,6 +20,7 @@ DEFAULT_BYTES, DEFAULT_DISK_SHARE = 20 * 10**9, 0.25  # whichever is less
 # Each part has its own share, so that a pass over many photos does not push out their features.
 SHARES = {"pixels": 0.65, "features": 0.2, "weights": 0.1, "notes": 0.05}
 DATASETS, MOVED = "datasets", "moved"  # these cannot be computed again, and are never dropped
+ARCHIVES = "archives"
 PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -75,7 +76,7 @@ def take_over(root: Path) -> None:
     for file in outdated:
         with suppress(OSError):
             file.unlink()
-    parts = [root / part for part in (*SHARES, DATASETS, MOVED)]
+    parts = [root / part for part in (*SHARES, DATASETS, MOVED, ARCHIVES)]
     is_only_ours = set(_named(root, ".*")) <= set(parts)  # SEARCH_CACHE may be /tmp
     for folder in [root, *parts] if is_only_ours else [root / part for part in SHARES]:
         with suppress(OSError):
