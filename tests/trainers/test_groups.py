@@ -129,7 +129,7 @@ def test_no_split_of_a_search_parts_a_scene(validation):
     pairs += [(partition.train, partition.held_out) for partition in (tuning, testing)]
     held_out = tuning.held_out
     varied = held_out.take(held_out.labels == held_out.labels.max())
-    half = halves(varied.labels, varied.groups)[0]
+    half = halves(varied.labels, varied.groups, 3)[0]
     for one, other in [*pairs, (varied.take(half.fitted), varied.take(half.scored))]:
         assert len(one) and len(other)  # noqa: PT018
         assert not set(scenes_of(one)) & set(scenes_of(other))
@@ -138,6 +138,15 @@ def test_no_split_of_a_search_parts_a_scene(validation):
 
     blind = load("photos", base_classes=3, groups="none")
     assert set(scenes_of(blind.train)) & set(scenes_of(blind.read_test()))
+
+
+def test_a_class_of_one_scene_is_scored_by_a_choice_that_has_not_seen_it():
+    labels, groups = np.array([[0, 0, 1, 1, 2, 2, 3, 3], [0, 1, 2, 2, 3, 3, 4, 4]])
+    rounds = halves(labels, groups, base_classes=2)
+    assert sum(half.scored for half in rounds).tolist() == [1] * 8
+    for half in rounds:
+        assert not set(groups[half.fitted]) & set(groups[half.scored])
+        assert set(labels[half.fitted] // 2) == {0, 1}
 
 
 def test_groups_that_span_all_classes_leave_a_day_to_test_and_one_to_validate():

@@ -48,12 +48,13 @@ def shots_left_out(training: Images, scored: Images, base_classes: int) -> list[
     return [round_ for round_ in rounds if round_.scored.any()]
 
 
-def halves(labels: Indices, groups: Indices) -> list[Round]:
+def halves(labels: Indices, groups: Indices, base_classes: int) -> list[Round]:
     """Fit on one half of each class's groups and score the other, both ways round."""
     by_class = dict.fromkeys(groups[np.argsort(labels, kind="stable")].tolist())
     is_odd = np.isin(groups, list(by_class)[1::2])
-    odd_share = np.bincount(labels, is_odd)[labels] / np.bincount(labels)[labels]
-    is_alone = odd_share % 1 == 0  # no score exists without every class
+    sides = (labels >= base_classes).astype(np.int64)
+    odd_share = np.bincount(sides, is_odd)[sides] / np.bincount(sides)[sides]
+    is_alone = odd_share % 1 == 0  # no score exists without both base and new classes
     even, odd = ~is_odd | is_alone, is_odd | is_alone
     return [Round(even, odd), Round(odd, even)]
 

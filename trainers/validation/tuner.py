@@ -94,7 +94,7 @@ class Tuner:
         self.data, self.session, self.objective = data, session, objective
         self.floor, self.has_offset = floor, has_offset
         self.images = data.validation_images(session)
-        self.rounds = halves(self.images.labels, self.images.groups)
+        self.rounds = halves(self.images.labels, self.images.groups, data.task_sizes[0])
 
     def sweep(self, scores: Tensor) -> OffsetSweep:
         """Find the best offsets for one head's scores of `self.images`."""
