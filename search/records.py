@@ -268,6 +268,7 @@ class Cost:
     reused: int = 0  # finished runs of other studies that would not be trained again
     memory_bytes: int = 0  # roughly, at the peak of one worker on the CPU
     database_bytes: int = 0  # roughly, that the database would grow by
+    start_seconds: float = 0.0  # roughly, to start the command and its workers, beside `seconds`
 
     @property
     def trainings(self) -> int:

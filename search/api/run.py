@@ -25,6 +25,7 @@ from spaces.space import Space
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
 from trainers.model.file import TrainedModel
+from trainers.run.costs import COMMAND_START
 from trainers.run.footprint import memory_bytes
 from trainers.run.job import LocalContext, train_model
 from trainers.run.preparation import prepare
@@ -143,4 +144,5 @@ def _cost(job: Job, probe: Probe, device: str) -> Cost:
     stage = StageCost(
         stage=job.method, trials=0, trainings=sum(map(is_training, jobs)), seconds=seconds
     )
-    return Cost(stages=(stage,), devices=(device,), memory_bytes=max(map(memory_bytes, jobs)))
+    memory = max(map(memory_bytes, jobs))
+    return Cost(stages=(stage,), devices=(device,), memory_bytes=memory, start_seconds=COMMAND_START)

@@ -97,11 +97,11 @@ def _show_cost(cost: Cost, heading: str) -> None:
     )
     growth = f" The database would grow by about {as_size(cost.database_bytes)}."
     growth = growth if cost.database_bytes else ""
+    alone, here = (clock(cost.start_seconds + cost.seconds / n) for n in (1, len(cost.devices)))
     show_blocks(
         Table([heading, "trials", "trainings", "time"], rows),
-        f"About {counted(cost.trainings, 'training')}: {clock(cost.seconds)} for one worker, "
-        f"{clock(cost.seconds / len(cost.devices))} here. {describe_workers(cost.devices)} {reuse}"
-        "Scoring, heads and class means are not counted. Nothing was stored.",
+        f"About {counted(cost.trainings, 'training')}: {alone} for one worker, {here} here. "
+        f"{describe_workers(cost.devices)} {reuse}Nothing was stored.",
         f"A worker on the CPU takes up to about {as_size(cost.memory_bytes)} of memory.{growth}",
     )
 

@@ -21,6 +21,7 @@ from storage.schema import COMPLETE, TRIAL, UNFINISHED
 from storage.studies import JobRow, StudyRow
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
+from trainers.run.costs import COMMAND_START, WORKER_START
 from trainers.run.footprint import memory_bytes, stored_bytes
 from trainers.run.probe import Probe
 
@@ -67,6 +68,7 @@ def estimate(
         stages=stages,
         devices=tuple(devices[:workers]),
         reused=work.reused,
+        start_seconds=COMMAND_START + WORKER_START if stages else 0.0,
         memory_bytes=max(sizes, default=0),
         database_bytes=stored_bytes(every, test_images),
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import optuna
 import pytest
+from PIL import Image
 from sqlalchemy import update
 
 import search
@@ -266,6 +267,16 @@ def test_the_dry_run_counts_what_fits_in_the_time(seconds_per_image):
     options = {"method": "imbsam", "dry_run": True, "workers": 2, "epochs": 1}
     one = search.start(trials=1, **options).stages[0].seconds
     assert search.start(time=f"{2.2 * one}s", **options).stages[0].trials == 5
+
+
+def test_the_dry_run_counts_scoring_and_starting(seconds_per_image, folder):
+    seconds_per_image(0.01)
+    options = {"dataset": folder, "dry_run": True, "epochs": 1, "groups": "none"}
+    few = search.run("joint", **options)
+    for file in list(folder.glob("test/*/*.png")):
+        Image.open(file).rotate(90).save(file.with_stem(f"turned {file.stem}"))
+    assert search.run("joint", **options).seconds > few.seconds
+    assert search.start(method="joint", trials=1, **options).start_seconds > few.start_seconds > 0
 
 
 def test_only_the_time_in_which_some_worker_ran_counts():

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spaces.experiment import Sessions
 from spaces.jobs import (
     AnyJob,
     CrossValidation,
     FinetuneJob,
     GeneratorJob,
+    HeadTrial,
     Job,
     StageJob,
     is_training,
@@ -34,7 +36,7 @@ from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 from trainers.run.costs import FINETUNE_COST, FIRST_STAGE_BACKWARD, LATER_COSTS, STAGE_COSTS
 from trainers.run.job import LocalContext
-from trainers.run.joint import JointTraining, new_training
+from trainers.run.joint import CURVE_POINTS, JointTraining, new_training
 from trainers.run.workspace import Workspace
 from trainers.samplers import deepsmote
 from trainers.validation.calibration import log_loss
@@ -65,7 +67,7 @@ class Probe:
 
     def seconds(self, job: AnyJob) -> float:
         """Return the cost of a search's job, given the jobs that were asked about before it."""
-        return self.feature_seconds(job) + self._training_seconds(job)
+        return self.feature_seconds(job) + self._training_seconds(job) + self._scoring_seconds(job)
 
     def feature_seconds(self, job: AnyJob) -> float:
         uncached = self._count_uncached(job)
@@ -133,6 +135,31 @@ class Probe:
         least = LEAST_SIDE / (self.standard.experiment.crop_side or min(self.images.shape))
         scales = (min(1, max(least, image_scale(shared, n, epochs))) for n in range(epochs))
         return sum(scale**2 for scale in scales) - FIRST_STAGE_BACKWARD * shared.freezing * epochs
+
+    def _scoring_seconds(self, job: AnyJob) -> float:
+        """Cost the passes through the network for learning curves, heads and scores."""
+        if isinstance(job, HeadTrial):
+            models = len(job.finalists) * len(job.seeds)
+            return models * self._passing_seconds(job, "last", curve_points=0)
+        if not isinstance(job, Job):
+            return 0.0
+        has_curve = job.split == "validation" and is_training(job)
+        points = min(CURVE_POINTS, job.experiment.epochs) if has_curve else 0
+        return self._passing_seconds(job, job.sessions, points)
+
+    def _passing_seconds(
+        self, job: Job | HeadTrial, sessions: Sessions | int, curve_points: int
+    ) -> float:
+        data = self._workspace(job).data
+        scored = self.dataset.read_test() if job.split == "test" else data.held_out
+        images = curve_points * len(scored)
+        for session in data.sessions(sessions):
+            images += len(data.seen(scored, session))
+            images += 0 if is_training(job) else len(data.training_images(session))
+        if job.recipe().part("fscil"):  # its class means read each image once
+            images += len(self.images)
+        epoch = self._epoch_seconds(self.standard.recipe(), self.images)
+        return images / len(self.images) * epoch / FINETUNE_COST
 
     def _epoch_seconds(self, recipe: Recipe, images: Images) -> float:
         counts, resampling = np.bincount(images.labels), recipe.part("resampling")
