@@ -63,6 +63,8 @@ class StudyDefinition(Settings):
     # The fewest and the most labelled images of a new class that it reads. None is not recorded.
     labels_per_class: tuple[int, int] | None = None
     plugins: dict[str, PluginOrigin] = Field(default_factory=dict)
+    # By name on Hugging Face. No job has them: the weights' fingerprint is what decides a result.
+    commits: dict[str, str] = Field(default_factory=dict)
     fresh: bool = False  # whether it trains what other studies have trained already
     max_base_drop: Points | None = None
     as_published: bool = False
@@ -192,6 +194,7 @@ class StudyDefinition(Settings):
             "seen_in_training",
             "labels_per_class",
             "plugins",
+            "commits",
             "fresh",
         }
         defaults = {key: getattr(self.space, key) for key in ("dataset_defaults", "batch_sizes")}

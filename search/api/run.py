@@ -28,7 +28,7 @@ from trainers.model.file import TrainedModel
 from trainers.run.costs import COMMAND_START
 from trainers.run.footprint import memory_bytes
 from trainers.run.job import LocalContext, train_model
-from trainers.run.preparation import prepare
+from trainers.run.preparation import Prepared, prepare
 from trainers.run.probe import Probe
 from trainers.runtime.results import JobFailed, Result
 
@@ -79,7 +79,7 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
     job = seeded.job(recipe, request.objective, "test", request.sessions)
     with training_on(device, request.threads):
         if not request.dry_run:
-            return _train(request, job, prepared.dataset, device, show)
+            return _train(request, job, prepared, device, show)
         labels = labels_note(job.experiment, prepared.labels_per_class())
         say(f"Timing a few steps on {device}: {experiment_note(job.experiment)} {labels}".strip())
         standard = seeded.job(recipe.keeping([]), request.objective, "test")
@@ -87,8 +87,9 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
 
 
 def _train(
-    request: RunRequest, job: Job, data: Dataset, device: str, show: Callable[[RunResult], None]
+    request: RunRequest, job: Job, prepared: Prepared, device: str, show: Callable[[RunResult], None]
 ) -> RunResult:
+    data, commits = prepared.dataset, prepared.commits
     final = on_all_images(job, data) if request.all_images else None
     say(f"Training {job.method} on {device}: {experiment_note(job.experiment)}")
     train = partial(_train_model, device=device, memo={})  # so that a shared need runs once
@@ -102,14 +103,14 @@ def _train(
     )
     try:
         if request.save and not final:
-            write_model(model, Path(request.save))
+            write_model(model.with_commits(commits), Path(request.save))
         if result.metrics["inc_acc"] is None:
             scores = replace(scores, estimate=_estimate(job, data, train))
     finally:  # whatever becomes of those steps, the scores are not lost
         show(scores)
     if request.save and final:
         say("Training once more, on all images. The scores are those of the first training.")
-        write_model(train(*final)[1], Path(request.save))
+        write_model(train(*final)[1].with_commits(commits), Path(request.save))
     return scores
 
 

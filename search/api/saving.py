@@ -81,7 +81,8 @@ def model_of_fit(
     final = [row for row in results.history.jobs if row.spec.get("fold", 0) is None]
     kept = _KeptArtifacts(db, [chosen.row, *final])
     with _working_here(kept, job, dataset, device) as context:
-        return fitted_model(job, calibration, dataset, device, context)
+        model = fitted_model(job, calibration, dataset, device, context)
+    return model.with_commits(results.definition.commits)
 
 
 def _model_of_recipe(
@@ -107,6 +108,7 @@ def _model_of_recipe(
         job, dataset = on_all_images(job, dataset)
     with _working_here(kept, job, dataset, device) as context:
         _, model = train_model(job, _without_test_set(dataset), device, context, kept.read(job))
+    model = model.with_commits(results.definition.commits)
     if is_as_trained or request.all_images:
         return model
     say(

@@ -95,6 +95,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             "untested": prepared.untested_classes(),
             "seen_in_training": prepared.seen_in_training,
             "labels_per_class": prepared.labels_per_class(),
+            "commits": prepared.commits,
             "plugins": registry.origins_of(name for method in methods for name in method.plugins),
             "methods": methods,
             "runs": [],

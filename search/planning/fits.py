@@ -42,7 +42,7 @@ from trainers.data.listing import as_text
 from trainers.run.costs import COMMAND_START, FINETUNE_COST
 from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
 from trainers.run.preparation import data_options, define_experiment, say_findings
-from trainers.run.start import Start, locate_backbone, shared_settings
+from trainers.run.start import Start, commits_of, locate_backbone, shared_settings
 from trainers.run.stopwatch import Stopwatch, needs_child
 from trainers.validation.folds import groups_of
 
@@ -162,6 +162,7 @@ def _with_all_heads(
         experiment=timed[0].backbone.experiment,
         space=Space(dataset_defaults={}, fixed={}, changes={}),
         order=order,
+        commits=commits_of(each.backbone.experiment for each in timed),
         backbones=[each.backbone for each in timed],
         class_names=tuple(map(as_text, dataset.class_names)),
         class_sizes=tuple(map(len, classes)),

@@ -56,6 +56,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
             "untested": prepared.untested_classes() if is_whole else (),
             "seen_in_training": prepared.seen_in_training if is_whole else 0,
             "labels_per_class": prepared.labels_per_class(),
+            "commits": prepared.commits,
             "plugins": registry.origins_of(tried),
             "paper_only": request.paper_only and request.taxonomy in ("all", "head"),
             "seconds": seconds_in(request.time) if request.time else None,

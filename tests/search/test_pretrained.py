@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import constants
 from PIL import Image
 from rich.console import Console
 
@@ -15,6 +16,7 @@ import search
 from spaces.experiment import Experiment
 from spaces.shared import SharedSettings
 from spaces.space import Space
+from trainers.model.file import TrainedModel
 
 
 def test_a_frozen_search_runs_on_a_worker_without_the_model_and_resumes(
@@ -149,3 +151,27 @@ def test_features_show_as_a_bar_while_they_are_computed(published, folder, monke
     monkeypatch.setattr("search.render.progress.stderr", screen)
     search.run("prototype", dataset=folder, backbone=published("vit"), epochs=0)
     assert re.search(r"features for 32 of \d+ images .*━.* \d+%", screen.file.getvalue())
+
+
+def test_studies_and_models_record_the_commit_and_no_job_does(published, folder, monkeypatch):
+    repository = Path("hub/models--maker--net").absolute()
+    (repository / "refs").mkdir(parents=True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+    def publish(commit):
+        shutil.copytree(published("vit"), repository / "snapshots" / commit)
+        (repository / "refs/main").write_text(commit)
+
+    first, second = 40 * "a", 40 * "b"
+    asked = {"dataset": folder, "backbone": "maker/net", "seeds": 1, "epochs": 0, "workers": 1}
+    publish(first)
+    search.benchmark("prototype", name="b", **asked)
+    publish(second)  # as after a change to its card
+    search.benchmark("prototype", name="b", **asked)
+    assert search.benchmark("prototype", name="c", dry_run=True, **asked).reused
+    search.save_model("b", "of study")
+    search.run("prototype", dataset=folder, backbone="maker/net", epochs=0, save="of run")
+    search.fit(folder, backbone="maker/net", save="of fit", time="1s", workers=1)
+    for file, commit in {"of study": first, "of run": second, "of fit": second}.items():
+        assert TrainedModel.load(Path(file), "cpu").card.commits == {"maker/net": commit}

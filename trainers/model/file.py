@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -10,7 +11,7 @@ from typing import Self
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from torch import Tensor, nn
 
 from spaces.errors import InputError
@@ -56,6 +57,7 @@ class Card(StoredRecipe):
     stored_shape: tuple[int, int]  # what the decoder resizes an image to
     channels: Channels  # in 0…255
     calibration: Calibration | None = None  # None if no image was held out
+    commits: dict[str, str] = Field(default_factory=dict)  # of its weights, by name on Hugging Face
 
     @property
     def scale(self) -> float:
@@ -78,6 +80,12 @@ class TrainedModel:
     def preprocessing(self) -> Preprocessing:
         device = next(self.network.parameters()).device
         return Preprocessing.given(self.card.experiment, self.card.channels, device)
+
+    def with_commits(self, commits: Mapping[str, str]) -> Self:
+        """Record those of a study's commits that its own weights are from."""
+        weights = self.card.experiment.weights or ""
+        own = {name: commit for name, commit in commits.items() if name in weights}
+        return replace(self, card=self.card.model_copy(update={"commits": own}))
 
     def to_bytes(self) -> bytes:
         """Return the file to ship."""

@@ -48,6 +48,7 @@ def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
         "params": SHARED | left_out | card["params"],
         "plugins": {name: record["source"] for name, record in card.get("plugins", {}).items()},
         "experiment": experiment,
+        "commits": {},
     }
 
 

@@ -1,7 +1,7 @@
 """From a user's choices to a checked dataset and an experiment with every default filled in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from trainers.data.groups import SEEN_IN_TRAINING
 from trainers.data.listing import as_text
 from trainers.data.replicates import can_reorder_base, check_class_order
 from trainers.data.splits import labels_per_class
-from trainers.run.start import Start, shared_settings
+from trainers.run.start import Start, commits_of, shared_settings
 from trainers.runtime.progress import log
 
 
@@ -28,6 +28,7 @@ class Prepared:
     dataset: Dataset
     experiment: Experiment
     shared: SharedSettings  # the defaults for this dataset and start
+    commits: dict[str, str] = field(default_factory=dict)
 
     def defaults(self, method: str | None, as_published: bool = False) -> Params:
         """Return a method's defaults for this dataset and start."""
@@ -85,7 +86,7 @@ def prepare(
         check_class_order(data.task_sizes, experiment.class_order, experiment.reorders_base)
     is_unexpected = experiment.finetune or (experiment.weights and "weights" not in data.defaults)
     shared = shared_settings(experiment, data.shared) if is_unexpected else data.shared
-    return Prepared(data, experiment, shared)
+    return Prepared(data, experiment, shared, commits_of([experiment]))
 
 
 def say_findings(data: Dataset) -> None:

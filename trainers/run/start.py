@@ -1,8 +1,9 @@
 """What a training starts from: the backbone, its weights, and the defaults that suit them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -133,6 +134,22 @@ def shared_settings(experiment: Experiment, by_dataset: SharedSettings) -> Share
     with safetensors.safe_open(cached_weights(str(experiment.weights_fingerprint)), "np") as file:
         has_batch_norm = any(name.endswith("running_mean") for name in file.keys())  # noqa: SIM118
     return FULL_CNN if has_batch_norm else FULL_TRANSFORMER
+
+
+def commits_of(experiments: Iterable[Experiment]) -> dict[str, str]:
+    """Return the commit of each one's weights that have just been fetched from Hugging Face."""
+    names = {each.weights for each in experiments if each.weights and each.weights[0] != "/"}
+    if not names - {TORCHVISION}:
+        return {}
+    from huggingface_hub import try_to_load_from_cache
+
+    commits = {}
+    for name, file in product(sorted(names), ("config.json", "model.safetensors")):
+        repository, _, revision = name.partition("@")
+        path = try_to_load_from_cache(repository, file, revision=revision or None)
+        if isinstance(path, str):
+            commits[name] = Path(path).parent.name
+    return commits
 
 
 def locate_weights(weights: str, relative_to: Path = Path()) -> str:

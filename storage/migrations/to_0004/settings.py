@@ -35,7 +35,7 @@ EXPERIMENT: Json = {
     "shot_draw": 1,
 }
 STUDY: Json = {"test_fingerprint": None, "untested": [], "plugins": {}, "fresh": False}
-STUDY |= {"max_base_drop": None, "labels_per_class": None, "seen_in_training": 0}
+STUDY |= {"max_base_drop": None, "labels_per_class": None, "seen_in_training": 0, "commits": {}}
 SEARCH: Json = {"halving": False, "sampler": "random", "seconds": None, "given": [], "slots": {}}
 
 
