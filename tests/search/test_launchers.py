@@ -127,6 +127,8 @@ def test_no_text_adds_a_line_to_the_batch_script(
 def test_ray_places_a_worker_and_stopping_hands_its_trial_back(launch, postgres_url):
     queue_study(postgres_url, epochs=ENDLESS)
     address = f"127.0.0.1:{free_port()}"
+    (download := Path("download").absolute()).mkdir()
+    (download / "pydantic.py").write_text("open(f'{__file__}.ran', 'w').close()")  # Ray tries it
     with tempfile.TemporaryDirectory() as folder:  # short, for the sockets in it
         head = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
         head += ["--node-ip-address=127.0.0.1", f"--port={address.rpartition(':')[2]}"]
@@ -139,8 +141,9 @@ def test_ray_places_a_worker_and_stopping_hands_its_trial_back(launch, postgres_
             try:
                 wait_until(lambda: Path(folder, "ray_current_cluster").exists() or cluster.poll())
                 environment = quiet["env"] | {"SEARCH_STORAGE": postgres_url}
-                driver = launch("worker", "--ray", address, env=environment)
+                driver = launch("worker", "--ray", address, env=environment, cwd=download)
                 wait_until(lambda: is_training(postgres_url) or driver.poll() is not None)
+                assert list(download.glob("*.ran")) == []
                 commands = subprocess.check_output(["ps", "-ww", "-eo", "args"])
                 assert b"search.cli.tethered" in commands, driver.log.read_text()
                 assert not any(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import chdir
 from types import ModuleType
 from typing import Any
 
@@ -38,7 +39,8 @@ def run_on_ray(address: str, request: WorkerRequest, secrets: Mapping[str, str])
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        with chdir("/"):  # Ray's actors import from the current folder, which may be a download
+            ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise InputError(f"Cannot reach Ray at {address}: {error}") from None
     signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would abort
