@@ -5,6 +5,7 @@ import io
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import unicodedata
@@ -155,7 +156,7 @@ def test_a_table_that_cannot_be_read_is_not_passed_over(table):
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".xlsx"])
 def test_a_mark_for_a_missing_label_is_no_class_and_no_group(suffix):
     marks = ["", " ", None, "NA", "n/a", "#N/A", "NaN", "NULL", "<NA>", "?", "-", "no_label", "[]"]
-    marks += ["Unlabeled", "#REF!", "\\N"]
+    marks += ["Unlabeled", "#REF!", "\\N", "#NV", "#WERT!", "#N/D", "TBD", "undefined"]
     unlabelled = [(f"u{n}.png", mark) for n, mark in enumerate(marks)]
     touch(*(f"p/{name}" for name, _ in unlabelled))
     rows = [("path", "label", "group"), *((*row, "NA") for row in ROWS + unlabelled)]
@@ -299,6 +300,26 @@ def test_a_table_overrules_folders_that_only_store_its_images(table, root, days)
     save(f"{root}/{table}", [("file_name", "label"), *rows])
     assert by_name(find_images(Path("p"), Findings()).train) == LABELS
     assert by_name(classes_in(Path(root))) == LABELS
+
+
+@pytest.mark.parametrize("table", ["annotations.csv", "metadata.json"])
+@pytest.mark.parametrize("folder", ["", "train/"])
+def test_folders_are_not_taken_for_classes_against_a_table_of_another_name(table, folder):
+    rows = [(f"{folder}day{n % 4}/{name}", label) for n, (name, label) in enumerate(ROWS)]
+    touch(*(f"p/{path}" for path, _ in rows))
+    save(f"p/{table}", [("file_name", "label"), *rows])
+    with pytest.raises(InputError, match=f"{table} labels the images in .* otherwise"):
+        classes_in(Path("p"))
+    assert len(classes_in(Path("p"), depth=1)) == 4
+
+
+def test_a_competitions_download_gives_its_training_table():
+    touch(*(f"p/train_images/{name}" for name in LABELS), "p/test_images/0.png")
+    save("p/train.csv", [("image_id", "label"), *ROWS])
+    save("p/sample_submission.csv", [("image_id", "label"), ("0.png", "yew")])
+    assert by_name(find_images(Path("p"), Findings()).train) == LABELS
+    shutil.make_archive("download", "zip", "p")
+    assert by_name(classes_in(Path("download.zip/train.csv"))) == LABELS
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,12 @@ def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES) and os.path.isfile(path)  # noqa: PTH113
 
 
+def through_archive(path: Path) -> Path:
+    """Return where `photos.zip` or `photos.zip/train.csv` is unpacked, or any other path itself."""
+    archive = next(filter(is_archive, (path, *path.parents)), None)
+    return unpacked(archive) / path.relative_to(archive) if archive else path
+
+
 def unpacked(archive: Path, into: Path | None = None) -> Path:
     """Return the folder that has its contents. The cache never drops one that is made `into`."""
     stat = archive.stat()

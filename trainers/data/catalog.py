@@ -13,7 +13,7 @@ import numpy as np
 
 from spaces.errors import InputError, MachineFault
 from spaces.experiment import AUTO_GROUPS, NO_GROUPS, DataOptions, Experiment
-from trainers.data.archives import is_archive, unpacked
+from trainers.data.archives import through_archive
 from trainers.data.cache_folder import MOVED, building, cache_folder, write_private
 from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
@@ -180,7 +180,7 @@ def _has_lists(folder: Path) -> bool:
 def _load_path(
     path: Path, options: DataOptions, findings: Findings, may_download: bool, manifest: bytes | None
 ) -> Dataset:
-    path = unpacked(path) if is_archive(path) else path
+    path = through_archive(path)
     if is_table(path):
         return load_folder(path, options, findings, manifest)
     if path.is_file():

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from spaces.errors import InputError
 from spaces.experiment import SUBFOLDERS, DataOptions
-from trainers.data.archives import is_archive, unpacked
+from trainers.data.archives import is_archive, through_archive, unpacked
 from trainers.data.class_names import merged_by_name
 from trainers.data.dataset import Dataset
 from trainers.data.files import Files, FileSplit, load_files
 from trainers.data.findings import Findings, Part, summarised
 from trainers.data.groups import grouped
 from trainers.data.hold_out import held_out_groups
-from trainers.data.label_table import read_table
+from trainers.data.label_table import read_table, table_against_folders
 from trainers.data.layouts import (
     TESTING,
     Found,
@@ -107,7 +107,7 @@ def classes_in(
 ) -> Files:
     """Images to learn or to score. Shots are too few to lose, so a problem with them is refused."""
     findings = findings or Findings()
-    path = unwrapped(unpacked(path), known) if is_archive(path) else path
+    path = unwrapped(unpacked(path), known) if is_archive(path) else through_archive(path)
     if not (path.is_dir() or is_table(path)):
         raise InputError(f"There is no folder or table {path}.")
     while path.is_dir() and subfolders(path, Findings()) == [path.name]:  # as archives unpack
@@ -137,11 +137,16 @@ def classes_in(
 
 
 def _check_depth(depth: int | None, place: Path, classes: Files) -> None:
-    """Refuse a depth that cannot apply, and the lack of one where subfolders may be classes."""
+    """Refuse a depth that cannot apply, and the lack of one where the classes are in doubt."""
     if place.is_file() or table_of(place, Findings()):
         if depth and depth > 1:
             raise InputError(f"The classes of {place} come from a table. Leave out --class-depth.")
     elif depth is None:
+        if table := table_against_folders(place):
+            raise InputError(
+                f"{table} labels the images in {place} otherwise than their folders do. Give that "
+                "file in place of the folder, or --class-depth 1 if the folders are the classes."
+            )
         for name, files in classes.items():
             counts = count_by_subfolder(place / name, files)
             inner = in_class_order(filterfalse(split_named, counts))

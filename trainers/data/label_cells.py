@@ -15,7 +15,8 @@ from trainers.data.table_file import Columns
 # As people, R, pandas, databases and spreadsheets write it. `none` and `unknown` are real classes.
 MISSING = (
     r"[-–—?.\s]*|#?n[/.]?a\.?|#n/a n/a|<na>|-?nan|\(?null\)?|\\n|\((blank|empty)\)"
-    r"|#(ref!|value!|name\?|div/0!|null!|num!)|(no|not|un)[ _-]?label(l?ed)?"
+    r"|#[\w/]+[!?]|#(nv|\w/\w)"  # a spreadsheet's errors, in any language
+    r"|(no|not|un)[ _-]?label(l?ed)?|undefined|tbd|to[ -]?do"
 )
 MARKED = r"1([.,]0+)?|true|yes|x"
 UNMARKED = r"0([.,]0+)?|false|no|"

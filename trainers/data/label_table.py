@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
@@ -34,6 +35,7 @@ SPLIT_FLAGS = {  # what yes and no mean under such a header
     "istrain(ing)?(image)?": ("train", "test"),
 }
 YES, NO = ("true", "1", "yes"), ("false", "0", "no")
+MAX_UNASKED_BYTES = 20 * 10**6  # of a table that is read only in case it holds the labels
 EXPECTED = "a header such as path,label, and a row for each image"
 
 Table = dict[SplitName, dict[str, list[str]]]  # each split's files, by class
@@ -56,6 +58,17 @@ def tables_in(folder: Path) -> list[Path]:
 def table_in(folder: Path) -> Path | None:
     files = sorted(tables_in(folder), key=lambda file: file.suffix.lower() in UNREAD_SUFFIXES)
     return next((file for name in TABLE_NAMES for file in files if file.stem.lower() == name), None)
+
+
+def table_against_folders(place: Path) -> Path | None:
+    """Return a table of any name, in these folders or beside their split, that overrules them."""
+    for folder in (place, place.parent) if split_named(place.name) else (place,):
+        for file in filter(is_table, sorted(folder.glob("[!.~]*.*"))):
+            with suppress(InputError):
+                is_small = file.stat().st_size <= MAX_UNASKED_BYTES
+                if is_small and overrules_folders(file, place, Findings()):
+                    return file
+    return None
 
 
 def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:

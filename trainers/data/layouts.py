@@ -43,7 +43,7 @@ def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:
         return _in_table(table, findings)
     if train and _is_labelled(train) and not (table and _lacks_classes(train)):
         return _in_split_folders(root, train, splits, lists, inside, findings, depth)
-    if table and len(inside) - len(splits) < 2:
+    if len(inside) - len(splits) < 2 and (table := table or _training_table(root)):
         return _in_table(table, findings)
 
     is_split = {"train", "test"} <= {folder.name.lower() for folder in splits}
@@ -96,6 +96,12 @@ def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
             break
         above.add((folder := inner).resolve())
     return folder
+
+
+def _training_table(folder: Path) -> Path | None:
+    """Return its one `train.csv` or the like, as a competition's download has it."""
+    tables = [file for file in tables_in(folder) if split_named(file.stem) == "train"]
+    return tables[0] if len(tables) == 1 else None
 
 
 def _photo_folders(folder: Path) -> list[str]:
