@@ -220,7 +220,7 @@ def test_a_number_is_one_label_with_or_without_decimals(suffix):
 
 @pytest.mark.usefixtures("_images")
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".xlsx"])
-@pytest.mark.parametrize("marks", [(0.0, 1.0), ("0,00", "1,00"), (False, True), ("", "x")])
+@pytest.mark.parametrize("marks", [(0.0, 1.0), ("0,00", "1,00"), ("0.0e+00", "1.0e+00"), (False, True), ("", "x")])
 def test_a_column_for_each_class_may_hold_any_yes_and_no(suffix, marks):
     names = sorted(set(LABELS.values()))
     rows = [(file, *(marks[label == name] for name in names)) for file, label in ROWS]
@@ -228,6 +228,12 @@ def test_a_column_for_each_class_may_hold_any_yes_and_no(suffix, marks):
     rows[1] = ("1.png", marks[1], marks[1], marks[0])
     with pytest.raises(InputError, match="several labels: ash, elm"):
         read(save(f"p/t{suffix}", [("image", *names), *rows]))
+
+
+def test_a_stray_cell_among_columns_for_each_class_is_named():
+    rows = [("image", "ash", "elm"), ("0.png", 1, 0), ("1.png", 0, "maybe"), ("2.png", 0, 1)]
+    with pytest.raises(InputError, match="line 3 has 'maybe' under 'elm'"):
+        read(save("t.csv", rows))
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ MISSING = (
     r"|#[\w/]+[!?]|#(nv|\w/\w)"  # a spreadsheet's errors, in any language
     r"|(no|not|un)[ _-]?label(l?ed)?|undefined|tbd|to[ -]?do"
 )
-MARKED = r"1([.,]0+)?|true|yes|x"
-UNMARKED = r"0([.,]0+)?|false|no|"
+MARKED = r"1([.,]0+)?(e\+0+)?|true|yes|x"
+UNMARKED = r"0([.,]0+)?(e\+0+)?|false|no|"
 JOINER = r"\s+(?:and|or)\s+|\s*[;|,+/&]\s*|\s+"
 MAX_JOINED_LENGTH = 300  # a longer cell is prose, and would be slow to try at every space
 
@@ -32,6 +32,22 @@ def are_marks(columns: Columns) -> bool:
     """Tell whether each cell only says yes or no, as with a column for each class."""
     cells = set().union(*columns.values())
     return all(re.fullmatch(f"{MARKED}|{UNMARKED}", cell, re.IGNORECASE) for cell in cells)
+
+
+def refuse_stray_among_marks(file: Path, lines: Sequence[int], columns: Columns) -> None:
+    """Name the first cell that spoils what looks like a column for each class."""
+    marks = {cell for cell in set().union(*columns.values()) if are_marks({"": [cell]})}
+    written = ([cell in marks for cell in cells if cell] for cells in columns.values())
+    if sum(2 * sum(are_so) > len(are_so) for are_so in written) < 2:
+        return
+    for header, cells in columns.items():
+        for line, cell in zip(lines, cells, strict=True):
+            if cell not in marks:
+                raise InputError(
+                    f"{file} seems to have a column for each class, but line {line} has "
+                    f"{cell[:60]!r} under {header!r}, and not 1 or 0. Correct it, remove that "
+                    "column, or head the one with the labels 'label'."
+                )
 
 
 def marked_headers(columns: Columns) -> list[list[str]]:

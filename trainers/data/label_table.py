@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from spaces.errors import InputError
 from trainers.data.findings import Findings, Part
-from trainers.data.label_cells import are_marks, is_missing, labels_in, marked_headers, one_each
+from trainers.data.label_cells import are_marks, is_missing, labels_in, marked_headers, one_each, refuse_stray_among_marks
 from trainers.data.limits import MAX_CLASSES, require_at_most
 from trainers.data.listing import file_name
 from trainers.data.session_lists import plain_path
@@ -299,6 +299,7 @@ def _take_labels(
         ((header, cells),) = columns.items()
         findings.notes.append(f"The labels are the column {header!r} of {file}.")
     elif not cells:
+        refuse_stray_among_marks(file, lines, columns)
         is_unlabelled = default != "train" and not columns
         cells = [""] * len(lines) if is_unlabelled else _unclear(file, columns, "label")
     return labels_in(file, lines, cells) if findings.is_careful else [[cell] for cell in cells]
