@@ -170,6 +170,13 @@ def test_a_released_study_keeps_the_labels_that_it_took_from_a_table_or_from_fol
     assert sizes(load("p", loader="drafting")) == {"day": 3, "night": 3}
 
 
+@pytest.mark.parametrize("table", ["metadata.jsonl", "metadata.parquet", "labels.xlsx"])
+def test_a_released_study_reads_no_table_of_a_kind_that_it_passed_over(table):
+    write_noise("p/images", {"cat": 3, "NA": 3})
+    Path("p", table).write_text('{"file_name": "images/cat/cat3_00.png", "text": "a cat"}')
+    assert sizes(load("p", loader="drafting")) == {"cat": 3, "NA": 3}
+
+
 def test_the_check_prints_a_line_for_each_kind_of_problem_and_json_has_all(cli):
     root = write_noise("p", SIZES)
     for number in range(30):

@@ -55,8 +55,9 @@ def tables_in(folder: Path) -> list[Path]:
     return sorted(file for file in files if file.suffix.lower() != ".json")
 
 
-def table_in(folder: Path) -> Path | None:
-    files = sorted(tables_in(folder), key=lambda file: file.suffix.lower() in UNREAD_SUFFIXES)
+def table_in(folder: Path, is_careful: bool = True) -> Path | None:
+    files = [file for file in tables_in(folder) if is_careful or file.suffix.lower() == ".csv"]
+    files.sort(key=lambda file: file.suffix.lower() in UNREAD_SUFFIXES)
     return next((file for name in TABLE_NAMES for file in files if file.stem.lower() == name), None)
 
 

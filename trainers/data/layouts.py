@@ -34,12 +34,13 @@ class Found:
 def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:
     if path.is_file():
         return _in_table(path, findings)
-    root = unwrapped(path)
+    root = unwrapped(path, is_careful=findings.is_careful)
     inside = [root / name for name in subfolders(root, Findings())]
     lists = next((folder for folder in inside if folder.name.lower() == LISTS), None)
     splits = _split_folders([folder for folder in inside if folder != lists])
     train = _training_folder(root, splits)
-    if (table := table_in(root)) and inside and overrules_folders(table, train or root, findings):
+    table = table_in(root, findings.is_careful)
+    if table and inside and overrules_folders(table, train or root, findings):
         return _in_table(table, findings)
     if train and _is_labelled(train) and not (table and _lacks_classes(train)):
         return _in_split_folders(root, train, splits, lists, inside, findings, depth)
@@ -87,10 +88,10 @@ def class_folders(folder: Path, findings: Findings, part: Part, depth: int) -> d
     return found
 
 
-def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
+def unwrapped(folder: Path, classes: Collection[str] = (), is_careful: bool = True) -> Path:
     """Go down through folders that hold just one other, as unpacked archives do."""
     above = {folder.resolve()}
-    while not table_in(folder) and len(names := _photo_folders(folder)) == 1:
+    while not table_in(folder, is_careful) and len(names := _photo_folders(folder)) == 1:
         inner = folder / names[0]
         if names[0] in classes or inner.resolve() in above or not _is_labelled(inner):
             break
@@ -155,12 +156,13 @@ def _in_split_folders(
     def find_test() -> Files:
         return (table or class_folders(test, findings, "test", depth)) if test else {}
 
-    train = _training_images(place := unwrapped(train_folder), findings, depth)
+    place = unwrapped(train_folder, is_careful=findings.is_careful)
+    train = _training_images(place, findings, depth)
     known = {*train, *(name.partition("/")[0] for name in train)}  # nested ones by their top folder
     explained, test, table = {train_folder, lists}, None, None
     for folder in sorted((f for f in splits if splits[f] in TESTING), key=preference):
         explained.add(folder)
-        inner = unwrapped(folder, known)
+        inner = unwrapped(folder, known, findings.is_careful)
         file = table_of(inner, findings)
         table = _only_split(file, findings, "test") if file else None
         if _has_labels(subfolders(inner, Findings()) if table is None else table, known):
@@ -214,7 +216,7 @@ def _training_images(folder: Path, findings: Findings, depth: int) -> Files:
 
 def table_of(folder: Path, findings: Findings) -> Path | None:
     """Return a folder's table of labels, unless its subfolders are the classes."""
-    table = table_in(folder)
+    table = table_in(folder, findings.is_careful)
     if (
         table
         and len(subfolders(folder, Findings())) > 1
