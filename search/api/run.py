@@ -87,7 +87,11 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
 
 
 def _train(
-    request: RunRequest, job: Job, prepared: Prepared, device: str, show: Callable[[RunResult], None]
+    request: RunRequest,
+    job: Job,
+    prepared: Prepared,
+    device: str,
+    show: Callable[[RunResult], None],
 ) -> RunResult:
     data, commits = prepared.dataset, prepared.commits
     final = on_all_images(job, data) if request.all_images else None
@@ -146,4 +150,6 @@ def _cost(job: Job, probe: Probe, device: str) -> Cost:
         stage=job.method, trials=0, trainings=sum(map(is_training, jobs)), seconds=seconds
     )
     memory = max(map(memory_bytes, jobs))
-    return Cost(stages=(stage,), devices=(device,), memory_bytes=memory, start_seconds=COMMAND_START)
+    return Cost(
+        stages=(stage,), devices=(device,), memory_bytes=memory, start_seconds=COMMAND_START
+    )

@@ -5,11 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from PIL import Image
 
 import search
 from search.api.files import write_whole

@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from spaces.errors import InputError
 from spaces.study import MAX_TRIALS
 from tests.support.folders import write_noise
 from trainers.data import limits

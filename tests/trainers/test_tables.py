@@ -220,7 +220,9 @@ def test_a_number_is_one_label_with_or_without_decimals(suffix):
 
 @pytest.mark.usefixtures("_images")
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".xlsx"])
-@pytest.mark.parametrize("marks", [(0.0, 1.0), ("0,00", "1,00"), ("0.0e+00", "1.0e+00"), (False, True), ("", "x")])
+@pytest.mark.parametrize(
+    "marks", [(0.0, 1.0), ("0,00", "1,00"), ("0.0e+00", "1.0e+00"), (False, True), ("", "x")]
+)
 def test_a_column_for_each_class_may_hold_any_yes_and_no(suffix, marks):
     names = sorted(set(LABELS.values()))
     rows = [(file, *(marks[label == name] for name in names)) for file, label in ROWS]

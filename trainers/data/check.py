@@ -8,7 +8,6 @@ from trainers.data.dataset import Dataset, Images
 from trainers.data.findings import Findings, Part
 
 
-
 def check_dataset(dataset: Dataset) -> Images | None:
     """Add to its findings. Return its test images, if they can be read."""
     findings, test = dataset.findings, None

@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 from spaces.errors import InputError
 from trainers.data.findings import Findings, Part
-from trainers.data.label_cells import are_marks, is_missing, labels_in, marked_headers, one_each, refuse_stray_among_marks
+from trainers.data.label_cells import (
+    are_marks,
+    is_missing,
+    labels_in,
+    marked_headers,
+    one_each,
+    refuse_stray_among_marks,
+)
 from trainers.data.limits import MAX_CLASSES, require_at_most
 from trainers.data.listing import file_name
 from trainers.data.session_lists import plain_path
