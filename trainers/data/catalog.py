@@ -13,7 +13,7 @@ import numpy as np
 
 from spaces.errors import InputError, MachineFault
 from spaces.experiment import AUTO_GROUPS, NO_GROUPS, DataOptions, Experiment
-from trainers.data.archives import through_archive
+from trainers.data.archives import is_archive, through_archive
 from trainers.data.cache_folder import MOVED, building, cache_folder, write_private
 from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
@@ -147,7 +147,7 @@ def _places_of(experiment: Experiment, data_root: Path | None) -> list[str]:
     if data_root and experiment.dataset not in NAMES:
         parts = Path(experiment.dataset).parts[1:]
         below = (data_root.joinpath(*parts[start:]) for start in range(len(parts)))
-        found = [folder for folder in below if folder.exists()]
+        found = [path for path in below if path.exists() or any(map(is_archive, path.parents))]
         places = [*map(str, found or [data_root]), *places]
     return list(dict.fromkeys(places))
 

@@ -269,8 +269,8 @@ def _in_eight_bits(image: Image.Image, finds_range: bool) -> Image.Image:
 
 def _has_deep_colour(image: Image.Image) -> bool:
     """Tell 16 bits a channel, of which Pillow keeps the upper 8. Loading forgets that."""
-    tiles = getattr(image, "tile", ())
-    return bool(tiles) and _packing_of(tiles[0].args)[0] in DEEP_COLOUR
+    tiles: Sequence[Any] = getattr(image, "tile", [])
+    return any(str(_packing_of(tile.args)[0]) in DEEP_COLOUR for tile in tiles[:1])
 
 
 def _packing_of(arguments: object) -> tuple[object, ...]:
