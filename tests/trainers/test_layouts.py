@@ -336,10 +336,10 @@ def test_no_folder_or_table_beside_the_used_ones_goes_unmentioned(plain):
 
 def test_a_competition_folder_is_told_to_give_its_table(plain):
     rows = flattened(("p/train", "p/test"))
-    write_table("p/train.csv", "id,label", [row[:2] for row in rows if row[2] == "train"])
-    with pytest.raises(InputError, match=r"give it as the dataset: train\.csv"):
+    write_table("p/truth.csv", "id,label", [row[:2] for row in rows if row[2] == "train"])
+    with pytest.raises(InputError, match=r"give it as the dataset: truth\.csv"):
         load("p")
-    assert contents(load("p/train.csv")) == contents(load("plain/train"))
+    assert contents(load("p/truth.csv")) == contents(load("plain/train"))
 
 
 @pytest.mark.parametrize(

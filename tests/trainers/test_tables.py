@@ -317,8 +317,8 @@ def test_folders_are_not_taken_for_classes_against_a_table_of_another_name(table
     touch(*(f"p/{path}" for path, _ in rows))
     save(f"p/{table}", [("file_name", "label"), *rows])
     with pytest.raises(InputError, match=f"{table} labels the images in .* otherwise"):
-        classes_in(Path("p"))
-    assert len(classes_in(Path("p"), depth=1)) == 4
+        classes_in(Path("p", folder))
+    assert len(classes_in(Path("p", folder), depth=1)) == 4
 
 
 def test_a_competitions_download_gives_its_training_table():
