@@ -13,6 +13,7 @@ from spaces.shared import SharedSettings
 from spaces.study import StudyDefinition
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+DEFAULT_RECALL = 95.0
 LARGE_CLASS = 20  # groups of images, where work on long tails ends its few-shot classes
 STAND_IN_TURNS = 3  # a third of the large classes is cut at a time, so the others stay large rivals
 _LAST: dict[str, Any] = {"blocks": "last", "mirror": False}

@@ -21,12 +21,12 @@ from search.requests.shared import (
     Workers,
 )
 from spaces.experiment import AUTO_GROUPS
-from spaces.fit import DEFAULT_BACKBONE
+from spaces.fit import DEFAULT_BACKBONE, DEFAULT_RECALL
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitRequest(WithDataRoot):
-    common = ("save", "time", "backbone", "dry_run")
+    common = ("save", "time", "backbone", "positive", "recall", "dry_run")
 
     photos: LabelledImages = field(kw_only=False)
     save: NewModelFile = "model.safetensors"
@@ -41,6 +41,23 @@ class FitRequest(WithDataRoot):
             metavar="NAME",
             default_text=DEFAULT_BACKBONE,
             parse=split_at_commas,
+        ),
+    ] = None
+    positive: Annotated[
+        Sequence[str] | str | None,
+        Option(
+            "The classes that must be caught, such as defects, with commas between them.",
+            metavar="CLASSES",
+            default_text="none; each image gets its likeliest class",
+            parse=split_at_commas,
+        ),
+    ] = None
+    recall: Annotated[
+        float | None,
+        Option(
+            "The percentage of new images of those classes that must get one of their labels.",
+            metavar="PERCENT",
+            default_text=f"{DEFAULT_RECALL:g}, with --positive",
         ),
     ] = None
     image_size: Annotated[

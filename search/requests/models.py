@@ -18,6 +18,8 @@ from search.requests.shared import (
     WithPlugins,
 )
 
+UNKNOWN_RATE = 0.05
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRequest(WithPlugins):
@@ -93,6 +95,25 @@ class ExportRequest(ModelRequest):
     onnx: Annotated[str | Path, Option("The new ONNX file to write.", metavar="FILE")] = field(
         kw_only=False
     )
+    check: Annotated[
+        str | Path | None,
+        Option(
+            "Compare the file with predict on these images, at best unseen and in class folders.",
+            metavar="FOLDER",
+            default_text="only its arithmetic is checked, on sample photos",
+        ),
+    ] = None
+    int8: Annotated[
+        bool, Option("Write a smaller, faster file, and say what it loses. It needs --check.")
+    ] = False
+    unknown: Annotated[
+        float | None,
+        Option(
+            "The share of known images that the output unknown flags too.",
+            metavar="RATE",
+            default_text=f"{UNKNOWN_RATE}, if the model is calibrated",
+        ),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
