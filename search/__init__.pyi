@@ -4,8 +4,8 @@ from .api.control import delete as delete
 from .api.control import retry as retry
 from .api.data import check_data as check_data
 from .api.evaluation import evaluate as evaluate
+from .api.exporting import export as export
 from .api.fit import fit as fit
-from .api.inference import export as export
 from .api.inference import load_model as load_model
 from .api.inference import predict as predict
 from .api.learning import learn as learn

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from trainers.runtime.results import HeadScore, SessionScores
+from trainers.runtime.results import DecisionRule, HeadScore, SessionScores
 
 State = Literal["WAITING", "RUNNING", "COMPLETE", "FAIL"]
 Role = Literal[
@@ -369,9 +369,9 @@ class Prediction:
     """One image's labels."""
 
     path: str  # for an image in memory, its place in the list, such as "number 0"
-    label: str
+    label: str  # the likeliest class, unless the model has a decision rule
     score: float  # the label's probability, calibrated if the model had held-out images
-    top: tuple[tuple[str, float], ...]  # (label, score), best first
+    top: tuple[tuple[str, float], ...]  # (label, score): that label, and then the likeliest others
     unknown: bool | None = None  # whether it looks like no class; None unless that was asked
 
 
@@ -410,6 +410,7 @@ class FitResult:
     small: Accuracy | None  # on the others
     classes: tuple[ClassAccuracy, ...]  # the weakest first
     retraining_gain: Accuracy | None  # of fine-tuning over the frozen backbone, if it was tried
+    rule: DecisionRule | None = None  # with positive classes; the accuracies are without it
     answer: tuple[str, ...]  # all this in sentences
 
 
@@ -433,6 +434,7 @@ class Learned:
     removed: tuple[str, ...]  # classes that lost all their images
     before: Accuracy | None  # the expected accuracy, as a fit estimates it
     after: Accuracy | None  # None if there is none, and then `answer` says why
+    rule: DecisionRule | None = None  # the new model's
     answer: tuple[str, ...]  # all this in sentences
 
 
@@ -443,6 +445,16 @@ class Confusion:
     name: str  # the true class
     taken_for: str
     images: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleScores:
+    """What a decision rule did with labelled images. Its shares are percentages."""
+
+    positives: int  # images of the positive classes
+    others: int
+    recall: float | None  # of the positives, which got any positive label; None if there are none
+    false_alarms: float | None  # of the others, likewise
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,6 +46,8 @@ class FitOrder(Settings):
     class_depth: int | None = None
     groups: str
     centre_crop: bool = False
+    positive: tuple[str, ...] = ()  # as they were typed
+    recall: float | None = None  # in percent; None without positive classes
 
 
 class Speeds(Settings):
@@ -75,6 +77,7 @@ class FitDefinition(StudyDefinition):
     class_names: tuple[str, ...]
     class_sizes: tuple[int, ...]
     class_groups: tuple[int, ...]  # how many each class has
+    positive: tuple[int, ...] = ()  # the labels of the order's positive classes
     flip: bool  # in fine-tuning
     workers: int  # that the time is planned for
     heads: int  # how many of HEADS it tries
@@ -98,7 +101,8 @@ class FitDefinition(StudyDefinition):
             shared = SharedSettings.from_params(backbone.tuning[finetune])
             body = Recipe.of(shared, [BalancedSoftmaxSettings()])
         recipes = (body.keeping([*body.techniques, head]) for head in heads)
-        return [CrossValidation.of(each, experiment=experiment, seed=self.seed) for each in recipes]
+        common = {"experiment": experiment, "seed": self.seed, "positive": self.positive}
+        return [CrossValidation.of(each, **common) for each in recipes]
 
     def backbone_of(self, experiment: Experiment) -> FitBackbone:
         return next(b for b in self.backbones if b.experiment.backbone == experiment.backbone)

@@ -261,6 +261,7 @@ class CrossValidation(JobSpec):
     seed: Seed
     split: Literal["validation"] = "validation"
     objective: Literal["balanced_acc"] = "balanced_acc"
+    positive: tuple[int, ...] = ()  # the classes whose held-out log odds it keeps
 
     @property
     def head_label(self) -> str:

@@ -80,6 +80,7 @@ def fit(request: FitRequest) -> FitResult | StudyStatus | FitPlan:
         small=chosen.small,
         classes=tuple(chosen.classes(study)),
         retraining_gain=retraining_gain(results.history),
+        rule=model.card.rule,
         answer=tuple(fit_answer(Subject(results)).findings),
     )
 

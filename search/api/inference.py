@@ -1,24 +1,19 @@
-"""Use a saved model: label images, export it."""
+"""Use a saved model: open it, and label images."""
 
-import logging
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from search.api.files import require_new, write_through
 from search.api.model import Model, collected, set_aside
 from search.api.use_case import use_case, variadic
 from search.errors import UnreadableImages
 from search.execution.devices import find_devices
-from search.extras import import_extra
 from search.records import Prediction
 from search.render.progress import ProgressDisplay
+from search.render.rule_sentences import describe_rule
 from search.render.terminal import say
 from search.requests.models import (
-    ExportRequest,
     LoadModelRequest,
     PredictRequest,
 )
@@ -26,7 +21,6 @@ from spaces.errors import InputError
 from trainers.data.archives import is_archive, unpacked
 from trainers.data.findings import Findings, summarised
 from trainers.data.listing import images_in
-from trainers.model.exporting import describe_steps, save_onnx
 from trainers.model.file import TrainedModel
 from trainers.runtime.progress import log
 
@@ -64,42 +58,24 @@ def predict(
     """
     archives = {unpacked(path): path for path in map(Path, request.paths) if is_archive(path)}
     folders = {archive: folder for folder, archive in archives.items()}
-    files, problems = _files_at([folders.get(path, path) for path in map(Path, request.paths)])
+    files, problems = files_at([folders.get(path, path) for path in map(Path, request.paths)])
     if not files:
         raise InputError(*problems.values())
-    batches = Model(_load(request)).predict_batches(
+    model = Model(_load(request))
+    if model.rule:
+        say(describe_rule(model.rule))
+    batches = model.predict_batches(
         files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
     )
     batches = ([_named_by(archives, found) for found in batch] for batch in batches)
     return deliver(_failing_with(set_aside(problems, request.skip_bad), batches))
 
 
-@use_case(ExportRequest)
-def export(request: ExportRequest) -> Path:
-    """Write a saved model as ONNX.
-
-    Example:
-        search.export("grown.safetensors", "grown.onnx")
-    """
-    require_new(file := Path(request.onnx))
-    import_extra("onnxscript", "onnx")
-    model = TrainedModel.load(Path(request.model), "cpu", precision="float32")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        beside = write_through(partial(save_onnx, model), file)
-    height, width = model.card.input_shape
-    say(f"Wrote {file}. Its input is float32 [images, 3, {height}, {width}], RGB from 0 to 1.")
-    for weights in beside:
-        say(f"Its weights are in {weights}. Keep that file beside it, under that name.")
-    say(describe_steps(model.card))
-    return file
-
-
 def _load(request: LoadModelRequest) -> TrainedModel:
     return TrainedModel.load(Path(request.model), find_devices(request.device)[0])
 
 
-def _files_at(paths: Sequence[str | Path]) -> tuple[list[str], dict[str, str]]:
+def files_at(paths: Sequence[str | Path]) -> tuple[list[str], dict[str, str]]:
     """List the images, and return a sentence for each path that gives none."""
     files, problems = [], {}
     for path in (str(Path(path)) for path in paths):

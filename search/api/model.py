@@ -15,10 +15,12 @@ from search.records import Prediction
 from spaces.errors import InputError
 from trainers.data.decoding import Source
 from trainers.encoders.views import EvaluationView
+from trainers.model.decision import Decision
 from trainers.model.exporting import Standalone
 from trainers.model.file import TrainedModel
 from trainers.model.inference import Named, read_in_batches
 from trainers.runtime.progress import log
+from trainers.runtime.results import DecisionRule
 from trainers.validation.offset import unshifted
 
 Given = Source | Iterable[Source]
@@ -40,6 +42,11 @@ class Model:
         return self._trained.card.class_names
 
     @property
+    def rule(self) -> DecisionRule | None:
+        """The decision rule that `predict` follows, if the model was fitted with one."""
+        return self._trained.card.rule
+
+    @property
     def module(self) -> nn.Module:
         """The PyTorch network, from what `preprocess` gives to calibrated logits."""
         return self._module
@@ -56,9 +63,9 @@ class Model:
         """Yield what `predict` returns, a few images at a time, as they are computed."""
         if top < 1:
             raise InputError(f"top cannot be {top}: give 1 or more.")
-        threshold = self._threshold(unknown)
+        decision, asks_unknown = Decision(self._trained.card, unknown), unknown is not None
         batches = self._each_batch(_named(images), self._trained.network, skip_bad)
-        return (list(self._labelled(names, scores, top, threshold)) for names, scores in batches)
+        return (list(self._labelled(*batch, decision, top, asks_unknown)) for batch in batches)
 
     def probabilities(self, images: Given) -> NDArray[np.float32]:
         """Return each class's probability, as [image, class]."""
@@ -70,37 +77,24 @@ class Model:
         return self._joined(images, cast(Any, unshifted(self._trained.network)).features).numpy()
 
     def preprocess(self, images: Given) -> Tensor:
-        """Return the input of `module` and of the ONNX graph: [image, RGB, row, column] in 0…1."""
+        """Return the input of `module`: [image, RGB, row, column] in 0…1."""
         module = self._module
         pixels = self._joined(images, lambda batch: batch * module.deviation + module.mean)
         return pixels.contiguous().to(module.mean.device)
 
     def _labelled(
-        self, names: Sequence[str], scores: Tensor, top: int, threshold: float | None
+        self, names: Sequence[str], scores: Tensor, decision: Decision, top: int, asks_unknown: bool
     ) -> Iterator[Prediction]:
         card = self._trained.card
-        shares, labels = (card.scale * scores).softmax(dim=1).topk(min(top, scores.shape[1]))
-        rows = zip(names, shares.tolist(), labels.tolist(), scores.amax(dim=1), strict=True)
-        for name, probabilities, ranked, highest in rows:
-            best = tuple(zip((card.class_names[n] for n in ranked), probabilities, strict=True))
-            is_unknown = None if threshold is None else bool(highest < threshold)
-            yield Prediction(
-                path=name, label=best[0][0], score=best[0][1], top=best, unknown=is_unknown
-            )
-
-    def _threshold(self, rate: float | None) -> float | None:
-        if rate is None:
-            return None
-        if not 0 < rate < 1:
-            raise InputError(
-                f"unknown cannot be {rate}: give a share between 0 and 1, such as 0.05."
-            )
-        if not (calibration := self._trained.card.calibration):
-            raise InputError(
-                "--unknown needs a model that was calibrated on held-out images. This one trained "
-                "on all of its images, or is from an older release. `search fit` makes one."
-            )
-        return calibration.threshold(rate)
+        shares, labels, unknown = decision(card.scale * scores)
+        # A rule's label comes first, even where another is likelier.
+        ranked = shares.scatter(1, labels[:, None], torch.inf).topk(min(top, scores.shape[1]))[1]
+        shares = shares.gather(1, ranked)
+        rows = zip(ranked.tolist(), shares.tolist(), unknown.tolist(), strict=True)
+        for name, (classes, probabilities, is_unknown) in zip(names, rows, strict=True):
+            best = tuple(zip((card.class_names[n] for n in classes), probabilities, strict=True))
+            flag = is_unknown if asks_unknown else None
+            yield Prediction(path=name, label=best[0][0], score=best[0][1], top=best, unknown=flag)
 
     def _joined(self, images: Given, function: Callable[[Tensor], Tensor]) -> Tensor:
         batches = self._each_batch(_named(images), function, skip_bad=False)

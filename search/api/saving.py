@@ -14,6 +14,7 @@ from search.render.progress import EpochDisplay
 from search.render.terminal import say
 from search.requests.studies import SaveModelRequest
 from search.results.results import StudyResults, read_results
+from search.results.rule import decision_rule
 from spaces.errors import InputError
 from spaces.experiment import spelled_epochs
 from spaces.jobs import AnyJob, Job, Need, parse_job
@@ -82,7 +83,7 @@ def model_of_fit(
     kept = _KeptArtifacts(db, [chosen.row, *final])
     with _working_here(kept, job, dataset, device) as context:
         model = fitted_model(job, calibration, dataset, device, context)
-    return model.with_commits(results.definition.commits)
+    return model.with_commits(results.definition.commits).with_rule(decision_rule(results.history))
 
 
 def _model_of_recipe(

@@ -21,6 +21,7 @@ from search.planning.fit_plan import (
     tuning_seconds,
 )
 from search.planning.orchestrator import Draft, check_name
+from search.planning.rule_order import asked_rule, positive_labels
 from search.requests.base import as_list
 from search.requests.durations import seconds_in
 from search.requests.fit import FitRequest
@@ -70,7 +71,7 @@ def draft_fit(
     started = time.monotonic() - COMMAND_START
     names = as_list(request.backbone or DEFAULT_BACKBONE)
     order = FitOrder.checked(
-        **request.values_for(FitOrder),
+        **request.values_for(FitOrder) | asked_rule(request),
         dataset=locate(request.photos),
         backbones=tuple(dict.fromkeys(locate_backbone(str(name)) for name in names)),
         seconds=seconds_in(request.time),
@@ -116,6 +117,7 @@ def _define(
     dataset, decoding_seconds = _with_seconds(partial(load, may_download=True))
     check_images(dataset)
     say_findings(dataset)
+    positive = positive_labels(order.positive, list(map(as_text, dataset.class_names)))
 
     @cache
     def starts_at(share: float) -> list[Start]:
@@ -144,6 +146,7 @@ def _define(
     backbones = [_with_tuning_planned(fit, each, free) for each in timed]
     spent = time.monotonic() - started
     fit = fit.model_copy(update={"backbones": backbones, "preparing_seconds": spent})
+    fit = fit.model_copy(update={"positive": positive})
     return _with_affordable_heads(fit), timed[0].dataset
 
 

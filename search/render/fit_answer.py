@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from search.records import Accuracy, ClassAccuracy
 from search.render.answer import Answer, Missing, Plot, Section
 from search.render.formatting import class_table, counted, number, percent
+from search.render.recall_figure import recall_trade_off
+from search.render.rule_sentences import rule_findings
 from search.render.style import COLOURS, panels, points
 from search.render.subject import Subject
 from search.render.table import Cell, Table
@@ -21,6 +23,7 @@ from search.results.fit import (
 )
 from search.results.history import History
 from search.results.results import StudyResults
+from search.results.rule import decision_rule
 from spaces.experiment import NO_GROUPS, Experiment
 from spaces.fit import LARGE_CLASS, FitDefinition
 from spaces.jobs import FOLDS, CrossValidation
@@ -61,6 +64,9 @@ def _findings(history: History, chosen: FitTrial, fit: FitDefinition) -> Iterato
     )
     classes = chosen.classes(fit)
     yield _expected(chosen, classes)
+    if rule := decision_rule(history):
+        yield from rule_findings(rule, experiment)
+        yield "All accuracies here are without the rule, which gives up some of them for recall."
     if any(row.groups != row.images for row in classes):
         yield _groups(classes, int(chosen.marks.groups.max()) + 1)
     if weakest := [c for c in classes[:WEAKEST] if c.accuracy not in (None, 100)]:
@@ -243,6 +249,7 @@ def _by_size(subject: Subject) -> Plot:
 
 FIT_SECTIONS = (
     Section("candidates", "Candidates", candidates),
+    Section("recall", "Recall and false alarms", recall_trade_off),
     Section("sizes", "Accuracy by class size", _by_size),
     Section("classes", "Accuracy by class", _classes),
     Section("mistakes", "Confusions", _mistakes),

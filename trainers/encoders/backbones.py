@@ -11,7 +11,6 @@ from functools import cache, partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.models.resnet import BasicBlock
 
 from spaces.registry import find_backbone
 
@@ -138,6 +137,8 @@ def _by_row(block: Tensor) -> Tensor:
 
 
 def _stage(incoming: int, width: int, blocks: int, halve: bool) -> nn.Sequential:
+    from torchvision.models.resnet import BasicBlock  # slow to import
+
     if halve:
         shortcut = nn.Sequential(
             nn.Conv2d(incoming, width, 1, 2, bias=False), nn.BatchNorm2d(width)

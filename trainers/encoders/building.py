@@ -16,13 +16,13 @@ from trainers.runtime.results import JobContext
 WRAPPERS = {"none": Frozen, "lora": Adapted, "full": Finetuned}
 
 
-def backbone_for(experiment: Experiment) -> Backbone:
+def backbone_for(experiment: Experiment, only_predicts: bool = False) -> Backbone:
     """Build the backbone with random weights. `load_pretrained` gives it the experiment's."""
     if not experiment.finetune:
-        return _network(experiment)
+        return _network(experiment, only_predicts)
     architecture = experiment.architecture
     width = architecture.width if architecture else width_of(experiment.backbone)
-    return WRAPPERS[experiment.finetune](partial(_network, experiment), width)
+    return WRAPPERS[experiment.finetune](partial(_network, experiment, only_predicts), width)
 
 
 def load_pretrained(
@@ -50,10 +50,11 @@ def frozen_network(experiment: Experiment, context: JobContext, hardware: Hardwa
     return shared
 
 
-def _network(experiment: Experiment) -> Backbone:
+def _network(experiment: Experiment, only_predicts: bool = False) -> Backbone:
     architecture = experiment.architecture
     if not architecture:
         return new_backbone(experiment.backbone)
     assert experiment.image_size
     build = hub.blank_model if experiment.weights else hub.new_model
+    build = hub.predicting_model if only_predicts else build
     return hub.HubBackbone(build(architecture), architecture, experiment.image_size)

@@ -47,13 +47,13 @@ def resized_side(side: int, squash: bool, share: float | None) -> int:
 
 
 def centre_boxes(
-    aspects: Floats, shape: Sequence[int], side: int, squash: bool, share: float | None = None
-) -> Floats:
+    aspects: Tensor, shape: Sequence[int], side: int, squash: bool, share: float | None = None
+) -> Tensor:
     """Resize the short side, or with `squash` both sides, and crop the centre."""
-    longer = np.stack([1 / aspects, aspects], axis=1).clip(1, 1 if squash else None)
-    resized = np.floor(resized_side(side, squash, share) * longer + 1e-6)
-    scale = np.asarray(shape) / resized
-    return np.concatenate([np.round((resized - side) / 2) * scale, side * scale], axis=1)
+    longer = torch.stack([1 / aspects, aspects], dim=1).clamp(1, 1 if squash else None)
+    resized = (resized_side(side, squash, share) * longer + 1e-6).floor()
+    scale = aspects.new_tensor(shape) / resized
+    return torch.cat([((resized - side) / 2).round() * scale, side * scale], dim=1).float()
 
 
 def resample(

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from spaces.errors import InputError
 from spaces.experiment import Architecture
 from trainers.encoders.backbones import Backbone
+from trainers.encoders.dinov2 import Dinov2, is_plain_dinov2
 
 
 class HubBackbone(Backbone):
@@ -70,6 +71,15 @@ def new_model(architecture: Architecture) -> nn.Module:
 def blank_model(architecture: Architecture) -> nn.Module:
     """Return a network whose weights are about to be replaced. Copying beats drawing them."""
     return deepcopy(_blank(architecture))
+
+
+def predicting_model(architecture: Architecture) -> nn.Module:
+    """Return a network that takes a model file's weights, and is never trained."""
+    config = json.loads(architecture.config)
+    if not is_plain_dinov2(config):
+        return blank_model(architecture)
+    with torch.random.fork_rng(devices=[]):
+        return Dinov2(config)
 
 
 @lru_cache(maxsize=1)

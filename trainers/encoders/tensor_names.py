@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainers.encoders.dinov2 import Dinov2
 from trainers.encoders.hub import HubBackbone, quiet_transformers
 from trainers.engine.artifacts import under
 
@@ -14,11 +15,13 @@ ADAPTER = ".lora_"  # follows the name of the layer
 
 
 def is_of_transformers(model: nn.Module) -> bool:
-    return hasattr(model, "save_pretrained")
+    return hasattr(model, "save_pretrained") or isinstance(model, Dinov2)
 
 
 def as_published(model: Any, tensors: Mapping[str, Tensor]) -> Tensors:
     """Return the model's tensors as `save_pretrained` writes them."""
+    if isinstance(model, Dinov2):
+        return dict(tensors)
     from transformers.core_model_loading import revert_weight_conversion
 
     return dict(revert_weight_conversion(model, dict(tensors)))
@@ -26,6 +29,8 @@ def as_published(model: Any, tensors: Mapping[str, Tensor]) -> Tensors:
 
 def from_published(model: Any, tensors: Mapping[str, Tensor]) -> Tensors:
     """Return those of the model's tensors that `from_pretrained` finds among these."""
+    if isinstance(model, Dinov2):
+        return dict(tensors)
     with quiet_transformers(), torch.random.fork_rng(devices=[]):
         loaded, report = type(model).from_pretrained(
             None,

@@ -82,6 +82,20 @@ class Preprocessing:
     def input_shape(self, images: Images) -> tuple[int, int]:
         return (self.crop_side, self.crop_side) if self.crop_side else images.shape
 
+    def scored_boxes(self, aspects: Tensor, shape: tuple[int, int]) -> Tensor:
+        """Return the part of each stored photo that is scored. Give the aspects in float64."""
+        assert self.crop_side
+        squash, share = (self.squash, self.crop_share) if self.centre_crop else (True, 1)
+        return centre_boxes(aspects, shape, self.crop_side, squash, share)
+
+    def cropped(self, pixels: Tensor, boxes: Tensor) -> Tensor:
+        """Bring these boxes of stored photos to the network's size."""
+        assert self.crop_side
+        # Storing was one bilinear pass. A second would be blurrier than a model's makers'.
+        cubic, size = self.crop_share is not None, (self.crop_side, self.crop_side)
+        pixels = resample(pixels, boxes, size, None, cut_first=False, cubic=cubic)
+        return pixels.clamp(0, 255) if cubic else pixels
+
     def standardise(self, pixels: Tensor) -> Tensor:
         """Turn [image, row, column, RGB] in 0…255 into network input, laid out channels last."""
         return ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
@@ -161,13 +175,9 @@ class EvaluationView:
         self.source = preprocessing.source(images)
         are_features = preprocessing.features is not None
         self.batch_size = EVALUATION_BATCH if are_features else preprocessing.evaluation_batch
-        side = preprocessing.crop_side
-        if side:
-            squash, share = preprocessing.squash, preprocessing.crop_share
-            if not preprocessing.centre_crop:
-                squash, share = True, 1
-            boxes = centre_boxes(images.aspects, images.shape, side, squash, share)
-            self.boxes = torch.tensor(boxes, dtype=torch.float32, device=preprocessing.device)
+        if preprocessing.crop_side:
+            aspects = torch.tensor(images.aspects, dtype=torch.float64)
+            self.boxes = preprocessing.scored_boxes(aspects, images.shape).to(preprocessing.device)
 
     def __iter__(self) -> Iterator[Tensor]:
         return self.batches(self.batch_size)
@@ -180,10 +190,6 @@ class EvaluationView:
         pixels = self.source[indices]
         if self.preprocessing.features:
             return pixels
-        side = self.preprocessing.crop_side
-        if side:
-            # Storing was one bilinear pass. A second would be blurrier than a model's makers'.
-            cubic, boxes = self.preprocessing.crop_share is not None, self.boxes[indices]
-            pixels = resample(pixels, boxes, (side, side), None, cut_first=False, cubic=cubic)
-            pixels = pixels.clamp(0, 255) if cubic else pixels
+        if self.preprocessing.crop_side:
+            pixels = self.preprocessing.cropped(pixels, self.boxes[indices])
         return self.preprocessing.standardise(pixels)

@@ -35,8 +35,14 @@ from trainers.model.classifier import FeatureClassifier
 from trainers.model.incremental import new_method, with_head
 from trainers.model.known import KnownImages
 from trainers.model.shipping import anonymous, drop_class_means
-from trainers.model.upgrades import split_off_known, upgraded_card, upgraded_tensors
+from trainers.model.upgrades import (
+    has_published_names,
+    split_off_known,
+    upgraded_card,
+    upgraded_tensors,
+)
 from trainers.runtime.progress import log
+from trainers.runtime.results import DecisionRule
 from trainers.steps.training import build_objective
 from trainers.validation.calibration import Calibration
 from trainers.validation.offset import Shifted
@@ -58,6 +64,7 @@ class Card(StoredRecipe):
     channels: Channels  # in 0…255
     calibration: Calibration | None = None  # None if no image was held out
     commits: dict[str, str] = Field(default_factory=dict)  # of its weights, by name on Hugging Face
+    rule: DecisionRule | None = None  # without one, an image gets its likeliest class
 
     @property
     def scale(self) -> float:
@@ -86,6 +93,9 @@ class TrainedModel:
         weights = self.card.experiment.weights or ""
         own = {name: commit for name, commit in commits.items() if name in weights}
         return replace(self, card=self.card.model_copy(update={"commits": own}))
+
+    def with_rule(self, rule: DecisionRule | None) -> Self:
+        return replace(self, card=self.card.model_copy(update={"rule": rule}))
 
     def to_bytes(self) -> bytes:
         """Return the file to ship."""
@@ -123,7 +133,7 @@ class TrainedModel:
         card = _with_plugins_at_hand(card, file)
         precision = precision or card.experiment.precision
         hardware = Hardware.choose(device, precision, float16=not card.plugins)
-        make_whole(network := _untrained(card, hardware))
+        make_whole(network := _untrained(card, hardware, has_published_names(stored)))
         hardware.place(network)
         tensors, known = split_off_known(tensors)
         tensors = upgraded_tensors(stored, tensors, network.state_dict().keys())
@@ -152,15 +162,16 @@ def _with_plugins_at_hand(card: Card, file: Path) -> Card:
     return card.model_copy(update={"plugins": current})
 
 
-def _untrained(card: Card, hardware: Hardware) -> nn.Module:
+def _untrained(card: Card, hardware: Hardware, is_published: bool) -> nn.Module:
+    if card.experiment.one_task:
+        backbone = backbone_for(card.experiment, only_predicts=is_published)
+        return FeatureClassifier(backbone, card.recipe().part("head"), hardware)
     model, base_classes = _unshifted(card, hardware), card.experiment.task_sizes[0]
     return Shifted(model, base_classes) if card.recipe().part("balance") else model
 
 
 def _unshifted(card: Card, hardware: Hardware) -> nn.Module:
     recipe, experiment = card.recipe(), card.experiment
-    if experiment.one_task:
-        return FeatureClassifier(backbone_for(experiment), recipe.part("head"), hardware)
     if isinstance(settings := recipe.part("fscil"), MethodSettings):
         setup = Setup(
             experiment, experiment.task_sizes, card.base_images, card.input_shape, hardware

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from spaces.errors import InputError
 from trainers.data.dataset import Indices
-from trainers.data.likeness import LOOK
-from trainers.data.pictures import Pictures
 from trainers.heads.head import TrainingFeatures
 from trainers.validation.rounds import Mask
+
+if TYPE_CHECKING:  # it imports scipy, which predicting does without
+    from trainers.data.pictures import Pictures
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,16 @@ class KnownImages:
         looks, stated = np.empty((len(keys), 0), np.uint8), np.zeros_like(keys)
         return cls(features.cpu().numpy(), labels, keys, keys, looks, stated)
 
-    def pictured(self, pictures: Pictures, groups: Indices) -> Self:
+    def pictured(self, pictures: "Pictures", groups: Indices) -> Self:
         if len(pictures.files) != len(self):
             raise InputError("An image could be read only once. Run the command again.")
-        looks = pictures.looks.view(np.uint8).reshape(len(self), LOOK.itemsize)
+        looks = pictures.looks.view(np.uint8).reshape(len(self), pictures.looks.itemsize)
         return replace(self, groups=groups, looks=looks, stated=pictures.stated)
 
-    def pictures(self, class_names: Sequence[str], rule: str) -> Pictures:
+    def pictures(self, class_names: Sequence[str], rule: str) -> "Pictures":
+        from trainers.data.likeness import LOOK
+        from trainers.data.pictures import Pictures
+
         classes = [class_names[label] for label in self.labels.tolist()]
         files, looks = ["an image that the model knows"] * len(self), self.looks.view(LOOK).ravel()
         return Pictures(files, classes, looks, self.stated, rule)

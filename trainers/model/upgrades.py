@@ -49,7 +49,13 @@ def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
         "plugins": {name: record["source"] for name, record in card.get("plugins", {}).items()},
         "experiment": experiment,
         "commits": {},
+        "rule": None,
     }
+
+
+def has_published_names(card: dict[str, Any]) -> bool:
+    """Formats 1 and 2 named tensors as transformers did in memory, which only it can read."""
+    return bool(card["format"] > 2)
 
 
 def split_off_known(tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], KnownImages | None]:

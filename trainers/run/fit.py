@@ -61,6 +61,7 @@ def cross_validate(work: Workspace[CrossValidation]) -> Result:
         labels=images.labels[marks.is_scored].tolist(),
         predictions=found.predictions.tolist(),
         **marks.to_stored(),
+        mark_odds=found.odds_by_class(job.positive) if job.positive else None,
         losses_without=list(found.losses_without),
         stand_ins=found.expectation.stand_ins,
         calibration=found.correction and found.correction.model_dump(),
@@ -83,7 +84,8 @@ def fitted_model(
             unpack(work.artifact(job.finetuning(None)), "backbone", into=network.backbone)
         network.bonus.fill_(correction.bonus if correction else 0)
         known = _known_images(features, dataset, experiment.groups)
-        renewed = network.fit(known, experiment.is_frozen)
+        # A rule's threshold holds for the trial's own calibration.
+        renewed = network.fit(known, experiment.is_frozen and not job.positive)
         card = work.card(recipe, 1, renewed or (correction.calibration if correction else None))
         return TrainedModel(card, network.eval(), known)
 

@@ -64,6 +64,29 @@ class Fold:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DecisionRule:
+    """When an image gets the label of a positive class. Its shares are percentages."""
+
+    positive: tuple[str, ...]
+    recall: float  # that was asked for
+    threshold: float  # the log odds of the positive classes, from which an image gets their label
+    # The others are None if no held-out images have measured this very model.
+    scenes: float | None = None  # how many independent images the positive ones are worth
+    assured_recall: float | None = None  # a lower bound, with 99% confidence
+    false_alarms: float | None = None  # of the other classes' images
+    false_alarms_interval: tuple[float, float] | None = None  # 95%
+
+    @property
+    def is_promised(self) -> bool:
+        """Whether the recall that was asked for is assured."""
+        return (self.assured_recall or 0) >= self.recall
+
+    def unmeasured(self) -> "DecisionRule":
+        """Return the rule for a model that has changed since it was measured."""
+        return DecisionRule(positive=self.positive, recall=self.recall, threshold=self.threshold)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     method: str  # a head trial's names the finalist too
     params: Params
@@ -93,6 +116,7 @@ class Result:
     marks: list[str] | None = None  # by class, a letter for each image: RIGHT, WRONG or UNMEASURED
     mark_groups: list[int] | None = None  # of those images; empty if each has one of its own
     mark_folds: str | None = None  # a digit for each
+    mark_odds: list[float] | None = None  # the positive classes' log odds, for each scored one
     losses_without: list[float] | None = None  # the log loss without each fold, to choose by
     stand_ins: list[tuple[int, list[float], list[float]]] | None = None
     calibration: dict[str, Any] | None = None

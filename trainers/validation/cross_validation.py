@@ -1,6 +1,6 @@
 """Score a head on every image, each time fitted without the image's fold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 
@@ -10,10 +10,11 @@ from spaces.jobs import FOLDS
 from spaces.settings import Technique
 from trainers.data.dataset import Indices
 from trainers.heads.head import TrainingFeatures
-from trainers.validation.calibration import log_loss
+from trainers.validation.calibration import Scores, log_loss
 from trainers.validation.expectation import Expectation
 from trainers.validation.folds import assign_folds, leaving_out
 from trainers.validation.marks import Marks
+from trainers.validation.rule import log_odds
 from trainers.validation.stand_ins import stand_in_accuracies
 from trainers.validation.tuner import Correction, tune_bonus
 
@@ -26,6 +27,15 @@ class CrossValidated:
     correction: Correction | None = None
     log_loss: float | None = None
     losses_without: tuple[float, ...] = ()  # each fold
+    logits: Scores | None = None  # of the scored images, calibrated
+
+    def odds_by_class(self, positive: Sequence[int]) -> list[float]:
+        """Return the scored images' log odds of these classes, in the order of stored marks."""
+        if self.logits is None:
+            return []
+        marks = self.expectation.marks
+        order = marks.labels[marks.is_scored].argsort(kind="stable")
+        return list(log_odds(self.logits, positive)[order].round(4).tolist())
 
 
 def cross_validated(
@@ -60,4 +70,5 @@ def cross_validated(
         correction,
         log_loss(scores, truth),
         tuple(log_loss(scores[rows], truth[rows]) for rows in others),
+        scores,
     )

@@ -103,6 +103,8 @@ class Speller:
             spec["params"] = stored["params"]
         if stored["kind"] == "joint":
             spec |= {"base_limit": self.limit(stored), "test_fingerprint": None}
+        if stored["kind"] == "cross-validation":
+            spec["positive"] = []
         if stored["kind"] == "head-trial":
             finalists = [self.recipe(finalist) for finalist in stored["finalists"]]
             spec |= {"base_limit": self.limit(stored), "finalists": finalists}
@@ -170,9 +172,11 @@ class Speller:
         ]
         precision = self.precisions[stored["order"]["precision"]]
         order = stored["order"] | {"precision": precision, "class_depth": None, "groups": "none"}
+        order |= {"positive": [], "recall": None}
         order["centre_crop"] = self.experiment(stored["experiment"])["centre_crop"]
         plan: Json = {"heads": 8, "all_heads_seconds": None, "reading_seconds": 0.0}
         plan["class_groups"] = stored["class_sizes"]
+        plan["positive"] = []
         return {"kind": "fit", "backbones": backbones, "order": order} | plan
 
 

@@ -1,0 +1,166 @@
+"""Write a saved model as ONNX, and check the file before it appears."""
+
+import logging
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from PIL import Image
+
+from search.api.files import require_new, write_through
+from search.api.inference import files_at
+from search.api.model import Model
+from search.api.use_case import use_case
+from search.extras import import_extra
+from search.records import Prediction
+from search.render.formatting import as_size, counted
+from search.render.progress import ProgressDisplay
+from search.render.rule_sentences import describe_rule, describe_rule_scores
+from search.render.terminal import say
+from search.requests.models import UNKNOWN_RATE, ExportRequest
+from search.results.rule import rule_scores
+from spaces.errors import InputError
+from trainers.data.class_names import class_key
+from trainers.model.exported import OnnxFile, quantise, read_picture
+from trainers.model.exporting import save_onnx
+from trainers.model.file import Card, TrainedModel
+from trainers.runtime.progress import announced
+from trainers.runtime.results import JobFailed
+
+CHECKED, MEASURED = 300, 16  # images at most: to compare, and for ranges and times
+STRETCHES = ((1, 1), (1.3, 1.9), (1.7, 0.8))  # of the stored shape, for the sample photos
+TOLERANCE = 0.05  # of a probability. A few pixels are rounded the other way
+LEAST_AGREEMENT = 99
+
+
+@use_case(ExportRequest)
+def export(request: ExportRequest) -> Path:
+    """Write a saved model as ONNX, which takes pictures of any size, and check that file.
+
+    Example:
+        search.export("grown.safetensors", "grown.onnx", check="more")
+    """
+    require_new(file := Path(request.onnx))
+    if request.int8 and not request.check:
+        raise InputError("--int8 changes some labels. Give --check FOLDER, to measure how many.")
+    for module in ("onnxscript", "onnxruntime"):
+        import_extra(module, "onnx")
+    model = TrainedModel.load(Path(request.model), "cpu", precision="float32")
+    if request.int8 and model.card.rule:
+        model = model.with_rule(model.card.rule.unmeasured())
+    card, rate, findings = model.card, request.unknown, list[str]()
+    if rate is None and card.calibration:
+        rate = UNKNOWN_RATE
+
+    def write(draft: Path) -> None:
+        expected = _predictions(request.model, request.check, rate) if request.check else []
+        with TemporaryDirectory(dir=draft.parent) as folder:
+            exact = Path(folder, "exact.onnx") if request.int8 else draft
+            save_onnx(model, exact, rate)
+            _require_same_arithmetic(OnnxFile(exact), model)
+            if request.int8:
+                measured = [found.path for found in expected[:: 1 + len(expected) // MEASURED]]
+                quantise(exact, draft, map(read_picture, measured))
+                findings.append(_gain(exact, draft, measured))
+        if expected:
+            findings.extend(_comparison(OnnxFile(draft), card, expected))
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), ProgressDisplay():
+        beside = write_through(write, file)
+    say(f"Wrote {file}. Its input is uint8 [images, height, width, RGB], upright and of any size.")
+    for weights in beside:
+        say(f"Its weights are in {weights}. Keep that file beside it, under that name.")
+    say(*_outputs(request, card, rate), *findings)
+    if not request.check:
+        say("It computes what predict does on sample photos. To compare on yours, give --check.")
+    return file
+
+
+def _outputs(request: ExportRequest, card: Card, rate: float | None) -> Iterator[str]:
+    flags = f"flags about {100 * rate:g}% of known images too" if rate else "is always false"
+    yield f"Its outputs are probabilities, label and unknown, which {flags}."
+    if card.rule:
+        yield describe_rule(card.rule)
+    if card.rule and request.int8:
+        yield "The recall was measured before rounding to 8 bits, so this file promises none."
+
+
+def _predictions(
+    model_file: str | Path, folder: str | Path, rate: float | None
+) -> list[Prediction]:
+    """Label some of a folder's images as `predict` does, in the model's own precision."""
+    files, problems = files_at([folder])
+    if not files:
+        raise InputError(*problems.values())
+    places = np.linspace(0, len(files) - 1, min(CHECKED, len(files))).round().astype(int)
+    model = Model(TrainedModel.load(Path(model_file), "cpu"))
+    chosen, classes = [files[place] for place in places], len(model.class_names)
+    if not (found := model.predict(chosen, top=classes, unknown=rate, skip_bad=True)):
+        raise InputError(f"No image in {folder} can be read.")
+    return found
+
+
+def _require_same_arithmetic(onnx: OnnxFile, model: TrainedModel) -> None:
+    from sklearn.datasets import load_sample_images
+
+    height, width = model.card.stored_shape
+    photos = [Image.fromarray(pixels) for pixels in load_sample_images().images]
+    for taller, wider in STRETCHES:
+        size = round(wider * width), round(taller * height)
+        pictures = np.stack([np.asarray(photo.resize(size)) for photo in photos])
+        gap = np.abs(onnx.run(pictures)[0] - Model(model).probabilities(pictures)).max()
+        if not gap <= TOLERANCE:
+            raise JobFailed(
+                f"The ONNX graph's probabilities differ from the model's by {gap:.2f}, so no file "
+                "was written. Upgrade torch, onnxscript and onnxruntime, or fit another backbone."
+            )
+
+
+def _gain(exact: Path, small: Path, files: Sequence[str]) -> str:
+    def size(file: Path) -> str:
+        return as_size(sum(part.stat().st_size for part in file.parent.iterdir() if part.is_file()))
+
+    def speed(file: Path) -> float:
+        onnx, started = OnnxFile(file), time.perf_counter()
+        for picture in map(read_picture, files):
+            onnx.run(picture[None])
+        return len(files) / (time.perf_counter() - started)
+
+    return (
+        f"In 8 bits it takes {size(small)} in place of {size(exact)}, and labels "
+        f"{speed(small):.1f} images a second here in place of {speed(exact):.1f}."
+    )
+
+
+def _comparison(onnx: OnnxFile, card: Card, expected: Sequence[Prediction]) -> Iterator[str]:
+    labels, gaps, flags = [], [], []
+    for found in announced(expected, len(expected), "Checked {} of {} images."):
+        (shares,), (label,), (unknown,) = onnx.run(read_picture(found.path)[None])
+        labels.append(card.class_names[label])
+        gaps.append(np.abs(shares - list(map(dict(found.top).get, card.class_names))).max())
+        flags.append(unknown == bool(found.unknown))
+    ours = [found.label for found in expected]
+    agreement = 100 * np.mean(np.equal(labels, ours))
+    yield (
+        f"On {counted(len(expected), 'image')}, it agrees with predict on {agreement:.1f}% of the "
+        f"labels and {100 * np.mean(flags):.1f}% of the unknown flags. An image's probabilities "
+        f"differ by {np.mean(gaps):.3f} on average, and by {max(gaps):.3f} at most."
+    )
+    if agreement < LEAST_AGREEMENT:
+        yield f"Warning: that is under {LEAST_AGREEMENT}%, so judge this file by its own scores."
+    truth = [_class_of(found.path, card.class_names) for found in expected]
+    for who, given in (("predict", ours), ("This file", labels)):
+        if pairs := [(true, label) for true, label in zip(truth, given, strict=True) if true]:
+            right = 100 * np.mean([true == label for true, label in pairs])
+            rule = f" {describe_rule_scores(rule_scores(card.rule, pairs))}" if card.rule else ""
+            yield f"{who} is right on {right:.1f}% of the {len(pairs)} in class folders.{rule}"
+
+
+def _class_of(file: str, class_names: Sequence[str]) -> str | None:
+    folder = Path(file).parent.name
+    alike = (name for name in class_names if class_key(name) == class_key(folder))
+    return folder if folder in class_names else next(alike, None)
