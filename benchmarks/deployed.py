@@ -43,7 +43,7 @@ def main() -> None:
         started = time.process_time()
         labels[name] = label()
         speed = len(files) / (time.process_time() - started)
-        shares = (100 * np.equal(labels[name], other).mean() for other in (labels["predict"], truth))
+        shares = (100 * np.equal(labels[name], to).mean() for to in (labels["predict"], truth))
         print(name, *(f"{figure:.1f}" for figure in (speed, *shares)), sep=",", flush=True)
 
 

@@ -470,6 +470,7 @@ class Evaluation:
     seen_in_training: int | None  # images left out, as it knows their scenes; None if not checked
     unscored: tuple[str, ...]  # classes that have no image left, and so are in no score
     is_on_seen: bool  # whether it knows the scenes of all, so that they were scored after all
+    rule_scores: RuleScores | None = None  # if the model has a decision rule
 
 
 @dataclass(frozen=True, kw_only=True)

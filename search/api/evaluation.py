@@ -15,6 +15,7 @@ from search.execution.devices import find_devices
 from search.records import ClassAccuracy, Confusion, Evaluation, Prediction
 from search.render.progress import ProgressDisplay
 from search.requests.models import EvaluateRequest
+from search.results.rule import rule_scores
 from spaces.errors import InputError, guess
 from spaces.experiment import NO_GROUPS
 from trainers.data.class_names import merged_by_name
@@ -57,7 +58,9 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
         rule = request.groups or experiment.groups
         seen = _seen_in_training(file, model.card, truth, rule, findings)
         scored = [path for path in truth if path not in (seen or ())] or list(truth)
-        evaluation = partial(_evaluation, truth=truth, left_out=left_out, seen=seen)
+        evaluation = partial(
+            _evaluation, truth=truth, left_out=left_out, seen=seen, card=model.card
+        )
         try:
             predictions = collected(Model(model).predict_batches(scored, skip_bad=request.skip_bad))
         except UnreadableImages as error:
@@ -73,6 +76,7 @@ def _evaluation(
     truth: Mapping[str, str],
     left_out: tuple[str, ...],
     seen: set[str] | None,
+    card: Card,
 ) -> Evaluation:
     pairs = Counter((truth[found.path], found.label) for found in predictions)
     totals = Counter(truth[found.path] for found in predictions)
@@ -94,6 +98,7 @@ def _evaluation(
         seen_in_training=None if seen is None else len(seen),
         unscored=tuple(name for name in dict.fromkeys(truth.values()) if name not in totals),
         is_on_seen=predictions[0].path in (seen or ()),
+        rule_scores=rule_scores(card.rule, list(pairs.elements())) if card.rule else None,
     )
 
 

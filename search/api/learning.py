@@ -12,6 +12,7 @@ from search.records import Accuracy, Learned, Relabelled
 from search.render.fit_answer import ranged
 from search.render.formatting import counted
 from search.render.progress import ProgressDisplay
+from search.render.rule_sentences import renewal_findings
 from search.render.terminal import say
 from search.requests.models import LearnRequest
 from search.results.fit import as_accuracy
@@ -63,6 +64,10 @@ def learn(request: LearnRequest) -> Path:
         after=after,
         answer=(*_changes(lesson, removed), _expected(old, lesson.model, before, after)),
     )
+    if old.card.rule:
+        rule = lesson.model.card.rule
+        answer = (*learned.answer, *renewal_findings(rule, old.card.experiment))
+        learned = replace(learned, rule=rule, answer=answer)
     for sentence in learned.answer:
         say(sentence)
     if request.on_learned:

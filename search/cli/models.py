@@ -100,12 +100,15 @@ def _show_evaluation(scores: Evaluation, as_json: bool) -> None:
     if as_json:
         show_json(scores)
         return
+    from search.render.rule_sentences import describe_rule_scores
+
     rows = [(c.name, c.taken_for, c.images) for c in scores.confusions[:CONFUSIONS]]
     mistakes = Table(["class", "taken for", "images"], rows, "The commonest confusions:")
     show_blocks(
         f"Accuracy: {percent(scores.accuracy)}% of {counted(scores.images, 'image')}. With each "
         f"class counting the same: {percent(scores.balanced_accuracy)}%.{_seen(scores)}",
         *([f"No image is left of: {', '.join(scores.unscored)}."] if scores.unscored else []),
+        *([describe_rule_scores(scores.rule_scores)] if scores.rule_scores else []),
         class_table(scores.classes),
         *([mistakes] if rows else []),
     )

@@ -66,7 +66,6 @@ def _findings(history: History, chosen: FitTrial, fit: FitDefinition) -> Iterato
     yield _expected(chosen, classes)
     if rule := decision_rule(history):
         yield from rule_findings(rule, experiment)
-        yield "All accuracies here are without the rule, which gives up some of them for recall."
     if any(row.groups != row.images for row in classes):
         yield _groups(classes, int(chosen.marks.groups.max()) + 1)
     if weakest := [c for c in classes[:WEAKEST] if c.accuracy not in (None, 100)]:

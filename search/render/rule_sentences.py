@@ -7,6 +7,7 @@ from search.records import RuleScores
 from search.render.formatting import counted
 from spaces.experiment import NO_GROUPS, Experiment
 from trainers.runtime.results import DecisionRule
+from trainers.validation.rule import scenes_needed
 
 
 def describe_rule(rule: DecisionRule) -> str:
@@ -29,6 +30,23 @@ def describe_rule_scores(scores: RuleScores) -> str:
 
 def rule_findings(rule: DecisionRule, experiment: Experiment) -> Iterator[str]:
     yield describe_rule(rule)
+    yield from _measured(rule, experiment)
+    yield "The accuracies here are without the rule, which gives up some accuracy for its recall."
+
+
+def renewal_findings(rule: DecisionRule | None, experiment: Experiment) -> Iterator[str]:
+    """Say what has become of a rule in learning."""
+    if not rule:
+        yield "The rule is gone, since no positive class or no other one is left."
+    elif experiment.is_frozen:
+        yield "The rule was set anew on all images. A new class is not a positive one."
+        yield from rule_findings(rule, experiment)
+    else:
+        yield "The rule keeps its threshold. A new class is not a positive one."
+        yield from _measured(rule, experiment)
+
+
+def _measured(rule: DecisionRule, experiment: Experiment) -> Iterator[str]:
     if rule.false_alarms_interval is None:
         yield (
             f"A recall of {rule.recall:g}% is not promised, since no held-out images have measured "
@@ -42,8 +60,6 @@ def rule_findings(rule: DecisionRule, experiment: Experiment) -> Iterator[str]:
 
 
 def _promise(rule: DecisionRule) -> str:
-    from trainers.validation.rule import scenes_needed  # imports numpy
-
     scenes, needed = math.floor(rule.scenes or 0), scenes_needed(rule.recall)
     if rule.is_promised:
         together = ", taken together" if len(rule.positive) > 1 else ""

@@ -110,10 +110,8 @@ def test_a_model_learns_and_exports(published, folder, kind, finetune):
     search.learn("model.safetensors", "more", "grown.safetensors")
     search.export("grown.safetensors", "grown.onnx")
     found = search.predict("grown.safetensors", own)
-    pixels = np.stack([Image.open(one.path).convert("RGB") for one in found]).transpose(0, 3, 1, 2)
-    (exported,) = onnxruntime.InferenceSession("grown.onnx").run(
-        None, {"images": pixels.astype(np.float32) / 255}
-    )
+    pixels = np.stack([Image.open(one.path).convert("RGB") for one in found])
+    exported, _, _ = onnxruntime.InferenceSession("grown.onnx").run(None, {"images": pixels})
     assert exported.shape[1] == 9
     np.testing.assert_allclose(exported.max(axis=1), [one.score for one in found], atol=2e-3)
 
@@ -136,7 +134,8 @@ def test_weights_too_large_for_one_onnx_file_go_into_a_second(cli, published, fo
     assert b".search-" not in Path("out/big.onnx").read_bytes()
     model, files = search.load_model("model"), sorted(folder.glob("test/*/*"))[:3]
     session = onnxruntime.InferenceSession("out/big.onnx")
-    (exported,) = session.run(None, {"images": model.preprocess(files).numpy()})
+    pixels = np.stack([Image.open(file).convert("RGB") for file in files])
+    exported, _, _ = session.run(None, {"images": pixels})
     np.testing.assert_allclose(exported, model.probabilities(files), atol=1e-3)
 
     Path("out/big.onnx").unlink()

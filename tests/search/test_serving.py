@@ -1,7 +1,6 @@
 """A saved model in use: loaded once, scored, calibrated, taught more and exported."""
 
 import io
-import json
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from sklearn.datasets import load_sample_image
 
 import search
 from spaces.fit import HEADS
@@ -164,42 +162,3 @@ def test_a_damaged_model_is_refused(cli, fitted, file):
         file.write_bytes(damaged)
         refused = cli("predict", file, fitted / "unseen/digit 0")
         assert (refused.code, "checksum" in refused.err) == (2, True)
-
-
-def as_the_metadata_says(image, steps):
-    size, filter_ = steps["resize"], Image.Resampling[steps["filter"].upper()]
-    if isinstance(size, int):
-        size = [int(side * size / min(image.size)) for side in (image.height, image.width)]
-    pixels = np.asarray(image.resize(size[::-1], filter_))
-    crop = steps["crop"] or size
-    top, left = (round((whole - part) / 2) for whole, part in zip(size, crop, strict=True))
-    return pixels[top : top + crop[0], left : left + crop[1]].transpose(2, 0, 1) / np.float32(255)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("kind", "centre_crop"), [("dinov2", False), ("timm-cnn", True)])
-def test_an_onnx_model_fed_as_its_metadata_says_gives_the_same_labels(
-    cli, published, kind, centre_crop
-):
-    import onnxruntime
-
-    random = np.random.default_rng(0)
-    for name in ("china", "flower"):
-        (folder := Path("photos") / name).mkdir(parents=True)
-        photo = load_sample_image(f"{name}.jpg")
-        for number, (top, left, extra) in enumerate(random.integers(120, size=(20, 3))):
-            pixels = photo[top : top + 300, left : left + 380 + extra]
-            Image.fromarray(pixels).save(folder / f"{number}.png", compress_level=1)
-    frozen_fit("photos", published(kind), "model.safetensors", side=32, centre_crop=centre_crop)
-    assert "BILINEAR" in cli("export", "model.safetensors", "--onnx", "model.onnx").err
-
-    session = onnxruntime.InferenceSession("model.onnx")
-    steps = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    files, model = sorted(Path("photos").glob("*/*")), search.load_model("model.safetensors")
-    ours, expected = model.preprocess(files).numpy(), model.probabilities(files)
-    np.testing.assert_allclose(session.run(None, {"images": ours})[0], expected, atol=1e-3)
-    theirs = np.stack([as_the_metadata_says(Image.open(file), steps) for file in files])
-    # Ours are resampled twice. That must matter less than a crop that is one pixel off.
-    assert np.abs(theirs - ours).mean() < np.abs(theirs[..., 1:] - ours[..., :-1]).mean() / 2
-    labels = session.run(None, {"images": theirs})[0].argmax(axis=1)
-    assert [steps["class_names"][n] for n in labels] == [p.label for p in model.predict(files)]

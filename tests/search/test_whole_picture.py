@@ -10,6 +10,7 @@ from PIL import Image
 
 import search
 from spaces.fit import HEADS
+from trainers.model.exported import read_picture
 from trainers.model.file import METADATA_KEY, TrainedModel
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
@@ -76,7 +77,7 @@ def test_tiles_have_no_centre_crop():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dinov2", "timm-cnn"])
-def test_a_head_on_patches_is_saved_learns_and_is_exported(cli, fit, monkeypatch, kind):
+def test_a_head_on_patches_is_saved_learns_and_is_exported(fit, monkeypatch, kind):
     import onnxruntime
 
     monkeypatch.setattr("spaces.fit.HEADS", [HEADS[1]])
@@ -87,13 +88,9 @@ def test_a_head_on_patches_is_saved_learns_and_is_exported(cli, fit, monkeypatch
     trained = TrainedModel.load(Path("grown"), "cpu")
     assert trained.network.head.rows.shape == (4, 2 * trained.network.backbone.width)
 
-    said = cli("export", "grown", "--onnx", "model.onnx").err
-    assert ("a height of 64 and a width of 64" in said, "crop" in said) == (True, False)
-    session = onnxruntime.InferenceSession("model.onnx")
-    steps = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    assert (steps["resize"], steps["crop"]) == ([64, 64], None)
+    session = onnxruntime.InferenceSession(search.export("grown", "model.onnx"))
     files, model = sorted(Path(unseen).glob("*/*")), search.load_model("grown")
-    (exported,) = session.run(None, {"images": model.preprocess(files).numpy()})
+    exported = [session.run(None, {"images": read_picture(file)[None]})[0][0] for file in files]
     np.testing.assert_allclose(exported, model.probabilities(files), atol=1e-3)
 
 

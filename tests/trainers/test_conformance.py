@@ -112,9 +112,7 @@ def test_a_saved_model_predicts_learns_and_exports_as_the_run_did(data, method):
 
     save_onnx(model, Path("model.onnx"))
     runtime = onnxruntime.InferenceSession("model.onnx")
-    (theirs,) = runtime.run(
-        None, {"images": (test.pixels.transpose(0, 3, 1, 2) / 255).astype("float32")}
-    )
+    theirs, _, _ = runtime.run(None, {"images": test.pixels})
     np.testing.assert_allclose(theirs, ours, atol=1e-3, rtol=0)
 
 

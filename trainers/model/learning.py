@@ -28,6 +28,7 @@ from trainers.model.file import TrainedModel
 from trainers.model.incremental import learn_session
 from trainers.model.inference import cannot_read, read_in_batches
 from trainers.model.known import KnownImages
+from trainers.model.renewed_rule import with_renewed_rule
 from trainers.runtime.progress import log
 from trainers.runtime.results import Progress
 from trainers.validation.folds import keys_of
@@ -140,9 +141,8 @@ def _refit(
     is_added = ~np.isin(new.keys, old.keys)
     is_added[[place for row in np.flatnonzero(~is_kept) for place in resaved[row]]] = False
     added = given.counts(new.labels[is_added])
-    return Lesson(
-        TrainedModel(model.card.model_copy(update=grown), model.network, known), added, relabelled
-    )
+    refitted = TrainedModel(model.card.model_copy(update=grown), model.network, known)
+    return Lesson(with_renewed_rule(refitted), added, relabelled)
 
 
 def _grouped(
