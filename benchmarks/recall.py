@@ -81,9 +81,8 @@ def outcomes(
     assert chosen
     (job, features), correction = candidates[chosen.row.id], found[chosen.row.id].correction
     assert correction
-    head = fitted_head(
-        job.recipe().part("head"), TrainingFeatures.of(features, labels).take(fitted)
-    )
+    images = TrainingFeatures.of(features, labels).take(fitted)
+    head = fitted_head(job.recipe().part("head"), images)
     scores = head(features[unseen].float(), None).numpy()
     logits = correction.calibration.scale * (scores + correction.bonus * smallness(labels[fitted]))
 

@@ -14,6 +14,7 @@ from sklearn.datasets import load_sample_image
 import search
 from spaces.fit import HEADS
 from tests.support import ROOT
+from tests.support.manual import blocks
 from tests.support.models import frozen_fit
 from trainers.encoders.dinov2 import Dinov2
 from trainers.model.exported import OnnxFile, read_picture
@@ -44,9 +45,7 @@ def metadata(onnx):
 @pytest.mark.slow
 def test_the_file_crops_pictures_of_any_shape_as_predict_does(cli, fit):
     fit("timm-cnn", centre_crop=True)
-    said = cli(
-        "export", "model", "--onnx", "model.onnx", "--check", "photos", "--unknown", "0.4"
-    ).err
+    said = cli("export", "model", "--onnx", "model.onnx", "--check=photos", "--unknown=0.4").err
     assert "On 24 images, it agrees with predict on 100.0% of the labels" in said
     onnx, model = OnnxFile(Path("model.onnx")), search.load_model("model")
     assert metadata(onnx) == {"class_names": ["china", "flower"], "rule": None, "unknown_rate": 0.4}
@@ -56,6 +55,11 @@ def test_the_file_crops_pictures_of_any_shape_as_predict_does(cli, fit):
     np.testing.assert_allclose(shares, model.probabilities(files), atol=0.01)
     assert unknown.tolist() == [found.unknown for found in model.predict(files, unknown=0.4)]
     assert 0 < unknown.sum() < len(files)
+
+    Image.open(files[-1]).save("photo.jpg")
+    (program,) = blocks("models.md", "py")
+    exec(program, variables := {})
+    assert variables["names"][variables["label"][0]] == model.predict("photo.jpg")[0].label
 
 
 @pytest.mark.slow
@@ -98,6 +102,5 @@ def test_a_fit_on_dinov2_predicts_as_transformers_does_without_the_slow_imports(
         "assert execute(['predict', 'model', 'photos']) == 0;"
         "assert not {'transformers', 'torchvision', 'scipy', 'torch._dynamo'} & set(sys.modules)"
     )
-    subprocess.run(
-        [sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": ROOT}
-    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
