@@ -57,6 +57,8 @@ def _measured(rule: DecisionRule, experiment: Experiment) -> Iterator[str]:
     yield _promise(rule) + caveat
     low, high = rule.false_alarms_interval
     yield f"False alarms: {rule.false_alarms:.1f}% ({low:.1f} to {high:.1f}) of the other images."
+    if low > 50:
+        yield "So the rule flags most images. A lower --recall, or more photos, would flag fewer."
 
 
 def _promise(rule: DecisionRule) -> str:
