@@ -1,7 +1,9 @@
 """Run an ONNX file as a program that deploys it would, and shrink it to 8 bits."""
 
+import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -36,6 +38,17 @@ class OnnxFile:
         return self.session.run(None, {INPUT: pictures})
 
 
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """The quantiser advises through the root logger, which prints unless it has a handler."""
+    logging.root.addHandler(silent := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(silent)
+
+
+@_without_advice()
 def quantise(exact: Path, file: Path, pictures: Iterable[Pixels]) -> None:
     """Write the backbone's layers in 8 bits. Resizing and the head stay exact.
 
