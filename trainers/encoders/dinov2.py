@@ -68,10 +68,10 @@ class _Layer(nn.Module):
         width, wider = config["hidden_size"], config["hidden_size"] * config["mlp_ratio"]
         self.heads = config["num_attention_heads"]
         self.norm1, self.norm2 = (nn.LayerNorm(width, config["layer_norm_eps"]) for _ in range(2))
-        inputs = nn.ModuleDict({n: nn.Linear(width, width) for n in ("query", "key", "value")})
-        output = nn.ModuleDict({"dense": nn.Linear(width, width)})
+        inputs = nn.ModuleDict({n: _linear(width, width) for n in ("query", "key", "value")})
+        output = nn.ModuleDict({"dense": _linear(width, width)})
         self.attention: Any = nn.ModuleDict({"attention": inputs, "output": output})
-        self.mlp = nn.ModuleDict({"fc1": nn.Linear(width, wider), "fc2": nn.Linear(wider, width)})
+        self.mlp = nn.ModuleDict({"fc1": _linear(width, wider), "fc2": _linear(wider, width)})
         self.layer_scale1 = nn.ParameterDict({"lambda1": torch.empty(width)})
         self.layer_scale2 = nn.ParameterDict({"lambda1": torch.empty(width)})
 
@@ -88,3 +88,10 @@ class _Layer(nn.Module):
         )
         attended = F.scaled_dot_product_attention(query, key, value)
         return self.attention.output.dense(attended.transpose(1, 2).flatten(2))
+
+
+def _linear(incoming: int, outgoing: int) -> nn.Linear:
+    """Draw no weights, since the file's follow."""
+    layer = nn.Linear(1, outgoing)
+    layer.in_features, layer.weight = incoming, nn.Parameter(torch.empty(outgoing, incoming))
+    return layer

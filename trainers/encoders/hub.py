@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from huggingface_hub.errors import GatedRepoError
 from torch import Tensor, nn
 
 from spaces.errors import InputError
@@ -131,12 +130,14 @@ def explained(problem: str, remedy: str = "") -> Iterator[None]:
         yield
     except InputError:
         raise
-    except GatedRepoError:
-        raise InputError(
-            f"{problem}: it is gated. Accept its terms on its page there, and then log in with "
-            "`hf auth login`, or set HF_TOKEN."
-        ) from None
     except Exception as error:  # their errors share no base class
+        from huggingface_hub.errors import GatedRepoError  # slow to import
+
+        if isinstance(error, GatedRepoError):
+            raise InputError(
+                f"{problem}: it is gated. Accept its terms on its page there, and then log in with "
+                "`hf auth login`, or set HF_TOKEN."
+            ) from None
         cause = re.split(r"\n| \(Request ID", str(error).strip())[0] or type(error).__name__
         raise InputError(f"{problem} ({cause}). {remedy}".strip()) from None
 
