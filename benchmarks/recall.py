@@ -83,7 +83,7 @@ def outcomes(
     assert correction
     images = TrainingFeatures.of(features, labels).take(fitted)
     head = fitted_head(job.recipe().part("head"), images)
-    scores = head(features[unseen].float(), None).numpy()
+    scores = head(TrainingFeatures.of(features, labels).take(unseen).features, None).numpy()
     logits = correction.calibration.scale * (scores + correction.bonus * smallness(labels[fitted]))
 
     for names in positives:

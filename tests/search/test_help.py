@@ -31,7 +31,7 @@ def sections(cli, monkeypatch):
         ("start", "--taxonomy --dataset --backbone --trials --epochs --name --dry-run"),
         ("benchmark", "--methods --dataset --backbone --seeds --epochs --name --dry-run"),
         ("run", "--method --dataset --backbone --epochs --set --save"),
-        ("fit", "--save --time --backbone --dry-run"),
+        ("fit", "--save --time --backbone --positive --recall --dry-run"),
         ("worker", "--storage --study --device --slots --exit-when-idle"),
     ],
 )

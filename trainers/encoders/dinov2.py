@@ -77,9 +77,9 @@ class _Layer(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         hidden = hidden + self.layer_scale1["lambda1"] * self._attend(self.norm1(hidden))
-        update: Tensor = self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(hidden))))
-        update = self.layer_scale2["lambda1"] * update
-        return hidden + update
+        update = self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(hidden))))
+        output: Tensor = hidden + self.layer_scale2["lambda1"] * update
+        return output
 
     def _attend(self, hidden: Tensor) -> Any:
         query, key, value = (
