@@ -10,7 +10,7 @@ from PIL import Image
 
 import search
 from spaces.fit import HEADS
-from trainers.model.exported import read_picture
+from trainers.data.decoding import decode
 from trainers.model.file import METADATA_KEY, TrainedModel
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
@@ -90,7 +90,9 @@ def test_a_head_on_patches_is_saved_learns_and_is_exported(fit, monkeypatch, kin
 
     session = onnxruntime.InferenceSession(search.export("grown", "model.onnx"))
     files, model = sorted(Path(unseen).glob("*/*")), search.load_model("grown")
-    exported = [session.run(None, {"images": read_picture(file)[None]})[0][0] for file in files]
+    # Already at the stored size, since the graph's resizing rounds a few pixels the other way.
+    pixels = np.stack([decode(file, trained.card.stored_shape).pixels for file in files])
+    exported, _, _ = session.run(None, {"images": pixels})
     np.testing.assert_allclose(exported, model.probabilities(files), atol=1e-3)
 
 
