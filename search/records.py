@@ -390,8 +390,11 @@ class ClassAccuracy:
 
     name: str
     images: int
-    accuracy: float | None  # None where its only group could not be held out
-    groups: int | None = None  # of its images, each of one scene; None if they were not looked for
+    accuracy: float | None  # the value of `recall`; None where its only group was not held out
+    groups: int | None = None  # of its images, each of one scene
+    mistakes: int | None = None  # its images that got another label
+    recall: Accuracy | None = None  # the mean over classes is the balanced accuracy
+    precision: Accuracy | None = None  # of the images that got its label; None if none did
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -412,6 +415,7 @@ class FitResult:
     retraining_gain: Accuracy | None  # of fine-tuning over the frozen backbone, if it was tried
     rule: DecisionRule | None = None  # with positive classes; the accuracies are without it
     answer: tuple[str, ...]  # all this in sentences
+    advice: tuple[str, ...] = ()  # what to do next
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -431,11 +435,12 @@ class Learned:
     private_file: Path | None  # what `learn` needs beside a fit's model
     added: dict[str, int]  # images that the model did not know, by class
     relabelled: tuple[Relabelled, ...]
-    removed: tuple[str, ...]  # classes that lost all their images
+    removed: tuple[str, ...]  # classes that lost all their images, or were forgotten
     before: Accuracy | None  # the expected accuracy, as a fit estimates it
     after: Accuracy | None  # None if there is none, and then `answer` says why
     rule: DecisionRule | None = None  # the new model's
     answer: tuple[str, ...]  # all this in sentences
+    renamed: dict[str, str] = field(default_factory=dict)  # the new names, by the old ones
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -458,6 +463,17 @@ class RuleScores:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Mistake:
+    """An image in which a model saw another class than its label says."""
+
+    path: str
+    label: str
+    suggested: str
+    label_score: float  # these two are probabilities
+    suggested_score: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """A saved model's accuracy on labelled images, in percent."""
 
@@ -471,6 +487,11 @@ class Evaluation:
     unscored: tuple[str, ...]  # classes that have no image left, and so are in no score
     is_on_seen: bool  # whether it knows the scenes of all, so that they were scored after all
     rule_scores: RuleScores | None = None  # if the model has a decision rule
+    balanced_interval: tuple[float, float] | None = None  # 95%
+    suspects: tuple[Mistake, ...] = ()  # whose label is probably wrong, the likeliest first
+    gain: Accuracy | None = None  # in balanced accuracy, over the model that it is scored against
+    answer: tuple[str, ...] = ()  # all this in sentences
+    advice: tuple[str, ...] = ()  # what to do next
 
 
 @dataclass(frozen=True, kw_only=True)

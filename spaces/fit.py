@@ -48,6 +48,7 @@ class FitOrder(Settings):
     centre_crop: bool = False
     positive: tuple[str, ...] = ()  # as they were typed
     recall: float | None = None  # in percent; None without positive classes
+    fixes: tuple[str, ...] = ()  # tables of corrected labels
 
 
 class Speeds(Settings):

@@ -1,34 +1,53 @@
 """Score a saved model on labelled images."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import partial
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
-from search.api.model import Model, collected
+from search.api.model import Model
+from search.api.reporting import require_report_folder, write_report
 from search.api.use_case import use_case
 from search.errors import UnreadableImages
 from search.execution.devices import find_devices
-from search.records import ClassAccuracy, Confusion, Evaluation, Prediction
+from search.records import Confusion, Evaluation
+from search.render.answer import Answer
+from search.render.evaluation_answer import Evaluated, evaluation_answer
 from search.render.progress import ProgressDisplay
+from search.render.terminal import say
 from search.requests.models import EvaluateRequest
+from search.results.pairing import Paired, paired
+from search.results.review import Review, as_accuracy
 from search.results.rule import rule_scores
 from spaces.errors import InputError, guess
 from spaces.experiment import NO_GROUPS
 from trainers.data.class_names import merged_by_name
 from trainers.data.findings import Findings
+from trainers.data.fixes import fixed_files
 from trainers.data.folder import classes_in
+from trainers.data.listing import as_text
 from trainers.data.pictures import Pictures
 from trainers.model.file import Card, TrainedModel
 from trainers.model.private_file import read_private
 from trainers.runtime.progress import log
+from trainers.validation.expectation import balanced
+from trainers.validation.marks import Marks
+
+Truth = Mapping[str, str]  # each file's class
+
+
+@dataclass(frozen=True)
+class _Scenes:
+    groups: Mapping[str, int]  # by file, where they were looked for
+    seen: set[str] | None  # the files whose scene the model knows; None if that cannot be told
 
 
 @use_case(EvaluateRequest)
-def evaluate(request: EvaluateRequest) -> Evaluation:
+def evaluate(
+    request: EvaluateRequest, deliver: Callable[[Answer[Evaluated]], object] | None = None
+) -> Evaluation:
     """Score a saved model on labelled images.
 
     A fit's model leaves out those that show a scene that it was fitted on, unless all do.
@@ -36,13 +55,48 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
     Example:
         print(search.evaluate("teen.safetensors", "images/test").accuracy)
     """
-    file, findings = Path(request.model), Findings()
-    model = TrainedModel.load(file, find_devices(request.device)[0])
-    experiment = model.card.experiment
-    depth = request.class_depth or experiment.settled_depth
-    known = model.card.class_names
+    if request.out is not None:
+        require_report_folder(Path(request.out))
+    device, findings = find_devices(request.device)[0], Findings()
+    model = TrainedModel.load(Path(request.model), device)
+    rival = None if request.against is None else TrainedModel.load(Path(request.against), device)
+    truth, left_out = _labelled(request, model.card, findings)
+    with ProgressDisplay():
+        scenes = _scenes(Path(request.model), model.card, truth, request.groups, findings)
+        unseen = {file: name for file, name in truth.items() if file not in (scenes.seen or ())}
+        review, unreadable = _scored(model, unseen or truth, scenes, request.skip_bad)
+        if not review:
+            raise unreadable or InputError(f"No image in {request.path} can be read.")
+        pairing = _against(request, rival, review, truth, scenes, findings) if rival else None
+    scores = _evaluation(review, truth, left_out, scenes.seen, is_on_seen=not unseen)
+    if rule := model.card.rule:
+        names, pairs = review.class_names, zip(review.marks.labels, review.predicted, strict=True)
+        named = [(names[label], names[predicted]) for label, predicted in pairs]
+        scores = replace(scores, rule_scores=rule_scores(rule, named))
+    answer = evaluation_answer(
+        Evaluated(request, review, scores, pairing, takes_fixes=model.card.experiment.one_task)
+    )
+    gain = pairing.gain if pairing else None
+    scores = replace(scores, gain=gain, answer=tuple(answer.findings), advice=tuple(answer.advice))
+    if deliver:
+        deliver(answer)
+    if request.out is not None:
+        say(f"Wrote {write_report(answer, Path(request.out)).page}.")
+    elif review.confusions:
+        say("To see the mistakes, add --out DIR for a report.")
+    if unreadable:
+        unreadable.result = scores
+        raise unreadable
+    return scores
+
+
+def _labelled(
+    request: EvaluateRequest, card: Card, findings: Findings
+) -> tuple[Truth, tuple[str, ...]]:
+    """Return the images of the model's classes, and the names of the other classes."""
+    depth, known = request.class_depth or card.experiment.settled_depth, card.class_names
     found = classes_in(Path(request.path), "test", depth, findings, known)
-    files = merged_by_name(found, known)
+    files = fixed_files(merged_by_name(found, known), request.fixes or (), known)
     left_out = tuple(name for name in files if name not in known)
     if len(left_out) == len(files):
         raise InputError(
@@ -53,70 +107,111 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
         log.warning(
             "Warning: the model has no class %r, so it is left out.%s", name, guess(name, known)
         )
-    truth = {path: name for name in known for path in files.get(name, ())}
-    with ProgressDisplay():
-        rule = request.groups or experiment.groups
-        seen = _seen_in_training(file, model.card, truth, rule, findings)
-        scored = [path for path in truth if path not in (seen or ())] or list(truth)
-        evaluation = partial(
-            _evaluation, truth=truth, left_out=left_out, seen=seen, card=model.card
-        )
-        try:
-            predictions = collected(Model(model).predict_batches(scored, skip_bad=request.skip_bad))
-        except UnreadableImages as error:
-            error.result = evaluation(error.result) if error.result else None
-            raise
-    if not predictions:
-        raise InputError(f"No image in {request.path} can be read.")
-    return evaluation(predictions)
+    return {path: name for name in known for path in files.get(name, ())}, left_out
 
 
-def _evaluation(
-    predictions: Sequence[Prediction],
-    truth: Mapping[str, str],
-    left_out: tuple[str, ...],
-    seen: set[str] | None,
-    card: Card,
-) -> Evaluation:
-    pairs = Counter((truth[found.path], found.label) for found in predictions)
-    totals = Counter(truth[found.path] for found in predictions)
-    recalls = {name: 100 * pairs[name, name] / count for name, count in totals.items()}
-    return Evaluation(
-        images=len(predictions),
-        accuracy=100 * sum(pairs[name, name] for name in totals) / len(predictions),
-        balanced_accuracy=fmean(recalls.values()),
-        classes=tuple(
-            ClassAccuracy(name=name, images=totals[name], accuracy=recalls[name])
-            for name in sorted(recalls, key=recalls.__getitem__)
-        ),
-        confusions=tuple(
-            Confusion(name=name, taken_for=label, images=count)
-            for (name, label), count in pairs.most_common()
-            if name != label
-        ),
-        left_out=left_out,
-        seen_in_training=None if seen is None else len(seen),
-        unscored=tuple(name for name in dict.fromkeys(truth.values()) if name not in totals),
-        is_on_seen=predictions[0].path in (seen or ()),
-        rule_scores=rule_scores(card.rule, list(pairs.elements())) if card.rule else None,
-    )
-
-
-def _seen_in_training(
-    file: Path, card: Card, truth: Mapping[str, str], rule: str, findings: Findings
-) -> set[str] | None:
-    """Return the images that show a scene that the model knows, or None if that cannot be told."""
-    if not card.experiment.one_task or NO_GROUPS in (rule, card.experiment.groups):
-        return None
-    try:
-        known = read_private(file)
-    except InputError:
-        log.info("Without its private file, scenes that the model knows cannot be left out.")
-        return None
-    scored = Pictures.of(list(truth.items()), rule, findings)
-    if rule != card.experiment.groups:
+def _scenes(file: Path, card: Card, truth: Truth, rule: str | None, findings: Findings) -> _Scenes:
+    own_rule = card.experiment.groups
+    rule = rule or own_rule
+    if rule == NO_GROUPS:
+        return _Scenes({}, None)
+    scored, known = Pictures.of(list(truth.items()), rule, findings), None
+    if rule != own_rule:
         scored.require_stated()
+    if card.experiment.one_task and own_rule != NO_GROUPS:
+        try:
+            known = read_private(file)
+        except InputError:
+            log.info("Without its private file, scenes that %s knows cannot be left out.", file)
+    if not (known and scored.files):
+        groups = scored.groups(Findings()).tolist() if scored.files else []
+        return _Scenes(dict(zip(scored.files, groups, strict=True)), None)
     ours, theirs = known.pictures(card.class_names, rule).with_later(
         known.groups, scored, Findings()
     )
-    return {scored.files[row] for row in np.flatnonzero(np.isin(theirs, ours))}
+    seen = {scored.files[row] for row in np.flatnonzero(np.isin(theirs, ours))}
+    return _Scenes(dict(zip(scored.files, theirs.tolist(), strict=True)), seen)
+
+
+def _scored(
+    model: TrainedModel, truth: Truth, scenes: _Scenes, skip_bad: bool
+) -> tuple[Review | None, UnreadableImages | None]:
+    """Review the readable images, if there are any. Return the error about the others too."""
+    names, files, answers, confidences, unreadable = model.card.class_names, [], [], [], None
+    number_of = {name: label for label, name in enumerate(names)}
+    try:
+        for batch in Model(model).predict_batches(list(truth), top=len(names), skip_bad=skip_bad):
+            for found in batch:
+                label = truth[found.path]
+                files.append(found.path)
+                answers.append([number_of[label], number_of[found.label]])
+                confidences.append([dict(found.top)[label], found.score])
+    except UnreadableImages as error:
+        unreadable = error
+        error.result = None
+    if not files:
+        return None, unreadable
+    labels, predicted = np.array(answers).T
+    groups = np.array([scenes.groups.get(file, -1 - row) for row, file in enumerate(files)])
+    review = Review(
+        class_names=names,
+        marks=Marks(labels, groups, np.zeros_like(labels), labels == predicted),
+        predicted=predicted,
+        confidences=np.array(confidences),
+        files=list(map(os.path.abspath, files)),
+    )
+    return review, unreadable
+
+
+def _against(
+    request: EvaluateRequest,
+    rival: TrainedModel,
+    review: Review,
+    truth: Truth,
+    scenes: _Scenes,
+    findings: Findings,
+) -> Paired:
+    """Score another model on those of the review's images whose classes it has too."""
+    name, reviewed = as_text(str(request.against)), set(review.files)
+    shared = {
+        file: label
+        for file, label in truth.items()
+        if label in rival.card.class_names and os.path.abspath(file) in reviewed  # noqa: PTH100
+    }
+    if not shared:
+        raise InputError(f"{name} has none of the classes that are scored in {request.path}.")
+    its_scenes = _scenes(Path(request.against or ""), rival.card, shared, request.groups, findings)
+    theirs = _scored(rival, shared, its_scenes, skip_bad=True)[0]
+    assert theirs
+    return paired(_without_seen(review, scenes), _without_seen(theirs, its_scenes), name)
+
+
+def _without_seen(review: Review, scenes: _Scenes) -> Review:
+    seen = set(map(os.path.abspath, scenes.seen or ()))
+    is_new = np.array([file not in seen for file in review.files])
+    return replace(review, marks=review.marks.only(is_new))
+
+
+def _evaluation(
+    review: Review, truth: Truth, left_out: Sequence[str], seen: set[str] | None, is_on_seen: bool
+) -> Evaluation:
+    names, overall = review.class_names, as_accuracy(balanced(review.marks))
+    assert overall
+    scored = {row.name for row in review.classes}
+    suspects = map(review.mistake, review.suspects)
+    return Evaluation(
+        images=len(review.files),
+        accuracy=100 * int(review.marks.hits.sum()) / len(review.files),
+        balanced_accuracy=overall.value,
+        balanced_interval=(overall.low, overall.high),
+        classes=tuple(review.classes),
+        confusions=tuple(
+            Confusion(name=names[k.label], taken_for=names[k.taken_for], images=len(k.rows))
+            for k in sorted(review.confusions, key=lambda kind: -len(kind.rows))
+        ),
+        suspects=tuple(replace(each, path=as_text(each.path)) for each in suspects),
+        left_out=tuple(left_out),
+        seen_in_training=None if seen is None else len(seen),
+        unscored=tuple(name for name in dict.fromkeys(truth.values()) if name not in scored),
+        is_on_seen=is_on_seen,
+    )

@@ -15,6 +15,7 @@ from search.planning.fits import draft_fit
 from search.planning.orchestrator import propose
 from search.records import FitPlan, FitResult, FitStage, StudyStatus
 from search.render.fit_answer import as_time, fit_answer, savings
+from search.render.remedies import report_command
 from search.render.subject import Subject
 from search.render.terminal import say
 from search.requests.fit import FitRequest
@@ -64,9 +65,11 @@ def fit(request: FitRequest) -> FitResult | StudyStatus | FitPlan:
         if not (chosen := final_choice(results.history)):
             error = next(trial.error for trial in reversed(results.trials) if trial.error)
             raise JobFailed(f"there is no model, because trials failed. The last one: {error}")
+        answer = fit_answer(Subject(results))
         model = model_of_fit(db, results, request.data_folder, find_devices(request.device)[0])
     private_file = write_model(model, file)
     assert private_file
+    say(f"To see its mistakes: {report_command(draft.name)}")
     return FitResult(
         study=draft.name,
         file=file,
@@ -78,10 +81,11 @@ def fit(request: FitRequest) -> FitResult | StudyStatus | FitPlan:
         accuracy=chosen.overall,
         large=chosen.large,
         small=chosen.small,
-        classes=tuple(chosen.classes(study)),
+        classes=tuple(answer.subject.review.classes),
         retraining_gain=retraining_gain(results.history),
         rule=model.card.rule,
-        answer=tuple(fit_answer(Subject(results)).findings),
+        answer=tuple(answer.findings),
+        advice=tuple(answer.advice),
     )
 
 

@@ -9,18 +9,22 @@ from search.api.saving import write_model
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
 from search.records import Accuracy, Learned, Relabelled
-from search.render.fit_answer import ranged
-from search.render.formatting import counted
+from search.render.formatting import counted, ranged
 from search.render.progress import ProgressDisplay
 from search.render.rule_sentences import renewal_findings
 from search.render.terminal import say
 from search.requests.models import LearnRequest
-from search.results.fit import as_accuracy
+from search.results.review import as_accuracy
+from spaces.errors import InputError
+from trainers.data.class_names import merged_by_name
+from trainers.data.files import Files
 from trainers.data.findings import Findings
+from trainers.data.fixes import fixed_files
 from trainers.data.folder import classes_in
 from trainers.engine.hardware import training_on
+from trainers.model.class_edits import ClassEdits
 from trainers.model.cross_validation import expectation_for
-from trainers.model.file import TrainedModel
+from trainers.model.file import Card, TrainedModel
 from trainers.model.learning import Lesson, learn_classes
 from trainers.model.private_file import read_private
 
@@ -30,11 +34,15 @@ def learn(request: LearnRequest) -> Path:
     """Add classes to a saved model, from a few images and without the old ones.
 
     A model of `fit` also takes more images of the classes that it knows, and new labels for the
-    images that it knows.
+    images that it knows. It can forget a class, and any model can rename one.
 
     Example:
         search.learn("teen.safetensors", "more", "grown.safetensors", on_learned=print)
     """
+    if request.save is None:
+        raise InputError("Give --save FILE, for the new model.")
+    if request.path is None and not (request.forget or request.rename):
+        raise InputError("Give the images to learn, or --forget or --rename.")
     require_new(file := Path(request.save))
     device = find_devices(request.device)[0]
     # One thread, as in a worker, to get the same model.
@@ -42,15 +50,16 @@ def learn(request: LearnRequest) -> Path:
         old = TrainedModel.load(Path(request.model), device)
         if old.card.experiment.one_task and not old.known:
             old = replace(old, known=read_private(Path(request.model)))
-        depth = request.class_depth or old.card.experiment.settled_depth
+        edits = ClassEdits.parse(request.rename or (), request.forget or (), old.card.class_names)
         findings = Findings()
-        files = classes_in(Path(request.path), "train", depth, findings, old.card.class_names)
-        lesson = learn_classes(old, files, findings)
+        files = edits.on_files(_files(request, old.card, findings))
+        lesson = learn_classes(edits.on_model(old), files, findings, is_changed=bool(edits))
         before, after = _estimate(old), _estimate(lesson.model)
 
     names = lesson.model.card.class_names
     private_file = write_model(lesson.model, file, f", which knows {len(names)} classes")
-    removed = tuple(name for name in old.card.class_names if name not in names)
+    kept = (edits.renamed.get(n, n) for n in old.card.class_names if n not in edits.forgotten)
+    emptied = tuple(name for name in dict.fromkeys(kept) if name not in names)
     learned = Learned(
         file=file,
         private_file=private_file,
@@ -59,10 +68,11 @@ def learn(request: LearnRequest) -> Path:
             Relabelled(old=was, new=now, images=count)
             for (was, now), count in lesson.relabelled.items()
         ),
-        removed=removed,
+        removed=(*edits.forgotten, *emptied),
+        renamed=dict(edits.renamed),
         before=before,
         after=after,
-        answer=(*_changes(lesson, removed), _expected(old, lesson.model, before, after)),
+        answer=(*_changes(edits, lesson, emptied), _expected(old, lesson.model, before, after)),
     )
     if old.card.rule:
         rule = lesson.model.card.rule
@@ -75,6 +85,16 @@ def learn(request: LearnRequest) -> Path:
     return file
 
 
+def _files(request: LearnRequest, card: Card, findings: Findings) -> Files:
+    if request.path is None:
+        if request.fixes:
+            raise InputError("To learn a table of fixes alone, give it without --fixes.")
+        return {}
+    depth, known = request.class_depth or card.experiment.settled_depth, card.class_names
+    found = classes_in(Path(request.path), "train", depth, findings, known)
+    return fixed_files(merged_by_name(found, known), request.fixes or (), known)
+
+
 def _estimate(model: TrainedModel) -> Accuracy | None:
     if not (model.known and model.card.experiment.is_frozen):
         return None
@@ -82,7 +102,11 @@ def _estimate(model: TrainedModel) -> Accuracy | None:
     return as_accuracy(expectation_for(head, model.known, device).overall)
 
 
-def _changes(lesson: Lesson, removed: tuple[str, ...]) -> Iterator[str]:
+def _changes(edits: ClassEdits, lesson: Lesson, removed: tuple[str, ...]) -> Iterator[str]:
+    if edits.forgotten:
+        yield f"Forgot {', '.join(edits.forgotten)}."
+    for was, now in edits.renamed.items():
+        yield f"The class {was} is now {now}."
     if lesson.added:
         added = (f"{name} ({counted(count, 'image')})" for name, count in lesson.added.items())
         yield f"Learned {', '.join(added)}."

@@ -4,7 +4,8 @@ import os
 import shlex
 from pathlib import Path
 
-from search.api.files import write_together, write_whole, writing
+from search.api.files import write_whole, writing
+from search.api.reporting import require_report_folder, write_report
 from search.api.use_case import use_case
 from search.records import Best, Report, Trial
 from search.render.commands import recipe_toml
@@ -80,11 +81,7 @@ def report(request: ReportRequest) -> Report:
     Example:
         print(search.report("first", "report").answer)
     """
-    from search.render.report import check_folder, draw_report  # this imports matplotlib
-
-    out = Path(request.out)
-    with writing(out):
-        check_folder(out)
+    require_report_folder(out := Path(request.out))
     with Database(request.storage) as db:
         subject = Subject(
             read_results(db, request.name),
@@ -94,9 +91,6 @@ def report(request: ReportRequest) -> Report:
             against=None if request.against is None else str(request.against),
             rank_by=request.rank_by,
             published=None if request.published is None else Path(request.published).expanduser(),
+            data_root=request.data_folder,
         )
-        drawn = draw_report(answer_of(subject))
-    files = {out / name: content for name, content in drawn.files.items()}
-    write_together(files, obsolete=[out / name for name in drawn.obsolete])
-    page = out / "index.html"
-    return Report(page=page, answer=tuple(drawn.sentences), missing=tuple(drawn.missing))
+        return write_report(answer_of(subject), out)

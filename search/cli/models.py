@@ -10,16 +10,14 @@ import search
 from search.cli.flags import AsCsv, AsJson, takes
 from search.cli.tables import show_blocks, show_in_parts
 from search.errors import UnreadableImages
-from search.records import Evaluation, FitPlan, Prediction, StudyStatus
-from search.render.formatting import class_table, clock, counted, describe_workers, number, percent
+from search.records import FitPlan, Prediction, StudyStatus
+from search.render.formatting import clock, describe_workers, number
 from search.render.progress import ProgressDisplay
 from search.render.table import Cell, Table
 from search.render.terminal import show, show_json, show_json_list, stdout
 from search.requests.fit import FitRequest
 from search.requests.models import EvaluateRequest, ExportRequest, LearnRequest, PredictRequest
 from spaces.errors import InputError
-
-CONFUSIONS = 10
 
 
 @takes(FitRequest)
@@ -33,7 +31,7 @@ def fit(request: FitRequest, as_json: AsJson = False) -> None:
     elif isinstance(found, FitPlan):
         _show_plan(found)
     else:
-        show(*found.answer)
+        show(*found.answer, *(["", "What to do next:", *found.advice] if found.advice else []))
 
 
 def _show_plan(plan: FitPlan) -> None:
@@ -88,39 +86,15 @@ def _prediction_row(found: Prediction, asks_unknown: bool) -> dict[str, Cell]:
 @takes(EvaluateRequest)
 def evaluate(request: EvaluateRequest, as_json: AsJson = False) -> None:
     """Score a saved model on labelled images."""
+    deliver = None if as_json else lambda answer: show_blocks(*answer.brief())
     try:
-        _show_evaluation(search.evaluate.execute(request), as_json)
+        scores = search.evaluate.execute(request, deliver)
     except UnreadableImages as error:
-        if error.result:
-            _show_evaluation(error.result, as_json)
+        if as_json and error.result:
+            show_json(error.result)
         raise
-
-
-def _show_evaluation(scores: Evaluation, as_json: bool) -> None:
     if as_json:
         show_json(scores)
-        return
-    from search.render.rule_sentences import describe_rule_scores
-
-    rows = [(c.name, c.taken_for, c.images) for c in scores.confusions[:CONFUSIONS]]
-    mistakes = Table(["class", "taken for", "images"], rows, "The commonest confusions:")
-    show_blocks(
-        f"Accuracy: {percent(scores.accuracy)}% of {counted(scores.images, 'image')}. With each "
-        f"class counting the same: {percent(scores.balanced_accuracy)}%.{_seen(scores)}",
-        *([f"No image is left of: {', '.join(scores.unscored)}."] if scores.unscored else []),
-        *([describe_rule_scores(scores.rule_scores)] if scores.rule_scores else []),
-        class_table(scores.classes),
-        *([mistakes] if rows else []),
-    )
-
-
-def _seen(scores: Evaluation) -> str:
-    if scores.is_on_seen:
-        return " The model was fitted on all of these scenes, so that says nothing of new ones."
-    if not scores.seen_in_training:
-        return ""
-    seen = counted(scores.seen_in_training, "image")
-    return f" That leaves out {seen} of scenes that the model was fitted on."
 
 
 @takes(LearnRequest)

@@ -39,6 +39,7 @@ from storage.studies import find_study
 from trainers.data.catalog import find_dataset, load_dataset, locate
 from trainers.data.check import check_images
 from trainers.data.dataset import Dataset, rows_by_value
+from trainers.data.fixes import fixed_manifest
 from trainers.data.listing import as_text
 from trainers.run.costs import COMMAND_START, FINETUNE_COST
 from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
@@ -70,8 +71,9 @@ def draft_fit(
     """Resume the fit of the same images and settings, or else draft one under a free name."""
     started = time.monotonic() - COMMAND_START
     names = as_list(request.backbone or DEFAULT_BACKBONE)
+    fixes = tuple(map(locate, request.fixes or ()))
     order = FitOrder.checked(
-        **request.values_for(FitOrder) | asked_rule(request),
+        **request.values_for(FitOrder) | asked_rule(request) | {"fixes": fixes},
         dataset=locate(request.photos),
         backbones=tuple(dict.fromkeys(locate_backbone(str(name)) for name in names)),
         seconds=seconds_in(request.time),
@@ -91,10 +93,19 @@ def draft_fit(
         if isinstance(stored, FitDefinition) and stored.order.model_copy(update=place) == order:
             here = stored.experiment.model_copy(update=place)  # the images may have moved
             refusal = f"was started on other images than {order.dataset} has now"
+            manifest = _with_fixes(order, here, request.data_folder)
             with suppress(InputError):
-                dataset = find_dataset(here, request.data_folder)
+                dataset = find_dataset(here, request.data_folder, manifest)
                 return Draft(name, stored.model_copy(update={"experiment": here}), dataset)
     raise InputError(f"{request.name!r} {refusal}. Give another --name.")
+
+
+def _with_fixes(order: FitOrder, experiment: Experiment, data_root: Path | None) -> bytes | None:
+    """List the images that the folder has now, under their corrected labels."""
+    if not order.fixes:
+        return None
+    as_found = load_dataset(order.dataset, experiment, data_root)
+    return fixed_manifest(as_found.manifest(False), order.fixes)
 
 
 def _define(
@@ -117,6 +128,9 @@ def _define(
     dataset, decoding_seconds = _with_seconds(partial(load, may_download=True))
     check_images(dataset)
     say_findings(dataset)
+    manifest = fixed_manifest(dataset.manifest(False), order.fixes)  # photos may be arriving
+    if order.fixes:  # they may add a class, or empty one
+        dataset = load(manifest=manifest)
     positive = positive_labels(order.positive, list(map(as_text, dataset.class_names)))
 
     @cache
@@ -124,7 +138,6 @@ def _define(
         return starts if share == 1 else [start.shrunk(share) for start in starts]
 
     def timed_at(share: float) -> tuple[FitDefinition, list[_Timed]]:
-        manifest = dataset.manifest(False)  # photos may be arriving
         timed = [
             _timed(order.dataset, start, data_root, devices, manifest) for start in starts_at(share)
         ]

@@ -1,16 +1,15 @@
-"""What a study found. The terminal, the page, its files and the dashboard only draw this."""
+"""What was found. The terminal, the page, its files and the dashboard only draw this."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
 
-from search.render.formatting import labels_note
 from search.render.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from search.render.subject import Subject
+    from search.render.gallery import Gallery
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,34 @@ class Script:
     parts: Sequence[tuple[str, str]]  # each a title and its lines of shell
 
 
-Content = Table | Plot | Script
+Content: TypeAlias = "Table | Plot | Script | Gallery"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a report is of, and how that was made."""
+
+    name: str
+    dataset: str
+    description: str
+    provenance: Mapping[str, str]
+    command: str
+
+
+class Topic(Protocol):
+    """What an answer is about: a study, or a saved model's scores."""
+
+    @property
+    def status(self) -> list[str]: ...
+
+    @property
+    def labels_note(self) -> str: ...
+
+    def origin(self, protocol: Mapping[str, str]) -> Origin: ...
+
+
+T = TypeVar("T", bound=Topic)
+T_contra = TypeVar("T_contra", contravariant=True)
 
 
 class Missing(Exception):
@@ -36,49 +62,38 @@ class Missing(Exception):
 
 
 @dataclass(frozen=True)
-class Section:
+class Section(Generic[T_contra]):
     """A table, figure or script of a report. It is made only when a report is written."""
 
     name: str  # of its files
     title: str
-    make: Callable[["Subject"], Content]  # may raise Missing
+    make: Callable[[T_contra], Content]  # may raise Missing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
-    subject: "Subject"
+class Answer(Generic[T]):
+    subject: T
     findings: Sequence[str]
     tables: Sequence[Table]  # the few that show the findings at a glance
     notes: Sequence[str] = ()  # how to read them
     # Testing differences reads every run's predictions, so it waits until they are shown.
     differences: Callable[[], list[str]] = list
-    sections: Sequence[Section]
+    advice: Sequence[str] = ()  # what to do next
+    sections: Sequence[Section[T]]
     protocol: Mapping[str, str]
 
     @property
     def status(self) -> list[str]:
-        """The sentence that comes first if the study has not finished."""
-        root = self.subject.results.history.root
-        if not root.is_open:
-            return []
-        if root.sealed:
-            return ["This study was stopped by an upgrade. These are the results that it had."]
-        return ["This study has not finished, so its results may change."]
+        return self.subject.status
 
     @property
     def labels_note(self) -> str:
-        """What every table and figure must say, if a study has read more than the shots."""
-        subject = self.subject
-        for results in subject.studies if subject.companions else [subject.results]:
-            study = results.definition
-            if note := labels_note(study.experiment, study.labels_per_class):
-                return note if results is subject.results else f"In {results.name}: {note}"
-        return ""
+        return self.subject.labels_note
 
     def brief(self) -> list[str | Table]:
         """Return what the terminal and the dashboard show."""
         tables = (table.noted(self.labels_note) for table in self.tables)
-        return [*self.findings, *self.differences(), *tables, *self.notes]
+        return [*self.findings, *self.differences(), *tables, *self.notes, *self.advice]
 
     def sentences(self) -> list[str]:
         """Return what a report opens with."""

@@ -28,7 +28,7 @@ from spaces.study import SearchDefinition, StudyDefinition
 from storage.studies import JobRow
 
 RANGES_FILE = "ranges.toml"
-PATHS = ("dataset", "backbone", "weights", "plugins")  # the options that may name files
+PATHS = ("dataset", "backbone", "weights", "plugins", "fixes")  # the options that may name files
 DRAWS = ("split_seed", "class_order", "shot_draw")  # and those that decide the shots
 REQUESTS: dict[str, type[StudyRequest]] = {"start": StartRequest, "benchmark": BenchmarkRequest}
 
@@ -48,7 +48,7 @@ def as_it_ran(history: History) -> StudyDefinition:
 
 def reproduction(name: str, study: StudyDefinition) -> str:
     if isinstance(study, FitDefinition):
-        return _fit_command(name, study)
+        return fit_command(name, study)
     if not isinstance(study, BenchmarkDefinition):
         assert isinstance(study, SearchDefinition)
         time = study.seconds and spelled_time(study.seconds)
@@ -164,7 +164,7 @@ def _runs_as_flags(study: StudyDefinition, jobs: Sequence[JobRow]) -> str:
     return ", ".join(flags)
 
 
-def _fit_command(name: str, fit: FitDefinition) -> str:
+def fit_command(name: str | None, fit: FitDefinition) -> str:
     asked = fit.order.model_dump() | {"name": name, "backbone": fit.order.backbones}
     flags = FitRequest.as_words(_portable(asked) | {"time": spelled_time(fit.order.seconds)})
     return shlex.join(["search", "fit", relative(fit.order.dataset), *flags])

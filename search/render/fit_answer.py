@@ -1,13 +1,15 @@
 """What a fit found: a few plain sentences, its tables and its figure."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from search.records import Accuracy, ClassAccuracy
+from search.records import ClassAccuracy
+from search.render import advice
 from search.render.answer import Answer, Missing, Plot, Section
-from search.render.formatting import class_table, counted, number, percent
+from search.render.formatting import counted, number, percent, ranged, some_of
 from search.render.recall_figure import recall_trade_off
+from search.render.review_sections import REVIEW_SECTIONS
 from search.render.rule_sentences import rule_findings
 from search.render.style import COLOURS, panels, points
 from search.render.subject import Subject
@@ -15,23 +17,23 @@ from search.render.table import Cell, Table
 from search.render.trial_tables import trial_label, trouble
 from search.results.fit import (
     FitTrial,
-    as_accuracy,
     best_of_each,
     complete_trials,
     final_choice,
     retraining_gain,
 )
+from search.results.fit_review import review_of, with_files
 from search.results.history import History
-from search.results.results import StudyResults
+from search.results.pairing import paired
+from search.results.results import StudyResults, read_results
 from search.results.rule import decision_rule
+from spaces.errors import InputError
 from spaces.experiment import NO_GROUPS, Experiment
 from spaces.fit import LARGE_CLASS, FitDefinition
 from spaces.jobs import FOLDS, CrossValidation
 from storage.schema import FAIL
-from storage.studies import read_predictions
-from trainers.validation.expectation import counted as counted_share
 
-WEAKEST, CONFUSIONS, CLASSES_NAMED, CLASSES_LISTED = 3, 15, 5, 12
+WEAKEST, CLASSES_NAMED, CLASSES_LISTED = 3, 5, 12
 SCORES = {"balanced_acc": "accuracy", "large_acc": "large", "small_acc": "small"}
 TUNINGS = {"none": "frozen", "lora": "with adapters (lora)", "full": "fully fine-tuned"}
 PROTOCOL = (
@@ -41,28 +43,31 @@ PROTOCOL = (
 )
 
 
-def fit_answer(subject: Subject) -> Answer:
+def fit_answer(subject: Subject) -> Answer[Subject]:
     try:
-        findings = list(_findings(subject.results.history, *_chosen(subject)))
-        tables = [candidates(subject)]
+        findings = list(_findings(subject, *_chosen(subject)))
+        tables, next_steps = [candidates(subject)], list(_advice(subject, *_chosen(subject)))
     except Missing:
-        findings, tables = ["No trial has a result."], []
+        findings, tables, next_steps = ["No trial has a result."], [], []
     return Answer(
         subject=subject,
         findings=findings,
         tables=tables,
+        differences=partial(_against, subject),
+        advice=next_steps,
         sections=FIT_SECTIONS,
         protocol={"Protocol": PROTOCOL},
     )
 
 
-def _findings(history: History, chosen: FitTrial, fit: FitDefinition) -> Iterator[str]:
+def _findings(subject: Subject, chosen: FitTrial, fit: FitDefinition) -> Iterator[str]:
+    history = subject.results.history
     experiment = chosen.experiment
     yield (
         f"Model: {experiment.backbone} at {experiment.image_size} pixels, {_tuning(experiment)}, "
         f"with the head {chosen.job.head_label}."
     )
-    classes = chosen.classes(fit)
+    classes = subject.review.classes
     yield _expected(chosen, classes)
     if rule := decision_rule(history):
         yield from rule_findings(rule, experiment)
@@ -74,12 +79,67 @@ def _findings(history: History, chosen: FitTrial, fit: FitDefinition) -> Iterato
     unmeasured = [row for row in classes if row.accuracy is None]
     if unmeasured and chosen.overall:
         what = "image" if all(row.images == 1 for row in unmeasured) else "scene to train on"
-        yield f"Not measured, as they have only one {what}: {_some([c.name for c in unmeasured])}."
+        names = some_of([row.name for row in unmeasured], CLASSES_LISTED)
+        yield f"Not measured, as they have only one {what}: {names}."
     if history.is_settled():
         yield _retraining(history, fit, chosen)
     yield from savings(fit)
     if failed := sum(job.state == FAIL for job in history.competing()):
         yield f'{counted(failed, "trial")} failed. "search trials" gives the causes.'
+
+
+def _against(subject: Subject) -> list[str]:
+    if subject.against is None:
+        return []
+    rival = read_results(subject.results.db, subject.against)
+    if not rival.is_fit:
+        raise InputError(f"A fit goes --against another fit, and {rival.name!r} is not one.")
+    reviews = []
+    for results in (subject.results, rival):
+        reviews.append(with_files(review_of(results, results.chosen_by_fit()), results))
+        if not reviews[-1].files:
+            raise InputError(
+                f"{results.name!r} has no list of its image files, so they cannot be paired. Save "
+                "both models, and give them to `search evaluate --against`."
+            )
+    return list(advice.on_rival(paired(reviews[0], reviews[1], rival.name)))
+
+
+def _advice(subject: Subject, chosen: FitTrial, fit: FitDefinition) -> Iterator[str]:
+    if not (chosen.overall and subject.results.history.is_settled()):
+        return
+    yield from advice.on_labels(subject.review)
+    yield from advice.on_photos(subject.review, "Add photos of other scenes to the small classes")
+    yield from advice.on_likeness(subject.review)
+    yield _more_time(subject.results.history, fit, chosen)
+
+
+def _more_time(history: History, fit: FitDefinition, chosen: FitTrial) -> str:
+    if not chosen.can_be_beaten:
+        return "More time would not help: these images could not show a better model."
+    if fit.full_size_seconds:
+        needed = as_time(fit.full_size_seconds)
+        return (
+            f"More time would probably help: with --time {needed}, it need not shrink the images."
+        )
+    if not retraining_gain(history):
+        if _has_retrained(history):
+            return "Whether more time would help is unknown, since retraining the backbone failed."
+        needed = as_time(_retraining_seconds(fit, chosen))
+        return f"More time may help: with --time {needed}, it also tries retraining the backbone."
+    if fit.preparing_seconds + history.seconds_worked() < fit.order.seconds / 2:
+        return "More time is unlikely to help: the fit needed under half of what it had."
+    if chosen.experiment.is_frozen:
+        return "More time is unlikely to help: retraining the backbone gained no more than noise."
+    return "More time may help: retraining the backbone gained, and may gain more in more epochs."
+
+
+def _has_retrained(history: History) -> bool:
+    return any(job.spec["experiment"]["finetune"] != "none" for job in history.competing())
+
+
+def _retraining_seconds(fit: FitDefinition, chosen: FitTrial) -> float:
+    return max(fit.backbone_of(chosen.experiment).retraining_seconds, fit.order.seconds)
 
 
 def savings(fit: FitDefinition) -> Iterator[str]:
@@ -122,13 +182,8 @@ def _groups(classes: Sequence[ClassAccuracy], total: int) -> str:
     by_class = [f"{c.name} {c.groups}" for c in sorted(classes, key=lambda c: c.groups or 0)]
     return (
         f"The {sum(c.images for c in classes)} images form {counted(total, 'group')}, each of one "
-        f"scene and held out whole. Groups by class: {_some(by_class)}."
+        f"scene and held out whole. Groups by class: {some_of(by_class, CLASSES_LISTED)}."
     )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - CLASSES_LISTED
-    return ", ".join(names[:CLASSES_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _retraining(history: History, fit: FitDefinition, chosen: FitTrial) -> str:
@@ -141,14 +196,13 @@ def _retraining(history: History, fit: FitDefinition, chosen: FitTrial) -> str:
                 'So run "search fit" again when your classes change much.'
             )
         return f"Retraining the backbone was not worth it: it gave {change}. {adding}"
-    if not all(job.spec["experiment"]["finetune"] == "none" for job in history.competing()):
+    if _has_retrained(history):
         return f"Retraining the backbone failed. {adding}"
     if not chosen.can_be_beaten:
         return (
             f"Retraining the backbone was not tried: these images could not show a gain. {adding}"
         )
-    needed = fit.backbone_of(chosen.experiment).retraining_seconds
-    longer = as_time(max(needed, fit.order.seconds))
+    longer = as_time(_retraining_seconds(fit, chosen))
     size = f" --image-size {chosen.experiment.image_size}" if fit.full_size_seconds else ""
     return (
         f"Retraining the backbone was not tried: it needs --time {longer}{size} or more. {adding}"
@@ -189,69 +243,47 @@ def head_table(results: StudyResults) -> Table:
     return Table.of(rows, "Every head that was tried. On each backbone, the least log loss wins.")
 
 
-def _classes(subject: Subject) -> Table:
-    chosen, fit = _chosen(subject)
-    caption = "The chosen model's accuracy in %, with the weakest class first."
-    return class_table(chosen.classes(fit), caption)
-
-
-def _mistakes(subject: Subject) -> Table:
-    chosen, fit = _chosen(subject)
-    stored, names = read_predictions(subject.results.db, chosen.row), fit.class_names
-    pairs = zip(stored["labels"], stored["predictions"], strict=True)
-    rows: list[list[Cell]] = [
-        [names[true], names[found], count, percent(100 * count / fit.class_sizes[true])]
-        for (true, found), count in Counter(p for p in pairs if p[0] != p[1]).most_common(
-            CONFUSIONS
-        )
-    ]
-    if not rows:
-        raise Missing("The chosen model made no mistake on held-out images.")
-    headers = ["class", "taken for", "images", "% of the class"]
-    return Table(headers, rows, "The chosen model's commonest mistakes.")
-
-
 def _trials(subject: Subject) -> Table:
     _chosen(subject)
     return head_table(subject.results)
 
 
 def _by_size(subject: Subject) -> Plot:
-    chosen, fit = _chosen(subject)
-    if not chosen.overall:
+    classes = subject.review.classes
+    measured = [
+        (c.groups, c.recall.value, c.recall.low, c.recall.high) for c in classes if c.recall
+    ]
+    if not measured:
         raise Missing("No image could be held out.")
     figure, (axes,) = panels(1, 1, 3.6)
-    scenes = chosen.marks.scenes.tolist()
-    for label, size in enumerate(scenes):
-        if share := as_accuracy(counted_share(chosen.marks, [label])):
-            axes.plot([size] * 2, [share.low, share.high], color=COLOURS[0], alpha=0.2)
-            axes.plot(size, share.value, **points(0))
+    scenes, recalls, lows, highs = zip(*measured, strict=True)
+    axes.vlines(scenes, lows, highs, color=COLOURS[0], alpha=0.2)
+    axes.plot(scenes, recalls, **points(0))
     named: list[tuple[int, float]] = []
-    for row in chosen.classes(fit)[:CLASSES_NAMED]:
+    for row in classes[:CLASSES_NAMED]:
         if row.accuracy is None or row.accuracy == 100:
             break
         size = row.groups or row.images
         if not any(0.6 < size / x < 1.6 and abs(row.accuracy - y) < 5 for x, y in named):
             named.append((size, row.accuracy))
             axes.annotate(row.name, named[-1], (6, -3), textcoords="offset points")
-    axes.set(xscale="log", xlabel="Scenes of the class", ylabel="Accuracy (%)", ylim=(-4, 104))
+    axes.set(xscale="log", xlabel="Scenes of the class", ylabel="Recall (%)", ylim=(-4, 104))
     sizes = [n for n in (2, 5, 10, 20, 50, 100, 200, 500) if n <= 2 * max(scenes)]
     sizes += [10**power for power in range(3, len(str(max(scenes))))]
     axes.set_xticks(sizes, list(map(str, sizes)))
     axes.minorticks_off()
     return Plot(
-        "Each class's accuracy with its 95% interval. Where small classes lie low, more scenes of "
+        "Each class's recall with its 95% interval. Where small classes lie low, more scenes of "
         "them help most.",
         figure,
     )
 
 
 FIT_SECTIONS = (
-    Section("candidates", "Candidates", candidates),
     Section("recall", "Recall and false alarms", recall_trade_off),
-    Section("sizes", "Accuracy by class size", _by_size),
-    Section("classes", "Accuracy by class", _classes),
-    Section("mistakes", "Confusions", _mistakes),
+    *REVIEW_SECTIONS,
+    Section("sizes", "Recall by class size", _by_size),
+    Section("candidates", "Candidates", candidates),
     Section("trials", "Trials", _trials),
 )
 
@@ -276,7 +308,3 @@ def _names(job: CrossValidation) -> dict[str, Cell]:
 def _tuning(experiment: Experiment) -> str:
     epochs = "" if experiment.is_frozen else f" for {counted(experiment.epochs, 'epoch')}"
     return TUNINGS[str(experiment.finetune)] + epochs + (" with flips" if experiment.flip else "")
-
-
-def ranged(share: Accuracy) -> str:
-    return f"{share.value:.1f}% ({share.low:.1f} to {share.high:.1f})"

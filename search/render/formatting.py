@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from search.records import ClassAccuracy, Estimate
+from search.records import Accuracy, Estimate
 from search.render.table import Cell, Number, Table
 from spaces.experiment import MAX_SPARE, Experiment
 from spaces.study import StudyDefinition
@@ -107,13 +107,13 @@ def with_and(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def class_table(classes: Iterable[ClassAccuracy], caption: str = "") -> Table:
-    rows: list[dict[str, Cell]] = []
-    for row in classes:
-        groups = {} if row.groups is None else {"groups": row.groups}
-        rows.append({"class": row.name, "images": row.images, **groups})
-        rows[-1]["accuracy"] = percent(row.accuracy)
-    return Table.of(rows, caption)
+def some_of(names: Sequence[str], most: int) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+
+
+def ranged(share: Accuracy) -> str:
+    return f"{share.value:.1f}% ({share.low:.1f} to {share.high:.1f})"
 
 
 def as_size(size: float) -> str:

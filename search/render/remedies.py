@@ -6,6 +6,7 @@ from itertools import count
 
 from search.render import commands
 from search.render.answer import Missing
+from search.render.gallery import NextFixes, fixes_name
 from search.results.results import StudyResults
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition
 from spaces.fit import FitDefinition
@@ -63,6 +64,19 @@ def lacking_ladder(results: StudyResults, steps: Sequence[str]) -> Missing:
 
 def report_command(name: str, *flags: str) -> str:
     return shlex.join(["search", "report", name, *flags, "--out", "report"])
+
+
+def for_fixes(results: StudyResults) -> NextFixes:
+    fit = results.definition
+    assert isinstance(fit, FitDefinition)
+    name = fixes_name(fit.order.fixes)
+    order = fit.order.model_copy(update={"fixes": (*fit.order.fixes, name)})
+    again = commands.fit_command(None, fit.model_copy(update={"order": order}))
+    steps = {
+        "Teach the model": f"search learn model.safetensors {name} --save fixed.safetensors",
+        "Or fit again": f"{again} --save refitted.safetensors",
+    }
+    return NextFixes(name, steps)
 
 
 def reproduction(studies: Sequence[StudyResults]) -> str:

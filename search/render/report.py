@@ -2,27 +2,29 @@
 
 import base64
 import io
-import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 
-from search.render import exports, latex, remedies
-from search.render.answer import Answer, Content, Missing, Plot, Script, Section
-from search.render.commands import relative
+from search.render import exports, latex
+from search.render.answer import Answer, Content, Missing, Origin, Plot, Script, Section
+from search.render.gallery import Gallery
+from search.render.review_sections import GALLERIES
 from search.render.study_answer import EVERY_SECTION
 from search.render.style import SETTINGS
 from search.render.table import Table
 from spaces.errors import InputError
-from spaces.study import StudyDefinition
 
 SIGNATURE = '<meta name="generator" content="fscil-search">'
 SUFFIXES = {"tables": ["md", "csv", "tex"], "figures": ["pdf", "png"], "commands": ["sh"]}
+LISTS = [f"{section.name}.csv" for section in GALLERIES]  # beside the page
 LINE = 104  # characters of a table that fit the page, on a screen and on A4: see page.html
+AnySection = Section[Any]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class ReportFiles:
     sentences: list[str]  # that the page opens with
     missing: list[str]  # the names of the sections that need more runs
     files: dict[str, bytes]  # by their paths in the folder
+    photos: int  # of the user's, that the page holds
 
     @property
     def obsolete(self) -> list[str]:
@@ -40,14 +43,14 @@ class ReportFiles:
             for place, suffixes in SUFFIXES.items()
             for suffix in suffixes
         )
-        return [name for name in dict.fromkeys(possible) if name not in self.files]
+        return [name for name in dict.fromkeys([*possible, *LISTS]) if name not in self.files]
 
 
-def draw_report(answer: Answer) -> ReportFiles:
-    subject, sentences = answer.subject, answer.sentences()
-    dataset, note = subject.study.experiment.dataset, answer.labels_note
-    made: dict[Section, Content] = {}
-    missing: dict[Section, Missing] = {}
+def draw_report(answer: Answer[Any]) -> ReportFiles:
+    subject, sentences, note = answer.subject, answer.sentences(), answer.labels_note
+    origin: Origin = subject.origin(answer.protocol)
+    made: dict[AnySection, Content] = {}
+    missing: dict[AnySection, Missing] = {}
     files: dict[str, bytes] = {}
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -57,32 +60,37 @@ def draw_report(answer: Answer) -> ReportFiles:
             except Missing as lack:
                 missing[section] = lack
             else:
-                files |= _files(section.name, made[section], dataset, note)
+                files |= _files(section.name, made[section], origin.dataset, note)
     tables = [section.name for section, content in made.items() if isinstance(content, Table)]
     texts = {name: files[f"tables/{name}.tex"].decode() for name in tables}
     files["tables/all.tex"] = latex.latex_document(texts).encode()
+    galleries = [content for content in made.values() if isinstance(content, Gallery)]
+    photos = len({card.path for gallery in galleries for card in gallery.cards if card.jpeg})
     page = exports.as_html(
         "page.html",
-        name=subject.results.name,
-        experiment=_described(subject.study),
+        origin=origin,
+        version=version("fscil-search"),
         sentences=sentences,
+        advice=answer.advice,
         line=LINE,
         made=made,
+        editor=next((gallery.editor for gallery in galleries if gallery.cards), None),
+        photos=photos,
         suffixes=SUFFIXES,
         missing=_by_remedy(missing),
-        embedded=lambda name: base64.b64encode(files[f"figures/{name}.png"]).decode(),
-        provenance=_provenance(answer),
-        command=remedies.reproduction([*subject.studies[1:], subject.results]),
+        files=files,
+        embedded=lambda content: base64.b64encode(content).decode(),
     )
     # The page goes first: it marks the folder as a report's.
-    return ReportFiles(sentences, [s.name for s in missing], {"index.html": page.encode()} | files)
+    files = {"index.html": page.encode()} | files
+    return ReportFiles([*sentences, *answer.advice], [s.name for s in missing], files, photos)
 
 
 def check_folder(folder: Path) -> None:
     index = folder / "index.html"
     is_ours = index.is_file() and SIGNATURE.encode() in index.read_bytes()
     # A report that was killed leaves only hidden files.
-    patterns = ("index.html", *(f"{place}/[!.]*" for place in SUFFIXES))
+    patterns = ("index.html", *LISTS, *(f"{place}/[!.]*" for place in SUFFIXES))
     if not is_ours and any(any(folder.glob(pattern)) for pattern in patterns):
         raise InputError(f"{folder} holds files that a report would overwrite. Give another --out.")
 
@@ -95,6 +103,8 @@ def _noted(content: Content, note: str) -> Content:
 
 
 def _files(name: str, content: Content, dataset: str, note: str) -> dict[str, bytes]:
+    if isinstance(content, Gallery):
+        return {f"{name}.csv": content.as_csv().encode()}
     if isinstance(content, Script):
         return {f"commands/{name}.sh": exports.as_shell(content.caption, content.parts).encode()}
     if isinstance(content, Table):
@@ -111,34 +121,9 @@ def _files(name: str, content: Content, dataset: str, note: str) -> dict[str, by
     return {f"figures/{name}.{suffix}": image.getvalue() for suffix, image in images.items()}
 
 
-def _by_remedy(missing: Mapping[Section, Missing]) -> list[tuple[Missing, list[str]]]:
+def _by_remedy(missing: Mapping[AnySection, Missing]) -> list[tuple[Missing, list[str]]]:
     """Group the missing sections' titles by what would make them."""
     groups: dict[str, tuple[Missing, list[str]]] = {}
     for section, lack in missing.items():
         groups.setdefault(lack.command or lack.reason, (lack, []))[1].append(section.title)
     return list(groups.values())
-
-
-def _described(study: StudyDefinition) -> str:
-    """Describe a study with its paths spelled as the commands spell them."""
-    text, experiment = study.describe(), study.experiment
-    paths = filter(None, [experiment.dataset, experiment.backbone, experiment.weights])
-    pattern = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
-    return re.sub(pattern, lambda found: relative(found[0]), text)
-
-
-def _provenance(answer: Answer) -> dict[str, str]:
-    study = answer.subject.study
-    results = [job.result for job in answer.subject.results.history.jobs if job.result]
-    machines = {", ".join(f"{k} {v}" for k, v in r.get("hardware", {}).items()) for r in results}
-    tested = {r["scored_on"] for r in results if r.get("split") == "test" and r.get("scored_on")}
-    plugins = " ".join(f"{name}: code {origin.source}." for name, origin in study.plugins.items())
-    return {
-        "Experiment": _described(study),
-        **answer.protocol,
-        "Training data": f"Fingerprint {', '.join(study.fingerprints())}.",
-        "Test data": f"Fingerprint {', '.join(sorted(tested))}." if tested else "Not opened.",
-        **({"Plugins": plugins} if plugins else {}),
-        "Trained with": "; ".join(sorted(filter(None, machines))) or "Nothing yet.",
-        "Reported with": f"fscil-search {version('fscil-search')}",
-    }

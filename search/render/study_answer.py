@@ -55,7 +55,7 @@ SECTIONS = (
 EVERY_SECTION = (*VERDICT_SECTIONS, *SECTIONS, *FIT_SECTIONS)
 
 
-def answer_of(subject: Subject) -> Answer:
+def answer_of(subject: Subject) -> Answer[Subject]:
     """Compose the answer of a fit, a search with a verdict, a benchmark, or any other study."""
     results = subject.results
     if results.is_fit:

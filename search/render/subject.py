@@ -11,10 +11,16 @@ from numpy.typing import NDArray
 
 from search.records import Trial
 from search.render import remedies
-from search.render.answer import Missing
+from search.render.answer import Missing, Origin
+from search.render.formatting import labels_note
+from search.render.gallery import NextFixes
+from search.render.origin import origin_of
 from search.results.candidate import Candidate, Outcome
 from search.results.comparison import best_on_validation
+from search.results.fit import final_choice
+from search.results.fit_review import review_of, with_files
 from search.results.results import StudyResults, read_results
+from search.results.review import Review
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition
 from spaces.errors import InputError
 from spaces.recipe import FULL_DATA, STANDARD
@@ -29,9 +35,10 @@ class Subject:
     companions: Sequence[str] = ()  # other studies whose trials and ablation belong in the report
     aliases: Mapping[str, str] = field(default_factory=dict)  # the user's labels, in their order
     headline: str | None = None  # the row that the user wants tested
-    against: str | None = None  # a benchmark or a CSV file with another ranking
+    against: str | None = None  # another fit; or a benchmark or a CSV file with another ranking
     rank_by: str = "acc_last"
     published: Path | None = None  # a CSV file of rows to cite
+    data_root: Path | None = None  # where a fit's photos are, if they have moved
 
     def __post_init__(self) -> None:
         is_about_rows = self.aliases or self.headline is not None or self.published
@@ -44,6 +51,45 @@ class Subject:
     @property
     def study(self) -> StudyDefinition:
         return self.results.definition
+
+    @property
+    def status(self) -> list[str]:
+        """The sentence that comes first if the study has not finished."""
+        root = self.results.history.root
+        if not root.is_open:
+            return []
+        if root.sealed:
+            return ["This study was stopped by an upgrade. These are the results that it had."]
+        return ["This study has not finished, so its results may change."]
+
+    @property
+    def labels_note(self) -> str:
+        """What every table and figure must say, if a study has read more than the shots."""
+        for results in self.studies if self.companions else [self.results]:
+            study = results.definition
+            if note := labels_note(study.experiment, study.labels_per_class):
+                return note if results is self.results else f"In {results.name}: {note}"
+        return ""
+
+    def origin(self, protocol: Mapping[str, str]) -> Origin:
+        return origin_of(self.studies, protocol)
+
+    @cached_property
+    def review(self) -> Review:
+        """What a fit's chosen model made of each held-out image."""
+        chosen = final_choice(self.results.history)
+        if not chosen:
+            raise Missing("It needs a complete trial.")
+        return review_of(self.results, chosen)
+
+    @cached_property
+    def pictured(self) -> Review:
+        """The review, with its images' files."""
+        return with_files(self.review, self.results, self.data_root)
+
+    @property
+    def next_fixes(self) -> NextFixes:
+        return remedies.for_fixes(self.results)
 
     @cached_property
     def studies(self) -> list[StudyResults]:

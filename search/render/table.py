@@ -40,6 +40,7 @@ class Table:
     caption: str = ""
     cited: int = 0  # how many of the last rows are taken from publications
     divide: int | None = None  # the first column after the sessions, where it is best split
+    on_page: int | None = None  # how many of its first rows a page shows; its files have all
 
     @classmethod
     def of(cls, rows: Iterable[Mapping[str, Cell]], caption: str = "") -> Self:

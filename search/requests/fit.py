@@ -11,6 +11,7 @@ from search.requests.shared import (
     DATA,
     ClassDepth,
     Device,
+    Fixes,
     Groups,
     LabelledImages,
     NewModelFile,
@@ -71,6 +72,7 @@ class FitRequest(WithDataRoot):
     centre_crop: Annotated[bool, Option(CENTRE_CROP, panel=DATA)] = False
     class_depth: ClassDepth = None
     groups: Groups = AUTO_GROUPS
+    fixes: Fixes = None
     skip_bad: SkipBad = False
     precision: PrecisionOption = "mixed"
     name: Annotated[str | None, Option("The study's name.", default_text="PHOTOS-fit")] = None

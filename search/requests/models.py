@@ -1,6 +1,6 @@
 """Requests about saved models, and about the parts that models are made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +8,12 @@ from typing import Annotated
 from pydantic import Field
 
 from search.records import Learned
-from search.requests.base import Option
+from search.requests.base import Option, as_list
 from search.requests.shared import (
     ClassDepth,
     Device,
     FixedSettings,
+    Fixes,
     LabelledImages,
     SkipBad,
     WithPlugins,
@@ -55,6 +56,15 @@ class PredictRequest(LoadModelRequest):
 @dataclass(frozen=True, kw_only=True)
 class EvaluateRequest(LoadModelRequest):
     path: LabelledImages = field(kw_only=False)
+    out: Annotated[
+        str | Path | None,
+        Option("Write a report to this folder, with pictures of the mistakes.", metavar="DIR"),
+    ] = None
+    against: Annotated[
+        str | Path | None,
+        Option("Another model, to tell whether this one is really better.", metavar="FILE"),
+    ] = None
+    fixes: Fixes = None
     class_depth: ClassDepth = None
     groups: Annotated[
         str | None,
@@ -70,15 +80,30 @@ class EvaluateRequest(LoadModelRequest):
 @dataclass(frozen=True, kw_only=True)
 class LearnRequest(ModelRequest):
     path: Annotated[
-        str | Path,
+        str | Path | None,
         Option(
             "A folder with a folder of images for each class to learn, or a CSV file.",
             is_argument=True,
         ),
-    ] = field(kw_only=False)
+    ] = field(default=None, kw_only=False)
+    # It has a default only because `path` before it has one.
     save: Annotated[
-        str | Path, Option("Write the grown model to this new file.", metavar="FILE")
-    ] = field(kw_only=False)
+        str | Path | None,
+        Option("Write the grown model to this new file. Required.", metavar="FILE"),
+    ] = field(default=None, kw_only=False)
+    forget: Annotated[
+        Sequence[str] | None,
+        Option("Remove this class and its images. May be repeated.", metavar="CLASS"),
+    ] = None
+    rename: Annotated[
+        Sequence[str] | Mapping[str, str] | None,
+        Option(
+            "Rename a class, or merge it into another. May be repeated.",
+            metavar="OLD=NEW",
+            parse=lambda given: given if isinstance(given, Mapping) else as_list(given),
+        ),
+    ] = None
+    fixes: Fixes = None
     class_depth: ClassDepth = None
     device: Device = "auto"
     on_learned: Annotated[

@@ -97,6 +97,14 @@ Groups = Annotated[
         panel=DATA,
     ),
 ]
+Fixes = Annotated[
+    Sequence[str | Path] | None,
+    Option(
+        "A table of path,label that corrects labels, as from a report. May be repeated.",
+        metavar="FILE.csv",
+        panel=DATA,
+    ),
+]
 SkipBad = Annotated[bool, Option("Leave out unreadable images.", panel=DATA)]
 AllImages = Annotated[bool, Option("Train the saved model on the spare and test images too.")]
 FixedSettings = Annotated[

@@ -91,7 +91,7 @@ def _parse_rows(given: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportRequest(NamedRequest):
+class ReportRequest(NamedRequest, WithDataRoot):
     out: Annotated[
         str | Path, Option("The folder for index.html, tables and figures.", metavar="DIR")
     ] = field(kw_only=False)
@@ -106,7 +106,8 @@ class ReportRequest(NamedRequest):
     against: Annotated[
         str | Path | None,
         Option(
-            "Another benchmark, or published scores, to compare the ranking with.",
+            "Another fit, to tell whether this one is really better. For a benchmark, another one "
+            "or published scores, to compare the ranking with.",
             metavar="NAME|FILE.csv",
         ),
     ] = None

@@ -1,17 +1,15 @@
 """What a fit's trials have found, which one it chooses, and what to expect of that choice."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from search.records import Accuracy, ClassAccuracy
+from search.records import Accuracy
 from search.results.history import History
+from search.results.review import as_accuracy
 from spaces.experiment import Experiment
-from spaces.fit import FitDefinition
 from spaces.jobs import CrossValidation
 from storage.studies import JobRow, Json
-from trainers.validation.expectation import Expectation, Share, gain
+from trainers.validation.expectation import Expectation, gain
 from trainers.validation.marks import Marks
 
 
@@ -22,6 +20,7 @@ class FitTrial:
     row: JobRow
     marks: Marks
     log_loss: float
+    marked_by: Mapping[int, JobRow] = field(default_factory=dict)  # by fold, where not by `row`
 
     @classmethod
     def of(cls, row: JobRow) -> "FitTrial":
@@ -66,22 +65,6 @@ class FitTrial:
         marks = self.marks.only(self.marks.folds != fold)
         return FitTrial(self.row, marks, self.result["losses_without"][fold])
 
-    def classes(self, fit: FitDefinition) -> list[ClassAccuracy]:
-        """List the classes, with the weakest first and the unmeasured ones last."""
-        marks, rows = self.marks, []
-        counts = np.stack([marks.images, marks.scenes, marks.scored, marks.hits], axis=1).tolist()
-        for name, (images, groups, scored, hits) in zip(fit.class_names, counts, strict=True):
-            value = 100 * (hits / scored) if scored else None
-            rows.append(ClassAccuracy(name=name, images=images, groups=groups, accuracy=value))
-        return sorted(rows, key=lambda row: (row.accuracy is None, row.accuracy, -row.images))
-
-
-def as_accuracy(share: Share | None, lowest: float = 0) -> Accuracy | None:
-    if not share:
-        return None
-    value, half = 100 * share.mean, 100 * share.half_width
-    return Accuracy(value=value, low=max(lowest, value - half), high=min(100, value + half))
-
 
 def is_better(ours: Marks, theirs: Marks) -> bool:
     """Return whether one accuracy is above another by more than noise."""
@@ -123,12 +106,14 @@ def final_choice(history: History) -> FitTrial | None:
     if not chosen:
         return None
     right, marks_of = chosen.marks.right.copy(), {trial.row.id: trial.marks for trial in trials}
+    marked_by = {}
     for fold in range(min(len(trial.result["losses_without"]) for trial in trials)):
         blind = choose(trial.without(fold) for trial in trials)
         assert blind
         in_fold = chosen.marks.folds == fold
         right[in_fold] = marks_of[blind.row.id].right[in_fold]
-    return replace(chosen, marks=replace(chosen.marks, right=right))
+        marked_by[fold] = blind.row
+    return replace(chosen, marks=replace(chosen.marks, right=right), marked_by=marked_by)
 
 
 def chosen_frozen(trials: Iterable[FitTrial]) -> FitTrial | None:

@@ -74,19 +74,30 @@ def test_the_engineers_walk_through(cli, photos, published, seconds_per_image):
     write_class_folders("inbox", {0: 2, 9: 2}, start=80)
     write_class_folders("more", {7: 5, 5: 3}, start=90)
     for folder in ("photos", "unseen"):
-        Path(folder, "digit 4").rename(Path(folder, HOSTILE))
-    smaller = {"--time 10m": f"--time 10m --workers 1 --backbone {published('resnet')}"}
-    fitted, _, scored, labelled, *_ = follow_commands(cli, "models.md", smaller)
+        for digit, name in {1: "crack", 2: "dent", 4: HOSTILE}.items():
+            Path(folder, f"digit {digit}").rename(Path(folder, name))
+    Path("photos/crack/000.png").rename("photos/dent/misfiled.png")
+    Path("fixes.csv").write_text("path,label\nphotos/dent/misfiled.png,crack\n")
+    smaller = {
+        "--time 10m": f"--time 10m --workers 1 --backbone {published('resnet')}",
+    }
+    outputs = follow_commands(cli, "models.md", smaller)
+    _, first, fixed, fitted, compared, scored, _, _, labelled, *_ = outputs
 
+    assert "Check the labels first" in first.out
+    assert "Replaced the label dent by crack on 1 image." in fixed.err
+    assert "photos-fit: " in compared.out
     assert "Not measured, as they have only one image: digit 6." in fitted.out
     assert "Retraining the backbone was not tried: it needs --time" in fitted.out
     page = html.unescape(Path("report/index.html").read_text())
-    assert all(line.replace("`", "") in page.replace("`", "") for line in fitted.out.splitlines())
+    assert all(line.removesuffix(":") in page for line in fitted.out.splitlines())
     assert HOSTILE in page
     assert "<b>" not in Path("report/index.html").read_text()
     assert "% of 140 images" in scored.out
     assert labelled.out.splitlines()[0] == "path,label,score,unknown"
-    assert follow_python("models.md")["found"].label.startswith(("digit", HOSTILE))
+    deployed = follow_python("models.md")
+    (found,) = search.predict("final.safetensors", deployed["file"])
+    assert deployed["names"][deployed["label"][0]] == found.label
     assert search.load_model("grown.safetensors").class_names[-1] == "digit 7"
 
 

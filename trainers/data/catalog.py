@@ -152,6 +152,12 @@ def _places_of(experiment: Experiment, data_root: Path | None) -> list[str]:
     return list(dict.fromkeys(places))
 
 
+def folders_of(experiment: Experiment, data_root: Path | None) -> list[Path]:
+    """List the folders from which a manifest's paths may lead to the experiment's images."""
+    places = (through_archive(Path(place)) for place in _places_of(experiment, data_root))
+    return [place.parent if place.is_file() else place for place in places]
+
+
 def require_test_set(dataset: Dataset, fingerprint: str) -> None:
     if dataset.read_test().fingerprint() != fingerprint:
         raise InputError(

@@ -1,7 +1,7 @@
 """What is wrong or notable in a dataset. Loaders collect it, so that all of it is told at once."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -26,6 +26,7 @@ class Findings:
     skipped: Counter[str] = field(default_factory=Counter)  # stray files and folders, by kind
     table_groups: dict[str, str] = field(default_factory=dict)  # the column `group`, by file
     is_careful: bool = True  # else every label counts as written, and no table overrules folders
+    known_classes: Collection[str] = ()  # in a table, each of these is one label, whatever it says
 
     def error(self, kind: str, path: object, message: str, part: Part = "train") -> None:
         self.problems.append(Problem("error", kind, part, str(path), message))

@@ -71,7 +71,8 @@ def load_folder(
     found_here = grouped(replace(found, train=train, find_test=find_test), options.groups, findings)
     split = replace(_in_sessions(found_here, options, findings), groups=found_here.groups)
     dataset = load_files(split, options, findings)
-    list_files = cache(partial(manifest_of, root, found_here))
+    unreadable = [problem.path for problem in findings.problems if problem.kind == "unreadable"]
+    list_files = cache(partial(manifest_of, root, found_here, unreadable))
     recorded = {} if found.lists else {"new_below": options.new_below}
     return replace(dataset, defaults={**dataset.defaults, **recorded}, manifest=list_files)
 
@@ -107,6 +108,7 @@ def classes_in(
 ) -> Files:
     """Images to learn or to score. Shots are too few to lose, so a problem with them is refused."""
     findings = findings or Findings()
+    findings.known_classes = known
     path = unwrapped(unpacked(path), known) if is_archive(path) else through_archive(path)
     if not (path.is_dir() or is_table(path)):
         raise InputError(f"There is no folder or table {path}.")
@@ -125,6 +127,8 @@ def classes_in(
             _check_depth(depth, path, found)
         splits = with_inner_test_set(Found(path, found, path), findings, known)
         found = splits.find_test() if part == "test" and splits.test_place else splits.train
+    if part == "train" and table == path:  # it picks a few images, such as those to correct
+        findings.problems = [problem for problem in findings.problems if problem.kind != "unlisted"]
     is_damaged = any(problem.kind != "unlisted" for problem in findings.problems)
     if (is_damaged and part == "train") or not found:
         advice = [] if table else [f"{path} needs a folder of images for each class."]

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from spaces.errors import InputError
+from trainers.data.cell_text import label_in
 from trainers.data.class_names import meant_as_classes
 from trainers.data.table_file import Columns
 
@@ -59,24 +60,30 @@ def marked_headers(columns: Columns) -> list[list[str]]:
     ]
 
 
-def labels_in(file: Path, lines: Sequence[int], cells: Sequence[str]) -> list[list[str]]:
+def labels_in(
+    file: Path, lines: Sequence[int], cells: Sequence[str], classes: Set[str]
+) -> list[list[str]]:
     """Return each cell's labels. Text is several if it joins labels that other cells have."""
     listed: dict[str, list[str]] = {}
     for line, cell in zip(lines, cells, strict=True):
         if cell not in listed:
-            listed[cell] = _listed(cell, f"{file}, line {line}")
+            text = cell if cell in classes else label_in(cell)
+            listed[cell] = [text] if text in classes else _listed(text, f"{file}, line {line}")
     known = {name.casefold() for names in listed.values() for name in names if not is_missing(name)}
     found = {
         cell: [part for name in names for part in _parts(name, known)]
         for cell, names in listed.items()
     }
+    found |= {cell: names for cell, names in listed.items() if classes >= set(names)}
     return [found[cell] for cell in cells]
 
 
-def one_each(file: Path, lines: Sequence[int], rows: Sequence[Sequence[str]]) -> list[str]:
+def one_each(
+    file: Path, lines: Sequence[int], rows: Sequence[Sequence[str]], classes: Set[str]
+) -> list[str]:
     """Return each row's only label, which is empty if it has none."""
     every = set().union(*rows)
-    marks = set(filter(is_missing, every))
+    marks = set(filter(is_missing, every)).difference(classes)
     present = (every - marks) | meant_as_classes(marks, every - marks)
     named = [[name for name in dict.fromkeys(row) if name in present] for row in rows]
     if several := [place for place, names in enumerate(named) if len(names) > 1]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cache
 from itertools import zip_longest
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spaces.errors import InputError
+from trainers.data.cell_text import path_in
 from trainers.data.findings import Findings, Part
 from trainers.data.label_cells import (
     are_marks,
@@ -158,16 +159,15 @@ def _as_rows(
     file: Path, lines: list[int], columns: Columns, findings: Findings, default: SplitName
 ) -> Rows:
     cells = _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns)
-    paths = list(map(plain_path, cells))
+    paths, classes = list(map(path_in, cells)), set(findings.known_classes)
     splits = _take_splits(file, lines, columns)
     groups = _take_groups(file, columns) or [""] * len(lines)
     groups = ["" if is_missing(group) else group for group in groups]
     named = _take_labels(file, lines, columns, findings, default)
     as_written = [unicodedata.normalize("NFC", "".join(names)) for names in named]
-    labels = one_each(file, lines, named) if findings.is_careful else as_written
-    return Rows(
-        lines, paths, labels, groups, splits or _splits_by_folder(file, lines, paths, labels)
-    )
+    labels = one_each(file, lines, named, classes) if findings.is_careful else as_written
+    splits = splits or _splits_by_folder(file, lines, paths, labels, classes)
+    return Rows(lines, paths, labels, groups, splits)
 
 
 def _images_of(file: Path, rows: Rows, default: SplitName, listing: Listing) -> dict[int, str]:
@@ -266,10 +266,16 @@ def _take_groups(file: Path, columns: Columns) -> list[str] | None:
 
 
 def _splits_by_folder(
-    file: Path, lines: Sequence[int], paths: Sequence[str], labels: Sequence[str]
+    file: Path,
+    lines: Sequence[int],
+    paths: Sequence[str],
+    labels: Sequence[str],
+    classes: Set[str] = frozenset(),
 ) -> list[SplitName] | None:
     """Go by the outermost level of folders that name splits, unless each holds one class."""
     for level in zip_longest(*(path.split("/")[:-1] for path in paths), fillvalue=""):
+        if classes >= set(level):  # such as valid and invalid
+            continue
         if _name_splits(level) and len(set(zip(level, labels, strict=True))) > len(set(level)):
             advice = " It is taken from the row's folder, as there is no column 'split'."
             return _as_splits(file, lines, level, advice)
@@ -310,4 +316,6 @@ def _take_labels(
         refuse_stray_among_marks(file, lines, columns)
         is_unlabelled = default != "train" and not columns
         cells = [""] * len(lines) if is_unlabelled else _unclear(file, columns, "label")
-    return labels_in(file, lines, cells) if findings.is_careful else [[cell] for cell in cells]
+    if not findings.is_careful:
+        return [[cell] for cell in cells]
+    return labels_in(file, lines, cells, set(findings.known_classes))

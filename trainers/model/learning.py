@@ -63,9 +63,16 @@ class _Given:
         return Counter(self.class_names[label] for label in labels)
 
 
-def learn_classes(model: TrainedModel, files: Files, findings: Findings | None = None) -> Lesson:
-    """Change the network in place. A fit's model must come with the images that it knows."""
+def learn_classes(
+    model: TrainedModel, files: Files, findings: Findings | None = None, is_changed: bool = False
+) -> Lesson:
+    """Change the network in place. A fit's model must come with the images that it knows.
+
+    With `is_changed`, its classes have been edited, so it needs no new image.
+    """
     card, network = model.card, unshifted(model.network)
+    if is_changed and not (files or isinstance(network, FeatureClassifier)):
+        return Lesson(model, Counter())
     if not isinstance(network, FeatureClassifier | FscilMethod):
         raise InputError(
             f"This model was trained jointly ({card.method}), so new classes need retraining with "
@@ -80,7 +87,7 @@ def learn_classes(model: TrainedModel, files: Files, findings: Findings | None =
         np.repeat(np.arange(len(names)), [len(files.get(name, ())) for name in names]),
     )
     if isinstance(network, FeatureClassifier):
-        return _refit(model, network, given, findings or Findings())
+        return _refit(model, network, given, findings or Findings(), is_changed)
     if known := [name for name in files if name in card.class_names]:
         raise InputError(f"The model already knows: {', '.join(known)}. Give only new classes.")
     return _run_session(model, network, given)
@@ -103,9 +110,13 @@ def _run_session(model: TrainedModel, method: FscilMethod, given: _Given) -> Les
 
 
 def _refit(
-    model: TrainedModel, network: FeatureClassifier, given: _Given, findings: Findings
+    model: TrainedModel,
+    network: FeatureClassifier,
+    given: _Given,
+    findings: Findings,
+    is_changed: bool,
 ) -> Lesson:
-    assert model.known
+    assert model.known is not None
     old, names = model.known, given.class_names
     old_pairs = list(zip(old.keys.tolist(), old.labels.tolist(), strict=True))
     old_labels: dict[int, set[int]] = {}
@@ -126,7 +137,7 @@ def _refit(
         if labels and label not in labels:
             is_kept[row] = False
             relabelled[names[label], names[min(labels)]] += 1
-    if not (files or relabelled):
+    if not (files or relabelled or is_changed):
         raise InputError("The model has learned all of these images already.")
     if skipped := len(given.files) - len(files):
         log.info("The model has learned %d of these images already.", skipped)

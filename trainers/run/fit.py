@@ -21,6 +21,7 @@ from trainers.model.known import KnownImages
 from trainers.run.joint import new_training, start_from_class_means
 from trainers.run.workspace import Workspace, working_on
 from trainers.runtime.results import JobContext, Result
+from trainers.validation.calibration import confidences
 from trainers.validation.cross_validation import cross_validated
 from trainers.validation.folds import assign_folds, groups_of, keys_of
 from trainers.validation.tuner import Correction
@@ -54,12 +55,14 @@ def cross_validate(work: Workspace[CrossValidation]) -> Result:
         groups_of(images),
         None if job.experiment.is_frozen else tuned_without,
     )
-    marks = found.expectation.marks
+    marks, logits = found.expectation.marks, found.logits
+    labels = images.labels[marks.is_scored]
     return work.result(
         params=job.experiment.model_dump(include={"backbone", "finetune"}) | job.params,
         metrics=found.expectation.metrics() | {"log_loss": found.log_loss},
-        labels=images.labels[marks.is_scored].tolist(),
+        labels=labels.tolist(),
         predictions=found.predictions.tolist(),
+        confidences=None if logits is None else confidences(logits, labels).round(5).tolist(),
         **marks.to_stored(),
         mark_odds=found.odds_by_class(job.positive) if job.positive else None,
         losses_without=list(found.losses_without),

@@ -10,7 +10,8 @@ from spaces.settings import Params
 
 Metrics = dict[str, float | None]
 RIGHT, WRONG, UNMEASURED = "1", "0", "-"
-PER_IMAGE = ("labels", "predictions", "groups", "earlier_marks")  # of a result; stored apart
+# These fields of a result are stored apart.
+PER_IMAGE = ("labels", "predictions", "groups", "earlier_marks", "confidences")
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class Result:
     mark_groups: list[int] | None = None  # of those images; empty if each has one of its own
     mark_folds: str | None = None  # a digit for each
     mark_odds: list[float] | None = None  # the positive classes' log odds, for each scored one
+    # For each scored image, the probabilities of its label and of its prediction.
+    confidences: list[list[float]] | None = None
     losses_without: list[float] | None = None  # the log loss without each fold, to choose by
     stand_ins: list[tuple[int, list[float], list[float]]] | None = None
     calibration: dict[str, Any] | None = None

@@ -58,6 +58,17 @@ def log_loss(logits: Scores, labels: Indices) -> float:
     return _log_loss_and_slopes(logits, labels, 1, np.zeros(logits.shape[1]))[0]
 
 
+def confidences(logits: Scores, labels: Indices) -> Scores:
+    """Return the probabilities of each image's label and of its likeliest class, as [image, 2]."""
+    pairs = []
+    for rows in _blocks(logits):
+        block = logits[rows].astype(np.float64)
+        odds = np.exp(block - block.max(axis=1, keepdims=True))
+        of_label = odds[np.arange(len(odds)), labels[rows]]
+        pairs.append(np.stack([of_label, odds.max(axis=1)], axis=1) / odds.sum(axis=1)[:, None])
+    return np.concatenate(pairs)
+
+
 def _log_loss_and_slopes(
     scores: Scores, labels: Indices, scale: float, shifts: Scores
 ) -> tuple[float, float, Scores]:

@@ -48,7 +48,9 @@ def averaged(parts: Iterable[Share | None]) -> Share | None:
     )
 
 
-def counted(marks: Marks, classes: Iterable[int]) -> Share | None:
+def counted(
+    marks: Marks, classes: Iterable[int], small_variance: float = SMALL_CLASS_VARIANCE
+) -> Share | None:
     """Average these classes' held-out accuracies. Return None if none of them was measured."""
     measured = [label for label in classes if marks.scored[label]]
 
@@ -57,10 +59,16 @@ def counted(marks: Marks, classes: Iterable[int]) -> Share | None:
         # Agresti and Coull's pseudo-counts, shared out: five right of five is no certainty.
         extra, effective = max(0.5, 2 / len(measured)), float(marks.effective[label])
         share = (right * (effective / total) + extra) / (effective + 2 * extra)
-        factor = SMALL_CLASS_VARIANCE if marks.scenes[label] < LARGE_CLASS else 1
+        factor = small_variance if marks.scenes[label] < LARGE_CLASS else 1
         return Share(right / total, factor * share * (1 - share) / effective, 1)
 
     return averaged(map(of_class, measured))
+
+
+def balanced(marks: Marks) -> Share | None:
+    """Return the accuracy on a test set. No image was fitted on, so errors do not go together."""
+    share = counted(marks, range(len(marks.scored)), small_variance=1)
+    return _widened(share, marks.covariance(marks.right))
 
 
 def gain(ours: Marks, theirs: Marks) -> Share | None:
@@ -99,11 +107,22 @@ class Expectation:
 
     @property
     def small(self) -> Share | None:
-        marks = self.marks
-        classes = np.flatnonzero((marks.scenes < LARGE_CLASS) & (marks.scored > 0))
-        if len(classes) and self.stand_ins:
-            return _pooled(marks, classes, self.stand_ins)
-        return counted(marks, classes.tolist())
+        if len(self._small_classes) and self.stand_ins:
+            return _pooled(self.marks, self._small_classes, self.stand_ins)[0]
+        return counted(self.marks, self._small_classes.tolist())
+
+    @property
+    def steadied(self) -> dict[int, Share]:
+        """Each small class's accuracy, if stand-ins have a part in it. Their mean is `small`."""
+        classes = self._small_classes
+        if not (len(classes) and self.stand_ins):
+            return {}
+        each = _pooled(self.marks, classes, self.stand_ins)[1]
+        return dict(zip(classes.tolist(), each, strict=True))
+
+    @property
+    def _small_classes(self) -> Indices:
+        return np.flatnonzero((self.marks.scenes < LARGE_CLASS) & (self.marks.scored > 0))
 
     @property
     def overall(self) -> Share | None:
@@ -114,8 +133,8 @@ class Expectation:
         return {name: 100 * share.mean if share else None for name, share in shares.items()}
 
 
-def _pooled(marks: Marks, classes: Indices, stand_ins: StandIns) -> Share:
-    """Return the posterior of a normal model with random effects.
+def _pooled(marks: Marks, classes: Indices, stand_ins: StandIns) -> tuple[Share, list[Share]]:
+    """Return the posteriors of a normal model with random effects: the mean's, and each class's.
 
     A class's accuracy is that of the stand-ins of its size, plus a shift that all small classes
     share, plus its own effect. So the fewer images there are, the more the stand-ins count.
@@ -134,9 +153,20 @@ def _pooled(marks: Marks, classes: Indices, stand_ins: StandIns) -> Share:
     shift_variance = 1 / (precision.sum() + 1 / doubt)
     shifted = prior + shift_variance * precision @ (observed - prior)
     borrowed = 1 - class_variance * precision
-    mean = (borrowed * shifted + (1 - borrowed) * observed).mean().clip(0, 1)
+    means = borrowed * shifted + (1 - borrowed) * observed
+    mean = float(means.mean().clip(0, 1))
     variance = class_variance @ borrowed + shift_variance * borrowed.sum() ** 2
-    return Share(float(mean), float(variance) / len(classes) ** 2, len(classes))
+    variances = class_variance * borrowed + shift_variance * borrowed**2
+    each = zip(_as_shares(means, mean).tolist(), variances.tolist(), strict=True)
+    overall = Share(mean, float(variance) / len(classes) ** 2, len(classes))
+    return overall, [Share(*of_class, 1) for of_class in each]
+
+
+def _as_shares(values: NDArray[np.float64], mean: float) -> NDArray[np.float64]:
+    """Cut values to between 0 and 1, and shift them so that they still have this mean."""
+    shifts = np.unique([-values, 1 - values])  # between these, the mean is linear in the shift
+    means = [(values + shift).clip(0, 1).mean() for shift in shifts]
+    return np.asarray((values + np.interp(mean, means, shifts)).clip(0, 1))
 
 
 def _shrunk_mean(rows: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -174,6 +174,7 @@ class Speller:
         order = stored["order"] | {"precision": precision, "class_depth": None, "groups": "none"}
         order |= {"positive": [], "recall": None}
         order["centre_crop"] = self.experiment(stored["experiment"])["centre_crop"]
+        order["fixes"] = []
         plan: Json = {"heads": 8, "all_heads_seconds": None, "reading_seconds": 0.0}
         plan["class_groups"] = stored["class_sizes"]
         plan["positive"] = []

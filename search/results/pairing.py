@@ -1,0 +1,73 @@
+"""Compare two models on the images that both held out, paired by image and counted by group."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from search.records import Accuracy
+from search.results.review import Review, as_accuracy
+from trainers.data.dataset import Indices
+from trainers.validation.expectation import gain
+from trainers.validation.folds import NO_FOLD
+from trainers.validation.marks import Marks
+from trainers.validation.rounds import Mask
+
+
+@dataclass(frozen=True, kw_only=True)
+class Paired:
+    rival: str
+    gain: Accuracy | None  # in balanced accuracy; None if no image can be compared
+    images: int
+    groups: int
+    classes: int
+    relabelled: int  # images that both have, but under different labels
+    seen: int  # images that both have, and whose scene one of them was fitted on
+
+
+def paired(ours: Review, theirs: Review, rival: str) -> Paired:
+    """An image is known by its file's content, or by its path where the reviews have no hashes."""
+    our_rows, their_rows = _rows_by_image(ours), _rows_by_image(theirs)
+    in_both = [(row, their_rows[key]) for key, row in our_rows.items() if key in their_rows]
+    here, there = np.array(in_both, np.int64).reshape(-1, 2).T
+    our_groups, their_groups = _joined_groups(ours.marks, theirs.marks, here, there)
+    is_held_out = _is_held_out(ours.marks, our_groups)[here]
+    is_held_out &= _is_held_out(theirs.marks, their_groups)[there]
+    our_names, their_names = (np.array(r.class_names)[r.marks.labels] for r in (ours, theirs))
+    agrees = our_names[here] == their_names[there]
+    here, there = here[is_held_out & agrees], there[is_held_out & agrees]
+    labels, groups, folds = ours.marks.labels[here], our_groups[here], np.zeros_like(here)
+    first = Marks(labels, groups, folds, ours.marks.right[here])
+    second = Marks(labels, groups, folds, theirs.marks.right[there])
+    return Paired(
+        rival=rival,
+        gain=as_accuracy(gain(first, second), lowest=-100) if len(here) else None,
+        images=len(here),
+        groups=len(np.unique(groups)),
+        classes=len(np.unique(labels)),
+        relabelled=int((~agrees).sum()),
+        seen=int((agrees & ~is_held_out).sum()),
+    )
+
+
+def _rows_by_image(review: Review) -> dict[str, int]:
+    return {key: row for row, key in enumerate(review.hashes or review.files)}
+
+
+def _joined_groups(
+    ours: Marks, theirs: Marks, here: Indices, there: Indices
+) -> tuple[Indices, Indices]:
+    """Number both sides' images by scene. Two are of one scene if either side says so."""
+    from scipy.sparse import coo_array  # slow to import
+    from scipy.sparse.csgraph import connected_components
+
+    left, right = (np.unique(marks.groups, return_inverse=True)[1] for marks in (ours, theirs))
+    right += left.max() + 1
+    links = coo_array((np.ones(len(here)), (left[here], right[there])), (right.max() + 1,) * 2)
+    scenes = connected_components(links, directed=False)[1].astype(np.int64)
+    return scenes[left], scenes[right]
+
+
+def _is_held_out(marks: Marks, groups: Indices) -> Mask:
+    """A scene that lies in several folds was fitted on, whichever of them was scored."""
+    distinct = np.unique([groups, marks.folds], axis=1)[0]
+    return np.asarray((np.bincount(distinct)[groups] == 1) & (marks.folds != NO_FOLD))
