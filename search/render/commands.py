@@ -10,6 +10,7 @@ import tomli_w
 
 from search.render.formatting import labels_note
 from search.requests.durations import spelled_time
+from search.requests.experiment_file import RECIPE_HEADING
 from search.requests.fit import FitRequest
 from search.requests.shared import WithPlugins
 from search.requests.training import BenchmarkRequest, RunRequest, StartRequest, StudyRequest
@@ -141,7 +142,7 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     if files := _plugin_files(study, recipe.techniques):
         flags["plugins"] = files
         command += " --plugin FILE.py"
-    comment, seeds = f"# Train and score it with: {command}\n", [study.seed]
+    comment, seeds = f"{RECIPE_HEADING}{command}\n", [study.seed]
     if jobs[0].spec["split"] == "test":
         seeds = [job.spec["seed"] for job in jobs]
         comment += f"# The reported means are over {_runs_as_flags(study, jobs)}.\n"

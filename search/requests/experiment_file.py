@@ -21,6 +21,7 @@ MAX_DEPTH = 20  # of lists, tables and dotted keys
 KEY_PART = r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*)"""
 DEEP_KEY = re.compile(f"{KEY_PART}{{{MAX_DEPTH}}}")
 TOO_DEEP = f"Its lists or tables are nested more than {MAX_DEPTH} deep."
+RECIPE_HEADING = "# Train and score it with: "
 TOO_LARGE = "It holds a whole number of more than 64 bits."  # which TOML does not promise to read
 
 
@@ -121,7 +122,14 @@ def _load(path: Path) -> dict[str, Any]:
     except ValueError:  # int() refuses thousands of digits
         raise InputError(TOO_LARGE) from None
     _check_value(document)
+    if text.startswith(RECIPE_HEADING) and _leaves_out_settings(document.get("set")):
+        document.setdefault("as_published", True)  # or today's defaults would be added to it
     return document
+
+
+def _leaves_out_settings(settings: object) -> bool:
+    """An earlier release's saved recipe lacks those that were switched off, or did not exist."""
+    return isinstance(settings, dict) and "decay" not in settings
 
 
 def _check_value(value: object, depth: int = 0) -> None:

@@ -238,9 +238,10 @@ def test_a_released_recipe_still_trains_what_its_study_did(release, monkeypatch)
     monkeypatch.setattr("search.api.run._train", lambda request, job, *_: job)
     for file in release.glob("*.toml"):
         now = search.save_recipe("weights", file.name, row=file.stem)
-        assert search.run(config=file, precision="float32") == search.run(
-            config=now, precision="float32"
-        )
+        # The release left this line out where a recipe had all of its defaults.
+        Path("usual.toml").write_text(file.read_text().replace("as_published = true\n", ""))
+        jobs = [search.run(config=each, precision="float32") for each in (file, "usual.toml", now)]
+        assert jobs[0] == jobs[1] == jobs[2]
 
 
 @each([folder.parent for folder in sorted(KEPT.glob("*/scores.json"))])
