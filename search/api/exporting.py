@@ -23,6 +23,7 @@ from search.render.terminal import say
 from search.requests.models import UNKNOWN_RATE, ExportRequest
 from search.results.rule import rule_scores
 from spaces.errors import InputError
+from trainers.data.archives import through_archive
 from trainers.data.class_names import class_key
 from trainers.model.exported import OnnxFile, quantise, read_picture
 from trainers.model.exporting import save_onnx
@@ -93,7 +94,7 @@ def _predictions(
     model_file: str | Path, folder: str | Path, rate: float | None
 ) -> list[Prediction]:
     """Label some of a folder's images as `predict` does, in the model's own precision."""
-    files, problems = files_at([folder])
+    files, problems = files_at([through_archive(Path(folder))])
     if not files:
         raise InputError(*problems.values())
     places = np.linspace(0, len(files) - 1, min(CHECKED, len(files))).round().astype(int)

@@ -25,22 +25,26 @@ class Card:
     mistake: Mistake
     label: int
     suggested: int
-    path: str  # as a table's cell
+    file: str  # where it can be opened
     jpeg: bytes | None  # None if its file is gone or has changed
 
     @classmethod
     def of(cls, review: Review, row: int) -> "Card":
         label, suggested = int(review.marks.labels[row]), int(review.predicted[row])
         file, content = review.files[row], review.hashes[row] if review.hashes else ""
-        return cls(review.mistake(row), label, suggested, path_cell(file), _jpeg(file, content))
+        return cls(review.mistake(row), label, suggested, file, _jpeg(file, content))
 
     @property
     def name(self) -> str:
         return printable(Path(self.mistake.path).name)
 
     @property
+    def path(self) -> str:
+        return path_cell(self.mistake.path)
+
+    @property
     def url(self) -> str:
-        return Path(self.mistake.path).as_uri()
+        return Path(self.file).as_uri()
 
 
 @dataclass(frozen=True)

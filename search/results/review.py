@@ -11,6 +11,7 @@ import numpy as np
 from search.records import Accuracy, ClassAccuracy, Mistake
 from search.results.suspects import find_suspects
 from spaces.fit import LARGE_CLASS
+from trainers.data.archives import as_packed
 from trainers.data.dataset import Indices
 from trainers.validation.calibration import Scores
 from trainers.validation.expectation import Share, Z
@@ -93,7 +94,7 @@ class Review:
         assert self.confidences is not None
         own, best = self.confidences[row].tolist()
         return Mistake(
-            path=self.files[row],
+            path=as_packed(self.files[row]),
             label=self.class_names[self.marks.labels[row]],
             suggested=self.class_names[self.predicted[row]],
             label_score=own,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -45,7 +46,8 @@ def metadata(onnx):
 @pytest.mark.slow
 def test_the_file_crops_pictures_of_any_shape_as_predict_does(cli, fit):
     fit("timm-cnn", centre_crop=True)
-    said = cli("export", "model", "--onnx", "model.onnx", "--check=photos", "--unknown=0.4").err
+    archive = shutil.make_archive("photos", "zip", "photos")
+    said = cli("export", "model", "--onnx", "model.onnx", "--check", archive, "--unknown=0.4").err
     assert "On 24 images, it agrees with predict on 100.0% of the labels" in said
     onnx, model = OnnxFile(Path("model.onnx")), search.load_model("model")
     assert metadata(onnx) == {"class_names": ["china", "flower"], "rule": None, "unknown_rate": 0.4}

@@ -191,6 +191,17 @@ def test_fixes_are_found_beside_photos_that_have_moved(fitted):
     assert class_sizes(search.learn(MODEL, "fixes.csv", "new")) == SIZES
 
 
+def test_the_fixes_of_an_archive_outlast_the_cache(fitted, published):
+    archive = shutil.make_archive("photos", "zip", "photos")
+    found = frozen_fit(archive, published("resnet"), "packed", skip_bad=True, name="packed")
+    search.report(found.study, "report")
+    fixes = {path.replace("photos", archive, 1): name for path, name in MISFILED.items()}
+    assert {row["path"] for row in rows_of("report/suspects.csv")} == set(fixes)
+    assert f'data-path="{archive}/' in Path("report/index.html").read_text()
+    os.utime(archive, (0, 0))  # so it is unpacked anew, in another place
+    assert class_sizes(search.learn("packed", write_fixes("fixes.csv", fixes), "new")) == SIZES
+
+
 def test_evaluate_shows_suspects_takes_their_fixes_and_compares_two_models(cli, fitted):
     Path("unseen/007/005.png").rename(stray := Path("unseen", FORMULA, "stray.png").absolute())
     Path("more/007").mkdir(parents=True)

@@ -24,6 +24,8 @@ CLASHING_NAMES = (FileExistsError, NotADirectoryError, IsADirectoryError)
 ENCRYPTED, UTF8_NAME = 0x1, 0x800  # a zip member's flags
 MAX_MEMBERS = 2 * limits.MAX_IMAGES  # macOS adds a hidden file for each
 
+_archives: dict[Path, Path] = {}  # that this process has opened, by their folders
+
 
 def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES) and os.path.isfile(path)  # noqa: PTH113
@@ -35,12 +37,21 @@ def through_archive(path: Path) -> Path:
     return unpacked(archive) / path.relative_to(archive) if archive else path
 
 
+def as_packed(file: str) -> str:
+    """Name an unpacked file as `/data/photos.zip/1.jpg`, which outlasts its place in the cache."""
+    for folder, archive in _archives.items():
+        if Path(file).is_relative_to(folder):
+            return str(archive / Path(file).relative_to(folder))
+    return file
+
+
 def unpacked(archive: Path, into: Path | None = None) -> Path:
     """Return the folder that has its contents. The cache never drops one that is made `into`."""
     stat = archive.stat()
     name = f"{archive.name}-{stat.st_size}-{stat.st_mtime_ns}"
     archive.open("rb").close()  # so that this failure is not blamed on the cache
     folder = into / name if into else reserved_folder(archive, name)
+    _archives[folder.absolute()] = Path(os.path.abspath(archive))  # noqa: PTH100 (keeps links)
     with building(folder) as is_ours:
         if is_ours:
             log.info("Unpacking %s", archive)

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from spaces.errors import InputError
+from trainers.data.archives import through_archive
 from trainers.data.findings import Findings
 from trainers.data.listing import file_name, is_folder, is_image_name, subfolders
 from trainers.data.session_lists import plain_path
@@ -61,6 +62,10 @@ def find_files(
 def _spellings(paths: Sequence[str]) -> Iterator[Sequence[str]]:
     """Paths from elsewhere are also tried without the folders that they share, one by one."""
     yield paths
+    # A report names an archive's image by the archive's absolute path.
+    inside = [str(through_archive(Path(p))) if p.startswith("/") else p for p in paths]
+    if inside != list(paths):
+        yield inside
     if all(re.match(ELSEWHERE, path) for path in paths):
         parts = [_without_escapes(path).split("/") for path in paths]
         for start in range(1, min(map(len, parts))):
