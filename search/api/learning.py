@@ -1,5 +1,6 @@
 """Teach a saved model more images, and say what that has changed."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +54,11 @@ def learn(request: LearnRequest) -> Path:
         edits = ClassEdits.parse(request.rename or (), request.forget or (), old.card.class_names)
         findings = Findings()
         files = edits.on_files(_files(request, old.card, findings))
-        lesson = learn_classes(edits.on_model(old), files, findings, is_changed=bool(edits))
+        lesson = Lesson(edits.on_model(old), Counter())
+        # New names alone change nothing else, so a rule keeps its threshold and its promise.
+        refits = bool(files) or len(lesson.model.card.class_names) < len(old.card.class_names)
+        if refits:
+            lesson = learn_classes(lesson.model, files, findings, is_changed=bool(edits))
         before, after = _estimate(old), _estimate(lesson.model)
 
     names = lesson.model.card.class_names
@@ -72,12 +77,12 @@ def learn(request: LearnRequest) -> Path:
         renamed=dict(edits.renamed),
         before=before,
         after=after,
+        rule=lesson.model.card.rule,
         answer=(*_changes(edits, lesson, emptied), _expected(old, lesson.model, before, after)),
     )
-    if old.card.rule:
-        rule = lesson.model.card.rule
-        answer = (*learned.answer, *renewal_findings(rule, old.card.experiment))
-        learned = replace(learned, rule=rule, answer=answer)
+    if old.card.rule and refits:
+        answer = (*learned.answer, *renewal_findings(learned.rule, old.card.experiment))
+        learned = replace(learned, answer=answer)
     for sentence in learned.answer:
         say(sentence)
     if request.on_learned:

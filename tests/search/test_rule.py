@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import search
+from search.api.saving import write_model
 from search.results.fit import FitTrial
 from search.results.rule import held_out_odds
 from spaces.fit import HEADS
@@ -141,6 +142,14 @@ def test_learning_renews_a_promise_or_withdraws_it(fit):
     tuned = replace(model, card=model.card.model_copy(update={"experiment": experiment}))
     rule = with_renewed_rule(tuned).card.rule
     assert (rule.threshold, rule.is_promised) == (first.rule.threshold, False)
+
+
+def test_a_new_name_changes_neither_the_threshold_nor_the_promise(fit):
+    rule = replace(fit("fitted", positive="digit 3").rule, threshold=-1.5)  # as another head's fold
+    model = replace(TrainedModel.load(Path("fitted"), "cpu"), known=read_private(Path("fitted")))
+    write_model(model.with_rule(rule), Path("model"))
+    renamed = search.learn("model", save="renamed", rename="digit 3=three")
+    assert search.load_model(renamed).rule == replace(rule, positive=("three",))
 
 
 @pytest.mark.parametrize(

@@ -68,11 +68,9 @@ def learn_classes(
 ) -> Lesson:
     """Change the network in place. A fit's model must come with the images that it knows.
 
-    With `is_changed`, its classes have been edited, so it needs no new image.
+    With `is_changed`, classes have been merged or forgotten, so it needs no new image.
     """
     card, network = model.card, unshifted(model.network)
-    if is_changed and not (files or isinstance(network, FeatureClassifier)):
-        return Lesson(model, Counter())
     if not isinstance(network, FeatureClassifier | FscilMethod):
         raise InputError(
             f"This model was trained jointly ({card.method}), so new classes need retraining with "
