@@ -1,7 +1,7 @@
 """Teach a saved model more images, and say what that has changed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from search.render.progress import ProgressDisplay
 from search.render.rule_sentences import renewal_findings
 from search.render.terminal import say
 from search.requests.models import LearnRequest
-from search.results.review import as_accuracy
+from search.results.pairing import Paired, paired
+from search.results.review import Review, as_accuracy
 from spaces.errors import InputError
 from trainers.data.class_names import merged_by_name
 from trainers.data.files import Files
@@ -28,6 +29,7 @@ from trainers.model.cross_validation import expectation_for
 from trainers.model.file import Card, TrainedModel
 from trainers.model.learning import Lesson, learn_classes
 from trainers.model.private_file import read_private
+from trainers.validation.expectation import Expectation
 
 
 @use_case(LearnRequest)
@@ -59,8 +61,16 @@ def learn(request: LearnRequest) -> Path:
         refits = bool(files) or len(lesson.model.card.class_names) < len(old.card.class_names)
         if refits:
             lesson = learn_classes(lesson.model, files, findings, is_changed=bool(edits))
-        before, after = _estimate(old), _estimate(lesson.model)
+        was, now = _expectation(old), _expectation(lesson.model)
 
+    before, after = (as_accuracy(each.overall) if each else None for each in (was, now))
+    answer = [_expected(old, lesson.model, before, after)]
+    if lesson.relabelled and was and now:
+        old_names = [edits.renamed.get(name, name) for name in old.card.class_names]
+        new = _review(lesson.model, lesson.model.card.class_names, now)
+        answer += _on_unchanged_labels(paired(new, _review(old, old_names, was), "the old model"))
+    if old.card.rule and refits:
+        answer += renewal_findings(lesson.model.card.rule, old.card.experiment)
     names = lesson.model.card.class_names
     private_file = write_model(lesson.model, file, f", which knows {len(names)} classes")
     kept = (edits.renamed.get(n, n) for n in old.card.class_names if n not in edits.forgotten)
@@ -70,19 +80,16 @@ def learn(request: LearnRequest) -> Path:
         private_file=private_file,
         added=dict(lesson.added),
         relabelled=tuple(
-            Relabelled(old=was, new=now, images=count)
-            for (was, now), count in lesson.relabelled.items()
+            Relabelled(old=first, new=second, images=count)
+            for (first, second), count in lesson.relabelled.items()
         ),
         removed=(*edits.forgotten, *emptied),
         renamed=dict(edits.renamed),
         before=before,
         after=after,
         rule=lesson.model.card.rule,
-        answer=(*_changes(edits, lesson, emptied), _expected(old, lesson.model, before, after)),
+        answer=(*_changes(edits, lesson, emptied), *answer),
     )
-    if old.card.rule and refits:
-        answer = (*learned.answer, *renewal_findings(learned.rule, old.card.experiment))
-        learned = replace(learned, answer=answer)
     for sentence in learned.answer:
         say(sentence)
     if request.on_learned:
@@ -100,11 +107,29 @@ def _files(request: LearnRequest, card: Card, findings: Findings) -> Files:
     return fixed_files(merged_by_name(found, known), request.fixes or (), known)
 
 
-def _estimate(model: TrainedModel) -> Accuracy | None:
+def _expectation(model: TrainedModel) -> Expectation | None:
     if not (model.known and model.card.experiment.is_frozen):
         return None
     head, device = model.card.recipe().part("head"), model.preprocessing.device
-    return as_accuracy(expectation_for(head, model.known, device).overall)
+    return expectation_for(head, model.known, device)
+
+
+def _review(model: TrainedModel, class_names: Sequence[str], expectation: Expectation) -> Review:
+    """Return as much of one as pairing needs."""
+    assert model.known
+    marks, keys = expectation.marks, list(map(str, model.known.keys))
+    return Review(
+        class_names=class_names, marks=marks, predicted=marks.labels, confidences=None, hashes=keys
+    )
+
+
+def _on_unchanged_labels(found: Paired) -> Iterator[str]:
+    if gain := found.gain:
+        yield (
+            "Taking the model's suggestions raises that figure, even where they are wrong. On the "
+            f"{counted(found.images, 'image')} whose labels stayed, it changes by {gain.value:+.1f}"
+            f" points ({gain.low:+.1f} to {gain.high:+.1f})."
+        )
 
 
 def _changes(edits: ClassEdits, lesson: Lesson, removed: tuple[str, ...]) -> Iterator[str]:

@@ -99,7 +99,8 @@ def _findings(scores: Evaluation) -> Iterator[str]:
         f"{counted(scores.images, 'image')}.{_seen(scores)}"
     )
     if scores.rule_scores:
-        yield describe_rule_scores(scores.rule_scores)
+        ruled = "All figures here follow the model's rule, unlike a fit's accuracies."
+        yield f"{describe_rule_scores(scores.rule_scores)} {ruled}"
     if scores.unscored:
         yield f"No image is left of: {', '.join(scores.unscored)}."
 

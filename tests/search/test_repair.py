@@ -186,6 +186,16 @@ def test_a_report_is_written_after_the_photos_have_moved(cli, published):
     assert pictures("--data-root", "moved") == shown - 1
 
 
+def test_wrong_suggestions_that_are_taken_do_not_pass_for_a_gain(published):
+    write_noise("noise", {"a": 40, "b": 40})
+    search.report(frozen_fit("noise", published("resnet"), MODEL).study, "report")
+    taken, said = {row["path"]: row["suggested"] for row in rows_of("report/mistaken.csv")}, []
+    search.learn(MODEL, write_fixes("fixes.csv", taken), "new", on_learned=said.append)
+    assert said[0].after.value > said[0].before.value
+    assert f"On the {80 - len(taken)} images whose labels stayed" in said[0].answer[-1]
+    assert float(re.search(r"changes by (\S+)", said[0].answer[-1])[1]) <= 0
+
+
 def test_fixes_are_found_beside_photos_that_have_moved(fitted):
     write_fixes("fixes.csv", {f"/gone/{path}": name for path, name in MISFILED.items()})
     assert class_sizes(search.learn(MODEL, "fixes.csv", "new")) == SIZES
