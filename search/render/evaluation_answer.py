@@ -77,8 +77,9 @@ def evaluation_answer(subject: Evaluated) -> Answer[Evaluated]:
     next_steps = [
         *advice.on_labels(review),
         *advice.on_photos(review, "To measure these classes well, score more photos of them"),
-        *advice.on_likeness(review),
     ]
+    if not subject.scores.rule_scores:  # a rule's false alarms are meant, and show no likeness
+        next_steps += advice.on_likeness(review)
     rival = advice.on_rival(subject.pairing) if subject.pairing else ()
     return Answer(
         subject=subject,

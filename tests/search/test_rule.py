@@ -111,7 +111,9 @@ def test_predict_evaluate_the_export_and_the_report_follow_the_rule(cli, fit):
     is_positive = np.isin([file.parent.name for file in files], POSITIVE)
     recall = 100 * is_flagged[is_positive].mean()
     assert search.evaluate("model", unseen).rule_scores.recall == pytest.approx(recall)
-    assert f"Recall: {recall:.1f}% of 60 positives." in cli("evaluate", "model", unseen).out
+    said = cli("evaluate", "model", unseen).out
+    assert f"Recall: {recall:.1f}% of 60 positives." in said
+    assert ("follow the model's rule" in said, "look alike" in said) == (True, False)
 
     exported = OnnxFile(search.export("model", "model.onnx"))
     _, numbers, unknown = exported.run(np.stack(list(map(read_picture, files))))
