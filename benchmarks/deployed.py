@@ -5,6 +5,7 @@ reading the files and without starting.
 """
 
 import argparse
+import json
 import time
 from collections.abc import Callable
 from functools import partial
@@ -31,7 +32,8 @@ def main() -> None:
     model = search.load_model(args.model, device="cpu")
 
     def run(onnx: OnnxFile) -> list[str]:
-        return [model.class_names[onnx.run(read_picture(f)[None])[1][0]] for f in files]
+        size = json.loads(onnx.session.get_modelmeta().custom_metadata_map["draft_size"])
+        return [model.class_names[onnx.run(read_picture(f, size)[None])[1][0]] for f in files]
 
     ways: dict[str, Callable[[], list[str]]] = {
         "predict": lambda: [found.label for found in model.predict(files)]

@@ -64,8 +64,8 @@ def export(request: ExportRequest) -> Path:
             _require_same_arithmetic(OnnxFile(exact), model)
             if request.int8:
                 measured = [found.path for found in expected[:: 1 + len(expected) // MEASURED]]
-                quantise(exact, draft, map(read_picture, measured))
-                findings.append(_gain(exact, draft, measured))
+                quantise(exact, draft, (read_picture(path, card.draft_size) for path in measured))
+                findings.append(_gain(exact, draft, card, measured))
         if expected:
             findings.extend(_comparison(OnnxFile(draft), card, expected))
 
@@ -121,14 +121,14 @@ def _require_same_arithmetic(onnx: OnnxFile, model: TrainedModel) -> None:
             )
 
 
-def _gain(exact: Path, small: Path, files: Sequence[str]) -> str:
+def _gain(exact: Path, small: Path, card: Card, files: Sequence[str]) -> str:
     def size(file: Path) -> str:
         return as_size(sum(part.stat().st_size for part in file.parent.iterdir() if part.is_file()))
 
     def speed(file: Path) -> float:
         onnx, started = OnnxFile(file), time.perf_counter()
-        for picture in map(read_picture, files):
-            onnx.run(picture[None])
+        for path in files:
+            onnx.run(read_picture(path, card.draft_size)[None])
         return len(files) / (time.perf_counter() - started)
 
     return (
@@ -140,7 +140,7 @@ def _gain(exact: Path, small: Path, files: Sequence[str]) -> str:
 def _comparison(onnx: OnnxFile, card: Card, expected: Sequence[Prediction]) -> Iterator[str]:
     labels, gaps, flags = [], [], []
     for found in announced(expected, len(expected), "Checked {} of {} images."):
-        (shares,), (label,), (unknown,) = onnx.run(read_picture(found.path)[None])
+        (shares,), (label,), (unknown,) = onnx.run(read_picture(found.path, card.draft_size)[None])
         labels.append(card.class_names[label])
         gaps.append(np.abs(shares - list(map(dict(found.top).get, card.class_names))).max())
         flags.append(unknown == bool(found.unknown))

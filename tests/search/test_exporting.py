@@ -50,7 +50,9 @@ def test_the_file_crops_pictures_of_any_shape_as_predict_does(cli, fit):
     said = cli("export", "model", "--onnx", "model.onnx", "--check", archive, "--unknown=0.4").err
     assert "On 24 images, it agrees with predict on 100.0% of the labels" in said
     onnx, model = OnnxFile(Path("model.onnx")), search.load_model("model")
-    assert metadata(onnx) == {"class_names": ["china", "flower"], "rule": None, "unknown_rate": 0.4}
+    facts = metadata(onnx)
+    assert facts.pop("draft_size")
+    assert facts == {"class_names": ["china", "flower"], "rule": None, "unknown_rate": 0.4}
     files = sorted(Path("photos").glob("*/*"))
     outputs = (onnx.run(read_picture(file)[None]) for file in files)
     shares, _, unknown = map(np.concatenate, zip(*outputs, strict=True))
@@ -58,10 +60,13 @@ def test_the_file_crops_pictures_of_any_shape_as_predict_does(cli, fit):
     assert unknown.tolist() == [found.unknown for found in model.predict(files, unknown=0.4)]
     assert 0 < unknown.sum() < len(files)
 
-    Image.open(files[-1]).save("photo.jpg")
+    Image.fromarray(load_sample_image("china.jpg")).save("photo.jpg")  # so large that it is reduced
     (program,) = blocks("models.md", "py")
     exec(program, variables := {})
-    assert variables["names"][variables["label"][0]] == model.predict("photo.jpg")[0].label
+    assert facts["class_names"][variables["label"][0]] == model.predict("photo.jpg")[0].label
+    picture = np.asarray(variables["picture"])
+    assert picture.shape[1] < 640
+    assert np.array_equal(picture, read_picture("photo.jpg", metadata(onnx)["draft_size"]))
 
 
 @pytest.mark.slow

@@ -97,7 +97,7 @@ def test_the_engineers_walk_through(cli, photos, published, seconds_per_image):
     assert labelled.out.splitlines()[0] == "path,label,score,unknown"
     deployed = follow_python("models.md")
     (found,) = search.predict("final.safetensors", deployed["file"])
-    assert deployed["names"][deployed["label"][0]] == found.label
+    assert deployed["facts"]["class_names"][deployed["label"][0]] == found.label
     assert search.load_model("grown.safetensors").class_names[-1] == "digit 7"
 
 

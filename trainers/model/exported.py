@@ -13,14 +13,17 @@ import torch
 from PIL import Image, ImageOps
 
 from trainers.data.dataset import Pixels
+from trainers.data.decoding import JPEGS
 from trainers.model.exporting import INPUT
 
 WITH_CONVOLUTIONS = ("Conv", "Relu", "Add", "MaxPool")  # so that a map stays in 8 bits throughout
 
 
-def read_picture(file: str | Path) -> Pixels:
+def read_picture(file: str | Path, draft_size: tuple[int, int] | None = None) -> Pixels:
     """Read an image as the manual tells programs to, which is not always as predicting does."""
     with Image.open(file) as image:
+        if image.format in JPEGS:
+            image.draft(None, draft_size)
         return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
 
 

@@ -83,7 +83,12 @@ def save_onnx(model: TrainedModel, file: Path, unknown_rate: float | None = None
     )
     assert program is not None
     rule = card.rule and asdict(card.rule)
-    facts = {"class_names": card.class_names, "rule": rule, "unknown_rate": unknown_rate}
+    facts = {
+        "class_names": card.class_names,
+        "rule": rule,
+        "unknown_rate": unknown_rate,
+        "draft_size": card.draft_size,
+    }
     program.model.metadata_props.update({name: json.dumps(fact) for name, fact in facts.items()})
     ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
     program.save(file)

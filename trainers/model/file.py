@@ -72,6 +72,12 @@ class Card(StoredRecipe):
         return self.calibration.scale if self.calibration else 1.0
 
     @property
+    def draft_size(self) -> tuple[int, int] | None:
+        """Return the least size to which predicting reduces a JPEG while it decodes it."""
+        side = max(self.stored_shape)
+        return None if self.experiment.loader == "plain" else (side, side)
+
+    @property
     def input_shape(self) -> tuple[int, int]:
         side = self.experiment.crop_side
         return (side, side) if side else self.stored_shape
