@@ -286,7 +286,7 @@ def _by_size(subject: Subject) -> Plot:
 
 
 FIT_SECTIONS = (
-    Section("recall", "Recall and false alarms", recall_trade_off),
+    Section("false-alarms", "Recall and false alarms", recall_trade_off),
     *REVIEW_SECTIONS,
     Section("sizes", "Recall by class size", _by_size),
     Section("candidates", "Candidates", candidates),

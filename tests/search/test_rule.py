@@ -93,7 +93,7 @@ def test_predict_evaluate_the_export_and_the_report_follow_the_rule(cli, fit):
     assert (found.rule.positive, found.rule.recall, found.rule.is_promised) == (POSITIVE, 95, True)
     assert "Recall: at least 95% of new positive images" in " ".join(found.answer)
     assert search.save_model(found.study, "again").read_bytes() == found.file.read_bytes()
-    assert "recall" not in search.report(found.study, out="r").missing
+    assert "false-alarms" not in search.report(found.study, out="r").missing
     assert "--recall 95" in Path("r/index.html").read_text()
 
     unseen = write_class_folders("unseen", dict.fromkeys([3, 5, 8, 9], 30), start=60)

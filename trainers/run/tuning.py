@@ -116,7 +116,7 @@ class Tuning:
             head = fitted_head(settings, readout.features(settings))
         else:
             head = new_head(None, base_classes=0)
-        if not (head.settings or self.recipe.part("balance")):
+        if not (head.settings or self.recipe.part("balance") or joint.is_base_only):
             return model  # as a model file without a head or an offset is read
         logit_scale = joint.objective(session).logit_scale
         headed = Headed(model, logit_scale, head, self.work.preprocessing.flip).eval()
