@@ -14,7 +14,7 @@ import search
 from search.api.results import results_of
 from search.cli.commands import execute
 from search.render.commands import recipe_toml
-from spaces.tpe import FIRST_WAVE
+from spaces.waves import FIRST_WAVE
 
 SCORING: dict[str, Any] = {"objective": "gacc_last", "validation": "spare"}
 SAMPLERS = ("random", "tpe")

@@ -16,6 +16,7 @@ Role = Literal[
     "best-extended",
     "matched-standard",  # with the winner's shared settings, head and offset
     "matched-paper",
+    "no-search",  # joint-strong, which wins unless the search finds a real gain
 ]
 Params = dict[str, bool | int | float | str]
 Curve = list[tuple[int, float]]  # (epochs done, the objective on validation images)
@@ -143,7 +144,7 @@ class ScoredRecipe:
 class VerdictRow(ScoredRecipe):
     """One of the recipes that a search scores on the test set."""
 
-    role: Role  # standard, tuned-standard, paper, best-without-head, best-with-head, best-extended
+    role: Role  # such as standard, paper, best-extended or no-search
     trials: int  # that went into choosing it
     validation: float | None  # the mean on which it was chosen
 

@@ -23,6 +23,7 @@ Count = Annotated[int, Field(ge=1)]
 Channels = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
 PUBLISHED_EPOCHS = 100  # the least of the paper's budgets; a run with fewer is short
 MAX_CLASS_ORDERS = 10_000
+LEAST_SIDE = 8
 MAX_SPARE = 50  # validation images of a class that is, or plays, a new one
 CROSS_VALIDATION = "cross-validation"
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
@@ -35,7 +36,7 @@ IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 class DataOptions(Settings):
     """How a dataset is read and split. None leaves it as it comes."""
 
-    image_size: Annotated[int, Field(ge=8, le=1024)] | None = None
+    image_size: Annotated[int, Field(ge=LEAST_SIDE, le=1024)] | None = None
     class_depth: Count | None = None  # None is 1, but refuses folders that may be nested classes
     groups: str = AUTO_GROUPS  # how the images of one scene are told
     shots: Count | None = None
@@ -81,6 +82,9 @@ class Experiment(DataOptions):
     precision: Precision
     crop_side: int | None = None  # of the squares that photos are shown as
     centre_crop: bool = False  # and random crops in training. Else photos are shown whole
+    # What the dataset's own `pad` and `crop_side` have been multiplied by.
+    pad_scale: Annotated[float, Field(gt=0, le=4)] = 1.0
+    size_scale: Annotated[float, Field(gt=0, le=1)] = 1.0
     crop_share: float | None = None  # of a photo, in its centre crop; None is the paper's
     squash: bool = False  # whether the centre crop ignores a photo's proportions
     channels: Channels | None = None  # None measures them on the base images
@@ -150,9 +154,8 @@ class Experiment(DataOptions):
         text = f"{self.dataset}, {self.backbone} {start}, {epochs}. {self.describe_flips()}"
         split = {"class_depth", "shots", "ways", "max_sessions", "base_classes", "new_below"}
         chosen = self.model_dump(include=split | {"image_size"}, exclude_none=True)
-        chosen |= self.model_dump(
-            include={"groups", "split_seed", "class_order", "shot_draw"}, exclude_defaults=True
-        )
+        unusual = {"groups", "split_seed", "class_order", "shot_draw", "pad_scale", "size_scale"}
+        chosen |= self.model_dump(include=unusual, exclude_defaults=True)
         if chosen:
             shown = ", ".join(f"{key} {value}" for key, value in chosen.items())
             text += f" With {shown.replace('_', ' ')}."

@@ -12,6 +12,7 @@ from spaces.heads import INCREMENTAL_HEADS, BestHeadSettings, HeadSettings, Offs
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
 from spaces.shared import ADDITIONS, BEYOND_THE_PAPER, SHORTCUTS, SharedSettings
+from spaces.variation import Variation
 
 PAPER_TAXONOMIES = ("resampling", "reweighting", "optimizer")
 TAXONOMIES = (*PAPER_TAXONOMIES, "head")
@@ -99,6 +100,7 @@ class Recipe:
     shared: SharedSettings
     techniques: tuple[Technique, ...] = ()
     full_data: bool = False  # new classes bring all their images, not just the shots
+    variation: Variation = field(default_factory=Variation)  # of the study's experiment
 
     @classmethod
     def of(cls, shared: SharedSettings, techniques: Iterable[Technique]) -> Self:
@@ -154,7 +156,7 @@ class Recipe:
         return {key: value for key, value in self.all_params().items() if key not in idle}
 
     def all_params(self) -> Params:
-        groups = [*self.techniques, self.shared]
+        groups = [*self.techniques, self.shared, self.variation]
         return {key: value for group in groups for key, value in group.to_params().items()}
 
     def part(self, taxonomy: str) -> Technique | None:
@@ -169,7 +171,11 @@ class Recipe:
 
     def keeping(self, techniques: Iterable[Technique | None]) -> Self:
         """The same data and shared settings with these techniques."""
-        return replace(self.of(self.shared, filter(None, techniques)), full_data=self.full_data)
+        kept = self.of(self.shared, filter(None, techniques))
+        return replace(kept, full_data=self.full_data, variation=self.variation)
+
+    def varied(self, variation: Variation) -> Self:
+        return replace(self, variation=variation)
 
     def with_settings(self, **shared: Value) -> Self:
         return replace(self, shared=self.shared.model_copy(update=shared)).keeping(self.techniques)

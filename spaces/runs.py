@@ -8,6 +8,7 @@ from spaces.experiment import Experiment, Seed, Sessions, Split
 from spaces.jobs import BaseLimit, Job
 from spaces.recipe import Recipe
 from spaces.settings import Settings
+from spaces.variation import Variation
 
 
 class Replicate(NamedTuple):
@@ -43,8 +44,8 @@ class Run(Settings):
         keep_weights: bool = False,
     ) -> Job:
         job = Job.of(
-            recipe,
-            experiment=self._experiment_of(recipe, split, sessions),
+            recipe.varied(Variation()),  # a job has it in its experiment, so any study can reuse it
+            experiment=recipe.variation.applied_to(self._experiment_of(recipe, split, sessions)),
             sessions=sessions,
             seed=self.seed,
             split=split,

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from spaces.defaults import named_defaults
+from spaces import portfolio
 from spaces.experiment import Experiment
 from spaces.heads import BestHeadSettings, OffsetSettings
 from spaces.ranges import Choice, Range, Value
-from spaces.recipe import PAPER_TAXONOMIES, STRONG, Recipe
+from spaces.recipe import PAPER_TAXONOMIES, Recipe
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from spaces.space import Space, Techniques
@@ -38,6 +38,17 @@ class RecipeStream:
     name: str  # seeds its draws
     first: Sequence[Recipe]
     draw: Callable[[Pick], Recipe | None]  # None asks for another draw
+    stays_near_best: bool = False  # once its first recipes have their results
+    unvaried: Params = field(default_factory=dict)  # what a recipe has, unless it varies that
+
+    def values_of(self, recipe: Recipe) -> Params:
+        """Return what it picks to draw this recipe, without the rates that have no effect."""
+        parts = {slot: part.name for slot in PAPER_TAXONOMIES if (part := recipe.part(slot))}
+        slots = dict.fromkeys(PAPER_TAXONOMIES, NO_TECHNIQUE) | parts
+        slots["technique"] = next(iter(parts.values()), NO_TECHNIQUE)
+        idle = recipe.shared.idle_rates()
+        params = {key: value for key, value in recipe.all_params().items() if key not in idle}
+        return self.unvaried | params | slots
 
     def at_random(self) -> Iterator[Recipe]:
         """Yield its first recipes, and then distinct draws until it is used up."""
@@ -47,7 +58,7 @@ class RecipeStream:
         study = quiet_study(optuna.samplers.RandomSampler(zlib.crc32(self.name.encode())))
         seen, repeats = set(self.first), 0
         while repeats < REPEATS_UNTIL_USED_UP:
-            recipe = self.draw(partial(_pick_at_random, study.ask()))
+            recipe = self.draw(partial(pick_at_random, study.ask()))
             if recipe in seen:
                 repeats += 1
             elif recipe:
@@ -128,30 +139,40 @@ def sample_combinations(
 
 
 def sample_extended(
-    space: Space, techniques: Techniques, count: int, seed: int, experiment: Experiment
+    space: Space,
+    techniques: Techniques,
+    count: int,
+    seed: int,
+    experiment: Experiment,
+    no_search: Recipe,
 ) -> Sample:
-    """The training of `joint-strong`, then draws of a solver, its rates and a technique or none."""
+    """The training of `no_search`, the portfolio, and then draws of one technique or none."""
     shared, finish = space.extended_ranges(experiment), [BestHeadSettings, OffsetSettings]
+    start = no_search.without_head()
 
     def draw(pick: Pick) -> Recipe:
         chosen = _one_or_none(pick, "technique", techniques)
         ranges = space.searched(chosen, with_shared=False) | shared
-        drawn = {key: pick(key, span) for key, span in ranges.items()}
-        idle = SharedSettings.from_params(space.defaults() | drawn).idle_rates()
+        drawn = start.all_params() | {key: pick(key, span) for key, span in ranges.items()}
+        idle = SharedSettings.from_params(drawn).idle_rates()
         return space.recipe([*chosen, *finish], {k: v for k, v in drawn.items() if k not in idle})
 
-    strong, start = Recipe.parse(STRONG, {}).without_head(), named_defaults(STRONG, experiment)
-    first = space.recipe([*map(type, strong.techniques), *finish], start | space.chosen_values())
-    return Sample([RecipeStream(f"{seed}/extended", [space.admitted(first)], draw)], count)
+    def changed(changes: Params) -> Recipe:
+        """Make those of the changes that the study may draw."""
+        allowed = {k: v for k, v in changes.items() if k in shared and _offers(shared[k], v)}
+        parts = [*map(type, start.techniques), *finish]
+        return space.admitted(space.recipe(parts, start.all_params() | allowed))
+
+    entries = (
+        entry.changes | {"batch_size": int(entry.batch_share * start.shared.batch_size)}
+        for entry in portfolio.PORTFOLIO
+    )
+    first = list(dict.fromkeys(map(changed, [{}, *entries])))
+    return Sample([RecipeStream(f"{seed}/extended", first, draw, True, space.unvaried())], count)
 
 
-def picked_values(recipe: Recipe) -> Params:
-    """Return what a stream picks to draw this recipe, without the rates that have no effect."""
-    parts = {slot: part.name for slot in PAPER_TAXONOMIES if (part := recipe.part(slot))}
-    slots = dict.fromkeys(PAPER_TAXONOMIES, NO_TECHNIQUE) | parts
-    slots["technique"] = next(iter(parts.values()), NO_TECHNIQUE)
-    idle = recipe.shared.idle_rates()
-    return {key: value for key, value in recipe.all_params().items() if key not in idle} | slots
+def _offers(span: Range, value: Value) -> bool:
+    return not isinstance(span, Choice) or value in span.options
 
 
 def quiet_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
@@ -165,7 +186,7 @@ def quiet_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _pick_at_random(trial: optuna.Trial, name: str, span: Range) -> Value:
+def pick_at_random(trial: optuna.trial.BaseTrial, name: str, span: Range) -> Value:
     return span.draw(trial, name)
 
 

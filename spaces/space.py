@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
-from pydantic import StrictBool, StrictFloat, StrictInt
+from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
 from spaces.defaults import SMOOTH_TO_PRIOR
 from spaces.errors import InputError, require_known
@@ -18,13 +18,14 @@ from spaces.ranges import (
     Uniform,
     Value,
 )
-from spaces.recipe import PAPER, Recipe, check_params, unsuited_settings
+from spaces.recipe import PAPER, STRONG, Recipe, check_params, unsuited_settings
 from spaces.settings import Params, Settings, Technique
 from spaces.shared import BEYOND_THE_PAPER, RATES, SHORTCUTS, SharedSettings
+from spaces.variation import Variation
 
 Techniques = Sequence[type[Technique]]
 # The shortcuts save time, which no objective counts, so a search could only switch them off.
-EXTENDED = (*(name for name in BEYOND_THE_PAPER if name not in SHORTCUTS), "lr", "weight_decay")
+EXTENDED = SharedSettings.ranges().keys() - {*SHORTCUTS, "class_counts"}
 FINE_TUNING_RANGES: dict[str, Range] = {
     "solver": Choice(("sgd", "adamw")),
     "adamw_lr": LogUniform(5e-5, 2e-3),
@@ -93,6 +94,8 @@ class Space(Settings):
     fixed: Params
     changes: dict[str, RangeChange]
     batch_sizes: tuple[int, ...] = ()  # in place of the built-in choices
+    # What an extended trial may change of the experiment, each with the experiment's value first.
+    variations: dict[str, tuple[Value, ...]] = Field(default_factory=dict)
 
     @classmethod
     def parse(
@@ -127,19 +130,34 @@ class Space(Settings):
         smoothing = {k: v for k, v in self.dataset_defaults.items() if k in SMOOTH_TO_PRIOR}
         return Recipe.parse(PAPER, self.standard().to_params() | smoothing)
 
+    def unvaried(self) -> Params:
+        return {key: options[0] for key, options in self.variations.items()}
+
     def extended_ranges(self, experiment: Experiment) -> dict[str, Range]:
-        """Return the ranges of the shared settings that an extended study draws."""
-        usable = set(EXTENDED).difference(unsuited_settings(experiment))
+        """Return the ranges of the shared settings and variations that an extended study draws."""
+        usable = EXTENDED.difference(unsuited_settings(experiment))
         ranges = self.searched([], with_shared=False, also=usable)
         suited = dict(FINE_TUNING_RANGES) if experiment.weights else {}
         if experiment.finetune in ("lora", "full"):  # the default suits them, so its range does
             suited.pop("adamw_lr", None)
-        return ranges | {k: span for k, span in suited.items() if k in ranges.keys() - self.changes}
+        # Few images need small batches, for more steps in the same epochs.
+        batch = int(self.defaults()["batch_size"])
+        sizes = (max(2, batch // 4), max(2, batch // 2), batch, 2 * batch)
+        suited["batch_size"] = Choice(self.batch_sizes or tuple(dict.fromkeys(sizes)))
+        ranges |= {k: span for k, span in suited.items() if k in ranges.keys() - self.changes}
+        return ranges | {key: Choice(options) for key, options in self.variations.items()}
 
     def recipe(self, techniques: Iterable[type[Technique]], drawn: Mapping[str, Value]) -> Recipe:
         params = {**self.defaults(), **drawn}
         parts = (technique.from_params(params) for technique in techniques)
-        return Recipe.of(SharedSettings.from_params(params), parts)
+        varied = {k: v for k, v in drawn.items() if v in self.variations.get(k, ())[1:]}
+        recipe = Recipe.of(SharedSettings.from_params(params), parts)
+        return recipe.varied(Variation.from_params(varied))
+
+    def without_search(self, strong_defaults: Params) -> Recipe:
+        """Return `joint-strong` with its defaults for the dataset, and what the user has chosen."""
+        techniques = map(type, Recipe.parse(STRONG, {}).techniques)
+        return self.admitted(self.recipe(techniques, strong_defaults | self.chosen_values()))
 
     def searched(
         self, techniques: Iterable[type[Technique]], with_shared: bool, also: Collection[str] = ()

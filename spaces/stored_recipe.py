@@ -8,11 +8,12 @@ from spaces import registry
 from spaces.heads import BestHeadSettings, OffsetSettings
 from spaces.recipe import FULL_DATA, STANDARD, Recipe
 from spaces.settings import Params, Settings
+from spaces.variation import Variation, without_variation
 
 
 class StoredRecipe(Settings):
     method: str
-    params: Params  # every setting that has an effect
+    params: Params  # every setting that has an effect. A row's include its variation
     plugins: dict[str, str] = Field(default_factory=dict)  # the fingerprints of their code
 
     def __hash__(self) -> int:
@@ -37,9 +38,13 @@ class StoredRecipe(Settings):
         """Whether its jobs choose a head or an offset on validation images."""
         return bool({BestHeadSettings.name, OffsetSettings.name}.intersection(self.techniques))
 
+    @property
+    def variation(self) -> Variation:
+        return Variation.from_params(self.params)
+
     def recipe(self) -> Recipe:
         """Return it in the form that can be trained, which needs its plugins."""
-        return Recipe.parse(self.method, self.params)
+        return Recipe.parse(self.method, without_variation(self.params)).varied(self.variation)
 
     def require_plugins(self) -> None:
         for name, source in self.plugins.items():

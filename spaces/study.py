@@ -19,6 +19,7 @@ from spaces.settings import Params, Settings, Technique
 from spaces.space import Space
 from spaces.stage import Stage
 from spaces.stored_recipe import StoredRecipe
+from spaces.variation import Variation
 
 Objective = Literal["gacc_last", "acc_last", "base_acc", "inc_acc", "harmonic"]
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
@@ -120,11 +121,15 @@ class StudyDefinition(Settings):
     def ladder_up_to(self, bound: Recipe) -> dict[str, Recipe]:
         if not self.tests_new_classes:  # no step would have a score
             return {}
-        return ladder(bound, self.space.standard().shared, self.experiment)
+        experiment = bound.variation.applied_to(self.experiment)
+        steps = ladder(bound, self.space.standard().shared, experiment)
+        return {change: step.varied(bound.variation) for change, step in steps.items()}
 
     def describe(self) -> str:
         left_out = f" Not in the test set, and so not in test scores: {', '.join(self.untested)}."
         text = self.experiment.describe(self.budgets()) + self.describe_repeats()
+        if self.space.variations:
+            text += f" Extended trials may have another {', '.join(self.space.variations)}."
         if self.seen_in_training:
             text += (
                 " Test scores leave out the test images that show the scene of a training image: "
@@ -132,11 +137,19 @@ class StudyDefinition(Settings):
             )
         return text + (left_out if self.untested else "")
 
-    def conditions(self) -> dict[str, Any]:
+    def flips_with(self, params: Params) -> bool:
+        return bool(params.get("flip", self.experiment.flip))
+
+    def conditions(self, params: Params) -> dict[str, Any]:
         """Return what JSON and CSV state beside a study's scores, if the study has recorded it."""
         if self.labels_per_class is None:
             return {}
-        return {"flip": self.experiment.flip, "labels_per_class": list(self.labels_per_class)}
+        return {"flip": self.flips_with(params), "labels_per_class": list(self.labels_per_class)}
+
+    def variation_in(self, spec: Mapping[str, Any]) -> Variation:
+        """Return what a stored job has changed of the study's experiment."""
+        theirs, ours = spec["experiment"], self.space.unvaried()
+        return Variation(**{key: theirs[key] for key in ours if theirs[key] != ours[key]})
 
     def trial_job(self, recipe: Recipe) -> Job:
         return self.run(self.seed).job(recipe, self.objective, "validation")
@@ -197,7 +210,8 @@ class StudyDefinition(Settings):
             "commits",
             "fresh",
         }
-        defaults = {key: getattr(self.space, key) for key in ("dataset_defaults", "batch_sizes")}
+        kept = ("dataset_defaults", "batch_sizes", "variations")
+        defaults = {key: getattr(self.space, key) for key in kept}
         space = asked.space.model_copy(update=defaults)
         asked = asked.model_copy(update={"space": space})
         ours, theirs = (dict(_leaves(study.model_dump(exclude=ignored))) for study in (self, asked))
@@ -220,13 +234,19 @@ class SearchDefinition(StudyDefinition):
     paper_only: bool = False  # without the extended study, the offset and the newer heads
     sampler: Sampler = "random"
     seconds: float | None = None  # of work, after which it starts no more trials
+    no_search: StoredRecipe | None = None  # the fixed recipe, which the search has to beat
     # What a lone combination or head study takes from the studies that it builds on:
     given: list[StoredRecipe] = Field(default_factory=list)  # its first trials, or its finalists
     slots: dict[str, list[str]] = Field(default_factory=dict)  # the techniques to combine
 
     @property
     def is_paced(self) -> bool:
-        return self.sampler == "tpe" or self.seconds is not None
+        """Whether all its trials are queued bit by bit."""
+        return self.sampler == "tpe" or self.seconds is not None or self.taxonomy == "extended"
+
+    @property
+    def has_extended_study(self) -> bool:
+        return self.taxonomy in ("all", "extended") and not self.paper_only
 
     @property
     def confirmation_seeds(self) -> list[int]:
@@ -280,7 +300,13 @@ class SearchDefinition(StudyDefinition):
         counts = ["trials"]
         if self.trials_per_method and asked.trials_per_method:
             counts.append("trials_per_method")
-        differences = self._differences(asked, ignored={*counts, "seconds", "given", "slots"})
+        ignored = {*counts, "seconds", "no_search", "given", "slots"}
+        differences = self._differences(asked, ignored)
+        differences += [
+            f"its trials vary {key}"
+            for key in self.space.variations
+            if key not in asked.space.variations
+        ]
         differences += [
             f"it does not try the plugin {plugin}"
             for plugin, origin in asked.plugins.items()

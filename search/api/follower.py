@@ -29,7 +29,7 @@ class TrialFeed:
     def __init__(
         self, db: Database, before: History, on_trial: Callable[[Trial, Curve], object] | None
     ) -> None:
-        self.db, self.on_trial, self.listing = db, on_trial, before.definition.listing
+        self.db, self.on_trial, self.definition = db, on_trial, before.definition
         self.delivered = {job.id for job in before.jobs if job.state not in UNFINISHED}
 
     def deliver(self, root: StudyRow) -> None:
@@ -40,7 +40,7 @@ class TrialFeed:
         for job_id in job_ids:
             job, curve = read_job(self.db, job_id)
             attempts = list_attempts(self.db, root, job_id)
-            trial = as_trial(job, names[job.study_id], attempts, self.listing)
+            trial = as_trial(job, names[job.study_id], attempts, self.definition)
             self.delivered.add(job_id)
             self.on_trial(trial, curve)
 

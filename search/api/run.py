@@ -22,6 +22,7 @@ from spaces.recipe import STANDARD, Recipe
 from spaces.runs import Run
 from spaces.shared import check_rates
 from spaces.space import Space
+from spaces.variation import Variation, without_variation
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
 from trainers.model.file import TrainedModel
@@ -54,12 +55,15 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
         raise InputError("--all-images goes with --save FILE.")
     # A file may serve many methods, so it may set techniques that this one lacks. A flag may not.
     file, given = request.file, dict(request.settings or {})
+    # A trial's params name what it changed of its experiment, and may be given as they are.
+    choices = request.choices() | Variation.from_params(given).to_params()
+    given = without_variation(given)
     from_file = Space.parse(file.settings, file.ranges, registry.every_technique()).chosen_values()
     own_keys = Recipe.parse(request.method, given).all_params()
     fixed = {key: value for key, value in from_file.items() if key in own_keys} | given
 
     device = find_devices(request.device)[0]
-    prepared = prepare(request.dataset, request.choices(), request.data_folder, scores_test=True)
+    prepared = prepare(request.dataset, choices, request.data_folder, scores_test=True)
     defaults = partial(prepared.defaults, as_published=request.as_published)
     recipe = Recipe.parse(request.method, defaults(request.method) | fixed)
     recipe.check(prepared.experiment)

@@ -37,10 +37,11 @@ def trials(request: NamedRequest, as_json: AsJson = False, as_csv: AsCsv = False
     study = results.definition
     note = labels_note(study.experiment, study.labels_per_class)
     if as_json:
-        show_json([asdict(trial) | study.conditions() for trial in results.trials])
+        show_json([asdict(trial) | study.conditions(trial.params) for trial in results.trials])
     elif as_csv:
-        flip = {"flip": str(study.experiment.flip)}
-        tables.show_csv(Table.of(_csv_row(trial) | flip for trial in results.trials), note)
+        flips = ({"flip": str(study.flips_with(trial.params))} for trial in results.trials)
+        rows = (_csv_row(trial) | flip for trial, flip in zip(results.trials, flips, strict=True))
+        tables.show_csv(Table.of(rows), note)
     else:
         table = head_table(results) if results.is_fit else trial_table(results, results.trials)
         tables.show_blocks(study.describe(), table.noted(note))

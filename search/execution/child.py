@@ -28,6 +28,7 @@ from search.render.terminal import say_always
 from spaces import jobs, registry
 from spaces.errors import InputError
 from spaces.jobs import AnyJob, Job, parse_job
+from spaces.variation import Variation
 from trainers.data.catalog import find_dataset, require_test_set
 from trainers.engine.hardware import configure_device, release_memory
 from trainers.engine.memory import OutOfMemory, explaining_memory
@@ -38,6 +39,8 @@ from trainers.runtime.results import JobFailed, Progress
 
 CHECKPOINT_SHARE = 0.02  # of the time, at most
 IDLE_SECONDS = 30.0  # without a job, after which it lets go of what it kept for the next one
+# Trials that differ in these have the same images, which are then not loaded again.
+WITHOUT_VARIED_FIELDS = dict.fromkeys([*Variation.model_fields, "pad", "crop_side"])
 
 
 @dataclass
@@ -100,7 +103,8 @@ def _attempt(
         with registry.using(assignment.plugins), explaining_memory():
             job = parse_job(assignment.spec)
             job.require_code()
-            dataset = _last_dataset(job.experiment, assignment.data_root, assignment.manifest)
+            images = job.experiment.model_copy(update=WITHOUT_VARIED_FIELDS)
+            dataset = _last_dataset(images, assignment.data_root, assignment.manifest)
             if isinstance(job, Job) and job.test_fingerprint:
                 require_test_set(dataset, job.test_fingerprint)
             context = PipeContext(pipe, job, memo, assignment.checkpoint)

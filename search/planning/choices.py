@@ -63,7 +63,11 @@ class Contenders:
     """The recipes that go on to the test set."""
 
     by_role: dict[Role, Recipe]
-    winner: Recipe
+    winning_role: Role
+
+    @property
+    def winner(self) -> Recipe:
+        return self.by_role[self.winning_role]
 
     def ablation(self) -> list[Recipe]:
         """Add the winner's techniques one at a time, as in the paper's Table 1."""
@@ -74,28 +78,44 @@ class Contenders:
 
 def contenders(history: History) -> Contenders | None:
     """Return None if no finalist trained on all of its seeds."""
-    confirmed, space = selection.confirmed(history), history.definition.space
+    study = history.definition
+    assert isinstance(study, SearchDefinition)
+    confirmed, space = selection.confirmed(history), study.space
     if not confirmed:
         return None
+    no_search = next((s for s in confirmed if s.recipe == study.no_search), None)
+    found = [s for s in confirmed if s is not no_search]
     # The simpler kind comes first, and wins a tie.
     kinds: dict[Role, Scored | None] = {
-        "best-without-head": next((s for s in confirmed if not s.recipe.is_tuned), None),
+        "best-without-head": next((s for s in found if not s.recipe.is_tuned), None),
         "best-with-head": selection.best_head(history),
-        "best-extended": next((s for s in confirmed if s.recipe.is_tuned), None),
+        "best-extended": next((s for s in found if s.recipe.is_tuned), None),
     }
     best = {role: scored for role, scored in kinds.items() if scored}
-    given: dict[Role, Recipe] = {
+    by_role: dict[Role, Recipe] = {
         "standard": space.standard(),
         "tuned-standard": tuned_standard(ranking_of(history, Purpose.CONTROL), space),
         "paper": space.paper_recipe(),
     }
-    searched = {role: scored.recipe.recipe() for role, scored in best.items()}
-    winner, by_role = selection.best_first(best.values())[0].recipe.recipe(), given | searched
+    by_role |= {role: scored.recipe.recipe() for role, scored in best.items()}
+    if study.no_search:
+        by_role["no-search"] = study.no_search.recipe()
+    winning_role = _winning_role(best, no_search)
+    winner = by_role[winning_role]
     finish = [winner.part("head"), winner.part("balance")]
     joint = winner.with_settings(base_only=False)  # else no technique would have an effect
     matched: dict[Role, Recipe] = {
         "matched-standard": joint.keeping(finish),
-        "matched-paper": joint.keeping([*given["paper"].techniques, *finish]),
+        "matched-paper": joint.keeping([*by_role["paper"].techniques, *finish]),
     }
     by_role |= {role: rival for role, rival in matched.items() if rival not in by_role.values()}
-    return Contenders(by_role, winner)
+    return Contenders(by_role, winning_role)
+
+
+def _winning_role(best: dict[Role, Scored], no_search: Scored | None) -> Role:
+    """Pick the best kind, if it really beats the fixed recipe or that is no finalist."""
+    if not best:
+        return "no-search"
+    leader = max(best, key=lambda role: best[role].merit)
+    is_kept = no_search and not selection.is_real_gain(best[leader], no_search)
+    return "no-search" if is_kept else leader

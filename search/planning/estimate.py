@@ -22,7 +22,7 @@ from storage.studies import JobRow, StudyRow
 from trainers.data.dataset import Dataset
 from trainers.engine.hardware import training_on
 from trainers.run.costs import COMMAND_START, WORKER_START
-from trainers.run.footprint import memory_bytes, stored_bytes
+from trainers.run.footprint import memory_bytes, relative_work, stored_bytes
 from trainers.run.probe import Probe
 
 
@@ -47,7 +47,8 @@ def estimate(
                 jobs.append(job)
                 for unrun in work.left([job]):
                     left.append(unrun)
-                    seconds += (taken := probe.seconds(unrun))
+                    taken = probe.seconds(unrun) * relative_work(unrun.experiment, study.experiment)
+                    seconds += taken
                     sizes.append(memory_bytes(unrun))
                     elapsed += taken / max(1, count_fitting(len(devices), sizes[-1], free_bytes))
             trials = sum(job.role == TRIAL for job in jobs) if stage.samples else 0

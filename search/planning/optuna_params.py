@@ -29,7 +29,8 @@ def describe_trials(
     trials = []
     for recipe in recipes:
         active = ranges.keys() - recipe.shared.idle_rates()
-        searched = {key: value for key, value in recipe.all_params().items() if key in active}
+        params = space.unvaried() | recipe.all_params()
+        searched = {key: value for key, value in params.items() if key in active}
         trials.append(_slots(recipe, taxonomies) | searched)
     return with_distributions(trials, ranges)
 

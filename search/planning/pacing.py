@@ -1,4 +1,4 @@
-"""Stages whose trials are queued bit by bit: in waves for TPE, and one at a time under --time.
+"""Stages whose trials are queued bit by bit: in waves if they learn, and singly under --time.
 
 A trial that must not start is thus never queued, and a study that goes on later simply grows.
 """
@@ -10,11 +10,11 @@ from itertools import islice
 from search.planning.stage import PlannedStage, TrialSchedule
 from search.results import selection
 from search.results.history import History
-from spaces import tpe
+from spaces import waves
 from spaces.jobs import parse_job
 from spaces.recipe import Recipe
 from spaces.sampling import Sample
-from spaces.stage import Stage
+from spaces.stage import Purpose, Stage
 from spaces.study import SearchDefinition
 from storage.new_job import NewJob
 from storage.schema import UNFINISHED
@@ -36,7 +36,7 @@ def with_trials(
     may_learn: bool = True,
 ) -> PlannedStage:
     """Give a stage its sample's trials, of which `at_least` run whatever the time."""
-    learns = may_learn and study.sampler == "tpe"
+    learns = may_learn and (study.sampler == "tpe" or stage.purpose is Purpose.EXTENDED)
     if not (learns or study.seconds):
         return PlannedStage(
             **vars(stage), jobs=lambda history: rows(history, list(sample(history)))
@@ -57,36 +57,37 @@ class _PacedTrials:
 
     def following(self, history: History) -> list[NewJob] | None:
         """Return the trials to queue now."""
-        count = history.count_settings([self.stage])
-        wave = tpe.wave_of(count)
+        sample, count = self.sample(history), history.count_settings([self.stage])
+        wave = waves.wave_of(sample, count)
         end = wave.stop
         if self.study.seconds:
             end = max(self.at_least, count + 1 if history.seconds_left() else count)
         if end == count or (self.learns and not self._knows(history, wave.start)):
             return []
-        sample, tried = self.sample(history), self._tried(history)
+        tried = self._tried(history)
         if self.learns:
             ranking = self._ranking(history, tried[: wave.start])
-            new = tpe.rest_of_wave(sample, tried, ranking, end)
+            new = waves.rest_of_wave(sample, tried, ranking, end, self.study.sampler == "tpe")
         else:
             new = _untried(sample, tried, end)
         if not new:
             return []
-        others = list(islice(sample, DESCRIBED_WITH))
+        others = list(islice(replace(sample, count=DESCRIBED_WITH), DESCRIBED_WITH))
         rows = self.rows(history, [*others, *new])
         return rows and rows[len(others) :]
 
     def foreseen(self, history: History) -> list[NewJob] | None:
-        """Return all trials, for a dry run. Random ones stand in for those that TPE will choose."""
-        tried = self._tried(history)
-        rows = self.rows(history, [*tried, *_untried(self.sample(history), tried)])
+        """Return all trials, for a dry run. Random ones stand in for those that will learn."""
+        sample, tried = self.sample(history), self._tried(history)
+        rows = self.rows(history, [*tried, *_untried(sample, tried)])
         if not (rows and self.learns):
             return rows
-        certain = max(len(tried), tpe.FIRST_WAVE)
+        certain = max(len(tried), waves.wave_of(sample, 0).stop)
         return [*rows[:certain], *map(_not_reused, rows[certain:])]
 
     def _tried(self, history: History) -> list[Recipe]:
-        return [_recipe(job) for job in history.listed([self.stage]) if job.retry_of is None]
+        trials = history.listed([self.stage])
+        return [_recipe(history, job) for job in trials if job.retry_of is None]
 
     def _knows(self, history: History, count: int) -> bool:
         """Return whether the first `count` trials can be ranked: with retries and the limit."""
@@ -98,14 +99,14 @@ class _PacedTrials:
 
     def _ranking(self, history: History, recipes: Sequence[Recipe]) -> list[Recipe]:
         """Rank these recipes by their latest trials, so a retry stands in for what failed."""
-        latest = {_recipe(job): job for job in history.listed([self.stage])}
+        latest = {_recipe(history, job): job for job in history.listed([self.stage])}
         ranked = selection.ranked(history, (latest[recipe] for recipe in recipes))
-        return [_recipe(trial.jobs[0]) for trial in ranked]
+        return [_recipe(history, trial.jobs[0]) for trial in ranked]
 
 
-def _recipe(trial: JobRow) -> Recipe:
+def _recipe(history: History, trial: JobRow) -> Recipe:
     """Return the recipe that was asked for, whichever head or finalist the trial then chose."""
-    return parse_job(trial.spec).recipe()
+    return parse_job(trial.spec).recipe().varied(history.definition.variation_in(trial.spec))
 
 
 def _untried(sample: Sample, tried: Sequence[Recipe], end: int | None = None) -> list[Recipe]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from search.planning.benchmark_plan import benchmark_plan
 from search.planning.fit_plan import fit_plan
 from search.planning.search_plan import search_plan
-from search.planning.stage import PlannedStage
+from search.planning.stage import PlannedStage, names_of
 from search.results.history import History
 from spaces.benchmark import BenchmarkDefinition
 from spaces.fit import FitDefinition
@@ -33,14 +33,16 @@ def due_jobs(history: History, has_grown: bool = False) -> Stages:
     """
     plan = plan_of(history.definition)
     paced = [stage for stage in plan if stage.schedule and history.has(stage)]
-    if paced and ((trials := _next_trials(history, paced)) or not history.is_settled()):
-        return trials
-    due: dict[str | None, list[NewJob]] = {}
+    trials = _next_trials(history, paced)
+    # Between two waves a paced stage only looks finished.
+    unfinished = names_of(paced) if trials or not history.is_settled() else ()
+    due = {name: list(jobs) for name, jobs in trials.items()}
     for stage in plan:
         is_new = not history.has(stage)
         may_grow = stage.replans or (has_grown and stage.samples and not stage.schedule)
         awaited = (other for other in plan if other.name in stage.after)
-        is_ready = all(history.has_finished(other) and other.name not in due for other in awaited)
+        busy = {*due, *unfinished}
+        is_ready = all(history.has_finished(other) and other.name not in busy for other in awaited)
         if not ((is_new or may_grow) and is_ready):
             continue
         jobs = (stage.schedule.next_trials if stage.schedule else stage.jobs)(history)

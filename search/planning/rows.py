@@ -10,7 +10,7 @@ from search.results.history import History
 from search.results.row import Aside, RecordedRun, Row
 from spaces.benchmark import BenchmarkDefinition
 from spaces.jobs import Job
-from spaces.recipe import PAPER, STANDARD, Recipe
+from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
 from spaces.runs import Replicate, Run
 from spaces.stage import SEARCHING, Purpose
 from spaces.stored_recipe import StoredRecipe
@@ -32,6 +32,7 @@ GIVEN: dict[Role, tuple[str, Sequence[Purpose]]] = {
     "paper": (PAPER, []),
     "matched-standard": (f"{STANDARD}, matched", []),
     "matched-paper": (f"{PAPER}, matched", []),
+    "no-search": (f"{STRONG}, no search", []),
 }
 
 
@@ -92,8 +93,10 @@ class _Recorder:
             return []
         for role, (label, tuned_by) in (SEARCHED | GIVEN).items():
             if recipe := chosen.by_role.get(role):
-                if role in SEARCHED:
-                    label = f"{'winner' if recipe == chosen.winner else label}: {recipe.method}"
+                if role == chosen.winning_role:
+                    label = f"winner: {recipe.method}"
+                elif role in SEARCHED:
+                    label = f"{label}: {recipe.method}"
                 trials = history.count_settings(history.stages(*tuned_by))
                 rows.append(self._tested(role, label, recipe, study.test_runs, trials))
         rows.sort(key=lambda row: not row.label.startswith("winner"))

@@ -93,7 +93,10 @@ class _Planner:
     def of_extended(self, _: History) -> Sample:
         study = self.study
         techniques = [t for taxonomy in PAPER_TAXONOMIES for t in study.techniques_of(taxonomy)]
-        return sample_extended(study.space, techniques, study.trials, study.seed, study.experiment)
+        start = study.no_search.recipe() if study.no_search else study.space.standard()
+        return sample_extended(
+            study.space, techniques, study.trials, study.seed, study.experiment, start
+        )
 
     def of_winners(self, history: History) -> Sample:
         ranking = ranking_of(history, Purpose.TECHNIQUES, Purpose.CONTROL)
@@ -106,7 +109,10 @@ class _Planner:
     def confirmation(self, history: History) -> list[NewJob]:
         study = self.study
         finalists = choices.finalists(ranking_of(history, *SEARCHING), study.space)
-        finalists += [best.recipe.recipe() for best in ranking_of(history, Purpose.EXTENDED)[:1]]
+        extended = ranking_of(history, Purpose.EXTENDED)[: choices.TOP_TRIALS]
+        finalists += [trial.recipe.recipe() for trial in extended]
+        if study.no_search and not study.paper_only:
+            finalists.append(study.no_search.recipe())
         return [new_job(study, REPEAT, j) for f in finalists for j in study.confirmation_jobs(f)]
 
     def head_stage(
@@ -185,6 +191,6 @@ class _Planner:
 
 
 def _confirmed_finalists(history: History) -> list[Recipe]:
-    return list(
-        dict.fromkeys(s.recipe.recipe().without_head() for s in selection.confirmed(history))
-    )
+    """List the trainings that a head trial can take, which has the study's own experiment."""
+    recipes = (s.recipe for s in selection.confirmed(history) if not s.recipe.variation.to_params())
+    return list(dict.fromkeys(stored.recipe().without_head() for stored in recipes))

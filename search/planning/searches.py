@@ -14,16 +14,17 @@ from search.results.studies import all_studies
 from spaces import registry
 from spaces.errors import InputError, require_known
 from spaces.ranges import Choice
-from spaces.recipe import FULL_DATA, PAPER, PAPER_TAXONOMIES, STANDARD, TAXONOMIES, Recipe
+from spaces.recipe import FULL_DATA, PAPER, PAPER_TAXONOMIES, STANDARD, STRONG, TAXONOMIES, Recipe
 from spaces.settings import Technique
 from spaces.shared import check_rates
 from spaces.space import Space
 from spaces.stage import Purpose
 from spaces.stored_recipe import StoredRecipe
 from spaces.study import MAX_TRIALS, SearchDefinition
+from spaces.variation import variations_of
 from storage.database import Database
 from trainers.data.catalog import locate
-from trainers.run.preparation import prepare
+from trainers.run.preparation import Prepared, prepare
 from trainers.validation.session_data import SessionData
 
 
@@ -62,6 +63,8 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
             "seconds": seconds_in(request.time) if request.time else None,
         }
     )
+    if request.taxonomy in ("all", "extended"):
+        definition = _against_no_search(definition, prepared, request)
     # What would fail every job is refused now.
     SessionData(prepared.dataset, definition.experiment, "validation")
     searched.check_budget(definition.experiment.epochs)
@@ -74,6 +77,19 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     if request.taxonomy in ("combination", "head"):
         definition = _building_on(_earlier_trials(db, definition), definition)
     return Draft(name, definition, prepared.dataset)
+
+
+def _against_no_search(
+    study: SearchDefinition, prepared: Prepared, request: StartRequest
+) -> SearchDefinition:
+    """Store the recipe to beat, and what the extended study may change of the experiment."""
+    space = study.space
+    # The limit is measured from one standard training, and so holds for one experiment.
+    if study.has_extended_study and not study.base_limit:
+        stated = [name for name, value in request.choices().items() if value is not None]
+        space = space.model_copy(update={"variations": variations_of(study.experiment, stated)})
+    no_search = space.without_search(prepared.defaults(STRONG, request.as_published))
+    return study.model_copy(update={"space": space, "no_search": StoredRecipe.of(no_search)})
 
 
 def _building_on(earlier: list[selection.Scored], study: SearchDefinition) -> SearchDefinition:
@@ -100,9 +116,9 @@ def _check_backbone(study: SearchDefinition) -> None:
 
 
 def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:
-    space, is_extended = study.space, study.taxonomy == "extended"
+    space = study.space
     drawn = space.searched([], with_shared=False)
-    if is_extended or (study.taxonomy == "all" and not study.paper_only):
+    if study.has_extended_study:
         drawn = space.extended_ranges(study.experiment)
     options = span.options if isinstance(span := drawn.get("solver"), Choice) else ()
     recipes = [space.standard(), *(space.recipe([], {"solver": solver}) for solver in options)]
@@ -180,6 +196,8 @@ def _as_trained(trial: selection.Scored, drops_head: bool) -> selection.Scored |
         trial.recipe.require_plugins()
         recipe = trial.recipe.recipe()
     except InputError:  # its plugin is missing, or has other code
+        return None
+    if recipe.variation.to_params():  # it belongs to another experiment
         return None
     if drops_head and recipe.fits_on_features():
         recipe = recipe.without_head()

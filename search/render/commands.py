@@ -25,6 +25,7 @@ from spaces.settings import Params
 from spaces.shared import RATES
 from spaces.stage import Purpose
 from spaces.study import SearchDefinition, StudyDefinition
+from spaces.variation import variations_of, without_variation
 from storage.studies import JobRow
 
 RANGES_FILE = "ranges.toml"
@@ -52,7 +53,7 @@ def reproduction(name: str, study: StudyDefinition) -> str:
     if not isinstance(study, BenchmarkDefinition):
         assert isinstance(study, SearchDefinition)
         time = study.seconds and spelled_time(study.seconds)
-        command = _whole_command("start", study, name=name, time=time)
+        command = _whole_command("start", study, name=name, time=time, **_stated_or_free(study))
         caveat = "# How many trials fit in --time depends on the machine.\n" if time else ""
         return caveat + command
     methods, budgets = [method.label for method in study.methods], study.budgets()
@@ -64,6 +65,13 @@ def reproduction(name: str, study: StudyDefinition) -> str:
     tuned = [stage.label for stage in study.stages if stage.purpose is Purpose.TUNING]
     early = [m.label for m in study.methods if first or m.label in tuned]
     return f"{benchmark_command(name, study, early, [first])}\n{whole}"
+
+
+def _stated_or_free(study: SearchDefinition) -> dict[str, object]:
+    """Leave out the options that its trials vary, and state those that they otherwise would."""
+    experiment, free = study.experiment, study.space.variations
+    options = variations_of(experiment) if study.has_extended_study else {}
+    return {name: None if name in free else getattr(experiment, name) for name in options}
 
 
 def benchmark_command(
@@ -147,7 +155,8 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
         comment += f"# The reported means are over {_runs_as_flags(study, jobs)}.\n"
     if note := labels_note(experiment, study.labels_per_class):
         comment += f"# {note}\n"
-    document = {"method": recipe.method, **flags, "seed": seeds[0], "set": recipe.params}
+    settings = without_variation(recipe.params)  # which is among the flags
+    document = {"method": recipe.method, **flags, "seed": seeds[0], "set": settings}
     return comment + tomli_w.dumps(document)
 
 

@@ -10,7 +10,10 @@ from datetime import timedelta
 from search.records import Accuracy, Estimate
 from search.render.table import Cell, Number, Table
 from spaces.experiment import MAX_SPARE, Experiment
+from spaces.ranges import spelled
+from spaces.settings import Params
 from spaces.study import StudyDefinition
+from spaces.variation import Variation
 from trainers.runtime.results import HeadScore
 
 ACCURACIES = {"acc_last": "overall", "base_acc": "base", "inc_acc": "new"}
@@ -101,6 +104,12 @@ def coverage(estimates: Iterable[Estimate | None]) -> str:
 def runs_noun(study: StudyDefinition) -> str:
     """Return the word for what a row's means are over."""
     return "runs" if study.repeats() else "seeds"
+
+
+def spelled_variation(params: Params) -> str:
+    """Spell what a trial or a row changes of its study's experiment."""
+    changes = Variation.from_params(params).to_params()
+    return " ".join(f"{key}={spelled(value)}" for key, value in changes.items())
 
 
 def with_and(words: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ def settings(subject: Subject, rows: Mapping[Candidate, str] | None = None) -> T
         cells.append([label, row.recipe.method, params, row.epochs])
         for outcome in row.outcomes:
             for name, value in run_options(row, outcome).items():
-                if name not in OF_A_ROW:
+                if name not in (*OF_A_ROW, *row.recipe.params):
                     shared[name][_typed(value)] = None
     options = " ".join(f"{name}={','.join(values)}" for name, values in shared.items())
     caption = "The settings of each method. The last row has the options of their runs."

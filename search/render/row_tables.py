@@ -62,7 +62,7 @@ def by_session(subject: Subject, rows: Rows) -> Table:
     uses = list(map(_uses, rows))
     if used := [f"{k} {name}" for k, (_, name) in USES.items() if any(k in each for each in uses)]:
         caption += f" A method uses: {', '.join(used)}."
-    caption += f" {subject.study.experiment.describe_flips()}"
+    caption += f" {subject.describe_flips()}"
     scores = [
         (label, row.metrics | ({DROP: row.drop} if row.drop else {})) for row, label in rows.items()
     ]
@@ -203,7 +203,7 @@ def protocol(subject: Subject) -> Table:
     return Table.of(
         map(cells, subject.require_rows()),
         "The protocol of each method. None sees a test image in any choice, and none uses "
-        "AutoAugment. Trials are those that tuned it. " + subject.study.experiment.describe_flips(),
+        "AutoAugment. Trials are those that tuned it. " + subject.describe_flips(),
     )
 
 

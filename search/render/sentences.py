@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
+from search.records import Verdict
 from search.render import ladders, verdict_tables
 from search.render.formatting import (
     MEANINGS,
@@ -12,6 +13,7 @@ from search.render.formatting import (
     percent,
     runs_noun,
     span,
+    spelled_variation,
     with_and,
     with_interval,
 )
@@ -22,7 +24,9 @@ from search.results.comparison import Gain
 from search.results.matching import mismatches
 from search.results.results import StudyResults
 from search.results.selection import best_head
+from spaces.recipe import STRONG
 from spaces.stage import Purpose
+from spaces.study import FRESH_SEEDS, SearchDefinition
 
 KINDS = {True: "With the old images", False: "Without the old images"}
 CALLS = {"better": "It is better than", "worse": "It is worse than"}
@@ -61,14 +65,22 @@ def of_winner(subject: Subject) -> Iterator[str]:
     winner, verdict = subject.results.comparison.candidates[0], subject.results.verdict
     label = subject.labels[winner]
     opening = f"The winner is {winner.recipe.method if label == winner.name else label}"
+    if verdict and verdict.winner == "no-search":
+        yield _no_real_gain(verdict)
+    if variation := spelled_variation(winner.recipe.params):
+        opening += f", with {variation}"
     if not winner.outcomes:
         yield f"{opening}, but it failed on every test seed."
         return
     yield from _score(subject, f"{opening}: it scores", winner)
-    if verdict and verdict.differences:
+    if verdict and verdict.winner != "no-search":
+        yield from _against_no_search(subject, verdict)
+    if verdict and any(found.against != "no-search" for found in verdict.differences):
         rivals_by_call: dict[str, list[str]] = {}
         unmatched = []
         for rival, gain, _, call, others in verdict_tables.differences(subject).rows:
+            if rival == verdict_tables.ROLES["no-search"]:  # which has its own sentence
+                continue
             if others == verdict_tables.NOTHING:
                 rivals_by_call.setdefault(str(call), []).append(f"{rival} ({gain})")
             else:
@@ -79,6 +91,38 @@ def of_winner(subject: Subject) -> Iterator[str]:
         if unmatched:
             yield f"More than its techniques sets it apart from {with_and(unmatched)}."
     yield from _of_ladder(subject)
+
+
+def _no_real_gain(verdict: Verdict) -> str:
+    text = f"The search found no real gain, so it returns {STRONG}, which needs no search."
+    others = (row.validation for row in verdict.contenders if row.role != verdict.winner)
+    best = max((value for value in others if value is not None), default=None)
+    if best is None:
+        return text
+    return (
+        f"{text} On validation, with {FRESH_SEEDS} fresh seeds, that scores "
+        f"{percent(verdict.winning().validation)} and the best of the search {percent(best)}. A "
+        "real gain is more than a point, and more than twice its standard error."
+    )
+
+
+def _against_no_search(subject: Subject, verdict: Verdict) -> Iterator[str]:
+    fixed = next((row for row in verdict.contenders if row.role == "no-search"), None)
+    if not fixed:
+        return
+    text = f"Against no search, which is {STRONG} with the same epochs, it gains "
+    gains = []
+    if fixed.validation is not None:
+        gain = (verdict.winning().validation or 0) - fixed.validation
+        gains.append(f"{gain:+.1f} on validation")
+    for found in verdict.differences:
+        if found.against == fixed.role:
+            mean, interval, call = verdict_tables.difference_cells(found)
+            gains.append(f"{mean} on the test set (95%: {interval}): {call}")
+    if gains:
+        yield f"{text}{with_and(gains)}."
+    if isinstance(subject.study, SearchDefinition) and subject.study.paper_only:
+        yield f"{STRONG} goes beyond the paper, so --paper-only did not let it win."
 
 
 def of_benchmark(subject: Subject) -> Iterator[str]:

@@ -113,7 +113,7 @@ def _protocol(study: StudyDefinition) -> dict[str, str]:
         "Sessions": f"{base} base classes, then {counted(len(new), 'session')} of {ways} more.",
         "Protocol": (
             f"Every choice is made on validation images ({experiment.validation}). All methods "
-            "have the same preprocessing. Joint training has "
+            "have the same preprocessing, unless their settings change it. Joint training has "
             f"{experiment.joint_data.replace('-', ' ')} of the base images; FSCIL methods have "
             f"nine tenths, and in each later session only its shots. {shots}"
         ),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from search.records import Trial
 from search.render import remedies
 from search.render.answer import Missing, Origin
-from search.render.formatting import labels_note
+from search.render.formatting import labels_note, spelled_variation
 from search.render.gallery import NextFixes
 from search.render.origin import origin_of
 from search.results.candidate import Candidate, Outcome
@@ -124,6 +124,12 @@ class Subject:
         """The candidates that have a test result, with their labels."""
         return {row: label for row, label in self.labels.items() if row.outcomes}
 
+    def describe_flips(self) -> str:
+        """Say whether the rows flip, and which of them change the study's experiment."""
+        varied = {label: spelled_variation(row.recipe.params) for row, label in self.labels.items()}
+        exceptions = "".join(f" But {label} has {text}." for label, text in varied.items() if text)
+        return self.study.experiment.describe_flips() + exceptions
+
     def require_rows(self) -> dict[Candidate, str]:
         if not self.rows:
             raise remedies.lacking_test_runs(self.results)
@@ -160,6 +166,10 @@ class Subject:
 
     def best_recipe(self) -> Candidate | None:
         """Return the best joint recipe that does something about the imbalance."""
+        winners = self.results.comparison.candidates[:1] if self.results.verdict else []
+        for winner in winners:  # which need not have validated best
+            if winner.outcomes and winner.recipe.techniques:
+                return winner
         return self.best(lambda row: row.uses_old_data and row.recipe.techniques)
 
     def showcase(self) -> list[Candidate]:

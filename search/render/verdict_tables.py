@@ -1,13 +1,24 @@
 """The tables of an `all` search. They come from its stored verdict, so they never shift."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import cast
 
-from search.records import Difference, Role, Verdict
+from search.records import Difference, Role, ScoredRecipe, Verdict
 from search.render.answer import Missing
-from search.render.formatting import ACCURACIES, number, scores_table, span, with_interval
+from search.render.formatting import (
+    ACCURACIES,
+    duration,
+    number,
+    scores_table,
+    span,
+    spelled_variation,
+    with_interval,
+)
 from search.render.subject import Subject
 from search.render.table import Cell, Table
 from search.results.matching import mismatches
+from spaces.recipe import STRONG
 from spaces.study import FRESH_SEEDS
 
 ROLES: dict[Role, str] = {
@@ -19,6 +30,7 @@ ROLES: dict[Role, str] = {
     "best-extended": "best of the extended study",
     "matched-standard": "matched standard training",
     "matched-paper": "the paper's recipe, matched",
+    "no-search": f"{STRONG}, no search",
 }
 TOO_CLOSE, NOTHING = "too close to call", "nothing"
 
@@ -33,16 +45,28 @@ def contenders(subject: Subject) -> Table:
         ]
         for row in verdict.contenders
     }
-    return Table(
-        ["recipe", subject.study.objective, *ACCURACIES.values(), "trials"],
-        _as_asked(subject, rows),
+    headers = ["recipe", subject.study.objective, *ACCURACIES.values(), "trials"]
+    caption = (
         f"Test accuracy in % after the last session: mean of {FRESH_SEEDS} seeds ± 95% interval, "
-        "for these shots. Trials are those that went into choosing it.",
+        "for these shots. Trials are those that went into choosing it."
     )
+    if "no-search" in rows:
+        headers.append("time")
+        caption += " The time is that of training one model, with its rehearsal if it needs one."
+        for row in subject.results.comparison.candidates:
+            rows[cast(Role, row.row.role)].append(duration(row.cost("train_seconds")))
+    varied = defaultdict(list)
+    for found in verdict.contenders:
+        varied[spelled_variation(found.params)].append(ROLES[found.role])
+    caption += "".join(f" With {how}: {'; '.join(roles)}." for how, roles in varied.items() if how)
+    return Table(headers, _as_asked(subject, rows), caption)
 
 
 def differences(subject: Subject) -> Table:
-    found = _verdict(subject).differences
+    verdict = _verdict(subject)
+    found = [
+        difference for difference in verdict.differences if difference.against != verdict.winner
+    ]
     if not found:
         raise Missing("It needs the winner's test runs, and test images of the new classes.")
     winner, *rivals = subject.results.comparison.candidates
@@ -90,8 +114,15 @@ def finalists(subject: Subject) -> Table:
         caption += f" (95%: {span(interval)})" if interval else ""
         caption += f": {TOO_CLOSE}." if interval is None or interval[0] <= 0 else "."
         caption += " Seeds were not varied." if lead.seeds == 1 else ""
-    rows = ((row.method, row.metrics) for row in verdict.finalists)
+    rows = ((_finalist_name(verdict, row), row.metrics) for row in verdict.finalists)
     return scores_table("method", rows, [(objective, objective), *ACCURACIES.items()], caption)
+
+
+def _finalist_name(verdict: Verdict, finalist: ScoredRecipe) -> str:
+    for row in verdict.contenders:
+        if (row.role, row.method, row.params) == ("no-search", finalist.method, finalist.params):
+            return ROLES[row.role]
+    return f"{finalist.method} {spelled_variation(finalist.params)}".strip()
 
 
 def _verdict(subject: Subject) -> Verdict:

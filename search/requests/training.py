@@ -101,6 +101,22 @@ class TrainingRequest(WithData, WithPlugins):
         bool | None,
         Option(CENTRE_CROP, default_text="only on mini_imagenet and cub200", panel=DATA),
     ] = None
+    pad_scale: Annotated[
+        float | None,
+        Option(
+            "Shift small tiles in training by this many eighths of their side.",
+            default_text="1",
+            panel=DATA,
+        ),
+    ] = None
+    size_scale: Annotated[
+        float | None,
+        Option(
+            "Show photos to the network at this share of the image size.",
+            default_text="1",
+            panel=DATA,
+        ),
+    ] = None
     backbone: Annotated[
         str | Path | None,
         by_dataset(
@@ -241,7 +257,7 @@ class StartRequest(StudyRequest):
         TrialCount | None, of_search("Give each technique of a taxonomy this many trials instead.")
     ] = None
     sampler: Annotated[
-        Sampler, of_search("random draws every trial alike; tpe learns from the earlier ones.")
+        Sampler, of_search("How settings are drawn: random, or by tpe from the earlier trials.")
     ] = "random"
     time: Annotated[
         str | None,

@@ -14,7 +14,7 @@ from search.results.history import History
 from search.results.intervals import Jobs, estimate, estimates
 from search.results.row import RecordedRun, Row
 from search.results.selection import Scored
-from spaces.experiment import Split, spelled_epochs
+from spaces.experiment import Experiment, Split, spelled_epochs
 from spaces.runs import Replicate
 from spaces.stored_recipe import StoredRecipe
 from storage.database import Database
@@ -109,6 +109,10 @@ class Candidate:
     @property
     def recipe(self) -> StoredRecipe:
         return self.row.recipe
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.recipe.variation.applied_to(self.history.definition.experiment)
 
     @property
     def epochs(self) -> int:

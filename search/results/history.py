@@ -138,7 +138,7 @@ def read_history(db: Database, study: StudyRow) -> History:
     return History(parse_definition(root.definition), studies, jobs, attempts, rows)
 
 
-def recipe_of(job: JobRow) -> StoredRecipe:
+def recipe_of(job: JobRow, study: StudyDefinition) -> StoredRecipe:
     """Return the recipe that a job scored. For a head trial that includes the finalist it chose."""
     scored = job.result or job.spec
     names = scored["method"].split("+")
@@ -148,4 +148,5 @@ def recipe_of(job: JobRow) -> StoredRecipe:
         for name, source in part["plugins"].items()
         if name in names
     }
-    return StoredRecipe(method=scored["method"], params=scored["params"], plugins=plugins)
+    params = scored["params"] | study.variation_in(job.spec).to_params()
+    return StoredRecipe(method=scored["method"], params=params, plugins=plugins)

@@ -44,13 +44,17 @@ def _fixed_in_label(row: Candidate) -> set[str]:
 def _conditions(row: Candidate) -> dict[str, object]:
     params, names = row.recipe.params, row.recipe.techniques
     part = next((name for name in names if name.removeprefix("incremental-") in HEADS), "")
-    head, flips = part.removeprefix("incremental-"), row.history.definition.experiment.flip
+    head, experiment = part.removeprefix("incremental-"), row.experiment
     of_head = {k.partition(".")[2]: v for k, v in params.items() if k.startswith(f"{part}.")}
     mirrors = of_head.pop("mirror", head == "best-head")
     is_turned = of_head.pop("turned", False)
     is_limited = "offset" in names and row.history.definition.max_base_drop is not None
     return {
         "epochs": row.epochs,
+        "backbone": experiment.backbone,
+        "image size": experiment.crop_side,
+        "crop": (experiment.pad, experiment.centre_crop),
+        "flips": experiment.flip,
         "solver": params["solver"],
         "rates": [params.get(name) for name in TUNED_SETTINGS],
         "warm-up": params["warmup"],
@@ -61,7 +65,7 @@ def _conditions(row: Candidate) -> dict[str, object]:
         **{name: params[name] for name in (*ADDITIONS, "averaging")},
         "head": head,
         "head settings": of_head,
-        "test views": (flips and mirrors, is_turned),
+        "test views": (experiment.flip and mirrors, is_turned),
         "offset": "offset" in names,
         # --max-base-drop counts from standard training, or from an FSCIL method's base session.
         "limit on the offset": row.uses_old_data if is_limited else None,

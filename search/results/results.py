@@ -18,7 +18,8 @@ from spaces.errors import InputError, require_known
 from spaces.fit import FitDefinition
 from spaces.stage import Stage
 from spaces.stored_recipe import StoredRecipe
-from spaces.study import Listing, StudyDefinition
+from spaces.study import StudyDefinition
+from spaces.variation import Variation
 from storage.activity import AttemptRow
 from storage.database import Database
 from storage.reuse import REUSED_FROM
@@ -91,8 +92,8 @@ class StudyResults:
 
     def trials_of(self, jobs: Sequence[JobRow]) -> list[Trial]:
         names, attempts = {s.id: s.name for s in self.history.studies}, self.history.attempts
-        listing = self.definition.listing
-        return [as_trial(j, names[j.study_id], attempts.get(j.id, []), listing) for j in jobs]
+        study = self.definition
+        return [as_trial(j, names[j.study_id], attempts.get(j.id, []), study) for j in jobs]
 
     def row(self, label: str | None) -> Candidate:
         """Return the benchmark's row with this label, or else its best row on validation."""
@@ -125,6 +126,11 @@ class StudyResults:
         return chosen
 
     def best(self) -> Best:
+        best = self._best_in_study_experiment()
+        changes = Variation.from_params(best.params).changes_to(self.definition.experiment)
+        return replace(best, experiment=best.experiment | changes)
+
+    def _best_in_study_experiment(self) -> Best:
         listing, experiment = self.definition.listing, self.definition.experiment
         best = partial(
             Best,
@@ -134,7 +140,7 @@ class StudyResults:
             interval=None,
             baseline=self.baseline,
             verdict=self.verdict,
-            experiment=listing.experiment(experiment) | self.definition.conditions(),
+            experiment=listing.experiment(experiment) | self.definition.conditions({}),
             warnings=tuple(self.warnings()),
         )
         if self.is_benchmark:
@@ -205,15 +211,18 @@ def read_results(db: Database, name: str) -> StudyResults:
     return StudyResults(db, history, study, parse_verdict(stored) if stored else None)
 
 
-def as_trial(job: JobRow, study: str, attempts: Sequence[AttemptRow], listing: Listing) -> Trial:
+def as_trial(
+    job: JobRow, study: str, attempts: Sequence[AttemptRow], definition: StudyDefinition
+) -> Trial:
     started, finished = job.started_at, job.finished_at
     recipe, session = job.result or job.spec, job.spec.get("sessions")
+    variation = definition.variation_in(job.spec)
     return Trial(
         study=study,
         number=job.number,
         state=cast(State, job.state),
         method=recipe["method"],
-        params=listing.params(recipe["params"]),
+        params=definition.listing.params(recipe["params"]) | variation.to_params(),
         value=job.value,
         metrics=job.result["metrics"] if job.result else {},
         split=job.spec["split"],

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
-from statistics import fmean
+from statistics import fmean, variance
 
 from search.results.history import History, recipe_of
 from spaces.stage import Purpose
 from spaces.stored_recipe import StoredRecipe
 from storage.studies import JobRow, Json
+
+# What a finalist must gain over the fixed recipe: so many points, and so many standard errors.
+MIN_GAIN, MIN_ERRORS = 1.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,9 @@ class Scored:
 
 def ranked(history: History, trials: Iterable[JobRow]) -> list[Scored]:
     """Rank trials, best first. The earlier wins a tie, so published defaults beat an equal draw."""
+    study = history.definition
     scored = [
-        Scored(recipe_of(trial), trial.value, [trial], history.keeps_limit([trial]))
+        Scored(recipe_of(trial, study), trial.value, [trial], history.keeps_limit([trial]))
         for trial in trials
         if trial.value is not None and trial.spec["split"] == "validation"
     ]
@@ -45,13 +49,25 @@ def confirmed(history: History) -> list[Scored]:
     """Rank the finalists by their mean over the fresh seeds. One that failed on a seed is out."""
     runs: dict[StoredRecipe, list[JobRow]] = {}
     for job in history.listed(history.stages(Purpose.CONFIRMATION)):
-        runs.setdefault(recipe_of(job), []).append(job)
+        runs.setdefault(recipe_of(job, history.definition), []).append(job)
     means = [
         Scored(recipe, fmean(job.value or 0 for job in jobs), jobs, history.keeps_limit(jobs))
         for recipe, jobs in runs.items()
         if all(job.value is not None for job in jobs)
     ]
     return best_first(means)
+
+
+def is_real_gain(ours: Scored, theirs: Scored) -> bool:
+    """Return whether a candidate's lead over a finalist exceeds the noise of their fresh seeds."""
+    if ours.keeps_limit != theirs.keeps_limit:
+        return ours.keeps_limit
+    # A head trial keeps only its mean, and is taken to be as noisy as the finalist.
+    by_seed = ([job.value or 0 for job in side.jobs] for side in (ours, theirs))
+    noise = fmean(variance(values) for values in by_seed if len(values) > 1)
+    error = (2 * noise / len(theirs.jobs)) ** 0.5
+    gain = ours.value - theirs.value
+    return ours.recipe != theirs.recipe and gain > max(MIN_GAIN, MIN_ERRORS * error)
 
 
 def best_head(history: History) -> Scored | None:

@@ -23,7 +23,9 @@ def reach_verdict(comparison: Comparison) -> Verdict | None:
     sessions = range(len(history.definition.experiment.task_sizes))
     ablation = [Candidate(history, row) for row in history.rows if row.role == "ablation"]
     finalists = [Candidate.of_finalist(history, scored) for scored in selection.confirmed(history)]
-    differences = (_difference(comparison, role, row) for role, row in rows if row is not winner)
+    # The gain over no search is there even when it is nothing, as that is the winner.
+    rivals = [(role, row) for role, row in rows if row is not winner or role == "no-search"]
+    differences = (_difference(comparison, role, row) for role, row in rivals)
     lead = comparison.gain(finalists[0], finalists[1]) if finalists[1:] else None
     return Verdict(
         winner=next(role for role, row in rows if row is winner),

@@ -9,11 +9,15 @@ import pytest
 import search
 from search.results.history import recipe_of
 from search.results.results import read_results
+from spaces.defaults import named_defaults
 from spaces.experiment import Experiment
 from spaces.fscil import CUB200
+from spaces.portfolio import PORTFOLIO
+from spaces.recipe import STRONG
 from spaces.registry import techniques_of
 from spaces.sampling import sample_extended
 from spaces.space import Space
+from spaces.variation import Variation
 from storage.database import Database
 from tests.support import ROOT
 from tests.support.jobs import digits, make_job
@@ -26,11 +30,13 @@ REWEIGHTING = techniques_of("reweighting")
 def drawn(fixed=(), ranges=(), is_pretrained=False, count=40):
     space = Space.parse(dict(fixed), dict(ranges), REWEIGHTING)
     experiment = Experiment.model_construct(weights="any" if is_pretrained else None)
-    return [*sample_extended(space, REWEIGHTING, count, 1, experiment)]
+    no_search = space.without_search(named_defaults(STRONG, experiment))
+    return [*sample_extended(space, REWEIGHTING, count, 1, experiment, no_search)]
 
 
 def test_it_starts_from_joint_strong_and_draws_only_the_rates_of_each_solver():
-    first, *rest = recipes = drawn()
+    recipes = drawn()
+    first, rest = recipes[0], recipes[1 + len(PORTFOLIO) :]
     assert (first.method, first.shared.solver) == ("balanced-softmax+best-head+offset", "muon")
     assert {r.without_head().method for r in rest} == {"joint", *(t.name for t in REWEIGHTING)}
     moved = {
@@ -69,7 +75,8 @@ def test_the_best_extended_trial_is_confirmed_and_the_papers_space_keeps_its_row
         score,
         6,
     )
-    assert [t.seed for t in search.trials("s/confirmation") if "offset" in t.method] == [2, 3, 4]
+    confirmed = search.trials("s/confirmation")
+    assert [t.seed for t in confirmed if "best-head" in t.method] == [2, 3, 4] * 3
     heads = {trial.method.split("+")[-2] for trial in search.trials("s/head")}
     assert heads == {head.name for head in techniques_of("head")} > {"whitened", "ridge", "crt"}
 
@@ -201,7 +208,8 @@ def test_a_head_trial_keeps_the_plugins_of_its_result_and_no_others():
     loser = {"params": {}, "plugins": {"focal": "y"}}
     spec = {"params": {"lr": 0.1}, "plugins": {"median": "x"}, "finalists": [loser]}
     result = {"method": "median", "params": {"lr": 0.2}}
-    assert recipe_of(SimpleNamespace(spec=spec, result=result)).plugins == {"median": "x"}
+    study = SimpleNamespace(variation_in=lambda spec: Variation())
+    assert recipe_of(SimpleNamespace(spec=spec, result=result), study).plugins == {"median": "x"}
 
 
 def test_an_offset_leaves_a_methods_published_settings_as_they_are():

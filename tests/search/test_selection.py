@@ -43,7 +43,7 @@ def test_a_whole_search_goes_through_every_stage(url):
         3,
         pytest.approx((39 + 43 + 43) / 3),
     )
-    assert [row.trials for row in verdict.contenders] == [0, 6, 0, 30, 36]
+    assert [row.trials for row in verdict.contenders] == [0, 6, 0, 30, 36, 0]
     with Database(url) as db:
         specs = Counter(str(job.spec) for job in read_history(db, find_study(db, "s")).jobs)
     assert set(specs.values()) == {1}

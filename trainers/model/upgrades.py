@@ -22,6 +22,7 @@ BY_PART: dict[str, dict[str, object]] = {
     **{name: {"turned": False} for name in HEADS},
 }
 EXPERIMENT = dict.fromkeys(["crop_side", "crop_share", "architecture", "finetune", "image_size"])
+EXPERIMENT |= {"pad_scale": 1.0, "size_scale": 1.0}
 EXPERIMENT |= dict.fromkeys(["class_depth", "max_sessions"])
 EXPERIMENT |= dict.fromkeys(["squash", "keeps_tiles", "one_task"], False)
 EXPERIMENT |= {"class_order": 1, "reorders_base": False, "shot_draw": 1, "groups": "none"}

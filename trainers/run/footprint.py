@@ -89,7 +89,14 @@ def _stored_bytes(job: AnyJob, is_needed: bool, test_images: int) -> int:
 
 def _side(experiment: Experiment) -> int:
     # An experiment does not record the side of its tiles, but pads them by an eighth of it.
-    return experiment.image_size or experiment.crop_side or 8 * max(1, experiment.pad)
+    tile_side = 8 * max(1, round(experiment.pad / experiment.pad_scale))
+    return experiment.image_size or experiment.crop_side or tile_side
+
+
+def relative_work(experiment: Experiment, usual: Experiment) -> float:
+    """Return roughly how many times as long an image takes as in the usual experiment."""
+    ours, theirs = (sum(_sizes(each).activations) for each in (experiment, usual))
+    return ours / theirs if theirs else 1
 
 
 def _sizes(experiment: Experiment) -> _Sizes:

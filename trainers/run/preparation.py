@@ -11,6 +11,7 @@ from spaces.recipe import Recipe
 from spaces.settings import Params
 from spaces.shared import SharedSettings
 from spaces.space import Space
+from spaces.variation import Variation
 from trainers.data.catalog import load_dataset, locate
 from trainers.data.check import check_dataset
 from trainers.data.dataset import Dataset
@@ -81,6 +82,8 @@ def prepare(
         data.findings.raise_errors("test")
     say_findings(data)
     experiment = start.experiment(_defaults(location, data))
+    scales = Variation(pad_scale=experiment.pad_scale, size_scale=experiment.size_scale)
+    experiment = scales.applied_to(experiment)
     if experiment.class_order != 1:
         experiment = experiment.in_order(experiment.class_order, can_reorder_base(data))
         check_class_order(data.task_sizes, experiment.class_order, experiment.reorders_base)

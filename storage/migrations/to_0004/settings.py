@@ -33,10 +33,14 @@ EXPERIMENT: Json = {
     "class_order": 1,
     "reorders_base": False,
     "shot_draw": 1,
+    "pad_scale": 1.0,
+    "size_scale": 1.0,
 }
 STUDY: Json = {"test_fingerprint": None, "untested": [], "plugins": {}, "fresh": False}
 STUDY |= {"max_base_drop": None, "labels_per_class": None, "seen_in_training": 0, "commits": {}}
 SEARCH: Json = {"halving": False, "sampler": "random", "seconds": None, "given": [], "slots": {}}
+SEARCH |= {"no_search": None}
+SPACE: Json = {"batch_sizes": [], "variations": {}}
 
 
 class Speller:
@@ -131,7 +135,7 @@ class Speller:
         replaced = {key: value for key, value in before.items() if after.get(key) != value}
         study |= {
             "experiment": after,
-            "space": {"batch_sizes": []} | stored["space"] | {"dataset_defaults": defaults},
+            "space": SPACE | stored["space"] | {"dataset_defaults": defaults},
             "as_published": not study.pop("revised", False) and "backbones" not in stored,
             "listing": {"added": added, "replaced": replaced},
         }

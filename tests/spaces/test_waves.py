@@ -1,11 +1,12 @@
-"""TPE on made-up scores, without a database."""
+"""Trials in waves, by TPE and near the best, on made-up scores, without a database."""
 
 import math
 from statistics import fmean
 
 import optuna
+import pytest
 
-from spaces import tpe
+from spaces import waves
 from spaces.experiment import Experiment
 from spaces.registry import find, techniques_of
 from spaces.sampling import sample_extended, sample_in_turns
@@ -15,19 +16,25 @@ REWEIGHTING = techniques_of("reweighting")
 SPACE = Space.parse({}, {}, REWEIGHTING)
 
 
-def searched(sample, score, step=tpe.FIRST_WAVE):
+def searched(sample, score, step=waves.FIRST_WAVE, with_tpe=True):
     """Ask for `step` recipes at a time. A score of None is a failure."""
     tried = []
     while True:
-        earlier = [r for r in tried[: tpe.wave_of(len(tried)).start] if score(r) is not None]
+        wave = waves.wave_of(sample, len(tried))
+        earlier = [r for r in tried[: wave.start] if score(r) is not None]
         ranking = sorted(earlier, key=score, reverse=True)
-        if not (new := tpe.rest_of_wave(sample, tried, ranking, len(tried) + step)):
+        if not (new := waves.rest_of_wave(sample, tried, ranking, len(tried) + step, with_tpe)):
             return tried
         tried += new
 
 
 def of_method(name, count, seed=1):
     return sample_in_turns(SPACE, [[find(name).settings]], count, seed)
+
+
+def extended(count, seed=1):
+    experiment = Experiment.model_construct()
+    return sample_extended(SPACE, REWEIGHTING, count, seed, experiment, SPACE.without_search({}))
 
 
 def rho(recipe):
@@ -59,20 +66,41 @@ def test_it_keeps_away_from_settings_that_failed():
     assert max(map(rho, tried)) > 0.04
 
 
-def test_asking_one_at_a_time_gives_the_same_recipes_as_whole_waves():
+@pytest.mark.parametrize("with_tpe", [False, True])
+def test_asking_one_at_a_time_gives_the_same_recipes_as_whole_waves(with_tpe):
     def score(recipe):
         return -abs(math.log(recipe.shared.lr)) - recipe.shared.label_smoothing
 
-    sample = sample_extended(SPACE, REWEIGHTING, 16, 1, Experiment.model_construct())
-    assert searched(sample, score, step=1) == searched(sample, score) != [*sample]
+    sample = extended(16)
+    singly = searched(sample, score, step=1, with_tpe=with_tpe)
+    assert singly == searched(sample, score, with_tpe=with_tpe) != [*sample]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_extended_study_goes_on_near_the_best_of_the_earlier_waves(sign):
+    def score(recipe):
+        return sign * (recipe.shared.warmup + recipe.shared.label_smoothing + recipe.shared.lr)
+
+    sample = extended(30)
+    first, tried = sample.streams[0].first, searched(sample, score, with_tpe=False)
+    assert (tried[: len(first)], len(set(tried))) == (first, 30)
+    assert max(map(score, tried)) > max(map(score, first))
+    for place in range(len(first), len(tried)):
+        earlier = sorted(tried[: waves.wave_of(sample, place).start], key=score, reverse=True)
+        leaders, params = [r.to_params() for r in earlier[:3]], tried[place].to_params()
+        new = [k for k in params.keys() & leaders[0] if all(p.get(k) != params[k] for p in leaders)]
+        assert len(new) <= 2
+
+
+def test_the_extended_study_draws_at_random_if_its_portfolio_has_failed():
+    assert searched(extended(14), lambda recipe: None, with_tpe=False) == [*extended(14)]
 
 
 def test_choices_are_categorical_and_idle_rates_are_not_learned_from(monkeypatch):
     told, add_trial = [], optuna.Study.add_trial
     monkeypatch.setattr(optuna.Study, "add_trial", lambda s, t: (told.append(t), add_trial(s, t)))
-    sample = sample_extended(SPACE, REWEIGHTING, 9, 1, Experiment.model_construct())
-    tried = searched(sample, lambda recipe: recipe.shared.warmup)
-    for recipe, trial in zip(tried[:8], told, strict=True):
+    tried = searched(extended(16), lambda recipe: recipe.shared.warmup)
+    for recipe, trial in zip(tried[:15], told[-15:], strict=True):
         for name in ("technique", "solver"):
             assert type(trial.distributions[name]).__name__ == "CategoricalDistribution"
         assert ("adamw_lr" in trial.params) == (recipe.shared.solver == "adamw")

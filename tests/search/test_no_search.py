@@ -1,0 +1,181 @@
+"""A search against the fixed recipe, and the trials that vary what depends on the data."""
+
+import shlex
+import tomllib
+from pathlib import Path
+
+import optuna
+import pytest
+from optuna_dashboard import get_note
+from PIL import Image
+
+import search
+from search.render.commands import reproduction
+from search.results.results import read_results
+from spaces import portfolio
+from spaces.variation import variations_of
+from storage.database import Database
+from tests.support.folders import write_noise
+from tests.support.jobs import digits, make_job
+from tests.support.scripted import run_all, work_off
+
+STRONG = "balanced-softmax+whitened+offset"
+SMALL = {"paper_only": False, "head": False, "trials_per_method": 1}
+
+
+@pytest.fixture(autouse=True)
+def _known_portfolio(monkeypatch):
+    changes = {"backbone": "resnet20", "flip": False, "size_scale": 0.5}
+    monkeypatch.setattr(portfolio, "PORTFOLIO", [portfolio.Entry((), changes)])
+
+
+def definition(name="s"):
+    with Database() as db:
+        return read_results(db, name).definition
+
+
+def scripted(gains, on_test=0):
+    """Give the extended trials these gains over the fixed recipe, with the three fresh seeds."""
+
+    def accuracy(job, recipe):
+        if "best-head" not in recipe.method:
+            return 50 if recipe.method == STRONG else 20
+        return 50 + dict(enumerate([30, *gains], 1)).get(job.seed, on_test)
+
+    return accuracy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gains", [(0, 1, 1), (9, -4, 4)], ids=["tiny", "noisy"])
+def test_without_a_real_gain_on_fresh_seeds_every_answer_is_the_fixed_recipe(cli, gains):
+    verdict = run_all(scripted(gains, on_test=20), trials=2, **SMALL)
+    best = search.best("s")
+    assert (verdict.winner, best.method, best.value) == ("no-search", STRONG, 50)
+    found = {d.against: d.over_seeds.mean for d in verdict.differences}
+    assert (found["no-search"], found["best-extended"]) == (0, pytest.approx(-20))
+    recipe = tomllib.loads(search.save_recipe("s", "recipe.toml").read_text())
+    assert (recipe["method"], recipe["set"]) == (STRONG, best.params)
+    note = get_note(optuna.load_study(study_name="s", storage="sqlite:///fscil-search.db"))
+    assert note.startswith("The search found no real gain")
+    assert "The search found no real gain" in cli("best", "s").out
+
+
+@pytest.mark.slow
+def test_a_real_gain_wins_whatever_the_test_set_says(cli):
+    verdict = run_all(scripted((2, 3, 4), on_test=-10), trials=2, **SMALL)
+    (against,) = (d for d in verdict.differences if d.against == "no-search")
+    assert (verdict.winner, against.over_seeds.mean) == ("best-extended", pytest.approx(-10))
+    assert against.interval[0] < -10 < against.interval[1] < 0
+    assert "gains +3.0 on validation and -10.0 on the test set" in " ".join(
+        cli("best", "s").out.replace("−", "-").split()
+    )
+
+
+@pytest.mark.slow
+def test_the_fixed_recipe_is_shown_but_cannot_win_a_search_within_the_paper(cli):
+    verdict = run_all(lambda job, recipe: 50 if recipe.method == STRONG else 20, head=False)
+    found = {d.against: d.over_seeds.mean for d in verdict.differences}
+    assert (verdict.winner, found["no-search"]) == ("best-without-head", pytest.approx(-30))
+
+
+@pytest.mark.parametrize("options", [{}, {"as_published": True}, {"settings": {"lr": 0.3}}])
+def test_the_fixed_recipe_is_what_joint_strong_gives_with_the_same_options(options):
+    search.start("extended", name="s", workers=0, **options)
+    (row,) = search.benchmark(["joint-strong"], workers=0, seeds=[1], **options)
+    fixed = definition().no_search
+    assert (fixed.method, fixed.params) == (
+        row.method,
+        row.params,
+    )
+
+
+@pytest.mark.slow
+def test_a_winner_keeps_its_backbone_in_every_row_file_and_command(cli):
+    def accuracy(job, recipe):
+        return 20 + 30 * bool(recipe.part("head")) + 10 * (job.experiment.backbone == "resnet20")
+
+    verdict = run_all(accuracy, trials=3, **SMALL | {"head": True})
+    best = search.best("s")
+    assert (best.value, best.params["backbone"], best.experiment["backbone"]) == (
+        (60, "resnet20", "resnet20")
+    )
+    means = {row.role: row.metrics["acc_last"].mean for row in verdict.contenders}
+    assert (means["no-search"], means["standard"], means["matched-standard"]) == (50, 20, 60)
+    assert verdict.ablation[0].metrics["acc_last"].mean == 30
+    lines = cli("best", "s").out.splitlines()
+    line = next(line for line in lines if line.startswith("joint-strong, no") and "+10" in line)
+    assert "backbone" in line
+    recipe = tomllib.loads(search.save_recipe("s", "recipe.toml").read_text())
+    assert (recipe["backbone"], "backbone" in recipe["set"]) == ("resnet20", False)
+    search.benchmark(["study:s"], name="b", seeds=[1], workers=0)
+    work_off(accuracy)
+    assert search.best("b").value == 60
+
+
+@pytest.mark.parametrize(
+    ("flags", "varied"),
+    [
+        ("", {"flip", "pad_scale", "backbone"}),
+        ("--flip --backbone resnet20", {"pad_scale"}),
+        ("--no-flip --pad-scale 1", {"backbone"}),
+        ("--max-base-drop 3", set()),
+    ],
+)
+def test_what_is_stated_holds_and_the_reports_command_repeats_the_study(cli, folder, flags, varied):
+    start = ("start", "--taxonomy", "extended", "--dataset", folder, "--workers", 0, "--name", "s")
+    assert cli(*start, *flags.split()).code == 0
+    assert set(definition().space.variations) == varied
+    assert cli(*shlex.split(reproduction("copy", definition()))[1:], "--workers", 0).code == 0
+    assert definition("copy") == definition()
+    if not flags:
+        assert "its trials vary flip" in cli(*start, "--flip").err
+        rows = cli("trials", "s", "--json").json
+        assert {row["flip"] for row in rows if "flip" in row["params"]} == {False}
+
+
+PHOTOS = {"crop_side": 224, "pad": 0, "backbone": "resnet18", "flip": True}
+
+
+@pytest.mark.parametrize(
+    ("fields", "varied"),
+    [
+        ({}, {"pad_scale", "backbone"}),  # no flips where the dataset has none
+        (PHOTOS, {"flip", "centre_crop", "size_scale"}),
+        (PHOTOS | {"image_size": 224}, {"flip", "centre_crop"}),
+        (PHOTOS | {"standard_split": True}, {"flip"}),
+        (PHOTOS | {"weights": "imagenet"}, {"flip"}),
+        ({"finetune": "none"}, set()),
+    ],
+)
+def test_only_what_suits_the_data_and_the_weights_is_varied(fields, varied):
+    assert set(variations_of(make_job(digits()).experiment.model_copy(update=fields))) == varied
+
+
+@pytest.mark.slow
+def test_a_growing_search_grows_its_other_studies_between_two_waves():
+    for trials in (2, 3):
+        search.start("all", name="s", trials=trials, workers=0)
+    assert [len(search.trials(f"s/{stage}")) for stage in ("reweighting", "extended")] == [3, 2]
+
+
+@pytest.mark.slow
+def test_a_varied_trial_is_saved_and_repeated_as_it_was_scored():
+    counts = {"train/a": 20, "train/b": 20, "train/c": 20, "train/d": 5}
+    photos = write_noise("photos", counts | {f"test/{name}": 2 for name in "abcd"}, side=96)
+    for file in sorted(photos.glob("train/*/*.png"))[::2]:  # of several shapes, and so no tiles
+        Image.open(file).resize((120, 96)).save(file)
+    small = {"dataset": photos, "backbone": "resnet8", "epochs": 1, "device": "cpu"}
+    small["groups"] = "none"
+    search.start("extended", name="s", trials=2, workers=0, **small)
+    work_off(lambda job, recipe: 60 if job.experiment.size_scale < 1 else 50)
+    best = search.best("s")
+    assert best.experiment["crop_side"] == 48
+    ran = search.run(best.method, settings=best.params, sessions="last", save="a.model", **small)
+    assert ran.experiment["crop_side"] == 48
+    search.save_model("s", "b.model", device="cpu")
+    assert search.predict("a.model", photos / "test") == search.predict("b.model", photos / "test")
+    assert "size_scale = 0.5" in Path(search.save_recipe("s", "recipe.toml")).read_text()
+
+
+def test_a_scale_that_would_do_nothing_is_refused(cli):
+    assert "is for photos" in cli("run", "--method", "joint", "--size-scale", 0.5).err
