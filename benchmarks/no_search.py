@@ -41,10 +41,12 @@ def main() -> None:
     def plan(study: SearchDefinition) -> list[PlannedStage]:
         return [stage for stage in search_plan(study) if stage.purpose in kept]
 
+    finalists = (lambda *_: []) if args.extended_only else choices.finalists
     entries = [entry for entry in portfolio.PORTFOLIO if set(entry.won_on) - {args.kind}]
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(portfolio, "PORTFOLIO", entries),
+        patch.object(choices, "finalists", finalists),
         patch.object(plans, "search_plan", plan),
     ):
         storage, size = f"sqlite:///{folder}/s.db", {"trials": args.trials, "workers": args.workers}

@@ -1,6 +1,7 @@
-"""The first trials of the extended study: changes to `joint-strong` that won on some data.
+"""Early trials of the extended study: changes to `joint-strong` that won on some data.
 
-`python -m benchmarks.portfolio` finds them. The likeliest to win come first.
+Each has gained two points on validation in `python -m benchmarks.portfolio`. The largest gain comes
+first. Changes that the study tries anyway, such as no flips, are not listed.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,10 @@ class Entry:
 
 
 PORTFOLIO = (
-    Entry((), {"flip": False}),
-    Entry((), {}, batch_share=0.25),
-    Entry((), {"backbone": "resnet20"}),
+    Entry(("clothes",), {"base_only": True}),
+    Entry(("characters",), {}, batch_share=0.25),
+    Entry(("clothes",), {"turns": 0.5}),
+    Entry(("clothes",), {"pad_scale": 2.0}),
+    Entry(("characters",), {"projector": 512}),
+    Entry(("clothes",), {}, batch_share=2),
 )

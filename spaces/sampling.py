@@ -146,7 +146,7 @@ def sample_extended(
     experiment: Experiment,
     no_search: Recipe,
 ) -> Sample:
-    """The training of `no_search`, the portfolio, and then draws of one technique or none."""
+    """The training of `no_search`, each variation, the portfolio, and then draws."""
     shared, finish = space.extended_ranges(experiment), [BestHeadSettings, OffsetSettings]
     start = no_search.without_head()
 
@@ -167,7 +167,8 @@ def sample_extended(
         entry.changes | {"batch_size": int(entry.batch_share * start.shared.batch_size)}
         for entry in portfolio.PORTFOLIO
     )
-    first = list(dict.fromkeys(map(changed, [{}, *entries])))
+    variations = ({key: options[1]} for key, options in space.variations.items())
+    first = list(dict.fromkeys(map(changed, [{}, *variations, *entries])))
     return Sample([RecipeStream(f"{seed}/extended", first, draw, True, space.unvaried())], count)
 
 

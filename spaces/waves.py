@@ -17,7 +17,7 @@ from spaces.sampling import Pick, RecipeStream, Sample, pick_at_random, quiet_st
 
 FIRST_WAVE, WAVE = 8, 4
 MAX_REPEATS = 10  # of recipes that were tried already; a random one is then taken instead
-LEADERS = 3  # the trials that the best one is crossed with, itself included
+LEADERS = 3  # the trials that the best one is joined with, itself included
 DRAWN_AGAIN = 2  # settings of a trial near the best
 
 
@@ -78,9 +78,10 @@ def _propose(
 def _near(
     stream: RecipeStream, leaders: Sequence[Recipe], pick: Pick, chance: random.Random
 ) -> Pick:
-    """Cross the best recipe with one of the leaders, and leave a few of its settings to `pick`."""
-    best, other = stream.values_of(leaders[0]), stream.values_of(chance.choice(leaders))
-    values = other | {name: chance.choice([v, other.get(name, v)]) for name, v in best.items()}
+    """Join the best recipe's changes with a leader's, and leave a few settings to `pick`."""
+    start, best = stream.values_of(stream.first[0]), stream.values_of(leaders[0])
+    other = stream.values_of(chance.choice(leaders))
+    values = best | other | {name: v for name, v in best.items() if v != start.get(name)}
     searched: list[str] = []
 
     def kept(name: str, span: Range) -> Value:

@@ -25,8 +25,7 @@ SMALL = {"paper_only": False, "head": False, "trials_per_method": 1}
 
 @pytest.fixture(autouse=True)
 def _known_portfolio(monkeypatch):
-    changes = {"backbone": "resnet20", "flip": False, "size_scale": 0.5}
-    monkeypatch.setattr(portfolio, "PORTFOLIO", [portfolio.Entry((), changes)])
+    monkeypatch.setattr(portfolio, "PORTFOLIO", [portfolio.Entry((), {"backbone": "resnet20"})])
 
 
 def definition(name="s"):
@@ -94,7 +93,7 @@ def test_a_winner_keeps_its_backbone_in_every_row_file_and_command(cli):
     def accuracy(job, recipe):
         return 20 + 30 * bool(recipe.part("head")) + 10 * (job.experiment.backbone == "resnet20")
 
-    verdict = run_all(accuracy, trials=3, **SMALL | {"head": True})
+    verdict = run_all(accuracy, trials=4, **SMALL | {"head": True})
     best = search.best("s")
     assert (best.value, best.params["backbone"], best.experiment["backbone"]) == (
         (60, "resnet20", "resnet20")
@@ -153,9 +152,9 @@ def test_only_what_suits_the_data_and_the_weights_is_varied(fields, varied):
 
 @pytest.mark.slow
 def test_a_growing_search_grows_its_other_studies_between_two_waves():
-    for trials in (2, 3):
+    for trials in (4, 5):
         search.start("all", name="s", trials=trials, workers=0)
-    assert [len(search.trials(f"s/{stage}")) for stage in ("reweighting", "extended")] == [3, 2]
+    assert [len(search.trials(f"s/{stage}")) for stage in ("reweighting", "extended")] == [5, 4]
 
 
 @pytest.mark.slow
@@ -166,7 +165,7 @@ def test_a_varied_trial_is_saved_and_repeated_as_it_was_scored():
         Image.open(file).resize((120, 96)).save(file)
     small = {"dataset": photos, "backbone": "resnet8", "epochs": 1, "device": "cpu"}
     small["groups"] = "none"
-    search.start("extended", name="s", trials=2, workers=0, **small)
+    search.start("extended", name="s", trials=4, workers=0, **small)
     work_off(lambda job, recipe: 60 if job.experiment.size_scale < 1 else 50)
     best = search.best("s")
     assert best.experiment["crop_side"] == 48
