@@ -1,7 +1,8 @@
 """Early trials of the extended study: changes to `joint-strong` that won on some data.
 
-Each has gained two points on validation in `python -m benchmarks.portfolio`. The largest gain comes
-first. Changes that the study tries anyway, such as no flips, are not listed.
+Each is a setting's best value on some data, and has gained two points there on validation in
+`python -m benchmarks.portfolio`. The largest gain comes first. Changes that the study tries anyway,
+such as no flips, are not listed.
 """
 
 from dataclasses import dataclass

@@ -155,7 +155,8 @@ def test_only_joint_strong_smooths_balanced_softmax_evenly():
     rows = finished("joint-paper,balanced-softmax,joint-strong", seeds=[1])
     assert [row.params[key] for row in rows.values()] == ["prior", "prior", "uniform"]
     verdict = run_all(lambda job, recipe: merit(recipe), head=False)
-    assert {row.params[key] for row in verdict.contenders if key in row.params} == {"prior"}
+    smoothed = [row for row in verdict.contenders if key in row.params]
+    assert [row.role for row in smoothed if row.params[key] != "prior"] == ["no-search"]
 
 
 def test_tuning_is_a_step_of_its_own_and_excuses_no_rate_that_a_label_fixes():
