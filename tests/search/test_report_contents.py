@@ -99,7 +99,9 @@ def test_a_search_opens_with_every_rival_and_has_its_winners_settings_and_one_va
     opening, *answer = search.report("s", "out").answer
     winner = verdict.winning()
     assert opening.startswith(f"The winner is {winner.method}: it scores ")
-    better, close = answer[:2]
+    no_search, beyond_the_paper, better, close = answer[:4]
+    assert no_search.startswith("Against no search")
+    assert "--paper-only" in beyond_the_paper
     assert better.startswith("It is better than standard joint training (+")
     assert close.startswith("It is too close to call against the paper's recipe (")
     assert [float(row["gain"]) for row in table("differences")] == pytest.approx(
