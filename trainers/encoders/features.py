@@ -1,6 +1,7 @@
 """A frozen backbone's features, computed once for each image and then read from the cache."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -11,10 +12,10 @@ from numpy.typing import NDArray
 from trainers.data.dataset import Images, Indices
 from trainers.data.shelves import FEATURES
 
-EXTRACTOR_VERSION = 3  # raise it when the same images, weights and view would give other features
+EXTRACTOR_VERSION = 4  # raise it when the same images, weights and view would give other features
 BATCH = 32
-# torch convolves fewer images by other algorithms, whose last digits differ. So a smaller batch is
-# filled with repeats, and a feature does not depend on what else the cache lacked.
+# torch takes other algorithms for fewer images, whose last digits differ. So a batch is filled with
+# repeats to a multiple of this, and a feature does not depend on what else the cache lacked.
 LEAST_BATCH = 16
 Features = NDArray[np.float32]
 
@@ -36,7 +37,8 @@ class FeatureCache:
 
         def compute(some: list[bytes]) -> dict[bytes, bytes]:
             indices = [index_of[key] for key in some]
-            batch = images.take(np.resize(indices, max(LEAST_BATCH, len(indices))))
+            filled = LEAST_BATCH * math.ceil(len(indices) / LEAST_BATCH)
+            batch = images.take(np.resize(indices, filled))
             features = self.extract(batch).astype(np.float32)
             return {key: row.tobytes() for key, row in zip(some, features, strict=False)}
 

@@ -1,5 +1,6 @@
 """A job's preprocessing. On a frozen backbone its views give features in place of images."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
@@ -10,11 +11,14 @@ from trainers.data.dataset import Images
 from trainers.encoders.building import backbone_for, frozen_network
 from trainers.encoders.features import BATCH, FeatureCache, Features
 from trainers.encoders.finetuning import at_length
+from trainers.encoders.kernels import QuickKernels
 from trainers.encoders.views import PHOTO_VIEW, EvaluationView, Preprocessing
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
 
-DECIDE_FEATURES = {"weights_fingerprint", "architecture", "image_size", "channels", *PHOTO_VIEW}
+DECIDE_FEATURES = {"weights_fingerprint", "architecture", "image_size", "channels", "crop_side"}
+# Of images of this side or more, a processor's caches hold the activations of only a few.
+LARGE_SIDE, LARGE_BATCH = 160, 8
 
 
 def preprocessing_for(
@@ -23,19 +27,30 @@ def preprocessing_for(
     plain = Preprocessing.of(experiment, base_images, hardware.device)
     if not experiment.is_frozen:
         return plain
+    return replace(plain, features=_feature_cache(experiment, plain, hardware, run))
+
+
+def _feature_cache(
+    experiment: Experiment, plain: Preprocessing, hardware: Hardware, run: CheckpointedRun
+) -> FeatureCache:
+    is_quickened = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16
+    kernels = QuickKernels() if is_quickened else nullcontext()
+    is_large = (experiment.image_size or 0) >= LARGE_SIDE
+    batch_size = LARGE_BATCH if is_quickened and is_large else BATCH
 
     @torch.no_grad()
     def extract(images: Images) -> Features:
         network = frozen_network(experiment, run.context, hardware)
-        batches = EvaluationView(images, plain).batches(BATCH)
+        batches = EvaluationView(images, plain).batches(batch_size)
 
         def pooled(batch: Tensor) -> Tensor:
-            return torch.cat(list(map(at_length, network.pooled_patches(batch))), dim=1)
+            with kernels:
+                return torch.cat(list(map(at_length, network.pooled_patches(batch))), dim=1)
 
         return torch.cat([hardware.run(pooled, batch) for batch in batches]).cpu().numpy()
 
-    key = f"{experiment.model_dump_json(include=DECIDE_FEATURES)} {hardware.dtype}"
+    deciding = DECIDE_FEATURES | PHOTO_VIEW if experiment.centre_crop else DECIDE_FEATURES
+    key = f"{experiment.model_dump_json(include=deciding)} {hardware.dtype}"
     # All methods share the features, so the one that happens to come first is not charged for them.
     held = run.context.memo.setdefault("frozen features", {})
-    features = FeatureCache(key, 2 * backbone_for(experiment).width, extract, run.paused, held)
-    return replace(plain, features=features)
+    return FeatureCache(key, 2 * backbone_for(experiment).width, extract, run.paused, held)

@@ -28,6 +28,9 @@ class HubBackbone(Backbone):
         self.model, self.side, self.filter = model, side, architecture.filter
         self.width = self.pooled_width = architecture.width
         self.is_timm, self.bgr = architecture.library == "timm", architecture.bgr
+        for layer in model.modules():
+            if isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
+                layer.register_forward_pre_hook(_lay_out_by_token)
 
     def forward(self, images: Tensor) -> Tensor:
         return self._hidden_and_features(images)[1]
@@ -140,6 +143,12 @@ def explained(problem: str, remedy: str = "") -> Iterator[None]:
             ) from None
         cause = re.split(r"\n| \(Request ID", str(error).strip())[0] or type(error).__name__
         raise InputError(f"{problem} ({cause}). {remedy}".strip()) from None
+
+
+def _lay_out_by_token(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Otherwise torch copies the frozen weights of SigLIP's pooling once for every patch."""
+    by_token = (tokens.transpose(0, 1).contiguous().transpose(0, 1) for tokens in inputs[:3])
+    return (*by_token, *inputs[3:])
 
 
 def _run_timm(model: Any, images: Tensor) -> tuple[object, Tensor]:
