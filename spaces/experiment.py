@@ -1,6 +1,7 @@
 """What is held equal across the trainings of a study."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
@@ -26,6 +27,7 @@ MAX_CLASS_ORDERS = 10_000
 MAX_SPARE = 50  # validation images of a class that is, or plays, a new one
 CROSS_VALIDATION = "cross-validation"
 NO_WEIGHTS, TORCHVISION = "none", "imagenet"  # values of --weights
+JOIN = "+"  # between the backbones that --backbone joins
 # Values of --groups. Any other is a regular expression.
 AUTO_GROUPS, NO_GROUPS = "auto", "none"
 PICTURES, COLUMN, SUBFOLDERS = "pictures", "column", "subfolders"
@@ -66,6 +68,15 @@ class Architecture(Settings):
     bgr: bool = False  # whether it takes blue first
 
 
+class Member(Settings):
+    """A further backbone of a join: what an experiment on it alone would have in these fields."""
+
+    architecture: Architecture
+    image_size: int
+    channels: Channels
+    weights_fingerprint: str | None
+
+
 class Experiment(DataOptions):
     """Every default is filled in, so a stored experiment keeps its meaning in later releases."""
 
@@ -88,6 +99,7 @@ class Experiment(DataOptions):
     weights_fingerprint: str | None = None
     standard_split: bool | None = None  # None where there is no standard
     architecture: Architecture | None = None  # None for a built-in backbone
+    joined: tuple[Member, ...] = ()  # the fields above describe the first backbone of a join
     finetune: Finetune | None = None  # None trains every weight, from a random classifier
     # These rearrange the dataset that `fingerprint` describes. The first of each is its own.
     class_order: Annotated[int, Field(ge=1, le=MAX_CLASS_ORDERS)] = 1
@@ -111,6 +123,16 @@ class Experiment(DataOptions):
     def validates_real_sessions(self) -> bool:
         """Return whether validating and testing train on the same images."""
         return self.validation in ("spare", "shots")
+
+    @property
+    def published_width(self) -> int:
+        """Return the width of its published backbones' features together. A built-in one has 0."""
+        return sum(part.architecture.width for part in (self, *self.joined) if part.architecture)
+
+    def members(self) -> list[Self]:
+        """Return an experiment on each of the backbones that it joins, or on its only one."""
+        first = self.model_copy(update={"joined": ()})
+        return [first, *(first.model_copy(update=dict(member)) for member in self.joined)]
 
     def at_budget(self, epochs: int | None) -> Self:
         return self if epochs is None else self.model_copy(update={"epochs": epochs})
@@ -162,6 +184,13 @@ class Experiment(DataOptions):
         if self.standard_split is False or (self.standard_split and self.is_rearranged):
             text += " This is a non-standard split."
         return text
+
+
+def joined_names(backbone: str, relative_to: Path = Path()) -> list[str]:
+    """Return the names that a --backbone joins. A folder's own name may hold a plus sign."""
+    names = [name.strip() for name in backbone.split(JOIN)]
+    is_join = len(names) > 1 and all(names) and not (relative_to / Path(backbone).expanduser()).exists()
+    return names if is_join else [backbone]
 
 
 def spelled_epochs(*budgets: int) -> str:

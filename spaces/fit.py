@@ -1,6 +1,6 @@
 """A fit: the best model of a folder of photos that some pretrained backbones give in some time."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from spaces.errors import InputError
 from spaces.experiment import Experiment, Finetune, Precision
@@ -34,11 +34,28 @@ HEADS = (  # the most useful first, since a short time leaves out the last
 )
 
 
+class Rung(NamedTuple):
+    """A dearer encoder, with what a fit must know of it before downloading anything."""
+
+    backbone: str
+    adds: str  # the model that no earlier rung has
+    megabytes: int  # of that model's download
+    cost: float  # of that model's features, where the default backbone's cost 1
+    width: int
+
+
+_DINO, _SIGLIP = "facebook/dinov2-base", "google/siglip2-base-patch16-224"
+RUNGS = (  # that a fit without --backbone climbs after the default one
+    Rung(_DINO, _DINO, megabytes=350, cost=3.8, width=768),
+    Rung(f"{_DINO}+{_SIGLIP}", _SIGLIP, megabytes=1500, cost=2.9, width=1536),
+)
+
+
 class FitOrder(Settings):
     """What was asked for. A command that asks for the same, of the same images, resumes."""
 
     dataset: str
-    backbones: tuple[str, ...]
+    backbones: tuple[str, ...]  # with none, it climbs from the default one
     image_size: int | None
     seconds: float
     precision: Precision
@@ -87,6 +104,7 @@ class FitDefinition(StudyDefinition):
     feature_seconds: float  # the estimate for the frozen backbones
     full_size_seconds: float | None  # the time it would have needed, where it shrank the images
     all_heads_seconds: float | None  # and where it left out heads
+    next_rung: tuple[str, float] | None  # one that it had no time for, with the time that it needs
 
     def trials(
         self, backbone: FitBackbone, finetune: Finetune, epochs: int = 0

@@ -28,8 +28,8 @@ class WeightsJob(Settings):
 
 
 def weights_of(experiment: Experiment) -> list[WeightsJob]:
-    fingerprint = experiment.weights_fingerprint
-    return [WeightsJob(fingerprint=fingerprint)] if fingerprint else []
+    fingerprints = dict.fromkeys(p.weights_fingerprint for p in (experiment, *experiment.joined))
+    return [WeightsJob(fingerprint=fingerprint) for fingerprint in fingerprints if fingerprint]
 
 
 def untrained_weights_of(experiment: Experiment) -> list[WeightsJob]:

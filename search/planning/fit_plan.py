@@ -8,7 +8,7 @@ from search.planning.jobs import new_job
 from search.planning.optuna_params import with_distributions
 from search.planning.stage import PlannedStage
 from search.records import FitStage
-from search.results.fit import choose, chosen_frozen, complete_trials
+from search.results.fit import choose, chosen_for_tuning, complete_trials
 from search.results.history import History
 from spaces.experiment import Finetune
 from spaces.fit import FitBackbone, FitDefinition
@@ -128,6 +128,8 @@ def _seconds_left(fit: FitDefinition, history: History) -> float:
 def _affordable_epochs(
     fit: FitDefinition, backbone: FitBackbone, finetune: Finetune, seconds: float
 ) -> int | None:
+    if backbone.experiment.joined:
+        return None
     budgets = range(wanted_epochs(fit, backbone, finetune), MIN_EPOCHS - 1, -1)
     return next((n for n in budgets if tuning_seconds(fit, backbone, finetune, n) <= seconds), None)
 
@@ -145,7 +147,7 @@ def _frozen(fit: FitDefinition, _: History) -> list[NewJob]:
 def _tuned(fit: FitDefinition, finetune: Finetune, history: History) -> list[NewJob] | None:
     """Fine-tune the chosen backbone for as many epochs as the time that is left allows."""
     trials = complete_trials(history)
-    frozen, leader = chosen_frozen(trials), choose(trials)
+    frozen, leader = chosen_for_tuning(trials), choose(trials)
     if not (frozen and leader and leader.can_be_beaten):
         return None
     backbone = fit.backbone_of(frozen.experiment)

@@ -1,9 +1,9 @@
 """From a request for a fit to its draft: read the photos, time the backbones, plan the time."""
 
 import time
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
 from operator import attrgetter
@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from search.planning.capacity import count_fitting
+from search.planning.climbing import Climb, Timed
 from search.planning.fit_plan import (
     MIN_EPOCHS,
     PLANNED_SHARE,
@@ -56,21 +57,12 @@ GUESS_ERROR = 2  # a fine-tuning may be this many times quicker than is guessed 
 LEAST_BATCH = 16
 
 
-@dataclass(frozen=True)
-class _Timed:
-    dataset: Dataset
-    stopwatch: Stopwatch
-    backbone: FitBackbone
-    reading_seconds: float
-    feature_seconds: float  # for those that are not cached yet, with all workers
-
-
 def draft_fit(
     db: Database, request: FitRequest, devices: Sequence[str], free_bytes: Callable[[], int | None]
 ) -> Draft:
     """Resume the fit of the same images and settings, or else draft one under a free name."""
     started = time.monotonic() - COMMAND_START
-    names = as_list(request.backbone or DEFAULT_BACKBONE)
+    names = as_list(request.backbone or ())
     fixes = tuple(map(locate, request.fixes or ()))
     order = FitOrder.checked(
         **request.values_for(FitOrder) | asked_rule(request) | {"fixes": fixes},
@@ -84,7 +76,7 @@ def draft_fit(
         root = find_study(db, check_name(name)) if db.has_tables() else None
         if not root:
             workers = max(1, count_fitting(len(devices), FROZEN_JOB_BYTES, free_bytes()))
-            defined = _define(order, request.data_folder, devices[:workers], free_bytes, started)
+            defined = _define(order, request, devices[:workers], free_bytes, started)
             return Draft(name, *defined)
         if root.sealed and root.is_open and request.name is None:
             continue
@@ -110,7 +102,7 @@ def _with_fixes(order: FitOrder, experiment: Experiment, data_root: Path | None)
 
 def _define(
     order: FitOrder,
-    data_root: Path | None,
+    request: FitRequest,
     devices: Sequence[str],
     free_bytes: Callable[[], int | None],
     started: float,
@@ -123,7 +115,8 @@ def _define(
     choices = order.model_dump(include=set(Experiment.model_fields) - {"dataset"})
     choices["pad"] = 0  # shifting a tile would cut off its edge
     choices |= {"one_task": True, "validation": CROSS_VALIDATION, "finetune": "none", "epochs": 0}
-    starts = [Start.of(choices | {"backbone": name}) for name in order.backbones]
+    names, data_root = order.backbones or [DEFAULT_BACKBONE], request.data_folder
+    starts = [Start.of(choices | {"backbone": name}) for name in names]
     load = partial(load_dataset, order.dataset, data_options(starts[0].choices), data_root)
     dataset, decoding_seconds = _with_seconds(partial(load, may_download=True))
     check_images(dataset)
@@ -137,12 +130,19 @@ def _define(
     def starts_at(share: float) -> list[Start]:
         return starts if share == 1 else [start.shrunk(share) for start in starts]
 
-    def timed_at(share: float) -> tuple[FitDefinition, list[_Timed]]:
-        timed = [
-            _timed(order.dataset, start, data_root, devices, manifest) for start in starts_at(share)
-        ]
+    def time_backbone(start: Start) -> Timed:
+        return _timed(order.dataset, start, data_root, devices, manifest)
+
+    def time_by_name(backbone: str) -> Timed:
+        return time_backbone(Start.of(choices | {"backbone": backbone}))
+
+    def planned(timed: Sequence[Timed]) -> FitDefinition:
+        return _with_all_heads(order, timed, len(devices), time.monotonic() - started)
+
+    def timed_at(share: float) -> tuple[FitDefinition, list[Timed]]:
+        timed = list(map(time_backbone, starts_at(share)))
         timed.sort(key=attrgetter("backbone.speeds.per_image"))
-        return _with_all_heads(order, timed, len(devices), time.monotonic() - started), timed
+        return planned(timed), timed
 
     fit, timed = timed_at(1)
     shares = [] if order.image_size else list(SMALLER_SIDES)
@@ -155,6 +155,9 @@ def _define(
         known["reading_seconds"] = fit.reading_seconds  # at the new size it would include decoding
         fit, timed = timed_at(share)
         fit = fit.model_copy(update=known)
+    elif not order.backbones:
+        climb = Climb(planned, time_by_name, free_bytes, may_download=not request.dry_run)
+        fit, timed = climb.up_from(timed[0])
     free = free_bytes()  # the backbones have taken some
     backbones = [_with_tuning_planned(fit, each, free) for each in timed]
     spent = time.monotonic() - started
@@ -169,7 +172,7 @@ def _with_seconds(work: Callable[[], T]) -> tuple[T, float]:
 
 
 def _with_all_heads(
-    order: FitOrder, timed: Sequence[_Timed], workers: int, spent: float
+    order: FitOrder, timed: Sequence[Timed], workers: int, spent: float
 ) -> FitDefinition:
     dataset = timed[0].dataset
     groups, classes = groups_of(dataset.train), rows_by_value(dataset.train.labels)
@@ -188,9 +191,10 @@ def _with_all_heads(
         heads=len(HEADS),
         preparing_seconds=spent,
         reading_seconds=min(each.reading_seconds for each in timed),
-        feature_seconds=sum(each.feature_seconds for each in timed),
+        feature_seconds=sum(ChainMap(*(each.feature_seconds for each in timed)).values()),
         full_size_seconds=None,
         all_heads_seconds=None,
+        next_rung=None,
     )
 
 
@@ -219,13 +223,15 @@ def _with_affordable_heads(fit: FitDefinition) -> FitDefinition:
     return fit.model_copy(update={"heads": heads, "all_heads_seconds": needed})
 
 
-def _with_tuning_planned(fit: FitDefinition, timed: _Timed, free_bytes: int | None) -> FitBackbone:
+def _with_tuning_planned(fit: FitDefinition, timed: Timed, free_bytes: int | None) -> FitBackbone:
     """Time the fine-tunings, unless they are far out of reach."""
 
     def retraining_seconds(backbone: FitBackbone) -> float:
         tuning = tuning_seconds(fit, backbone, "lora", MIN_EPOCHS)
         return (least_seconds(fit) + tuning) / PLANNED_SHARE
 
+    if timed.backbone.experiment.joined:
+        return timed.backbone
     backbone = _within_memory(fit, timed.backbone, free_bytes)
     if retraining_seconds(backbone) <= GUESS_ERROR * fit.order.seconds:
         jobs = {how: fit.trials(backbone, how, MIN_EPOCHS)[0].finetuning(None) for how in TUNINGS}
@@ -256,7 +262,7 @@ def _timed(
     data_root: Path | None,
     devices: Sequence[str],
     manifest: bytes | None,
-) -> _Timed:
+) -> Timed:
     options = data_options(start.choices)
     load = partial(load_dataset, location, options, data_root, manifest=manifest)
     dataset, reading_seconds = _with_seconds(load)
@@ -275,4 +281,5 @@ def _timed(
         speeds=speeds.model_copy(update={"per_trained_image": guessed}),
         tuning={how: shared_settings(tuning(how), dataset.shared).to_params() for how in TUNINGS},
     )
-    return _Timed(dataset, stopwatch, backbone, reading_seconds, feature_seconds / len(devices))
+    shared_out = {key: seconds / len(devices) for key, seconds in feature_seconds.items()}
+    return Timed(dataset, stopwatch, backbone, reading_seconds, shared_out)

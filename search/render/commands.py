@@ -18,7 +18,7 @@ from search.results.history import History
 from search.results.results import StudyResults
 from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError
-from spaces.experiment import NO_WEIGHTS, Experiment
+from spaces.experiment import JOIN, NO_WEIGHTS, Experiment, joined_names
 from spaces.fit import FitDefinition
 from spaces.runs import Replicate
 from spaces.settings import Params
@@ -114,6 +114,8 @@ def run_command(row: Candidate, outcome: Outcome) -> str:
 
 def relative(path: str) -> str:
     """Spell an absolute path from the current folder, so that it is no name. A name stays."""
+    if len(names := joined_names(path)) > 1:
+        return JOIN.join(map(relative, names))
     if not Path(path).is_absolute():
         return path
     from_here = os.path.relpath(path)
@@ -188,11 +190,14 @@ def _in_effect(params: Params, is_joint: bool) -> Params:
 
 
 def _choices(experiment: Experiment) -> dict[str, object]:
-    return (
+    choices = (
         {"weights": NO_WEIGHTS}
         | experiment.model_dump(exclude_defaults=True)
         | {"split_seed": experiment.split_seed}
     )
+    if experiment.joined:  # its backbones have their own
+        del choices["weights"]
+    return choices
 
 
 def _shared(study: StudyDefinition) -> dict[str, object]:

@@ -18,6 +18,7 @@ from search.render.trial_tables import trial_label, trouble
 from search.results.fit import (
     FitTrial,
     best_of_each,
+    chosen_for_tuning,
     complete_trials,
     final_choice,
     retraining_gain,
@@ -122,10 +123,15 @@ def _more_time(history: History, fit: FitDefinition, chosen: FitTrial) -> str:
         return (
             f"More time would probably help: with --time {needed}, it need not shrink the images."
         )
+    if fit.next_rung:
+        needed = as_time(fit.next_rung[1])
+        return f"More time may help: with --time {needed}, it tries a larger backbone."
+    if not (single := chosen_for_tuning(complete_trials(history))):
+        return "More time is unlikely to help: joined backbones stay frozen."
     if not retraining_gain(history):
         if _has_retrained(history):
             return "Whether more time would help is unknown, since retraining the backbone failed."
-        needed = as_time(_retraining_seconds(fit, chosen))
+        needed = as_time(_retraining_seconds(fit, single))
         return f"More time may help: with --time {needed}, it also tries retraining the backbone."
     if fit.preparing_seconds + history.seconds_worked() < fit.order.seconds / 2:
         return "More time is unlikely to help: the fit needed under half of what it had."
@@ -144,6 +150,9 @@ def _retraining_seconds(fit: FitDefinition, chosen: FitTrial) -> float:
 
 def savings(fit: FitDefinition) -> Iterator[str]:
     """Say what the plan has given up for the time."""
+    if fit.next_rung:
+        backbone, seconds = fit.next_rung
+        yield f"With --time {as_time(seconds)}, it would also try the larger {backbone}."
     if fit.all_heads_seconds:
         yield (
             f"To keep to the time, it tries only {counted(fit.heads, 'head')}. "
@@ -202,7 +211,9 @@ def _retraining(history: History, fit: FitDefinition, chosen: FitTrial) -> str:
         return (
             f"Retraining the backbone was not tried: these images could not show a gain. {adding}"
         )
-    longer = as_time(_retraining_seconds(fit, chosen))
+    if not (single := chosen_for_tuning(complete_trials(history))):
+        return f"Retraining was not tried: joined backbones stay frozen. {adding}"
+    longer = as_time(_retraining_seconds(fit, single))
     size = f" --image-size {chosen.experiment.image_size}" if fit.full_size_seconds else ""
     return (
         f"Retraining the backbone was not tried: it needs --time {longer}{size} or more. {adding}"

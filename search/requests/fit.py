@@ -38,9 +38,9 @@ class FitRequest(WithDataRoot):
         Sequence[str | Path] | str | Path | None,
         Option(
             "Pretrained models to try, with commas between them: timm names, Hugging Face names "
-            "or folders.",
+            "or folders. A+B joins two.",
             metavar="NAME",
-            default_text=DEFAULT_BACKBONE,
+            default_text=f"{DEFAULT_BACKBONE}, and larger ones as the time allows",
             parse=split_at_commas,
         ),
     ] = None

@@ -105,7 +105,7 @@ class TrainingRequest(WithData, WithPlugins):
         str | Path | None,
         by_dataset(
             f"{', '.join(BACKBONES)}, or a pretrained model: a timm name, a Hugging Face name or "
-            "a folder.",
+            "a folder. A+B joins frozen ones.",
             metavar="NAME",
             panel=EXPERIMENT,
             locate=_locate_backbone,

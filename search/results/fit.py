@@ -120,6 +120,11 @@ def chosen_frozen(trials: Iterable[FitTrial]) -> FitTrial | None:
     return choose(trial for trial in trials if trial.experiment.is_frozen)
 
 
+def chosen_for_tuning(trials: Iterable[FitTrial]) -> FitTrial | None:
+    """Return the best single backbone, since joined ones stay frozen."""
+    return chosen_frozen(trial for trial in trials if not trial.experiment.joined)
+
+
 def retraining_gain(history: History) -> Accuracy | None:
     """Return the best fine-tuning's accuracy minus the chosen frozen model's."""
     candidates = best_of_each(complete_trials(history))

@@ -9,6 +9,7 @@ from spaces.jobs import weights_of
 from trainers.encoders import hub
 from trainers.encoders.backbones import Backbone, new_backbone, width_of
 from trainers.encoders.finetuning import Adapted, Finetuned, Frozen
+from trainers.encoders.joined import Joined
 from trainers.engine.artifacts import require_artifact
 from trainers.engine.hardware import Hardware
 from trainers.runtime.results import JobContext
@@ -20,9 +21,12 @@ def backbone_for(experiment: Experiment, only_predicts: bool = False) -> Backbon
     """Build the backbone with random weights. `load_pretrained` gives it the experiment's."""
     if not experiment.finetune:
         return _network(experiment, only_predicts)
-    architecture = experiment.architecture
-    width = architecture.width if architecture else width_of(experiment.backbone)
-    return WRAPPERS[experiment.finetune](partial(_network, experiment, only_predicts), width)
+    build = partial(_network, experiment, only_predicts)
+    return WRAPPERS[experiment.finetune](build, feature_width(experiment))
+
+
+def feature_width(experiment: Experiment) -> int:
+    return experiment.published_width or width_of(experiment.backbone)
 
 
 def load_pretrained(
@@ -40,6 +44,9 @@ def load_pretrained(
 
 def frozen_network(experiment: Experiment, context: JobContext, hardware: Hardware) -> Backbone:
     """Return the pretrained network that all of a search's jobs in this process share."""
+    if experiment.joined:
+        members = [frozen_network(member, context, hardware) for member in experiment.members()]
+        return hardware.place(_joined(experiment, members))
     key = f"frozen {experiment.weights_fingerprint}"
     if key not in context.memo:
         network = _network(experiment)
@@ -50,7 +57,13 @@ def frozen_network(experiment: Experiment, context: JobContext, hardware: Hardwa
     return shared
 
 
+def _joined(experiment: Experiment, networks: list[Backbone]) -> Backbone:
+    return Joined(networks, [member.channels for member in experiment.members() if member.channels])
+
+
 def _network(experiment: Experiment, only_predicts: bool = False) -> Backbone:
+    if experiment.joined:
+        return _joined(experiment, list(map(_network, experiment.members())))
     architecture = experiment.architecture
     if not architecture:
         return new_backbone(experiment.backbone)

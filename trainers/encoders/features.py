@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
@@ -29,6 +29,7 @@ class FeatureCache:
     extract: Callable[[Images], Features]
     untimed: Callable[[], AbstractContextManager[None]] = nullcontext
     held: dict[bytes, bytes] = field(default_factory=dict)  # what this process has read already
+    batch_size: int = BATCH  # of images that the network takes at once
 
     def read(self, images: Images) -> Features:
         """Return the images' features. Processes that lack the same ones share the work."""
@@ -59,3 +60,18 @@ class FeatureCache:
         extractor = hashlib.sha256(f"{EXTRACTOR_VERSION} {self.key} {images.shape}".encode())
         prefix, pairs = extractor.digest(), zip(images.keys, images.aspects, strict=True)
         return [prefix + pixels + aspect.tobytes() for pixels, aspect in pairs]
+
+
+@dataclass(frozen=True)
+class FrozenFeatures:
+    """What a frozen encoder gives for images, from the cache of each of its backbones."""
+
+    caches: Sequence[FeatureCache]
+
+    def read(self, images: Images, patches: bool) -> Features:
+        """Return the plain features, after the maxima over patches if those are wanted."""
+        halves = [np.hsplit(cache.read(images), 2) for cache in self.caches]
+        peaks, plain = zip(*halves, strict=True)
+        side_by_side: Features = np.hstack([*peaks, *plain] if patches else plain)
+        side_by_side /= math.sqrt(len(self.caches))  # as long as one backbone's
+        return side_by_side

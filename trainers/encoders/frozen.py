@@ -8,8 +8,8 @@ from torch import Tensor
 
 from spaces.experiment import Experiment
 from trainers.data.dataset import Images
-from trainers.encoders.building import backbone_for, frozen_network
-from trainers.encoders.features import BATCH, FeatureCache, Features
+from trainers.encoders.building import feature_width, frozen_network
+from trainers.encoders.features import BATCH, FeatureCache, Features, FrozenFeatures
 from trainers.encoders.finetuning import at_length
 from trainers.encoders.kernels import QuickKernels
 from trainers.encoders.views import PHOTO_VIEW, EvaluationView, Preprocessing
@@ -27,12 +27,14 @@ def preprocessing_for(
     plain = Preprocessing.of(experiment, base_images, hardware.device)
     if not experiment.is_frozen:
         return plain
-    return replace(plain, features=_feature_cache(experiment, plain, hardware, run))
+    caches = [_feature_cache(member, base_images, hardware, run) for member in experiment.members()]
+    return replace(plain, features=FrozenFeatures(caches))
 
 
 def _feature_cache(
-    experiment: Experiment, plain: Preprocessing, hardware: Hardware, run: CheckpointedRun
+    experiment: Experiment, base_images: Images, hardware: Hardware, run: CheckpointedRun
 ) -> FeatureCache:
+    plain = Preprocessing.of(experiment, base_images, hardware.device)
     is_quickened = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16
     kernels = QuickKernels() if is_quickened else nullcontext()
     is_large = (experiment.image_size or 0) >= LARGE_SIDE
@@ -53,4 +55,4 @@ def _feature_cache(
     key = f"{experiment.model_dump_json(include=deciding)} {hardware.dtype}"
     # All methods share the features, so the one that happens to come first is not charged for them.
     held = run.context.memo.setdefault("frozen features", {})
-    return FeatureCache(key, 2 * backbone_for(experiment).width, extract, run.paused, held)
+    return FeatureCache(key, 2 * feature_width(experiment), extract, run.paused, held, batch_size)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from huggingface_hub import metadata_load, snapshot_download
+from huggingface_hub import metadata_load, snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from PIL import Image
 from torch import Tensor, nn
@@ -293,6 +293,15 @@ def find_published(name: str) -> Published | None:
     if "architecture" in config:
         return _Timm(name, folder, config)
     return _Transformers(name, folder, config) if "model_type" in config else None
+
+
+def is_downloaded(name: str) -> bool:
+    """Return whether a model's weights are on this disk, without asking Hugging Face."""
+    return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
+
+
+def download(name: str) -> None:
+    _fetched(name, [CONFIG, "model.safetensors"])
 
 
 def _timm_repository(name: str) -> str:

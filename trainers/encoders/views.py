@@ -13,7 +13,7 @@ from torch import Tensor
 from spaces.experiment import Channels, Experiment
 from trainers.data.dataset import Images, Indices
 from trainers.encoders.crops import centre_boxes, random_boxes, resample, surrounding_boxes
-from trainers.encoders.features import FeatureCache
+from trainers.encoders.features import FrozenFeatures
 from trainers.encoders.source import FeatureSource, PixelSource
 from trainers.engine.hardware import upload
 from trainers.runtime.heartbeat import heartbeat
@@ -37,7 +37,7 @@ class Preprocessing:
     centre_crop: bool = False
     squash: bool = False
     crop_share: float | None = None
-    features: FeatureCache | None = None  # a frozen backbone's, which the views then give
+    features: FrozenFeatures | None = None  # a frozen backbone's, which the views then give
     patches: bool = False  # they give all its `pooled_patches`, and not only the plain features
     evaluation_batch: int = EVALUATION_BATCH
 
@@ -75,9 +75,7 @@ class Preprocessing:
     def source(self, images: Images) -> PixelSource:
         if not self.features:
             return PixelSource(images, self.device)
-        cached = self.features.read(images)
-        wanted = cached if self.patches else np.hsplit(cached, 2)[1].copy()
-        return FeatureSource(wanted, self.device)
+        return FeatureSource(self.features.read(images, self.patches), self.device)
 
     def input_shape(self, images: Images) -> tuple[int, int]:
         return (self.crop_side, self.crop_side) if self.crop_side else images.shape

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from spaces.experiment import Architecture, Experiment
+from spaces.experiment import JOIN, Architecture, Experiment, Member
 from trainers.heads.sums import SumsHead
 
 LOCAL = "local"  # in place of a path
@@ -20,6 +20,11 @@ def anonymous(experiment: Experiment) -> Experiment:
     for field in ("backbone", "weights"):
         if Path(getattr(experiment, field) or "").is_absolute():
             changes[field] = LOCAL
+    if experiment.joined:
+        names = experiment.backbone.split(JOIN)
+        shown = JOIN.join(LOCAL if Path(name).is_absolute() else name for name in names)
+        changes |= {"backbone": shown, "weights": shown}
+        changes["joined"] = tuple(map(_anonymous_member, experiment.joined))
     if experiment.architecture:
         changes["architecture"] = _anonymous_architecture(experiment.architecture)
     return experiment.model_copy(update=changes)
@@ -30,6 +35,11 @@ def drop_class_means(network: nn.Module) -> None:
     for head in network.modules():
         if isinstance(head, SumsHead) and not len(head.scatter):
             head.means = head.means.mean(dim=0, keepdim=True)
+
+
+def _anonymous_member(member: Member) -> Member:
+    architecture = _anonymous_architecture(member.architecture)
+    return member.model_copy(update={"architecture": architecture, "weights_fingerprint": None})
 
 
 def _anonymous_architecture(architecture: Architecture) -> Architecture:

@@ -48,8 +48,7 @@ def _validation_seconds(job: CrossValidation, fit: FitDefinition, speeds: Speeds
 
 def _head_flops(job: CrossValidation, fit: FitDefinition, fits: int, scored: int) -> float:
     """Count the arithmetic of fitting a head several times, and of scoring some images."""
-    assert job.experiment.architecture
-    width = job.experiment.architecture.width * (2 if job.reads_patches else 1)
+    width = job.experiment.published_width * (2 if job.reads_patches else 1)
     fitted, classes = sum(fit.class_sizes) * (FOLDS - 1) / FOLDS, len(fit.class_sizes)
     flops = fits * fitted * width * COPYING_FLOPS + scored * 2 * width * classes
     if isinstance(job.recipe().part("head"), ClassMeanSettings):

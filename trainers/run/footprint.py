@@ -39,7 +39,7 @@ class _Sizes(NamedTuple):
 def memory_bytes(job: AnyJob) -> int:
     """Return the peak of a process that trains this job in float32."""
     if job.experiment.is_frozen:
-        return FROZEN_JOB_BYTES
+        return FROZEN_JOB_BYTES + len(job.experiment.joined) * HUB_BYTES
     sizes, images, side = _sizes(job.experiment), _images_in_step(job), _side(job.experiment)
     method, has_small_vit = job.recipe().part("fscil"), is_small(job.experiment.backbone)
     if isinstance(job, StageJob) and isinstance(method, YourselfSettings):

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain, count, islice
 from typing import Any
 
@@ -30,7 +29,7 @@ from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
 from trainers.data.replicates import replicated
 from trainers.encoders.backbones import LEAST_SIDE
-from trainers.encoders.features import BATCH, FeatureCache, Features
+from trainers.encoders.features import FeatureCache, Features
 from trainers.encoders.shortcuts import image_scale
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
@@ -61,24 +60,26 @@ class Probe:
         work = self._workspace(self.standard)
         (self.session,) = work.data.sessions("last")
         self.images = work.data.training_images(self.session)
-        self.features = work.preprocessing.features
+        self.caches = features.caches if (features := work.preprocessing.features) else []
+        self.image_seconds: dict[str, float] = {}  # by the key of a cache
         self.step_seconds: dict[str, float] = {}
-        self.counted: dict[str, set[int]] = {}  # rows whose features are paid for, by store
+        self.counted: dict[tuple[str, str], set[int]] = {}  # rows paid for, by cache and store
 
     def seconds(self, job: AnyJob) -> float:
         """Return the cost of a search's job, given the jobs that were asked about before it."""
-        return self.feature_seconds(job) + self._training_seconds(job) + self._scoring_seconds(job)
+        features = sum(self.feature_seconds(job).values())
+        return features + self._training_seconds(job) + self._scoring_seconds(job)
 
-    def feature_seconds(self, job: AnyJob) -> float:
-        uncached = self._count_uncached(job)
-        return uncached * self.seconds_per_image if uncached else 0.0
+    def feature_seconds(self, job: AnyJob) -> dict[str, float]:
+        """Return the time for the frozen features that a job lacks, by the key of their cache."""
+        caches = self.caches if job.experiment.is_frozen else []
+        counts = [(cache, self._count_uncached(job, cache)) for cache in caches]
+        return {cache.key: n * self._seconds_per_image(cache) for cache, n in counts if n}
 
-    @cached_property
+    @property
     def seconds_per_image(self) -> float:
-        """Time the frozen backbone."""
-        features, batch = self.features, self.images.take(np.arange(BATCH) % len(self.images))
-        assert features
-        return _time(torch.tensor(features.extract(batch).sum()) for _ in count()) / BATCH
+        """Time the frozen encoder."""
+        return sum(map(self._seconds_per_image, self.caches))
 
     def seconds_per_trained_image(self, job: FinetuneJob) -> float:
         """Time a fine-tuning. Where images are dear, a small batch costs as much for each one."""
@@ -102,15 +103,20 @@ class Probe:
     def _workspace(self, job: AnyJob) -> Workspace[Any]:
         return Workspace(job, replicated(self.dataset, job.experiment), self.hardware, self.run)
 
-    def _count_uncached(self, job: AnyJob) -> int:
+    def _seconds_per_image(self, cache: FeatureCache) -> float:
+        if cache.key not in self.image_seconds:
+            batch = self.images.take(np.arange(cache.batch_size) % len(self.images))
+            seconds = _time(torch.tensor(cache.extract(batch).sum()) for _ in count())
+            self.image_seconds[cache.key] = seconds / len(batch)
+        return self.image_seconds[cache.key]
+
+    def _count_uncached(self, job: AnyJob, cache: FeatureCache) -> int:
         """Count the job's images whose frozen features are neither cached nor counted before."""
-        if not (self.features and job.experiment.is_frozen):
-            return 0
         data, uncached = self._workspace(job).data, 0
         read = [data.training_images(*data.sessions("last")), data.held_out]
         for images in [*read, self.dataset.read_test()] if job.split == "test" else read:
-            counted = self.counted.setdefault(images.store.fingerprint, set())
-            new = set(self.features.missing(images).tolist()) - counted
+            counted = self.counted.setdefault((cache.key, images.store.fingerprint), set())
+            new = set(cache.missing(images).tolist()) - counted
             uncached += len(new)
             counted |= new
         return uncached
@@ -169,8 +175,8 @@ class Probe:
         timed = timed.with_settings(resizing=0.0, freezing=0.0)
         if timed.method not in self.step_seconds:
             work = self._workspace(self.standard.model_copy(update=dict(StoredRecipe.of(timed))))
-            if self.features:
-                ones = _Ones(**vars(self.features))
+            if features := work.preprocessing.features:
+                ones = replace(features, caches=[_Ones(**vars(cache)) for cache in self.caches])
                 work.preprocessing = replace(work.preprocessing, features=ones)
             _, training = JointTraining(work).set_up(self.session)
             epoch = training.epochs // 2  # CMO leaves the first ones unmixed

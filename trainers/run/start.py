@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import safetensors
 
 from spaces.errors import InputError
-from spaces.experiment import IMAGENET_CHANNELS, NO_WEIGHTS, TORCHVISION, Experiment
+from spaces.experiment import IMAGENET_CHANNELS, JOIN, NO_WEIGHTS, TORCHVISION, Architecture, Experiment, Member, joined_names
 from spaces.registry import BACKBONES
 from spaces.shared import SharedSettings
 from trainers.data.cached_weights import cached_weights
@@ -33,6 +33,7 @@ FULL_TRANSFORMER = TUNING.model_copy(update={"adamw_lr": 2e-5, "lr": 5e-4})
 class Start:
     choices: dict[str, Any]  # the user's that are not None, with a published model's size
     published: "Published | None" = None
+    joined: "tuple[Published, ...]" = ()  # the further backbones of a join
 
     @classmethod
     def of(cls, choices: Mapping[str, object]) -> Self:
@@ -42,6 +43,8 @@ class Start:
         }
         if "weights" in given:
             given["weights"] = locate_weights(str(given["weights"]))
+        if len(names := joined_names(str(given.get("backbone", "")))) > 1:
+            return cls._of_join(given, names)
         if not (published := _find(given)):
             return cls(given)
         if "backbone" not in given:
@@ -52,6 +55,27 @@ class Start:
                 return cls(given)
         of_model = {"image_size": published.view.side, "weights": published.name}
         return cls(of_model | given | {"backbone": published.name, "keeps_tiles": True}, published)
+
+    @classmethod
+    def _of_join(cls, given: dict[str, Any], names: list[str]) -> Self:
+        backbone = given["backbone"]
+        if set(names) & set(BACKBONES):
+            raise InputError(
+                f"{backbone} joins a built-in network, which has no weights. Join pretrained ones, "
+                "such as timm/resnet18.a1_in1k."
+            )
+        members = [_published(name) for name in names]
+        name = JOIN.join(member.name for member in members)
+        if len({member.name for member in members}) < len(members):
+            raise InputError(f"{backbone} joins a backbone with itself. Name each one once.")
+        if given.get("finetune", "none") != "none":
+            raise InputError("Joined backbones stay frozen. Leave out --finetune, or give one.")
+        if "weights" in given:
+            raise InputError("Joined backbones keep their own weights. Leave out --weights.")
+        # Photos are stored for the first, so it must be the one that wants the most pixels.
+        first, *others = sorted(members, key=lambda member: -member.view.side)
+        of_join = {"backbone": name, "weights": first.name, "keeps_tiles": True}
+        return cls({"image_size": first.view.side} | given | of_join, first, tuple(others))
 
     def shrunk(self, share: float) -> Self:
         """Return it for smaller images, if its published model takes them."""
@@ -88,7 +112,29 @@ class Start:
             )
         if weights == NO_WEIGHTS:
             experiment.check_budget(experiment.epochs)
-        return self._with_weights(experiment, weights)
+        experiment = self._with_weights(experiment, weights)
+        return self._with_members(experiment) if self.joined else experiment
+
+    def _with_members(self, experiment: Experiment) -> Experiment:
+        """Add a join's further backbones. --image-size scales them as it does the first."""
+        from trainers.encoders.pretrained import keep  # imports torch
+
+        assert self.published
+        assert experiment.image_size
+        share, members = experiment.image_size / self.published.view.side, []
+        for published in self.joined:
+            side = published.view.side if share == 1 else published.shrunk_side(share)
+            architecture, model = _load(published, side, with_weights=True)
+            member = Member(
+                architecture=architecture,
+                image_size=side,
+                channels=published.view.channels,
+                weights_fingerprint=keep(model.state_dict()),
+            )
+            members.append(member)
+        return experiment.model_copy(
+            update={"joined": tuple(members), "weights": experiment.backbone}
+        )
 
     def _with_weights(self, experiment: Experiment, weights: str) -> Experiment:
         if weights == NO_WEIGHTS and not self.published:
@@ -104,13 +150,7 @@ class Start:
         if published := self.published:
             assert experiment.image_size
             is_own = weights == published.name
-            found["architecture"], model = published.load(experiment.image_size, is_own)
-            if published.commit and "@" not in published.name:
-                log.info(
-                    "For this very version again, give %s@%s.", published.name, published.commit
-                )
-            if is_own and (licence := published.licence):
-                log.info("The licence of %s is %s.", published.name, licence)
+            found["architecture"], model = _load(published, experiment.image_size, is_own)
         else:
             is_own, model = False, pretrained.skeleton_of(experiment.backbone)
         if weights != NO_WEIGHTS:
@@ -121,6 +161,15 @@ class Start:
             )
             found |= {"weights": weights, "weights_fingerprint": pretrained.keep(tensors)}
         return experiment.model_copy(update=found)
+
+
+def _load(published: "Published", side: int, with_weights: bool) -> tuple[Architecture, Any]:
+    loaded = published.load(side, with_weights)
+    if published.commit and "@" not in published.name:
+        log.info("For this very version again, give %s@%s.", published.name, published.commit)
+    if with_weights and (licence := published.licence):
+        log.info("The licence of %s is %s.", published.name, licence)
+    return loaded
 
 
 def shared_settings(experiment: Experiment, by_dataset: SharedSettings) -> SharedSettings:
@@ -160,6 +209,8 @@ def locate_weights(weights: str, relative_to: Path = Path()) -> str:
 
 
 def locate_backbone(backbone: str, relative_to: Path = Path()) -> str:
+    if len(names := joined_names(backbone, relative_to)) > 1:
+        return JOIN.join(locate_backbone(name, relative_to) for name in names)
     folder = relative_to / Path(backbone).expanduser()
     is_folder = backbone not in BACKBONES and _is_model_folder(backbone, folder)
     return os.path.abspath(folder) if is_folder else backbone  # noqa: PTH100 (keeps links)
@@ -176,9 +227,17 @@ def _find(given: dict[str, Any]) -> "Published | None":
         not backbone and (is_file or weights in (NO_WEIGHTS, TORCHVISION))
     ):
         return None
+    if backbone:
+        return _published(str(backbone))
     from trainers.encoders.published import find_published  # imports torch
 
-    published = find_published(locate_backbone(str(backbone)) if backbone else weights)
-    if backbone and not published:
+    return find_published(weights)
+
+
+def _published(backbone: str) -> "Published":
+    from trainers.encoders.published import find_published  # imports torch
+
+    published = find_published(locate_backbone(backbone))
+    if not published:
         raise InputError(f"{backbone} has no config.json of a timm or transformers model.")
     return published

@@ -30,8 +30,8 @@ class Stopwatch:
         self.load_dataset, self.trial = load_dataset, trial
         self.device, self.sharing = device, sharing
 
-    def frozen(self) -> tuple[Speeds, float]:
-        """Return the speeds but for fine-tuning, and the time for the features that are missing."""
+    def frozen(self) -> tuple[Speeds, dict[str, float]]:
+        """Return the speeds but for fine-tuning, and the time for each cache's missing features."""
         return self._run(self._frozen)
 
     def per_trained_image(self, jobs: Mapping[Finetune, FinetuneJob]) -> dict[Finetune, float]:
@@ -45,7 +45,7 @@ class Stopwatch:
             timed: T = child.submit(timing).result()
         return timed
 
-    def _frozen(self) -> tuple[Speeds, float]:
+    def _frozen(self) -> tuple[Speeds, dict[str, float]]:
         with training_on(self.device, threads=self.sharing):
             speeds = Speeds(
                 per_image=self.sharing * self._probe.seconds_per_image,
@@ -53,7 +53,8 @@ class Stopwatch:
                 per_flop=self.sharing * self._probe.seconds_per_flop(),
                 per_score=self._probe.seconds_per_score(),  # on one thread, as in a worker
             )
-        return speeds, self.sharing * self._probe.feature_seconds(self.trial)
+        missing = self._probe.feature_seconds(self.trial)
+        return speeds, {key: self.sharing * seconds for key, seconds in missing.items()}
 
     def _per_trained_image(self, jobs: Mapping[Finetune, FinetuneJob]) -> dict[Finetune, float]:
         with training_on(self.device, threads=self.sharing):

@@ -30,6 +30,7 @@ EXPERIMENT: Json = {
     **dict.fromkeys(["class_depth", "max_sessions"]),
     **dict.fromkeys(["skip_bad", "keeps_tiles", "one_task", "squash"], False),
     "new_classes": [],
+    "joined": [],
     "class_order": 1,
     "reorders_base": False,
     "shot_draw": 1,
@@ -176,6 +177,7 @@ class Speller:
         order["centre_crop"] = self.experiment(stored["experiment"])["centre_crop"]
         order["fixes"] = []
         plan: Json = {"heads": 8, "all_heads_seconds": None, "reading_seconds": 0.0}
+        plan["next_rung"] = None
         plan["class_groups"] = stored["class_sizes"]
         plan["positive"] = []
         return {"kind": "fit", "backbones": backbones, "order": order} | plan
