@@ -31,6 +31,7 @@ JOIN = "+"  # between the backbones that --backbone joins
 # Values of --groups. Any other is a regular expression.
 AUTO_GROUPS, NO_GROUPS = "auto", "none"
 PICTURES, COLUMN, SUBFOLDERS = "pictures", "column", "subfolders"
+NAME_PRIOR_NOTE = "The classes' names are a prior, which is extra information."
 IMAGENET_CHANNELS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
@@ -77,6 +78,13 @@ class Member(Settings):
     weights_fingerprint: str | None
 
 
+class TextTower(Settings):
+    """What has turned the classes' names into vectors."""
+
+    model: str  # on Hugging Face, with its commit, or a folder
+    fingerprint: str | None  # of the vectors, which travel as pretrained weights do
+
+
 class Experiment(DataOptions):
     """Every default is filled in, so a stored experiment keeps its meaning in later releases."""
 
@@ -101,6 +109,8 @@ class Experiment(DataOptions):
     architecture: Architecture | None = None  # None for a built-in backbone
     joined: tuple[Member, ...] = ()  # the fields above describe the first backbone of a join
     finetune: Finetune | None = None  # None trains every weight, from a random classifier
+    name_prior: bool = False  # whether every method's scores gain a prior from the classes' names
+    text_tower: TextTower | None = None  # of that prior
     # These rearrange the dataset that `fingerprint` describes. The first of each is its own.
     class_order: Annotated[int, Field(ge=1, le=MAX_CLASS_ORDERS)] = 1
     reorders_base: bool = False  # whether that order changes which classes are the base classes
@@ -170,6 +180,7 @@ class Experiment(DataOptions):
         start += f", finetune {self.finetune}" if self.finetune else ""
         epochs = spelled_epochs(*budgets or [self.epochs])
         text = f"{self.dataset}, {self.backbone} {start}, {epochs}. {self.describe_flips()}"
+        text += f" {NAME_PRIOR_NOTE}" if self.name_prior else ""
         split = {"class_depth", "shots", "ways", "max_sessions", "base_classes", "new_below"}
         chosen = self.model_dump(include=split | {"image_size"}, exclude_none=True)
         chosen |= self.model_dump(
@@ -189,7 +200,9 @@ class Experiment(DataOptions):
 def joined_names(backbone: str, relative_to: Path = Path()) -> list[str]:
     """Return the names that a --backbone joins. A folder's own name may hold a plus sign."""
     names = [name.strip() for name in backbone.split(JOIN)]
-    is_join = len(names) > 1 and all(names) and not (relative_to / Path(backbone).expanduser()).exists()
+    is_join = (
+        len(names) > 1 and all(names) and not (relative_to / Path(backbone).expanduser()).exists()
+    )
     return names if is_join else [backbone]
 
 

@@ -28,8 +28,10 @@ class WeightsJob(Settings):
 
 
 def weights_of(experiment: Experiment) -> list[WeightsJob]:
-    fingerprints = dict.fromkeys(p.weights_fingerprint for p in (experiment, *experiment.joined))
-    return [WeightsJob(fingerprint=fingerprint) for fingerprint in fingerprints if fingerprint]
+    """List the weights of each backbone, and then the vectors of the classes' names."""
+    fingerprints = [part.weights_fingerprint for part in (experiment, *experiment.joined)]
+    fingerprints += [experiment.text_tower.fingerprint] if experiment.text_tower else []
+    return [WeightsJob(fingerprint=each) for each in dict.fromkeys(fingerprints) if each]
 
 
 def untrained_weights_of(experiment: Experiment) -> list[WeightsJob]:

@@ -136,7 +136,8 @@ class StudyDefinition(Settings):
         """Return what JSON and CSV state beside a study's scores, if the study has recorded it."""
         if self.labels_per_class is None:
             return {}
-        return {"flip": self.experiment.flip, "labels_per_class": list(self.labels_per_class)}
+        stated = {"flip": self.experiment.flip, "labels_per_class": list(self.labels_per_class)}
+        return stated | ({"name_prior": True} if self.experiment.name_prior else {})
 
     def trial_job(self, recipe: Recipe) -> Job:
         return self.run(self.seed).job(recipe, self.objective, "validation")

@@ -26,7 +26,9 @@ from trainers.model.class_edits import ClassEdits
 from trainers.model.cross_validation import expectation_for
 from trainers.model.file import Card, TrainedModel
 from trainers.model.learning import Lesson, learn_classes
+from trainers.model.names import learn_names
 from trainers.model.private_file import read_private
+from trainers.run.start import locate_backbone
 
 
 @use_case(LearnRequest)
@@ -54,6 +56,8 @@ def learn(request: LearnRequest) -> Path:
         findings = Findings()
         files = edits.on_files(_files(request, old.card, findings))
         lesson = learn_classes(edits.on_model(old), files, findings, is_changed=bool(edits))
+        text_tower = locate_backbone(str(request.text_tower)) if request.text_tower else None
+        learn_names(lesson.model, text_tower)
         before, after = _estimate(old), _estimate(lesson.model)
 
     names = lesson.model.card.class_names

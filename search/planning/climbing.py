@@ -65,7 +65,9 @@ class Climb:
         """A worker keeps every network that it has run."""
         needed = FROZEN_JOB_BYTES + (len(fit.backbones) - 1) * HUB_BYTES
         if count_fitting(fit.workers, needed, self.free_bytes()) < fit.workers:
-            raise InputError("The free memory does not hold it for each worker. Give fewer --workers.")
+            raise InputError(
+                "The free memory does not hold it for each worker. Give fewer --workers."
+            )
 
     def _fetched(self, rung: Rung, megabytes: int) -> Timed:
         if megabytes and not self.may_download:

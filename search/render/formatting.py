@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from search.records import Accuracy, Estimate
 from search.render.table import Cell, Number, Table
-from spaces.experiment import MAX_SPARE, Experiment
+from spaces.experiment import MAX_SPARE, NAME_PRIOR_NOTE, Experiment
 from spaces.study import StudyDefinition
 from trainers.runtime.results import HeadScore
 
@@ -133,7 +133,12 @@ def describe_workers(devices: Sequence[str]) -> str:
 
 
 def labels_note(experiment: Experiment, labels_per_class: Sequence[int] | None) -> str:
-    """Say how many images of a new class were read, where those are more than its shots."""
+    """Say what was read of a new class beyond its shots: more images, or its name."""
+    of_names = NAME_PRIOR_NOTE if experiment.name_prior else ""
+    return f"{_spare_note(experiment, labels_per_class)} {of_names}".strip()
+
+
+def _spare_note(experiment: Experiment, labels_per_class: Sequence[int] | None) -> str:
     if experiment.validation != "spare":
         return ""
     if labels_per_class is None:

@@ -105,6 +105,14 @@ class LearnRequest(ModelRequest):
     ] = None
     fixes: Fixes = None
     class_depth: ClassDepth = None
+    text_tower: Annotated[
+        str | Path | None,
+        Option(
+            "The CLIP or SigLIP model that reads new names, for a model with --name-prior.",
+            metavar="NAME",
+            default_text="the model's own, from Hugging Face",
+        ),
+    ] = None
     device: Device = "auto"
     on_learned: Annotated[
         Callable[[Learned], object] | None,

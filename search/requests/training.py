@@ -128,6 +128,14 @@ class TrainingRequest(WithData, WithPlugins):
             panel=EXPERIMENT,
         ),
     ] = None
+    name_prior: Annotated[
+        bool,
+        Option(
+            "Let a frozen CLIP or SigLIP backbone read the classes' names, as a prior for every "
+            "method. That is extra information, and every result says so.",
+            panel=EXPERIMENT,
+        ),
+    ] = False
     joint_data: Annotated[
         JointData,
         Option(

@@ -265,13 +265,14 @@ def test_a_probe_costs_a_fits_jobs_and_counts_each_images_features_once(
     frozen, tuned = fit.trials(backbone, "none"), fit.trials(backbone, "lora", epochs=3)[0]
     one_pass, probe = 2 * sum(SIZES.values()), Probe(draft.dataset, frozen[0], "cpu")
 
-    assert [probe.feature_seconds(job) for job in (frozen[0], frozen[1], tuned)] == [one_pass, 0, 0]
+    missing = [sum(probe.feature_seconds(job).values()) for job in (frozen[0], frozen[1], tuned)]
+    assert missing == [one_pass, 0, 0]
     assert fit.feature_seconds == one_pass
     for fold, share in ((0, 0.8), (None, 1)):
         seconds = fit_seconds(tuned.finetuning(fold), fit, backbone.speeds)
         assert seconds == pytest.approx((share * 3 * 3.5 + 1) * one_pass + FINETUNE_OVERHEAD)
     LocalContext(draft.dataset, "cpu").run(frozen[0])
-    assert Probe(draft.dataset, frozen[0], "cpu").feature_seconds(frozen[1]) == 0
+    assert not Probe(draft.dataset, frozen[0], "cpu").feature_seconds(frozen[1])
 
 
 def test_every_listed_backbone_is_tried(fit, photos, published):

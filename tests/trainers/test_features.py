@@ -14,6 +14,9 @@ from tests.support.jobs import CPU, make_job
 from trainers.data.dataset import Images
 from trainers.encoders.features import BATCH, FeatureCache
 from trainers.encoders.frozen import preprocessing_for
+from trainers.encoders.hub import HubBackbone
+from trainers.encoders.kernels import QuickKernels
+from trainers.encoders.published import find_published
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.run.conformance import tiny_digits
 from trainers.run.job import LocalContext
@@ -96,7 +99,7 @@ def test_a_feature_that_is_computed_again_alone_is_the_same_to_the_last_digit(pu
     data = tiny_digits()
     experiment = make_job(data, backbone=published("resnet")).experiment
     run = CheckpointedRun(LocalContext(data, "cpu"))
-    extract = preprocessing_for(experiment, data.train, CPU, run).features.extract
+    extract = preprocessing_for(experiment, data.train, CPU, run).features.caches[0].extract
     together = FeatureCache("together", 48, extract).read(data.train)
     alone = FeatureCache("alone", 48, extract).read(data.train.take(np.array([5])))
     assert np.array_equal(alone[0], together[5])
@@ -108,11 +111,13 @@ def test_features_are_cached_by_weights_and_view_and_not_by_the_budget(published
     def key(kind="dinov2", **choices):
         experiment = make_job(data, backbone=published(kind), **choices).experiment
         run = CheckpointedRun(LocalContext(data, "cpu"))
-        return preprocessing_for(experiment, data.train, CPU, run).features.key
+        return preprocessing_for(experiment, data.train, CPU, run).features.caches[0].key
 
     assert key() == key(epochs=7, validation="rehearsal")
-    assert len({key(), key("vit"), key(image_size=24), key(squash=True), key(crop_share=0.5)}) == 5
-    assert key(crop_side=8) != key(crop_side=8, centre_crop=True)
+    assert len({key(), key("vit"), key(image_size=24), key(crop_side=8)}) == 4
+    crops = ({}, {"squash": True}, {"crop_share": 0.5})
+    cropped = {key(crop_side=8, centre_crop=True, **crop) for crop in crops}
+    assert len({key(crop_side=8), *cropped}) == 4
 
 
 def test_a_trial_on_cached_features_reads_no_weights(published):
@@ -139,5 +144,20 @@ def test_photos_are_resized_in_float32_whatever_the_backbone_runs_in(published, 
     for hardware in (CPU, replace(CPU, dtype=torch.bfloat16)):
         run = CheckpointedRun(LocalContext(data, "cpu"))
         features = preprocessing_for(experiment, data.train, hardware, run).features
-        features.extract(data.train.take(np.arange(4)))
+        features.caches[0].extract(data.train.take(np.arange(4)))
     assert torch.equal(*seen)
+
+
+@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="needs bfloat16")
+@pytest.mark.parametrize("kind", ["timm-vit", "dinov2", "siglip"])
+def test_the_quick_kernels_give_a_networks_own_features(published, kind):
+    found = find_published(published(kind))
+    architecture, model = found.load(found.view.side, with_weights=True)
+    network = HubBackbone(model, architecture, found.view.side).requires_grad_(False).eval()
+    for weight in network.parameters():  # so that attention is far from even
+        weight *= 5 if weight.dim() == 2 and kind != "siglip" else 1
+    images, kernels = torch.randn(4, 3, 16, 16, generator=torch.manual_seed(0)), QuickKernels()
+    with kernels:
+        quick = replace(CPU, dtype=torch.bfloat16).run(network, images)
+    assert kernels.packed
+    assert (quick - network(images)).norm() < 0.02 * quick.norm()

@@ -17,6 +17,7 @@ class Partition:
     task_sizes: tuple[int, ...]
     train: Images  # nine tenths of each base class, and the shots
     held_out: Images  # the other tenth; for tuning, also some images of each new class
+    classes: tuple[int, ...] = ()  # the dataset's label of each class, which a rehearsal renumbers
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,7 @@ def _assemble(
         task_sizes,
         relabelled([split.train for split in classes]),
         relabelled([split.held_out for split in classes]),
+        tuple(int(dataset.train.labels[split.train[0]]) for split in classes),
     )
 
 

@@ -50,7 +50,7 @@ def frozen_network(experiment: Experiment, context: JobContext, hardware: Hardwa
     key = f"frozen {experiment.weights_fingerprint}"
     if key not in context.memo:
         network = _network(experiment)
-        (need,) = weights_of(experiment)
+        need = weights_of(experiment)[0]
         network.load_pretrained(safetensors.torch.load(require_artifact(context, need)))
         context.memo[key] = hardware.place(network).requires_grad_(False).eval()
     shared: Backbone = context.memo[key]

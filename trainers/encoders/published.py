@@ -64,6 +64,10 @@ class Published(ABC):
         return None if Path(self.name).is_absolute() else self.folder.name
 
     @property
+    def pinned_name(self) -> str:
+        return f"{self.name.partition('@')[0]}@{self.commit}" if self.commit else self.name
+
+    @property
     def licence(self) -> str | None:
         with suppress(InputError), hub.explained("Its card is missing or malformed"):
             return (metadata_load(self.folder / CARD) or {}).get("license")
@@ -82,9 +86,7 @@ class Published(ABC):
             pixels = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
             # A weight that no image reaches may be drawn, and is fingerprinted too.
             with seeded(0), torch.no_grad():
-                original = (
-                    self._trained(self._with_weights(), description) if with_weights else None
-                )
+                original = self._trained(self.with_weights(), description) if with_weights else None
                 model = hub.new_model(draft)  # as a worker builds it
                 if original is not None:
                     model.load_state_dict(original.state_dict(), assign=True)
@@ -133,11 +135,15 @@ class Published(ABC):
                 f"must be a multiple of {self.patch}, such as {self._fitting_side(side)}."
             )
 
-    def _with_weights(self) -> Path:
+    def fetch(self, patterns: list[str]) -> None:
+        """Add those of these files that it has to its folder."""
+        _fetched(self.name, [CONFIG, *patterns], self.commit)
+
+    def with_weights(self) -> Path:
         if (self.folder / "model.safetensors").is_file():
             return self.folder
         for pattern in WEIGHTS:
-            _fetched(self.name, [CONFIG, f"{pattern}*"], self.commit)  # with the index of shards
+            self.fetch([f"{pattern}*"])  # with the index of shards
             if any(self.folder.glob(pattern)):
                 return self.folder
         raise InputError(f"{self.name} has no model.safetensors. Give --weights FILE or none.")

@@ -45,6 +45,7 @@ from trainers.runtime.progress import log
 from trainers.runtime.results import DecisionRule
 from trainers.steps.training import build_objective
 from trainers.validation.calibration import Calibration
+from trainers.validation.name_prior import NamePrior, WithNames
 from trainers.validation.offset import Shifted
 
 FORMAT = 3
@@ -167,6 +168,8 @@ def _untrained(card: Card, hardware: Hardware, is_published: bool) -> nn.Module:
         backbone = backbone_for(card.experiment, only_predicts=is_published)
         return FeatureClassifier(backbone, card.recipe().part("head"), hardware)
     model, base_classes = _unshifted(card, hardware), card.experiment.task_sizes[0]
+    if card.experiment.name_prior:
+        model = WithNames(model, NamePrior(), hardware)
     return Shifted(model, base_classes) if card.recipe().part("balance") else model
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from spaces.experiment import JOIN, Architecture, Experiment, Member
+from spaces.experiment import JOIN, Architecture, Experiment, Member, TextTower
 from trainers.heads.sums import SumsHead
 
 LOCAL = "local"  # in place of a path
@@ -25,6 +25,9 @@ def anonymous(experiment: Experiment) -> Experiment:
         shown = JOIN.join(LOCAL if Path(name).is_absolute() else name for name in names)
         changes |= {"backbone": shown, "weights": shown}
         changes["joined"] = tuple(map(_anonymous_member, experiment.joined))
+    if tower := experiment.text_tower:
+        model = LOCAL if Path(tower.model).is_absolute() else tower.model
+        changes["text_tower"] = TextTower(model=model, fingerprint=None)
     if experiment.architecture:
         changes["architecture"] = _anonymous_architecture(experiment.architecture)
     return experiment.model_copy(update=changes)

@@ -25,7 +25,7 @@ EXPERIMENT = dict.fromkeys(["crop_side", "crop_share", "architecture", "finetune
 EXPERIMENT |= dict.fromkeys(["class_depth", "max_sessions"])
 EXPERIMENT |= dict.fromkeys(["squash", "keeps_tiles", "one_task"], False)
 EXPERIMENT |= {"class_order": 1, "reorders_base": False, "shot_draw": 1, "groups": "none"}
-EXPERIMENT |= {"joined": []}
+EXPERIMENT |= {"joined": [], "name_prior": False, "text_tower": None}
 # Their mixed meant 16 bits on GPUs alone, so only float32 gives a processor's scores again.
 PRECISIONS = {"mixed": "float32", "bfloat16": "mixed", "float32": "float32"}
 

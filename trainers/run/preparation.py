@@ -80,7 +80,7 @@ def prepare(
     if scores_test:
         data.findings.raise_errors("test")
     say_findings(data)
-    experiment = start.experiment(_defaults(location, data))
+    experiment = start.experiment(_defaults(location, data), data.class_names)
     if experiment.class_order != 1:
         experiment = experiment.in_order(experiment.class_order, can_reorder_base(data))
         check_class_order(data.task_sizes, experiment.class_order, experiment.reorders_base)
@@ -102,7 +102,7 @@ def data_options(choices: Mapping[str, object]) -> DataOptions:
 
 
 def define_experiment(location: str, dataset: Dataset, **choices: object) -> Experiment:
-    return Start.of(choices).experiment(_defaults(location, dataset))
+    return Start.of(choices).experiment(_defaults(location, dataset), dataset.class_names)
 
 
 def _defaults(location: str, dataset: Dataset) -> dict[str, Any]:

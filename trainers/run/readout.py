@@ -43,6 +43,7 @@ class Readout:
         labels = np.concatenate([training.labels, scored.labels])
         self.labels = torch.tensor(labels, device=model.hardware.device)
         self.rounds = (validation or joint.data).rounds(training, scored)
+        self.scored = scored
         self.is_training = np.arange(len(labels)) < len(training)
 
     def move_to_disk(self) -> None:
@@ -68,6 +69,7 @@ class Readout:
         """Return a head's scores of the validation images, and its fit to all training images."""
         features = self.features(head)
         scores, fitted = validate_head(head, self.rounds, repeat(features))
+        scores = self.work.plus_prior(scores, self.scored)
         if len(fitted) > 1:  # each has left some shots out
             return scores, fitted_head(head, features.take(self.is_training))
         return scores, fitted[0]

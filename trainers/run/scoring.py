@@ -143,6 +143,7 @@ class Scoring:
         declared["views"] = "; ".join(filter(None, [declared["views"], *self.tuning.views])) or None
         shared = {"chosen_on": "validation", "epochs": experiment.epochs, "flip": experiment.flip}
         shared["labels_per_class"] = labels_per_class(self.work.dataset, experiment.validation)
+        shared |= {"name_prior": True} if experiment.name_prior else {}
         return shared | {"pretraining": experiment.weights} | declared
 
     def _validation_metrics(self) -> Metrics | None:

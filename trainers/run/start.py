@@ -1,7 +1,7 @@
 """What a training starts from: the backbone, its weights, and the defaults that suit them."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -10,10 +10,21 @@ from typing import TYPE_CHECKING, Any, Self
 import safetensors
 
 from spaces.errors import InputError
-from spaces.experiment import IMAGENET_CHANNELS, JOIN, NO_WEIGHTS, TORCHVISION, Architecture, Experiment, Member, joined_names
+from spaces.experiment import (
+    IMAGENET_CHANNELS,
+    JOIN,
+    NO_WEIGHTS,
+    TORCHVISION,
+    Architecture,
+    Experiment,
+    Member,
+    TextTower,
+    joined_names,
+)
 from spaces.registry import BACKBONES
 from spaces.shared import SharedSettings
 from trainers.data.cached_weights import cached_weights
+from trainers.data.listing import as_text
 from trainers.runtime.progress import log
 
 if TYPE_CHECKING:
@@ -74,7 +85,7 @@ class Start:
             raise InputError("Joined backbones keep their own weights. Leave out --weights.")
         # Photos are stored for the first, so it must be the one that wants the most pixels.
         first, *others = sorted(members, key=lambda member: -member.view.side)
-        of_join = {"backbone": name, "weights": first.name, "keeps_tiles": True}
+        of_join = {"backbone": name, "keeps_tiles": True}
         return cls({"image_size": first.view.side} | given | of_join, first, tuple(others))
 
     def shrunk(self, share: float) -> Self:
@@ -83,10 +94,12 @@ class Start:
         side = self.published.shrunk_side(share)
         return replace(self, choices=self.choices | {"image_size": side})
 
-    def experiment(self, values: dict[str, Any]) -> Experiment:
+    def experiment(self, values: dict[str, Any], class_names: Sequence[str]) -> Experiment:
         """Fill in an experiment. `values` are the dataset's defaults."""
         given, is_pretrained_by_default = dict(self.choices), "weights" in values
         weights = given.pop("weights", values.pop("weights", NO_WEIGHTS))
+        if self.published and self.joined:
+            weights = self.published.name  # the others' are added last
         if weights == NO_WEIGHTS and "finetune" in given:
             raise InputError(
                 "--finetune needs pretrained weights: give --weights, or a --backbone with its own."
@@ -113,7 +126,28 @@ class Start:
         if weights == NO_WEIGHTS:
             experiment.check_budget(experiment.epochs)
         experiment = self._with_weights(experiment, weights)
-        return self._with_members(experiment) if self.joined else experiment
+        if self.joined:
+            experiment = self._with_members(experiment)
+        return self._with_names(experiment, class_names) if experiment.name_prior else experiment
+
+    def _with_names(self, experiment: Experiment, class_names: Sequence[str]) -> Experiment:
+        """Read the classes' names with the first backbone that has a text tower."""
+        from trainers.encoders.pretrained import keep  # imports torch
+        from trainers.encoders.text_tower import has_text_tower, name_tensors
+
+        members = [self.published, *self.joined] if self.published else []
+        towers = [place for place, member in enumerate(members) if has_text_tower(member)]
+        if not (towers and experiment.is_frozen and experiment.weights == experiment.backbone):
+            raise InputError(
+                "--name-prior needs a frozen CLIP or SigLIP model from transformers, with its own "
+                "weights. Give one as --backbone, such as google/siglip2-base-patch16-224, or "
+                "join it to yours."
+            )
+        place, widths = towers[0], [member.published_width for member in experiment.members()]
+        published, names = members[place], list(map(as_text, class_names))
+        tensors = name_tensors(published, names, sum(widths[:place]), sum(widths[place + 1 :]))
+        tower = TextTower(model=published.pinned_name, fingerprint=keep(tensors))
+        return experiment.model_copy(update={"text_tower": tower})
 
     def _with_members(self, experiment: Experiment) -> Experiment:
         """Add a join's further backbones. --image-size scales them as it does the first."""
@@ -166,7 +200,7 @@ class Start:
 def _load(published: "Published", side: int, with_weights: bool) -> tuple[Architecture, Any]:
     loaded = published.load(side, with_weights)
     if published.commit and "@" not in published.name:
-        log.info("For this very version again, give %s@%s.", published.name, published.commit)
+        log.info("For this very version again, give %s.", published.pinned_name)
     if with_weights and (licence := published.licence):
         log.info("The licence of %s is %s.", published.name, licence)
     return loaded

@@ -58,7 +58,7 @@ class Tuning:
     def measure_base_session(self, method: nn.Module) -> None:
         images = self.work.data.validation_images(0)
         with self.work.run.paused():
-            predictions = top_classes(self.work.scores(method, images))
+            predictions = top_classes(self.work.scores(self.work.with_names(method, 0), images))
         self.base_session_acc = self.work.data.score(predictions, images.labels, 0).base_acc
 
     def finish(self, model: nn.Module, session: int) -> nn.Module:
@@ -72,7 +72,10 @@ class Tuning:
             model = self._with_head(cast(Classifier, model), session, must_choose)
         elif must_choose:
             method = cast(FscilTraining, self.trainer)
-            self._choose(session, [method.validation_scores(self.validation, session)])
+            scores = method.validation_scores(self.validation, session)
+            images = self.validation.validation_images(session)
+            self._choose(session, [self.work.plus_prior(scores, images)])
+        model = self.work.with_names(model, session)
         if not has_offset:
             return model
         base_classes = self.work.job.experiment.task_sizes[0]
@@ -86,6 +89,7 @@ class Tuning:
             return self.work.scores(model, images)
         joint = cast(JointTraining, self.trainer)
         scores = headed.score(*read_blocks(joint, headed.model, headed.pooling, images))
+        scores = self.work.plus_prior(scores, images)
         return model.shift(scores) if isinstance(model, Shifted) else scores
 
     def choice(self, session: int) -> HeadChoice:

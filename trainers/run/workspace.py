@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+import safetensors.torch
+import torch
 from torch import Tensor, nn
 
-from spaces.jobs import AnyJob, CrossValidation, GeneratorJob, Job, Need
+from spaces.jobs import AnyJob, CrossValidation, GeneratorJob, Job, Need, weights_of
 from spaces.recipe import Recipe
 from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
@@ -24,6 +26,7 @@ from trainers.engine.memory import explaining_memory
 from trainers.model.file import Card
 from trainers.runtime.results import JobContext, Result
 from trainers.validation.calibration import Calibration
+from trainers.validation.name_prior import NamePrior, WithNames
 from trainers.validation.session_data import SessionData
 
 J = TypeVar("J", bound=AnyJob)
@@ -51,6 +54,30 @@ class Workspace(Generic[J_co]):
         base_images = self.data.training_images(0)
         plain = preprocessing_for(self.job.experiment, base_images, self.hardware, self.run)
         return replace(plain, patches=self.job.reads_patches)
+
+    @cached_property
+    def name_prior(self) -> NamePrior | None:
+        experiment, base_images = self.job.experiment, self.data.training_images(0)
+        if not experiment.name_prior:
+            return None
+        tensors = safetensors.torch.load(self.artifact(weights_of(experiment)[-1]))
+        features = torch.cat(list(EvaluationView(base_images, self.preprocessing)))
+        names = list(map(as_text, self.data.class_names))
+        return NamePrior.fitted(tensors, names, features, base_images.labels)
+
+    def plus_prior(self, scores: Tensor, images: Images) -> Tensor:
+        """Add any prior to these images' scores, which are from a model without it."""
+        if not self.name_prior:
+            return scores
+        prior = self.scores(self.name_prior, images)
+        return scores + prior[:, : scores.shape[1]].to(scores.device)
+
+    def with_names(self, model: nn.Module, session: int) -> nn.Module:
+        """Return a session's model with the experiment's prior, if it has one."""
+        if not self.name_prior:
+            return model
+        prior = self.name_prior.of_first(sum(self.data.task_sizes[: session + 1]))
+        return WithNames(model, prior, self.hardware).eval()
 
     @property
     def total_seconds(self) -> float:

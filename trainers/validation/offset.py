@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from trainers.data.dataset import Indices
 from trainers.engine.loop import top_classes
+from trainers.validation.name_prior import WithNames
 
 
 class Shifted(nn.Module):
@@ -33,7 +34,8 @@ class Shifted(nn.Module):
 
 
 def unshifted(model: nn.Module) -> nn.Module:
-    return model.model if isinstance(model, Shifted) else model
+    """Return the model without its offset and its prior."""
+    return unshifted(model.model) if isinstance(model, Shifted | WithNames) else model
 
 
 def smallness(labels: Indices) -> NDArray[np.float64]:

@@ -29,6 +29,7 @@ class SessionData:
         self.task_sizes, self.held_out = partition.task_sizes, partition.held_out
         self.split = split
         self.validates_on_shots = split == "validation" and experiment.validation == "shots"
+        self.class_names = [dataset.class_names[label] for label in partition.classes]
         self._real_sizes = dataset.task_sizes  # gAcc weighs by these, in a rehearsal too
         self._train = partition.train
         self._trains_on_tenth = split == "test" and experiment.joint_data == "all"

@@ -31,6 +31,8 @@ EXPERIMENT: Json = {
     **dict.fromkeys(["skip_bad", "keeps_tiles", "one_task", "squash"], False),
     "new_classes": [],
     "joined": [],
+    "name_prior": False,
+    "text_tower": None,
     "class_order": 1,
     "reorders_base": False,
     "shot_draw": 1,
