@@ -180,7 +180,6 @@ class Experiment(DataOptions):
         start += f", finetune {self.finetune}" if self.finetune else ""
         epochs = spelled_epochs(*budgets or [self.epochs])
         text = f"{self.dataset}, {self.backbone} {start}, {epochs}. {self.describe_flips()}"
-        text += f" {NAME_PRIOR_NOTE}" if self.name_prior else ""
         split = {"class_depth", "shots", "ways", "max_sessions", "base_classes", "new_below"}
         chosen = self.model_dump(include=split | {"image_size"}, exclude_none=True)
         chosen |= self.model_dump(
