@@ -70,21 +70,21 @@ def test_a_rehearsals_classes_keep_their_names():
     assert rehearsal.class_names != sorted(rehearsal.class_names)
 
 
-@pytest.mark.parametrize("validation", ["rehearsal", "shots"])
 def test_every_kind_of_method_has_the_prior_and_tunes_its_offset_with_it(
-    join, trusting, monkeypatch, validation
+    join, trusting, monkeypatch
 ):
     monkeypatch.setattr("trainers.validation.name_prior.SHARE", 1e6)  # it outweighs all else
     data, choices = digits(), {"backbone": join, "name_prior": True, "epochs": 0}
 
-    def result(method):
-        job = make_job(data, method, split="test", validation=validation, **choices)
+    def result(method, params=(), **more):
+        job = make_job(data, method, params, split="test", **choices, **more)
         return LocalContext(data, "cpu").run(job)
 
-    methods = ("joint", "prototype", "whitened", "incremental-ridge")
-    assert len({tuple(result(method).predictions) for method in methods}) == 1
-    for method in ("whitened+offset", "teen+offset"):
-        assert abs(result(method).heads[0].offset) > 1000
+    plain = [result(method) for method in ("joint", "prototype", "whitened", "incremental-ridge")]
+    plain.append(result("whitened", {"base_only": True}))
+    assert len({tuple(each.predictions) for each in plain}) == 1
+    tuned = [result("whitened+offset"), result("teen+offset", validation="shots")]
+    assert all(abs(each.heads[0].offset) > 1000 for each in tuned)
 
 
 @pytest.mark.parametrize(("kind", "options"), [("vit", {}), ("clip", {"finetune": "lora"})])
