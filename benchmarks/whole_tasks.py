@@ -50,10 +50,10 @@ def _our_features(photos: Path, hardware: Hardware, precision: Precision) -> flo
     run = CheckpointedRun(LocalContext(prepared.dataset, str(hardware.device)))
     features = preprocessing_for(experiment, images, hardware, run).features
     assert features
-    features.extract(images.take(np.arange(2)))
+    features.caches[0].extract(images.take(np.arange(2)))
     os.environ["SEARCH_CACHE"] += "-empty"  # so that they are decoded again
     started = time.perf_counter()
-    features.read(load_dataset(str(photos), experiment).train)
+    features.read(load_dataset(str(photos), experiment).train, patches=False)
     return time.perf_counter() - started
 
 

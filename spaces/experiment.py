@@ -137,7 +137,8 @@ class Experiment(DataOptions):
     @property
     def published_width(self) -> int:
         """Return the width of its published backbones' features together. A built-in one has 0."""
-        return sum(part.architecture.width for part in (self, *self.joined) if part.architecture)
+        first = self.architecture.width if self.architecture else 0
+        return first + sum(member.architecture.width for member in self.joined)
 
     def members(self) -> list[Self]:
         """Return an experiment on each of the backbones that it joins, or on its only one."""

@@ -29,7 +29,7 @@ class WeightsJob(Settings):
 
 def weights_of(experiment: Experiment) -> list[WeightsJob]:
     """List the weights of each backbone, and then the vectors of the classes' names."""
-    fingerprints = [part.weights_fingerprint for part in (experiment, *experiment.joined)]
+    fingerprints = [member.weights_fingerprint for member in experiment.members()]
     fingerprints += [experiment.text_tower.fingerprint] if experiment.text_tower else []
     return [WeightsJob(fingerprint=each) for each in dict.fromkeys(fingerprints) if each]
 

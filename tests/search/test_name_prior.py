@@ -62,12 +62,14 @@ def test_names_count_as_far_as_they_fit_the_base_images():
 
 def test_a_rehearsals_classes_keep_their_names():
     data = digits()
-    rehearsal = SessionData(data, make_job(data, validation="rehearsal").experiment, "validation")
-    images, real = rehearsal.held_out, dict(zip(data.train.rows, data.train.labels, strict=True))
-    assert [rehearsal.class_names[label] for label in images.labels] == [
-        data.class_names[real[row]] for row in images.rows
-    ]
-    assert rehearsal.class_names != sorted(rehearsal.class_names)
+    real, orders = dict(zip(data.train.rows, data.train.labels, strict=True)), set()
+    for seed in (1, 2, 3):
+        experiment = make_job(data, validation="rehearsal", split_seed=seed).experiment
+        rehearsal = SessionData(data, experiment, "validation")
+        names = [rehearsal.class_names[label] for label in rehearsal.held_out.labels]
+        assert names == [data.class_names[real[row]] for row in rehearsal.held_out.rows]
+        orders.add(tuple(rehearsal.class_names))
+    assert len(orders) > 1
 
 
 def test_every_kind_of_method_has_the_prior_and_tunes_its_offset_with_it(

@@ -16,7 +16,7 @@ class QuickKernels(TorchFunctionMode):
     """
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.packed: dict[Tensor, Tensor] = {}
 
     def __torch_function__(
@@ -52,7 +52,7 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **options:
     is_plain = not args and options.get("attn_mask") is None
     if not is_plain or options.get("is_causal") or options.get("enable_gqa"):
         return F.scaled_dot_product_attention(query, key, value, *args, **options)
-    scale = options.get("scale") or query.shape[-1] ** -0.5
+    scale: float = options.get("scale") or query.shape[-1] ** -0.5
     return ((scale * query) @ key.mT).softmax(dim=-1) @ value
 
 
