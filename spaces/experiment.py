@@ -81,7 +81,7 @@ class Member(Settings):
 class TextTower(Settings):
     """What has turned the classes' names into vectors."""
 
-    model: str  # on Hugging Face, with its commit, or a folder
+    model: str  # its name on Hugging Face, or its folder
     fingerprint: str | None  # of the vectors, which travel as pretrained weights do
 
 

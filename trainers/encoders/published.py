@@ -64,10 +64,6 @@ class Published(ABC):
         return None if Path(self.name).is_absolute() else self.folder.name
 
     @property
-    def pinned_name(self) -> str:
-        return f"{self.name.partition('@')[0]}@{self.commit}" if self.commit else self.name
-
-    @property
     def licence(self) -> str | None:
         with suppress(InputError), hub.explained("Its card is missing or malformed"):
             return (metadata_load(self.folder / CARD) or {}).get("license")

@@ -29,6 +29,8 @@ def learn_names(model: TrainedModel, text_tower: str | None) -> None:
             "This model reads its classes' names with a model from a folder. To read the new "
             "ones, give that folder as --text-tower."
         )
+    if commit := model.card.commits.get(source):
+        source = f"{source.partition('@')[0]}@{commit}"
     published = find_published(source)
     if not (published and has_text_tower(published)):
         raise InputError(f"{source} is no CLIP or SigLIP model.")

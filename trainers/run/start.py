@@ -146,7 +146,7 @@ class Start:
         place, widths = towers[0], [member.published_width for member in experiment.members()]
         published, names = members[place], list(map(as_text, class_names))
         tensors = name_tensors(published, names, sum(widths[:place]), sum(widths[place + 1 :]))
-        tower = TextTower(model=published.pinned_name, fingerprint=keep(tensors))
+        tower = TextTower(model=published.name, fingerprint=keep(tensors))
         return experiment.model_copy(update={"text_tower": tower})
 
     def _with_members(self, experiment: Experiment) -> Experiment:
@@ -200,7 +200,7 @@ class Start:
 def _load(published: "Published", side: int, with_weights: bool) -> tuple[Architecture, Any]:
     loaded = published.load(side, with_weights)
     if published.commit and "@" not in published.name:
-        log.info("For this very version again, give %s.", published.pinned_name)
+        log.info("For this very version again, give %s@%s.", published.name, published.commit)
     if with_weights and (licence := published.licence):
         log.info("The licence of %s is %s.", published.name, licence)
     return loaded
@@ -221,7 +221,8 @@ def shared_settings(experiment: Experiment, by_dataset: SharedSettings) -> Share
 
 def commits_of(experiments: Iterable[Experiment]) -> dict[str, str]:
     """Return the commit of each one's weights that have just been fetched from Hugging Face."""
-    names = {each.weights for each in experiments if each.weights and each.weights[0] != "/"}
+    sources = (name for each in experiments if each.weights for name in joined_names(each.weights))
+    names = {name for name in sources if name[0] != "/"}
     if not names - {TORCHVISION}:
         return {}
     from huggingface_hub import try_to_load_from_cache
