@@ -1,6 +1,7 @@
 """Link a sample of CIFAR-100's folders, so that large frozen backbones take less time on it.
 
-It lists the first images of each base class, and draws as many test images of every class.
+Images are drawn at random, since neighbours by file name show one kind of a class. A smaller
+sample is part of a larger one, so it has cached some of that one's features.
 """
 
 import argparse
@@ -15,6 +16,8 @@ def link_sample(source: Path, sample: Path, base_images: int, test_images: int) 
     by_class = defaultdict(list)
     for line in (source / "index_list/session_1.txt").read_text().split():
         by_class[Path(line).parent.name].append(line)
+    for name, lines in by_class.items():
+        random.Random(name).shuffle(lines)
     listed = [line for lines in by_class.values() for line in lines[:base_images]]
     (sample / "index_list/session_1.txt").write_text("\n".join(listed))
 

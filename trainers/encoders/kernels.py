@@ -16,7 +16,7 @@ class QuickKernels(TorchFunctionMode):
     """
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.packed: dict[Tensor, Tensor] = {}
 
     def __torch_function__(
@@ -31,7 +31,7 @@ class QuickKernels(TorchFunctionMode):
             F.scaled_dot_product_attention: _attention,
             F.gelu: _gelu,
         }
-        return quicker.get(func, func)(*args, **kwargs or {})
+        return quicker.get(func, func)(*args, **kwargs or {})  # type: ignore[no-untyped-call]
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """Round and rearrange the weights once. Autocast does both for every batch."""

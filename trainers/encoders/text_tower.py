@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from torch import Tensor
 
 from spaces.errors import InputError
@@ -32,7 +33,7 @@ class TextReader:
         from transformers import AutoModel, AutoTokenizer
 
         self.folder = published.with_weights()
-        with suppress(InputError):  # offline, the cache may hold them already
+        with suppress(InputError), disable_progress_bars():  # offline, they may be cached
             published.fetch(TOKENIZER_FILES)
         with (
             hub.explained(f"The text tower of {published.name} cannot be loaded"),
