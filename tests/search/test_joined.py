@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import search
 from spaces.errors import InputError
@@ -97,7 +98,8 @@ def test_a_fit_on_a_join_predicts_learns_and_exports_without_its_paths(
     model, files = search.load_model("grown.safetensors"), sorted(Path("more").glob("*/*"))
     assert {one.label for one in model.predict(files)} == {"digit 7"}
     session = onnxruntime.InferenceSession("grown.onnx")
-    (exported,) = session.run(None, {"images": model.preprocess(files).numpy()})
+    pixels = np.stack([Image.open(file).convert("RGB") for file in files])
+    exported, _, _ = session.run(None, {"images": pixels})
     np.testing.assert_allclose(exported, model.probabilities(files), atol=2e-3)
 
 

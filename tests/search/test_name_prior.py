@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 
 import search
 from spaces.errors import InputError
@@ -145,6 +146,7 @@ def test_a_saved_model_has_the_prior_and_reads_new_names(join, published, folder
     search.learn("model", "more", "grown", text_tower=published("siglip"))
     search.export("grown", "grown.onnx")
     grown, session = search.load_model("grown"), onnxruntime.InferenceSession("grown.onnx")
-    (exported,) = session.run(None, {"images": grown.preprocess(files[:5]).numpy()})
+    pixels = np.stack([Image.open(file).convert("RGB") for file in files[:5]])
+    exported, _, _ = session.run(None, {"images": pixels})
     assert exported.shape == (5, 9)
     np.testing.assert_allclose(exported, grown.probabilities(files[:5]), atol=2e-3)
