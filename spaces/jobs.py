@@ -28,8 +28,10 @@ class WeightsJob(Settings):
 
 
 def weights_of(experiment: Experiment) -> list[WeightsJob]:
-    fingerprint = experiment.weights_fingerprint
-    return [WeightsJob(fingerprint=fingerprint)] if fingerprint else []
+    """List the weights of each backbone, and then the vectors of the classes' names."""
+    fingerprints = [member.weights_fingerprint for member in experiment.members()]
+    fingerprints += [experiment.text_tower.fingerprint] if experiment.text_tower else []
+    return [WeightsJob(fingerprint=each) for each in dict.fromkeys(fingerprints) if each]
 
 
 def untrained_weights_of(experiment: Experiment) -> list[WeightsJob]:

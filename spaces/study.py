@@ -144,7 +144,8 @@ class StudyDefinition(Settings):
         """Return what JSON and CSV state beside a study's scores, if the study has recorded it."""
         if self.labels_per_class is None:
             return {}
-        return {"flip": self.flips_with(params), "labels_per_class": list(self.labels_per_class)}
+        stated = {"flip": self.flips_with(params), "labels_per_class": list(self.labels_per_class)}
+        return stated | ({"name_prior": True} if self.experiment.name_prior else {})
 
     def variation_in(self, spec: Mapping[str, Any]) -> Variation:
         """Return what a stored job has changed of the study's experiment."""

@@ -28,7 +28,9 @@ from trainers.model.class_edits import ClassEdits
 from trainers.model.cross_validation import expectation_for
 from trainers.model.file import Card, TrainedModel
 from trainers.model.learning import Lesson, learn_classes
+from trainers.model.names import learn_names
 from trainers.model.private_file import read_private
+from trainers.run.start import locate_backbone
 from trainers.validation.expectation import Expectation
 
 
@@ -61,6 +63,8 @@ def learn(request: LearnRequest) -> Path:
         refits = bool(files) or len(lesson.model.card.class_names) < len(old.card.class_names)
         if refits:
             lesson = learn_classes(lesson.model, files, findings, is_changed=bool(edits))
+        text_tower = locate_backbone(str(request.text_tower)) if request.text_tower else None
+        learn_names(lesson.model, text_tower)
         was, now = _expectation(old), _expectation(lesson.model)
 
     before, after = (as_accuracy(each.overall) if each else None for each in (was, now))

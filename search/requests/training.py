@@ -121,7 +121,7 @@ class TrainingRequest(WithData, WithPlugins):
         str | Path | None,
         by_dataset(
             f"{', '.join(BACKBONES)}, or a pretrained model: a timm name, a Hugging Face name or "
-            "a folder.",
+            "a folder. A+B joins frozen ones.",
             metavar="NAME",
             panel=EXPERIMENT,
             locate=_locate_backbone,
@@ -144,6 +144,14 @@ class TrainingRequest(WithData, WithPlugins):
             panel=EXPERIMENT,
         ),
     ] = None
+    name_prior: Annotated[
+        bool,
+        Option(
+            "Let a frozen CLIP or SigLIP backbone read the classes' names, as a prior for every "
+            "method. That is extra information, and every result says so.",
+            panel=EXPERIMENT,
+        ),
+    ] = False
     joint_data: Annotated[
         JointData,
         Option(

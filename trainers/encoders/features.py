@@ -1,7 +1,8 @@
 """A frozen backbone's features, computed once for each image and then read from the cache."""
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
@@ -11,10 +12,10 @@ from numpy.typing import NDArray
 from trainers.data.dataset import Images, Indices
 from trainers.data.shelves import FEATURES
 
-EXTRACTOR_VERSION = 3  # raise it when the same images, weights and view would give other features
+EXTRACTOR_VERSION = 4  # raise it when the same images, weights and view would give other features
 BATCH = 32
-# torch convolves fewer images by other algorithms, whose last digits differ. So a smaller batch is
-# filled with repeats, and a feature does not depend on what else the cache lacked.
+# torch takes other algorithms for fewer images, whose last digits differ. So a batch is filled with
+# repeats to a multiple of this, and a feature does not depend on what else the cache lacked.
 LEAST_BATCH = 16
 Features = NDArray[np.float32]
 
@@ -28,6 +29,7 @@ class FeatureCache:
     extract: Callable[[Images], Features]
     untimed: Callable[[], AbstractContextManager[None]] = nullcontext
     held: dict[bytes, bytes] = field(default_factory=dict)  # what this process has read already
+    batch_size: int = BATCH  # of images that the network takes at once
 
     def read(self, images: Images) -> Features:
         """Return the images' features. Processes that lack the same ones share the work."""
@@ -36,7 +38,8 @@ class FeatureCache:
 
         def compute(some: list[bytes]) -> dict[bytes, bytes]:
             indices = [index_of[key] for key in some]
-            batch = images.take(np.resize(indices, max(LEAST_BATCH, len(indices))))
+            filled = LEAST_BATCH * math.ceil(len(indices) / LEAST_BATCH)
+            batch = images.take(np.resize(indices, filled))
             features = self.extract(batch).astype(np.float32)
             return {key: row.tobytes() for key, row in zip(some, features, strict=False)}
 
@@ -57,3 +60,18 @@ class FeatureCache:
         extractor = hashlib.sha256(f"{EXTRACTOR_VERSION} {self.key} {images.shape}".encode())
         prefix, pairs = extractor.digest(), zip(images.keys, images.aspects, strict=True)
         return [prefix + pixels + aspect.tobytes() for pixels, aspect in pairs]
+
+
+@dataclass(frozen=True)
+class FrozenFeatures:
+    """What a frozen encoder gives for images, from the cache of each of its backbones."""
+
+    caches: Sequence[FeatureCache]
+
+    def read(self, images: Images, patches: bool) -> Features:
+        """Return the plain features, after the maxima over patches if those are wanted."""
+        halves = [np.hsplit(cache.read(images), 2) for cache in self.caches]
+        peaks, plain = zip(*halves, strict=True)
+        side_by_side: Features = np.hstack([*peaks, *plain] if patches else plain)
+        side_by_side /= math.sqrt(len(self.caches))  # as long as one backbone's
+        return side_by_side

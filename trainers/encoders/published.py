@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from huggingface_hub import metadata_load, snapshot_download
+from huggingface_hub import metadata_load, snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from PIL import Image
 from torch import Tensor, nn
@@ -82,9 +82,7 @@ class Published(ABC):
             pixels = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
             # A weight that no image reaches may be drawn, and is fingerprinted too.
             with seeded(0), torch.no_grad():
-                original = (
-                    self._trained(self._with_weights(), description) if with_weights else None
-                )
+                original = self._trained(self.with_weights(), description) if with_weights else None
                 model = hub.new_model(draft)  # as a worker builds it
                 if original is not None:
                     model.load_state_dict(original.state_dict(), assign=True)
@@ -133,11 +131,15 @@ class Published(ABC):
                 f"must be a multiple of {self.patch}, such as {self._fitting_side(side)}."
             )
 
-    def _with_weights(self) -> Path:
+    def fetch(self, patterns: list[str]) -> None:
+        """Add those of these files that it has to its folder."""
+        _fetched(self.name, [CONFIG, *patterns], self.commit)
+
+    def with_weights(self) -> Path:
         if (self.folder / "model.safetensors").is_file():
             return self.folder
         for pattern in WEIGHTS:
-            _fetched(self.name, [CONFIG, f"{pattern}*"], self.commit)  # with the index of shards
+            self.fetch([f"{pattern}*"])  # with the index of shards
             if any(self.folder.glob(pattern)):
                 return self.folder
         raise InputError(f"{self.name} has no model.safetensors. Give --weights FILE or none.")
@@ -293,6 +295,15 @@ def find_published(name: str) -> Published | None:
     if "architecture" in config:
         return _Timm(name, folder, config)
     return _Transformers(name, folder, config) if "model_type" in config else None
+
+
+def is_downloaded(name: str) -> bool:
+    """Return whether a model's weights are on this disk, without asking Hugging Face."""
+    return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
+
+
+def download(name: str) -> None:
+    _fetched(name, [CONFIG, "model.safetensors"])
 
 
 def _timm_repository(name: str) -> str:

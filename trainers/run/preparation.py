@@ -81,7 +81,7 @@ def prepare(
     if scores_test:
         data.findings.raise_errors("test")
     say_findings(data)
-    experiment = start.experiment(_defaults(location, data))
+    experiment = start.experiment(_defaults(location, data), data.class_names)
     scales = Variation(pad_scale=experiment.pad_scale, size_scale=experiment.size_scale)
     experiment = scales.applied_to(experiment)
     if experiment.class_order != 1:
@@ -105,7 +105,7 @@ def data_options(choices: Mapping[str, object]) -> DataOptions:
 
 
 def define_experiment(location: str, dataset: Dataset, **choices: object) -> Experiment:
-    return Start.of(choices).experiment(_defaults(location, dataset))
+    return Start.of(choices).experiment(_defaults(location, dataset), dataset.class_names)
 
 
 def _defaults(location: str, dataset: Dataset) -> dict[str, Any]:
