@@ -145,11 +145,11 @@ def test_a_dry_run_lists_every_stage_with_its_cost_and_stores_nothing(cli):
         "optimizer": ["30", "30"],
         "control": ["30", "30"],  # its first trial is the baseline
         "combination": ["30", "30"],
-        "extended": ["30", "30"],
-        "confirmation": ["21"],  # six finalists, one of them with a generator
+        "extended": ["30", "32"],  # with two generators
+        "confirmation": ["30"],  # nine finalists, one of them with a generator
         "head": ["30", "0"],
-        # On three seeds: the winner's three sessions, three rivals, and two rivals' rehearsals.
-        "test": ["24"],
+        # On three seeds: the winner's three sessions, four rivals, and three rivals' rehearsals.
+        "test": ["30"],
         "ablation": ["24"],  # two steps of it, and three of the ladder with their first stages
     }
     assert rows["optimizer"][-1] != "0:00:00"

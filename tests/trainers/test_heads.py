@@ -223,12 +223,17 @@ def test_the_mirrored_image_is_a_declared_view_and_doubles_the_flops(context):
     plain, mirrored = (
         context.run(
             make_job(
-                digits(), "whitened", {"whitened.mirror": mirror}, split="test", epochs=1, flip=True
+                digits(),
+                "whitened",
+                {"whitened.mirror": mirror, "whitened.blocks": "two-stages"},
+                split="test",
+                epochs=1,
+                flip=True,
             )
         )
         for mirror in (False, True)
     )
     assert (plain.protocol["views"], "mirrored" in mirrored.protocol["views"]) == (None, True)
     own = context.run(make_job(digits(), split="test", epochs=1, flip=True))
-    assert plain.parameters == own.parameters + 192 * (192 + 2 * 10)  # whitening, means and rows
+    assert plain.parameters == own.parameters + 96 * (96 + 2 * 10)  # whitening, means and rows
     assert mirrored.flops == pytest.approx(2 * plain.flops, rel=0.02)
