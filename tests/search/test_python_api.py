@@ -48,7 +48,7 @@ def test_arguments_override_a_file_and_come_in_the_forms_that_people_have():
     [
         ({"trails": 3}, TypeError, "trails"),
         ({"epochs": True}, search.InputError, "epochs cannot be True"),
-        ({"validation": "spair"}, search.InputError, "'spare' or 'rehearsal'"),
+        ({"validation": "spair"}, search.InputError, "'spare', 'rehearsal' or 'shots'"),
         ({"on_trial": "print"}, search.InputError, "on_trial cannot be 'print'"),
         ({"dataset": Path("digits")}, search.InputError, "no dataset folder"),
     ],

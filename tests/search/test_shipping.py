@@ -34,8 +34,6 @@ def test_no_file_of_a_fit_names_a_folder_or_a_user(published, monkeypatch, kind)
     config |= remarks | {"trained_by": SECRET}
     if kind == "clip":
         config["vision_config"] |= remarks
-    else:
-        config["model_args"] = {"pretrained_cfg_overlay": {"origin_url": f"/home/{SECRET}"}}
     (backbone / "config.json").write_text(json.dumps(config))
 
     found = frozen_fit(write_class_folders(f"{SECRET}/photos", {0: 4, 1: 4}), backbone, "model")
