@@ -10,7 +10,7 @@ LAST_EPOCH: Params = {"best_epoch": False}
 SMOOTH_TO_PRIOR: Params = {"balanced-softmax.smooth_to": "prior"}
 # The first steps at the full rate wreck a cosine classifier, and a short run never recovers.
 WARM_UP: Params = {"warmup": 0.15}
-SHORTCUTS: Params = {"resizing": 0.7, "freezing": 0.2}
+USUAL_SHORTCUTS: Params = {"resizing": 0.7, "freezing": 0.2}
 IN_SHORT_RUNS: dict[str, Params] = {
     # After little training, learned rows lose every image to the new rows, which are class means.
     "s3c": {"s3c.base_rows": "means"},
@@ -42,7 +42,7 @@ def fair_defaults(method: str, experiment: Experiment) -> Params:
         if experiment.epochs and not experiment.finetune:
             params |= WARM_UP
         if _is_from_scratch(experiment):
-            params |= SHORTCUTS
+            params |= USUAL_SHORTCUTS
         for name in method.split("+"):
             params |= IN_SHORT_RUNS.get(name, {})
     return params
