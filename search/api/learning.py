@@ -10,6 +10,7 @@ from search.api.saving import write_model
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
 from search.records import Accuracy, Learned, Relabelled
+from search.render.advice import on_corrections
 from search.render.formatting import counted, ranged
 from search.render.progress import ProgressDisplay
 from search.render.rule_sentences import renewal_findings
@@ -69,6 +70,8 @@ def learn(request: LearnRequest) -> Path:
 
     before, after = (as_accuracy(each.overall) if each else None for each in (was, now))
     answer = [_expected(old, lesson.model, before, after)]
+    if now and now.marks.unconfirmed.any():
+        answer.append(on_corrections(has_rule=bool(lesson.model.card.rule)))
     if lesson.relabelled and was and now:
         old_names = [edits.renamed.get(name, name) for name in old.card.class_names]
         new = _review(lesson.model, lesson.model.card.class_names, now)
@@ -130,9 +133,8 @@ def _review(model: TrainedModel, class_names: Sequence[str], expectation: Expect
 def _on_unchanged_labels(found: Paired) -> Iterator[str]:
     if gain := found.gain:
         yield (
-            "Taking the model's suggestions raises that figure, even where they are wrong. On the "
-            f"{counted(found.images, 'image')} whose labels stayed, it changes by {gain.value:+.1f}"
-            f" points ({gain.low:+.1f} to {gain.high:+.1f})."
+            f"On the {counted(found.images, 'image')} whose labels stayed, it changes by "
+            f"{gain.value:+.1f} points ({gain.low:+.1f} to {gain.high:+.1f})."
         )
 
 

@@ -83,6 +83,8 @@ def model_of_fit(
     kept = _KeptArtifacts(db, [chosen.row, *final])
     with _working_here(kept, job, dataset, device) as context:
         model = fitted_model(job, calibration, dataset, device, context)
+    assert model.known
+    model = replace(model, known=model.known.with_relabelled(chosen.marks.relabelled))
     return model.with_commits(results.definition.commits).with_rule(decision_rule(results.history))
 
 

@@ -40,7 +40,7 @@ from storage.studies import find_study
 from trainers.data.catalog import find_dataset, load_dataset, locate
 from trainers.data.check import check_images
 from trainers.data.dataset import Dataset, rows_by_value
-from trainers.data.fixes import fixed_manifest
+from trainers.data.fixes import fixed_manifest, relabelled_rows
 from trainers.data.listing import as_text
 from trainers.run.costs import COMMAND_START, FINETUNE_COST
 from trainers.run.footprint import FROZEN_JOB_BYTES, memory_bytes
@@ -121,9 +121,11 @@ def _define(
     dataset, decoding_seconds = _with_seconds(partial(load, may_download=True))
     check_images(dataset)
     say_findings(dataset)
-    manifest = fixed_manifest(dataset.manifest(False), order.fixes)  # photos may be arriving
+    as_found = dataset.manifest(False)  # photos may be arriving
+    manifest, relabelled = fixed_manifest(as_found, order.fixes), []
     if order.fixes:  # they may add a class, or empty one
         dataset = load(manifest=manifest)
+        relabelled = relabelled_rows(as_found, manifest, dataset.class_names)
     positive = positive_labels(order.positive, list(map(as_text, dataset.class_names)))
 
     @cache
@@ -162,7 +164,7 @@ def _define(
     backbones = [_with_tuning_planned(fit, each, free) for each in timed]
     spent = time.monotonic() - started
     fit = fit.model_copy(update={"backbones": backbones, "preparing_seconds": spent})
-    fit = fit.model_copy(update={"positive": positive})
+    fit = fit.model_copy(update={"positive": positive, "relabelled": tuple(relabelled)})
     return _with_affordable_heads(fit), timed[0].dataset
 
 

@@ -26,6 +26,15 @@ def on_labels(review: Review) -> Iterator[str]:
         )
 
 
+def on_corrections(has_rule: bool) -> str:
+    recall = " The rule's recall holds only if they are right." if has_rule else ""
+    return (
+        "The accuracy takes the corrected labels as true. Its interval also covers the case that "
+        f"they only repeat the model's mistakes.{recall} "
+        'Score the model on other images with "search evaluate".'
+    )
+
+
 def on_photos(review: Review, for_few: str) -> Iterator[str]:
     """`for_few` says what to do about the classes with few scenes."""
     few = sorted((row.groups or 0, row.name) for row in review.classes)

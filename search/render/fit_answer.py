@@ -72,12 +72,8 @@ def _findings(subject: Subject, chosen: FitTrial, fit: FitDefinition) -> Iterato
     yield _expected(chosen, classes)
     if rule := decision_rule(history):
         yield from rule_findings(rule, experiment)
-    if fit.order.fixes and chosen.overall:
-        yield (
-            "That takes the corrected labels as true. A suggestion of the model that was taken in "
-            f"error raises the accuracy{' and the recall' if rule else ''} here, and not on new "
-            'photos. Confirm it with "search evaluate".'
-        )
+    if chosen.marks.unconfirmed.any():
+        yield advice.on_corrections(has_rule=bool(rule))
     if any(row.groups != row.images for row in classes):
         yield _groups(classes, int(chosen.marks.groups.max()) + 1)
     if weakest := [c for c in classes[:WEAKEST] if c.accuracy not in (None, 100)]:

@@ -7,6 +7,7 @@ from search.records import Accuracy
 from search.results.history import History
 from search.results.review import as_accuracy
 from spaces.experiment import Experiment
+from spaces.fit import FitDefinition
 from spaces.jobs import CrossValidation
 from storage.studies import JobRow, Json
 from trainers.validation.expectation import Expectation, gain
@@ -113,7 +114,9 @@ def final_choice(history: History) -> FitTrial | None:
         in_fold = chosen.marks.folds == fold
         right[in_fold] = marks_of[blind.row.id].right[in_fold]
         marked_by[fold] = blind.row
-    return replace(chosen, marks=replace(chosen.marks, right=right), marked_by=marked_by)
+    assert isinstance(history.definition, FitDefinition)
+    marks = replace(chosen.marks, right=right, relabelled=history.definition.relabelled)
+    return replace(chosen, marks=marks, marked_by=marked_by)
 
 
 def chosen_frozen(trials: Iterable[FitTrial]) -> FitTrial | None:

@@ -106,7 +106,8 @@ def as_accuracy(share: Share | None, lowest: float = 0) -> Accuracy | None:
     if not share:
         return None
     value, half = 100 * share.mean, 100 * share.half_width
-    return Accuracy(value=value, low=max(lowest, value - half), high=min(100, value + half))
+    low = value - half - 100 * share.unconfirmed
+    return Accuracy(value=value, low=max(lowest, low), high=min(100, value + half))
 
 
 def _wilson(marks: Marks, label: int, variance: float) -> Accuracy | None:
@@ -117,5 +118,6 @@ def _wilson(marks: Marks, label: int, variance: float) -> Accuracy | None:
     doubt = Z**2 * variance / float(marks.effective[label])
     middle = (share + doubt / 2) / (1 + doubt)
     half = math.sqrt(doubt * share * (1 - share) + doubt**2 / 4) / (1 + doubt)
-    low, high = max(0, min(share, middle - half)), min(1, max(share, middle + half))
+    low = max(0, min(share, middle - half) - float(marks.unconfirmed[label]))
+    high = min(1, max(share, middle + half))
     return Accuracy(value=100 * share, low=100.0 * low, high=100.0 * high)

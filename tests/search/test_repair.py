@@ -196,6 +196,31 @@ def test_wrong_suggestions_that_are_taken_do_not_pass_for_a_gain(published):
     assert float(re.search(r"changes by (\S+)", said[0].answer[-1])[1]) <= 0
 
 
+@pytest.mark.parametrize("sizes", [(100, 100), (30, 30, 30, 12, 12)], ids=["large", "stand-ins"])
+def test_the_interval_covers_the_truth_after_wrong_suggestions_are_taken(published, sizes):
+    write_noise("noise", {f"class{n}": size for n, size in enumerate(sizes)})
+    chance, backbone = 100 / len(sizes), published("resnet")
+    search.report(frozen_fit("noise", backbone, MODEL).study, "report")
+    taken, said = {row["path"]: row["suggested"] for row in rows_of("report/mistaken.csv")}, []
+    again = frozen_fit("noise", backbone, "again", fixes=write_fixes("fixes.csv", taken))
+    search.learn(MODEL, "fixes.csv", "learned", on_learned=said.append)
+    for estimate in (again.accuracy, said[0].after):
+        assert estimate.value - (estimate.high - estimate.value) > chance > estimate.low
+
+    write_noise("more", {"other": 3})
+    for model in ("again", "learned"):
+        search.learn(model, "more", f"{model}-grown", on_learned=said.append)
+        assert said[-1].before.low < chance
+
+
+def test_a_class_that_the_fixes_add_cannot_have_been_suggested(fitted, published):
+    fixes = write_fixes("fixes.csv", dict.fromkeys(Path("photos/rare").iterdir(), "scarce"))
+    again = frozen_fit("photos", published("resnet"), "again", skip_bad=True, fixes=fixes)
+    said = []
+    search.learn(MODEL, fixes, "learned", on_learned=said.append)
+    assert not any("corrected labels" in line for line in (*again.answer, *said[0].answer))
+
+
 def test_fixes_are_found_beside_photos_that_have_moved(fitted):
     write_fixes("fixes.csv", {f"/gone/{path}": name for path, name in MISFILED.items()})
     assert class_sizes(search.learn(MODEL, "fixes.csv", "new")) == SIZES

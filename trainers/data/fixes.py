@@ -10,6 +10,7 @@ from spaces.errors import InputError
 from trainers.data.class_names import merged_by_name
 from trainers.data.files import Files
 from trainers.data.folder import classes_in
+from trainers.data.listing import as_text
 from trainers.data.manifest import hashes_of, relabelled, used_files
 from trainers.runtime.progress import log
 
@@ -35,6 +36,19 @@ def fixed_manifest(manifest: bytes | None, tables: Tables) -> bytes | None:
     classes = used_files(manifest)
     hashes = {content for files in classes.values() for _, content in files}
     return relabelled(manifest, _labels_by_hash(tables, list(classes), hashes))
+
+
+def relabelled_rows(found: bytes | None, fixed: bytes | None, names: Sequence[str]) -> list[int]:
+    """List the images whose new label a model of the folder's own labels could have suggested.
+
+    `found` and `fixed` are manifests, and `names` the classes of the second one's dataset.
+    """
+    assert found
+    assert fixed
+    before, after = used_files(found), used_files(fixed)
+    unchanged = {(name, file) for name, files in before.items() for file in files}
+    rows = ((name, file) for name in map(as_text, names) for file in after[name])
+    return [n for n, row in enumerate(rows) if row[0] in before and row not in unchanged]
 
 
 def _labels_by_hash(tables: Tables, known: Sequence[str], present: set[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Cross-validate a head on the images that a model knows. Only a frozen backbone's are unseen."""
 
+from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
@@ -17,7 +18,9 @@ def expectation_for(
     head: Technique | None, known: KnownImages, device: torch.device
 ) -> Expectation:
     """Estimate the accuracy as a fit does."""
-    return cross_validated(head, known.on(device), known.groups).expectation
+    found = cross_validated(head, known.on(device), known.groups).expectation
+    relabelled = np.flatnonzero(known.is_relabelled).tolist()
+    return replace(found, marks=replace(found.marks, relabelled=relabelled))
 
 
 def correction_for(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from spaces.errors import InputError
@@ -32,18 +32,23 @@ class KnownImages:
     # These two are as in `Pictures`, and tell which scenes later images show.
     looks: NDArray[np.uint8]  # [image, byte]; no bytes if the model has no rule for groups
     stated: Indices
+    is_relabelled: Mask  # its label may be a model's own suggestion
 
     @classmethod
     def of(cls, features: Tensor, labels: Indices, keys: Indices) -> Self:
         """Start with exact copies as the only groups."""
         looks, stated = np.empty((len(keys), 0), np.uint8), np.zeros_like(keys)
-        return cls(features.cpu().numpy(), labels, keys, keys, looks, stated)
+        is_relabelled = np.zeros(len(keys), bool)
+        return cls(features.cpu().numpy(), labels, keys, keys, looks, stated, is_relabelled)
 
     def pictured(self, pictures: "Pictures", groups: Indices) -> Self:
         if len(pictures.files) != len(self):
             raise InputError("An image could be read only once. Run the command again.")
         looks = pictures.looks.view(np.uint8).reshape(len(self), pictures.looks.itemsize)
         return replace(self, groups=groups, looks=looks, stated=pictures.stated)
+
+    def with_relabelled(self, rows: ArrayLike) -> Self:
+        return replace(self, is_relabelled=self.is_relabelled | np.isin(range(len(self)), rows))
 
     def pictures(self, class_names: Sequence[str], rule: str) -> "Pictures":
         from trainers.data.likeness import LOOK

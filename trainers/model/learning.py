@@ -140,6 +140,10 @@ def _refit(
     if skipped := len(given.files) - len(files):
         log.info("The model has learned %d of these images already.", skipped)
 
+    is_added = ~np.isin(new.keys, old.keys)
+    is_added[[place for row in np.flatnonzero(~is_kept) for place in resaved[row]]] = False
+    could_be_suggested = ~is_added & (new.labels < len(model.card.class_names))
+    new = new.with_relabelled(np.flatnonzero(could_be_suggested))
     known = KnownImages.joined(old.take(is_kept), new)
     left, renumbered = np.unique(known.labels, return_inverse=True)
     if len(left) < 2:
@@ -147,8 +151,6 @@ def _refit(
     known = replace(known, labels=renumbered)
     calibration = network.fit(known, model.card.experiment.is_frozen) or model.card.calibration
     grown = {"class_names": tuple(names[label] for label in left), "calibration": calibration}
-    is_added = ~np.isin(new.keys, old.keys)
-    is_added[[place for row in np.flatnonzero(~is_kept) for place in resaved[row]]] = False
     added = given.counts(new.labels[is_added])
     refitted = TrainedModel(model.card.model_copy(update=grown), model.network, known)
     return Lesson(with_renewed_rule(refitted), added, relabelled)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,7 @@ class Share:
     mean: float
     variance: float
     classes: int
+    unconfirmed: float = 0  # the part of the mean that rests on corrected labels
 
     @property
     def half_width(self) -> float:
@@ -45,6 +47,7 @@ def averaged(parts: Iterable[Share | None]) -> Share | None:
         sum(part.mean * part.classes for part in known) / classes,
         sum(part.variance * part.classes**2 for part in known) / classes**2,
         classes,
+        sum(part.unconfirmed * part.classes for part in known) / classes,
     )
 
 
@@ -60,7 +63,8 @@ def counted(
         extra, effective = max(0.5, 2 / len(measured)), float(marks.effective[label])
         share = (right * (effective / total) + extra) / (effective + 2 * extra)
         factor = small_variance if marks.scenes[label] < LARGE_CLASS else 1
-        return Share(right / total, factor * share * (1 - share) / effective, 1)
+        variance = factor * share * (1 - share) / effective
+        return Share(right / total, variance, 1, float(marks.unconfirmed[label]))
 
     return averaged(map(of_class, measured))
 
@@ -157,9 +161,10 @@ def _pooled(marks: Marks, classes: Indices, stand_ins: StandIns) -> tuple[Share,
     mean = float(means.mean().clip(0, 1))
     variance = class_variance @ borrowed + shift_variance * borrowed.sum() ** 2
     variances = class_variance * borrowed + shift_variance * borrowed**2
-    each = zip(_as_shares(means, mean).tolist(), variances.tolist(), strict=True)
-    overall = Share(mean, float(variance) / len(classes) ** 2, len(classes))
-    return overall, [Share(*of_class, 1) for of_class in each]
+    unconfirmed = marks.unconfirmed[classes]
+    each = np.stack([_as_shares(means, mean), variances, unconfirmed], axis=1).tolist()
+    overall = Share(mean, float(variance) / len(classes) ** 2, len(classes), fmean(unconfirmed))
+    return overall, [Share(share, spread, 1, part) for share, spread, part in each]
 
 
 def _as_shares(values: NDArray[np.float64], mean: float) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
 """Which images a cross-validation got right. The images of one group count as one observation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -20,6 +20,7 @@ class Marks:
     groups: Indices
     folds: Indices  # NO_FOLD where an image was not scored
     right: Mask
+    relabelled: Sequence[int] = ()  # the rows whose label may be a model's own suggestion
 
     @classmethod
     def from_stored(cls, result: Mapping[str, Any]) -> Self:
@@ -70,6 +71,12 @@ class Marks:
     @cached_property
     def hits(self) -> Indices:
         return self.count(self.right)
+
+    @cached_property
+    def unconfirmed(self) -> NDArray[np.float64]:
+        """Each class's share of hits on relabelled images, which a wrong label would give too."""
+        is_relabelled = np.isin(range(len(self.labels)), self.relabelled)
+        return np.asarray(self.count(self.right & is_relabelled) / self.scored.clip(min=1))
 
     @cached_property
     def effective(self) -> NDArray[np.float64]:
