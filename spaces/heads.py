@@ -9,7 +9,7 @@ from spaces.settings import Fraction, Technique
 
 Blocks = Annotated[
     Literal["last", "two-stages", "grid", "patches"],
-    "Read the last block; every block of the last two stages, whole or on a grid of two rows; or "
+    "Read the last block; every block of the last two stages, whole or on a grid; or "
     "the last with its maximum over patches",
 ]
 Mirror = Annotated[bool, "Read the mirrored image too, where flips are allowed; doubles the FLOPs"]

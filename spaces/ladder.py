@@ -23,12 +23,13 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
         head = WhitenedSettings()
     one_view = head.model_copy(update={"mirror": False}) if head and experiment.flip else head
     joint = bound.keeping([*bound.without_head().techniques, head, offset])
+    additions = " and ".join(bound.shared.in_use(ADDITIONS))
     steps = {
         "plain baseline": Recipe.of(plain, [LINEAR]),
         "solver": Recipe.of(solved, [LINEAR]),
         "label smoothing": Recipe.of(smoothed, [LINEAR]),
         "other rates": bound.with_settings(**switched_off).keeping([LINEAR]),
-        " and ".join(bound.shared.in_use(ADDITIONS)): bound.keeping([LINEAR]),
+        **({additions: bound.keeping([LINEAR])} if additions else {}),
         "head": bound.keeping([LINEAR, one_view]),
         "mirrored view": bound.keeping([LINEAR, head]),
         "offset": bound.keeping([LINEAR, head, offset]),

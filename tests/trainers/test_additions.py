@@ -12,7 +12,7 @@ from spaces.recipe import Recipe
 from spaces.shared import SharedSettings
 from tests.support.jobs import CPU, digits, joint_training, make_job
 from tests.support.whole_jobs import brief_job, few_digits
-from trainers.encoders.backbones import resnet8, resnet18
+from trainers.encoders.backbones import resnet8, resnet18, resnet20_narrow
 from trainers.encoders.pooling import Pooling
 from trainers.encoders.shortcuts import take_shortcuts
 from trainers.engine.artifacts import unpack_tensors
@@ -125,14 +125,24 @@ def test_a_grid_tells_top_from_bottom_and_a_wider_reading_serves_each_head():
         WhitenedSettings(blocks="grid", turned=True),
     ]
     blocks, _ = Pooling.of(heads, backbone, may_flip=True).read(backbone, CPU, images)
-    for head, width in zip(heads, (64, 96, 384), strict=True):
+    for head, width in zip(heads, (64, 96, 960), strict=True):
         pooling = Pooling.of([head], backbone, may_flip=True)
         features = pooling.encode(backbone, CPU, images)
         assert features.shape == (3, width)
         torch.testing.assert_close(pooling.features(blocks), features)
     upside_down = pooling.encode(backbone, CPU, images.flip(2, 3))
-    torch.testing.assert_close(upside_down, features.roll(192, dims=1))
+    torch.testing.assert_close(upside_down, features.roll(480, dims=1))
     assert not torch.allclose(features[:, :32], features[:, 32:64], atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (9, 14), (32, 32)])
+def test_the_finest_grid_is_adaptive_pooling_before_the_last_stage(shape):
+    backbone, images, maps = resnet20_narrow().eval(), torch.rand(2, 3, *shape), []
+    backbone.layer2[-1].register_forward_hook(lambda _, __, output: maps.append(output))
+    grid, _ = backbone.pooled_grid(images)
+    cells = torch.nn.functional.adaptive_avg_pool2d(maps[0], 3).permute(0, 2, 3, 1).flatten(1)
+    torch.testing.assert_close(grid[-1] ** 2, cells)
+    assert sum(part.shape[1] for part in grid) == backbone.grid_width
 
 
 def test_a_training_of_few_steps_takes_smaller_batches():

@@ -3,10 +3,12 @@
 Those are residual networks (He et al., CVPR 2016), with torchvision's layer names.
 """
 
+import math
 import pkgutil
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from itertools import product
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +17,8 @@ from torch import Tensor, nn
 from spaces.registry import find_backbone
 
 LEAST_SIDE = 16  # to which a ResNet's training images shrink, for each stride of its stem
+
+CELLS = 3  # on each side of the finest grid that a head reads
 
 
 class Backbone(nn.Module):
@@ -90,6 +94,7 @@ class ResNet(nn.Sequential, Backbone):
         super().__init__(layers)
 
         self.width, self.pooled_width = widths[-1], blocks * sum(widths[-2:])
+        self.cell_channels = widths[-2]
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
@@ -99,13 +104,18 @@ class ResNet(nn.Sequential, Backbone):
         return [_pooled(block) for block in self._maps(images)]
 
     def pooled_grid(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """The root evens out channels that a few images excite (Yang et al., ICLR 2021)."""
+        """Pool each block's two halves, and the cells of the last map before the last stage.
+
+        A network that has seen few classes tells new ones apart largely by where things are.
+        """
         maps = list(self._maps(images))
-        return [_by_row(block).sqrt() for block in maps], [_pooled(block) for block in maps]
+        halves = [_on_grid(block, rows=2, columns=1) for block in maps]
+        cells = _on_grid(maps[len(maps) // 2 - 1], rows=CELLS, columns=CELLS)
+        return [*halves, cells], [_pooled(block) for block in maps]
 
     @property
     def grid_width(self) -> int:
-        return 2 * self.pooled_width
+        return 2 * self.pooled_width + CELLS**2 * self.cell_channels
 
     def _maps(self, images: Tensor) -> Iterator[Tensor]:
         *early, second_last, last, _, _ = self
@@ -130,10 +140,16 @@ def _pooled(block: Tensor) -> Tensor:
     return F.adaptive_avg_pool2d(block, 1).flatten(1)
 
 
-def _by_row(block: Tensor) -> Tensor:
-    """Pool the upper and the lower half, which a flip leaves in place."""
-    half = (block.shape[2] + 1) // 2
-    return torch.cat([_pooled(block[:, :, :half]), _pooled(block[:, :, -half:])], dim=1).float()
+def _on_grid(block: Tensor, rows: int, columns: int) -> Tensor:
+    """The root evens out channels that a few images excite (Yang et al., ICLR 2021)."""
+    height, width = block.shape[2:]
+    cells = product(_spans(height, rows), _spans(width, columns))
+    return torch.cat([_pooled(block[:, :, ys, xs]) for ys, xs in cells], dim=1).float().sqrt()
+
+
+def _spans(length: int, count: int) -> list[slice]:
+    """Cut as adaptive pooling does, which ONNX has only for lengths that divide evenly."""
+    return [slice(n * length // count, math.ceil((n + 1) * length / count)) for n in range(count)]
 
 
 def _stage(incoming: int, width: int, blocks: int, halve: bool) -> nn.Sequential:
