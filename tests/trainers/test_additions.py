@@ -135,9 +135,10 @@ def test_a_grid_tells_top_from_bottom_and_a_wider_reading_serves_each_head():
     assert not torch.allclose(features[:, :32], features[:, 32:64], atol=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(4, 4), (9, 14), (32, 32)])
-def test_the_finest_grid_is_adaptive_pooling_before_the_last_stage(shape):
-    backbone, images, maps = resnet20_narrow().eval(), torch.rand(2, 3, *shape), []
+@pytest.mark.parametrize("network", [resnet20_narrow, resnet18])
+@pytest.mark.parametrize("shape", [(4, 4), (9, 14), (40, 40)])
+def test_the_finest_grid_is_adaptive_pooling_of_the_second_stage(network, shape):
+    backbone, images, maps = network().eval(), torch.rand(2, 3, *shape), []
     backbone.layer2[-1].register_forward_hook(lambda _, __, output: maps.append(output))
     grid, _ = backbone.pooled_grid(images)
     cells = torch.nn.functional.adaptive_avg_pool2d(maps[0], 3).permute(0, 2, 3, 1).flatten(1)

@@ -6,7 +6,7 @@ Those are residual networks (He et al., CVPR 2016), with torchvision's layer nam
 import math
 import pkgutil
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import product
 
@@ -94,35 +94,39 @@ class ResNet(nn.Sequential, Backbone):
         super().__init__(layers)
 
         self.width, self.pooled_width = widths[-1], blocks * sum(widths[-2:])
-        self.cell_channels = widths[-2]
+        self.cell_channels = widths[1]
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
 
     def pooled_blocks(self, images: Tensor) -> list[Tensor]:
         """Pool the output of each block of the last two stages. The last one is `forward`'s."""
-        return [_pooled(block) for block in self._maps(images)]
+        *_, second_last, last = self._maps(images)
+        return [_pooled(block) for block in (*second_last, *last)]
 
     def pooled_grid(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """Pool each block's two halves, and the cells of the last map before the last stage.
+        """Pool the two halves of those blocks, and the cells of the second stage's output.
 
         A network that has seen few classes tells new ones apart largely by where things are.
         """
-        maps = list(self._maps(images))
-        halves = [_on_grid(block, rows=2, columns=1) for block in maps]
-        cells = _on_grid(maps[len(maps) // 2 - 1], rows=CELLS, columns=CELLS)
-        return [*halves, cells], [_pooled(block) for block in maps]
+        stages = self._maps(images)
+        blocks = [*stages[-2], *stages[-1]]
+        halves = [_on_grid(block, rows=2, columns=1) for block in blocks]
+        cells = _on_grid(stages[0][-1], rows=CELLS, columns=CELLS)
+        return [*halves, cells], [_pooled(block) for block in blocks]
 
     @property
     def grid_width(self) -> int:
         return 2 * self.pooled_width + CELLS**2 * self.cell_channels
 
-    def _maps(self, images: Tensor) -> Iterator[Tensor]:
-        *early, second_last, last, _, _ = self
-        hidden = nn.Sequential(*early)(images)
-        for block in (*second_last.children(), *last.children()):
-            hidden = block(hidden)
-            yield hidden
+    def _maps(self, images: Tensor) -> list[list[Tensor]]:
+        """Return each block's output, by stage from the second one on."""
+        start = list(dict(self.named_children())).index("layer2")
+        layers = list(self)
+        hidden, stages = nn.Sequential(*layers[:start])(images), []
+        for stage in layers[start:-2]:
+            stages.append([hidden := block(hidden) for block in stage.children()])
+        return stages
 
     def pooled_patches(self, images: Tensor) -> list[Tensor]:
         *layers, pool, flatten = self
