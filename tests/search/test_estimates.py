@@ -12,6 +12,7 @@ from sqlalchemy import select, update
 import search
 from search.results.fit import as_accuracy, final_choice
 from search.results.results import read_results
+from spaces.fit import FitDefinition
 from spaces.jobs import CrossValidation
 from storage.database import Database
 from storage.schema import jobs
@@ -99,8 +100,11 @@ def test_the_best_of_many_equal_candidates_is_not_expected_to_be_better():
         result |= {"metrics": {"log_loss": 1 - right.mean()}, "stand_ins": []}
         return SimpleNamespace(id=number, spec=spec, result=result)
 
-    histories = ([trial(number) for number in range(12)] for _ in range(30))
-    chosen = [final_choice(SimpleNamespace(competing=lambda rows=rows: rows)) for rows in histories]
+    def history():
+        rows = list(map(trial, range(12)))
+        return SimpleNamespace(competing=lambda: rows, definition=FitDefinition.model_construct())
+
+    chosen = [final_choice(history()) for _ in range(30)]
     assert np.mean([100 - 100 * trial.log_loss for trial in chosen]) > 56  # what they scored
     assert np.mean([trial.overall.value for trial in chosen]) == pytest.approx(50, abs=2.5)
 
