@@ -185,7 +185,7 @@ class Speller:
         plan: Json = {"heads": 8, "all_heads_seconds": None, "reading_seconds": 0.0}
         plan["next_rung"] = None
         plan["class_groups"] = stored["class_sizes"]
-        plan["positive"] = []
+        plan |= {"positive": [], "relabelled": []}
         return {"kind": "fit", "backbones": backbones, "order": order} | plan
 
 
