@@ -101,8 +101,8 @@ class ResNet(nn.Sequential, Backbone):
 
     def pooled_blocks(self, images: Tensor) -> list[Tensor]:
         """Pool the output of each block of the last two stages. The last one is `forward`'s."""
-        *_, second_last, last = self._maps(images)
-        return [_pooled(block) for block in (*second_last, *last)]
+        stages = self._maps(images)
+        return [_pooled(block) for block in stages[-2] + stages[-1]]
 
     def pooled_grid(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Pool the two halves of those blocks, and the cells of the second stage's output.
@@ -110,7 +110,7 @@ class ResNet(nn.Sequential, Backbone):
         A network that has seen few classes tells new ones apart largely by where things are.
         """
         stages = self._maps(images)
-        blocks = [*stages[-2], *stages[-1]]
+        blocks = stages[-2] + stages[-1]
         halves = [_on_grid(block, rows=2, columns=1) for block in blocks]
         cells = _on_grid(stages[0][-1], rows=CELLS, columns=CELLS)
         return [*halves, cells], [_pooled(block) for block in blocks]
@@ -125,7 +125,11 @@ class ResNet(nn.Sequential, Backbone):
         layers = list(self)
         hidden, stages = nn.Sequential(*layers[:start])(images), []
         for stage in layers[start:-2]:
-            stages.append([hidden := block(hidden) for block in stage.children()])
+            outputs = []
+            for block in stage.children():
+                hidden = block(hidden)
+                outputs.append(hidden)
+            stages.append(outputs)
         return stages
 
     def pooled_patches(self, images: Tensor) -> list[Tensor]:
