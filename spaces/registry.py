@@ -67,7 +67,7 @@ BUILT_IN = {
         Registration(heads.RidgeSettings, "trainers.heads.ridge:Ridge"),
         Registration(heads.CrtSettings, "trainers.heads.crt:Crt"),
         Registration(heads.BestHeadSettings, "spaces.heads:candidates"),
-        Registration(heads.OffsetSettings, "trainers.validation.offset:Shifted"),
+        Registration(heads.OffsetSettings, "trainers.validation.offset:Shifted", version=2),
         Registration(fscil.PrototypeSettings, "trainers.fscil.prototype:Prototype"),
         Registration(fscil.CecSettings, "trainers.fscil.cec:Cec"),
         Registration(fscil.FactSettings, "trainers.fscil.fact:Fact"),

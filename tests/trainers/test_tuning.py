@@ -51,6 +51,17 @@ def test_the_offset_undoes_a_bias_against_the_new_classes():
     assert sweep.overall.offset == pytest.approx(7, abs=0.7)
 
 
+@pytest.mark.parametrize("kept", ["base", "new"])
+def test_the_offset_gives_up_no_image_of_the_side_that_has_most_of_them(kept):
+    data = SessionData(digits(), make_job(digits()).experiment, "validation")
+    labels = data.held_out.labels
+    is_first = np.isin(range(len(labels)), np.unique(labels, return_index=True)[1])
+    data.held_out = data.held_out.take(is_first | ((labels < 6) == (kept == "base")))
+    tuner = Tuner(data, 2, "harmonic", 0, has_offset=True)
+    sweep = tuner.sweep(noisy_scores(tuner.images.labels, 0, signal=20))
+    assert tuner.metrics(sweep.trade_off.predictions(sweep.overall.offset))["acc_last"] == 100
+
+
 def test_picking_among_equal_heads_flatters_the_best_but_not_the_cross_fitted_score():
     tuner, truth, best, fair = new_tuner(), [], [], []
     for draw in range(4):

@@ -4,6 +4,8 @@ An image changes sides where the offset passes its best base score minus its bes
 one model gives the whole trade-off between base and new classes.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -60,3 +62,19 @@ class TradeOff:
         # Between the gaps, so that rounding moves no image to the other side.
         between = np.concatenate([gaps[:1] - 0.01, (gaps[:-1] + gaps[1:]) / 2, gaps[-1:] + 0.01])
         return between.take(np.linspace(0, len(gaps), count).round().astype(np.int64))
+
+
+def smoothed(
+    values: Sequence[float], offsets: NDArray[np.float64], sides: Sequence[NDArray[np.float64]]
+) -> NDArray[np.float64]:
+    """Blur the values that some offsets reach, since a bare peak is partly luck.
+
+    `sides` are the gaps of the base and of the new images. The width is Silverman's, in units of
+    the scores: one that counted images would reach further on the side that has fewer.
+    """
+    deviation, count = min(gaps.std() for gaps in sides), min(map(len, sides))
+    width = max(0.9 * deviation * count**-0.2, 1e-9)
+    borders = np.concatenate([[-np.inf], (offsets[:-1] + offsets[1:]) / 2, [np.inf]])
+    below = torch.special.ndtr(torch.from_numpy((borders - offsets[:, None]) / width)).numpy()
+    blurred: NDArray[np.float64] = np.diff(below) @ values
+    return blurred

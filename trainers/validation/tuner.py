@@ -17,12 +17,11 @@ from trainers.heads.head import Head, TrainingFeatures, fitted_head
 from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.results import Fold, Metrics
 from trainers.validation.calibration import Calibration, Scores, calibrate, fit_scale
-from trainers.validation.offset import TradeOff, smallness
+from trainers.validation.offset import TradeOff, smallness, smoothed
 from trainers.validation.rounds import Mask, Round, halves, scored_images
 from trainers.validation.session_data import SessionData
 
 OFFSETS = 101  # a hundredth of the images apart
-SMOOTHED_OVER = 5  # offsets, since a bare peak is partly luck
 
 
 @torch.no_grad()
@@ -101,20 +100,21 @@ class Tuner:
         trade_off = TradeOff(scores, self.data.task_sizes[0])
         offsets = trade_off.offsets(OFFSETS) if self.has_offset else np.zeros(1)
         by_offset = [trade_off.predictions(offset) for offset in offsets]
+        is_new = self.images.labels >= self.data.task_sizes[0]
+        subsets = [np.ones_like(is_new), *(round_.fitted for round_ in self.rounds)]
         curves = [
-            [self.metrics(predictions, images) for predictions in by_offset]
-            for images in (None, *(round_.fitted for round_ in self.rounds))
+            [self.metrics(predictions, images) for predictions in by_offset] for images in subsets
         ]
         # Judged on all images, so that the base accuracy of both halves together keeps the floor.
         allowed = np.array([(point["base_acc"] or 0) >= self.floor for point in curves[0]])
 
-        def peak(curve: list[Metrics]) -> Peak:
-            values = np.pad([p[self.objective] or 0 for p in curve], SMOOTHED_OVER // 2, "edge")
-            smooth = np.convolve(values, np.full(SMOOTHED_OVER, 1 / SMOOTHED_OVER), "valid")
+        def peak(curve: list[Metrics], images: Mask) -> Peak:
+            sides = [trade_off.gaps[images & side] for side in (~is_new, is_new)]
+            smooth = smoothed([point[self.objective] or 0 for point in curve], offsets, sides)
             place = np.where(allowed | ~allowed.any(), smooth, -1).argmax()
             return Peak(float(offsets[place]), float(smooth[place]))
 
-        overall, *by_round = map(peak, curves)
+        overall, *by_round = map(peak, curves, subsets)
         return OffsetSweep(trade_off, bool(allowed.any()), overall, tuple(by_round))
 
     def cross_fitted(self, sweeps: Sequence[OffsetSweep]) -> Indices:
