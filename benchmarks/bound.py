@@ -16,7 +16,7 @@ from trainers.engine.hardware import configure_device
 from trainers.run.job import LocalContext
 from trainers.run.preparation import prepare
 
-CHOICES = ("backbone", "epochs", "validation", "groups", "flip")
+CHOICES = ("backbone", "weights", "epochs", "validation", "groups", "flip")
 METRICS = ("acc_last", "base_acc", "inc_acc")
 
 
@@ -26,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--method", default=STRONG)
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
     parser.add_argument("--backbone")
+    parser.add_argument("--weights")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--validation", nargs="+", default=["rehearsal"])
     parser.add_argument("--objective", nargs="+", default=["acc_last"])

@@ -203,6 +203,7 @@ class IncrementalHeadSettings(MethodSettings):
     blocks: heads.AnyBlocks = "grid"
     mirror: Annotated[heads.Mirror, EITHER] = True
     turned: heads.Turned = False
+    any_way_up: heads.AnyWayUp = False
 
     def first_stage(self) -> MethodSettings:
         return LINEAR

@@ -14,6 +14,9 @@ Blocks = Annotated[
 ]
 Mirror = Annotated[bool, "Read the mirrored image too, where flips are allowed; doubles the FLOPs"]
 Turned = Annotated[bool, "Read the image upside down too, which suits `turns`; doubles the FLOPs"]
+AnyWayUp = Annotated[
+    bool, "Average over the quarter turns, for images without a top; four times the FLOPs"
+]
 AnyBlocks = Annotated[Blocks, Choice(("last", "two-stages", "grid"))]
 Shrinkage = Annotated[
     Fraction, Field(gt=0), LogUniform(0.01, 0.9), "Near 1 it whitens little; suits few images"
@@ -34,6 +37,7 @@ class HeadSettings(Technique):
     blocks: Blocks = "last"
     mirror: Mirror = False
     turned: Turned = False
+    any_way_up: AnyWayUp = False
 
 
 class ClassMeanSettings(HeadSettings):
@@ -110,6 +114,9 @@ class BestHeadSettings(Technique):
     taxonomy = "head"
     opt_in = True
 
+    turned: Turned = False
+    any_way_up: AnyWayUp = False
+
 
 class OffsetSettings(Technique):
     name = "offset"
@@ -132,8 +139,7 @@ def candidates(head: Technique | None) -> list[Technique | None]:
     if not isinstance(head, BestHeadSettings):
         return [head]
     whole: dict[str, Any] = {"blocks": "two-stages"}
-    return [
-        None,
+    heads: list[HeadSettings] = [
         ClassMeanSettings(),
         WhitenedSettings(blocks="last", mirror=False),
         WhitenedSettings(blocks="last"),
@@ -143,3 +149,4 @@ def candidates(head: Technique | None) -> list[Technique | None]:
         CrtSettings(**whole),
         *(WhitenedSettings(blocks="grid", shrinkage=shrinkage) for shrinkage in (0.1, 0.5)),
     ]
+    return [None, *(each.model_copy(update=dict(head)) for each in heads)]

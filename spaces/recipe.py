@@ -65,6 +65,12 @@ def obstacle(technique: Technique | type[Technique], experiment: Experiment) -> 
     return None
 
 
+def obstacles_to_views(params: Params, experiment: Experiment) -> Iterator[str]:
+    for key, value in params.items():
+        if experiment.is_frozen and value and key.endswith((".turned", ".any_way_up")):
+            yield f"--finetune none reads each image once, so it takes no {key}."
+
+
 def unsuited_settings(experiment: Experiment) -> tuple[str, ...]:
     """Return the shared settings that the experiment's backbone cannot use."""
     if experiment.is_frozen:
@@ -209,6 +215,7 @@ class Recipe:
         if method and method.has_own_loss:
             for name in shared.in_use(ADDITIONS):
                 yield f"{method.name} has a loss of its own, so it takes no {name}. Set {name}=0."
+        yield from obstacles_to_views(self.all_params(), experiment)
         reads_features = isinstance(self.part("head"), HeadSettings | BestHeadSettings)
         if shared.base_only and (self.full_data or not reads_features):
             yield (

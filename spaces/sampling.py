@@ -146,29 +146,33 @@ def sample_extended(
     experiment: Experiment,
     no_search: Recipe,
 ) -> Sample:
-    """The training of `no_search`, each variation, the portfolio, and then draws."""
-    shared, finish = space.extended_ranges(experiment), [BestHeadSettings, OffsetSettings]
-    start = no_search.without_head()
+    """The training of `no_search`, what depends on the data, the portfolio, and then draws."""
+    shared, start = space.extended_ranges(experiment), no_search.without_head()
+
+    def finished(parts: Techniques, params: Params) -> Recipe:
+        """Most of what `turns` gains is in the turned view."""
+        view: Params = {"best-head.turned": bool(params["turns"])}
+        return space.recipe([*parts, BestHeadSettings, OffsetSettings], params | view | space.fixed)
 
     def draw(pick: Pick) -> Recipe:
         chosen = _one_or_none(pick, "technique", techniques)
         ranges = space.searched(chosen, with_shared=False) | shared
         drawn = start.all_params() | {key: pick(key, span) for key, span in ranges.items()}
         idle = SharedSettings.from_params(drawn).idle_rates()
-        return space.recipe([*chosen, *finish], {k: v for k, v in drawn.items() if k not in idle})
+        return finished(chosen, {k: v for k, v in drawn.items() if k not in idle})
 
     def changed(changes: Params) -> Recipe:
         """Make those of the changes that the study may draw."""
         allowed = {k: v for k, v in changes.items() if k in shared and _offers(shared[k], v)}
-        parts = [*map(type, start.techniques), *finish]
-        return space.admitted(space.recipe(parts, start.all_params() | allowed))
+        parts = [type(technique) for technique in start.techniques]
+        return space.admitted(finished(parts, start.all_params() | allowed))
 
     entries = (
         entry.changes | {"batch_size": int(entry.batch_share * start.shared.batch_size)}
         for entry in portfolio.PORTFOLIO
     )
-    variations = ({key: options[1]} for key, options in space.variations.items())
-    first = list(dict.fromkeys(map(changed, [{}, *variations, *entries])))
+    by_data = ({key: options[1]} for key, options in space.data_choices(experiment).items())
+    first = list(dict.fromkeys(map(changed, [{}, *by_data, *entries])))
     return Sample([RecipeStream(f"{seed}/extended", first, draw, True, space.unvaried())], count)
 
 

@@ -26,6 +26,7 @@ from spaces.variation import Variation
 Techniques = Sequence[type[Technique]]
 # The shortcuts save time, which no objective counts, so a search could only switch them off.
 EXTENDED = SharedSettings.ranges().keys() - {*SHORTCUTS, "class_counts"}
+ANY_WAY_UP = "best-head.any_way_up"
 FINE_TUNING_RANGES: dict[str, Range] = {
     "solver": Choice(("sgd", "adamw")),
     "adamw_lr": LogUniform(5e-5, 2e-3),
@@ -145,7 +146,14 @@ class Space(Settings):
         sizes = (max(2, batch // 4), max(2, batch // 2), batch, 2 * batch)
         suited["batch_size"] = Choice(self.batch_sizes or tuple(dict.fromkeys(sizes)))
         ranges |= {k: span for k, span in suited.items() if k in ranges.keys() - self.changes}
-        return ranges | {key: Choice(options) for key, options in self.variations.items()}
+        by_data = self.data_choices(experiment)
+        return ranges | {key: Choice(options) for key, options in by_data.items()}
+
+    def data_choices(self, experiment: Experiment) -> dict[str, tuple[Value, ...]]:
+        """Return what only the data can decide, each with the value of the fixed recipe first."""
+        # Where an image's mirror may be of another class, so may its turn.
+        may_turn = experiment.flip and ANY_WAY_UP not in self.fixed
+        return self.variations | ({ANY_WAY_UP: (False, True)} if may_turn else {})
 
     def recipe(self, techniques: Iterable[type[Technique]], drawn: Mapping[str, Value]) -> Recipe:
         params = {**self.defaults(), **drawn}

@@ -17,21 +17,21 @@ def describe_trials(
     recipes: Sequence[Recipe], space: Space, with_shared: bool, experiment: Experiment
 ) -> list[Json]:
     is_extended = any(isinstance(recipe.part("head"), BestHeadSettings) for recipe in recipes)
-    if is_extended:  # every trial has that head and an offset, and at most one technique
-        recipes = [recipe.without_head() for recipe in recipes]
+    # Every extended trial has that head and an offset, and at most one technique.
+    named = [recipe.without_head() if is_extended else recipe for recipe in recipes]
     taxonomies = [t for t in TAXONOMIES if not is_extended and any(r.part(t) for r in recipes)]
-    methods = {tuple(map(type, recipe.techniques)) for recipe in recipes}
+    methods = {tuple(map(type, recipe.techniques)) for recipe in named}
     ranges = {
         key: span for method in methods for key, span in space.searched(method, with_shared).items()
     }
     ranges |= space.extended_ranges(experiment) if is_extended else {}
 
     trials = []
-    for recipe in recipes:
+    for recipe, parts in zip(recipes, named, strict=True):
         active = ranges.keys() - recipe.shared.idle_rates()
         params = space.unvaried() | recipe.all_params()
         searched = {key: value for key, value in params.items() if key in active}
-        trials.append(_slots(recipe, taxonomies) | searched)
+        trials.append(_slots(parts, taxonomies) | searched)
     return with_distributions(trials, ranges)
 
 

@@ -13,8 +13,18 @@ from search.results.history import read_history
 from search.results.studies import all_studies
 from spaces import registry
 from spaces.errors import InputError, require_known
+from spaces.heads import BestHeadSettings
 from spaces.ranges import Choice
-from spaces.recipe import FULL_DATA, PAPER, PAPER_TAXONOMIES, STANDARD, STRONG, TAXONOMIES, Recipe
+from spaces.recipe import (
+    FULL_DATA,
+    PAPER,
+    PAPER_TAXONOMIES,
+    STANDARD,
+    STRONG,
+    TAXONOMIES,
+    Recipe,
+    obstacles_to_views,
+)
 from spaces.settings import Technique
 from spaces.shared import check_rates
 from spaces.space import Space
@@ -107,6 +117,8 @@ def _building_on(earlier: list[selection.Scored], study: SearchDefinition) -> Se
 
 def _check_backbone(study: SearchDefinition) -> None:
     Recipe.parse(study.method or STANDARD, {}).check_backbone(study.experiment)
+    if reason := next(obstacles_to_views(study.space.fixed, study.experiment), None):
+        raise InputError(reason)
     if study.taxonomy in ("all", "combination") and study.experiment.is_frozen:
         raise InputError(
             f"--taxonomy {study.taxonomy} includes the paper's recipe, which mixes images, and "
@@ -146,7 +158,8 @@ def _techniques_within(request: StartRequest) -> list[type[Technique]]:
     if request.taxonomy == "extended":
         if request.paper_only:
             raise InputError("--paper-only leaves out the extended study, so nothing is left.")
-        return [t for taxonomy in PAPER_TAXONOMIES for t in registry.techniques_of(taxonomy)]
+        drawn = (t for taxonomy in PAPER_TAXONOMIES for t in registry.techniques_of(taxonomy))
+        return [*drawn, BestHeadSettings]
     if request.taxonomy == "head" and request.sampler != "random":
         raise InputError(
             "Head trials are always random: images that score the choice among them must not "

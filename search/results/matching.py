@@ -47,7 +47,7 @@ def _conditions(row: Candidate) -> dict[str, object]:
     head, experiment = part.removeprefix("incremental-"), row.experiment
     of_head = {k.partition(".")[2]: v for k, v in params.items() if k.startswith(f"{part}.")}
     mirrors = of_head.pop("mirror", head == "best-head")
-    is_turned = of_head.pop("turned", False)
+    turns = [of_head.pop(name, False) for name in ("turned", "any_way_up")]
     is_limited = "offset" in names and row.history.definition.max_base_drop is not None
     return {
         "epochs": row.epochs,
@@ -65,7 +65,7 @@ def _conditions(row: Candidate) -> dict[str, object]:
         **{name: params[name] for name in (*ADDITIONS, "averaging")},
         "head": head,
         "head settings": of_head,
-        "test views": (experiment.flip and mirrors, is_turned),
+        "test views": (experiment.flip and mirrors, *turns),
         "offset": "offset" in names,
         # --max-base-drop counts from standard training, or from an FSCIL method's base session.
         "limit on the offset": row.uses_old_data if is_limited else None,

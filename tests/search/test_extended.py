@@ -10,8 +10,10 @@ import search
 from search.results.history import recipe_of
 from search.results.results import read_results
 from spaces.defaults import named_defaults
+from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.fscil import CUB200
+from spaces.heads import BestHeadSettings
 from spaces.portfolio import PORTFOLIO
 from spaces.recipe import STRONG
 from spaces.registry import techniques_of
@@ -27,9 +29,9 @@ from trainers.run.preparation import Prepared
 REWEIGHTING = techniques_of("reweighting")
 
 
-def drawn(fixed=(), ranges=(), is_pretrained=False, count=40):
-    space = Space.parse(dict(fixed), dict(ranges), REWEIGHTING)
-    experiment = Experiment.model_construct(weights="any" if is_pretrained else None)
+def drawn(fixed=(), ranges=(), is_pretrained=False, count=40, flip=False):
+    space = Space.parse(dict(fixed), dict(ranges), [*REWEIGHTING, BestHeadSettings])
+    experiment = Experiment.model_construct(weights="any" if is_pretrained else None, flip=flip)
     no_search = space.without_search(named_defaults(STRONG, experiment))
     return [*sample_extended(space, REWEIGHTING, count, 1, experiment, no_search)]
 
@@ -51,6 +53,21 @@ def test_it_starts_from_joint_strong_and_draws_only_the_rates_of_each_solver():
     }
     assert all(r.shared.warmup and r.shared.label_smoothing for r in rest)
     assert drawn(count=5) == recipes[:5]
+
+
+def test_it_tries_any_way_up_early_unless_flips_are_off_or_the_user_has_decided():
+    def tried(**options):
+        return [recipe.part("head").any_way_up for recipe in drawn(**options)]
+
+    assert tried(flip=True)[:3] == [False, True, False]
+    assert not any(tried(flip=False))
+    assert not any(tried(flip=True, fixed={"best-head.any_way_up": False}))
+    assert all(tried(flip=False, fixed={"best-head.any_way_up": True}))
+
+
+def test_a_trial_with_turns_reads_the_turned_view():
+    pairs = {(bool(recipe.shared.turns), recipe.part("head").turned) for recipe in drawn()}
+    assert pairs == {(False, False), (True, True)}
 
 
 def test_it_keeps_to_what_is_fixed_or_narrowed_and_spares_pretrained_weights_from_muon():
@@ -174,6 +191,17 @@ def test_an_offset_is_fitted_again_for_another_objective_on_the_same_models():
 def test_what_could_not_work_is_refused_with_its_cause(cli, command, cause):
     output = cli(*command.split())
     assert (output.code != 0, cause in " ".join(output.err.split())) == (True, True), output.err
+
+
+@pytest.mark.parametrize(
+    ("taxonomy", "key"), [("extended", "best-head.any_way_up"), ("head", "class-mean.turned")]
+)
+def test_a_search_takes_a_turned_view_unless_its_backbone_is_frozen(published, taxonomy, key):
+    options = {"settings": {key: True}, "trials": 2, "workers": 0}
+    with pytest.raises(InputError, match=f"takes no {key}"):
+        search.start(taxonomy, backbone=published("vit"), **options)
+    search.start(taxonomy, name="s", **options)
+    assert any(trial.params.get(key) for trial in search.trials("s"))
 
 
 @pytest.mark.slow

@@ -42,6 +42,7 @@ FROM_SCRATCH = [
     ("ldam+imbsam", {"turns": 0.5, "mixing": 0.5, "projector": 8, "contrast": 0.1}),
     ("whitened+offset", {"base_only": True, "whitened.turned": True, "averaging": 0.9}),
     ("prototype+ridge", {"turns": 0.5, "projector": 8, "resizing": 0.7, "freezing": 0.4}),
+    ("best-head", {"best-head.any_way_up": True}),
 ]
 PRETRAINED = [
     ("none", "dinov2", "class-balanced+best-head+offset"),

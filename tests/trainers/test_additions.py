@@ -135,6 +135,30 @@ def test_a_grid_tells_top_from_bottom_and_a_wider_reading_serves_each_head():
     assert not torch.allclose(features[:, :32], features[:, 32:64], atol=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(9, 9), (9, 14)])
+@pytest.mark.parametrize("may_flip", [True, False])
+def test_a_head_for_any_way_up_reads_the_same_of_each_quarter_turn(shape, may_flip):
+    backbone, images = resnet8().eval(), torch.rand(3, 3, *shape)
+
+    def read(images, any_way_up=True):
+        pooling = Pooling.of([WhitenedSettings(any_way_up=any_way_up)], backbone, may_flip)
+        return pooling.encode(backbone, CPU, images)
+
+    for quarters in (1, 2, 3):
+        turned = images.rot90(quarters, (2, 3))
+        torch.testing.assert_close(read(turned), read(images))
+        assert not torch.allclose(read(turned, False), read(images, False), atol=1e-3)
+    assert torch.allclose(read(images.flip(3)), read(images), atol=1e-5) == may_flip
+
+
+@pytest.mark.parametrize("method", ["whitened", "best-head", "incremental-ridge"])
+@pytest.mark.parametrize("view", ["turned", "any_way_up"])
+def test_a_frozen_backbone_refuses_a_turned_view(method, view):
+    frozen = make_job(digits()).experiment.model_copy(update={"finetune": "none"})
+    with pytest.raises(InputError, match=f"takes no {method}.{view}"):
+        Recipe.parse(method, {f"{method}.{view}": True}).check(frozen)
+
+
 @pytest.mark.parametrize("network", [resnet20_narrow, resnet18])
 @pytest.mark.parametrize("shape", [(4, 4), (9, 14), (40, 40)])
 def test_the_finest_grid_is_adaptive_pooling_of_the_second_stage(network, shape):

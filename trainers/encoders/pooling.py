@@ -14,6 +14,7 @@ from trainers.engine.hardware import Hardware
 
 MIRRORED = "the mirrored image, at inference"
 TURNED = "the image upside down, at inference"
+ANY_WAY_UP = "the image's quarter turns, at inference"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Pooling:
     patches: bool = False  # the blocks are the backbone's `pooled_patches`
     grid_width: int = 0  # how many numbers of its `pooled_grid` come before the blocks
     turns: int = 1  # 2 with the image upside down, whose features stand beside the image's
+    any_way_up: bool = False  # each view is the mean over its quarter turns
 
     @classmethod
     def of(cls, heads: Iterable[object], backbone: Backbone, may_flip: bool) -> Self:
@@ -32,33 +34,35 @@ class Pooling:
         asked = [head for head in heads if isinstance(head, HeadSettings)]
         blocks = {head.blocks for head in asked}
         views = 2 if may_flip and any(head.mirror for head in asked) else 1
-        turns = 2 if any(head.turned for head in asked) else 1
+        any_way_up = any(head.any_way_up for head in asked)  # candidates never differ in it
+        turns = 2 if any(head.turned for head in asked) and not any_way_up else 1
         if "patches" in blocks:
             assert blocks <= {"patches", "last"}  # no list of candidates has the others too
-            return cls(2 * backbone.width, views, patches=True, turns=turns)
+            return cls(2 * backbone.width, views, patches=True, turns=turns, any_way_up=any_way_up)
         width = backbone.pooled_width if "two-stages" in blocks else backbone.width
         grid_width = backbone.grid_width if "grid" in blocks else 0
-        return cls(width, views, grid_width=grid_width, turns=turns)
+        return cls(width, views, grid_width=grid_width, turns=turns, any_way_up=any_way_up)
 
     def describe(self) -> list[str]:
         """Name the views that it reads beside the image."""
-        return [name for name, count in ((MIRRORED, self.views), (TURNED, self.turns)) if count > 1]
+        views = {MIRRORED: self.views > 1, TURNED: self.turns > 1, ANY_WAY_UP: self.any_way_up}
+        return [name for name, is_read in views.items() if is_read]
 
     def read(self, backbone: Backbone, hardware: Hardware, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return unit-length blocks as [image, turn, view, width], and the plain features."""
-        flips = [[(), (3,)], [(2, 3), (2,)]]
-        views = [
-            hardware.laid_out(images.flip(axes)) if axes else images
-            for of_turn in flips[: self.turns]
-            for axes in of_turn[: self.views]
-        ]
+        quarters = (0, 1, 2, 3) if self.any_way_up else (0, 2)[: self.turns]
+        upright = [images, images.flip(3)] if self.views > 1 else [images]
+        views = [turned(view, turn) for turn in quarters for view in upright]
+        views[1:] = map(hardware.laid_out, views[1:])  # a frozen backbone's only one is features
         with hardware.autocast():
             pooled = [self._pool(backbone, view) for view in views]
         joined = [
             torch.cat([*_units(grid), torch.cat(_units(blocks), dim=1)[:, -self.width :]], dim=1)
             for grid, blocks in pooled
         ]
-        stacked = torch.stack(joined, dim=1).unflatten(1, (self.turns, self.views))
+        stacked = torch.stack(joined, dim=1).unflatten(1, (len(quarters), self.views))
+        if self.any_way_up:
+            stacked = stacked.mean(dim=1, keepdim=True)
         return stacked, pooled[0][1][-1].float()
 
     def features(self, blocks: Tensor) -> Tensor:
@@ -73,6 +77,18 @@ class Pooling:
         if self.grid_width:
             return backbone.pooled_grid(images)
         return [], (backbone.pooled_patches if self.patches else backbone.pooled_blocks)(images)
+
+
+def turned(images: Tensor, quarters: int) -> Tensor:
+    """Rotate images as `rot90` does, in operations that ONNX has."""
+    match quarters % 4:
+        case 1:
+            images = images.flip(3).transpose(2, 3)
+        case 2:
+            images = images.flip(2, 3)
+        case 3:
+            images = images.transpose(2, 3).flip(3)
+    return images
 
 
 def _units(blocks: list[Tensor]) -> list[Tensor]:

@@ -12,8 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spaces.fscil import CecSettings
+from trainers.encoders.pooling import turned
 from trainers.fscil.attention import SetAttention
-from trainers.fscil.method import FscilMethod, Setup, meta_train, turned
+from trainers.fscil.method import FscilMethod, Setup, meta_train
 from trainers.fscil.session import BaseSession, Rng
 
 EPISODES = 50

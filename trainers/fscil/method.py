@@ -148,18 +148,6 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         model.train(was_training)
 
 
-def turned(images: Tensor, quarters: int) -> Tensor:
-    """Rotate images as `rot90` does, in operations that ONNX has."""
-    match quarters % 4:
-        case 1:
-            images = images.flip(3).transpose(2, 3)
-        case 2:
-            images = images.flip(2, 3)
-        case 3:
-            images = images.transpose(2, 3).flip(3)
-    return images
-
-
 def features_by_view(backbone: nn.Module, hardware: Hardware, views: list[Tensor]) -> Tensor:
     """Return features [image, view, d] of several views of one batch, from one pass."""
     features = hardware.run(backbone, hardware.laid_out(torch.cat(views)))

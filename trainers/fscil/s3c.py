@@ -12,9 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spaces.fscil import S3cSettings
+from trainers.encoders.pooling import turned
 from trainers.engine.loop import constant
 from trainers.fscil.attention import SetAttention
-from trainers.fscil.method import FscilMethod, Setup, features_by_view, mean_over_views, turned
+from trainers.fscil.method import FscilMethod, Setup, features_by_view, mean_over_views
 from trainers.fscil.session import BaseSession, Labelled, Session, damped_sgd
 from trainers.heads.cosine import cosine
 

@@ -17,7 +17,8 @@ from spaces.fscil import SavcSettings
 from trainers.data.dataset import Indices
 from trainers.encoders.colours import jittered
 from trainers.encoders.crops import Floats
-from trainers.fscil.method import FscilMethod, Setup, features_by_view, mean_over_views, turned
+from trainers.encoders.pooling import turned
+from trainers.fscil.method import FscilMethod, Setup, features_by_view, mean_over_views
 from trainers.fscil.session import BaseSession, Rng, Session
 from trainers.heads.cosine import cosine
 

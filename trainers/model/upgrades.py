@@ -13,13 +13,14 @@ SHARED |= {"muon_lr": 0.08, "adamw_lr": 5e-3, "adamw_decay": 0.05}
 SHARED |= {"decay": "cosine", "projector": 0, "base_only": False}
 SHARED |= dict.fromkeys(["turns", "mixing", "contrast", "resizing", "freezing", "averaging"], 0.0)
 HEADS = ("whitened", "ridge", "crt", "incremental-whitened", "incremental-ridge")
+UPRIGHT: dict[str, object] = {"turned": False, "any_way_up": False}
 BY_PART: dict[str, dict[str, object]] = {
     **{name: {"temperature": 16.0} for name in ("cec", "fact", "warp", "savc")},
     "s3c": {"temperature": 16.0, "base_rows": "learned"},
     "yourself": {"temperature": 12.0, "base_weight": 0.0},
     "balanced-softmax": {"smooth_to": "uniform"},
-    "class-mean": {"blocks": "last", "mirror": False, "turned": False},
-    **{name: {"turned": False} for name in HEADS},
+    "class-mean": {"blocks": "last", "mirror": False} | UPRIGHT,
+    **dict.fromkeys(HEADS, UPRIGHT),
 }
 EXPERIMENT = dict.fromkeys(["crop_side", "crop_share", "architecture", "finetune", "image_size"])
 EXPERIMENT |= {"pad_scale": 1.0, "size_scale": 1.0}

@@ -59,10 +59,11 @@ def _serving(head: Technique | None) -> list[HeadSettings]:
     """Return heads that read what this one does. Most trials get the same, and share a readout."""
     if not isinstance(head, HeadSettings):
         return [HeadSettings()]
-    if head.blocks == "last" and not (head.mirror or head.turned):
-        return [HeadSettings()]
+    turns = head.model_dump(include={"turned", "any_way_up"})
+    if head.blocks == "last" and not head.mirror:
+        return [HeadSettings(**turns)]
     kinds: list[Blocks] = ["patches"] if head.blocks == "patches" else ["two-stages", "grid"]
-    return [WideHeadSettings(blocks=blocks, turned=head.turned) for blocks in kinds]
+    return [WideHeadSettings(blocks=blocks, **turns) for blocks in kinds]
 
 
 def _read(
