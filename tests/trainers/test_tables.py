@@ -156,7 +156,7 @@ def test_a_table_that_cannot_be_read_is_not_passed_over(table):
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".xlsx"])
 def test_a_mark_for_a_missing_label_is_no_class_and_no_group(suffix):
     marks = ["", " ", None, "NA", "n/a", "#N/A", "NaN", "NULL", "<NA>", "?", "-", "no_label", "[]"]
-    marks += ["Unlabeled", "#REF!", "\\N", "#NV", "#WERT!", "#N/D", "TBD", "undefined"]
+    marks += ["Unlabeled", "#REF!", "\\N", "#NV", "#WERT!", "#N/D", "TBD", "undefined", "-1"]
     unlabelled = [(f"u{n}.png", mark) for n, mark in enumerate(marks)]
     touch(*(f"p/{name}" for name, _ in unlabelled))
     rows = [("path", "label", "group"), *((*row, "NA") for row in ROWS + unlabelled)]
@@ -184,11 +184,20 @@ def test_a_cell_with_several_labels_is_refused(cell):
         read(save("p/t.csv", rows))
 
 
-@pytest.mark.parametrize("names", [("DE", "FR", "NA"), ("good", "torn label", "no label")])
+@pytest.mark.parametrize(
+    "names", ["DE,FR,NA", "good,torn label,no label", "-1,+1", "-1,0,1", "-2,-1,0,1,2,3"]
+)
 def test_a_mark_is_a_class_among_its_like(names):
-    labels = {f"{n}.png": name for n, name in enumerate(names)}
+    labels = {f"{n}.png": name for n, name in enumerate(names.split(","))}
     touch(*labels)
     assert read(save("t.csv", [("path", "label"), *labels.items()])) == labels
+
+
+@pytest.mark.parametrize("names", ["0,1,2,-1", "1.0,2.0,-1.0", "0,1,cat,-1"])
+def test_minus_one_is_no_class_among_numbers_that_count_the_classes(names):
+    rows = [(f"{n}.png", name) for n, name in enumerate(names.split(","))]
+    touch(*dict(rows))
+    assert read(save("t.csv", [("path", "label"), *rows])) == dict(rows[:-1])
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ NO_CLASS = re.compile(
 LACKING_LABEL, NUMBERED = re.compile("(no|without|missing)labels?"), re.compile(r"label(\d+|.)")
 # Among other codes, `NA` is Namibia, sodium or a syllable. An inspection's verdicts are no codes.
 CODE = re.compile("(?!ok|ng|no)[a-z]{2}")
+NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 def unlabelled_among(names: Collection[str]) -> list[str]:
@@ -27,7 +28,7 @@ def unlabelled_among(names: Collection[str]) -> list[str]:
     return [name for name in found if name not in meant]
 
 
-def meant_as_classes(marks: Iterable[str], classes: Iterable[str]) -> set[str]:
+def meant_as_classes(marks: Iterable[str], classes: Collection[str]) -> set[str]:
     """Of the marks for a missing label, return those that are a class beside these others."""
     others = list(map(_bare, classes))
     are_of_labels = any("label" in name and not NUMBERED.fullmatch(name) for name in others)
@@ -37,7 +38,14 @@ def meant_as_classes(marks: Iterable[str], classes: Iterable[str]) -> set[str]:
         for mark in marks
         if (are_of_labels and LACKING_LABEL.fullmatch(_bare(mark)))
         or (are_codes and _bare(mark) == "na")
+        or (NUMBER.fullmatch(mark) and _is_signed_scale(classes))
     }
+
+
+def _is_signed_scale(classes: Collection[str]) -> bool:
+    """`-1` is a class beside 1, or 0 and 1, or -2. Beside 0, 1 and 2 it marks a missing label."""
+    numbers = [float(name) for name in classes if NUMBER.fullmatch(name)]
+    return 0 < len(numbers) == len(classes) and (min(numbers) < 0 or max(numbers) <= 1)
 
 
 def _bare(name: str) -> str:

@@ -18,6 +18,7 @@ MISSING = (
     r"[-–—?.\s]*|#?n[/.]?a\.?|#n/a n/a|<na>|-?nan|\(?null\)?|\\n|\((blank|empty)\)"
     r"|#[\w/]+[!?]|#(nv|\w/\w)"  # a spreadsheet's errors, in any language
     r"|(no|not|un)[ _-]?label(l?ed)?|undefined|tbd|to[ -]?do"
+    r"|-1(\.0+)?"  # in scikit-learn and in Hugging Face's datasets
 )
 MARKED = r"1([.,]0+)?(e\+0+)?|true|yes|x"
 UNMARKED = r"0([.,]0+)?(e\+0+)?|false|no|"
