@@ -52,6 +52,16 @@ def test_rehearsal_mirrors_the_real_sessions_with_base_classes_alone():
     )
 
 
+@pytest.mark.parametrize(("size", "held_out"), [(2, 1), (15, 5), (70, 23), (100, 25), (300, 30)])
+def test_only_a_rehearsal_holds_out_more_than_a_tenth_of_a_small_class(size, held_out):
+    data = numbered((6, 2, 2), size, 9)
+    partition = partition_for_tuning(data, "rehearsal", 1)
+    assert counts(partition.held_out)[:4] == [held_out] * 4
+    assert counts(partition.train)[:4] == [size - held_out] * 4
+    for other in (partition_for_testing(data, 1), partition_for_tuning(data, "spare", 1)):
+        assert counts(other.held_out)[:6] == [max(1, size // 10)] * 6
+
+
 @given(
     sizes=st.tuples(st.integers(3, 9), st.integers(1, 9), st.integers(1, 3)),
     base_images=st.integers(2, 25),

@@ -11,12 +11,16 @@ from trainers.data.dataset import Dataset, Images, Indices
 from trainers.data.hold_out import IF_WRONG, held_out_groups
 from trainers.runtime.randomness import Chance, generator
 
+# A tenth of a small class is too few images to tell two recipes or offsets apart. A rehearsal's
+# model is thrown away, so it can afford to hold out more.
+REHEARSAL_IMAGES = 25
+
 
 @dataclass(frozen=True)
 class Partition:
     task_sizes: tuple[int, ...]
-    train: Images  # nine tenths of each base class, and the shots
-    held_out: Images  # the other tenth; for tuning, also some images of each new class
+    train: Images  # most of each base class, and the shots
+    held_out: Images  # the rest; for tuning, also some images of each new class
     classes: tuple[int, ...] = ()  # the dataset's label of each class, which a rehearsal renumbers
 
 
@@ -103,7 +107,7 @@ def _rehearsal(dataset: Dataset, seed: int) -> Partition:
     actor_count = sum(task_sizes[1:])
     order = generator(seed, Chance.REHEARSAL).permutation(base_count).tolist()
 
-    every_base, groups = _base_classes(dataset, seed), dataset.train.groups
+    every_base, groups = _base_classes(dataset, seed, REHEARSAL_IMAGES), dataset.train.groups
     base = [every_base[label] for label in sorted(order[actor_count:])]
     validating = groups[np.concatenate([split.held_out for split in base])]
     shot_counts, actors = cycle(len(_listed(dataset, label)) for label in new_labels), []
@@ -117,13 +121,14 @@ def _rehearsal(dataset: Dataset, seed: int) -> Partition:
     return _assemble(dataset, task_sizes, _apart(dataset, base, actors))
 
 
-def _base_classes(dataset: Dataset, seed: int) -> list[_ClassSplit]:
-    """Hold out a tenth of each."""
+def _base_classes(dataset: Dataset, seed: int, least: int = 1) -> list[_ClassSplit]:
+    """Hold out a tenth of each, or `least` images as far as a third allows."""
     groups, labels = dataset.train.groups, _base_labels(dataset)
     images = [_shuffled(_listed(dataset, label), label, seed) for label in labels]
     shuffled = {label: groups[images[label]].tolist() for label in labels}
-    tenths = {label: max(1, len(images[label]) // 10) for label in labels}
-    is_held_out = np.isin(groups, list(held_out_groups(shuffled, tenths, kept=1)))
+    sizes = dict(enumerate(map(len, images)))
+    wanted = {label: max(1, size // 10, min(least, size // 3)) for label, size in sizes.items()}
+    is_held_out = np.isin(groups, list(held_out_groups(shuffled, wanted, kept=1)))
     classes = [_ClassSplit(rows[~is_held_out[rows]], rows[is_held_out[rows]]) for rows in images]
     if lacking := [dataset.class_names[c] for c in labels if not len(classes[c].held_out)]:
         raise InputError(
