@@ -17,6 +17,7 @@ Turned = Annotated[bool, "Read the image upside down too, which suits `turns`; d
 AnyWayUp = Annotated[
     bool, "Average over the quarter turns, for images without a top; four times the FLOPs"
 ]
+TURNED_VIEWS = ("turned", "any_way_up")
 AnyBlocks = Annotated[Blocks, Choice(("last", "two-stages", "grid"))]
 Shrinkage = Annotated[
     Fraction, Field(gt=0), LogUniform(0.01, 0.9), "Near 1 it whitens little; suits few images"

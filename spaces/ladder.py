@@ -2,7 +2,7 @@
 
 from spaces.experiment import Experiment
 from spaces.fscil import LINEAR
-from spaces.heads import INCREMENTAL_HEADS, WhitenedSettings
+from spaces.heads import INCREMENTAL_HEADS, TURNED_VIEWS, BestHeadSettings, WhitenedSettings
 from spaces.recipe import Recipe
 from spaces.shared import ADDITIONS, SharedSettings
 
@@ -19,9 +19,11 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
     solved = plain.model_copy(update={"solver": bound.shared.solver})
     smoothed = solved.model_copy(update={"label_smoothing": bound.shared.label_smoothing})
     head, offset = bound.part("head"), bound.part("balance")
-    if head and not isinstance(head, INCREMENTAL_HEADS):  # it needs the old images, so comes last
-        head = WhitenedSettings()
-    one_view = head.model_copy(update={"mirror": False}) if head and experiment.flip else head
+    is_chosen = isinstance(head, BestHeadSettings)
+    if head and not isinstance(head, INCREMENTAL_HEADS):  # it may need the old images, so is last
+        head = WhitenedSettings(**head.model_dump(include=set(TURNED_VIEWS)))
+    upright = head and head.model_copy(update=dict.fromkeys(TURNED_VIEWS, False))
+    one_view = upright and upright.model_copy(update={"mirror": False})
     joint = bound.keeping([*bound.without_head().techniques, head, offset])
     additions = " and ".join(bound.shared.in_use(ADDITIONS))
     steps = {
@@ -30,11 +32,12 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
         "label smoothing": Recipe.of(smoothed, [LINEAR]),
         "other rates": bound.with_settings(**switched_off).keeping([LINEAR]),
         **({additions: bound.keeping([LINEAR])} if additions else {}),
-        "head": bound.keeping([LINEAR, one_view]),
-        "mirrored view": bound.keeping([LINEAR, head]),
+        "head": bound.keeping([LINEAR, one_view if experiment.flip else upright]),
+        "mirrored view": bound.keeping([LINEAR, upright]),
+        "turned views": bound.keeping([LINEAR, head]),
         "offset": bound.keeping([LINEAR, head, offset]),
         "head fitted anew each session" if bound.shared.base_only else "old images": joint,
-        "head that needs old images": bound,
+        "choice among heads" if is_chosen else "head that needs old images": bound,
     }
     if experiment.is_frozen:  # without the old images, nothing is trained
         steps |= dict.fromkeys(

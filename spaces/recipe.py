@@ -8,7 +8,13 @@ from spaces import registry
 from spaces.errors import InputError, require_known
 from spaces.experiment import Experiment
 from spaces.fscil import IncrementalHeadSettings
-from spaces.heads import INCREMENTAL_HEADS, BestHeadSettings, HeadSettings, OffsetSettings
+from spaces.heads import (
+    INCREMENTAL_HEADS,
+    TURNED_VIEWS,
+    BestHeadSettings,
+    HeadSettings,
+    OffsetSettings,
+)
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
 from spaces.shared import ADDITIONS, BEYOND_THE_PAPER, SHORTCUTS, SharedSettings
@@ -67,7 +73,7 @@ def obstacle(technique: Technique | type[Technique], experiment: Experiment) -> 
 
 def obstacles_to_views(params: Params, experiment: Experiment) -> Iterator[str]:
     for key, value in params.items():
-        if experiment.is_frozen and value and key.endswith((".turned", ".any_way_up")):
+        if experiment.is_frozen and value and key.partition(".")[2] in TURNED_VIEWS:
             yield f"--finetune none reads each image once, so it takes no {key}."
 
 

@@ -129,7 +129,8 @@ class StudyDefinition(Settings):
         left_out = f" Not in the test set, and so not in test scores: {', '.join(self.untested)}."
         text = self.experiment.describe(self.budgets()) + self.describe_repeats()
         if self.space.variations:
-            text += f" Extended trials may have another {', '.join(self.space.variations)}."
+            varied = self.space.data_choices(self.experiment)
+            text += f" Extended trials may have another {', '.join(varied)}."
         if self.seen_in_training:
             text += (
                 " Test scores leave out the test images that show the scene of a training image: "

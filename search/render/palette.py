@@ -9,6 +9,7 @@ from search.render.formatting import counted
 from search.render.subject import Subject
 from search.results.candidate import Candidate
 from search.results.results import StudyResults
+from spaces.heads import BestHeadSettings
 from spaces.stage import Purpose
 
 MAX_GROUPS = 11
@@ -49,12 +50,13 @@ def tuned_rows(study: StudyResults) -> dict[str, str]:
 def by_technique(study: StudyResults, trials: list[Trial]) -> dict[str, list[Trial]]:
     """Group trials, best first: a benchmark's by their row, and a search's by their technique.
 
-    Combinations form one group, unless there are no others.
+    Combinations form one group and extended trials another, unless there are no others.
     """
     rows, has_solos = tuned_rows(study), any("+" not in trial.method for trial in trials)
     groups = defaultdict(list)
     for trial in sorted(trials, key=lambda trial: -(trial.value or 0)):
-        technique = "combinations" if has_solos and "+" in trial.method else trial.method
+        several = "extended" if BestHeadSettings.name in trial.method else "combinations"
+        technique = several if has_solos and "+" in trial.method else trial.method
         groups[rows.get(trial.study, technique)].append(trial)
     return dict(list(groups.items())[: None if rows else MAX_GROUPS])
 

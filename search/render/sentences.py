@@ -30,6 +30,7 @@ from spaces.study import FRESH_SEEDS, SearchDefinition
 
 KINDS = {True: "With the old images", False: "Without the old images"}
 CALLS = {"better": "It is better than", "worse": "It is worse than"}
+WINNING_LEAD = "more than a point, and more than twice the standard error of the seeds"
 OVER_SESSIONS = {"aacc": "aAcc", "gacc": "gAcc"}
 
 
@@ -67,6 +68,7 @@ def of_winner(subject: Subject) -> Iterator[str]:
     opening = f"The winner is {winner.recipe.method if label == winner.name else label}"
     if verdict and verdict.winner == "no-search":
         yield _no_real_gain(verdict)
+        opening += f", which is {STRONG}"
     if variation := spelled_variation(winner.recipe.params):
         opening += f", with {variation}"
     if not winner.outcomes:
@@ -101,8 +103,8 @@ def _no_real_gain(verdict: Verdict) -> str:
         return text
     return (
         f"{text} On validation, with {FRESH_SEEDS} fresh seeds, that scores "
-        f"{percent(verdict.winning().validation)} and the best of the search {percent(best)}. A "
-        "real gain is more than a point, and more than twice its standard error."
+        f"{percent(verdict.winning().validation)} and the best of the search {percent(best)}. "
+        f"To win, it must lead by {WINNING_LEAD}."
     )
 
 
@@ -123,6 +125,11 @@ def _against_no_search(subject: Subject, verdict: Verdict) -> Iterator[str]:
         yield f"{text}{with_and(gains)}."
     if isinstance(subject.study, SearchDefinition) and subject.study.paper_only:
         yield f"{STRONG} goes beyond the paper, so --paper-only did not let it win."
+    elif fixed.validation is not None:
+        yield (
+            f"A search wins if it leads on validation by {WINNING_LEAD}. Those images also picked "
+            "it, so only the test set's interval says whether the gain holds."
+        )
 
 
 def of_benchmark(subject: Subject) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from search.results.candidate import Candidate
 from spaces.benchmark import BenchmarkDefinition
+from spaces.heads import TURNED_VIEWS
 from spaces.registry import BUILT_IN
 from spaces.shared import ADDITIONS, RATES, SHORTCUTS
 
@@ -47,7 +48,7 @@ def _conditions(row: Candidate) -> dict[str, object]:
     head, experiment = part.removeprefix("incremental-"), row.experiment
     of_head = {k.partition(".")[2]: v for k, v in params.items() if k.startswith(f"{part}.")}
     mirrors = of_head.pop("mirror", head == "best-head")
-    turns = [of_head.pop(name, False) for name in ("turned", "any_way_up")]
+    turns = [of_head.pop(name, False) for name in TURNED_VIEWS]
     is_limited = "offset" in names and row.history.definition.max_base_drop is not None
     return {
         "epochs": row.epochs,

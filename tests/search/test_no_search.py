@@ -11,6 +11,8 @@ from PIL import Image
 
 import search
 from search.render.commands import reproduction
+from search.render.palette import by_technique
+from search.render.subject import Subject
 from search.results.results import read_results
 from spaces import portfolio
 from spaces.variation import variations_of
@@ -56,7 +58,9 @@ def test_without_a_real_gain_on_fresh_seeds_every_answer_is_the_fixed_recipe(cli
     assert (recipe["method"], recipe["set"]) == (STRONG, best.params)
     note = get_note(optuna.load_study(study_name="s", storage="sqlite:///fscil-search.db"))
     assert note.startswith("The search found no real gain")
-    assert "The search found no real gain" in cli("best", "s").out
+    shown = " ".join(cli("best", "s").out.split())
+    assert "The search found no real gain" in shown
+    assert f"The winner is {STRONG}, which is joint-strong" in shown
 
 
 @pytest.mark.slow
@@ -109,6 +113,23 @@ def test_a_winner_keeps_its_backbone_in_every_row_file_and_command(cli):
     search.benchmark(["study:s"], name="b", seeds=[1], workers=0)
     work_off(accuracy)
     assert search.best("b").value == 60
+
+
+@pytest.mark.slow
+def test_a_gain_from_turned_views_is_named_and_not_credited_to_the_old_images(cli):
+    def accuracy(job, recipe):
+        head = recipe.part("head")
+        return 20 + 30 * bool(head) + 10 * getattr(head, "any_way_up", False)
+
+    run_all(accuracy, trials=5, flip=True, backbone="resnet8", pad_scale=1, **SMALL)
+    shown = " ".join(cli("best", "s").out.split())
+    assert "+offset, with best-head.any_way_up=true: it scores 60.0" in shown
+    assert "turned views +10.0, offset +0.0, old images +0.0, choice among heads +0.0" in shown
+    assert "only the test set's interval says whether the gain holds" in shown
+    with Database() as db:
+        groups = by_technique(*Subject(read_results(db, "s")).sampled_trials())
+    assert {trial.study for trial in groups["extended"]} == {"s/extended"}
+    assert {trial.study for trial in groups["combinations"]} == {"s/combination"}
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from spaces.heads import Blocks, HeadSettings, WideHeadSettings
+from spaces.heads import TURNED_VIEWS, Blocks, HeadSettings, WideHeadSettings
 from spaces.jobs import HeadTrial, Job
 from spaces.recipe import Recipe
 from spaces.settings import Technique
@@ -59,7 +59,7 @@ def _serving(head: Technique | None) -> list[HeadSettings]:
     """Return heads that read what this one does. Most trials get the same, and share a readout."""
     if not isinstance(head, HeadSettings):
         return [HeadSettings()]
-    turns = head.model_dump(include={"turned", "any_way_up"})
+    turns = head.model_dump(include=set(TURNED_VIEWS))
     if head.blocks == "last" and not head.mirror:
         return [HeadSettings(**turns)]
     kinds: list[Blocks] = ["patches"] if head.blocks == "patches" else ["two-stages", "grid"]
