@@ -279,6 +279,17 @@ def test_the_dry_run_counts_scoring_and_starting(seconds_per_image, folder):
     assert search.start(method="joint", trials=1, **options).start_seconds > few.start_seconds > 0
 
 
+def test_the_dry_run_counts_each_view_that_a_head_reads(seconds_per_image):
+    seconds_per_image(0.01)
+    options = {"dry_run": True, "epochs": 1, "flip": True}
+    one, two, eight = (
+        search.run("whitened", settings=settings, **options).seconds
+        for settings in ({"whitened.mirror": False}, {}, {"whitened.any_way_up": True})
+    )
+    assert two > one
+    assert eight - one == pytest.approx(7 * (two - one))
+
+
 def test_only_the_time_in_which_some_worker_ran_counts():
     spans = [(0, 100), (20, 50), (90, 130), (133, 140), (5000, 5010)]
     assert seconds_worked(AttemptRow(0, 1, "", *span, 0, None, None) for span in spans) == 150

@@ -43,6 +43,11 @@ class Pooling:
         grid_width = backbone.grid_width if "grid" in blocks else 0
         return cls(width, views, grid_width=grid_width, turns=turns, any_way_up=any_way_up)
 
+    @property
+    def passes(self) -> int:
+        """Return how often each image goes through the backbone."""
+        return self.views * (4 if self.any_way_up else self.turns)
+
     def describe(self) -> list[str]:
         """Name the views that it reads beside the image."""
         views = {MIRRORED: self.views > 1, TURNED: self.turns > 1, ANY_WAY_UP: self.any_way_up}

@@ -17,6 +17,7 @@ FINETUNE_COST = 3.5  # of training on one image, in forward passes, until it has
 # In seconds, as measured on one core. Most of a start is importing the libraries.
 COMMAND_START, WORKER_START, SAVING = 4.0, 5.5, 1.5
 TRIAL_OVERHEAD, FINETUNE_OVERHEAD, IMAGE_OVERHEAD = 0.05, 1.5, 2e-5
+HEAD_OVERHEAD = 0.1  # of fitting a head on few images, and sweeping its offsets
 COPYING_FLOPS = 300  # what a head's copies of one number cost beside its arithmetic
 CALIBRATION_PASSES = 20  # over all scores
 

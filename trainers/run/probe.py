@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, count, islice
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from spaces.experiment import Sessions
+from spaces.heads import candidates
 from spaces.jobs import (
     AnyJob,
     CrossValidation,
@@ -28,12 +30,20 @@ from spaces.shared import SharedSettings
 from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
 from trainers.data.replicates import replicated
-from trainers.encoders.backbones import LEAST_SIDE
+from trainers.encoders.backbones import LEAST_SIDE, Backbone
+from trainers.encoders.building import backbone_for
 from trainers.encoders.features import FeatureCache, Features
+from trainers.encoders.pooling import Pooling
 from trainers.encoders.shortcuts import image_scale
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import Hardware
-from trainers.run.costs import FINETUNE_COST, FIRST_STAGE_BACKWARD, LATER_COSTS, STAGE_COSTS
+from trainers.run.costs import (
+    FINETUNE_COST,
+    FIRST_STAGE_BACKWARD,
+    HEAD_OVERHEAD,
+    LATER_COSTS,
+    STAGE_COSTS,
+)
 from trainers.run.job import LocalContext
 from trainers.run.joint import CURVE_POINTS, JointTraining, new_training
 from trainers.run.workspace import Workspace
@@ -158,14 +168,21 @@ class Probe:
     ) -> float:
         data = self._workspace(job).data
         scored = self.dataset.read_test() if job.split == "test" else data.held_out
+        heads = candidates(job.recipe().part("head"))
+        passes = Pooling.of(heads, self._backbone, job.experiment.flip).passes
         images = curve_points * len(scored)
         for session in data.sessions(sessions):
-            images += len(data.seen(scored, session))
-            images += 0 if is_training(job) else len(data.training_images(session))
+            images += passes * len(data.seen(scored, session))
+            images += 0 if is_training(job) else passes * len(data.training_images(session))
         if job.recipe().part("fscil"):  # its class means read each image once
             images += len(self.images)
         epoch = self._epoch_seconds(self.standard.recipe(), self.images)
-        return images / len(self.images) * epoch / FINETUNE_COST
+        choosing = len(heads) if job.split == "validation" and job.recipe().is_tuned() else 0
+        return images / len(self.images) * epoch / FINETUNE_COST + choosing * HEAD_OVERHEAD
+
+    @cached_property
+    def _backbone(self) -> Backbone:
+        return backbone_for(self.standard.experiment)
 
     def _epoch_seconds(self, recipe: Recipe, images: Images) -> float:
         counts, resampling = np.bincount(images.labels), recipe.part("resampling")
