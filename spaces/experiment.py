@@ -144,6 +144,9 @@ class Experiment(DataOptions):
         first = self.architecture.width if self.architecture else 0
         return first + sum(member.architecture.width for member in self.joined)
 
+    def rehearses(self, split: Split) -> bool:
+        return split == "validation" and self.validation == "rehearsal"
+
     def members(self) -> list[Self]:
         """Return an experiment on each of the backbones that it joins, or on its only one."""
         first = self.model_copy(update={"joined": ()})

@@ -54,10 +54,14 @@ class JobSpec(StoredRecipe):
     def reads_patches(self) -> bool:
         return any(key.endswith(".blocks") and v == "patches" for key, v in self.params.items())
 
+    @property
+    def has_todays_versions(self) -> bool:
+        return self.versions == registry.versions_of(self.techniques)
+
     def require_code(self) -> None:
         """Refuse a job that this installation would train otherwise than was asked for."""
         self.require_plugins()
-        if self.versions != registry.versions_of(self.techniques):
+        if not self.has_todays_versions:
             raise InputError(
                 f"This release trains {self.method} otherwise than the one that queued it. Use "
                 "that release, or start the study again under another --name."

@@ -17,7 +17,7 @@ from search.results.results import StudyResults, read_results
 from search.results.rule import decision_rule
 from spaces.errors import InputError
 from spaces.experiment import spelled_epochs
-from spaces.jobs import AnyJob, Job, Need, parse_job
+from spaces.jobs import AnyJob, Job, Need, WeightsJob, parse_job
 from spaces.stored_recipe import StoredRecipe
 from storage.database import Database
 from storage.studies import JobRow, needed_ids, read_artifact, read_manifest
@@ -29,6 +29,7 @@ from trainers.model.file import TrainedModel
 from trainers.model.private_file import private_bytes, private_names
 from trainers.run.fit import fitted_model
 from trainers.run.job import LocalContext, train_model
+from trainers.runtime.results import HeadScore
 from trainers.validation.session_data import SessionData
 
 
@@ -107,10 +108,13 @@ def _model_of_recipe(
             raise
         dataset = found
     is_as_trained = dataset.fingerprint == job.experiment.fingerprint
+    # Today's rules might choose another head or offset than the ones that were scored.
+    chosen = next((HeadScore(**head) for head in (scored.result or {}).get("heads", [])), None)
     if request.all_images:
-        job, dataset = on_all_images(job, dataset)
+        (job, dataset), chosen = on_all_images(job, dataset), None
     with _working_here(kept, job, dataset, device) as context:
-        _, model = train_model(job, _without_test_set(dataset), device, context, kept.read(job))
+        untested = _without_test_set(dataset)
+        _, model = train_model(job, untested, device, context, kept.read(job), chosen)
     model = model.with_commits(results.definition.commits)
     if is_as_trained or request.all_images:
         return model
@@ -169,18 +173,21 @@ class _KeptArtifacts:
 
     def __init__(self, db: Database, jobs: Iterable[JobRow]) -> None:
         self.db, self.ids = db, dict[str, int]()
-        for job in jobs:
-            self._follow(parse_job(job.spec), job.id)
+        for row in jobs:
+            job = parse_job(row.spec)
+            self._follow(job, row.id, job.has_todays_versions)
 
     def read(self, job: Need) -> bytes | None:
         job_id = self.ids.get(self._name(job))
         return read_artifact(self.db, job_id) if job_id else None
 
-    def _follow(self, job: Need, job_id: int) -> None:
-        self.ids[self._name(job)] = job_id
+    def _follow(self, job: Need, job_id: int, is_current: bool) -> None:
+        # An older rehearsal may have trained on images that today's validates on.
+        if is_current or isinstance(job, WeightsJob) or not job.experiment.rehearses(job.split):
+            self.ids[self._name(job)] = job_id
         # A job that a deleted search has handed over names no needs.
         for need, needed_id in zip(job.needs(), needed_ids(self.db, job_id), strict=False):
-            self._follow(need, needed_id)
+            self._follow(need, needed_id, is_current)
 
     def _name(self, job: Need) -> str:
         return job.model_dump_json(exclude={"versions"})

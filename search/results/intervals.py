@@ -102,7 +102,7 @@ def paired_intervals(
     over_both = half_width(values, runs, *images)
     over_images = half_width(values[:1], runs[:1], *images)  # one run has no spread
     first_jobs, _ = next(iter(pairs.values()))
-    if _is_rehearsal(first_jobs[max(first_jobs)].spec["split"], experiment):
+    if experiment.rehearses(first_jobs[max(first_jobs)].spec["split"]):
         base_classes = rehearsed_sizes(experiment.task_sizes)[0]
         over_both = np.hypot(over_both, over_stand_ins(images[0], labels, base_classes))
     return _around(mean, float(over_both)), _around(mean, float(over_images))
@@ -151,13 +151,9 @@ def _around(mean: float, half: float, lowest: float = -100) -> Interval:
     return max(float(lowest), mean - half), min(100.0, mean + half)
 
 
-def _is_rehearsal(split: Split, experiment: Experiment) -> bool:
-    return split == "validation" and experiment.validation == "rehearsal"
-
-
 def _task_sizes(split: Split, experiment: Experiment) -> tuple[int, ...]:
     sizes = experiment.task_sizes
-    return rehearsed_sizes(sizes) if _is_rehearsal(split, experiment) else sizes
+    return rehearsed_sizes(sizes) if experiment.rehearses(split) else sizes
 
 
 def _right_answers(db: Database, jobs: Jobs, sessions: range) -> dict[int, NDArray[np.bool_]]:

@@ -7,13 +7,16 @@ from types import SimpleNamespace
 import pytest
 
 import search
+from search.api.saving import _KeptArtifacts
 from search.results.history import recipe_of
 from search.results.results import read_results
+from spaces import registry
 from spaces.defaults import named_defaults
 from spaces.errors import InputError
 from spaces.experiment import Experiment
 from spaces.fscil import CUB200
 from spaces.heads import BestHeadSettings
+from spaces.jobs import parse_job
 from spaces.portfolio import PORTFOLIO
 from spaces.recipe import STRONG
 from spaces.registry import techniques_of
@@ -25,6 +28,7 @@ from tests.support import ROOT
 from tests.support.jobs import digits, make_job
 from tests.support.scripted import merit, run_all, work_off
 from trainers.run.preparation import Prepared
+from trainers.validation.tuner import Tuner
 
 REWEIGHTING = techniques_of("reweighting")
 
@@ -214,7 +218,9 @@ def test_a_plugin_head_conforms_and_joins_the_head_study():
 
 
 @pytest.mark.slow
-def test_the_best_trial_gives_a_model_and_a_recipe_with_its_head_and_offset(cli, folder):
+def test_the_best_trial_gives_a_model_and_a_recipe_with_its_head_and_offset(
+    cli, folder, monkeypatch
+):
     small = {"dataset": folder, "backbone": "resnet8", "epochs": 2, "device": "cpu"}
     aim = {"objective": "harmonic", "max_base_drop": 10, "validation": "rehearsal"}
     search.start("extended", name="s", trials=2, workers=1, **small, **aim)
@@ -226,10 +232,23 @@ def test_the_best_trial_gives_a_model_and_a_recipe_with_its_head_and_offset(cli,
     search.save_recipe("s", "recipe.toml")
     again = search.run(config="recipe.toml", sessions="last", save="run.safetensors", device="cpu")
     assert (again.heads[0].head, again.heads[0].offset) == (chosen.head, chosen.offset)
-    search.save_model("s", "best.safetensors", device="cpu")
+    with monkeypatch.context() as patch:
+        patch.setattr(Tuner, "sweep", lambda *_: pytest.fail("It chose again."))
+        search.save_model("s", "best.safetensors", device="cpu")
     ours, theirs = (search.predict(f"{n}.safetensors", folder / "test") for n in ("best", "run"))
     assert ours == theirs
     assert "trade-off" not in search.report("s", out="out").missing
+
+
+@pytest.mark.slow
+def test_saving_takes_no_model_from_the_rehearsal_of_an_older_version(monkeypatch):
+    search.start("extended", name="s", trials=1, epochs=1, workers=1, device="cpu")
+    with Database() as db:
+        _, rows = read_results(db, "s").best_recipe(None)
+        model = parse_job(rows[0].spec).trained_model()
+        assert _KeptArtifacts(db, rows).read(model)
+        monkeypatch.setattr(registry, "SHARED_VERSION", registry.SHARED_VERSION + 1)
+        assert not _KeptArtifacts(db, rows).read(model)
 
 
 def test_a_head_trial_keeps_the_plugins_of_its_result_and_no_others():

@@ -30,7 +30,7 @@ from trainers.run.fscil import FscilTraining
 from trainers.run.head_trial import READOUTS, try_head
 from trainers.run.scoring import Scoring
 from trainers.run.workspace import Workspace, working_on
-from trainers.runtime.results import JobContext, Progress, Result
+from trainers.runtime.results import HeadScore, JobContext, Progress, Result
 from trainers.samplers.deepsmote import GeneratorTraining
 
 
@@ -45,11 +45,19 @@ def run_job(job: AnyJob, dataset: Dataset, device: str, context: JobContext) -> 
 
 
 def train_model(
-    job: Job, dataset: Dataset, device: str, context: JobContext, stored: bytes | None = None
+    job: Job,
+    dataset: Dataset,
+    device: str,
+    context: JobContext,
+    stored: bytes | None = None,
+    chosen: HeadScore | None = None,
 ) -> tuple[Result, TrainedModel]:
-    """Run a job, and return its model too. `stored` is its artifact, if it has run before."""
+    """Run a job, and return its model too.
+
+    If it has run before, `stored` is its artifact, and `chosen` the head and offset of its result.
+    """
     with working_on(job, dataset, device, context) as work:
-        scoring = Scoring(work, stored)
+        scoring = Scoring(work, stored, chosen)
         return scoring.run(), scoring.trained_model()
 
 

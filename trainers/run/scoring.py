@@ -21,7 +21,7 @@ from trainers.run.fscil import FscilTraining
 from trainers.run.joint import JointTraining
 from trainers.run.tuning import Tuning
 from trainers.run.workspace import Workspace
-from trainers.runtime.results import Metrics, Result
+from trainers.runtime.results import HeadScore, Metrics, Result
 from trainers.validation.calibration import Calibration, calibrate
 from trainers.validation.metrics import marks_of
 from trainers.validation.offset import TradeOff, unshifted
@@ -31,12 +31,14 @@ TRADE_OFF_POINTS = 31
 
 
 class Scoring:
-    def __init__(self, work: Workspace[Job], stored: bytes | None = None) -> None:
+    def __init__(
+        self, work: Workspace[Job], stored: bytes | None = None, chosen: HeadScore | None = None
+    ) -> None:
         """`stored` is the artifact of the same job. With it, nothing is trained again."""
         self.work, self.job, self.data, self.stored = work, work.job, work.data, stored
         self.recipe = work.job.recipe()
         self.trainer = FscilTraining(work) if self.recipe.part("fscil") else JointTraining(work)
-        self.tuning = Tuning(work, self.trainer, stored)
+        self.tuning = Tuning(work, self.trainer, stored, chosen)
         self.sessions = work.data.sessions(work.job.sessions)
         self.last = self.sessions[-1]
 

@@ -42,11 +42,15 @@ class HeadChoice:
 
 class Tuning:
     def __init__(
-        self, work: Workspace[Job], trainer: FscilTraining | JointTraining, stored: bytes | None
+        self,
+        work: Workspace[Job],
+        trainer: FscilTraining | JointTraining,
+        stored: bytes | None,
+        chosen: HeadScore | None,
     ) -> None:
-        """`stored` is the artifact of the same job, if it has run before."""
+        """`stored` is the artifact of the same job, if it has run before. `chosen` is its head."""
         self.work, self.trainer, self.stored, self.recipe = work, trainer, stored, work.job.recipe()
-        self.heads = candidates(self.recipe.part("head"))
+        self.heads, self.chosen = candidates(self.recipe.part("head")), chosen
         self.choices: dict[int, HeadChoice] = {}  # by session, if the recipe is tuned
         self.base_session_acc: float | None = None  # of an FSCIL method, on validation
         self.views: list[str] = []  # that a head reads beside the image
@@ -63,7 +67,9 @@ class Tuning:
 
     def finish(self, model: nn.Module, session: int) -> nn.Module:
         """Return a session's model with the recipe's head and offset, where it has them."""
-        if self.recipe.is_tuned() and self._earlier_choices:
+        if self.chosen:
+            self.choices[session] = self._recorded_choice(self.chosen)
+        elif self.recipe.is_tuned() and self._earlier_choices:
             self.choices[session] = self._read_choice(self._earlier_choices, session)
         has_offset = session > 0 and bool(self.recipe.part("balance"))
         must_choose = has_offset or len(self.heads) > 1 or self._leaves_shots_out(session)
@@ -163,6 +169,15 @@ class Tuning:
         # A rehearsal's one choice serves every session, as it has seen no real new class.
         place, offset = rows.get(session, rows[max(rows)])
         return HeadChoice(place, offset, [self._listed(place, offset, {})])
+
+    def _recorded_choice(self, chosen: HeadScore) -> HeadChoice:
+        """Find the head that a result names. Settings that came after it are not in the record."""
+        listed = (self._listed(place, chosen.offset, {}) for place in range(len(self.heads)))
+        return next(
+            HeadChoice(place, head.offset, [head])
+            for place, head in enumerate(listed)
+            if head.head == chosen.head and head.params.items() >= chosen.params.items()
+        )
 
     def _listed(self, place: int, offset: float, metrics: Metrics) -> HeadScore:
         head = self.heads[place]
