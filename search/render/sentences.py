@@ -68,7 +68,6 @@ def of_winner(subject: Subject) -> Iterator[str]:
     opening = f"The winner is {winner.recipe.method if label == winner.name else label}"
     if verdict and verdict.winner == "no-search":
         yield _no_real_gain(verdict)
-        opening += f", which is {STRONG}"
     if variation := spelled_variation(winner.recipe.params):
         opening += f", with {variation}"
     if not winner.outcomes:
@@ -96,7 +95,7 @@ def of_winner(subject: Subject) -> Iterator[str]:
 
 
 def _no_real_gain(verdict: Verdict) -> str:
-    text = f"The search found no real gain, so it returns {STRONG}, which needs no search."
+    text = f"The search found no real gain, so its winner is {STRONG}, which needs no search."
     others = (row.validation for row in verdict.contenders if row.role != verdict.winner)
     best = max((value for value in others if value is not None), default=None)
     if best is None:

@@ -58,9 +58,7 @@ def test_without_a_real_gain_on_fresh_seeds_every_answer_is_the_fixed_recipe(cli
     assert (recipe["method"], recipe["set"]) == (STRONG, best.params)
     note = get_note(optuna.load_study(study_name="s", storage="sqlite:///fscil-search.db"))
     assert note.startswith("The search found no real gain")
-    shown = " ".join(cli("best", "s").out.split())
-    assert "The search found no real gain" in shown
-    assert f"The winner is {STRONG}, which is joint-strong" in shown
+    assert "found no real gain, so its winner is joint-strong" in cli("best", "s").out
 
 
 @pytest.mark.slow

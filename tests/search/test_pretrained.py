@@ -94,7 +94,7 @@ def test_a_study_of_shared_settings_draws_the_rates_that_its_solver_reads():
     space = Space(dataset_defaults=defaults, fixed={}, changes={})
     ranges = space.searched([], with_shared=True)
     assert ranges.keys() == {"adamw_lr", "adamw_decay", "batch_size", "class_counts"}
-    tuned = Experiment.model_construct(weights="any", finetune="lora")
+    tuned = Experiment.model_construct(weights="any", finetune="lora", flip=False)
     assert str(space.extended_ranges(tuned)["adamw_lr"]) == "2e-05 to 0.0004, log"
 
 

@@ -33,7 +33,7 @@ def of_method(name, count, seed=1):
 
 
 def extended(count, seed=1):
-    experiment = Experiment.model_construct()
+    experiment = Experiment.model_construct(flip=False)
     return sample_extended(SPACE, REWEIGHTING, count, seed, experiment, SPACE.without_search({}))
 
 
@@ -89,7 +89,7 @@ def test_the_extended_study_goes_on_near_the_best_of_the_earlier_waves(sign):
         earlier = sorted(tried[: waves.wave_of(sample, place).start], key=score, reverse=True)
         leaders, params = [r.to_params() for r in earlier[:3]], tried[place].to_params()
         new = [k for k in params.keys() & leaders[0] if all(p.get(k) != params[k] for p in leaders)]
-        assert len(new) <= 2
+        assert len({*new} - {"best-head.turned"}) <= 2  # which follows from `turns`
 
 
 def test_the_extended_study_draws_at_random_if_its_portfolio_has_failed():

@@ -117,10 +117,18 @@ def test_subfolders_and_names_give_groups_and_a_rule_that_gives_none_is_refused(
         groups_in("photos")
 
 
-@pytest.mark.parametrize("validation", ["rehearsal", "spare"])
-def test_no_split_of_a_search_parts_a_scene(validation):
+def test_the_pictures_find_all_but_one_of_fifty_bursts_whole_and_join_no_two():
     write_bursts("photos", dict.fromkeys("abcde", 10))
-    dataset = load("photos", base_classes=3)
+    scenes = [[name.partition("_")[2] for name in names] for names in groups_in("photos")]
+    assert all(len(set(found)) == 1 for found in scenes)
+    assert sum(len(found) == 3 for found in scenes) >= 49
+
+
+@pytest.mark.parametrize("groups", ["auto", "_(.*)"])
+@pytest.mark.parametrize("validation", ["rehearsal", "spare"])
+def test_no_split_of_a_search_parts_a_group(validation, groups):
+    write_bursts("photos", dict.fromkeys("abcde", 10))
+    dataset = load("photos", base_classes=3, groups=groups)
     tuning, testing = (
         partition_for_tuning(dataset, validation, 1),
         partition_for_testing(dataset, 1),
@@ -132,7 +140,8 @@ def test_no_split_of_a_search_parts_a_scene(validation):
     half = halves(varied.labels, varied.groups, 3)[0]
     for one, other in [*pairs, (varied.take(half.fitted), varied.take(half.scored))]:
         assert len(one) and len(other)  # noqa: PT018
-        assert not set(scenes_of(one)) & set(scenes_of(other))
+        assert not set(one.groups) & set(other.groups)
+        assert groups == "auto" or not set(scenes_of(one)) & set(scenes_of(other))
     assert set(held_out.labels) == set(tuning.train.labels)
     assert np.bincount(dataset.read_test().labels).tolist() == [6] * 5
 
@@ -149,14 +158,14 @@ def test_a_class_of_one_scene_is_scored_by_a_choice_that_has_not_seen_it():
         assert set(labels[half.fitted] // 2) == {0, 1}
 
 
-def test_groups_that_span_all_classes_leave_a_day_to_test_and_one_to_validate():
+def test_groups_that_span_all_classes_leave_a_day_to_test_and_two_to_rehearse_on():
     files = write_noise("data", dict.fromkeys("abcde", 24)).glob("*/*")
     rows = [f"{f.relative_to('data')},{f.parent.name},day {int(f.stem[-2:]) % 6}" for f in files]
     Path("data/table.csv").write_text("\n".join(["path,label,group", *rows]))
     dataset = load("data/table.csv", base_classes=4)
     tuning = partition_for_tuning(dataset, "rehearsal", 1)
     days = [set(part.groups) for part in (tuning.train, tuning.held_out, dataset.read_test())]
-    assert list(map(len, days)) == [4, 1, 1]
+    assert list(map(len, days)) == [3, 2, 1]
     assert len(set.union(*days)) == 6
 
 
