@@ -32,21 +32,16 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=DEFAULT_TRIALS)
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument("--extended-only", action="store_true", help="Skip the other studies.")
     args = parser.parse_args()
-    # A search's own test stages have only one draw of the shots.
-    kept = {Purpose.EXTENDED, Purpose.CONFIRMATION} if args.extended_only else set(Purpose)
-    kept -= {Purpose.TEST}
 
     def plan(study: SearchDefinition) -> list[PlannedStage]:
-        return [stage for stage in search_plan(study) if stage.purpose in kept]
+        """A search's own test stages have only one draw of the shots."""
+        return [stage for stage in search_plan(study) if stage.purpose is not Purpose.TEST]
 
-    finalists = (lambda *_: []) if args.extended_only else choices.finalists
     entries = [entry for entry in portfolio.PORTFOLIO if set(entry.won_on) - {args.kind}]
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(portfolio, "PORTFOLIO", entries),
-        patch.object(choices, "finalists", finalists),
         patch.object(plans, "search_plan", plan),
     ):
         storage, size = f"sqlite:///{folder}/s.db", {"trials": args.trials, "workers": args.workers}
