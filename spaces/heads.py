@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from spaces.ranges import EITHER, Choice, Integer, LogUniform, Uniform
-from spaces.settings import Fraction, Technique
+from spaces.settings import Fraction, Params, Technique
 
 Blocks = Annotated[
     Literal["last", "two-stages", "grid", "patches"],
@@ -130,6 +130,11 @@ class OffsetSettings(Technique):
 INCREMENTAL_HEADS = (ClassMeanSettings, WhitenedSettings, RidgeSettings)
 # A search with `--paper-only` leaves these out.
 EXTENDED_HEADS = (WhitenedSettings, RidgeSettings, CrtSettings)
+
+
+def turned_views_in(params: Params) -> Params:
+    """Return the settings that switch on a turned view, of whichever head."""
+    return {key: on for key, on in params.items() if on and key.partition(".")[2] in TURNED_VIEWS}
 
 
 def candidates(head: Technique | None) -> list[Technique | None]:

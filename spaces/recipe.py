@@ -10,10 +10,10 @@ from spaces.experiment import Experiment
 from spaces.fscil import IncrementalHeadSettings
 from spaces.heads import (
     INCREMENTAL_HEADS,
-    TURNED_VIEWS,
     BestHeadSettings,
     HeadSettings,
     OffsetSettings,
+    turned_views_in,
 )
 from spaces.ranges import Value
 from spaces.settings import Params, Settings, Technique
@@ -72,8 +72,8 @@ def obstacle(technique: Technique | type[Technique], experiment: Experiment) -> 
 
 
 def obstacles_to_views(params: Params, experiment: Experiment) -> Iterator[str]:
-    for key, value in params.items():
-        if experiment.is_frozen and value and key.partition(".")[2] in TURNED_VIEWS:
+    if experiment.is_frozen:
+        for key in turned_views_in(params):
             yield f"--finetune none reads each image once, so it takes no {key}."
 
 

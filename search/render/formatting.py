@@ -10,7 +10,7 @@ from datetime import timedelta
 from search.records import Accuracy, Estimate
 from search.render.table import Cell, Number, Table
 from spaces.experiment import MAX_SPARE, NAME_PRIOR_NOTE, Experiment
-from spaces.heads import TURNED_VIEWS
+from spaces.heads import turned_views_in
 from spaces.ranges import spelled
 from spaces.settings import Params
 from spaces.study import StudyDefinition
@@ -109,8 +109,7 @@ def runs_noun(study: StudyDefinition) -> str:
 
 def spelled_variation(params: Params) -> str:
     """Spell what a trial or a row changes of its study's experiment, and its turned views."""
-    views = {key: on for key, on in params.items() if on and key.partition(".")[2] in TURNED_VIEWS}
-    changes = Variation.from_params(params).to_params() | views
+    changes = Variation.from_params(params).to_params() | turned_views_in(params)
     return " ".join(f"{key}={spelled(value)}" for key, value in changes.items())
 
 

@@ -1,7 +1,7 @@
 """What heads read of a backbone: its blocks' pooled outputs, for each view of the image."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -32,21 +32,32 @@ class Pooling:
     def of(cls, heads: Iterable[object], backbone: Backbone, may_flip: bool) -> Self:
         """Return the smallest pooling that serves all of these heads' settings."""
         asked = [head for head in heads if isinstance(head, HeadSettings)]
-        blocks = {head.blocks for head in asked}
+        blocks, viewing = {head.blocks for head in asked}, cls.of_views(asked, may_flip)
+        if "patches" in blocks:
+            assert blocks <= {"patches", "last"}  # no list of candidates has the others too
+            return replace(viewing, width=2 * backbone.width, patches=True)
+        width = backbone.pooled_width if "two-stages" in blocks else backbone.width
+        grid_width = backbone.grid_width if "grid" in blocks else 0
+        return replace(viewing, width=width, grid_width=grid_width)
+
+    @classmethod
+    def of_views(cls, heads: Iterable[object], may_flip: bool) -> Self:
+        """Return a pooling with these heads' views and no width, which needs no backbone."""
+        asked = [head for head in heads if isinstance(head, HeadSettings)]
         views = 2 if may_flip and any(head.mirror for head in asked) else 1
         any_way_up = any(head.any_way_up for head in asked)  # candidates never differ in it
         turns = 2 if any(head.turned for head in asked) and not any_way_up else 1
-        if "patches" in blocks:
-            assert blocks <= {"patches", "last"}  # no list of candidates has the others too
-            return cls(2 * backbone.width, views, patches=True, turns=turns, any_way_up=any_way_up)
-        width = backbone.pooled_width if "two-stages" in blocks else backbone.width
-        grid_width = backbone.grid_width if "grid" in blocks else 0
-        return cls(width, views, grid_width=grid_width, turns=turns, any_way_up=any_way_up)
+        return cls(0, views, turns=turns, any_way_up=any_way_up)
+
+    @property
+    def quarters(self) -> tuple[int, ...]:
+        """Return the turns in which it reads each view."""
+        return (0, 1, 2, 3) if self.any_way_up else (0, 2)[: self.turns]
 
     @property
     def passes(self) -> int:
         """Return how often each image goes through the backbone."""
-        return self.views * (4 if self.any_way_up else self.turns)
+        return self.views * len(self.quarters)
 
     def describe(self) -> list[str]:
         """Name the views that it reads beside the image."""
@@ -55,9 +66,8 @@ class Pooling:
 
     def read(self, backbone: Backbone, hardware: Hardware, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return unit-length blocks as [image, turn, view, width], and the plain features."""
-        quarters = (0, 1, 2, 3) if self.any_way_up else (0, 2)[: self.turns]
         upright = [images, images.flip(3)] if self.views > 1 else [images]
-        views = [turned(view, turn) for turn in quarters for view in upright]
+        views = [turned(view, turn) for turn in self.quarters for view in upright]
         views[1:] = map(hardware.laid_out, views[1:])  # a frozen backbone's only one is features
         with hardware.autocast():
             pooled = [self._pool(backbone, view) for view in views]
@@ -65,7 +75,7 @@ class Pooling:
             torch.cat([*_units(grid), torch.cat(_units(blocks), dim=1)[:, -self.width :]], dim=1)
             for grid, blocks in pooled
         ]
-        stacked = torch.stack(joined, dim=1).unflatten(1, (len(quarters), self.views))
+        stacked = torch.stack(joined, dim=1).unflatten(1, (len(self.quarters), self.views))
         if self.any_way_up:
             stacked = stacked.mean(dim=1, keepdim=True)
         return stacked, pooled[0][1][-1].float()

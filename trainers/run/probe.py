@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain, count, islice
 from typing import Any
 
@@ -30,8 +29,7 @@ from spaces.shared import SharedSettings
 from spaces.stored_recipe import StoredRecipe
 from trainers.data.dataset import Dataset, Images
 from trainers.data.replicates import replicated
-from trainers.encoders.backbones import LEAST_SIDE, Backbone
-from trainers.encoders.building import backbone_for
+from trainers.encoders.backbones import LEAST_SIDE
 from trainers.encoders.features import FeatureCache, Features
 from trainers.encoders.pooling import Pooling
 from trainers.encoders.shortcuts import image_scale
@@ -169,7 +167,7 @@ class Probe:
         data = self._workspace(job).data
         scored = self.dataset.read_test() if job.split == "test" else data.held_out
         heads = candidates(job.recipe().part("head"))
-        passes = Pooling.of(heads, self._backbone, job.experiment.flip).passes
+        passes = Pooling.of_views(heads, job.experiment.flip).passes
         images = curve_points * len(scored)
         for session in data.sessions(sessions):
             images += passes * len(data.seen(scored, session))
@@ -179,10 +177,6 @@ class Probe:
         epoch = self._epoch_seconds(self.standard.recipe(), self.images)
         choosing = len(heads) if job.split == "validation" and job.recipe().is_tuned() else 0
         return images / len(self.images) * epoch / FINETUNE_COST + choosing * HEAD_OVERHEAD
-
-    @cached_property
-    def _backbone(self) -> Backbone:
-        return backbone_for(self.standard.experiment)
 
     def _epoch_seconds(self, recipe: Recipe, images: Images) -> float:
         counts, resampling = np.bincount(images.labels), recipe.part("resampling")
