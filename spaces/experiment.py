@@ -92,6 +92,7 @@ class Experiment(DataOptions):
     dataset: str
     fingerprint: str  # of the training images and session lists; test images have no part in it
     task_sizes: tuple[int, ...]  # classes in the base session, then in each later one
+    training_images: int | None = None  # that the sessions list. None is not recorded
     backbone: str
     epochs: Annotated[int, Field(ge=0)]
     pad: Annotated[int, Field(ge=0)]
@@ -119,6 +120,7 @@ class Experiment(DataOptions):
     class_order: Annotated[int, Field(ge=1, le=MAX_CLASS_ORDERS)] = 1
     reorders_base: bool = False  # whether that order changes which classes are the base classes
     shot_draw: Seed = 1
+    rehearsal_draw: Count = 1  # which base classes play the new ones, and which images validate
 
     @property
     def is_rearranged(self) -> bool:
@@ -161,6 +163,9 @@ class Experiment(DataOptions):
 
     def with_draw(self, shot_draw: int) -> Self:
         return self.model_copy(update={"shot_draw": shot_draw})
+
+    def in_rehearsal(self, rehearsal_draw: int) -> Self:
+        return self.model_copy(update={"rehearsal_draw": rehearsal_draw})
 
     def of_base_session(self) -> Self:
         """Return the one experiment that stands for all with the same base session."""

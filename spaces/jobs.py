@@ -6,7 +6,7 @@ from pydantic import Field, TypeAdapter
 
 from spaces import registry
 from spaces.errors import InputError, reading_stored_json
-from spaces.experiment import Experiment, Seed, Sessions, Split
+from spaces.experiment import Count, Experiment, Seed, Sessions, Split
 from spaces.fscil import MethodSettings
 from spaces.recipe import STANDARD, Recipe
 from spaces.resampling import DeepSmoteSettings
@@ -225,15 +225,20 @@ class HeadTrial(JobSpec):
     kind: Literal["head-trial"] = "head-trial"
     finalists: list[StoredRecipe]
     seeds: list[Seed]
+    rehearsal_draws: list[Count]  # of each seed
     split: Literal["validation"] = "validation"
     objective: str
     base_limit: BaseLimit | None = None
 
+    def experiments(self) -> list[Experiment]:
+        """Return each seed's experiment."""
+        return list(map(self.experiment.in_rehearsal, self.rehearsal_draws))
+
     def models(self, finalist: StoredRecipe) -> list[Job]:
-        common = {"experiment": self.experiment, "split": self.split, "objective": self.objective}
+        common = {"split": self.split, "objective": self.objective, "keep_weights": True}
         return [
-            Job.of(finalist.recipe(), **common, sessions="last", seed=seed, keep_weights=True)
-            for seed in self.seeds
+            Job.of(finalist.recipe(), **common, experiment=experiment, sessions="last", seed=seed)
+            for seed, experiment in zip(self.seeds, self.experiments(), strict=True)
         ]
 
     def require_plugins(self) -> None:
@@ -243,9 +248,9 @@ class HeadTrial(JobSpec):
     def needs(self) -> list["Need"]:
         jobs = (job for finalist in self.finalists for job in self.models(finalist))
         models = [job.holder_of_weights() for job in jobs]
-        limit = self.base_limit
-        reference = [limit.reference(self.experiment, self.objective)] if limit else []
-        return [*models, *reference, *untrained_weights_of(self.experiment)]
+        limit, experiments = self.base_limit, dict.fromkeys(self.experiments())
+        references = [limit.reference(each, self.objective) for each in experiments if limit]
+        return [*models, *references, *untrained_weights_of(self.experiment)]
 
 
 class FinetuneJob(JobSpec):

@@ -10,7 +10,7 @@ class Purpose(StrEnum):
     CONTROL = auto()  # trials of standard joint training's shared settings
     COMBINATION = auto()
     EXTENDED = auto()  # trials of the solver, each with its best head and offset
-    CONFIRMATION = auto()  # the finalists, on fresh seeds
+    CONFIRMATION = auto()  # the finalists, on fresh seeds and rehearsals
     HEADS = auto()  # trials on trained models
     TEST = auto()
     TUNING = auto()  # trials of one method of a benchmark

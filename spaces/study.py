@@ -29,6 +29,8 @@ DEFAULT_TRIALS = 30
 DEFAULT_SEED = 1
 MAX_TRIALS = 10_000
 FRESH_SEEDS = 3
+# An experiment's fingerprint tells if a change of these gives other pixels.
+VOUCHED_FOR = ("dataset", "loader", "training_images")
 
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
@@ -220,8 +222,7 @@ class StudyDefinition(Settings):
         return [
             f"{key} is {ours.get(key, 'not set')} there and {theirs.get(key, 'not set')} here"
             for key in ours | theirs
-            # The fingerprint tells if moved images, or another loader, give other pixels.
-            if ours.get(key) != theirs.get(key) and key not in ("dataset", "loader")
+            if ours.get(key) != theirs.get(key) and key not in VOUCHED_FOR
         ]
 
 
@@ -255,6 +256,12 @@ class SearchDefinition(StudyDefinition):
         return [(self.seed + 1 + offset) % 2**32 for offset in range(FRESH_SEEDS)]
 
     @property
+    def confirmation_rehearsals(self) -> list[int]:
+        """Give each seed its own, or the luck of the trials' stand-ins would be confirmed too."""
+        is_redrawn = self.taxonomy == "all" and self.experiment.validation == "rehearsal"
+        return [2 + offset if is_redrawn else 1 for offset in range(FRESH_SEEDS)]
+
+    @property
     def test_runs(self) -> list[Run]:
         """Their seeds are not the confirmation's, on which the winner was picked for doing well."""
         seeds = ((seed + FRESH_SEEDS) % 2**32 for seed in self.confirmation_seeds)
@@ -264,11 +271,17 @@ class SearchDefinition(StudyDefinition):
         return [stored.recipe() for stored in self.given]
 
     def confirmation_jobs(self, recipe: Recipe) -> list[Job]:
-        runs = map(self.run, self.confirmation_seeds)
+        experiments = map(self.experiment.in_rehearsal, self.confirmation_rehearsals)
+        runs = map(self.run_of, experiments, self.confirmation_seeds)
         return [run.job(recipe, self.objective, "validation", keep_weights=True) for run in runs]
 
     def joint_experiments(self) -> list[Experiment]:
-        return [] if self.baseline().part("fscil") else [self.experiment]
+        return [] if self.baseline().part("fscil") else self.validated_experiments()
+
+    def validated_experiments(self) -> list[Experiment]:
+        """List the trials' experiment, and then those of other rehearsals."""
+        draws = dict.fromkeys([1, *self.confirmation_rehearsals])
+        return list(map(self.experiment.in_rehearsal, draws))
 
     def baseline(self) -> Recipe:
         """Return what the trials are compared with: for an FSCIL method, plain class means."""
@@ -287,7 +300,7 @@ class SearchDefinition(StudyDefinition):
     def is_comparable(self, other: "SearchDefinition") -> bool:
         """Return whether the trials of both may be ranked together, wherever the images lie."""
         ours, theirs = (
-            s.experiment.model_dump(exclude={"dataset", "joint_data", "weights", "loader"})
+            s.experiment.model_dump(exclude={*VOUCHED_FOR, "joint_data", "weights"})
             for s in (self, other)
         )
         same_start = self.space.standard() == other.space.standard()

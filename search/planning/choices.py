@@ -100,7 +100,7 @@ def contenders(history: History) -> Contenders | None:
     by_role |= {role: scored.recipe.recipe() for role, scored in best.items()}
     if study.no_search:
         by_role["no-search"] = study.no_search.recipe()
-    winning_role = _winning_role(best, no_search)
+    winning_role = _winning_role(best, no_search, found)
     winner = by_role[winning_role]
     finish = [winner.part("head"), winner.part("balance")]
     joint = winner.with_settings(base_only=False)  # else no technique would have an effect
@@ -112,10 +112,10 @@ def contenders(history: History) -> Contenders | None:
     return Contenders(by_role, winning_role)
 
 
-def _winning_role(best: dict[Role, Scored], no_search: Scored | None) -> Role:
+def _winning_role(best: dict[Role, Scored], no_search: Scored | None, found: list[Scored]) -> Role:
     """Pick the best kind, if it really beats the fixed recipe or that is no finalist."""
     if not best:
         return "no-search"
     leader = max(best, key=lambda role: best[role].merit)
-    is_kept = no_search and not selection.is_real_gain(best[leader], no_search)
+    is_kept = no_search and not selection.is_real_gain(best[leader], no_search, found)
     return "no-search" if is_kept else leader

@@ -149,6 +149,7 @@ class _Planner:
             "experiment": study.experiment,
             "finalists": [StoredRecipe.of(finalist) for finalist in finalists],
             "seeds": study.confirmation_seeds,
+            "rehearsal_draws": study.confirmation_rehearsals,
             "objective": study.objective,
             "base_limit": study.base_limit,
         }

@@ -30,7 +30,7 @@ from spaces.study import FRESH_SEEDS, SearchDefinition
 
 KINDS = {True: "With the old images", False: "Without the old images"}
 CALLS = {"better": "It is better than", "worse": "It is worse than"}
-WINNING_LEAD = "more than a point, and more than twice the standard error of the seeds"
+WINNING_LEAD = "more than a point, and more than twice the standard error of that lead"
 OVER_SESSIONS = {"aacc": "aAcc", "gacc": "gAcc"}
 
 
@@ -126,7 +126,7 @@ def _against_no_search(subject: Subject, verdict: Verdict) -> Iterator[str]:
         yield f"{STRONG} goes beyond the paper, so --paper-only did not let it win."
     elif fixed.validation is not None:
         yield (
-            f"A search wins if it leads on validation by {WINNING_LEAD}. Those images also picked "
+            f"A search wins if it leads on validation by {WINNING_LEAD}. Those runs also picked "
             "it, so only the test set's interval says whether the gain holds."
         )
 

@@ -75,7 +75,9 @@ class Comparison:
 def _images_of(jobs: Jobs) -> list[object]:
     """Return what decides the images that a run is validated on."""
     experiment = jobs[max(jobs)].spec["experiment"]
-    return [experiment[key] for key in ("fingerprint", "class_order", "shot_draw")]
+    return [
+        experiment[key] for key in ("fingerprint", "class_order", "shot_draw", "rehearsal_draw")
+    ]
 
 
 def compare(db: Database, history: History) -> Comparison:

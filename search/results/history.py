@@ -18,7 +18,7 @@ from spaces.study import SearchDefinition, StudyDefinition
 from storage.activity import AttemptRow, list_attempts
 from storage.database import Database
 from storage.schema import SUPPORT, UNFINISHED
-from storage.studies import JobRow, StudyRow, list_jobs, read_rows, studies_of_search
+from storage.studies import JobRow, Json, StudyRow, list_jobs, read_rows, studies_of_search
 
 ROUNDING = 1e-9
 
@@ -109,14 +109,24 @@ class History:
         if not job.result:
             return None
         start = job.result.get("base_session_acc")
-        for reference in self.jobs_in_role("reference") if start is None else ():
-            if reference.result and reference.spec["experiment"] == job.spec["experiment"]:
-                start = reference.result["metrics"]["base_acc"]
+        start = self._reference_accuracy(job.spec) if start is None else start
         metrics = job.result["metrics"] if job.spec["split"] == "validation" else None
         # Where it chose a head, the model is that head's, whichever one each half preferred.
         metrics = next((head["metrics"] for head in job.result.get("heads", [])), None) or metrics
         metrics = metrics or job.result.get("validation_metrics")
         return None if start is None or not metrics else float(start - metrics["base_acc"])
+
+    def _reference_accuracy(self, spec: Json) -> float | None:
+        """Return standard training's base accuracy on the images that a job is validated on."""
+        experiment = spec["experiment"]
+        draws = spec.get("rehearsal_draws", [experiment["rehearsal_draw"]])
+        experiments = [experiment | {"rehearsal_draw": draw} for draw in draws]
+        accuracies = [
+            reference.result["metrics"]["base_acc"]
+            for reference in self.jobs_in_role("reference")
+            if reference.result and reference.spec["experiment"] in experiments
+        ]
+        return fmean(accuracies) if len(accuracies) >= len(set(draws)) else None
 
     @cached_property
     def _by_id(self) -> dict[int, JobRow]:

@@ -58,16 +58,25 @@ def confirmed(history: History) -> list[Scored]:
     return best_first(means)
 
 
-def is_real_gain(ours: Scored, theirs: Scored) -> bool:
-    """Return whether a candidate's lead over a finalist exceeds the noise of their fresh seeds."""
-    if ours.keeps_limit != theirs.keeps_limit:
+def is_real_gain(ours: Scored, fixed: Scored, finalists: Sequence[Scored]) -> bool:
+    """Return whether a lead over the fixed recipe exceeds the noise of the confirmation's runs."""
+    if ours.keeps_limit != fixed.keeps_limit:
         return ours.keeps_limit
-    # A head trial keeps only its mean, and is taken to be as noisy as the finalist.
-    by_seed = ([job.value or 0 for job in side.jobs] for side in (ours, theirs))
-    noise = fmean(variance(values) for values in by_seed if len(values) > 1)
-    error = (2 * noise / len(theirs.jobs)) ** 0.5
-    gain = ours.value - theirs.value
-    return ours.recipe != theirs.recipe and gain > max(MIN_GAIN, MIN_ERRORS * error)
+    others = (each for each in finalists if each.recipe != fixed.recipe)
+    alike = (each for each in others if each.recipe.is_tuned == ours.recipe.is_tuned)
+    noises = {each.recipe: variance(_gains(each, fixed)) for each in alike}
+    if ours.recipe == fixed.recipe or not noises:
+        return False
+    # Three runs may agree by luck, and a head trial keeps only its mean. So the others count too.
+    noise = max(fmean(noises.values()), noises.get(ours.recipe, 0))
+    error = (noise / len(fixed.jobs)) ** 0.5
+    return ours.value - fixed.value > max(MIN_GAIN, MIN_ERRORS * error)
+
+
+def _gains(ours: Scored, theirs: Scored) -> list[float]:
+    """Pair two finalists by seed, since some rehearsals are harder than others for both."""
+    their_values = {job.spec["seed"]: job.value or 0 for job in theirs.jobs}
+    return [(job.value or 0) - their_values[job.spec["seed"]] for job in ours.jobs]
 
 
 def best_head(history: History) -> Scored | None:

@@ -38,7 +38,7 @@ def job_label(role: str, number: int, spec: Json) -> str:
         images = "all images" if spec["fold"] is None else f"fold {spec['fold']}"
         return f"fine-tuning ({spec['experiment']['finetune']}, {images})"
     details = [spec["method"], spelled_epochs(spec["experiment"]["epochs"]), f"seed {spec['seed']}"]
-    for axis in ("class_order", "shot_draw"):
+    for axis in ("class_order", "shot_draw", "rehearsal_draw"):
         if spec["experiment"][axis] != 1:
             details.append(f"{axis.replace('_', ' ')} {spec['experiment'][axis]}")
     if isinstance(session, int):

@@ -11,6 +11,7 @@ import search
 from search.execution import machine
 from spaces.jobs import Job
 from spaces.recipe import Recipe
+from spaces.runs import Run
 from tests.support.folders import write_noise
 from tests.support.jobs import digits
 from tests.support.studies import jobs_of
@@ -74,6 +75,22 @@ def test_the_estimate_follows_the_images_that_a_method_trains_on():
     assert memory_bytes(teen) < 3 * GB < 4.5 * GB < memory_bytes(teen.first_stage())
     vit = [memory_bytes(photo_job("yourself", size).first_stage()) for size in (8, 128)]
     assert vit[0] == vit[1] > 8 * GB
+
+
+@pytest.mark.parametrize(
+    ("backbone", "method", "params", "images", "measured"),
+    [
+        ("resnet20", "joint-strong", {"base_only": True}, 30_200, 3.2),
+        ("resnet18", "joint-strong", {}, 3640, 2.2),
+        ("resnet18", "best-head+offset", {"best-head.turned": True}, 3640, 5.7),
+    ],
+)
+def test_the_estimate_for_a_head_is_near_what_it_takes(backbone, method, params, images, measured):
+    experiment = define_experiment("digits", digits(), backbone=backbone, flip=True, pad=4)
+    assert experiment.training_images == digits().listed.sum()
+    run = Run(experiment=experiment.model_copy(update={"training_images": images}), seed=1)
+    job = run.job(Recipe.parse(method, params), "acc_last", "test")
+    assert measured * GB < memory_bytes(job) < 1.5 * measured * GB
 
 
 def drawn_batch_sizes(name):

@@ -14,6 +14,7 @@ from search.render.commands import reproduction
 from search.render.palette import by_technique
 from search.render.subject import Subject
 from search.results.results import read_results
+from search.results.selection import confirmed
 from spaces import portfolio
 from spaces.variation import variations_of
 from storage.database import Database
@@ -70,6 +71,47 @@ def test_a_real_gain_wins_whatever_the_test_set_says(cli):
     assert "gains +3.0 on validation and -10.0 on the test set" in " ".join(
         cli("best", "s").out.replace("−", "-").split()
     )
+
+
+@pytest.mark.slow
+def test_a_lead_on_the_trials_rehearsal_alone_does_not_win():
+    def accuracy(job, recipe):
+        is_lucky = "best-head" in recipe.method and job.experiment.rehearsal_draw == 1
+        return 20 + 30 * bool(recipe.part("head")) + 20 * is_lucky
+
+    assert run_all(accuracy, trials=2, **SMALL).winner == "no-search"
+
+
+@pytest.mark.slow
+def test_a_steady_gain_wins_however_much_the_rehearsals_differ():
+    def accuracy(job, recipe):
+        ease = 15 * job.experiment.rehearsal_draw
+        return ease + 20 * bool(recipe.part("head")) + 3 * ("best-head" in recipe.method)
+
+    assert run_all(accuracy, trials=2, **SMALL).winner == "best-extended"
+
+
+@pytest.mark.slow
+def test_three_runs_that_agree_do_not_win_where_other_finalists_show_much_noise():
+    def accuracy(job, recipe):
+        if "best-head" not in recipe.method:
+            return 50 if recipe.method == STRONG else 20
+        return 52 if job.experiment.pad_scale == 1 else {2: 60, 3: 40}.get(job.seed, 50)
+
+    assert run_all(accuracy, trials=2, **SMALL).winner == "no-search"
+
+
+@pytest.mark.slow
+def test_each_rehearsal_has_a_limit_of_its_own():
+    def accuracy(job, recipe):
+        standard = {1: 90, 2: 50, 3: 60, 4: 70}[job.experiment.rehearsal_draw]
+        drop = {"joint": 0, STRONG: 9}.get(recipe.method, 2)
+        return standard - drop, 40 * bool(recipe.part("head"))
+
+    run_all(accuracy, trials=2, max_base_drop=3, **SMALL)
+    with Database() as db:
+        finalists = confirmed(read_results(db, "s").history)
+    assert {each.recipe.method for each in finalists if not each.keeps_limit} == {STRONG}
 
 
 @pytest.mark.slow

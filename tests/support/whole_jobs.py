@@ -106,6 +106,7 @@ def try_a_head(device):
         experiment=body.experiment,
         finalists=[StoredRecipe.of(body.recipe())],
         seeds=[1],
+        rehearsal_draws=[1],
         objective=body.objective,
     )
     assert LocalContext(few_digits(), device).run(trial).folds

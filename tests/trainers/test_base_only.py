@@ -59,6 +59,7 @@ def test_a_head_trial_reads_a_base_only_finalist():
         experiment=finalist.experiment,
         finalists=[StoredRecipe.of(finalist.recipe())],
         seeds=[1],
+        rehearsal_draws=[1],
         objective="harmonic",
     )
     assert [need.sessions for need in trial.needs()] == [0]

@@ -1,5 +1,6 @@
 import weakref
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -183,13 +184,15 @@ def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one
 
     trial = HeadTrial.of(
         Recipe.parse(head, {}),
-        experiment=make_job(digits()).experiment,
+        experiment=make_job(digits(), validation="rehearsal").experiment,
         finalists=[finalist(lr=1e-9), finalist(lr=99), finalist()],
         seeds=[1, 2],
+        rehearsal_draws=[2, 3],
         objective="gacc_last",
     )
     result = replace(context, dataset=replace(digits(), read_test=pytest.fail)).run(trial)
-    singles = [metrics(context, head, epochs=2, seed=seed)["gacc_last"] for seed in (1, 2)]
+    rehearsed = partial(metrics, context, head, epochs=2, validation="rehearsal")
+    singles = [rehearsed(seed=seed, rehearsal_draw=seed + 1)["gacc_last"] for seed in (1, 2)]
     assert (result.method, result.params["lr"], result.params["batch_size"]) == (
         head,
         0.1,
@@ -208,6 +211,7 @@ def test_head_trials_share_their_finalists_models_until_another_job_comes():
         return [weakref.ref(readout.model) for readout in context.memo.get(READOUTS, {}).values()]
 
     shared = {"experiment": job.experiment, "seeds": [1], "objective": "gacc_last"}
+    shared["rehearsal_draws"] = [1]
     trials = [
         HeadTrial.of(Recipe.parse(head, {}), finalists=[StoredRecipe.of(job.recipe())], **shared)
         for head in ("class-mean", "tau-norm")

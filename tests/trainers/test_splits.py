@@ -52,6 +52,18 @@ def test_rehearsal_mirrors_the_real_sessions_with_base_classes_alone():
     )
 
 
+def test_other_rehearsals_go_round_the_base_classes_and_hold_out_other_images():
+    draws = [partition_for_tuning(CIFAR, "rehearsal", 1, draw) for draw in (1, 2, 3, 4)]
+    stand_ins = [set(draw.classes[36:]) for draw in draws]
+    assert not stand_ins[0] & stand_ins[1]
+    assert set.union(*stand_ins[1:]) == set(range(60))
+    first, second = (identities(draw.held_out) for draw in draws[:2])
+    assert len(first & second) < 0.15 * len(first)  # a tenth by chance
+    for draw in draws:
+        assert counts(draw.train) == [450] * 36 + [5] * 24
+        assert not identities(draw.train) & identities(draw.held_out)
+
+
 @pytest.mark.parametrize(("size", "held_out"), [(2, 1), (15, 5), (70, 23), (100, 25), (300, 30)])
 def test_only_a_rehearsal_holds_out_more_than_a_tenth_of_a_small_class(size, held_out):
     data = numbered((6, 2, 2), size, 9)

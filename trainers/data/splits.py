@@ -41,8 +41,12 @@ def partition_for_testing(dataset: Dataset, seed: int, full_data: bool = False) 
     return _assemble(dataset, dataset.task_sizes, base + new)
 
 
-def partition_for_tuning(dataset: Dataset, validation: str, seed: int) -> Partition:
-    return {"spare": _spare, "rehearsal": _rehearsal, "shots": _shots}[validation](dataset, seed)
+def partition_for_tuning(
+    dataset: Dataset, validation: str, seed: int, rehearsal_draw: int = 1
+) -> Partition:
+    if validation == "rehearsal":
+        return _rehearsal(dataset, seed, rehearsal_draw)
+    return {"spare": _spare, "shots": _shots}[validation](dataset, seed)
 
 
 def shots_by_class(dataset: Dataset) -> list[Images]:
@@ -95,7 +99,7 @@ def _shots(dataset: Dataset, seed: int) -> Partition:
     return _assemble(dataset, dataset.task_sizes, classes)
 
 
-def _rehearsal(dataset: Dataset, seed: int) -> Partition:
+def _rehearsal(dataset: Dataset, seed: int, draw: int) -> Partition:
     """Some base classes are cut down to the shots and play the new ones, which stay out."""
     base_count, new_labels = dataset.task_sizes[0], _new_labels(dataset)
     if base_count < 3:
@@ -105,7 +109,11 @@ def _rehearsal(dataset: Dataset, seed: int) -> Partition:
         )
     task_sizes = rehearsed_sizes(dataset.task_sizes)
     actor_count = sum(task_sizes[1:])
-    order = generator(seed, Chance.REHEARSAL).permutation(base_count).tolist()
+    # The draws go round the classes, so that as many as possible get to play a new one.
+    circle = generator(seed, Chance.REHEARSAL).permutation(base_count)
+    order = np.roll(circle, -(draw - 1) * actor_count).tolist()
+    if draw > 1:  # with other shots and other validation images
+        seed = int(generator(seed, Chance.REHEARSAL, draw).integers(2**32))
 
     every_base, groups = _base_classes(dataset, seed, REHEARSAL_IMAGES), dataset.train.groups
     base = [every_base[label] for label in sorted(order[actor_count:])]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Protocol, Self
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,17 @@ TURNED = "the image upside down, at inference"
 ANY_WAY_UP = "the image's quarter turns, at inference"
 
 
+class Widths(Protocol):
+    """How many numbers a backbone gives, for each way of pooling."""
+
+    @property
+    def width(self) -> int: ...
+    @property
+    def pooled_width(self) -> int: ...
+    @property
+    def grid_width(self) -> int: ...
+
+
 @dataclass(frozen=True)
 class Pooling:
     """Which of a backbone's pooled outputs a head gets, and of how many views."""
@@ -29,7 +40,7 @@ class Pooling:
     any_way_up: bool = False  # each view is the mean over its quarter turns
 
     @classmethod
-    def of(cls, heads: Iterable[object], backbone: Backbone, may_flip: bool) -> Self:
+    def of(cls, heads: Iterable[object], backbone: Widths, may_flip: bool) -> Self:
         """Return the smallest pooling that serves all of these heads' settings."""
         asked = [head for head in heads if isinstance(head, HeadSettings)]
         blocks, viewing = {head.blocks for head in asked}, cls.of_views(asked, may_flip)

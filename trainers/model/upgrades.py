@@ -24,10 +24,10 @@ BY_PART: dict[str, dict[str, object]] = {
 }
 EXPERIMENT = dict.fromkeys(["crop_side", "crop_share", "architecture", "finetune", "image_size"])
 EXPERIMENT |= {"pad_scale": 1.0, "size_scale": 1.0}
-EXPERIMENT |= dict.fromkeys(["class_depth", "max_sessions"])
+EXPERIMENT |= dict.fromkeys(["class_depth", "max_sessions", "training_images"])
 EXPERIMENT |= dict.fromkeys(["squash", "keeps_tiles", "one_task"], False)
 EXPERIMENT |= {"class_order": 1, "reorders_base": False, "shot_draw": 1, "groups": "none"}
-EXPERIMENT |= {"joined": [], "name_prior": False, "text_tower": None}
+EXPERIMENT |= {"joined": [], "name_prior": False, "text_tower": None, "rehearsal_draw": 1}
 # Their mixed meant 16 bits on GPUs alone, so only float32 gives a processor's scores again.
 PRECISIONS = {"mixed": "float32", "bfloat16": "mixed", "float32": "float32"}
 

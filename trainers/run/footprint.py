@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from spaces.experiment import Experiment
-from spaces.fscil import CecSettings, LimitSettings, YourselfSettings
+from spaces.fscil import CecSettings, IncrementalHeadSettings, LimitSettings, YourselfSettings
+from spaces.heads import candidates
 from spaces.jobs import AnyJob, HeadTrial, Job, StageJob, is_training
 from spaces.registry import is_small
 from trainers.encoders.building import backbone_for
+from trainers.encoders.pooling import Pooling
 from trainers.encoders.views import evaluation_batch
 from trainers.engine.hardware import MAPPED_BYTES
 from trainers.fscil.transformer import VisionTransformer
@@ -25,6 +27,8 @@ HUB_BYTES = 3 * 2**28  # transformers or timm, and the pretrained weights as the
 HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
 WEIGHT_COPIES = 8  # with gradients, momentum, and a checkpoint here and in the worker
 EVALUATION_COPIES = 5  # of the largest activation, as measured with a head
+# A head holds every image's blocks and features, and solves with square matrices of float64.
+BLOCK_COPIES, FEATURE_COPIES, MATRIX_COPIES = 2.5, 4, 7
 ROW_BYTES = 20_000  # a job's settings, curve and predictions, and its copy for Optuna
 PROBED_IMAGES = 2
 
@@ -34,12 +38,14 @@ class _Sizes(NamedTuple):
     stored: int  # only what is trained
     activations: tuple[int, ...]  # of one image
     width: int
+    pooled_width: int = 0
+    grid_width: int = 0
 
 
 def memory_bytes(job: AnyJob) -> int:
     """Return the peak of a process that trains this job in float32."""
     if job.experiment.is_frozen:
-        return FROZEN_JOB_BYTES + len(job.experiment.joined) * HUB_BYTES
+        return FROZEN_JOB_BYTES + len(job.experiment.joined) * HUB_BYTES + _head_bytes(job)
     sizes, images, side = _sizes(job.experiment), _images_in_step(job), _side(job.experiment)
     method, has_small_vit = job.recipe().part("fscil"), is_small(job.experiment.backbone)
     if isinstance(job, StageJob) and isinstance(method, YourselfSettings):
@@ -50,7 +56,23 @@ def memory_bytes(job: AnyJob) -> int:
     evaluation = EVALUATION_COPIES * evaluation_batch(side**2) * max(sizes.activations)
     process = PROCESS_BYTES + (HUB_BYTES if job.experiment.architecture else 0)
     models = len(job.finalists) * len(job.seeds) if isinstance(job, HeadTrial) else 0
-    return round(process + (WEIGHT_COPIES + models) * sizes.weights + max(step, evaluation))
+    peak = max(step, evaluation + _head_bytes(job))
+    return round(process + (WEIGHT_COPIES + models) * sizes.weights + peak)
+
+
+def _head_bytes(job: AnyJob) -> int:
+    """Return what it takes to fit the job's heads, which grows with the images."""
+    recipe, experiment = job.recipe(), job.experiment
+    method = recipe.part("fscil")
+    head = method.as_head() if isinstance(method, IncrementalHeadSettings) else recipe.part("head")
+    if not head:
+        return 0
+    pooling = Pooling.of(candidates(head), _sizes(experiment), experiment.flip)
+    blocks = pooling.turns * pooling.views * (pooling.grid_width + pooling.width)
+    features = pooling.turns * max(pooling.grid_width, pooling.width)
+    of_image = torch.float32.itemsize * (BLOCK_COPIES * blocks + FEATURE_COPIES * features)
+    matrices = torch.float64.itemsize * MATRIX_COPIES * features**2
+    return round((experiment.training_images or 0) * of_image + matrices)
 
 
 def _images_in_step(job: AnyJob) -> float:
@@ -101,15 +123,18 @@ def relative_work(experiment: Experiment, usual: Experiment) -> float:
 
 def _sizes(experiment: Experiment) -> _Sizes:
     same_network = {"epochs": 0, "split_seed": 1, "fingerprint": "", "joint_data": "all"}
-    experiment = experiment.in_order(1, False).with_draw(1)
+    experiment = experiment.in_order(1, False).with_draw(1).in_rehearsal(1)
     return _backbone_sizes(experiment.model_copy(update=same_network))
 
 
 @lru_cache
 def _backbone_sizes(experiment: Experiment) -> _Sizes:
-    if experiment.is_frozen:  # which is not worth building
-        return _Sizes(0, 0, (), backbone_for(experiment).width)
-    return _measure(partial(backbone_for, experiment), _side(experiment))
+    with torch.random.fork_rng(devices=[]):
+        backbone = backbone_for(experiment)
+    sizes = _Sizes(0, 0, (), backbone.width)
+    if not experiment.is_frozen:  # which is not worth building
+        sizes = _measure(lambda: backbone, _side(experiment))
+    return sizes._replace(pooled_width=backbone.pooled_width, grid_width=backbone.grid_width)
 
 
 @lru_cache

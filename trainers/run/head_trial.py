@@ -1,6 +1,7 @@
 """A head trial: one head on the models of every finalist."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from trainers.run.readout import Readout
 from trainers.run.tuning import new_tuner
 from trainers.run.workspace import Workspace
 from trainers.runtime.results import Fold, JobFailed, Metrics, Result
+from trainers.validation.tuner import Tuner
 
 READOUTS = "readouts"  # in the memo
 
@@ -26,25 +28,29 @@ class _MeanOverSeeds(NamedTuple):
 def try_head(work: Workspace[HeadTrial]) -> Result:
     """Score the head on each finalist. The one with the best mean gives the result."""
     trial, parts, (session,) = work.job, work.job.recipe(), work.data.sessions("last")
-    head, tuner = parts.part("head"), new_tuner(work, work.data, session)
+    head, tuners = parts.part("head"), _tuners(work, session)
     served = _serving(head)
     means = []
     for finalist in trial.finalists:
         readouts = [_read(work, job, session, served) for job in trial.models(finalist)]
         if not all(readouts):  # a finalist that diverged on one seed is out
             continue
-        sweeps = [tuner.sweep(readout.validate(head)[0]) for readout in readouts if readout]
-        metrics = _mean([tuner.fair_metrics(sweep) for sweep in sweeps])
+        by_seed, folds_by_seed = [], []
+        for tuner, readout in zip(tuners, filter(None, readouts), strict=True):
+            sweep = tuner.sweep(readout.validate(head)[0])
+            by_seed.append(tuner.fair_metrics(sweep))
+            folds_by_seed.append(tuner.folds(sweep))
         folds = [
             Fold(fmean(fold.chosen_by for fold in seeds), _mean([fold.metrics for fold in seeds]))
-            for seeds in zip(*map(tuner.folds, sweeps), strict=True)
+            for seeds in zip(*folds_by_seed, strict=True)
         ]
         trained = finalist.recipe()
         recipe = trained.keeping([*trained.techniques, *parts.techniques])
-        means.append(_MeanOverSeeds(recipe, metrics, folds))
+        means.append(_MeanOverSeeds(recipe, _mean(by_seed), folds))
     if not means:
         raise JobFailed("No finalist trained on all of its seeds.")
-    means = [mean for mean in means if (mean.metrics["base_acc"] or 0) >= tuner.floor] or means
+    floor = fmean(tuner.floor for tuner in tuners)
+    means = [mean for mean in means if (mean.metrics["base_acc"] or 0) >= floor] or means
     best = max(means, key=lambda mean: mean.metrics[trial.objective] or 0)
     by_round = zip(*(mean.folds for mean in means), strict=True)
     return work.result(
@@ -53,6 +59,13 @@ def try_head(work: Workspace[HeadTrial]) -> Result:
         metrics=best.metrics,
         folds=[max(folds, key=lambda fold: fold.chosen_by) for folds in by_round],
     )
+
+
+def _tuners(work: Workspace[HeadTrial], session: int) -> list[Tuner]:
+    """Return a tuner for the validation images of each seed."""
+    trials = (work.job.model_copy(update={"experiment": each}) for each in work.job.experiments())
+    workspaces = (replace(work, job=trial) for trial in trials)
+    return [new_tuner(each, each.data, session) for each in workspaces]
 
 
 def _serving(head: Technique | None) -> list[HeadSettings]:
@@ -75,7 +88,7 @@ def _read(
     if key not in readouts and (weights := context.artifact(job.holder_of_weights())):
         joint = JointTraining(Workspace(job, work.dataset, work.hardware, work.run))
         model = joint.restore(weights, session)
-        readouts[key] = Readout(joint, session, model, served, work.data)
+        readouts[key] = Readout(joint, session, model, served, joint.data)
         readouts[key].move_to_disk()
     return readouts.get(key)  # a failure is not kept, since `retry` may mend it
 

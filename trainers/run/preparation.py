@@ -113,6 +113,7 @@ def _defaults(location: str, dataset: Dataset) -> dict[str, Any]:
         "dataset": location,
         "fingerprint": dataset.fingerprint,
         "task_sizes": dataset.task_sizes,
+        "training_images": int(dataset.listed.sum()),
         "validation": "rehearsal",
         "joint_data": "nine-tenths",
         "precision": "mixed",

@@ -25,7 +25,9 @@ class SessionData:
         elif split == "test":
             partition = partition_for_testing(dataset, experiment.split_seed, full_data)
         else:
-            partition = partition_for_tuning(dataset, experiment.validation, experiment.split_seed)
+            partition = partition_for_tuning(
+                dataset, experiment.validation, experiment.split_seed, experiment.rehearsal_draw
+            )
         self.task_sizes, self.held_out = partition.task_sizes, partition.held_out
         self.split = split
         self.validates_on_shots = split == "validation" and experiment.validation == "shots"

@@ -28,7 +28,7 @@ EXPERIMENT: Json = {
     **dict.fromkeys(["image_size", "shots", "ways", "base_classes", "new_below", "crop_side"]),
     **dict.fromkeys(["crop_share", "channels", "weights", "weights_fingerprint"]),
     **dict.fromkeys(["standard_split", "architecture", "finetune"]),
-    **dict.fromkeys(["class_depth", "max_sessions"]),
+    **dict.fromkeys(["class_depth", "max_sessions", "training_images"]),
     **dict.fromkeys(["skip_bad", "keeps_tiles", "one_task", "squash"], False),
     "new_classes": [],
     "joined": [],
@@ -37,6 +37,7 @@ EXPERIMENT: Json = {
     "class_order": 1,
     "reorders_base": False,
     "shot_draw": 1,
+    "rehearsal_draw": 1,
     "pad_scale": 1.0,
     "size_scale": 1.0,
 }
@@ -116,6 +117,7 @@ class Speller:
         if stored["kind"] == "head-trial":
             finalists = [self.recipe(finalist) for finalist in stored["finalists"]]
             spec |= {"base_limit": self.limit(stored), "finalists": finalists}
+            spec["rehearsal_draws"] = [1] * len(stored["seeds"])
         return spec
 
     def result(self, kind: str, stored: Json | None) -> Json | None:
