@@ -1,5 +1,6 @@
 """From a request for a search to its draft."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,15 +28,18 @@ from spaces.recipe import (
 )
 from spaces.settings import Technique
 from spaces.shared import check_rates
-from spaces.space import Space
+from spaces.space import ANY_WAY_UP, Space
 from spaces.stage import Purpose
 from spaces.stored_recipe import StoredRecipe
 from spaces.study import MAX_TRIALS, SearchDefinition
 from spaces.variation import variations_of
 from storage.database import Database
 from trainers.data.catalog import locate
+from trainers.data.orientation import twin_classes
 from trainers.run.preparation import Prepared, prepare
 from trainers.validation.session_data import SessionData
+
+log = logging.getLogger(__name__)
 
 
 def draft_search(db: Database, request: StartRequest) -> Draft:
@@ -76,7 +80,8 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     if request.taxonomy in ("all", "extended"):
         definition = _against_no_search(definition, prepared, request)
     # What would fail every job is refused now.
-    SessionData(prepared.dataset, definition.experiment, "validation")
+    for experiment in definition.validated_experiments():
+        SessionData(prepared.dataset, experiment, "validation")
     searched.check_budget(definition.experiment.epochs)
     _check_backbone(definition)
     _check_solvers(definition, request)
@@ -98,8 +103,24 @@ def _against_no_search(
     if study.has_extended_study and not study.base_limit:
         stated = [name for name, value in request.choices().items() if value is not None]
         space = space.model_copy(update={"variations": variations_of(study.experiment, stated)})
+    if study.has_extended_study:
+        space = _upright_if_needed(space, prepared)
     no_search = space.without_search(prepared.defaults(STRONG, request.as_published))
     return study.model_copy(update={"space": space, "no_search": StoredRecipe.of(no_search)})
+
+
+def _upright_if_needed(space: Space, prepared: Prepared) -> Space:
+    """Hold `any_way_up` if it would merge two classes. A rehearsal sees none of the new ones."""
+    if ANY_WAY_UP not in space.data_choices(prepared.experiment) or ANY_WAY_UP in space.changes:
+        return space
+    data = prepared.dataset
+    if not (twins := twin_classes(data.train.take(data.listed), "turned", data.task_sizes[0])):
+        return space
+    names = (data.class_names[label] for label in twins)
+    log.info(
+        "%r and %r may differ in which way up they are, so no head averages over turns.", *names
+    )
+    return space.model_copy(update={"fixed": space.fixed | {ANY_WAY_UP: False}})
 
 
 def _building_on(earlier: list[selection.Scored], study: SearchDefinition) -> SearchDefinition:

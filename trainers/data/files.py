@@ -13,7 +13,7 @@ from trainers.data.dataset import Dataset, Images
 from trainers.data.decoding import Layout, PhotoSide, Wanted
 from trainers.data.findings import Findings, Part
 from trainers.data.listing import in_class_order
-from trainers.data.mirroring import mirrored_classes
+from trainers.data.orientation import twin_classes
 from trainers.data.session_lists import Entry
 
 Files = Mapping[str, Sequence[str]]  # by class
@@ -78,10 +78,11 @@ def load_files(
         return read(files, decoded.layout, "test")[0]
 
     is_own = loader == "careful" and is_listed.any()
-    mirrored = [names[label] for label in mirrored_classes(train.take(is_listed))] if is_own else []
+    twins = twin_classes(train.take(is_listed), "mirrored") if is_own else []
+    mirrored = [names[label] for label in twins]
     if mirrored:
         findings.notes.append(
-            f"{mirrored[0]!r} and {mirrored[1]!r} are mirror images, so flips are off by default."
+            f"{mirrored[0]!r} and {mirrored[1]!r} may be mirror images: flips are off by default."
         )
     crop_side = decoded.layout.crop_side
     side = crop_side or min(decoded.layout.shape)
