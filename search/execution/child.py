@@ -39,8 +39,10 @@ from trainers.runtime.results import JobFailed, Progress
 
 CHECKPOINT_SHARE = 0.02  # of the time, at most
 IDLE_SECONDS = 30.0  # without a job, after which it lets go of what it kept for the next one
-# Trials that differ in these have the same images, which are then not loaded again.
-WITHOUT_VARIED_FIELDS = dict.fromkeys([*Variation.model_fields, "pad", "crop_side"])
+# Jobs that differ in these have the same images, which are then not loaded again.
+WITHOUT_VARIED_FIELDS = dict.fromkeys(
+    [*Variation.model_fields, "pad", "crop_side", "rehearsal_draw"]
+)
 
 
 @dataclass

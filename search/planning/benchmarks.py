@@ -24,7 +24,7 @@ from spaces.fscil import THE_EIGHT
 from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
 from spaces.shared import check_rates
 from spaces.space import Space
-from spaces.study import MAX_TRIALS
+from spaces.study import MAX_TRIALS, VOUCHED_FOR
 from storage.database import Database
 from storage.studies import find_study
 from trainers.data.catalog import locate
@@ -149,7 +149,7 @@ def _method(
     if results.is_fit:
         raise InputError(f"{results.name} is a fit, which has no sessions and so no recipe.")
     theirs, ours = (
-        experiment.model_dump(exclude=AXES | {"joint_data", "precision", "loader"})
+        experiment.model_dump(exclude={*AXES, *VOUCHED_FOR, "joint_data", "precision"})
         for experiment in (results.definition.experiment, prepared.experiment)
     )
     if other := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:
