@@ -276,12 +276,8 @@ class SearchDefinition(StudyDefinition):
         return [run.job(recipe, self.objective, "validation", keep_weights=True) for run in runs]
 
     def joint_experiments(self) -> list[Experiment]:
-        return [] if self.baseline().part("fscil") else self.validated_experiments()
-
-    def validated_experiments(self) -> list[Experiment]:
-        """List the trials' experiment, and then those of other rehearsals."""
-        draws = dict.fromkeys([1, *self.confirmation_rehearsals])
-        return list(map(self.experiment.in_rehearsal, draws))
+        draws = () if self.baseline().part("fscil") else (1, *self.confirmation_rehearsals)
+        return list(map(self.experiment.in_rehearsal, dict.fromkeys(draws)))
 
     def baseline(self) -> Recipe:
         """Return what the trials are compared with: for an FSCIL method, plain class means."""

@@ -80,8 +80,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     if request.taxonomy in ("all", "extended"):
         definition = _against_no_search(definition, prepared, request)
     # What would fail every job is refused now.
-    for experiment in definition.validated_experiments():
-        SessionData(prepared.dataset, experiment, "validation")
+    SessionData(prepared.dataset, definition.experiment, "validation")
     searched.check_budget(definition.experiment.epochs)
     _check_backbone(definition)
     _check_solvers(definition, request)

@@ -147,6 +147,8 @@ def validation(subject: Subject) -> Table:
             f" This is a rehearsal: {sum(new)} old classes, cut down to the shots, play the new "
             f"ones beside {base} others. With fewer classes than the real task, it is easier."
         )
+    if subject.results.history.has_fresh_rehearsals:
+        caption += " Each seed has its own draw of it. Only finalists were scored on those draws."
     if experiment.validation == "shots":
         caption += " The new classes are scored on their shots, each left out in turn."
     return scores_table("method", scores, ({objective: objective} | ACCURACIES).items(), caption)

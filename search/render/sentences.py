@@ -101,7 +101,7 @@ def _no_real_gain(verdict: Verdict) -> str:
     if best is None:
         return text
     return (
-        f"{text} On validation, with {FRESH_SEEDS} fresh seeds, that scores "
+        f"{text} On validation, in {FRESH_SEEDS} fresh runs, that scores "
         f"{percent(verdict.winning().validation)} and the best of the search {percent(best)}. "
         f"To win, it must lead by {WINNING_LEAD}."
     )

@@ -107,7 +107,9 @@ def winner_by_session(subject: Subject) -> Table:
 
 def finalists(subject: Subject) -> Table:
     verdict, objective = _verdict(subject), subject.study.objective
-    caption = f"The finalists on validation, over {FRESH_SEEDS} other seeds."
+    is_redrawn = subject.results.history.has_fresh_rehearsals
+    caption = f"The finalists on validation, over {FRESH_SEEDS} other seeds"
+    caption += ", each with its own draw of the rehearsal." if is_redrawn else "."
     if lead := verdict.lead:
         interval = verdict.lead_interval or lead.interval
         caption += f" The first finalist leads the second by {lead.mean:.1f}"

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import Self
+from typing import Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from search.records import BenchmarkRow, Estimate
+from search.records import BenchmarkRow, Estimate, Role
 from search.results.history import History
 from search.results.intervals import Jobs, estimate, estimates
 from search.results.row import RecordedRun, Row
@@ -166,6 +166,8 @@ class Candidate:
     def validation_metrics(self) -> dict[str, Estimate]:
         """The validation scores that it was chosen by, or else those of its runs."""
         if not self.chosen_by:
+            if self.row.role in get_args(Role) and self.history.has_fresh_rehearsals:
+                return {}  # they would not compare with the finalists' beside them
             return estimates({o.validated_as: o.validation_metrics or {} for o in self.outcomes})
         if self.chosen_by.cross_fitted:
             return estimates({Replicate(self.history.definition.seed): self.chosen_by.cross_fitted})

@@ -13,6 +13,7 @@ from search.results.row import Aside
 from spaces.errors import require_known
 from spaces.experiment import Split
 from storage.database import Database
+from storage.studies import Json
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,15 @@ class Comparison:
         }
         if not pairs:
             return Gain(split, estimate(gains), None, None)
+        # Runs with rehearsals of their own have the luck of the stand-ins in their spread.
+        draws = {_experiment_of(jobs)["rehearsal_draw"] for jobs, _ in pairs.values()}
+        shares_stand_ins = study.experiment.rehearses(split) and len(draws) == 1
         if split == "validation":
             first = _images_of(next(iter(pairs.values()))[0])
             pairs = {run: pair for run, pair in pairs.items() if _images_of(pair[0]) == first}
-        intervals = paired_intervals(self.db, study.experiment, metric, gains, pairs)
+        intervals = paired_intervals(
+            self.db, study.experiment, metric, gains, pairs, shares_stand_ins
+        )
         return Gain(split, estimate(gains), *intervals)
 
     def find(self, name: str) -> list[Candidate]:
@@ -72,9 +78,14 @@ class Comparison:
         return found
 
 
+def _experiment_of(jobs: Jobs) -> Json:
+    experiment: Json = jobs[max(jobs)].spec["experiment"]
+    return experiment
+
+
 def _images_of(jobs: Jobs) -> list[object]:
     """Return what decides the images that a run is validated on."""
-    experiment = jobs[max(jobs)].spec["experiment"]
+    experiment = _experiment_of(jobs)
     return [
         experiment[key] for key in ("fingerprint", "class_order", "shot_draw", "rehearsal_draw")
     ]

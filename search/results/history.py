@@ -39,6 +39,12 @@ class History:
     def plan(self) -> Sequence[Stage]:
         return self.definition.stages
 
+    @cached_property
+    def has_fresh_rehearsals(self) -> bool:
+        """Return whether its finalists are validated on other images than its trials are."""
+        confirming = self.listed(self.stages(Purpose.CONFIRMATION))
+        return any(job.spec["experiment"]["rehearsal_draw"] != 1 for job in confirming)
+
     def is_settled(self) -> bool:
         return all(job.state not in UNFINISHED for job in self.jobs)
 

@@ -80,6 +80,7 @@ def paired_intervals(
     name: str,
     gains: Mapping[Replicate, float],
     pairs: Mapping[Replicate, tuple[Jobs, Jobs]],
+    shares_stand_ins: bool,
 ) -> tuple[Interval | None, Interval | None]:
     """Return two intervals of the mean of `gains`: over runs and images, and over images alone.
 
@@ -101,8 +102,7 @@ def paired_intervals(
     mean, images = fmean(values), (np.concatenate(by_image), labels, np.mean(worth, axis=0))
     over_both = half_width(values, runs, *images)
     over_images = half_width(values[:1], runs[:1], *images)  # one run has no spread
-    first_jobs, _ = next(iter(pairs.values()))
-    if experiment.rehearses(first_jobs[max(first_jobs)].spec["split"]):
+    if shares_stand_ins:
         base_classes = rehearsed_sizes(experiment.task_sizes)[0]
         over_both = np.hypot(over_both, over_stand_ins(images[0], labels, base_classes))
     return _around(mean, float(over_both)), _around(mean, float(over_images))

@@ -16,7 +16,7 @@ from search.results.verdict import parse_verdict
 from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError, require_known
 from spaces.fit import FitDefinition
-from spaces.stage import Stage
+from spaces.stage import Purpose, Stage
 from spaces.stored_recipe import StoredRecipe
 from spaces.study import StudyDefinition
 from spaces.variation import Variation
@@ -88,6 +88,10 @@ class StudyResults:
 
     @cached_property
     def baseline(self) -> Trial | None:
+        """Return what the trials are compared with, unless they have other rehearsals."""
+        is_later = all(s.purpose in (Purpose.CONFIRMATION, Purpose.HEADS) for s in self.stages)
+        if is_later and self.history.has_fresh_rehearsals:
+            return None
         return next(iter(self.trials_of(self.history.jobs_in_role("baseline"))), None)
 
     def trials_of(self, jobs: Sequence[JobRow]) -> list[Trial]:

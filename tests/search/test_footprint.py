@@ -83,6 +83,7 @@ def test_the_estimate_follows_the_images_that_a_method_trains_on():
         ("resnet20", "joint-strong", {"base_only": True}, 30_200, 3.2),
         ("resnet18", "joint-strong", {}, 3640, 2.2),
         ("resnet18", "best-head+offset", {"best-head.turned": True}, 3640, 5.7),
+        ("resnet8", "ridge", {"ridge.random_features": 6000}, 700, 1.8),
     ],
 )
 def test_the_estimate_for_a_head_is_near_what_it_takes(backbone, method, params, images, measured):

@@ -187,6 +187,12 @@ def test_one_seed_says_what_the_images_show(rival, call):
     assert f"{call}. Seeds were not varied" in text
 
 
+def test_finalists_with_rehearsals_of_their_own_count_the_stand_ins_once(monkeypatch):
+    monkeypatch.setattr("search.results.intervals.over_stand_ins", lambda *_: 50)
+    low, high = run_all(lambda job, recipe: merit(recipe), head=False).lead_interval
+    assert 0 < high - low < 50
+
+
 def test_a_verdict_is_decided_by_seeds_and_images_together():
     def accuracy(job, recipe):
         is_paper = recipe.to_params().get("cmo.mix_prob") == 0.2

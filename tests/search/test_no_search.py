@@ -102,6 +102,23 @@ def test_three_runs_that_agree_do_not_win_where_other_finalists_show_much_noise(
 
 
 @pytest.mark.slow
+def test_no_score_of_the_trials_rehearsal_stands_beside_those_of_the_others(cli):
+    def accuracy(job, recipe):
+        draws = getattr(job, "rehearsal_draws", [job.experiment.rehearsal_draw])
+        return 20 + 20 * bool(recipe.part("head")) + 50 * (1 in draws)
+
+    run_all(accuracy, trials=2, **SMALL | {"head": True})
+    with Database() as db:
+        results = read_results(db, "s")
+        rows = {row.row.role: row.validation_metrics for row in results.comparison.candidates}
+        assert results.baseline.value == pytest.approx(70)
+        assert read_results(db, "s/head").baseline is None
+    assert rows["matched-paper"] == {}
+    assert {round(row["acc_last"].mean) for row in rows.values() if row} == {20, 40}
+    assert "each with its own draw of the rehearsal" in " ".join(cli("best", "s").out.split())
+
+
+@pytest.mark.slow
 def test_each_rehearsal_has_a_limit_of_its_own():
     def accuracy(job, recipe):
         standard = {1: 90, 2: 50, 3: 60, 4: 70}[job.experiment.rehearsal_draw]

@@ -16,8 +16,9 @@ from tests.support.jobs import CPU, digits, make_job
 from trainers.encoders.backbones import new_backbone
 from trainers.encoders.pooling import Pooling
 from trainers.heads.head import TrainingFeatures, new_head
-from trainers.run.head_trial import READOUTS
+from trainers.run.head_trial import READOUTS, tuners_by_seed
 from trainers.run.job import LocalContext
+from trainers.run.workspace import working_on
 
 pytestmark = pytest.mark.slow
 
@@ -187,12 +188,12 @@ def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one
         experiment=make_job(digits(), validation="rehearsal").experiment,
         finalists=[finalist(lr=1e-9), finalist(lr=99), finalist()],
         seeds=[1, 2],
-        rehearsal_draws=[2, 3],
+        rehearsal_draws=[2, 2],
         objective="gacc_last",
     )
     result = replace(context, dataset=replace(digits(), read_test=pytest.fail)).run(trial)
     rehearsed = partial(metrics, context, head, epochs=2, validation="rehearsal")
-    singles = [rehearsed(seed=seed, rehearsal_draw=seed + 1)["gacc_last"] for seed in (1, 2)]
+    singles = [rehearsed(seed=seed, rehearsal_draw=2)["gacc_last"] for seed in (1, 2)]
     assert (result.method, result.params["lr"], result.params["batch_size"]) == (
         head,
         0.1,
@@ -201,6 +202,26 @@ def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one
     assert result.metrics["gacc_last"] == pytest.approx(sum(singles) / 2)
     by_halves = sum(fold.metrics["gacc_last"] for fold in result.folds) / 2
     assert by_halves == pytest.approx(result.metrics["gacc_last"], abs=1)
+
+
+def test_a_head_trial_scores_each_seed_in_its_rehearsal_and_keeps_an_image_in_one_half(context):
+    job = make_job(digits(), validation="rehearsal")
+    trial = HeadTrial.of(
+        Recipe.parse("class-mean", {}),
+        experiment=job.experiment,
+        finalists=[StoredRecipe.of(job.recipe())],
+        seeds=[1, 2],
+        rehearsal_draws=[2, 3],
+        objective="gacc_last",
+    )
+    rehearsed = partial(metrics, context, "class-mean", epochs=2, validation="rehearsal")
+    singles = [rehearsed(seed=seed, rehearsal_draw=seed + 1)["gacc_last"] for seed in (1, 2)]
+    assert context.run(trial).metrics["gacc_last"] == pytest.approx(sum(singles) / 2)
+    with working_on(trial, digits(), "cpu", context) as work:
+        tuners = tuners_by_seed(work, *work.data.sessions("last"))
+    assert set(tuners[0].images.rows) & set(tuners[1].images.rows)
+    choosing = {row for t in tuners for row in t.images.rows[t.rounds[0].fitted]}
+    assert not choosing & {row for t in tuners for row in t.images.rows[t.rounds[0].scored]}
 
 
 def test_head_trials_share_their_finalists_models_until_another_job_comes():

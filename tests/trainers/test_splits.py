@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -62,6 +64,23 @@ def test_other_rehearsals_go_round_the_base_classes_and_hold_out_other_images():
     for draw in draws:
         assert counts(draw.train) == [450] * 36 + [5] * 24
         assert not identities(draw.train) & identities(draw.held_out)
+
+
+def test_data_that_has_a_first_rehearsal_has_every_later_one():
+    data, splittable = numbered((6, 2), 20, 0), 0
+    for rng in map(np.random.default_rng, range(30)):  # each class has four of twelve shared scenes
+        scenes = [rng.choice(rng.choice(12, 4, replace=False), 20) for _ in range(6)]
+        store = replace(data.train.store, groups=np.concatenate([*scenes, range(100, 110)]))
+        grouped = replace(data, train=replace(data.train, store=store))
+        try:
+            partition_for_tuning(grouped, "rehearsal", 1)
+        except InputError:
+            continue
+        splittable += 1
+        for draw in (2, 3, 4):
+            partition = partition_for_tuning(grouped, "rehearsal", 1, draw)
+            assert not set(partition.train.groups) & set(partition.held_out.groups)
+    assert splittable > 20
 
 
 @pytest.mark.parametrize(("size", "held_out"), [(2, 1), (15, 5), (70, 23), (100, 25), (300, 30)])

@@ -1,5 +1,6 @@
 """Which training images are trained on and which validate. No test image comes near this file."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle
 
@@ -14,6 +15,7 @@ from trainers.runtime.randomness import Chance, generator
 # A tenth of a small class is too few images to tell two recipes or offsets apart. A rehearsal's
 # model is thrown away, so it can afford to hold out more.
 REHEARSAL_IMAGES = 25
+REDRAWS = 11  # of a later rehearsal that cannot be split, before the first stands in for it
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,13 @@ def partition_for_testing(dataset: Dataset, seed: int, full_data: bool = False) 
 def partition_for_tuning(
     dataset: Dataset, validation: str, seed: int, rehearsal_draw: int = 1
 ) -> Partition:
-    if validation == "rehearsal":
-        return _rehearsal(dataset, seed, rehearsal_draw)
-    return {"spare": _spare, "shots": _shots}[validation](dataset, seed)
+    if validation != "rehearsal":
+        return {"spare": _spare, "shots": _shots}[validation](dataset, seed)
+    if rehearsal_draw > 1:
+        for turn in range(REDRAWS):
+            with suppress(InputError):  # where classes share scenes, some draws leave a class none
+                return _rehearsal(dataset, seed, rehearsal_draw + turn * REDRAWS)
+    return _rehearsal(dataset, seed, 1)
 
 
 def shots_by_class(dataset: Dataset) -> list[Images]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from spaces.experiment import Experiment
 from spaces.fscil import CecSettings, IncrementalHeadSettings, LimitSettings, YourselfSettings
-from spaces.heads import candidates
+from spaces.heads import RidgeSettings, candidates
 from spaces.jobs import AnyJob, HeadTrial, Job, StageJob, is_training
 from spaces.registry import is_small
 from trainers.encoders.building import backbone_for
@@ -28,7 +28,7 @@ HEAP_OVERHEAD, MAPPED_OVERHEAD = 2, 1.25
 WEIGHT_COPIES = 8  # with gradients, momentum, and a checkpoint here and in the worker
 EVALUATION_COPIES = 5  # of the largest activation, as measured with a head
 # A head holds every image's blocks and features, and solves with square matrices of float64.
-BLOCK_COPIES, FEATURE_COPIES, MATRIX_COPIES = 2.5, 4, 7
+BLOCK_COPIES, FEATURE_COPIES, WHITENING_COPIES, RIDGE_COPIES = 2.5, 4, 7, 3.5
 ROW_BYTES = 20_000  # a job's settings, curve and predictions, and its copy for Optuna
 PROBED_IMAGES = 2
 
@@ -67,12 +67,14 @@ def _head_bytes(job: AnyJob) -> int:
     head = method.as_head() if isinstance(method, IncrementalHeadSettings) else recipe.part("head")
     if not head:
         return 0
-    pooling = Pooling.of(candidates(head), _sizes(experiment), experiment.flip)
+    heads = candidates(head)
+    pooling = Pooling.of(heads, _sizes(experiment), experiment.flip)
     blocks = pooling.turns * pooling.views * (pooling.grid_width + pooling.width)
     features = pooling.turns * max(pooling.grid_width, pooling.width)
     of_image = torch.float32.itemsize * (BLOCK_COPIES * blocks + FEATURE_COPIES * features)
-    matrices = torch.float64.itemsize * MATRIX_COPIES * features**2
-    return round((experiment.training_images or 0) * of_image + matrices)
+    random_layers = (each.random_features for each in heads if isinstance(each, RidgeSettings))
+    numbers = max([WHITENING_COPIES * features**2, *(RIDGE_COPIES * n**2 for n in random_layers)])
+    return round((experiment.training_images or 0) * of_image + torch.float64.itemsize * numbers)
 
 
 def _images_in_step(job: AnyJob) -> float:

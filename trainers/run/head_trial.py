@@ -28,7 +28,7 @@ class _MeanOverSeeds(NamedTuple):
 def try_head(work: Workspace[HeadTrial]) -> Result:
     """Score the head on each finalist. The one with the best mean gives the result."""
     trial, parts, (session,) = work.job, work.job.recipe(), work.data.sessions("last")
-    head, tuners = parts.part("head"), _tuners(work, session)
+    head, tuners = parts.part("head"), tuners_by_seed(work, session)
     served = _serving(head)
     means = []
     for finalist in trial.finalists:
@@ -61,11 +61,13 @@ def try_head(work: Workspace[HeadTrial]) -> Result:
     )
 
 
-def _tuners(work: Workspace[HeadTrial], session: int) -> list[Tuner]:
-    """Return a tuner for the validation images of each seed."""
-    trials = (work.job.model_copy(update={"experiment": each}) for each in work.job.experiments())
-    workspaces = (replace(work, job=trial) for trial in trials)
-    return [new_tuner(each, each.data, session) for each in workspaces]
+def tuners_by_seed(work: Workspace[HeadTrial], session: int) -> list[Tuner]:
+    """Rehearsals overlap, and an image that chooses in one must not score that in another."""
+    tuners: list[Tuner] = []
+    for experiment in work.job.experiments():
+        own = replace(work, job=work.job.model_copy(update={"experiment": experiment}))
+        tuners.append(new_tuner(own, own.data, session, earlier=tuners[-1].dealt if tuners else ()))
+    return tuners
 
 
 def _serving(head: Technique | None) -> list[HeadSettings]:

@@ -186,7 +186,11 @@ class Tuning:
 
 
 def new_tuner(
-    work: Workspace[Job | HeadTrial], data: SessionData, session: int, base_acc: float | None = None
+    work: Workspace[Job | HeadTrial],
+    data: SessionData,
+    session: int,
+    base_acc: float | None = None,
+    earlier: Sequence[int] = (),
 ) -> Tuner:
     """Return a job's tuner. Its limit counts from `base_acc`, or else from standard training's."""
     job, floor = work.job, 0.0
@@ -195,4 +199,4 @@ def new_tuner(
             reference = work.artifact(job.base_limit.reference(job.experiment, job.objective))
             base_acc = float(safetensors.torch.load(reference)["base_acc"])
         floor = base_acc - job.base_limit.points
-    return Tuner(data, session, job.objective, floor, has_offset=bool(job.recipe().part("balance")))
+    return Tuner(data, session, job.objective, floor, bool(job.recipe().part("balance")), earlier)

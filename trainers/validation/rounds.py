@@ -48,10 +48,16 @@ def shots_left_out(training: Images, scored: Images, base_classes: int) -> list[
     return [round_ for round_ in rounds if round_.scored.any()]
 
 
-def halves(labels: Indices, groups: Indices, base_classes: int) -> list[Round]:
+def dealing_order(labels: Indices, groups: Indices, earlier: Sequence[int] = ()) -> list[int]:
+    """List the groups class by class, after those that keep their places from other images."""
+    return list(dict.fromkeys([*earlier, *groups[np.argsort(labels, kind="stable")].tolist()]))
+
+
+def halves(
+    labels: Indices, groups: Indices, base_classes: int, earlier: Sequence[int] = ()
+) -> list[Round]:
     """Fit on one half of each class's groups and score the other, both ways round."""
-    by_class = dict.fromkeys(groups[np.argsort(labels, kind="stable")].tolist())
-    is_odd = np.isin(groups, list(by_class)[1::2])
+    is_odd = np.isin(groups, dealing_order(labels, groups, earlier)[1::2])
     sides = (labels >= base_classes).astype(np.int64)
     odd_share = np.bincount(sides, is_odd)[sides] / np.bincount(sides)[sides]
     is_alone = odd_share % 1 == 0  # no score exists without both base and new classes

@@ -18,7 +18,7 @@ from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.results import Fold, Metrics
 from trainers.validation.calibration import Calibration, Scores, calibrate, fit_scale
 from trainers.validation.offset import TradeOff, smallness, smoothed
-from trainers.validation.rounds import Mask, Round, halves, scored_images
+from trainers.validation.rounds import Mask, Round, dealing_order, halves, scored_images
 from trainers.validation.session_data import SessionData
 
 OFFSETS = 101  # a hundredth of the images apart
@@ -87,13 +87,23 @@ class Tuner:
     """Chooses among heads, and their offsets for the new classes, by a session's objective."""
 
     def __init__(
-        self, data: SessionData, session: int, objective: str, floor: float, has_offset: bool
+        self,
+        data: SessionData,
+        session: int,
+        objective: str,
+        floor: float,
+        has_offset: bool,
+        earlier: Sequence[int] = (),
     ) -> None:
-        """`data` is the validation split. `floor` is the least base accuracy that is wanted."""
+        """`data` is the validation split. `floor` is the least base accuracy that is wanted.
+
+        `earlier` is another tuner's `dealt`. A group that both have is then in the same half.
+        """
         self.data, self.session, self.objective = data, session, objective
         self.floor, self.has_offset = floor, has_offset
         self.images = data.validation_images(session)
-        self.rounds = halves(self.images.labels, self.images.groups, data.task_sizes[0])
+        self.dealt = dealing_order(self.images.labels, self.images.groups, earlier)
+        self.rounds = halves(self.images.labels, self.images.groups, data.task_sizes[0], earlier)
 
     def sweep(self, scores: Tensor) -> OffsetSweep:
         """Find the best offsets for one head's scores of `self.images`."""
