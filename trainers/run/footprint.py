@@ -1,7 +1,7 @@
 """Roughly how much memory a job takes on the CPU, and how much it adds to the database."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -133,24 +133,25 @@ def _sizes(experiment: Experiment) -> _Sizes:
 def _backbone_sizes(experiment: Experiment) -> _Sizes:
     with torch.random.fork_rng(devices=[]):
         backbone = backbone_for(experiment)
-    sizes = _Sizes(0, 0, (), backbone.width)
-    if not experiment.is_frozen:  # which is not worth building
-        sizes = _measure(lambda: backbone, _side(experiment))
+        if experiment.is_frozen:  # its network is not worth fetching
+            sizes = _Sizes(0, 0, (), backbone.width)
+        else:
+            sizes = _measure(backbone, _side(experiment))
     return sizes._replace(pooled_width=backbone.pooled_width, grid_width=backbone.grid_width)
 
 
 @lru_cache
 def _vit_sizes(side: int, is_small: bool) -> _Sizes:
-    return _measure(partial(VisionTransformer, (side, side), is_small), side)
+    with torch.random.fork_rng(devices=[]):
+        return _measure(VisionTransformer((side, side), is_small), side)
 
 
-def _measure(build: Callable[[], nn.Module], side: int) -> _Sizes:
+def _measure(network: nn.Module, side: int) -> _Sizes:
     """Run a few images through a network, and add up what its backward pass would need."""
     saved: list[Tensor] = []
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        network = build().train()
-        with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: torch.empty(0)):
-            features = network(torch.zeros(PROBED_IMAGES, 3, side, side))
+    recording = torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: torch.empty(0))
+    with torch.enable_grad(), recording:
+        features = network.train()(torch.zeros(PROBED_IMAGES, 3, side, side))
     kept = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in saved}
     weights = {t.untyped_storage().data_ptr(): t.nbytes for t in network.parameters()}
     return _Sizes(
