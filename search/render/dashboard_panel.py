@@ -22,21 +22,20 @@ from search.render.study_answer import answer_of
 from search.render.subject import Subject
 from search.render.table import Table
 from search.render.trial_tables import LEADERBOARD_ROWS, trial_table
+from search.results.history import validation_sets
 from search.results.results import StudyResults
 from spaces.errors import InputError
 from storage.studies import StudyRow
 
 TEMPLATE = "dashboard_panel.html"
-# What decides the images that a score is of.
-SAME_IMAGES = {"fingerprint", "task_sizes", "validation", "class_order", "shot_draw"}
 
 
 def panel_of_list(studies: ShownStudies, compared: Sequence[Shown]) -> str:
     """Write the panel of the list of studies, or of the page that draws several on one axis."""
-    scales = []
-    for results in map(studies.results_of, compared):
-        study = results.definition if results else None
-        scales.append(study and (study.objective, study.experiment.model_dump(include=SAME_IMAGES)))
+    scales = [
+        results and (results.definition.objective, validation_sets(results.jobs))
+        for results in map(studies.results_of, compared)
+    ]
     if all(scale == scales[0] for scale in scales):
         return as_html(TEMPLATE, label=compared[0].value_label if compared else "")
     refusal = "These studies differ in their score or their images, so they share no chart."

@@ -7,13 +7,12 @@ from typing import get_args
 from search.records import Estimate
 from search.results import selection
 from search.results.candidate import Candidate
-from search.results.history import History
-from search.results.intervals import Interval, Jobs, estimate, paired_intervals
+from search.results.history import History, validation_sets
+from search.results.intervals import Interval, estimate, paired_intervals
 from search.results.row import Aside
 from spaces.errors import require_known
 from spaces.experiment import Split
 from storage.database import Database
-from storage.studies import Json
 
 
 @dataclass(frozen=True)
@@ -59,11 +58,12 @@ class Comparison:
         if not pairs:
             return Gain(split, estimate(gains), None, None)
         # Runs with rehearsals of their own have the luck of the stand-ins in their spread.
-        draws = {_experiment_of(jobs)["rehearsal_draw"] for jobs, _ in pairs.values()}
+        draws = {jobs[max(jobs)].spec["experiment"]["rehearsal_draw"] for jobs, _ in pairs.values()}
         shares_stand_ins = study.experiment.rehearses(split) and len(draws) == 1
         if split == "validation":
-            first = _images_of(next(iter(pairs.values()))[0])
-            pairs = {run: pair for run, pair in pairs.items() if _images_of(pair[0]) == first}
+            sets = {run: validation_sets(jobs.values()) for run, (jobs, _) in pairs.items()}
+            first = next(iter(sets.values()))
+            pairs = {run: pair for run, pair in pairs.items() if sets[run] == first}
         intervals = paired_intervals(
             self.db, study.experiment, metric, gains, pairs, shares_stand_ins
         )
@@ -76,19 +76,6 @@ class Comparison:
         if not found:
             require_known("row", name, [row.name for row in self.candidates])
         return found
-
-
-def _experiment_of(jobs: Jobs) -> Json:
-    experiment: Json = jobs[max(jobs)].spec["experiment"]
-    return experiment
-
-
-def _images_of(jobs: Jobs) -> list[object]:
-    """Return what decides the images that a run is validated on."""
-    experiment = _experiment_of(jobs)
-    return [
-        experiment[key] for key in ("fingerprint", "class_order", "shot_draw", "rehearsal_draw")
-    ]
 
 
 def compare(db: Database, history: History) -> Comparison:

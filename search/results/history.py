@@ -21,6 +21,7 @@ from storage.schema import SUPPORT, UNFINISHED
 from storage.studies import JobRow, Json, StudyRow, list_jobs, read_rows, studies_of_search
 
 ROUNDING = 1e-9
+DECIDE_IMAGES = ("fingerprint", "validation", "class_order", "shot_draw", "rehearsal_draw")
 
 
 @dataclass(frozen=True)
@@ -124,15 +125,13 @@ class History:
 
     def _reference_accuracy(self, spec: Json) -> float | None:
         """Return standard training's base accuracy on the images that a job is validated on."""
-        experiment = spec["experiment"]
-        draws = spec.get("rehearsal_draws", [experiment["rehearsal_draw"]])
-        experiments = [experiment | {"rehearsal_draw": draw} for draw in draws]
+        experiments = experiments_of(spec)
         accuracies = [
             reference.result["metrics"]["base_acc"]
             for reference in self.jobs_in_role("reference")
             if reference.result and reference.spec["experiment"] in experiments
         ]
-        return fmean(accuracies) if len(accuracies) >= len(set(draws)) else None
+        return fmean(accuracies) if len(accuracies) >= len(experiments) else None
 
     @cached_property
     def _by_id(self) -> dict[int, JobRow]:
@@ -152,6 +151,19 @@ def read_history(db: Database, study: StudyRow) -> History:
         attempts[attempt.job_id].append(attempt)
     rows = [Row.from_stored(row) for row in read_rows(db, root)]
     return History(parse_definition(root.definition), studies, jobs, attempts, rows)
+
+
+def experiments_of(spec: Json) -> list[Json]:
+    """Return a job's experiment. A head trial has one for each draw of the rehearsal."""
+    experiment = spec["experiment"]
+    draws = set(spec.get("rehearsal_draws", [experiment["rehearsal_draw"]]))
+    return [experiment | {"rehearsal_draw": draw} for draw in sorted(draws)]
+
+
+def validation_sets(jobs: Iterable[JobRow]) -> set[tuple[object, ...]]:
+    """Tell apart the sets of images that these jobs are validated on."""
+    experiments = (experiment for job in jobs for experiment in experiments_of(job.spec))
+    return {tuple(experiment[key] for key in DECIDE_IMAGES) for experiment in experiments}
 
 
 def recipe_of(job: JobRow, study: StudyDefinition) -> StoredRecipe:

@@ -23,7 +23,7 @@ from storage.schema import jobs
 from tests.support import ROOT
 from tests.support.dashboard import serve_dashboard
 from tests.support.releases import restore
-from tests.support.scripted import finish, merit, work_off
+from tests.support.scripted import finish, merit, run_all, work_off
 
 pytestmark = pytest.mark.slow
 
@@ -227,6 +227,20 @@ def test_only_studies_with_the_same_score_and_images_are_compared(visit):
     ids = ids_of(get)
     panels = {n: get(f"/panel/dashboard/compare-studies?ids={ids['a']},{ids[n]}") for n in "bcd"}
     assert [name for name in panels if "share no chart" in panels[name]] == ["c", "d"]
+
+
+def test_stages_with_other_rehearsals_share_no_chart(visit):
+    run_all(lambda job, recipe: 50, trials=2, trials_per_method=1)
+    get = visit()
+    ids = ids_of(get)
+
+    def share(one, other):
+        panel = get(f"/panel/dashboard/compare-studies?ids={ids[one]},{ids[other]}")
+        return "share no chart" not in panel
+
+    assert share("s/control", "s/reweighting")
+    assert not share("s/control", "s/head")
+    assert not share("s/control", "s")
 
 
 def test_a_running_benchmark_is_listed_and_its_address_outlasts_its_end(visit):
