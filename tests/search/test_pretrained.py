@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import search
 from spaces.experiment import Experiment
 from spaces.shared import SharedSettings
 from spaces.space import Space
+from trainers.encoders.views import EvaluationView
 from trainers.model.file import TrainedModel
 
 
@@ -87,6 +89,14 @@ def test_a_dry_run_counts_the_features_that_are_not_there_yet(published, folder,
     assert not Path("cache/features").exists()
     search.run("joint", **asked)
     assert before > seconds() + 4  # over 128 images, in batches of 32
+
+
+def test_a_dry_run_times_only_a_few_large_images_on_the_cpu(published, folder, monkeypatch):
+    monkeypatch.setenv("SEARCH_CACHE", str(Path("cache").absolute()))
+    asked = {"dataset": folder, "backbone": published("resnet"), "precision": "float32"}
+    with patch("trainers.encoders.frozen.EvaluationView", wraps=EvaluationView) as view:
+        search.run("joint", dry_run=True, image_size=160, device="cpu", **asked)
+    assert {len(call.args[0]) for call in view.call_args_list} == {8}
 
 
 def test_a_study_of_shared_settings_draws_the_rates_that_its_solver_reads():

@@ -29,7 +29,7 @@ class FeatureCache:
     extract: Callable[[Images], Features]
     untimed: Callable[[], AbstractContextManager[None]] = nullcontext
     held: dict[bytes, bytes] = field(default_factory=dict)  # what this process has read already
-    batch_size: int = BATCH  # of images that the network takes at once
+    timing_batch: int = BATCH  # so many images show what each one costs
 
     def read(self, images: Images) -> Features:
         """Return the images' features. Processes that lack the same ones share the work."""

@@ -35,10 +35,12 @@ def _feature_cache(
     experiment: Experiment, base_images: Images, hardware: Hardware, run: CheckpointedRun
 ) -> FeatureCache:
     plain = Preprocessing.of(experiment, base_images, hardware.device)
-    is_quickened = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16
+    is_cpu = hardware.device.type == "cpu"
+    is_quickened = is_cpu and hardware.dtype == torch.bfloat16
     kernels = QuickKernels() if is_quickened else nullcontext()
     is_large = (experiment.image_size or 0) >= LARGE_SIDE
-    batch_size = LARGE_BATCH if is_quickened and is_large else BATCH
+    enough = LARGE_BATCH if is_cpu and is_large else BATCH  # to keep the device busy
+    batch_size = enough if is_quickened else BATCH
 
     @torch.no_grad()
     def extract(images: Images) -> Features:
@@ -55,4 +57,4 @@ def _feature_cache(
     key = f"{experiment.model_dump_json(include=deciding)} {hardware.dtype}"
     # All methods share the features, so the one that happens to come first is not charged for them.
     held = run.context.memo.setdefault("frozen features", {})
-    return FeatureCache(key, 2 * feature_width(experiment), extract, run.paused, held, batch_size)
+    return FeatureCache(key, 2 * feature_width(experiment), extract, run.paused, held, enough)

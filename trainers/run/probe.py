@@ -113,7 +113,7 @@ class Probe:
 
     def _seconds_per_image(self, cache: FeatureCache) -> float:
         if cache.key not in self.image_seconds:
-            batch = self.images.take(np.arange(cache.batch_size) % len(self.images))
+            batch = self.images.take(np.arange(cache.timing_batch) % len(self.images))
             seconds = _time(torch.tensor(cache.extract(batch).sum()) for _ in count())
             self.image_seconds[cache.key] = seconds / len(batch)
         return self.image_seconds[cache.key]
