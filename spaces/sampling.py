@@ -103,12 +103,6 @@ class Sample:
             yield from turn
 
 
-def sample_methods(
-    space: Space, methods: Sequence[Techniques], count: int, seed: int, each: int | None = None
-) -> list[Recipe]:
-    return list(sample_in_turns(space, methods, count, seed, each))
-
-
 def sample_in_turns(
     space: Space, methods: Sequence[Techniques], count: int, seed: int, each: int | None = None
 ) -> Sample:

@@ -9,7 +9,7 @@ from search.results import selection
 from search.results.history import History
 from spaces.benchmark import BenchmarkDefinition, BenchmarkMethod
 from spaces.recipe import Recipe
-from spaces.sampling import sample_methods
+from spaces.sampling import sample_in_turns
 from spaces.settings import Params
 from spaces.stage import Purpose
 from storage.new_job import NewJob
@@ -41,10 +41,10 @@ def recipe_to_test(history: History, method: BenchmarkMethod) -> Recipe:
 def _trials(benchmark: BenchmarkDefinition, method: BenchmarkMethod, _: History) -> list[NewJob]:
     """Sample the method's trials. The first has the settings that it starts from."""
     study, techniques = benchmark.tuning_of(method), list(map(type, method.recipe().techniques))
-    recipes = sample_methods(study.space, [techniques], study.tune, study.seed)
+    recipes = sample_in_turns(study.space, [techniques], study.tune, study.seed)
     # Every row tries the same shared settings, and so shares first stages too.
     unfixed = study.space.model_copy(update={"fixed": benchmark.space.fixed})
-    shared = sample_methods(unfixed, [[]], study.tune, study.seed)
+    shared = sample_in_turns(unfixed, [[]], study.tune, study.seed)
     pairs = islice(zip(cycle(shared), cycle(recipes)), study.tune)
     joined = (_joined(standard, trial, method.fixed) for standard, trial in pairs)
     return trial_jobs(study, list(dict.fromkeys(joined)), with_shared=True)

@@ -20,7 +20,6 @@ from search.results.fit import (
     best_of_each,
     chosen_for_tuning,
     complete_trials,
-    final_choice,
     retraining_gain,
 )
 from search.results.fit_review import review_of, with_files
@@ -302,11 +301,8 @@ FIT_SECTIONS = (
 
 
 def _chosen(subject: Subject) -> tuple[FitTrial, FitDefinition]:
-    chosen = final_choice(subject.results.history)
-    if not chosen:
-        raise Missing("It needs a complete trial.")
     assert isinstance(subject.study, FitDefinition)
-    return chosen, subject.study
+    return subject.chosen_by_fit, subject.study
 
 
 def _names(job: CrossValidation) -> dict[str, Cell]:

@@ -17,7 +17,7 @@ from search.render.gallery import NextFixes
 from search.render.origin import origin_of
 from search.results.candidate import Candidate, Outcome
 from search.results.comparison import best_on_validation
-from search.results.fit import final_choice
+from search.results.fit import FitTrial, final_choice
 from search.results.fit_review import review_of, with_files
 from search.results.results import StudyResults, read_results
 from search.results.review import Review
@@ -75,12 +75,16 @@ class Subject:
         return origin_of(self.studies, protocol)
 
     @cached_property
-    def review(self) -> Review:
-        """What a fit's chosen model made of each held-out image."""
+    def chosen_by_fit(self) -> FitTrial:
         chosen = final_choice(self.results.history)
         if not chosen:
             raise Missing("It needs a complete trial.")
-        return review_of(self.results, chosen)
+        return chosen
+
+    @cached_property
+    def review(self) -> Review:
+        """What a fit's chosen model made of each held-out image."""
+        return review_of(self.results, self.chosen_by_fit)
 
     @cached_property
     def pictured(self) -> Review:

@@ -9,7 +9,7 @@ from spaces.errors import InputError
 from spaces.ranges import Choice
 from spaces.recipe import PAPER_TAXONOMIES, TAXONOMIES
 from spaces.registry import every_technique, find, techniques_of
-from spaces.sampling import sample_combinations, sample_methods
+from spaces.sampling import sample_combinations, sample_in_turns
 from spaces.space import Space
 
 seeds = st.integers(0, 2**32 - 1)
@@ -20,12 +20,16 @@ def space(fixed=None, ranges=None):
 
 
 def sample(taxonomy, count, seed=1, **changes):
-    return sample_methods(space(**changes), [[t] for t in techniques_of(taxonomy)], count, seed)
+    return list(
+        sample_in_turns(space(**changes), [[t] for t in techniques_of(taxonomy)], count, seed)
+    )
 
 
 def values(key, count=20, method=None, **changes):
     names = [key.partition(".")[0]] if "." in key else [method] if method else []
-    recipes = sample_methods(space(**changes), [[find(name).settings for name in names]], count, 1)
+    recipes = list(
+        sample_in_turns(space(**changes), [[find(name).settings for name in names]], count, 1)
+    )
     return [recipe.to_params()[key] for recipe in recipes]
 
 
@@ -79,7 +83,7 @@ def test_trials_are_distinct_in_range_and_evenly_spread(taxonomy, seed, count):
 def test_the_seed_alone_decides_the_settings(seed):
     recipes = sample("reweighting", 12, seed)
     assert sample("reweighting", 8, seed) == recipes[:8]
-    assert sample_methods(space(), [[find("ldam").settings]], 3, seed) == recipes[::4]
+    assert list(sample_in_turns(space(), [[find("ldam").settings]], 3, seed)) == recipes[::4]
     assert sample("reweighting", 12, seed ^ 1) != recipes
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import struct
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,14 @@ import PIL
 from spaces.errors import InputError
 from spaces.experiment import Loader
 from trainers.data.cache_folder import limit_of
-from trainers.data.contents import FILES_AT_ONCE, content_of, contents_of, in_threads, noted
+from trainers.data.contents import (
+    FILES_AT_ONCE,
+    contents_of,
+    in_threads,
+    measuring,
+    noted,
+    require_content,
+)
 from trainers.data.dataset import CHUNK_BYTES, Indices, Pixels, Store
 from trainers.data.decoding import (
     DecodedImage,
@@ -62,25 +68,10 @@ def read_images(files: Sequence[str], layout: Wanted, loader: Loader) -> Decoded
 def _sampled_shapes(files: Sequence[str], contents: Sequence[bytes | None]) -> list[Shape]:
     sample = [row for row in layout_sample(len(files)) if contents[row]]
     keys = [b"shape %d %s" % (DECODER_VERSION, contents[row] or b"") for row in sample]
-    row_of = dict(zip(keys, sample, strict=True))
-
-    def measure(key: bytes) -> bytes | None:
-        file = files[row_of[key]]
-        with suppress(Unreadable):
-            shape = shape_of(file)
-            _require_content(file, contents[row_of[key]])
-            return SHAPE.pack(*shape)
-        return None
-
-    message = "Measured {} of {} images."
-    found = noted(keys, lambda some: in_threads(measure, some), FILES_AT_ONCE, message)
+    file_of = {key: files[row] for key, row in zip(keys, sample, strict=True)}
+    measure = measuring(file_of, lambda file: SHAPE.pack(*shape_of(file)))
+    found = noted(keys, measure, FILES_AT_ONCE, "Measured {} of {} images.")
     return [SHAPE.unpack(shape) for shape in found if shape]
-
-
-def _require_content(file: str, content: bytes | None) -> None:
-    """Call it after reading, so that no image is ever cached under another's key."""
-    if content_of(file) != content:
-        raise InputError(f"{file} has changed while it was in use. Run the command again.")
 
 
 class CachedPixels:
@@ -166,7 +157,7 @@ class CachedPixels:
 
     def _decode(self, row: int) -> DecodedImage:
         image = decode(self.files[row], self.shape[1:3], self.loader)
-        _require_content(self.files[row], self.contents[row])
+        require_content(self.files[row], self.contents[row])
         return image
 
     def _keep(self, decoded: dict[bytes, bytes], row_of: dict[bytes, int]) -> None:

@@ -3,11 +3,13 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from spaces.errors import InputError
 from trainers.data.decoding import Unreadable, blaming_the_file
 from trainers.data.shelves import NOTES, Compute
 from trainers.runtime.heartbeat import heartbeat
@@ -33,6 +35,25 @@ def contents_of(files: Sequence[str]) -> list[bytes | None]:
         return None
 
     return noted(stamps, lambda some: in_threads(read, some), FILES_AT_ONCE, "Read {} of {} files.")
+
+
+def require_content(file: str, content: bytes | None) -> None:
+    """Call it after reading, so that nothing is ever cached under another file's key."""
+    if content_of(file) != content:
+        raise InputError(f"{file} has changed while it was in use. Run the command again.")
+
+
+def measuring(file_of: Mapping[bytes, str], measure: Callable[[str], bytes]) -> Compute:
+    """Measure the readable files in threads. Each key ends in its file's content."""
+
+    def measured(key: bytes) -> bytes | None:
+        with suppress(Unreadable):
+            found = measure(file_of[key])
+            require_content(file_of[key], key[-HASH_BYTES:])
+            return found
+        return None
+
+    return partial(in_threads, measured)
 
 
 def noted(

@@ -5,14 +5,17 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from spaces.errors import InputError
-from trainers.data.contents import FILES_AT_ONCE, content_of, contents_of, in_threads, noted
-from trainers.data.decoding import Unreadable, sampled_pixels
+from trainers.data.contents import (
+    FILES_AT_ONCE,
+    contents_of,
+    measuring,
+    noted,
+)
+from trainers.data.decoding import sampled_pixels
 from trainers.data.files import Files
 
 MASK_WORD = re.compile(
@@ -126,17 +129,8 @@ def _surfaces(files: Iterable[str]) -> dict[str, _Surface]:
         return {}
     keys = [b"surface %d %s" % (SURFACE_VERSION, own or b"") for own in contents_of(distinct)]
     file_of = dict(zip(keys, distinct, strict=True))
-
-    def measure(key: bytes) -> bytes | None:
-        with suppress(Unreadable):
-            surface = _surface_of(file_of[key])
-            if not key.endswith(content_of(file_of[key])):
-                raise InputError(f"{file_of[key]} has changed while it was in use. Try again.")
-            return SURFACE.pack(*surface)
-        return None
-
-    message = "Looked for masks in {} of {} images."
-    found = noted(keys, lambda some: in_threads(measure, some), FILES_AT_ONCE, message)
+    measure = measuring(file_of, lambda file: SURFACE.pack(*_surface_of(file)))
+    found = noted(keys, measure, FILES_AT_ONCE, "Looked for masks in {} of {} images.")
     return {
         file: _Surface(*SURFACE.unpack(note or bytes(SURFACE.size)))
         for file, note in zip(distinct, found, strict=True)

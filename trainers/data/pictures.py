@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,9 +13,8 @@ from spaces.errors import InputError
 from spaces.experiment import AUTO_GROUPS, COLUMN, NO_GROUPS, PICTURES, SUBFOLDERS
 from trainers.data.cache import DECODER_VERSION
 from trainers.data.class_names import class_key
-from trainers.data.contents import FILES_AT_ONCE, content_of, contents_of, in_threads
+from trainers.data.contents import FILES_AT_ONCE, contents_of, measuring
 from trainers.data.dataset import Indices
-from trainers.data.decoding import Unreadable
 from trainers.data.files import Files
 from trainers.data.findings import Findings
 from trainers.data.likeness import LOOK, LOOK_VERSION, Looks, are_one_picture, look_of
@@ -121,16 +119,7 @@ def _looks_of(files: Sequence[str]) -> list[bytes | None]:
     contents = contents_of(files)
     keys = [b"look %d %d %s" % (LOOK_VERSION, DECODER_VERSION, own or b"") for own in contents]
     file_of = {key: f for key, f, content in zip(keys, files, contents, strict=True) if content}
-
-    def look(key: bytes) -> bytes | None:
-        with suppress(Unreadable):
-            found = look_of(file_of[key])
-            if not key.endswith(content_of(file_of[key])):
-                raise InputError(f"{file_of[key]} has changed while it was in use. Try again.")
-            return found.tobytes()
-        return None
-
-    message = "Sketched {} of {} images."
+    look = measuring(file_of, lambda file: look_of(file).tobytes())
     with threadpool_limits(1, "blas"):  # the files already have a thread each
-        found = PIXELS.fill(file_of, lambda some: in_threads(look, some), FILES_AT_ONCE, message)
+        found = PIXELS.fill(file_of, look, FILES_AT_ONCE, "Sketched {} of {} images.")
     return [found.get(key) for key in keys]

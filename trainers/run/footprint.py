@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from spaces.experiment import Experiment
-from spaces.fscil import CecSettings, IncrementalHeadSettings, LimitSettings, YourselfSettings
+from spaces.fscil import CecSettings, LimitSettings, YourselfSettings
 from spaces.heads import RidgeSettings, candidates
 from spaces.jobs import AnyJob, HeadTrial, Job, StageJob, is_training
 from spaces.registry import is_small
@@ -62,9 +62,7 @@ def memory_bytes(job: AnyJob) -> int:
 
 def _head_bytes(job: AnyJob) -> int:
     """Return what it takes to fit the job's heads, which grows with the images."""
-    recipe, experiment = job.recipe(), job.experiment
-    method = recipe.part("fscil")
-    head = method.as_head() if isinstance(method, IncrementalHeadSettings) else recipe.part("head")
+    head, experiment = job.recipe().head(), job.experiment
     if not head:
         return 0
     heads = candidates(head)
