@@ -17,6 +17,7 @@ Finetune = Literal["none", "lora", "full"]
 # drafting decodes at a reduced scale. careful drafts only JPEGs, gives the colours that a viewer
 # shows, and sorts out masks, unlabelled images and the spellings of a class.
 Loader = Literal["plain", "drafting", "careful"]
+StandardDataset = Literal["cifar100", "mini_imagenet", "cub200"]
 Sessions = Literal["all", "last"]
 Split = Literal["validation", "test"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -110,6 +111,7 @@ class Experiment(DataOptions):
     channels: Channels | None = None  # None measures them on the base images
     weights: str | None = None
     weights_fingerprint: str | None = None
+    standard_dataset: StandardDataset | None = None  # which one it is, wherever it lies
     standard_split: bool | None = None  # None where there is no standard
     architecture: Architecture | None = None  # None for a built-in backbone
     joined: tuple[Member, ...] = ()  # the fields above describe the first backbone of a join
@@ -200,8 +202,7 @@ class Experiment(DataOptions):
         if chosen:
             shown = ", ".join(f"{key} {value}" for key, value in chosen.items())
             text += f" With {shown.replace('_', ' ')}."
-        is_cub = self.standard_split is not None and sum(self.task_sizes) > 100
-        if self.weights and is_cub:
+        if self.weights and self.standard_dataset == "cub200":
             text += " CUB's images overlap ImageNet, so pretraining may have seen some test images."
         if self.standard_split is False or (self.standard_split and self.is_rearranged):
             text += " This is a non-standard split."

@@ -1,6 +1,6 @@
 """Everything that decides a study's jobs and their results: what is stored when it starts."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field
@@ -30,7 +30,7 @@ DEFAULT_SEED = 1
 MAX_TRIALS = 10_000
 FRESH_SEEDS = 3
 # An experiment's fingerprint tells if a change of these gives other pixels.
-VOUCHED_FOR = ("dataset", "loader", "training_images")
+VOUCHED_FOR = ("dataset", "standard_dataset", "loader", "training_images")
 
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
@@ -158,10 +158,9 @@ class StudyDefinition(Settings):
     def trial_job(self, recipe: Recipe) -> Job:
         return self.run(self.seed).job(recipe, self.objective, "validation")
 
-    def require_plugins(self, only: Collection[str] | None = None) -> None:
+    def require_plugins(self) -> None:
         for name, origin in self.plugins.items():
-            if only is None or name in only:
-                registry.require_plugin(name, origin.source)
+            registry.require_plugin(name, origin.source)
 
     def continued_by(self, asked: "StudyDefinition", name: str) -> Self:
         """Return this stored study with what a later command adds to it, or refuse the command."""

@@ -131,6 +131,7 @@ def test_cifar_trains_from_its_python_version_and_a_miniature_is_not_called_stan
     run = cli("run", "--dataset", "cifar100", *QUICKLY, "--json").json
     assert run["experiment"]["task_sizes"] == [60, *[5] * 8]
     assert run["experiment"]["standard_split"] is False
+    assert run["experiment"]["standard_dataset"] == "cifar100"
     assert "non-standard split" in cli("data", "check", "cifar100").out.lower()
 
 
@@ -191,7 +192,8 @@ def test_cub_is_downloaded_with_its_lists_and_then_trains_on_a_worker(cli, serve
 
 def test_a_doubly_nested_cub_is_found_by_its_path_and_a_deleted_image_is_named(cli):
     cub(Path("birds/CUB_200_2011/CUB_200_2011"), Path("birds/index_list/cub200"))
-    assert load_dataset(locate("birds"), DataOptions(image_size=16)).task_sizes == (4, 1, 1)
+    birds = load_dataset(locate("birds"), DataOptions(image_size=16))
+    assert (birds.task_sizes, birds.defaults["standard_dataset"]) == ((4, 1, 1), "cub200")
     next(Path("birds").rglob("bird_2_3.jpg")).unlink()
     assert "bird_2_3.jpg: No such file" in cli("data", "check", "birds", "--image-size", 16).out
 
@@ -202,6 +204,7 @@ def test_mini_imagenet_ignores_the_few_shot_tables(cli, by_class):
     run = cli("run", "--dataset", "mini_imagenet", "--data-root", "disk", *QUICKLY, "--json").json
     assert [run["experiment"][key] for key in ("task_sizes", "crop_side")] == [[4, 2], 84]
     assert run["experiment"]["centre_crop"]
+    assert run["experiment"]["standard_dataset"] == "mini_imagenet"
     assert run["metrics"]["inc_acc"] is not None
 
     Path("disk/index_list/mini_imagenet/test.csv").unlink()

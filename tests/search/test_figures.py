@@ -19,6 +19,7 @@ from search.results.results import read_results
 from storage.claims import Claim
 from storage.database import Database
 from tests.support import scripted
+from tests.support.jobs import ON_CIFAR
 
 METHODS = ["joint", "joint-paper", "ldam", "prototype", "cec", "fact", "teen", "s3c", "warp"]
 METHODS += ["savc", "limit", "yourself"]
@@ -193,9 +194,8 @@ def test_the_ticks_of_81_sessions_stand_apart(monkeypatch):
 def test_the_papers_own_table_is_never_drawn_as_the_earlier_ranking():
     search.benchmark(["teen", "cec"], name="b", seeds=[1], workers=0)
     subject = finished(lambda job, recipe: 40)
-    on_cifar = {"standard_split": True, "task_sizes": (60, *[5] * 8)}
 
-    experiment = subject.study.experiment.model_copy(update=on_cifar)
+    experiment = subject.study.experiment.model_copy(update=ON_CIFAR)
 
     class OnCifar(Subject):
         study = subject.study.model_copy(update={"experiment": experiment})

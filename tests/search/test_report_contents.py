@@ -23,7 +23,7 @@ from storage.database import Database
 from storage.schema import studies
 from storage.studies import find_study
 from tests.support import PATIENCE, ROOT, require_program, scripted
-from tests.support.jobs import digits, make_job
+from tests.support.jobs import ON_CIFAR, digits, make_job
 from tests.support.releases import restore
 from tests.support.scripted import merit, run_all, work_off
 
@@ -233,7 +233,7 @@ def test_a_frozen_backbones_report_suggests_only_commands_that_are_accepted(cli,
 @pytest.mark.parametrize("ablation", [False, True])
 def test_the_papers_rows_stand_below_a_standard_datasets(ablation):
     digit = make_job(digits()).experiment
-    cifar = digit.model_copy(update={"standard_split": True, "task_sizes": (60, *[5] * 8)})
+    cifar = digit.model_copy(update=ON_CIFAR)
     empty = Table(["method", "overall"], [])
     assert with_paper_rows(empty, digit, ["acc_last"], ablation) == empty
     cited = with_paper_rows(empty, cifar, ["acc_last"], ablation)

@@ -26,7 +26,7 @@ from storage.database import Database
 from storage.studies import find_study
 from tests.support import PATIENCE, require_program
 from tests.support.folders import without_lists
-from tests.support.jobs import digits, make_job
+from tests.support.jobs import ON_CIFAR, digits, make_job
 from tests.support.manual import follow_commands, follow_python
 from tests.support.scripted import merit, run_all, work_off
 from trainers.encoders.backbones import new_backbone
@@ -288,7 +288,10 @@ def test_the_expected_best_of_two_draws_from_two_values():
 
 def test_the_papers_numbers_stand_only_beside_its_own_benchmarks():
     own = make_job(digits()).experiment
-    cifar = own.model_copy(update={"standard_split": True, "task_sizes": (60, *[5] * 8)})
+    cifar = own.model_copy(update=ON_CIFAR)
     assert paper_scores(own) == {}
     assert paper_scores(cifar)["joint-paper"]["acc_last"] == 55.3
     assert paper_scores(cifar, ablation=True)["cmo"]["gacc_last"] == 34.5
+    # A pretrained backbone decides `squash`, and fewer sessions end in an easier one.
+    assert paper_scores(cifar.model_copy(update={"squash": True})) == paper_scores(cifar)
+    assert paper_scores(cifar.model_copy(update={"task_sizes": (60, 5, 5)})) == {}

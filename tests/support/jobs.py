@@ -19,6 +19,7 @@ from trainers.run.workspace import Workspace
 # Between them, every part that runs in a step.
 STEP_METHODS = ["joint", "ldam", "class-balanced+sam", "balanced-batch+etf+imbsam", "joint-paper"]
 METHODS = [name for name, part in BUILT_IN.items() if part.settings.taxonomy == "fscil"]
+ON_CIFAR = {"standard_dataset": "cifar100", "standard_split": True, "task_sizes": (60, *[5] * 8)}
 CPU = Hardware(torch.device("cpu"))
 
 

@@ -24,7 +24,7 @@ BY_PART: dict[str, dict[str, object]] = {
 }
 EXPERIMENT = dict.fromkeys(["crop_side", "crop_share", "architecture", "finetune", "image_size"])
 EXPERIMENT |= {"pad_scale": 1.0, "size_scale": 1.0}
-EXPERIMENT |= dict.fromkeys(["class_depth", "max_sessions", "training_images"])
+EXPERIMENT |= dict.fromkeys(["class_depth", "max_sessions", "training_images", "standard_dataset"])
 EXPERIMENT |= dict.fromkeys(["squash", "keeps_tiles", "one_task"], False)
 EXPERIMENT |= {"class_order": 1, "reorders_base": False, "shot_draw": 1, "groups": "none"}
 EXPERIMENT |= {"joined": [], "name_prior": False, "text_tower": None, "rehearsal_draw": 1}

@@ -48,6 +48,17 @@ SEARCH |= {"no_search": None}
 SPACE: Json = {"batch_sizes": [], "variations": {}}
 
 
+def _standard_dataset(experiment: Json) -> str | None:
+    """One that was given as a path has only its size and its kind of images to tell it by."""
+    if experiment["standard_split"] is None:
+        return None
+    if experiment["dataset"] in ("cifar100", "mini_imagenet", "cub200"):
+        return str(experiment["dataset"])
+    if sum(experiment["task_sizes"]) > 100:
+        return "cub200"
+    return "mini_imagenet" if experiment["crop_side"] else "cifar100"
+
+
 class Speller:
     """Converts the JSON of one search, given the jobs that it has."""
 
@@ -88,6 +99,7 @@ class Speller:
             spelled["architecture"] = spelled["architecture"] | {"bgr": False}
         spelled["centre_crop"] = spelled["crop_side"] is not None
         spelled["loader"] = "drafting" if spelled.pop("reading", 1) > 1 else "plain"
+        spelled["standard_dataset"] = _standard_dataset(spelled)
         # A built-in dataset has no groups under either rule, so its old command still means it.
         is_built_in = spelled["dataset"] == "digits" or spelled["standard_split"] is not None
         spelled["groups"] = "auto" if is_built_in else "none"

@@ -37,6 +37,7 @@ TASK_SIZES = (60, *[5] * 8)
 # The standard lists take these places among each new class's rows, so they need not be fetched.
 SHOT_POSITIONS = [304, 340, 47, 67, 479]
 DEFAULTS = {
+    "standard_dataset": "cifar100",
     "backbone": "resnet20",
     "epochs": 100,
     "pad": 4,

@@ -56,6 +56,7 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
         "centre_crop": True,
         "weights": "imagenet",
         "channels": IMAGENET_CHANNELS,
+        "standard_dataset": "cub200",
         "standard_split": is_whole and LISTS.are_standard(lists),
     }
     shared = SharedSettings(lr=0.001, batch_size=64)

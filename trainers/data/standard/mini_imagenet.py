@@ -73,6 +73,7 @@ def load(search_paths: SearchPaths, options: DataOptions, findings: Findings) ->
         "centre_crop": True,
         "squash": True,
         "channels": IMAGENET_CHANNELS,
+        "standard_dataset": "mini_imagenet",
         "standard_split": is_whole and not options.skip_bad and LISTS.are_standard(lists),
     }
     return replace(dataset, defaults={**dataset.defaults, **defaults}, published=MINI_IMAGENET)
