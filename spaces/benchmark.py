@@ -51,7 +51,11 @@ class BenchmarkDefinition(StudyDefinition):
         moved = "all classes" if self.reorders_base else "the new classes alone"
         nouns = {"class_orders": f"orders of {moved}", "shot_draws": "draws of the shots"}
         parts = [f"{count} {nouns[axis]}" for axis, count in self.repeats().items()]
-        return f" It has {' and '.join(parts)}." if parts else ""
+        text = f" It has {' and '.join(parts)}." if parts else ""
+        is_rearranged = parts or any(run.experiment.is_rearranged for run in self.runs)
+        if self.experiment.standard_split and is_rearranged:
+            text += " With other shots or class orders, this is a non-standard split."
+        return text
 
     def count_runs(self) -> int:
         return len(self.methods) * len(self.runs) * self.class_orders * self.shot_draws

@@ -129,8 +129,10 @@ def _top_of_ladder(request: BenchmarkRequest, methods: list[BenchmarkMethod]) ->
 
 
 def _able_to_run(methods: list[BenchmarkMethod], experiment: Experiment) -> list[BenchmarkMethod]:
-    if unable := [method.label for method in methods if method.recipe().obstacle(experiment)]:
-        log.info("These cannot run on this backbone, and are left out: %s.", ", ".join(unable))
+    reasons = {method.label: method.recipe().obstacle(experiment) for method in methods}
+    if unable := [label for label, reason in reasons.items() if reason]:
+        message = "These cannot run, and are left out: %s. As for the first: %s"
+        log.info(message, ", ".join(unable), reasons[unable[0]])
     return [method for method in methods if method.label not in unable]
 
 

@@ -57,10 +57,12 @@ def to_the_bound(subject: Subject) -> Table:
                 span(gain.interval) if gain and is_tested and gain.interval else UNKNOWN,
             ]
         )
+    is_pretrained = study.definition.experiment.weights
+    learned = "was pretrained" if is_pretrained else "has learned only the base classes"
     return Table(
         ["step", *columns.values(), "gain", "95% interval"],
         rows,
-        f"From class means on a network that has learned only the base classes to "
+        f"From class means on a network that {learned} to "
         f"{steps[-1].recipe.method}, one change a step ({study.name}, "
         f"{counted(steps[0].epochs, 'epoch')}). "
         f"Test accuracy in % after the last session. Each gain is in {objective}.",

@@ -43,6 +43,7 @@ COSTS = (
     "of its views. Times count a shared first stage in full, and compare only on one kind of "
     "device."
 )
+OF_FROZEN = " They leave out computing the frozen backbone's features, which can take far longer."
 
 
 def by_session(subject: Subject, rows: Rows) -> Table:
@@ -169,7 +170,8 @@ def costs_so_far(subject: Subject) -> Table:
 
 
 def _of_costs(subject: Subject) -> str:
-    return COSTS + coverage(row.metrics.get(subject.study.objective) for row in subject.rows)
+    caption = COSTS + OF_FROZEN if subject.study.experiment.is_frozen else COSTS
+    return caption + coverage(row.metrics.get(subject.study.objective) for row in subject.rows)
 
 
 def _costs(subject: Subject, row: Candidate) -> dict[str, Cell]:

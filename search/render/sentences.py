@@ -278,7 +278,8 @@ def _score(subject: Subject, opening: str, row: Candidate) -> list[str]:
         "add the last session's classes": row.cost("update_seconds"),
     }
     known = [f"{duration(time)} to {work}" for work, time in times.items() if time]
-    cost = f" It takes {with_and(known)}." if known else ""
+    once = ", once the images' features are computed" if subject.study.experiment.is_frozen else ""
+    cost = f" It takes {with_and(known)}{once}." if known else ""
     return [f"{opening} {score}.{cost}", *subject.results.warnings_of(row)]
 
 

@@ -16,7 +16,7 @@ from spaces.experiment import NAME_PRIOR_NOTE
 from tests.support.jobs import digits, make_job
 from trainers.encoders.hub import HubBackbone
 from trainers.encoders.published import find_published
-from trainers.encoders.text_tower import PROMPT, TextReader
+from trainers.encoders.text_tower import PROMPT, TextReader, in_words
 from trainers.run.job import LocalContext
 from trainers.validation.name_prior import SHARE, NamePrior
 from trainers.validation.session_data import SessionData
@@ -59,6 +59,27 @@ def test_names_count_as_far_as_they_fit_the_base_images():
 
     assert scale("01234567") == pytest.approx(5 * SHARE)
     assert scale("12345670") < 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("n01532829", "house finch"),
+        ("n00000000", "n00000000"),
+        ("002.Laysan_Albatross", "laysan albatross"),
+        ("3.5_inch_disk", "3.5 inch disk"),
+    ],
+)
+def test_a_datasets_ids_are_read_as_words(name, words):
+    assert in_words(name) == words
+
+
+def test_a_learning_curve_has_the_prior_as_its_trials_value_does(join, trusting, monkeypatch):
+    monkeypatch.setattr("trainers.validation.name_prior.SHARE", 1e6)
+    job = make_job(digits(), "balanced-softmax", backbone=join, name_prior=True, epochs=2)
+    job, reports = job.model_copy(update={"objective": "acc_last"}), []
+    result = LocalContext(digits(), "cpu", lambda _, progress: reports.append(progress)).run(job)
+    assert reports[-1].objective == pytest.approx(result.metrics["acc_last"])
 
 
 def test_a_rehearsals_classes_keep_their_names():

@@ -48,7 +48,9 @@ def test_a_default_benchmark_leaves_out_what_cannot_run_and_has_a_report(
     asked = ("benchmark", "--dataset", folder, "--backbone", published("timm-cnn"), "--epochs", 1)
     said = cli(*asked, "--seeds", 1, "--name", "table")
     assert "left out: joint-paper, cec, fact, s3c, warp, savc, limit, yourself" in caplog.text
+    assert "As for the first: cmo needs images" in caplog.text
     assert said.code == 0
+    assert "once the images' features are computed" in " ".join(said.out.split())
     assert cli("report", "table", "--out", "report").code == 0
     assert cli("best", "table", "--row", "teen", "--save", "teen.safetensors").code == 0
 

@@ -207,3 +207,15 @@ def test_a_trained_run_repeats_alone_and_its_classes_are_not_pooled_with_another
     assert np.mean(new) == pytest.approx(
         np.mean([runs[1, 1, draw].metrics["inc_acc"] for draw in (1, 2)]), abs=0.1
     )
+
+
+@pytest.mark.parametrize(
+    "asked", [{}, {"vary_shots": True}, {"shot_draws": 2}, {"class_orders": 2}]
+)
+def test_a_standard_dataset_with_other_shots_or_orders_is_a_non_standard_split(asked):
+    search.benchmark("teen", name="b", workers=0, **asked)
+    with Database() as db:
+        study = read_results(db, "b").definition
+    standard = study.experiment.model_copy(update={"standard_split": True})
+    described = study.model_copy(update={"experiment": standard}).describe()
+    assert ("non-standard split" in described) == bool(asked)

@@ -37,6 +37,15 @@ def test_one_training_and_one_reading_serve_all_sessions_and_draws(monkeypatch):
     assert sum(read) <= len(digits().train) + len(digits().read_test())
 
 
+def test_the_one_training_is_paid_for_once(monkeypatch):
+    monkeypatch.setattr("trainers.run.joint.stored_seconds", lambda _: 1e6)
+    job = make_job(digits(), "joint-strong", BASE_ONLY, validation="shots", epochs=1)
+    context, run = LocalContext(digits(), "cpu"), Run(experiment=job.experiment, seed=1)
+    results = [context.run(each) for each in run.scoring_jobs(job.recipe(), "harmonic")]
+    assert len(results) > 1
+    assert sum(result.train_seconds for result in results) // 1e6 == 1
+
+
 @pytest.mark.parametrize("method", ["whitened", "whitened+offset", "prototype", "teen+offset"])
 def test_no_shot_is_scored_by_a_head_that_has_seen_it(method):
     """New classes of noise cannot be told apart, but a head that had the shots would know them."""

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,21 @@ BATCH = 16
 
 def has_text_tower(published: Published) -> bool:
     return published.config.get("model_type") in ("clip", "siglip")
+
+
+def in_words(name: str) -> str:
+    """Spell a class as a caption would, where a dataset has n01532829 or 001.Laysan_Albatross."""
+    if re.fullmatch(r"n\d{8}", name):
+        with suppress(KeyError):
+            name = _imagenet().label_name_to_description(name).partition(",")[0]
+    return re.sub(r"[_/]", " ", re.sub(r"^\d+\.(?=[^\W\d])", "", name)).lower()
+
+
+@cache
+def _imagenet() -> Any:
+    from timm.data.imagenet_info import ImageNetInfo  # slow to import
+
+    return ImageNetInfo()
 
 
 class TextReader:
@@ -72,7 +88,7 @@ class TextReader:
         """Return a row of length 1 for each name. They are cached, so that a study can resume."""
         files = sorted((file.name, file.stat().st_mtime_ns) for file in self.folder.iterdir())
         tower = hashlib.sha256(repr(files).encode() + os.fsencode(self.folder)).digest()
-        prompts = [PROMPT.format(re.sub(r"[_/]", " ", name).lower()) for name in names]
+        prompts = [PROMPT.format(in_words(name)) for name in names]
         keys = [tower + prompt.encode() for prompt in prompts]
 
         def compute(some: list[bytes]) -> dict[bytes, bytes]:

@@ -38,10 +38,10 @@ class JointTraining:
         """Yield each session's model, without any head. A stored one is not trained again."""
         if self.job.recipe().fits_on_features():  # the job without its head has trained them
             stored = self.work.artifact(self.job.trained_model())
-            if self.is_base_only:
-                self.work.inherited_seconds += stored_seconds(stored)
-            else:
+            if not self.is_base_only:
                 self.work.inherited_update_seconds += stored_seconds(stored)
+            elif self.job.reaches_last_session():  # all sessions share it, so it counts once
+                self.work.inherited_seconds += stored_seconds(stored)
         self.work.run.epochs = len(self.sessions) * self.epochs
         for session in self.sessions:
             yield session, self.restore(stored, session) if stored else self.train(session)
@@ -102,7 +102,8 @@ class JointTraining:
         return self.job.recipe() if session else self.job.recipe().in_base_session()
 
     def validate(self, model: Classifier, view: EvaluationView, session: int) -> SessionScores:
-        return self.data.score(predict(model, view), view.host_labels, session)
+        predictions = predict(self.work.with_names(model, session), view)
+        return self.data.score(predictions, view.host_labels, session)
 
     def _is_on_curve(self, session: int, epoch: int) -> bool:
         if self.job.split != "validation" or session != self.sessions[-1]:
