@@ -1,14 +1,15 @@
 """Score a saved model on labelled images."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from search.api.model import Model
 from search.api.reporting import require_report_folder, write_report
+from search.api.scenes import Scenes, Truth, scenes_of
 from search.api.use_case import use_case
 from search.errors import UnreadableImages
 from search.execution.devices import find_devices
@@ -22,26 +23,15 @@ from search.results.pairing import Paired, paired
 from search.results.review import Review, as_accuracy
 from search.results.rule import rule_scores
 from spaces.errors import InputError, guess
-from spaces.experiment import NO_GROUPS
 from trainers.data.class_names import merged_by_name
 from trainers.data.findings import Findings
-from trainers.data.fixes import fixed_files
+from trainers.data.fixes import fixed_files, former_labels
 from trainers.data.folder import classes_in
 from trainers.data.listing import as_text
-from trainers.data.pictures import Pictures
 from trainers.model.file import Card, TrainedModel
-from trainers.model.private_file import read_private
 from trainers.runtime.progress import log
 from trainers.validation.expectation import balanced
 from trainers.validation.marks import Marks
-
-Truth = Mapping[str, str]  # each file's class
-
-
-@dataclass(frozen=True)
-class _Scenes:
-    groups: Mapping[str, int]  # by file, where they were looked for
-    seen: set[str] | None  # the files whose scene the model knows; None if that cannot be told
 
 
 @use_case(EvaluateRequest)
@@ -60,14 +50,17 @@ def evaluate(
     device, findings = find_devices(request.device)[0], Findings()
     model = TrainedModel.load(Path(request.model), device)
     rival = None if request.against is None else TrainedModel.load(Path(request.against), device)
-    truth, left_out = _labelled(request, model.card, findings)
+    truth, former, left_out = _labelled(request, model.card, findings)
     with ProgressDisplay():
-        scenes = _scenes(Path(request.model), model.card, truth, request.groups, findings)
+        scenes = scenes_of(Path(request.model), model.card, truth, request.groups, findings)
         unseen = {file: name for file, name in truth.items() if file not in (scenes.seen or ())}
         review, unreadable = _scored(model, unseen or truth, scenes, request.skip_bad)
         if not review:
             raise unreadable or InputError(f"No image in {request.path} can be read.")
-        pairing = _against(request, rival, review, truth, scenes, findings) if rival else None
+        review = _with_corrected(review, former)
+        # The rival keeps the former labels, so that the pairing leaves the corrected images out.
+        as_filed = {**truth, **former}
+        pairing = _against(request, rival, review, as_filed, scenes, findings) if rival else None
     scores = _evaluation(review, truth, left_out, scenes.seen, is_on_seen=not unseen)
     if rule := model.card.rule:
         names, pairs = review.class_names, zip(review.marks.labels, review.predicted, strict=True)
@@ -92,11 +85,11 @@ def evaluate(
 
 def _labelled(
     request: EvaluateRequest, card: Card, findings: Findings
-) -> tuple[Truth, tuple[str, ...]]:
-    """Return the images of the model's classes, and the names of the other classes."""
+) -> tuple[Truth, Truth, tuple[str, ...]]:
+    """Return the images of the model's classes, the labels before fixes, and the other classes."""
     depth, known = request.class_depth or card.experiment.settled_depth, card.class_names
-    found = classes_in(Path(request.path), "test", depth, findings, known)
-    files = fixed_files(merged_by_name(found, known), request.fixes or (), known)
+    found = merged_by_name(classes_in(Path(request.path), "test", depth, findings, known), known)
+    files = fixed_files(found, request.fixes or (), known)
     left_out = tuple(name for name in files if name not in known)
     if len(left_out) == len(files):
         raise InputError(
@@ -107,34 +100,19 @@ def _labelled(
         log.warning(
             "Warning: the model has no class %r, so it is left out.%s", name, guess(name, known)
         )
-    return {path: name for name in known for path in files.get(name, ())}, left_out
+    truth = {path: name for name in known for path in files.get(name, ())}
+    former = {file: name for file, name in former_labels(found, files).items() if name in known}
+    return truth, former, left_out
 
 
-def _scenes(file: Path, card: Card, truth: Truth, rule: str | None, findings: Findings) -> _Scenes:
-    own_rule = card.experiment.groups
-    rule = rule or own_rule
-    if rule == NO_GROUPS:
-        return _Scenes({}, None)
-    scored, known = Pictures.of(list(truth.items()), rule, findings), None
-    if rule != own_rule:
-        scored.require_stated()
-    if card.experiment.one_task and own_rule != NO_GROUPS:
-        try:
-            known = read_private(file)
-        except InputError:
-            log.info("Without its private file, scenes that %s knows cannot be left out.", file)
-    if not (known and scored.files):
-        groups = scored.groups(Findings()).tolist() if scored.files else []
-        return _Scenes(dict(zip(scored.files, groups, strict=True)), None)
-    ours, theirs = known.pictures(card.class_names, rule).with_later(
-        known.groups, scored, Findings()
-    )
-    seen = {scored.files[row] for row in np.flatnonzero(np.isin(theirs, ours))}
-    return _Scenes(dict(zip(scored.files, theirs.tolist(), strict=True)), seen)
+def _with_corrected(review: Review, former: Truth) -> Review:
+    corrected = set(map(os.path.abspath, former))
+    rows = [row for row, file in enumerate(review.files) if file in corrected]
+    return replace(review, marks=replace(review.marks, relabelled=rows))
 
 
 def _scored(
-    model: TrainedModel, truth: Truth, scenes: _Scenes, skip_bad: bool
+    model: TrainedModel, truth: Truth, scenes: Scenes, skip_bad: bool
 ) -> tuple[Review | None, UnreadableImages | None]:
     """Review the readable images, if there are any. Return the error about the others too."""
     names, files, answers, confidences, unreadable = model.card.class_names, [], [], [], None
@@ -168,7 +146,7 @@ def _against(
     rival: TrainedModel,
     review: Review,
     truth: Truth,
-    scenes: _Scenes,
+    scenes: Scenes,
     findings: Findings,
 ) -> Paired:
     """Score another model on those of the review's images whose classes it has too."""
@@ -180,13 +158,15 @@ def _against(
     }
     if not shared:
         raise InputError(f"{name} has none of the classes that are scored in {request.path}.")
-    its_scenes = _scenes(Path(request.against or ""), rival.card, shared, request.groups, findings)
+    its_scenes = scenes_of(
+        Path(request.against or ""), rival.card, shared, request.groups, findings
+    )
     theirs = _scored(rival, shared, its_scenes, skip_bad=True)[0]
     assert theirs
     return paired(_without_seen(review, scenes), _without_seen(theirs, its_scenes), name)
 
 
-def _without_seen(review: Review, scenes: _Scenes) -> Review:
+def _without_seen(review: Review, scenes: Scenes) -> Review:
     seen = set(map(os.path.abspath, scenes.seen or ()))
     is_new = np.array([file not in seen for file in review.files])
     return replace(review, marks=review.marks.only(is_new))

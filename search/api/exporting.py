@@ -13,6 +13,7 @@ from PIL import Image
 from search.api.files import require_new, write_through
 from search.api.inference import files_at
 from search.api.model import Model
+from search.api.scenes import scenes_of
 from search.api.use_case import use_case
 from search.extras import import_extra
 from search.records import Prediction
@@ -25,6 +26,7 @@ from search.results.rule import rule_scores
 from spaces.errors import InputError
 from trainers.data.archives import through_archive
 from trainers.data.class_names import class_key
+from trainers.data.findings import Findings
 from trainers.model.exported import OnnxFile, quantise, read_picture
 from trainers.model.exporting import save_onnx
 from trainers.model.file import Card, TrainedModel
@@ -67,7 +69,7 @@ def export(request: ExportRequest) -> Path:
                 quantise(exact, draft, (read_picture(path, card.draft_size) for path in measured))
                 findings.append(_gain(exact, draft, card, measured))
         if expected:
-            findings.extend(_comparison(OnnxFile(draft), card, expected))
+            findings.extend(_comparison(OnnxFile(draft), Path(request.model), card, expected))
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), ProgressDisplay():
@@ -137,7 +139,9 @@ def _gain(exact: Path, small: Path, card: Card, files: Sequence[str]) -> str:
     )
 
 
-def _comparison(onnx: OnnxFile, card: Card, expected: Sequence[Prediction]) -> Iterator[str]:
+def _comparison(
+    onnx: OnnxFile, model_file: Path, card: Card, expected: Sequence[Prediction]
+) -> Iterator[str]:
     labels, gaps, flags = [], [], []
     for found in announced(expected, len(expected), "Checked {} of {} images."):
         (shares,), (label,), (unknown,) = onnx.run(read_picture(found.path, card.draft_size)[None])
@@ -153,12 +157,28 @@ def _comparison(onnx: OnnxFile, card: Card, expected: Sequence[Prediction]) -> I
     )
     if agreement < LEAST_AGREEMENT:
         yield f"Warning: that is under {LEAST_AGREEMENT}%, so judge this file by its own scores."
-    truth = [_class_of(found.path, card.class_names) for found in expected]
-    for who, given in (("predict", ours), ("This file", labels)):
-        if pairs := [(true, label) for true, label in zip(truth, given, strict=True) if true]:
-            right = 100 * np.mean([true == label for true, label in pairs])
-            rule = f" {describe_rule_scores(rule_scores(card.rule, pairs))}" if card.rule else ""
-            yield f"{who} is right on {right:.1f}% of the {len(pairs)} in class folders.{rule}"
+    yield from _accuracies(model_file, card, expected, {"predict": ours, "This file": labels})
+
+
+def _accuracies(
+    model_file: Path, card: Card, checked: Sequence[Prediction], labels_by: dict[str, list[str]]
+) -> Iterator[str]:
+    """Score the images in class folders. As in `evaluate`, known scenes do not count."""
+    files = [found.path for found in checked]
+    truth = {file: name for file in files if (name := _class_of(file, card.class_names))}
+    if not truth:
+        return
+    seen = scenes_of(model_file, card, truth, None, Findings()).seen
+    unseen = truth.keys() - (seen or set())
+    for who, labels in labels_by.items() if unseen else ():
+        pairs = [(truth[f], label) for f, label in zip(files, labels, strict=True) if f in unseen]
+        right = 100 * np.mean([true == label for true, label in pairs])
+        rule = f" {describe_rule_scores(rule_scores(card.rule, pairs))}" if card.rule else ""
+        yield f"{who} is right on {right:.1f}% of the {len(pairs)} in class folders.{rule}"
+    if seen is None:
+        yield "Those scores say nothing of new images if the model was trained on these."
+    elif seen:
+        yield f"No score counts the {counted(len(seen), 'image')} of scenes that it was fitted on."
 
 
 def _class_of(file: str, class_names: Sequence[str]) -> str | None:

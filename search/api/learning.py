@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from search.api.files import require_new
 from search.api.saving import write_model
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
-from search.records import Accuracy, Learned, Relabelled
+from search.records import Learned, Relabelled
 from search.render.advice import on_corrections
-from search.render.formatting import counted, ranged
+from search.render.formatting import CLASSES_LISTED, counted, ranged, some_of
 from search.render.progress import ProgressDisplay
 from search.render.rule_sentences import renewal_findings
 from search.render.terminal import say
@@ -22,7 +24,7 @@ from spaces.errors import InputError
 from trainers.data.class_names import merged_by_name
 from trainers.data.files import Files
 from trainers.data.findings import Findings
-from trainers.data.fixes import fixed_files
+from trainers.data.fixes import fixed_files, former_labels
 from trainers.data.folder import classes_in
 from trainers.engine.hardware import training_on
 from trainers.model.class_edits import ClassEdits
@@ -69,7 +71,11 @@ def learn(request: LearnRequest) -> Path:
         was, now = _expectation(old), _expectation(lesson.model)
 
     before, after = (as_accuracy(each.overall) if each else None for each in (was, now))
-    answer = [_expected(old, lesson.model, before, after)]
+    answer = [_expected(old, lesson.model, was, now)]
+    if now and now.overall and not now.marks.scored.all():
+        lacking = [lesson.model.card.class_names[n] for n in np.flatnonzero(now.marks.scored == 0)]
+        listed = some_of(lacking, CLASSES_LISTED)
+        answer.append(f"Not measured, as they have only one scene to train on: {listed}.")
     if now and now.marks.unconfirmed.any():
         answer.append(on_corrections(has_rule=bool(lesson.model.card.rule)))
     if lesson.relabelled and was and now:
@@ -110,8 +116,10 @@ def _files(request: LearnRequest, card: Card, findings: Findings) -> Files:
             raise InputError("To learn a table of fixes alone, give it without --fixes.")
         return {}
     depth, known = request.class_depth or card.experiment.settled_depth, card.class_names
-    found = classes_in(Path(request.path), "train", depth, findings, known)
-    return fixed_files(merged_by_name(found, known), request.fixes or (), known)
+    found = merged_by_name(classes_in(Path(request.path), "train", depth, findings, known), known)
+    files = fixed_files(found, request.fixes or (), known)
+    findings.corrected.update(former_labels(found, files))
+    return files
 
 
 def _expectation(model: TrainedModel) -> Expectation | None:
@@ -152,14 +160,21 @@ def _changes(edits: ClassEdits, lesson: Lesson, removed: tuple[str, ...]) -> Ite
         yield f"Removed the classes that have no image left: {', '.join(removed)}."
 
 
+def _estimate(model: TrainedModel, expectation: Expectation | None, when: str) -> str:
+    classes, overall = len(model.card.class_names), expectation.overall if expectation else None
+    if not (overall and (accuracy := as_accuracy(overall))):
+        return f"unknown {when}, on {classes}"
+    some = f"{overall.classes} of the " if overall.classes < classes else ""
+    return f"{ranged(accuracy)} {when}, on {some}{classes}"
+
+
 def _expected(
-    old: TrainedModel, new: TrainedModel, before: Accuracy | None, after: Accuracy | None
+    old: TrainedModel, new: TrainedModel, was: Expectation | None, now: Expectation | None
 ) -> str:
-    if before or after:
-        was, now = (ranged(estimate) if estimate else "unknown" for estimate in (before, after))
+    if (was and was.overall) or (now and now.overall):
         return (
-            f"Expected accuracy: {was} before, on {len(old.card.class_names)} classes, and {now} "
-            f"after, on {len(new.card.class_names)}."
+            f"Expected accuracy: {_estimate(old, was, 'before')} classes, and "
+            f"{_estimate(new, now, 'after')}."
         )
     if not old.known:
         cause = "this model keeps no images to hold out"

@@ -125,6 +125,7 @@ def _define(
     manifest, relabelled = fixed_manifest(as_found, order.fixes), []
     if order.fixes:  # they may add a class, or empty one
         dataset = load(manifest=manifest)
+        manifest = dataset.manifest(False)  # with the scenes that the new labels have joined
         relabelled = relabelled_rows(as_found, manifest, dataset.class_names)
     positive = positive_labels(order.positive, list(map(as_text, dataset.class_names)))
 

@@ -96,7 +96,7 @@ def on_rival(found: Paired) -> Iterator[str]:
             'same label. Give both models new images, with "search evaluate --against".'
         )
     for count, cause in (
-        (found.relabelled, "the two label differently"),
+        (found.relabelled, "have been relabelled"),
         (found.seen, "show a scene that one of the two was fitted on"),
     ):
         if count:

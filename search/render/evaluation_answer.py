@@ -81,9 +81,12 @@ def evaluation_answer(subject: Evaluated) -> Answer[Evaluated]:
     if not subject.scores.rule_scores:  # a rule's false alarms are meant, and show no likeness
         next_steps += advice.on_likeness(review)
     rival = advice.on_rival(subject.pairing) if subject.pairing else ()
+    findings = list(_findings(subject.scores))
+    if review.marks.unconfirmed.any():
+        findings.append(advice.on_corrections(has_rule=bool(subject.scores.rule_scores)))
     return Answer(
         subject=subject,
-        findings=[*_findings(subject.scores), *rival],
+        findings=[*findings, *rival],
         tables=tables,
         advice=[] if subject.scores.is_on_seen else next_steps,
         sections=review_sections.REVIEW_SECTIONS,
@@ -102,6 +105,8 @@ def _findings(scores: Evaluation) -> Iterator[str]:
     if scores.rule_scores:
         ruled = "All figures here follow the model's rule, unlike a fit's accuracies."
         yield f"{describe_rule_scores(scores.rule_scores)} {ruled}"
+    if scores.left_out:
+        yield f"Not scored, as the model lacks these classes: {', '.join(scores.left_out)}."
     if scores.unscored:
         yield f"No image is left of: {', '.join(scores.unscored)}."
 

@@ -7,7 +7,7 @@ from functools import partial
 from search.records import ClassAccuracy
 from search.render import advice
 from search.render.answer import Answer, Missing, Plot, Section
-from search.render.formatting import counted, number, percent, ranged, some_of
+from search.render.formatting import CLASSES_LISTED, counted, number, percent, ranged, some_of
 from search.render.recall_figure import recall_trade_off
 from search.render.review_sections import REVIEW_SECTIONS
 from search.render.rule_sentences import rule_findings
@@ -33,7 +33,7 @@ from spaces.fit import LARGE_CLASS, FitDefinition
 from spaces.jobs import FOLDS, CrossValidation
 from storage.schema import FAIL
 
-WEAKEST, CLASSES_NAMED, CLASSES_LISTED = 3, 5, 12
+WEAKEST, CLASSES_NAMED = 3, 5
 SCORES = {"balanced_acc": "accuracy", "large_acc": "large", "small_acc": "small"}
 TUNINGS = {"none": "frozen", "lora": "with adapters (lora)", "full": "fully fine-tuned"}
 PROTOCOL = (

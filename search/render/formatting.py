@@ -28,6 +28,7 @@ MEANINGS = {  # of each objective
     "inc_acc": "accuracy on the new classes after the last session",
     "harmonic": "the harmonic mean of base and new accuracy after the last session",
 }
+CLASSES_LISTED = 12
 UNKNOWN = Number("–")
 ROUNDING = 1e-9
 
@@ -108,9 +109,14 @@ def runs_noun(study: StudyDefinition) -> str:
 
 
 def spelled_variation(params: Params) -> str:
-    """Spell what a trial or a row changes of its study's experiment, and its turned views."""
-    changes = Variation.from_params(params).to_params() | turned_views_in(params)
-    return " ".join(f"{key}={spelled(value)}" for key, value in changes.items())
+    """Spell what sets a trial or a row apart, and its method's name does not tell."""
+    base_only = {"base_only": True} if params.get("base_only") else {}
+    changes = Variation.from_params(params).to_params() | turned_views_in(params) | base_only
+    return spelled_settings(changes)
+
+
+def spelled_settings(params: Params) -> str:
+    return " ".join(f"{key}={spelled(value)}" for key, value in params.items())
 
 
 def with_and(words: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """Draw an answer as the files of a report's folder: the page, its tables and its figures."""
 
 import base64
+import hashlib
 import io
 import warnings
 from collections.abc import Mapping
@@ -79,6 +80,7 @@ def draw_report(answer: Answer[Any]) -> ReportFiles:
         suffixes=SUFFIXES,
         missing=_by_remedy(missing),
         files=files,
+        checksums=[_checksum(files[name]) for name in LISTS if name in files],
         embedded=lambda content: base64.b64encode(content).decode(),
     )
     # The page goes first: it marks the folder as a report's.
@@ -88,11 +90,21 @@ def draw_report(answer: Answer[Any]) -> ReportFiles:
 
 def check_folder(folder: Path) -> None:
     index = folder / "index.html"
-    is_ours = index.is_file() and SIGNATURE.encode() in index.read_bytes()
+    page = index.read_bytes() if index.is_file() else b""
     # A report that was killed leaves only hidden files.
     patterns = ("index.html", *LISTS, *(f"{place}/[!.]*" for place in SUFFIXES))
-    if not is_ours and any(any(folder.glob(pattern)) for pattern in patterns):
+    if SIGNATURE.encode() not in page and any(any(folder.glob(pattern)) for pattern in patterns):
         raise InputError(f"{folder} holds files that a report would overwrite. Give another --out.")
+    for file in (folder / name for name in LISTS):
+        if file.is_file() and _checksum(file.read_bytes()).encode() not in page:
+            raise InputError(
+                f"{file} has been edited, and a report would overwrite it. Rename it to keep your "
+                "corrections, or give another --out."
+            )
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _noted(content: Content, note: str) -> Content:

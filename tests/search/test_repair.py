@@ -119,7 +119,8 @@ def test_labels_are_corrected_in_a_browser_and_learned_from_the_download(cli, fi
     assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [alone.as_uri()]
 
     rows = rows_of("downloads/fixes.csv")
-    assert [list(row.values())[1:] for row in rows] == [[f"'{FORMULA}"], [MARKUP]]
+    assert [list(row) for row in rows] == [["path", "label", "suggested"]] * 2
+    assert [row["label"] for row in rows] == [f"'{FORMULA}", MARKUP]
     for file in (MODEL, fitted.private_file):
         shutil.copy(file, "downloads")
     with chdir("downloads"):
@@ -158,7 +159,7 @@ def test_the_next_fit_takes_the_fixes_and_is_compared_with_the_last(cli, fitted,
 
     said = cli("report", again.study, "--against", fitted.study, "--out", "report").out
     assert "on the 74 images that both held out" in said
-    assert "label differently are left out of that: 2." in said
+    assert "have been relabelled are left out of that: 2." in said
     page = Path("report/index.html").read_text()
     assert "--fixes ./fixes.csv --fixes ./later.csv" in page
     assert fixes_name(options["fixes"]) == "fixes-2.csv"

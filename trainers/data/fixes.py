@@ -28,6 +28,14 @@ def fixed_files(files: Files, tables: Tables, known: Collection[str]) -> Files:
     return fixed
 
 
+def former_labels(files: Files, fixed: Files) -> dict[str, str]:
+    """Return the class that each corrected file had."""
+    now = {file: name for name, of_class in fixed.items() for file in of_class}
+    return {
+        file: name for name, of_class in files.items() for file in of_class if now[file] != name
+    }
+
+
 def fixed_manifest(manifest: bytes | None, tables: Tables) -> bytes | None:
     if not tables:
         return manifest

@@ -21,6 +21,10 @@ def grouped(found: Found, rule: str, findings: Findings) -> Found:
     if rule == NO_GROUPS:
         return found
     groups = dict(found.groups) or _of_training(found.train, rule, findings)
+    if found.is_relabelled:
+        fixed = Pictures.of([i for i in labelled(found.train) if i[0] in groups], rule, findings)
+        joined = fixed.regrouped(np.array([groups[file] for file in fixed.files]))
+        groups.update(zip(fixed.files, joined.tolist(), strict=True))
 
     @cache
     def find_test() -> Files:

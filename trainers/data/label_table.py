@@ -36,6 +36,7 @@ PATH_HEADERS = (
     "name|id",
 )
 LABEL_HEADERS = ("labels?", "(class|category|label)(name)?|target", "choices?")
+SUGGESTED_HEADER = "suggested"
 GROUP_HEADER = "groups?(id|name|number)?"
 SPLIT_FLAGS = {  # what yes and no mean under such a header
     "istest(ing)?(image)?": ("test", "train"),
@@ -111,10 +112,14 @@ def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
 
 def read_table(file: Path, findings: Findings, default: SplitName = "train") -> Table:
     """Rows that name no split, in a column or by their first folder, are of the `default` one."""
-    rows = _as_rows(file, *read_columns(file, _is_known_header, EXPECTED), findings, default)
+    lines, columns = read_columns(file, _is_known_header, EXPECTED)
+    is_of_a_report = any(_is_headed(header, SUGGESTED_HEADER) for header in columns)
+    rows = _as_rows(file, lines, columns, findings, default)
     require_at_most(MAX_CLASSES, len(set(rows.labels) - {""}), "classes", file)
     listing = cache(names_in)
     images = _images_of(file, rows, default, listing)
+    if is_of_a_report:
+        findings.corrected.update(images.values())
     splits = rows.splits or _splits_where_found(file, rows, images, default)
 
     table: Table = {split: {} for split in splits}

@@ -29,6 +29,7 @@ class Found:
     test_place: Path | str | None = None
     lists: Path | None = None
     groups: Mapping[str, int] = field(default_factory=dict)  # by file; test files, once found
+    is_relabelled: bool = False  # since its groups were found
 
 
 def find_images(path: Path, findings: Findings, depth: int = 1) -> Found:

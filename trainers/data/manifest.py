@@ -15,6 +15,7 @@ from trainers.data.layouts import Found
 from trainers.data.listing import as_text, file_name
 
 HASH_BYTES = 6  # it only names a changed file: the fingerprint guards the pixels
+RELABELLED = "relabelled"  # marks a manifest whose groups are to be completed. It is never stored
 Entries = dict[str, dict[str, str]]  # class → path from the dataset → hash
 
 
@@ -53,7 +54,7 @@ def relabelled(manifest: bytes, label_of: Mapping[str, str]) -> bytes:
     for name, files in listed["train"].items():
         for path, content in files.items():
             classes.setdefault(label_of.get(content, name), {})[path] = content
-    return _packed(listed | {"train": classes})
+    return _packed(listed | {"train": classes, RELABELLED: True})
 
 
 def as_listed(location: Path, found: Found, manifest: bytes) -> Found:
@@ -61,6 +62,7 @@ def as_listed(location: Path, found: Found, manifest: bytes) -> Found:
     start, listed = _folder_of(location), _unpacked(manifest)
     groups = {os.path.normpath(f"{start}/{path}"): g for path, g in listed["groups"].items()}
     found = replace(found, train=_unchanged(start, listed["train"], "training"), groups=groups)
+    found = replace(found, is_relabelled=RELABELLED in listed)
     if not listed["has_test"]:
         return replace(found, find_test=dict, test_place=None)
     if listed["test"] is None:

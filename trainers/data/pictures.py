@@ -62,10 +62,7 @@ class Pictures:
             )
 
     def groups(self, findings: Findings, known: Known = ()) -> Indices:
-        stated = [(row, f"stated {name}") for row, name in enumerate(self.stated.tolist()) if name]
-        labels = np.unique(self.classes, return_inverse=True)[1]
-        trusted = set() if self.rule == AUTO_GROUPS else {row for row, _ in stated}
-        found = NearCopies(self.looks, labels, [*known, *stated], len(known), trusted)
+        found = self._near_copies(known, settled=len(known))
 
         def is_given_again(earlier: int, later: int) -> bool:
             return earlier < len(known) and are_one_picture(self.looks[earlier], self.looks[later])
@@ -78,6 +75,10 @@ class Pictures:
             if later >= len(known) and not is_given_again(earlier, later):
                 findings.warn("two labels", self.files[later], message)
         return found.groups()
+
+    def regrouped(self, groups: Indices) -> Indices:
+        """Join these groups further after a change of labels, as scenes are sought by class."""
+        return self._near_copies(list(enumerate(groups.tolist())), settled=0).groups()
 
     def with_later(
         self, groups: Indices, later: "Pictures", findings: Findings
@@ -92,6 +93,12 @@ class Pictures:
         )
         joined = both.groups(findings, list(enumerate(groups.tolist())))
         return joined[: len(groups)], joined[len(groups) :]
+
+    def _near_copies(self, known: Known, settled: int) -> NearCopies:
+        stated = [(row, f"stated {name}") for row, name in enumerate(self.stated.tolist()) if name]
+        labels = np.unique(self.classes, return_inverse=True)[1]
+        trusted = set() if self.rule == AUTO_GROUPS else {row for row, _ in stated}
+        return NearCopies(self.looks, labels, [*known, *stated], settled, trusted)
 
 
 def _stated(file: str, class_name: str, rule: str, findings: Findings) -> str:

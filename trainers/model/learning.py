@@ -129,12 +129,15 @@ def _refit(
 
     resaved = _resaved(old, new)
     relabelled: Counter[tuple[str, str]] = Counter()
-    is_kept = np.ones(len(old), bool)
+    is_kept, stated = np.ones(len(old), bool), new.stated.copy()
     for row, (key, label) in enumerate(old_pairs):
         labels = set(given.labels_by_key.get(key, ())) or set(new.labels[resaved[row]].tolist())
         if labels and label not in labels:
             is_kept[row] = False
             relabelled[names[label], names[min(labels)]] += 1
+            # A table of fixes does not repeat the names of groups.
+            for place in [*np.flatnonzero(new.keys == key), *resaved[row]]:
+                stated[place] = stated[place] or old.stated[row]
     if not (files or relabelled or is_changed):
         raise InputError("The model has learned all of these images already.")
     if skipped := len(given.files) - len(files):
@@ -142,9 +145,12 @@ def _refit(
 
     is_added = ~np.isin(new.keys, old.keys)
     is_added[[place for row in np.flatnonzero(~is_kept) for place in resaved[row]]] = False
-    could_be_suggested = ~is_added & (new.labels < len(model.card.class_names))
+    is_corrected = ~is_added | np.array([file in findings.corrected for file in files], bool)
+    could_be_suggested = is_corrected & (new.labels < len(model.card.class_names))
     new = new.with_relabelled(np.flatnonzero(could_be_suggested))
-    known = KnownImages.joined(old.take(is_kept), new)
+    known = KnownImages.joined(old.take(is_kept), replace(new, stated=stated))
+    if (relabelled or is_changed) and known.looks.size:
+        known = replace(known, groups=known.pictures(names, rule).regrouped(known.groups))
     left, renumbered = np.unique(known.labels, return_inverse=True)
     if len(left) < 2:
         raise InputError(f"These labels would leave the model only the class {names[left[0]]}.")

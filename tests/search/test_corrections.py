@@ -1,0 +1,126 @@
+"""Corrected labels are never lost, split no scene, and do not confirm the model that gave them."""
+
+import csv
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import search
+from spaces.errors import InputError
+from spaces.fit import HEADS
+from tests.support.folders import write_noise
+from tests.support.models import frozen_fit
+from tests.support.scenes import write_bursts
+from trainers.model.private_file import read_private
+
+MODEL, SCENES = "model.safetensors", dict.fromkeys("abc", 6)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_head():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("spaces.fit.HEADS", HEADS[2:3])
+        yield
+
+
+@pytest.fixture(scope="module")
+def _fitted(tmp_path_factory, published, _one_head):
+    with chdir(folder := tmp_path_factory.mktemp("fitted")):
+        write_bursts("photos", SCENES, shots=2)
+        write_bursts("unseen", SCENES, shots=1, first=100)
+        for number in range(3):
+            Path(f"photos/a/shot1_a{number}.jpg").rename(f"photos/b/shot1_a{number}.jpg")
+        frozen_fit("photos", published("resnet"), MODEL)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _copy(_fitted):
+    """The labels mean nothing, and one shot of three bursts is misfiled."""
+    shutil.copytree(_fitted, ".", dirs_exist_ok=True)
+
+
+def write_table(file, header, rows):
+    with Path(file).open("w", newline="") as opened:
+        csv.writer(opened).writerows([header.split(","), *rows])
+    return file
+
+
+def learn(path, model=MODEL, save="new", **options):
+    told = []
+    search.learn(model, path, save, on_learned=told.append, **options)
+    return told[0]
+
+
+def count_scenes(model):
+    return len(set(read_private(Path(model)).groups))
+
+
+def every_suggestion(header):
+    search.evaluate(MODEL, "unseen", out="scores")
+    with Path("scores/mistaken.csv").open(encoding="utf-8-sig") as opened:
+        rows = [(row["path"], *[row["suggested"]] * 2) for row in csv.DictReader(opened)]
+    return write_table("taken.csv", header, rows), len(rows)
+
+
+def test_a_report_does_not_overwrite_a_list_that_has_been_edited():
+    for _ in range(2):
+        search.evaluate(MODEL, "unseen", out="scores")
+    edited = (file := Path("scores/mistaken.csv")).read_text().replace(",a,", ",c,")
+    file.write_text(edited)
+    with pytest.raises(InputError, match=r"mistaken\.csv has been edited"):
+        search.evaluate(MODEL, "unseen", fixes=[file], out="scores")
+    assert file.read_text() == edited
+
+
+def test_a_corrected_image_joins_its_scene_in_its_new_class(published):
+    rows = [(f"photos/b/shot1_a{number}.jpg", "a") for number in range(3)]
+    fixes = write_table("fixes.csv", "path,label", rows)
+    frozen_fit("photos", published("resnet"), "refitted", fixes=[fixes])
+    learn(fixes, save="taught")
+    learn(None, save="merged", rename=["b=a"])
+    frozen_fit(write_bursts("sorted", SCENES, shots=2), published("resnet"), "well-sorted")
+    for model in ("refitted", "taught", "merged"):
+        assert count_scenes(model) == count_scenes("well-sorted") < count_scenes(MODEL), model
+
+
+def test_an_evaluation_is_not_confirmed_by_the_models_own_suggestions():
+    before, (taken, count) = search.evaluate(MODEL, "unseen"), every_suggestion("path,label,note")
+    after = search.evaluate(MODEL, "unseen", fixes=[taken], against=MODEL)
+    assert after.balanced_accuracy == 100
+    assert after.balanced_interval[0] < before.balanced_accuracy
+    assert f"have been relabelled are left out of that: {count}." in " ".join(after.answer)
+
+
+@pytest.mark.parametrize("as_fixes", [False, True])
+def test_new_images_that_took_a_suggestion_are_remembered_as_corrected(as_fixes):
+    taken, count = every_suggestion("path,label,suggested")
+    learn("unseen", fixes=[taken]) if as_fixes else learn(taken)
+    assert read_private(Path("new")).is_relabelled.sum() == count > 0
+
+
+def test_a_class_of_one_scene_is_named_as_not_measured():
+    said = " ".join(learn(write_bursts("more", {"d": 1}, shots=3, first=50)).answer)
+    assert "after, on 3 of the 4. Not measured, as they have only one scene to train on: d." in said
+
+
+def test_a_correction_keeps_the_name_of_its_images_group():
+    first, second, third = sorted(write_noise("more", {"x": 3}).glob("*/*"))
+    learn(write_table("one.csv", "path,label,group", [(first, "a", "P9")]), save="grown")
+    learn(write_table("fixes.csv", "path,label", [(first, "b")]), "grown")
+    test = write_table("two.csv", "path,label,group", [(second, "b", "P9"), (third, "a", "Q1")])
+    assert search.evaluate("new", test).seen_in_training == 1
+    assert np.count_nonzero(read_private(Path("new")).stated) == 1
+
+
+@pytest.mark.slow
+def test_an_exports_scores_leave_out_the_scenes_that_the_model_knows(cli):
+    for source, part in (("photos", "train"), ("unseen", "test")):
+        shutil.copytree(source, f"both/{part}")
+    said = " ".join(cli("export", MODEL, "--onnx", "model.onnx", "--check", "both").err.split())
+    scores = search.evaluate(MODEL, "both")
+    assert f"predict is right on {scores.accuracy:.1f}% of the 18 in class folders" in said
+    assert "No score counts the 36 images" in said
