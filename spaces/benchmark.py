@@ -27,6 +27,10 @@ class BenchmarkMethod(StoredRecipe):
     epochs: int | None = None  # its own budget, in place of the benchmark's
     fixed: Params = Field(default_factory=dict)  # the settings in its label, which tuning leaves
 
+    @property
+    def is_winner(self) -> bool:
+        return self.label.startswith(WINNER_OF)
+
 
 class BenchmarkDefinition(StudyDefinition):
     """Its `experiment` and `seed` are those of tuning, at the largest budget it started with."""
@@ -107,7 +111,7 @@ class BenchmarkDefinition(StudyDefinition):
         recipe = method.recipe()
         can_run = self.tuning_of(method).experiment.epochs or not recipe.needs_training()
         # Full data has no images left to validate its new classes on.
-        return bool(self.tune and can_run and not method.trials and not recipe.full_data)
+        return bool(self.tune and can_run and not method.is_winner and not recipe.full_data)
 
     def continued_by(self, asked: StudyDefinition, name: str) -> Self:
         if not isinstance(asked, BenchmarkDefinition):
@@ -131,7 +135,7 @@ class BenchmarkDefinition(StudyDefinition):
         methods = {method.label: method for method in self.methods}
         for method in asked.methods:
             stored = methods.setdefault(method.label, method)
-            if method.trials and stored.params != method.params:  # the others keep theirs
+            if method.is_winner and stored.params != method.params:  # the others keep theirs
                 differences.append(f"{method.label} has other settings there")
         if self.ladder and asked.ladder not in (None, self.ladder):
             differences.append(f"its ladder climbs to {self.ladder}")

@@ -162,4 +162,4 @@ def _method(
         raise InputError(f"{results.name} is not a finished search, so it has no winner.")
     (best, _), verdict = results.best_recipe(None), results.verdict
     trials = verdict.winning().trials if verdict else results.history.count_settings(results.stages)
-    return BenchmarkMethod.of(best.recipe(), label=label, trials=max(1, trials))
+    return BenchmarkMethod.of(best.recipe(), label=label, trials=trials)

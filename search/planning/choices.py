@@ -73,7 +73,7 @@ class Contenders:
         """Add the winner's techniques one at a time, as in the paper's Table 1."""
         parts, joint = self.winner.techniques, self.winner.with_settings(base_only=False)
         steps = [joint.keeping(parts[:count]) for count in range(len(parts))]
-        return [*steps, self.winner]
+        return list(dict.fromkeys([*steps, joint, self.winner]))  # base_only is a step of its own
 
 
 def contenders(history: History) -> Contenders | None:

@@ -7,7 +7,7 @@ from search.planning import choices
 from search.planning.benchmark_plan import recipe_to_test
 from search.records import Role
 from search.results.history import History
-from search.results.row import Aside, RecordedRun, Row
+from search.results.row import Aside, RecordedRun, Row, ablation_label
 from spaces.benchmark import BenchmarkDefinition
 from spaces.jobs import Job
 from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
@@ -100,8 +100,9 @@ class _Recorder:
                 trials = history.count_settings(history.stages(*tuned_by))
                 rows.append(self._tested(role, label, recipe, study.test_runs, trials))
         rows.sort(key=lambda row: not row.label.startswith("winner"))
-        steps = chosen.ablation()
-        rows += [self._tested("ablation", r.method, r, study.test_runs) for r in steps]
+        for step in chosen.ablation():
+            label = ablation_label(step.method, step.to_params())
+            rows.append(self._tested("ablation", label, step, study.test_runs))
         return rows + self._ladder(study.ladder_up_to(chosen.winner), study.test_runs)
 
     def _ladder(self, steps: Mapping[str, Recipe], runs: Sequence[Run]) -> list[Row]:

@@ -2,7 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,6 @@ from spaces.fit import FitDefinition
 from spaces.runs import Replicate
 from spaces.settings import Params
 from spaces.shared import RATES
-from spaces.stage import Purpose
 from spaces.study import SearchDefinition, StudyDefinition
 from spaces.variation import variations_of, without_variation
 from storage.studies import JobRow
@@ -56,16 +56,24 @@ def reproduction(name: str, study: StudyDefinition) -> str:
         time = study.seconds and spelled_time(study.seconds)
         command = _whole_command("start", study, name=name, time=time, **_stated_or_free(study))
         caveat = "# How many trials fit in --time depends on the machine.\n" if time else ""
+        if study.taxonomy in ("combination", "head"):
+            caveat += (
+                "# It builds on the studies that had finished before it. Repeat those first.\n"
+            )
         return caveat + command
-    methods, budgets = [method.label for method in study.methods], study.budgets()
-    whole = benchmark_command(name, study, methods, budgets)
-    if not study.tune or max(budgets) == study.experiment.epochs:
-        return whole
-    # It was tuned at a smaller budget than it has now.
-    first = study.experiment.epochs
-    tuned = [stage.label for stage in study.stages if stage.purpose is Purpose.TUNING]
-    early = [m.label for m in study.methods if first or m.label in tuned]
-    return f"{benchmark_command(name, study, early, [first])}\n{whole}"
+    return "\n".join(_benchmark_commands(name, study))
+
+
+def _benchmark_commands(name: str, study: BenchmarkDefinition) -> Iterator[str]:
+    """Begin at the budget that its defaults and its tuning follow. Each budget keeps its seeds."""
+    first, steps = study.experiment.epochs, defaultdict(list)
+    for budget in sorted(study.budgets(), key=lambda budget: budget != first):
+        seeds = tuple(run.seed for run in study.runs if run.experiment.epochs == budget)
+        steps[budget > first, seeds].append(budget)
+    for (_, seeds), budgets in steps.items():
+        trains = any(budgets) or len(steps) == 1
+        methods = [m.label for m in study.methods if trains or not m.recipe().needs_training()]
+        yield benchmark_command(name, study, methods, sorted(budgets), seeds)
 
 
 def _stated_or_free(study: SearchDefinition) -> dict[str, object]:
@@ -76,13 +84,17 @@ def _stated_or_free(study: SearchDefinition) -> dict[str, object]:
 
 
 def benchmark_command(
-    name: str, study: BenchmarkDefinition, methods: Sequence[str], budgets: Sequence[int]
+    name: str,
+    study: BenchmarkDefinition,
+    methods: Sequence[str],
+    budgets: Sequence[int],
+    seeds: Sequence[int] = (),
 ) -> str:
     """Return a command for these rows of a benchmark, which adds them if the name is its own."""
     asked: dict[str, str | None] = {
         "methods": listed(methods),
         "epochs": listed(budgets),
-        "seeds": listed(study.seeds()),
+        "seeds": listed(seeds or study.seeds()),
     }
     asked["ladder"] = study.ladder if study.ladder in methods else None
     is_fixed = study.experiment.has_fixed_backbone(study.budgets())

@@ -12,13 +12,18 @@ from search.render.formatting import (
     number,
     scores_table,
     span,
+    spelled_settings,
     with_interval,
 )
+from search.render.origin import described
 from search.render.paper import with_paper_rows
 from search.render.subject import Subject
 from search.render.table import Cell, Table
 from search.results.candidate import Candidate
 from search.results.results import StudyResults
+from search.results.row import ablation_label
+from spaces.settings import Params
+from spaces.variation import Variation
 
 STEPS = ("joint", "cmo", "cmo+balanced-softmax", "cmo+balanced-softmax+imbsam")
 
@@ -65,7 +70,8 @@ def to_the_bound(subject: Subject) -> Table:
         f"From class means on a network that {learned} to "
         f"{steps[-1].recipe.method}, one change a step ({study.name}, "
         f"{counted(steps[0].epochs, 'epoch')}). "
-        f"Test accuracy in % after the last session. Each gain is in {objective}.",
+        f"Test accuracy in % after the last session. Each gain is in {objective}."
+        + _otherwise(subject, study, steps[-1].recipe.params),
     )
 
 
@@ -77,7 +83,9 @@ def ablation(subject: Subject) -> Table:
                 f"The winner of {study.name} ({budget}), one technique at a time, with its shared "
                 "settings."
             )
-            return _table(study, caption, {r.method: r.metrics for r in study.verdict.ablation})
+            caption += _otherwise(subject, study, study.verdict.winning().params)
+            rows = {ablation_label(r.method, r.params): r.metrics for r in study.verdict.ablation}
+            return _table(study, caption, rows)
     if subject.study.experiment.is_frozen:
         raise Missing("It comes from an all search, which a frozen backbone cannot have.")
     raise remedies.lacking_search(
@@ -95,9 +103,19 @@ def ladder(subject: Subject) -> Table:
         "CMO, Balanced Softmax and ImbSAM, added to joint training one at a time "
         f"({counted(rows[0].epochs, 'epoch')})."
     )
+    caption += _otherwise(subject, study, rows[0].recipe.params)
     if unequal := _unequal(rows):
         caption += f" The steps also differ in {', '.join(unequal)}."
     return _table(study, caption, {row.recipe.method: row.metrics for row in rows})
+
+
+def _otherwise(subject: Subject, study: StudyResults, params: Params) -> str:
+    """Say how these steps' experiment differs from the one that the report describes."""
+    budgets = subject.study.budgets()  # the caption has its own
+    ours, theirs = (each.experiment.describe(budgets) for each in (subject.study, study.definition))
+    text = "" if ours == theirs else f" They are from {study.name}: {described(study.definition)}"
+    varied = spelled_settings(Variation.from_params(params).to_params())
+    return text + (f" All steps have {varied}." if varied else "")
 
 
 def _ladders(study: StudyResults) -> list[list[Candidate]]:

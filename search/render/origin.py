@@ -11,18 +11,20 @@ from spaces.study import StudyDefinition
 
 
 def origin_of(studies: Sequence[StudyResults], protocol: Mapping[str, str]) -> Origin:
-    """The report is of the first study, and draws on the others."""
+    """The report is of the first study, and draws on the others. Benchmarks need their winners."""
     main, *others = studies
     return Origin(
         name=main.name,
         dataset=main.definition.experiment.dataset,
-        description=_described(main.definition),
+        description=described(main.definition),
         provenance=_provenance(main, protocol),
-        command=remedies.reproduction([*others, main]),
+        command=remedies.reproduction(
+            sorted([*others, main], key=lambda study: study.is_benchmark)
+        ),
     )
 
 
-def _described(study: StudyDefinition) -> str:
+def described(study: StudyDefinition) -> str:
     """Describe a study with its paths spelled as the commands spell them."""
     text, experiment = study.describe(), study.experiment
     paths = filter(None, [experiment.dataset, experiment.backbone, experiment.weights])
@@ -37,7 +39,7 @@ def _provenance(stored: StudyResults, protocol: Mapping[str, str]) -> dict[str, 
     tested = {r["scored_on"] for r in results if r.get("split") == "test" and r.get("scored_on")}
     plugins = " ".join(f"{name}: code {origin.source}." for name, origin in study.plugins.items())
     return {
-        "Experiment": _described(study),
+        "Experiment": described(study),
         **protocol,
         "Training data": f"Fingerprint {', '.join(study.fingerprints())}.",
         "Test data": f"Fingerprint {', '.join(sorted(tested))}." if tested else "Not opened.",

@@ -71,5 +71,8 @@ def _earlier_scores(subject: Subject) -> dict[str, float]:
 
 def _scores(subject: Subject, metric: str) -> dict[str, float]:
     """Return each method's score: at the budget that --row has named, or else at its largest."""
-    rows = sorted(subject.require_rows(), key=lambda row: (row.name in subject.aliases, row.epochs))
-    return {row.label: row.metrics[metric].mean for row in rows if metric in row.metrics}
+    subject.require_rows()
+    # A method without a result there is left out, since another budget's would not compare.
+    rows = sorted(subject.labels, key=lambda row: (row.name in subject.aliases, row.epochs))
+    chosen = {row.label: row.metrics for row in rows}
+    return {label: metrics[metric].mean for label, metrics in chosen.items() if metric in metrics}

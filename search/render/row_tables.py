@@ -81,11 +81,21 @@ def comparison(subject: Subject) -> Table:
     rows, experiment = subject.require_rows(), subject.study.experiment
     table, metrics = by_session(subject, rows), list(_session_columns(subject))
     cells = [list(row) for row in table.rows]
-    ranked = [line for line, row in zip(cells, rows, strict=True) if not row.recipe.has_full_data]
+    short = {row: label for row, label in rows.items() if len(row.outcomes) < len(row.row.runs)}
+    ranked = [
+        line
+        for line, row in zip(cells, rows, strict=True)
+        if not (row.recipe.has_full_data or row in short)
+    ]
     _mark_best(ranked, lowest_in=1 + metrics.index(DROP))
     caption = f"{table.caption} The best is bold and the second underlined."
     if full := [label for row, label in rows.items() if row.recipe.has_full_data]:
         caption += f" Not few-shot, and so not ranked: {'; '.join(full)}."
+    if short:
+        counts = (f"{name} ({len(r.outcomes)} of {len(r.row.runs)})" for r, name in short.items())
+        caption += (
+            f" Lacking some {runs_noun(subject.study)}, and so not ranked: {'; '.join(counts)}."
+        )
     if not subject.tests_new_classes:
         caption += " Whatever needs test images of the new classes is unmeasured."
     marked = replace(table, rows=cells, caption=caption)

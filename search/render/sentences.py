@@ -196,7 +196,9 @@ def difference(subject: Subject, ours: Candidate, theirs: Candidate) -> str:
         if other := comparison.gain(ours, theirs, metric):
             text += f" In {name} it is {other.over_seeds.mean:+.1f}{_conclusion(other, names)}"
     if gain.over_seeds.seeds == 1:
-        text += " Seeds were not varied, so the noise of training is unknown."
+        is_varied = len({run.replicate.seed for run in ours.row.runs}) > 1
+        cause = "Only one seed has finished for both" if is_varied else "Seeds were not varied"
+        text += f" {cause}, so the noise of training is unknown."
     return text
 
 

@@ -100,7 +100,7 @@ class Subject:
         """This study, those named beside it, and those whose winners it has as rows."""
         db = self.results.db
         methods = self.study.methods if isinstance(self.study, BenchmarkDefinition) else []
-        winners = (method.label.removeprefix(WINNER_OF) for method in methods if method.trials)
+        winners = (method.label.removeprefix(WINNER_OF) for method in methods if method.is_winner)
         names = [*self.companions, *(name for name in winners if find_study(db, name))]
         others = [read_results(db, name) for name in dict.fromkeys(names)]
         if others and any(study.is_fit for study in [self.results, *others]):

@@ -29,6 +29,8 @@ def mismatches(ours: Candidate, theirs: Candidate) -> list[str]:
             implied |= {"head settings", "test views"}
     if ours.uses_old_data or theirs.uses_old_data:  # its later sessions have no epoch to choose
         implied.add("choice of epoch")
+    if not (ours.uses_old_data and theirs.uses_old_data):  # only joint training has the choice
+        implied.add("base_only")
     if ours.row.role:  # a search's rows differ in their tuning by design
         implied.add("tuning")
     return [name for name in found if name not in implied]
@@ -63,7 +65,7 @@ def _conditions(row: Candidate) -> dict[str, object]:
         "label smoothing": params["label_smoothing"],
         "decay": params["decay"],
         "shortcuts": [params[name] for name in SHORTCUTS],
-        **{name: params[name] for name in (*ADDITIONS, "averaging")},
+        **{name: params[name] for name in (*ADDITIONS, "averaging", "base_only")},
         "head": head,
         "head settings": of_head,
         "test views": (experiment.flip and mirrors, *turns),

@@ -136,6 +136,7 @@ class StudyResults:
 
     def _best_in_study_experiment(self) -> Best:
         listing, experiment = self.definition.listing, self.definition.experiment
+        listed = listing.experiment(experiment) | self.definition.conditions({})
         best = partial(
             Best,
             validation=experiment.validation,
@@ -144,13 +145,14 @@ class StudyResults:
             interval=None,
             baseline=self.baseline,
             verdict=self.verdict,
-            experiment=listing.experiment(experiment) | self.definition.conditions({}),
+            experiment=listed,
             warnings=tuple(self.warnings()),
         )
         if self.is_benchmark:
             row = self.row(None).as_row()
             rows = tuple(candidate.as_row() for candidate in self.comparison.candidates)
             best = partial(best, method=row.method, params=row.params, benchmark=rows)
+            best = partial(best, experiment=listed | {"epochs": row.epochs})
             return self._tested(best, row.metrics, row.validation)
         if self.verdict:
             winner = self.verdict.winning()

@@ -4,7 +4,7 @@ from typing import Literal
 
 from search.records import Role
 from spaces.runs import Replicate
-from spaces.settings import Settings
+from spaces.settings import Params, Settings
 from spaces.stored_recipe import StoredRecipe
 
 # The baseline stands beside the trials, and the references are what --max-base-drop measures from.
@@ -28,3 +28,8 @@ class Row(Settings):
     @property
     def job_ids(self) -> list[int]:
         return [job_id for run in self.runs for job_id in run.job_ids]
+
+
+def ablation_label(method: str, params: Params) -> str:
+    """Tell apart an ablation's steps, of which the last may change only this setting."""
+    return f"{method} base_only=true" if params["base_only"] else method
