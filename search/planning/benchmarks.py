@@ -91,7 +91,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
             "seed": TUNING_SEED,
             "experiment": largest,
             "space": prepared.filled_in(space, STANDARD, request.as_published),
-            "test_fingerprint": prepared.dataset.read_test().fingerprint(),
+            "test_fingerprint": prepared.dataset.test_fingerprint(),
             "untested": prepared.untested_classes(),
             "seen_in_training": prepared.seen_in_training,
             "labels_per_class": prepared.labels_per_class(),

@@ -67,7 +67,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
         | {
             "experiment": prepared.experiment,
             "space": prepared.filled_in(space, request.method, request.as_published),
-            "test_fingerprint": prepared.dataset.read_test().fingerprint() if is_whole else None,
+            "test_fingerprint": prepared.dataset.test_fingerprint() if is_whole else None,
             "untested": prepared.untested_classes() if is_whole else (),
             "seen_in_training": prepared.seen_in_training if is_whole else 0,
             "labels_per_class": prepared.labels_per_class(),

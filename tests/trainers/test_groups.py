@@ -167,6 +167,19 @@ def test_groups_that_span_all_classes_leave_a_day_to_test_and_two_to_rehearse_on
     days = [set(part.groups) for part in (tuning.train, tuning.held_out, dataset.read_test())]
     assert list(map(len, days)) == [3, 2, 1]
     assert len(set.union(*days)) == 6
+    with pytest.raises(InputError, match="'e' shares its group with another class"):
+        partition_for_tuning(dataset, "shots", 1)
+
+
+def test_other_groups_among_the_test_images_make_another_test_set():
+    files, found = sorted(write_noise("data", dict.fromkeys("abc", 8)).glob("*/*")), []
+    for test_group in ("", "one patient"):
+        ends = {False: "train,", True: f"test,{test_group}"}
+        rows = [f"{f.relative_to('data')},{f.parent.name},{ends[f.stem[-1] > '5']}" for f in files]
+        Path("data/table.csv").write_text("\n".join(["path,label,split,group", *rows]))
+        found.append(load("data/table.csv", base_classes=2))
+    assert found[0].fingerprint == found[1].fingerprint
+    assert found[0].test_fingerprint() != found[1].test_fingerprint()
 
 
 def test_a_base_class_of_one_scene_is_refused_by_name():

@@ -1,5 +1,7 @@
 """Classes that differ only in their orientation, which no default may flip or average away."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
@@ -94,6 +96,16 @@ def test_blank_classes_and_single_images_are_no_twins(sizes, change):
 def test_new_classes_that_are_mirror_images_are_not_flipped(tmp_path, change, flip):
     folder = write(letters("F", change), tmp_path / "p")
     assert load_dataset(str(folder), DataOptions(groups="none")).defaults["flip"] is flip
+
+
+def test_no_image_beyond_the_shots_decides_on_flips(tmp_path):
+    classes = letters("k", None)
+    classes["y1"] += [drawn("F", n) for n in range(20, 45)]
+    classes["y2"] = [drawn("F", n, MIRROR) for n in range(50, 80)]
+    folder = str(write(classes, tmp_path / "p"))
+    with patch("trainers.data.catalog.twin_classes", wraps=twin_classes) as check:
+        load_dataset(folder, DataOptions(groups="none", base_classes=3))
+    assert np.bincount(check.call_args.args[0].labels)[3:].tolist() == [5, 5]
 
 
 @pytest.mark.parametrize(

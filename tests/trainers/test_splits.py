@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from spaces.errors import InputError
 from trainers.data.dataset import Dataset, Images
-from trainers.data.splits import partition_for_testing, partition_for_tuning
+from trainers.data.splits import labels_per_class, partition_for_testing, partition_for_tuning
 
 
 def numbered(task_sizes, base_images, spare, shots=5):
@@ -130,3 +130,18 @@ def test_the_split_follows_its_seed(validation):
 def test_an_impossible_split_is_explained(data, validation, message):
     with pytest.raises(InputError, match=message):
         partition_for_tuning(data, validation, 1)
+
+
+@pytest.mark.parametrize(("shots", "trained"), [(5, 5), (40, 40), (70, 55), (80, 55)])
+def test_a_stand_in_for_a_large_class_keeps_as_many_validation_images_as_the_others(shots, trained):
+    tuning = partition_for_tuning(numbered((8, 2), 80, 0, shots), "rehearsal", 1)
+    assert counts(tuning.train) == [55] * 6 + [trained] * 2
+    assert min(counts(tuning.held_out)) == 25
+
+
+def test_full_data_counts_all_labels_of_a_new_class():
+    data = numbered((4, 2), 20, spare=7)
+    assert [labels_per_class(data, "rehearsal", full) for full in (False, True)] == [
+        (5, 5),
+        (12, 12),
+    ]

@@ -19,6 +19,7 @@ from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
 from trainers.data.findings import Findings
 from trainers.data.folder import load_folder
+from trainers.data.orientation import twin_classes
 from trainers.data.sessions import DEFAULT_SHOTS, as_one_task, in_order_of, rearranged
 from trainers.data.standard import cifar100, cub200, mini_imagenet
 from trainers.data.standard.copies import SearchPaths, downloads
@@ -85,6 +86,8 @@ def survey(
     if is_built_in and options.groups not in (AUTO_GROUPS, NO_GROUPS):
         raise InputError("--groups is for your own images. Leave it out.")
     dataset: Dataset = as_one_task(found) if options.one_task else rearranged(found, options)
+    if not is_built_in and dataset.defaults["loader"] == "careful":
+        dataset = _without_harmful_flips(dataset)
 
     @cache
     def read_test() -> Images:
@@ -94,6 +97,16 @@ def survey(
         return test
 
     return replace(dataset, read_test=read_test)
+
+
+def _without_harmful_flips(dataset: Dataset) -> Dataset:
+    """Turn flips off by default where two classes are mirror images. It reads no spare image."""
+    if not (twins := twin_classes(dataset.train.take(dataset.listed), "mirrored")):
+        return dataset
+    first, second = (dataset.class_names[label] for label in twins)
+    note = f"{first!r} and {second!r} may be mirror images: flips are off by default."
+    dataset.findings.notes.append(note)
+    return replace(dataset, defaults={**dataset.defaults, "flip": False})
 
 
 def find_dataset(
@@ -159,11 +172,11 @@ def folders_of(experiment: Experiment, data_root: Path | None) -> list[Path]:
 
 
 def require_test_set(dataset: Dataset, fingerprint: str) -> None:
-    if dataset.read_test().fingerprint() != fingerprint:
+    if dataset.test_fingerprint() != fingerprint:
         raise InputError(
-            "The test images here are not those that the study was started with, so their scores "
-            "could not be compared. Restore them, or give another --name: finished trials are "
-            "reused."
+            "The test images here are not those that the study was started with, or their groups "
+            "differ, so their scores could not be compared. Restore them, or give another --name: "
+            "finished trials are reused."
         )
 
 

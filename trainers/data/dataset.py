@@ -177,3 +177,10 @@ class Dataset:
         digest = hashlib.sha256(layout.encode() + self.listed.tobytes())
         digest.update(np.array(shared_groups(self.train.groups), np.int64).tobytes())
         return digest.hexdigest()[:16]
+
+    def test_fingerprint(self) -> str:
+        """Cover the test images' groups too, since those decide how wide an interval is."""
+        test = self.read_test()
+        if not (groups := shared_groups(test.groups)):
+            return test.fingerprint()
+        return hashlib.sha256(json.dumps([test.fingerprint(), groups]).encode()).hexdigest()[:16]

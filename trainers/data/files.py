@@ -13,7 +13,6 @@ from trainers.data.dataset import Dataset, Images
 from trainers.data.decoding import Layout, PhotoSide, Wanted
 from trainers.data.findings import Findings, Part
 from trainers.data.listing import in_class_order
-from trainers.data.orientation import twin_classes
 from trainers.data.session_lists import Entry
 
 Files = Mapping[str, Sequence[str]]  # by class
@@ -77,13 +76,6 @@ def load_files(
             raise InputError(f"There are no test images in {split.test_place}.")
         return read(files, decoded.layout, "test")[0]
 
-    is_own = loader == "careful" and is_listed.any()
-    twins = twin_classes(train.take(is_listed), "mirrored") if is_own else []
-    mirrored = [names[label] for label in twins]
-    if mirrored:
-        findings.notes.append(
-            f"{mirrored[0]!r} and {mirrored[1]!r} may be mirror images: flips are off by default."
-        )
     crop_side = decoded.layout.crop_side
     side = crop_side or min(decoded.layout.shape)
     return Dataset(
@@ -96,7 +88,7 @@ def load_files(
             "backbone": "resnet20" if side <= LARGEST_SIDE_FOR_RESNET20 else "resnet18",
             "epochs": 100,
             "pad": 0 if crop_side else side // 8,
-            "flip": not mirrored,
+            "flip": True,
             "crop_side": crop_side,
             "loader": loader,
         },

@@ -34,9 +34,7 @@ class _ClassSplit:
 
 def partition_for_testing(dataset: Dataset, seed: int, full_data: bool = False) -> Partition:
     """The real sessions. New classes give their shots, or with `full_data` all their images."""
-    if full_data:
-        is_new = dataset.train.labels >= dataset.task_sizes[0]
-        dataset = replace(dataset, listed=dataset.listed | is_new)
+    dataset = _with_all_new_images(dataset) if full_data else dataset
     nothing = np.empty(0, np.int64)
     base = _base_classes(dataset, seed)
     new = [_ClassSplit(_listed(dataset, label), nothing) for label in _new_labels(dataset)]
@@ -60,8 +58,9 @@ def shots_by_class(dataset: Dataset) -> list[Images]:
     return [dataset.train.take(_listed(dataset, label)) for label in _new_labels(dataset)]
 
 
-def labels_per_class(dataset: Dataset, validation: str) -> tuple[int, int]:
+def labels_per_class(dataset: Dataset, validation: str, full_data: bool = False) -> tuple[int, int]:
     """Return the fewest and the most images of a new class that training and validation read."""
+    dataset = _with_all_new_images(dataset) if full_data else dataset
     spare = MAX_SPARE if validation == "spare" else 0
     counts = [
         len(_listed(dataset, label)) + min(spare, len(_spares(dataset, label)))
@@ -75,6 +74,10 @@ def rehearsed_sizes(task_sizes: tuple[int, ...]) -> tuple[int, ...]:
     actors = min(max(1, round(sum(new) / sum(task_sizes) * base)), base - 2)
     # As many sessions as the real ones where possible, since gAcc's weights depend on that.
     return (base - actors, *map(len, np.array_split(range(actors), min(actors, len(new)))))
+
+
+def _with_all_new_images(dataset: Dataset) -> Dataset:
+    return replace(dataset, listed=dataset.listed | (dataset.train.labels >= dataset.task_sizes[0]))
 
 
 def _spare(dataset: Dataset, seed: int) -> Partition:
@@ -101,6 +104,12 @@ def _shots(dataset: Dataset, seed: int) -> Partition:
             "Leaving shots out needs two scenes of each new class, and there is only one of: "
             f"{', '.join(lacking)}. Use --validation rehearsal."
         )
+    for label, name, rows in zip(_new_labels(dataset), names, shots, strict=True):
+        if np.isin(groups[rows], groups[dataset.listed & (dataset.train.labels != label)]).any():
+            raise InputError(
+                f"A shot of {name!r} shares its group with another class, so it cannot be left "
+                "out alone. Use --validation rehearsal."
+            )
     classes = _base_classes(dataset, seed) + [_ClassSplit(rows, rows) for rows in shots]
     return _assemble(dataset, dataset.task_sizes, classes)
 
@@ -131,6 +140,11 @@ def _rehearsal(dataset: Dataset, seed: int, draw: int) -> Partition:
         if not is_reserved.any():  # at least one scene must be left to validate on
             is_reserved = groups[images] == groups[images[-1]]
         shots = images[~is_reserved][:shot_count]
+        as_base = every_base[label]
+        if np.count_nonzero(~np.isin(groups[images], groups[shots])) < len(as_base.held_out):
+            # So many shots would leave too few images to validate on.
+            spared = as_base.train[~np.isin(groups[as_base.train], validating)][:shot_count]
+            shots = spared if len(spared) else shots
         actors.append(_ClassSplit(shots, images[~np.isin(images, shots)]))
     return _assemble(dataset, task_sizes, _apart(dataset, base, actors))
 

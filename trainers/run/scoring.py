@@ -144,7 +144,9 @@ class Scoring:
         experiment, declared = self.job.experiment, self.trainer.declaration()
         declared["views"] = "; ".join(filter(None, [declared["views"], *self.tuning.views])) or None
         shared = {"chosen_on": "validation", "epochs": experiment.epochs, "flip": experiment.flip}
-        shared["labels_per_class"] = labels_per_class(self.work.dataset, experiment.validation)
+        shared["labels_per_class"] = labels_per_class(
+            self.work.dataset, experiment.validation, self.recipe.full_data
+        )
         shared |= {"name_prior": True} if experiment.name_prior else {}
         return shared | {"pretraining": experiment.weights} | declared
 
