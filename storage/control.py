@@ -98,8 +98,8 @@ def delete_search(mirror: Mirror, root: StudyRow) -> bool:
         if connection.scalar(held):
             return False
         connection.execute(job_ids.with_for_update())  # no worker takes one from here on
-        connection.execute(delete(needs).where(needs.c.job_id.in_(job_ids), ~IS_SHARING))
         _hand_over_needed(connection, root)
+        connection.execute(delete(needs).where(needs.c.job_id.in_(job_ids), ~IS_SHARING))
         pass_on_artifacts(connection, job_ids)
         for table in (artifacts, checkpoints, attempts):
             connection.execute(delete(table).where(table.c.job_id.in_(job_ids)))
@@ -133,18 +133,21 @@ def _requeue(connection: Connection, job_id: int) -> None:
 
 
 def _hand_over_needed(connection: Connection, root: StudyRow) -> None:
-    """A finished job that another search builds on becomes that search's."""
+    """A finished job that another search builds on becomes that search's, with all it needed."""
     user = jobs.alias("user")
     borrowed = (
         select(needs.c.needed_id, user.c.root_id)
         .join(user, user.c.id == needs.c.job_id)
         .join(jobs, jobs.c.id == needs.c.needed_id)
-        .where(jobs.c.root_id == root.id, ~IS_SHARING)
+        .where(jobs.c.root_id == root.id, user.c.root_id != root.id, ~IS_SHARING)
     )
-    for job_id, heir in dict(connection.execute(borrowed).all()).items():
-        place = {"role": SUPPORT, "number": _next_number(connection, heir, SUPPORT)}
-        moved = update(jobs).filter_by(id=job_id)
-        connection.execute(moved.values(study_id=heir, root_id=heir, **place))
+    while heirs := dict(connection.execute(borrowed).all()):
+        for job_id, heir in heirs.items():
+            place = {"role": SUPPORT, "number": _next_number(connection, heir, SUPPORT)}
+            moved = update(jobs).filter_by(id=job_id)
+            connection.execute(moved.values(study_id=heir, root_id=heir, **place))
+            # They would count against the heir's --time.
+            connection.execute(delete(attempts).filter_by(job_id=job_id))
 
 
 def _next_number(connection: Connection, study_id: uuid.UUID, role: str) -> int:

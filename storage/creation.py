@@ -178,7 +178,7 @@ class _Writer:
         )
         self.numbers[study_id, job.role] += 1
         job_id: int = self.connection.execute(row.returning(jobs.c.id)).scalar_one()
-        if twin := self.finished.twin_of(job, is_needed):
+        if twin := self.finished.twin_of(job, is_needed, self._built_at(needed)):
             self._copy_outcome(job_id, *twin)
         if job.artifact:
             write_blob(self.connection, artifacts, job_id, job.artifact())
@@ -191,6 +191,10 @@ class _Writer:
             ]
             self.connection.execute(insert(needs), links)
         return job_id
+
+    def _built_at(self, job_ids: Sequence[int]) -> float:
+        latest = select(func.max(jobs.c.finished_at)).where(jobs.c.id.in_(job_ids))
+        return (self.connection.scalar(latest) or 0) if job_ids else 0
 
     def _copy_outcome(self, job_id: int, twin_id: int, outcome: Json) -> None:
         share_artifact(self.connection, job_id, twin_id)

@@ -35,9 +35,15 @@ class FinishedJobs:
         """Return the id of a job that has built what this need would build."""
         return next((job.id for job in _with_models(self._equal_to(need, "result"))), None)
 
-    def twin_of(self, job: NewJob, is_needed: bool = False) -> tuple[int, Json] | None:
-        """Return the id of a job with the result that this one would have, and that outcome."""
+    def twin_of(
+        self, job: NewJob, is_needed: bool = False, since: float = 0
+    ) -> tuple[int, Json] | None:
+        """Return the id of a job with the result that this one would have, and that outcome.
+
+        One that finished before `since` was built on other trainings than this one is.
+        """
         equal = self._equal_to(job, *_OUTCOME, "curve") if job.takes_twin else []
+        equal = [twin for twin in equal if (twin.finished_at or 0) >= since]
         twin = next(iter(_with_models(equal) if is_needed else equal), None)
         if twin is None:
             return None

@@ -90,6 +90,8 @@ class Sqlite:
             raise StorageError(f"Cannot write beside {self.file}: {error.strerror}.") from None
         try:
             with self.engine.begin() as connection:
+                if name == "studies":  # it locks jobs' rows, which SQLite does only as a writer
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
         finally:
             lock.release()

@@ -28,6 +28,8 @@ def parse_url(text: str) -> URL:
         raise StorageError(f"The storage URL is malformed. {FORMS}") from None
 
     if url.get_backend_name() in ("postgres", "postgresql"):
+        if re.search("@|password=", url.database or ""):  # which would be shown as its name
+            raise StorageError(f"The storage URL is malformed. {FORMS}")
         return url.set(drivername="postgresql+psycopg2")
     if url.get_backend_name() != "sqlite":
         raise StorageError(f"Storage of kind {url.get_backend_name()!r} is not supported. {FORMS}")

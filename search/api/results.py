@@ -64,7 +64,9 @@ def save_recipe(request: SaveRecipeRequest) -> Path:
         print(search.run(config=recipe, sessions="last").metrics)
     """
     file = Path(request.recipe)
-    content = recipe_toml(results_of(request.name, request.storage), request.row).encode()
+    content = recipe_toml(
+        results_of(request.name, request.storage), request.row, file.parent
+    ).encode()
     with writing(file):
         if not os.path.lexists(file):
             write_whole(file, content)

@@ -185,7 +185,7 @@ class _KeptArtifacts:
         # An older rehearsal may have trained on images that today's validates on.
         if is_current or isinstance(job, WeightsJob) or not job.experiment.rehearses(job.split):
             self.ids[self._name(job)] = job_id
-        # A job that a deleted search has handed over names no needs.
+        # A job that a search has handed over in an earlier release names no needs.
         for need, needed_id in zip(job.needs(), needed_ids(self.db, job_id), strict=False):
             self._follow(need, needed_id, is_current)
 

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -133,13 +134,13 @@ def run_command(row: Candidate, outcome: Outcome) -> str:
     return shlex.join(["search", "run", *RunRequest.as_words(run_options(row, outcome))])
 
 
-def relative(path: str) -> str:
-    """Spell an absolute path from the current folder, so that it is no name. A name stays."""
+def relative(path: str, start: Path = Path()) -> str:
+    """Spell an absolute path from a folder, so that it is no name. A name stays."""
     if len(names := joined_names(path)) > 1:
-        return JOIN.join(map(relative, names))
+        return JOIN.join(relative(name, start) for name in names)
     if not Path(path).is_absolute():
         return path
-    from_here = os.path.relpath(path)
+    from_here = os.path.relpath(path, start)
     return from_here if from_here.startswith("../") else f"./{from_here}"
 
 
@@ -148,8 +149,8 @@ def worker_command(name: str, study: StudyDefinition) -> str:
     return shlex.join(["search", "worker", "--study", name, *plugins])
 
 
-def recipe_toml(results: StudyResults, row: str | None = None) -> str:
-    """Write the best recipe as a file that `search run --config` scores on the test set."""
+def recipe_toml(results: StudyResults, row: str | None = None, folder: Path = Path()) -> str:
+    """Write the best recipe as a file for this folder. `search run --config` tests it."""
     study = results.definition
     if results.is_fit:
         raise InputError(
@@ -171,7 +172,12 @@ def recipe_toml(results: StudyResults, row: str | None = None) -> str:
     if note := labels_note(experiment, study.labels_per_class):
         comment += f"# {note}\n"
     settings = without_variation(recipe.params)  # which is among the flags
-    document = {"method": recipe.method, **flags, "seed": seeds[0], "set": settings}
+    document = {
+        "method": recipe.method,
+        **_portable(flags, folder),
+        "seed": seeds[0],
+        "set": settings,
+    }
     return comment + tomli_w.dumps(document)
 
 
@@ -194,14 +200,12 @@ def fit_command(name: str | None, fit: FitDefinition) -> str:
     return shlex.join(["search", "fit", relative(fit.order.dataset), *flags])
 
 
-def _portable(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options with their paths spelled from the current folder."""
-    portable = dict(options)
+def _portable(options: Mapping[str, Any], start: Path = Path()) -> dict[str, Any]:
+    """Return the options with their paths spelled from a folder."""
+    portable, spell = dict(options), partial(relative, start=start)
     for name in PATHS:
         if given := options.get(name):
-            portable[name] = (
-                relative(given) if isinstance(given, str) else list(map(relative, given))
-            )
+            portable[name] = spell(given) if isinstance(given, str) else list(map(spell, given))
     return portable
 
 

@@ -21,12 +21,12 @@ from search.results.fit import FitTrial, final_choice
 from search.results.fit_review import review_of, with_files
 from search.results.results import StudyResults, read_results
 from search.results.review import Review
-from spaces.benchmark import WINNER_OF, BenchmarkDefinition
+from spaces.benchmark import WINNER_OF, BenchmarkDefinition, BenchmarkMethod
 from spaces.errors import InputError
 from spaces.recipe import FULL_DATA, STANDARD
 from spaces.stage import SEARCHING, Purpose, Stage
 from spaces.study import StudyDefinition
-from storage.studies import find_study
+from storage.database import Database
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ class Subject:
         """This study, those named beside it, and those whose winners it has as rows."""
         db = self.results.db
         methods = self.study.methods if isinstance(self.study, BenchmarkDefinition) else []
-        winners = (method.label.removeprefix(WINNER_OF) for method in methods if method.is_winner)
-        names = [*self.companions, *(name for name in winners if find_study(db, name))]
+        winners = (m.label.removeprefix(WINNER_OF) for m in methods if _has_source(db, m))
+        names = [*self.companions, *winners]
         others = [read_results(db, name) for name in dict.fromkeys(names)]
         if others and any(study.is_fit for study in [self.results, *others]):
             raise InputError("A fit has a report of its own, so it cannot go --with another study.")
@@ -234,3 +234,14 @@ def is_shortened(study: StudyResults) -> bool:
     """Return whether its sampled trials trained for fewer epochs than the study has."""
     training = (*SEARCHING, Purpose.EXTENDED)
     return any(s.purpose in training and not s.competes for s in _sampling(study))
+
+
+def _has_source(db: Database, method: BenchmarkMethod) -> bool:
+    """Return whether a winner's study still exists. Another may have taken its name since."""
+    if not method.is_winner:
+        return False
+    try:
+        best, _ = read_results(db, method.label.removeprefix(WINNER_OF)).best_recipe(None)
+    except InputError:
+        return False
+    return best.method == method.method and method.params | best.params == method.params

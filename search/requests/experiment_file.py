@@ -13,6 +13,7 @@ from spaces.errors import InputError, require_known
 from spaces.registry import BUILT_IN
 from spaces.settings import Params
 from spaces.shared import SharedSettings
+from storage.url import hide_passwords
 
 MAX_BYTES = 100_000
 QUOTED_LENGTH = 200
@@ -111,7 +112,8 @@ def _load(path: Path) -> dict[str, Any]:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # The quoted line shows what an editor hides, such as a no-break space.
-        lines, place = text.split("\n"), re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        lines = hide_passwords(text).split("\n")
+        place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
         line = f" in {lines[int(place[1]) - 1][:QUOTED_LENGTH]!r}" if place else ""
         raise InputError(
             f"It is not valid TOML: {error}{line}. Text needs quotes, and a path with "

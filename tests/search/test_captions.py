@@ -11,6 +11,7 @@ from search.render import ladders, rankings, row_tables, verdict_tables
 from search.render.study_answer import answer_of
 from search.render.subject import Subject
 from spaces import portfolio
+from tests.support.folders import write_noise
 from tests.support.scripted import work_off
 
 SMALL = {"name": "s", "head": False, "workers": 0, "trials_per_method": 1}
@@ -99,3 +100,24 @@ def test_a_search_without_a_gain_brings_no_trials_to_a_benchmark():
     assert 'so "study:s" is better' in said("b")
     first, second = subject("s", companions=["b"]).origin({}).command.splitlines()
     assert (first.split()[1], second.split()[1]) == ("start", "benchmark")
+
+
+def test_a_later_study_of_a_winners_name_is_not_taken_for_its_source():
+    for taxonomy in ("reweighting", "optimizer"):
+        search.start(taxonomy, name="s", trials=1, workers=0)
+        work_off(lambda *_: 50)
+        if taxonomy == "reweighting":
+            search.benchmark("study:s", name="b", seeds=1, workers=0)
+            assert [study.name for study in subject("b").studies] == ["b", "s"]
+            search.delete("s")
+    assert [study.name for study in subject("b").studies] == ["b"]
+
+
+def test_a_recipe_names_its_images_from_its_own_folder():
+    folder = write_noise("photos", {"a": 12, "b": 12, "c": 12, "d": 12})
+    search.start("optimizer", name="s", dataset=folder, base_classes=3, trials=1, workers=0)
+    work_off(lambda *_: 50)
+    Path("sent").mkdir()
+    text = search.save_recipe("s", "sent/recipe.toml").read_text()
+    assert 'dataset = "../photos"' in text
+    assert str(Path.cwd()) not in text

@@ -87,6 +87,7 @@ def test_a_slurm_job_gets_the_password_by_its_environment_alone(
     for line in ("array=0-2", "partition=spot", "gres=gpu:2", "time=120", "requeue"):
         assert f"#SBATCH --{line}" in script
     assert shows_the_password((programs / "seen").read_bytes())
+    assert not shows_the_password(repr(os.environ).encode())  # later calls would use that database
     assert not any(shows_the_password(f.read_bytes()) for f in tmp_path.rglob("*") if f.is_file())
     placed = pickle.loads(next(tmp_path.rglob("77_0_submitted.pkl")).read_bytes())
     assert "--exit-when-idle" in placed.function.arguments

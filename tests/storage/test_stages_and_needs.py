@@ -1,12 +1,27 @@
 import os
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import pytest
+
+from storage.activity import list_attempts
 from storage.blobs import PART_BYTES
+from storage.control import delete_search
 from storage.creation import add_stages, conclude, create_search
+from storage.database import Database
+from storage.mirror import Mirror
 from storage.new_job import NewJob
 from storage.queue import Scope, claim
 from storage.schema import REPEAT, SUPPORT, TRIAL
-from storage.studies import find_study, list_jobs, studies_of_search, tally
+from storage.studies import (
+    find_study,
+    list_jobs,
+    needed_ids,
+    read_artifact,
+    studies_of_search,
+    tally,
+)
 
 GENERATOR = NewJob(SUPPORT, {"name": "generator"})
 
@@ -75,3 +90,44 @@ def test_the_first_verdict_stands(db):
     for winner in ("first", "second"):
         conclude(db, root, {"winner": winner})
     assert find_study(db, "search").verdict == {"winner": "first"}
+
+
+def chain(name, fresh=False):
+    """A trial that needs a training, which needs its weights."""
+    training = NewJob(SUPPORT, {"name": "training"}, needs=[GENERATOR], fresh=fresh)
+    spec = {"name": name, "objective": "x"}
+    return {None: [NewJob(TRIAL, spec, needs=[training], takes_twin=True, fresh=fresh)]}
+
+
+def work_off(db, artifact):
+    while job := claim(db, "worker", Scope()):
+        job.complete(1, {"metrics": {}}, [], artifact=artifact)
+
+
+def test_a_deleted_search_hands_over_what_its_training_needed_but_not_its_time(db):
+    first = create_search(db, "first", {}, chain("a"))
+    work_off(db, b"first")
+    second = create_search(db, "second", {}, chain("b"))
+    assert delete_search(Mirror(db), first)
+    by_name = {job.spec["name"]: job.id for job in list_jobs(db, second)}
+    assert needed_ids(db, by_name["training"]) == [by_name["generator"]]
+    assert read_artifact(db, by_name["generator"]) == b"first"
+    assert not list_attempts(db, second)
+
+
+def test_a_result_is_not_copied_onto_a_later_training_than_its_own(db):
+    create_search(db, "first", {}, chain("a"))
+    work_off(db, b"first")
+    assert not tally(db, create_search(db, "copy", {}, chain("a"))).unfinished
+    create_search(db, "fresh", {}, chain("b", fresh=True))
+    work_off(db, b"fresh")
+    create_search(db, "later", {}, chain("a"))
+    assert claim_all(db)["a"].needed_artifact(0) == b"fresh"
+
+
+def test_on_sqlite_no_job_changes_while_studies_are_locked(tmp_path):
+    with Database(f"sqlite:///{tmp_path}/locked.db") as db:
+        db.set_up()
+        other = sqlite3.connect(tmp_path / "locked.db", timeout=0)
+        with db.lock("studies"), closing(other), pytest.raises(sqlite3.OperationalError):
+            other.execute("BEGIN IMMEDIATE")

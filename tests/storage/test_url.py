@@ -1,5 +1,7 @@
 import pytest
 
+import search
+from spaces.errors import InputError
 from storage.errors import StorageError
 from storage.url import describe, hide_passwords, parse_url
 
@@ -36,6 +38,8 @@ def test_a_sqlite_file_is_made_absolute(tmp_path):
         "me:s3cret@localhost/runs",
         "postgresql://me:s3cret/runs",
         "postgresql://localhost:1/runs?password=x@s3cret",
+        "postgresql:///me:s3cret@localhost/runs",
+        "postgresql://localhost/runs&password=s3cret",
         "mysql://me:s3cret@localhost/runs",
         "sqlite://runs.db",
         "sqlite:///:memory:",
@@ -45,6 +49,12 @@ def test_a_wrong_url_is_refused_without_being_repeated(text):
     with pytest.raises(StorageError) as error:
         parse_url(text)
     assert "s3cret" not in str(error.value)
+
+
+def test_a_line_that_is_quoted_from_an_experiment_file_loses_its_password(tmp_path):
+    (file := tmp_path / "bad.toml").write_text("storage = postgresql://me:s3cret@db/runs")
+    with pytest.raises(InputError, match=r"me:\*\*\*@db"):
+        search.start(config=file)
 
 
 def test_a_url_quoted_in_a_message_loses_its_password():

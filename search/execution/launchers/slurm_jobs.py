@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from search.execution.launchers.placement import on_reserved_device, worker_arguments
 from search.extras import import_extra
@@ -64,7 +65,6 @@ def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
     trials = max(1, gpus) * (request.slots or 1)
     cores = CPUS_PER_GPU * gpus or trials
     is_memory_given = any(name in os.environ for name in MEMORY_VARIABLES)
-    os.environ.update(secrets)  # sbatch passes its environment on, outside the job script
     try:
         executor = submitit.SlurmExecutor(
             LOGS, max_num_timeout=10**6, python=shlex.join([sys.executable, "-P"])
@@ -83,7 +83,8 @@ def submit_to_slurm(request: WorkerRequest, secrets: Mapping[str, str]) -> str:
             stderr_to_stdout=True,
             additional_parameters={"requeue": True, "export": "ALL"},
         )
-        first, *_ = executor.submit_array([SlurmWorker(request) for _ in range(count)])
+        with patch.dict(os.environ, secrets):  # sbatch passes them on, outside the job script
+            first, *_ = executor.submit_array([SlurmWorker(request) for _ in range(count)])
     except (RuntimeError, OSError) as error:
         raise InputError("Slurm did not take the job:", *str(error).strip().splitlines()) from None
     return str(first.job_id).partition("_")[0]
