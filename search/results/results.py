@@ -152,7 +152,8 @@ class StudyResults:
             row = self.row(None).as_row()
             rows = tuple(candidate.as_row() for candidate in self.comparison.candidates)
             best = partial(best, method=row.method, params=row.params, benchmark=rows)
-            best = partial(best, experiment=listed | {"epochs": row.epochs})
+            if not self.history.root.sealed:  # whose JSON stays as its release wrote it
+                best = partial(best, experiment=listed | {"epochs": row.epochs})
             return self._tested(best, row.metrics, row.validation)
         if self.verdict:
             winner = self.verdict.winning()

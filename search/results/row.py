@@ -32,4 +32,4 @@ class Row(Settings):
 
 def ablation_label(method: str, params: Params) -> str:
     """Tell apart an ablation's steps, of which the last may change only this setting."""
-    return f"{method} base_only=true" if params["base_only"] else method
+    return f"{method} base_only=true" if params.get("base_only") else method

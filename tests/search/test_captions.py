@@ -102,6 +102,14 @@ def test_a_search_without_a_gain_brings_no_trials_to_a_benchmark():
     assert (first.split()[1], second.split()[1]) == ("start", "benchmark")
 
 
+def test_a_winners_trials_beside_an_untuned_row_are_called_unequal():
+    search.start("reweighting", name="s", trials=2, workers=0)
+    work_off(lambda *_: 50)
+    search.benchmark(["study:s", "joint"], name="b", seeds=1, workers=0)
+    work_off(lambda *_: 50)
+    assert "tuning was unequal, from 0 to 2 trials" in said("b")
+
+
 def test_a_later_study_of_a_winners_name_is_not_taken_for_its_source():
     for taxonomy in ("reweighting", "optimizer"):
         search.start(taxonomy, name="s", trials=1, workers=0)

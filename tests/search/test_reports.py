@@ -88,12 +88,11 @@ def test_the_researchers_walk_through_gives_every_table_and_figure(cli, folder):
         assert HOSTILE.replace("\\", "") in page.inner_text("#classes")
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 500)")
         opening, command = page.inner_text(".answer"), page.inner_text("#provenance pre")
-    assert all(
-        words in opening
-        for words in ("With the old", "Without the old", "95%", "tuning was unequal")
-    )
+    assert all(words in opening for words in ("With the old", "Without the old", "95%"))
+    has_gained = search.best("joint-search").verdict.winner != "no-search"
+    assert ("tuning was unequal" in opening) == has_gained
     before, commands = search.status(), [shlex.split(line)[1:] for line in command.splitlines()]
-    assert [words[0] for words in commands] == ["benchmark", "start", "benchmark"]
+    assert [words[0] for words in commands] == ["start", "benchmark", "benchmark"]
     assert [cli(*words).code for words in commands] == [0, 0, 0]
     assert search.status() == before  # the same search and benchmark, with nothing left to run
 

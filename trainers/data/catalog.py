@@ -86,7 +86,7 @@ def survey(
     if is_built_in and options.groups not in (AUTO_GROUPS, NO_GROUPS):
         raise InputError("--groups is for your own images. Leave it out.")
     dataset: Dataset = as_one_task(found) if options.one_task else rearranged(found, options)
-    if not is_built_in and dataset.defaults["loader"] == "careful":
+    if not is_built_in and dataset.defaults["loader"] == "careful" and dataset.listed.any():
         dataset = _without_harmful_flips(dataset)
 
     @cache

@@ -149,7 +149,9 @@ class Speller:
         after = self.experiment(before)
         defaults = EVERY_SHARED | stored["space"]["dataset_defaults"]
         added = EVERY_SHARED | OF_PARTS | EXPERIMENT
-        added |= {key: after[key] for key in ("loader", "centre_crop", "groups")}
+        added |= {
+            key: after[key] for key in ("loader", "centre_crop", "groups", "standard_dataset")
+        }
         replaced = {key: value for key, value in before.items() if after.get(key) != value}
         study |= {
             "experiment": after,
