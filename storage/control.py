@@ -145,8 +145,8 @@ def _hand_over_needed(connection: Connection, root: StudyRow) -> None:
         for job_id, heir in heirs.items():
             place = {"role": SUPPORT, "number": _next_number(connection, heir, SUPPORT)}
             moved = update(jobs).filter_by(id=job_id)
-            connection.execute(moved.values(study_id=heir, root_id=heir, **place))
-            # They would count against the heir's --time.
+            # Its attempts would count in the heir's --time and ETA.
+            connection.execute(moved.values(study_id=heir, root_id=heir, attempt=0, **place))
             connection.execute(delete(attempts).filter_by(job_id=job_id))
 
 

@@ -17,7 +17,7 @@ from search.render.formatting import (
     with_and,
     with_interval,
 )
-from search.render.subject import Subject
+from search.render.subject import Subject, is_short_rung
 from search.render.trial_tables import baseline_name, trial_label
 from search.results.candidate import Candidate
 from search.results.comparison import Gain
@@ -30,7 +30,7 @@ from spaces.study import FRESH_SEEDS, SearchDefinition
 
 KINDS = {True: "With the old images", False: "Without the old images"}
 CALLS = {"better": "It is better than", "worse": "It is worse than"}
-WINNING_LEAD = "more than a point, and more than twice the standard error of that lead"
+WINNING_LEAD = "more than a point, and more than twice the standard error of such finalists' leads"
 OVER_SESSIONS = {"aacc": "aAcc", "gacc": "gAcc"}
 
 
@@ -48,7 +48,10 @@ def of_trials(results: StudyResults) -> Iterator[str]:
         return
     best, baseline, objective = results.ranked[0], results.baseline, results.definition.objective
     text = f"Best: trial {trial_label(results, best)}, {best.method}, {objective} {best.value:.1f}"
-    if best.value is not None and baseline and baseline.value is not None:
+    if is_short_rung(results):
+        epochs = results.scored[0].jobs[0].spec["experiment"]["epochs"]
+        text += f" after {counted(epochs, 'epoch')}"
+    elif best.value is not None and baseline and baseline.value is not None:
         text += f" ({best.value - baseline.value:+.1f} against {baseline_name(baseline)}"
         text += ", which has no head or offset)" if results.scored[0].recipe.is_tuned else ")"
     yield f"{text}. The top validation score is partly luck."
@@ -67,7 +70,7 @@ def of_winner(subject: Subject) -> Iterator[str]:
     label = subject.labels[winner]
     opening = f"The winner is {winner.recipe.method if label == winner.name else label}"
     if verdict and verdict.winner == "no-search":
-        yield _no_real_gain(verdict)
+        yield _no_real_gain(subject, verdict)
     if variation := spelled_variation(winner.recipe.params):
         opening += f", with {variation}"
     if not winner.outcomes:
@@ -94,9 +97,15 @@ def of_winner(subject: Subject) -> Iterator[str]:
     yield from _of_ladder(subject)
 
 
-def _no_real_gain(verdict: Verdict) -> str:
+def _no_real_gain(subject: Subject, verdict: Verdict) -> str:
     text = f"The search found no real gain, so its winner is {STRONG}, which needs no search."
-    others = (row.validation for row in verdict.contenders if row.role != verdict.winner)
+    beaten = _beaten_by_the_limit(subject)
+    if beaten:
+        names = with_and(
+            [verdict_tables.ROLES[row.role] for row in verdict.contenders if row.role in beaten]
+        )
+        text += f" These do not keep --max-base-drop, and could not win: {names}."
+    others = (r.validation for r in verdict.contenders if r.role not in (verdict.winner, *beaten))
     best = max((value for value in others if value is not None), default=None)
     if best is None:
         return text
@@ -105,6 +114,13 @@ def _no_real_gain(verdict: Verdict) -> str:
         f"{percent(verdict.winning().validation)} and the best of the search {percent(best)}. "
         f"To win, it must lead by {WINNING_LEAD}."
     )
+
+
+def _beaten_by_the_limit(subject: Subject) -> list[object]:
+    """List the roles of the finalists that break --max-base-drop, if the winner keeps it."""
+    winner, *rivals = subject.results.comparison.candidates
+    breaking = (rival for rival in rivals if rival.chosen_by and not rival.keeps_limit)
+    return [rival.row.role for rival in breaking] if winner.keeps_limit else []
 
 
 def _against_no_search(subject: Subject, verdict: Verdict) -> Iterator[str]:
@@ -124,6 +140,8 @@ def _against_no_search(subject: Subject, verdict: Verdict) -> Iterator[str]:
         yield f"{text}{with_and(gains)}."
     if isinstance(subject.study, SearchDefinition) and subject.study.paper_only:
         yield f"{STRONG} goes beyond the paper, so --paper-only did not let it win."
+    elif fixed.role in _beaten_by_the_limit(subject):
+        yield f"{STRONG} does not keep --max-base-drop, so it could not win."
     elif fixed.validation is not None:
         yield (
             f"A search wins if it leads on validation by {WINNING_LEAD}. Those runs also picked "

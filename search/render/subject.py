@@ -236,6 +236,11 @@ def is_shortened(study: StudyResults) -> bool:
     return any(s.purpose in training and not s.competes for s in _sampling(study))
 
 
+def is_short_rung(study: StudyResults) -> bool:
+    """Return whether it is a rung whose trials cannot be held against the full-length baseline."""
+    return bool(study.study.stage) and is_shortened(study)
+
+
 def _has_source(db: Database, method: BenchmarkMethod) -> bool:
     """Return whether a winner's study still exists. Another may have taken its name since."""
     if not method.is_winner:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from search.records import Trial
 from search.render.answer import Missing
 from search.render.formatting import ACCURACIES, describe_head, percent
-from search.render.subject import Subject, is_shortened
+from search.render.subject import Subject, is_short_rung, is_shortened
 from search.render.table import Cell, Table
 from search.results.results import StudyResults
 from spaces.ranges import spelled
@@ -32,7 +32,7 @@ def trial_table(results: StudyResults, trials: Sequence[Trial]) -> Table:
         settings = _settings(trial.params, standard)
         head = describe_head(trial.heads[0]) if trial.heads else ""
         rows.append(cells(trial_label(results, trial), trial, again, test, seed, settings, head))
-    if results.baseline:
+    if results.baseline and not is_short_rung(results):
         rows.append(cells("", results.baseline, baseline_name(results.baseline)))
     caption = f"Accuracy in % on validation images ({study.experiment.validation})"
     caption += ", except in rows marked test." if any(t.split == "test" for t in trials) else "."

@@ -114,7 +114,10 @@ def finalists(subject: Subject) -> Table:
         interval = verdict.lead_interval or lead.interval
         caption += f" The first finalist leads the second by {lead.mean:.1f}"
         caption += f" (95%: {span(interval)})" if interval else ""
-        caption += f": {TOO_CLOSE}." if interval is None or interval[0] <= 0 else "."
+        is_close = interval is None or interval[0] <= 0 <= interval[1]
+        caption += f": {TOO_CLOSE}." if is_close else "."
+        if lead.mean < 0 and subject.study.max_base_drop is not None:
+            caption += " Those that keep --max-base-drop come first."
         caption += " Seeds were not varied." if lead.seeds == 1 else ""
     rows = ((_finalist_name(verdict, row), row.metrics) for row in verdict.finalists)
     return scores_table("method", rows, [(objective, objective), *ACCURACIES.items()], caption)

@@ -21,7 +21,8 @@ def mismatches(ours: Candidate, theirs: Candidate) -> list[str]:
         implied.add("limit on the offset")
     if "head" in found:
         implied.add("head settings")
-    if ours.trials and theirs.trials:  # each was free to choose these, unless its label fixes them
+    # In a benchmark each was free to choose these, unless its label fixes them.
+    if ours.trials and theirs.trials and not ours.row.role:
         fixed = _fixed_in_label(ours) | _fixed_in_label(theirs)
         if fixed.isdisjoint(TUNED_SETTINGS):
             implied.add("rates")

@@ -129,3 +129,33 @@ def test_a_recipe_names_its_images_from_its_own_folder():
     text = search.save_recipe("s", "sent/recipe.toml").read_text()
     assert 'dataset = "../photos"' in text
     assert str(Path.cwd()) not in text
+
+
+def test_a_short_rung_is_not_held_against_the_full_length_baseline():
+    search.start("reweighting", name="h", halving=True, epochs=27, trials=9, workers=0)
+    work_off(lambda job, _: 40 + job.experiment.epochs)
+    assert "harmonic 43.0 after 3 epochs." in said("h/rung-1")
+    assert "(+0.0 against standard" in said("h")
+
+
+@pytest.mark.slow
+def test_a_verdict_says_where_the_limit_has_decided():
+    def accuracy(_, recipe):
+        return (79, 20) if recipe.is_tuned() else (60, 60) if recipe.techniques else (80, 0)
+
+    search.start("all", trials=2, max_base_drop=2, **SMALL)
+    work_off(accuracy)
+    assert "do not keep --max-base-drop, and could not win" in said("s")
+    assert "that scores 31.9 and the best of the search 31.9" in said("s")
+
+
+@pytest.mark.slow
+def test_a_rival_that_was_tuned_to_other_rates_is_not_called_matched():
+    def accuracy(_, recipe):
+        rate = recipe.shared.muon_lr
+        return 60 if recipe.techniques else 40 + abs(rate - 0.08)  # any but the default
+
+    search.start("all", trials=4, paper_only=True, **SMALL)
+    work_off(accuracy)
+    others = {row[0]: row[-1] for row in verdict_tables.differences(subject("s")).rows}
+    assert "rates" in others[verdict_tables.ROLES["tuned-standard"]]

@@ -113,6 +113,7 @@ def test_a_deleted_search_hands_over_what_its_training_needed_but_not_its_time(d
     assert needed_ids(db, by_name["training"]) == [by_name["generator"]]
     assert read_artifact(db, by_name["generator"]) == b"first"
     assert not list_attempts(db, second)
+    assert tally(db, second).reused == tally(db, second).progress == 2
 
 
 def test_a_result_is_not_copied_onto_a_later_training_than_its_own(db):
