@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from search.api.labelled import read_labelled
 from search.api.model import Model
 from search.api.reporting import require_report_folder, write_report
 from search.api.scenes import Scenes, Truth, scenes_of
@@ -23,10 +24,7 @@ from search.results.pairing import Paired, paired
 from search.results.review import Review, as_accuracy
 from search.results.rule import rule_scores
 from spaces.errors import InputError, guess
-from trainers.data.class_names import merged_by_name
 from trainers.data.findings import Findings
-from trainers.data.fixes import fixed_files, former_labels
-from trainers.data.folder import classes_in
 from trainers.data.listing import as_text
 from trainers.model.file import Card, TrainedModel
 from trainers.runtime.progress import log
@@ -87,9 +85,7 @@ def _labelled(
     request: EvaluateRequest, card: Card, findings: Findings
 ) -> tuple[Truth, Truth, tuple[str, ...]]:
     """Return the images of the model's classes, the labels before fixes, and the other classes."""
-    depth, known = request.class_depth or card.experiment.settled_depth, card.class_names
-    found = merged_by_name(classes_in(Path(request.path), "test", depth, findings, known), known)
-    files = fixed_files(found, request.fixes or (), known)
+    (files, former), known = read_labelled(request, "test", card, findings), card.class_names
     left_out = tuple(name for name in files if name not in known)
     if len(left_out) == len(files):
         raise InputError(
@@ -101,7 +97,7 @@ def _labelled(
             "Warning: the model has no class %r, so it is left out.%s", name, guess(name, known)
         )
     truth = {path: name for name in known for path in files.get(name, ())}
-    former = {file: name for file, name in former_labels(found, files).items() if name in known}
+    former = {file: name for file, name in former.items() if name in known}
     return truth, former, left_out
 
 

@@ -27,6 +27,7 @@ from spaces.errors import InputError
 from trainers.data.archives import through_archive
 from trainers.data.class_names import class_key
 from trainers.data.findings import Findings
+from trainers.model.class_edits import present_name
 from trainers.model.exported import OnnxFile, quantise, read_picture
 from trainers.model.exporting import save_onnx
 from trainers.model.file import Card, TrainedModel
@@ -165,7 +166,7 @@ def _accuracies(
 ) -> Iterator[str]:
     """Score the images in class folders. As in `evaluate`, known scenes do not count."""
     files = [found.path for found in checked]
-    truth = {file: name for file in files if (name := _class_of(file, card.class_names))}
+    truth = {file: name for file in files if (name := _class_of(file, card))}
     if not truth:
         return
     seen = scenes_of(model_file, card, truth, None, Findings()).seen
@@ -181,7 +182,7 @@ def _accuracies(
         yield f"No score counts the {counted(len(seen), 'image')} of scenes that it was fitted on."
 
 
-def _class_of(file: str, class_names: Sequence[str]) -> str | None:
-    folder = Path(file).parent.name
+def _class_of(file: str, card: Card) -> str | None:
+    folder, class_names = present_name(card, Path(file).parent.name), card.class_names
     alike = (name for name in class_names if class_key(name) == class_key(folder))
     return folder if folder in class_names else next(alike, None)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from search.api.files import require_new
+from search.api.labelled import read_labelled
 from search.api.saving import write_model
 from search.api.use_case import use_case
 from search.execution.devices import find_devices
@@ -21,11 +22,8 @@ from search.requests.models import LearnRequest
 from search.results.pairing import Paired, paired
 from search.results.review import Review, as_accuracy
 from spaces.errors import InputError
-from trainers.data.class_names import merged_by_name
 from trainers.data.files import Files
 from trainers.data.findings import Findings
-from trainers.data.fixes import fixed_files, former_labels
-from trainers.data.folder import classes_in
 from trainers.engine.hardware import training_on
 from trainers.model.class_edits import ClassEdits
 from trainers.model.cross_validation import expectation_for
@@ -115,10 +113,8 @@ def _files(request: LearnRequest, card: Card, findings: Findings) -> Files:
         if request.fixes:
             raise InputError("To learn a table of fixes alone, give it without --fixes.")
         return {}
-    depth, known = request.class_depth or card.experiment.settled_depth, card.class_names
-    found = merged_by_name(classes_in(Path(request.path), "train", depth, findings, known), known)
-    files = fixed_files(found, request.fixes or (), known)
-    findings.corrected.update(former_labels(found, files))
+    files, former = read_labelled(request, "train", card, findings)
+    findings.corrected.update(former)
     return files
 
 

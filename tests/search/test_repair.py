@@ -288,6 +288,21 @@ def test_classes_are_forgotten_renamed_and_merged(cli, fitted):
     assert class_sizes("merged") == {"007": 28, "one": 24, MARKUP: 24}
 
 
+def test_a_new_name_lasts_while_the_folders_keep_the_old_one(fitted):
+    Path("photos/007/001 damaged.png").unlink()
+    once = search.learn(MODEL, save="once", rename="rare=scarce")
+    twice = search.learn(once, save="twice", rename="scarce=seldom")
+    assert b"scarce" not in Path(twice).read_bytes()
+    assert search.evaluate(twice, "unseen").accuracy == search.evaluate(MODEL, "unseen").accuracy
+    assert search.evaluate(twice, "unseen").left_out == ()
+    shutil.copy("unseen/rare/001.png", "photos/rare")
+    sizes = class_sizes(twice)
+    grown = search.learn(twice, "photos", "grown")
+    assert class_sizes(grown) == sizes | {"seldom": sizes["seldom"] + 1}
+    back = search.learn(twice, "photos", "back", rename="seldom=rare")
+    assert class_sizes(back)["rare"] == sizes["seldom"] + 1
+
+
 def test_a_rule_follows_its_class_through_fixes_and_a_new_name(fitted, published):
     new = write_fixes("fixes.csv", dict.fromkeys(Path("photos/rare").iterdir(), "0 first"))
     options = {"fixes": new, "positive": "0 first", "recall": 50, "skip_bad": True}

@@ -1,5 +1,6 @@
 """Rename, merge and forget a model's classes. A fit's head must be fitted again afterwards."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,7 +11,8 @@ from spaces.errors import InputError, require_known
 from trainers.data.class_names import class_key, merged_by_name
 from trainers.data.files import Files
 from trainers.data.listing import as_text
-from trainers.model.file import TrainedModel
+from trainers.model.file import Card, TrainedModel
+from trainers.runtime.progress import log
 from trainers.runtime.results import DecisionRule
 
 
@@ -58,7 +60,9 @@ class ClassEdits:
             raise InputError(
                 "Only a model of `search fit` can forget or merge classes. Train this one again."
             )
-        card = model.card.model_copy(update={"class_names": tuple(number_of)})
+        former = model.card.renamed | {_digest(old): old for old in self.renamed}
+        renamed = {digest: after[name] for digest, name in former.items() if name in after}
+        card = model.card.model_copy(update={"class_names": tuple(number_of), "renamed": renamed})
         return replace(model, card=card, known=known).with_rule(_renamed_rule(card.rule, after))
 
     def on_files(self, files: Files) -> Files:
@@ -72,6 +76,26 @@ class ClassEdits:
                 )
             edited.setdefault(self.renamed.get(name, name), []).extend(of_class)
         return edited
+
+
+def present_name(card: Card, name: str) -> str:
+    """Return the class that this name has become, or the name itself."""
+    now = card.renamed.get(_digest(name))
+    return now if now in card.class_names and name not in card.class_names else name
+
+
+def under_present_names(card: Card, files: Files) -> Files:
+    """Folders and tables often keep a name that an earlier command has changed in the model."""
+    present: dict[str, list[str]] = {}
+    for name, of_class in files.items():
+        if (now := present_name(card, name)) != name:
+            log.info("The images of %r count as %r, to which the model has renamed it.", name, now)
+        present.setdefault(now, []).extend(of_class)
+    return present
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(class_key(name).encode(errors="surrogateescape")).hexdigest()
 
 
 def _renamed_rule(rule: DecisionRule | None, after: Mapping[str, str]) -> DecisionRule | None:

@@ -66,6 +66,8 @@ class Card(StoredRecipe):
     calibration: Calibration | None = None  # None if no image was held out
     commits: dict[str, str] = Field(default_factory=dict)  # of its weights, by name on Hugging Face
     rule: DecisionRule | None = None  # without one, an image gets its likeliest class
+    # The classes by the digests of their former names, which may not be meant for others' eyes.
+    renamed: dict[str, str] = Field(default_factory=dict)
 
     @property
     def scale(self) -> float:

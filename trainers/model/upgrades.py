@@ -53,6 +53,7 @@ def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
         "experiment": experiment,
         "commits": {},
         "rule": None,
+        "renamed": {},
     }
 
 
