@@ -240,6 +240,7 @@ class SearchDefinition(StudyDefinition):
     # What a lone combination or head study takes from the studies that it builds on:
     given: list[StoredRecipe] = Field(default_factory=list)  # its first trials, or its finalists
     slots: dict[str, list[str]] = Field(default_factory=dict)  # the techniques to combine
+    builds_on: dict[str, int] = Field(default_factory=dict)  # those studies, with their trials then
 
     @property
     def is_paced(self) -> bool:
@@ -310,7 +311,7 @@ class SearchDefinition(StudyDefinition):
         counts = ["trials"]
         if self.trials_per_method and asked.trials_per_method:
             counts.append("trials_per_method")
-        ignored = {*counts, "seconds", "no_search", "given", "slots"}
+        ignored = {*counts, "seconds", "no_search", "given", "slots", "builds_on"}
         differences = self._differences(asked, ignored)
         differences += [
             f"its trials vary {key}"

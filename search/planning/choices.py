@@ -86,12 +86,22 @@ def contenders(history: History) -> Contenders | None:
     no_search = next((s for s in confirmed if s.recipe == study.no_search), None)
     found = [s for s in confirmed if s is not no_search]
     # The simpler kind comes first, and wins a tie.
-    kinds: dict[Role, Scored | None] = {
-        "best-without-head": next((s for s in found if not s.recipe.is_tuned), None),
-        "best-with-head": selection.best_head(history),
-        "best-extended": next((s for s in found if s.recipe.is_tuned), None),
+    kinds: dict[Role, list[Scored]] = {
+        "best-without-head": [s for s in found if not s.recipe.is_tuned],
+        "best-with-head": list(filter(None, [selection.best_head(history)])),
+        "best-extended": [s for s in found if s.recipe.is_tuned],
     }
-    best = {role: scored for role, scored in kinds.items() if scored}
+    best = {role: finalists[0] for role, finalists in kinds.items() if finalists}
+    gaining: list[tuple[Role, Scored]] = [
+        (role, finalist)
+        for role, finalists in kinds.items()
+        for finalist in finalists
+        if not no_search or selection.is_real_gain(finalist, no_search, found)
+    ]
+    winning_role: Role = "no-search"
+    if gaining:
+        winning_role, leader = max(gaining, key=lambda pair: pair[1].merit)
+        best[winning_role] = leader
     by_role: dict[Role, Recipe] = {
         "standard": space.standard(),
         "tuned-standard": tuned_standard(ranking_of(history, Purpose.CONTROL), space),
@@ -100,7 +110,6 @@ def contenders(history: History) -> Contenders | None:
     by_role |= {role: scored.recipe.recipe() for role, scored in best.items()}
     if study.no_search:
         by_role["no-search"] = study.no_search.recipe()
-    winning_role = _winning_role(best, no_search, found)
     winner = by_role[winning_role]
     finish = [winner.part("head"), winner.part("balance")]
     joint = winner.with_settings(base_only=False)  # else no technique would have an effect
@@ -110,12 +119,3 @@ def contenders(history: History) -> Contenders | None:
     }
     by_role |= {role: rival for role, rival in matched.items() if rival not in by_role.values()}
     return Contenders(by_role, winning_role)
-
-
-def _winning_role(best: dict[Role, Scored], no_search: Scored | None, found: list[Scored]) -> Role:
-    """Pick the best kind, if it really beats the fixed recipe or that is no finalist."""
-    if not best:
-        return "no-search"
-    leader = max(best, key=lambda role: best[role].merit)
-    is_kept = no_search and not selection.is_real_gain(best[leader], no_search, found)
-    return "no-search" if is_kept else leader

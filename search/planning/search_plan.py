@@ -100,7 +100,10 @@ class _Planner:
 
     def of_winners(self, history: History) -> Sample:
         ranking = ranking_of(history, Purpose.TECHNIQUES, Purpose.CONTROL)
-        slots = choices.combination_slots(self.study, ranking)
+        # The last rung of a halving may hold only one technique, so the earlier ones follow it.
+        rungs = reversed(history.stages(Purpose.TECHNIQUES))
+        by_rung = [s for rung in rungs for s in selection.ranked(history, history.listed([rung]))]
+        slots = choices.combination_slots(self.study, by_rung)
         return self._combinations(slots, choices.joins(ranking, self.study.space))
 
     def of_earlier(self, _: History) -> Sample:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from search.planning import choices
@@ -10,7 +11,7 @@ from search.planning.orchestrator import Draft, check_name
 from search.requests.durations import seconds_in
 from search.requests.training import StartRequest
 from search.results import selection
-from search.results.history import read_history
+from search.results.history import History, read_history
 from search.results.studies import all_studies
 from spaces import registry
 from spaces.errors import InputError, require_known
@@ -89,7 +90,7 @@ def draft_search(db: Database, request: StartRequest) -> Draft:
     if definition.halving:
         check_halving(definition)
     if request.taxonomy in ("combination", "head"):
-        definition = _building_on(_earlier_trials(db, definition), definition)
+        definition = _building_on(_earlier_studies(db, definition), definition)
     return Draft(name, definition, prepared.dataset)
 
 
@@ -122,8 +123,10 @@ def _upright_if_needed(space: Space, prepared: Prepared) -> Space:
     return space.model_copy(update={"fixed": space.fixed | {ANY_WAY_UP: False}})
 
 
-def _building_on(earlier: list[selection.Scored], study: SearchDefinition) -> SearchDefinition:
+def _building_on(histories: list[History], study: SearchDefinition) -> SearchDefinition:
     """Store what the study takes from other studies' trials, which may be deleted later."""
+    trials = {history.root.name: _usable_trials(history, study) for history in histories}
+    earlier = selection.best_first(chain.from_iterable(trials.values()))
     is_of_heads = study.taxonomy == "head"
     given = (choices.finalists if is_of_heads else choices.joins)(earlier, study.space)
     used = registry.origins_of(name for trial in earlier for name in trial.recipe.techniques)
@@ -131,6 +134,7 @@ def _building_on(earlier: list[selection.Scored], study: SearchDefinition) -> Se
         "given": [StoredRecipe.of(recipe) for recipe in given],
         "slots": {} if is_of_heads else choices.combination_slots(study, earlier),
         "plugins": study.plugins | used,
+        "builds_on": {h.root.name: len(h.competing()) for h in histories if trials[h.root.name]},
     }
     return study.model_copy(update=taken)
 
@@ -202,13 +206,9 @@ def _techniques_within(request: StartRequest) -> list[type[Technique]]:
     return techniques
 
 
-def _earlier_trials(db: Database, asked: SearchDefinition) -> list[selection.Scored]:
-    """Rank the trials of the finished searches that were scored on the same images alike."""
-    purposes = [Purpose.TECHNIQUES, Purpose.CONTROL]
-    if asked.taxonomy == "head":  # tuned shared settings would blur a ranking of techniques
-        purposes.append(Purpose.COMBINATION)
-        purposes += [] if asked.paper_only else [Purpose.EXTENDED]
-    trials = []
+def _earlier_studies(db: Database, asked: SearchDefinition) -> list[History]:
+    """Read the finished searches that were scored on the same images alike."""
+    histories = []
     for study in all_studies(db):
         if study.stage or study.is_open:
             continue
@@ -218,9 +218,18 @@ def _earlier_trials(db: Database, asked: SearchDefinition) -> list[selection.Sco
             continue
         theirs = history.definition
         if isinstance(theirs, SearchDefinition) and theirs.is_comparable(asked):
-            trials += selection.ranked(history, history.competing(*purposes))
+            histories.append(history)
+    return histories
+
+
+def _usable_trials(history: History, asked: SearchDefinition) -> list[selection.Scored]:
+    purposes = [Purpose.TECHNIQUES, Purpose.CONTROL]
+    if asked.taxonomy == "head":  # tuned shared settings would blur a ranking of techniques
+        purposes.append(Purpose.COMBINATION)
+        purposes += [] if asked.paper_only else [Purpose.EXTENDED]
+    trials = selection.ranked(history, history.competing(*purposes))
     usable = (_as_trained(trial, Purpose.EXTENDED in purposes) for trial in trials)
-    return selection.best_first(filter(None, usable))
+    return list(filter(None, usable))
 
 
 def _as_trained(trial: selection.Scored, drops_head: bool) -> selection.Scored | None:

@@ -57,10 +57,6 @@ def reproduction(name: str, study: StudyDefinition) -> str:
         time = study.seconds and spelled_time(study.seconds)
         command = _whole_command("start", study, name=name, time=time, **_stated_or_free(study))
         caveat = "# How many trials fit in --time depends on the machine.\n" if time else ""
-        if study.taxonomy in ("combination", "head"):
-            caveat += (
-                "# It builds on the studies that had finished before it. Repeat those first.\n"
-            )
         return caveat + command
     return "\n".join(_benchmark_commands(name, study))
 

@@ -1,24 +1,29 @@
 """The commands that a report suggests: for what it lacks, and to make its studies again."""
 
 import shlex
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, takewhile
 
 from search.render import commands
 from search.render.answer import Missing
 from search.render.gallery import NextFixes, fixes_name
+from search.results.history import History, read_history
 from search.results.results import StudyResults
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition
 from spaces.fit import FitDefinition
 from spaces.recipe import FULL_DATA, NAMED_RECIPES, PAPER, STANDARD
 from spaces.shared import SharedSettings
-from spaces.study import StudyDefinition
+from spaces.study import SearchDefinition, StudyDefinition
 from storage.database import Database
 from storage.studies import list_studies
 
 EARLIER_DEFAULTS = (
     "# This study had SGD without smoothing by default. The next command has newer defaults.\n"
     "# The commands of single runs give its numbers exactly."
+)
+CHANGED_SOURCES = (
+    "# The next study built on studies that have grown, are gone or are unknown, so its trials\n"
+    "# may differ. The commands of single runs give its numbers exactly."
 )
 
 
@@ -81,8 +86,9 @@ def for_fixes(results: StudyResults) -> NextFixes:
 
 def reproduction(studies: Sequence[StudyResults]) -> str:
     """Return the commands that make these studies again, in this order."""
-    histories = {study.history.root.name: study.history for study in studies}
-    names = {name: _usable_name(studies[0].db, name) for name in histories}
+    db = studies[0].db
+    histories = {h.root.name: h for study in studies for h in _with_sources(db, study.history)}
+    names = {name: _usable_name(db, name) for name in histories}
     labels = {WINNER_OF + old: WINNER_OF + new for old, new in names.items()}
     lines = []
     for name, history in histories.items():
@@ -95,8 +101,30 @@ def reproduction(studies: Sequence[StudyResults]) -> str:
             study = study.model_copy(update={"methods": methods})
         if history.root.sealed and not (study.as_published or isinstance(study, FitDefinition)):
             lines.append(EARLIER_DEFAULTS)
+        if _lacks_sources(history, histories):
+            lines.append(CHANGED_SOURCES)
         lines.append(commands.reproduction(names[name], study))
     return "\n".join(lines)
+
+
+def _with_sources(db: Database, history: History) -> Iterator[History]:
+    """Yield the studies that it builds on, if they are still as they were, and then itself."""
+    study = history.definition
+    builds_on = study.builds_on if isinstance(study, SearchDefinition) else {}
+    older = takewhile(lambda row: row.id != history.root.id, list_studies(db))
+    for source in (read_history(db, row) for row in older if row.name in builds_on):
+        if len(source.competing()) == builds_on[source.root.name]:
+            yield from _with_sources(db, source)
+    yield history
+
+
+def _lacks_sources(history: History, repeated: Mapping[str, History]) -> bool:
+    study = history.definition
+    if not isinstance(study, SearchDefinition) or study.taxonomy not in ("combination", "head"):
+        return False
+    sizes = {name: len(other.competing()) for name, other in repeated.items()}
+    is_recorded = not history.root.sealed  # earlier releases did not name them
+    return not (is_recorded and study.builds_on.items() <= sizes.items())
 
 
 def _lacking_rows(results: StudyResults, reason: str, methods: Sequence[str]) -> Missing:

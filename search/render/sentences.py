@@ -30,7 +30,7 @@ from spaces.study import FRESH_SEEDS, SearchDefinition
 
 KINDS = {True: "With the old images", False: "Without the old images"}
 CALLS = {"better": "It is better than", "worse": "It is worse than"}
-WINNING_LEAD = "more than a point, and more than twice the standard error of such finalists' leads"
+WINNING_LEAD = "more than a point, and more than twice the standard error of that lead"
 OVER_SESSIONS = {"aacc": "aAcc", "gacc": "gAcc"}
 
 
@@ -112,7 +112,7 @@ def _no_real_gain(subject: Subject, verdict: Verdict) -> str:
     return (
         f"{text} On validation, in {FRESH_SEEDS} fresh runs, that scores "
         f"{percent(verdict.winning().validation)} and the best of the search {percent(best)}. "
-        f"To win, it must lead by {WINNING_LEAD}."
+        f"To win, a finalist must lead by {WINNING_LEAD}."
     )
 
 

@@ -100,9 +100,9 @@ class Subject:
         """This study, those named beside it, and those whose winners it has as rows."""
         db = self.results.db
         methods = self.study.methods if isinstance(self.study, BenchmarkDefinition) else []
-        winners = (m.label.removeprefix(WINNER_OF) for m in methods if _has_source(db, m))
-        names = [*self.companions, *winners]
-        others = [read_results(db, name) for name in dict.fromkeys(names)]
+        named = (read_results(db, name) for name in self.companions)
+        sources = filter(None, (_source_of(db, method) for method in methods))
+        others = list({study.name: study for study in [*named, *sources]}.values())
         if others and any(study.is_fit for study in [self.results, *others]):
             raise InputError("A fit has a report of its own, so it cannot go --with another study.")
         return [self.results, *others]
@@ -241,12 +241,14 @@ def is_short_rung(study: StudyResults) -> bool:
     return bool(study.study.stage) and is_shortened(study)
 
 
-def _has_source(db: Database, method: BenchmarkMethod) -> bool:
-    """Return whether a winner's study still exists. Another may have taken its name since."""
+def _source_of(db: Database, method: BenchmarkMethod) -> StudyResults | None:
+    """Return a winner's study, if it still exists. Another may have taken its name since."""
     if not method.is_winner:
-        return False
+        return None
     try:
-        best, _ = read_results(db, method.label.removeprefix(WINNER_OF)).best_recipe(None)
+        source = read_results(db, method.label.removeprefix(WINNER_OF))
+        best, _ = source.best_recipe(None)
     except InputError:
-        return False
-    return best.method == method.method and method.params | best.params == method.params
+        return None
+    is_its = best.method == method.method and method.params | best.params == method.params
+    return source if is_its else None

@@ -1,7 +1,7 @@
 """Rank what a study has scored on validation images. Every choice is made from these rankings."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from operator import attrgetter, itemgetter
 from statistics import fmean, variance
 
@@ -21,6 +21,7 @@ class Scored:
     jobs: Sequence[JobRow]  # whose mean the value is
     keeps_limit: bool = True  # of --max-base-drop
     cross_fitted: Json | None = None  # the metrics, where they are not those of the jobs
+    by_seed: Mapping[int, float] = field(default_factory=dict)  # of a finalist, or the best head
 
     @property
     def merit(self) -> tuple[bool, float, float]:
@@ -50,11 +51,12 @@ def confirmed(history: History) -> list[Scored]:
     runs: dict[StoredRecipe, list[JobRow]] = {}
     for job in history.listed(history.stages(Purpose.CONFIRMATION)):
         runs.setdefault(recipe_of(job, history.definition), []).append(job)
-    means = [
-        Scored(recipe, fmean(job.value or 0 for job in jobs), jobs, history.keeps_limit(jobs))
-        for recipe, jobs in runs.items()
-        if all(job.value is not None for job in jobs)
-    ]
+    means = []
+    for recipe, jobs in runs.items():
+        by_seed = {job.spec["seed"]: job.value for job in jobs if job.value is not None}
+        if all(job.value is not None for job in jobs):
+            mean = fmean(by_seed.values())
+            means.append(Scored(recipe, mean, jobs, history.keeps_limit(jobs), by_seed=by_seed))
     return best_first(means)
 
 
@@ -62,21 +64,20 @@ def is_real_gain(ours: Scored, fixed: Scored, finalists: Sequence[Scored]) -> bo
     """Return whether a lead over the fixed recipe exceeds the noise of the confirmation's runs."""
     if ours.keeps_limit != fixed.keeps_limit:
         return ours.keeps_limit
-    others = (each for each in finalists if each.recipe != fixed.recipe)
-    alike = (each for each in others if each.recipe.is_tuned == ours.recipe.is_tuned)
-    noises = {each.recipe: variance(_gains(each, fixed)) for each in alike}
-    if ours.recipe == fixed.recipe or not noises:
+    if ours.recipe == fixed.recipe:
         return False
-    # Three runs may agree by luck, and a head trial keeps only its mean. So the others count too.
-    noise = max(fmean(noises.values()), noises.get(ours.recipe, 0))
-    error = (noise / len(fixed.jobs)) ** 0.5
+    alike = (each for each in finalists if each.recipe.is_tuned == ours.recipe.is_tuned)
+    noises = [_noise(each, fixed) for each in alike]
+    # Three runs may agree by luck, so the other finalists' noise counts too.
+    noise = max(_noise(ours, fixed), fmean(noises or [0]))
+    error = (noise / len(fixed.by_seed)) ** 0.5
     return ours.value - fixed.value > max(MIN_GAIN, MIN_ERRORS * error)
 
 
-def _gains(ours: Scored, theirs: Scored) -> list[float]:
-    """Pair two finalists by seed, since some rehearsals are harder than others for both."""
-    their_values = {job.spec["seed"]: job.value or 0 for job in theirs.jobs}
-    return [(job.value or 0) - their_values[job.spec["seed"]] for job in ours.jobs]
+def _noise(ours: Scored, theirs: Scored) -> float:
+    """Return the variance of the gain. It pairs by seed, as some rehearsals are harder for both."""
+    gains = [value - theirs.by_seed[seed] for seed, value in ours.by_seed.items()]
+    return variance(gains) if gains else 0
 
 
 def best_head(history: History) -> Scored | None:
@@ -89,11 +90,12 @@ def best_head(history: History) -> Scored | None:
     folds = [(trial.jobs[0].result or {}).get("folds") for trial in rivals]
     if not (folds and all(folds)):  # the trials have no scores by half
         return next(iter(trials), None)
-    picked = [
-        max(half, key=itemgetter("chosen_by"))["metrics"] for half in zip(*folds, strict=True)
-    ]
-    metrics = {name: fmean(half[name] for half in picked) for name in picked[0]}
-    return replace(trials[0], value=metrics[history.definition.objective], cross_fitted=metrics)
+    picked = [max(half, key=itemgetter("chosen_by")) for half in zip(*folds, strict=True)]
+    metrics = {n: fmean(half["metrics"][n] for half in picked) for n in picked[0]["metrics"]}
+    values = zip(*(half.get("by_seed", ()) for half in picked), strict=True)
+    by_seed = dict(zip(trials[0].jobs[0].spec["seeds"], map(fmean, values), strict=False))
+    value = metrics[history.definition.objective]
+    return replace(trials[0], value=value, cross_fitted=metrics, by_seed=by_seed)
 
 
 def validated(history: History) -> list[Scored]:

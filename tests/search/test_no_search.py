@@ -102,6 +102,31 @@ def test_three_runs_that_agree_do_not_win_where_other_finalists_show_much_noise(
 
 
 @pytest.mark.slow
+def test_a_steady_finalist_wins_where_the_one_with_the_best_mean_is_too_noisy():
+    def accuracy(job, recipe):
+        if "best-head" not in recipe.method:
+            return 50 if recipe.method == STRONG else 20
+        return 59 if job.experiment.pad_scale == 1 else {2: 70, 3: 50}.get(job.seed, 60)
+
+    verdict = run_all(accuracy, trials=2, **SMALL)
+    assert (verdict.winner, verdict.winning().validation) == ("best-extended", pytest.approx(59))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("by_seed", "winner"), [((55, 55, 55), "best-with-head"), ((75, 45, 45), "no-search")]
+)
+def test_a_head_trial_is_held_to_its_own_noise(by_seed, winner):
+    def accuracy(job, recipe):
+        return 50 if recipe.method == STRONG or job.kind == "head-trial" else 20
+
+    search.start("all", name="s", workers=0, trials=2, **SMALL | {"head": True})
+    work_off(accuracy, folds=lambda job, recipe: [(55, *by_seed)] * 2)
+    with Database() as db:
+        assert read_results(db, "s").verdict.winner == winner
+
+
+@pytest.mark.slow
 def test_no_score_of_the_trials_rehearsal_stands_beside_those_of_the_others(cli):
     def accuracy(job, recipe):
         draws = getattr(job, "rehearsal_draws", [job.experiment.rehearsal_draw])

@@ -1,11 +1,14 @@
 """A search's stages and choices, on the real queue with scripted scores in place of training."""
 
+import shlex
 from collections import Counter
 
 import pytest
 
 import search
+from search.render.remedies import reproduction
 from search.results.history import read_history
+from search.results.results import read_results
 from storage.database import Database
 from storage.studies import find_study
 from tests.support.scripted import merit, run_all, work_off
@@ -137,6 +140,38 @@ def test_a_combination_study_alone_builds_on_finished_studies_of_the_same_experi
     work_off(lambda job, recipe: merit(recipe))
     assert techniques("after") == {"cmo", "deepsmote", "balanced-batch", "ldam", "etf", "imbsam"}
     assert "class-balanced" in techniques("another budget", epochs=3)
+
+
+def test_a_halving_that_ends_with_one_technique_still_combines_two():
+    options = {"trials": 12, "epochs": 27, "halving": True, "paper_only": True, "head": False}
+    search.start("all", name="s", workers=0, **options)
+    work_off(lambda job, recipe: merit(recipe))
+    assert {trial.method for trial in search.trials("s/reweighting")} == {"ldam"}
+    combined = search.trials("s/combination-rung-1")[1:]
+    assert {"ldam", "etf"} <= {part for trial in combined for part in trial.method.split("+")}
+
+
+def test_a_combination_studys_command_repeats_the_studies_that_it_builds_on(cli):
+    def command():
+        with Database() as db:
+            return reproduction([read_results(db, "c")]).splitlines()
+
+    def accuracy(job, recipe):
+        return merit(recipe)
+
+    for taxonomy, name in [("reweighting", "r"), ("combination", "c"), ("resampling", "later")]:
+        search.start(taxonomy, name=name, workers=0, trials=4)
+        work_off(accuracy)
+    assert len(command()) == 2
+    for line in command():
+        assert cli(*shlex.split(line)[1:], "--workers", 0, "--storage", "sqlite:///b.db").code == 0
+        work_off(accuracy, "sqlite:///b.db")
+    copies = search.trials("c", storage="sqlite:///b.db")
+    assert [(t.method, t.params) for t in copies] == [
+        (t.method, t.params) for t in search.trials("c")
+    ]
+    search.start("reweighting", name="r", workers=0, trials=5)
+    assert command()[0].startswith("# The next study built on studies that have grown")
 
 
 def test_a_head_study_alone_trains_its_own_models_once_and_names_the_whole_recipe():

@@ -51,7 +51,7 @@ def work_off(accuracy, url=None, rounds=100, **result):
 
 
 def finish(claimed, accuracy, folds=None, base_session_acc=None, artifact=None):
-    """`folds(job, recipe)` gives a head trial's objective on each half and on the other half."""
+    """`folds(job, recipe)` gives a head trial's objective on a half, then the other's by seed."""
     job = parse_job(claimed.spec)
     recipe = job.recipe()
     if job.kind == "head-trial":
@@ -80,7 +80,10 @@ def finish(claimed, accuracy, folds=None, base_session_acc=None, artifact=None):
         result["base_session_acc"] = base_session_acc
     if folds and job.kind == "head-trial":
         halves = folds(job, recipe)
-        result["folds"] = [{"chosen_by": own, "metrics": {job.objective: m}} for own, m in halves]
+        result["folds"] = [
+            {"chosen_by": own, "metrics": {job.objective: np.mean(by_seed)}, "by_seed": by_seed}
+            for own, *by_seed in halves
+        ]
     per_image = {"labels": labels.tolist(), "predictions": predictions.tolist()}
     claimed.complete(
         result["metrics"].get(getattr(job, "objective", None)), result, [], per_image, artifact

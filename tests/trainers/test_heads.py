@@ -202,6 +202,8 @@ def test_a_head_trial_gives_the_mean_of_its_best_finalist_and_skips_a_failed_one
     assert result.metrics["gacc_last"] == pytest.approx(sum(singles) / 2)
     by_halves = sum(fold.metrics["gacc_last"] for fold in result.folds) / 2
     assert by_halves == pytest.approx(result.metrics["gacc_last"], abs=1)
+    by_seed = np.mean([fold.by_seed for fold in result.folds], axis=0)
+    assert by_seed == pytest.approx(singles, abs=2)
 
 
 def test_a_head_trial_scores_each_seed_in_its_rehearsal_and_keeps_an_image_in_one_half(context):

@@ -40,10 +40,7 @@ def try_head(work: Workspace[HeadTrial]) -> Result:
             sweep = tuner.sweep(readout.validate(head)[0])
             by_seed.append(tuner.fair_metrics(sweep))
             folds_by_seed.append(tuner.folds(sweep))
-        folds = [
-            Fold(fmean(fold.chosen_by for fold in seeds), _mean([fold.metrics for fold in seeds]))
-            for seeds in zip(*folds_by_seed, strict=True)
-        ]
+        folds = [_over_seeds(seeds, trial.objective) for seeds in zip(*folds_by_seed, strict=True)]
         trained = finalist.recipe()
         recipe = trained.keeping([*trained.techniques, *parts.techniques])
         means.append(_MeanOverSeeds(recipe, _mean(by_seed), folds))
@@ -93,6 +90,12 @@ def _read(
         readouts[key] = Readout(joint, session, model, served, joint.data)
         readouts[key].move_to_disk()
     return readouts.get(key)  # a failure is not kept, since `retry` may mend it
+
+
+def _over_seeds(folds: Sequence[Fold], objective: str) -> Fold:
+    runs = [fold.metrics for fold in folds]
+    by_seed = tuple(run[objective] or 0 for run in runs)
+    return Fold(fmean(fold.chosen_by for fold in folds), _mean(runs), by_seed)
 
 
 def _mean(runs: Sequence[Metrics]) -> Metrics:

@@ -62,6 +62,7 @@ class Fold:
 
     chosen_by: float  # the objective on the first half
     metrics: Metrics
+    by_seed: tuple[float, ...] = ()  # the objectives whose mean is in `metrics`
 
 
 @dataclass(frozen=True, kw_only=True)

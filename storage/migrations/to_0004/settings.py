@@ -44,7 +44,7 @@ EXPERIMENT: Json = {
 STUDY: Json = {"test_fingerprint": None, "untested": [], "plugins": {}, "fresh": False}
 STUDY |= {"max_base_drop": None, "labels_per_class": None, "seen_in_training": 0, "commits": {}}
 SEARCH: Json = {"halving": False, "sampler": "random", "seconds": None, "given": [], "slots": {}}
-SEARCH |= {"no_search": None}
+SEARCH |= {"no_search": None, "builds_on": {}}
 SPACE: Json = {"batch_sizes": [], "variations": {}}
 
 
