@@ -5,12 +5,14 @@ that its worker read at the start, and never the file or its cached bytecode.
 """
 
 import ast
+import glob
 import hashlib
 import importlib
 import json
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder, SourceLoader
@@ -33,7 +35,7 @@ class Module:
 
 @dataclass(frozen=True)
 class PluginFile:
-    """A Python file, and the modules beside it that it imports, directly or not."""
+    """A Python file, and the modules that it imports from beside it or from its `sys.path`."""
 
     name: str  # of the file's own module
     modules: Mapping[str, Module]
@@ -41,12 +43,23 @@ class PluginFile:
     @classmethod
     def read(cls, path: Path) -> "PluginFile":
         path = path.expanduser().absolute()
+        file = cls._with_imports(path, [path.parent])
+        if not any("sys.path" in module.text for module in file.modules.values()):
+            return file
+        before = Counter(sys.path)
+        with file.imported():  # only running it tells which folders it adds
+            added = [Path(folder).absolute() for folder in Counter(sys.path) - before]
+        return cls._with_imports(path, [path.parent, *added])
+
+    @classmethod
+    def _with_imports(cls, path: Path, folders: Sequence[Path]) -> "PluginFile":
         name = f"fscil_search_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
         modules = {name: _read(path)}
         unscanned = [modules[name]]
         while unscanned:
             for imported in _imports_of(unscanned.pop()) - modules.keys() - OUR_PACKAGES:
-                found = _modules_in(path.parent, imported)
+                in_each = (_modules_in(folder, imported) for folder in folders)
+                found = next(filter(None, in_each), {})
                 modules |= found
                 unscanned += found.values()
         return cls(name, modules)
@@ -62,13 +75,14 @@ class PluginFile:
     @contextmanager
     def imported(self) -> Iterator[ModuleType]:
         """Import the file afresh. Modules of the same names are hidden until the block ends."""
-        importer = _Importer(self.modules)
+        importer, folders = _Importer(self.modules), list(sys.path)
         hidden = {name: sys.modules.pop(name) for name in self.modules if name in sys.modules}
         sys.meta_path.insert(0, importer)
         try:
             yield self._import()
         finally:
             sys.meta_path.remove(importer)
+            sys.path[:] = folders
             for name in self.modules:
                 sys.modules.pop(name, None)
             sys.modules.update(hidden)
@@ -121,7 +135,9 @@ def _modules_in(folder: Path, name: str) -> dict[str, Module]:
         if not package.is_dir() or _is_installed(name):  # such as wandb beside its own logs
             return {}
     modules: dict[str, Module] = {}
-    for file in sorted(package.rglob("*.py")):
+    # Unlike Path.rglob, this follows links to folders, as an import does.
+    for inner in sorted(glob.glob("**/*.py", root_dir=package, recursive=True)):  # noqa: PTH207
+        file = package / inner
         parts = file.relative_to(folder).with_suffix("").parts
         if all(part.isidentifier() for part in parts):
             for depth in range(1, len(parts)):  # a package need not have an __init__.py

@@ -118,8 +118,6 @@ def _attempt(
         return Exhausted(str(error))
     except JobFailed as error:
         return Failed(str(error))
-    except ConnectionError:
-        raise
     except Exception as error:
         say_always(*traceback.format_exc().rstrip().split("\n"))
         return Crashed(f"{type(error).__name__}: {error}")

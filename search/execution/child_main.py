@@ -10,7 +10,7 @@ import threading
 def exit_with_parent() -> None:
     """Exit when the worker dies and standard input closes, so that no orphan keeps a GPU."""
     os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+    os.killpg(os.getpid(), signal.SIGKILL)  # with any process that a job has forked
 
 
 if __name__ == "__main__":

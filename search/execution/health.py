@@ -10,8 +10,8 @@ from spaces.jobs import Job
 from spaces.recipe import STANDARD, Recipe
 from spaces.runs import Run
 from spaces.study import DEFAULT_OBJECTIVE
-from storage.claims import Claim
-from storage.schema import TRIAL
+from storage.claims import MAX_CRASHES_IN_PLACE, Claim
+from storage.schema import DECLINED, TRIAL
 from trainers.data.digits import load_digits
 from trainers.run.preparation import define_experiment
 
@@ -49,7 +49,10 @@ class DeviceHealth:
         self.failures, self.tested_after = 0, set()
 
     def judge_lack_of_memory(self, claim: Claim, reason: str) -> Failed | Declined:
-        """Fail the job, unless so many ran out that the device is too small for their search."""
+        """Fail the job, unless it has fitted before or the device is too small for its search."""
+        has_fitted = claim.saved_epoch and not claim.crashes  # and failing would drop that work
+        if has_fitted and claim.count_in_place(DECLINED) + 1 < MAX_CRASHES_IN_PLACE:
+            return Declined(reason)
         settings = self.faults.too_large.setdefault(claim.root_id, set())
         settings.add(f"{claim.spec['method']} {claim.spec['params']}")  # seeds count as one
         return Failed(reason) if len(settings) < MAX_CRASHED_JOBS else Declined(reason)
@@ -57,20 +60,23 @@ class DeviceHealth:
     def note_failure(self) -> None:
         self.failures += 1
         if self.failures % MAX_CRASHED_JOBS == 0:
-            self._test_device("diverged")
+            self._test_device(f"{MAX_CRASHED_JOBS} jobs in a row diverged")
 
     def note_crash(self, claim: Claim) -> int | None:
         """Return how many of a search's jobs crashed, if it should be left to other workers.
 
         The runs of one method may crash until they fail. That is the method's fault.
         """
+        if claim.job_id in self.faults.crashed_jobs and not self.tested_after:
+            self.tested_after = {claim.job_id}
+            self._test_device("A job crashed twice")  # since a third crash would fail it
         self.faults.crashed_jobs[claim.job_id] = claim
         crashed = list(self.faults.crashed_jobs.values())  # other workers may add to them meanwhile
         ids = {job.job_id for job in crashed}
         if len(ids) < MAX_CRASHED_JOBS or ids == self.tested_after:
             return None
         self.tested_after = ids
-        self._test_device("crashed")
+        self._test_device(f"{MAX_CRASHED_JOBS} jobs in a row crashed")
         suspects = {
             job.job_id if job.role == TRIAL else job.spec["method"]
             for job in crashed
@@ -80,9 +86,11 @@ class DeviceHealth:
 
     def _test_device(self, symptom: str) -> None:
         outcome = self.train(smoke_job())
-        if isinstance(outcome, Failed | Crashed):
-            raise WorkerError(
-                f"{MAX_CRASHED_JOBS} jobs in a row {symptom} on {self.device}, and so did the "
-                f"demo, so the device is at fault. {outcome.reason} `search retry` queues any "
-                "that failed here again."
-            )
+        if isinstance(outcome, Crashed):  # which may be a stray kill
+            outcome = self.train(smoke_job())
+        if not isinstance(outcome, Failed | Crashed):
+            return
+        raise WorkerError(
+            f"{symptom} on {self.device}, and so did the demo, so the device is at fault. "
+            f"{outcome.reason} `search retry` queues any that failed here again."
+        )

@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -86,6 +87,8 @@ class TrainingProcess:
     def close(self) -> None:
         with self.pipe, self.process, self.writer:  # the pipe last, once no thread uses it
             self.process.kill()
+            with suppress(ProcessLookupError):  # processes that a job has forked hold the pipe too
+                os.killpg(self.process.pid, signal.SIGKILL)
             self.reader.join()
 
     def _count_silence(self, seconds: float) -> None:

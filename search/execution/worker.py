@@ -189,7 +189,8 @@ class Worker:
                 case Exhausted(reason) if attempt.checkpoint:
                     return Crashed(reason)  # its steps fit, so its work is worth resuming
                 case Exhausted(reason):  # the same attempt again would end the same way
-                    return self.health.judge_lack_of_memory(claim, reason)
+                    judge = partial(self.health.judge_lack_of_memory, claim, reason)
+                    return self.outages.retrying(judge)
                 case outcome:
                     return outcome
 
@@ -206,6 +207,8 @@ class Worker:
         outcome = None
         while outcome is None and not self.stop.is_set():
             outcome = process.receive(POLL_SECONDS)
+        if isinstance(outcome, Crashed):
+            self._end_process()
         return None if self.stop.is_set() or isinstance(outcome, ArtifactWanted) else outcome
 
     def _report(self, attempt: RunningAttempt) -> bool:

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import pytest
 
 import search
+from search.execution.launchers.ray_actors import workers_in_memory
 from tests.support import wait_until
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.studies import ENDLESS, is_training, queue_study
@@ -158,3 +159,9 @@ def test_ray_places_a_worker_and_stopping_hands_its_trial_back(launch, postgres_
                 cluster.terminate()
     history = search.baseline("s", storage=postgres_url).history
     assert [attempt.ending for attempt in history] == ["handed back"]
+
+
+def test_ray_gets_no_more_cpu_workers_than_each_node_has_memory_for():
+    sizes = [(64, 100e9, True), (4, 100e9, True), (8, 2e9, True), (0, 50e9, True), (8, 99e9, False)]
+    nodes = [{"Resources": {"CPU": c, "memory": m}, "Alive": alive} for c, m, alive in sizes]
+    assert [workers_in_memory(nodes, slots) for slots in (1, 2)] == [12 + 4 + 1, 6 + 4 + 1]

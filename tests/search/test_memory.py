@@ -11,6 +11,8 @@ import pytest
 import search
 from search.execution import child, training_process
 from search.execution.messages import Assignment
+from storage.database import Database
+from storage.queue import Scope, claim
 from tests.support import wait_until
 from tests.support.whole_jobs import brief_job
 from trainers.engine.memory import OutOfMemory, explaining_memory
@@ -83,6 +85,30 @@ def test_a_trial_that_runs_out_after_a_checkpoint_resumes_from_it_once(cli):
     (trial,) = search.trials("s")
     assert (trial.state, ADVICE in trial.error) == ("FAIL", True)
     assert Path("attempts").read_text() == "xx"
+
+
+@pytest.mark.slow
+def test_a_trial_that_has_fitted_elsewhere_keeps_its_checkpoint(cli):
+    flags = greedy(TOO_MUCH)
+    cli("start", *flags, "--trials", 1, "--workers", 0, "--name", "s")
+    with Database() as db:
+        taken = list(iter(lambda: claim(db, "larger", Scope()), None))
+        (trial,) = (job for job in taken if job.spec["method"] == "greedy")
+        trial.save(b"", 1, 2, [])
+        for job in taken:
+            job.release()
+    states = []
+    for _ in range(3):
+        cli("worker", "--plugin", "greedy.py", "--slots", 1, "--exit-when-idle")
+        states.append(search.trials("s")[0].state)
+    assert states == ["WAITING", "WAITING", "FAIL"]
+
+
+@pytest.mark.slow
+def test_a_refused_connection_in_a_job_is_named(cli):
+    flags = greedy("raise ConnectionRefusedError('no logger')")
+    cli("start", *flags, "--trials", 1, "--workers", 1, "--name", "s")
+    assert "ConnectionRefusedError: no logger" in search.trials("s")[0].error
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,27 @@ def test_edited_code_is_trained_again_and_unchanged_code_is_reused(mine, capfd):
     assert "mine" not in [part.name for part in search.list_parts()]
 
 
+@pytest.mark.parametrize("way", ["sys.path", "link"])
+def test_code_in_another_folder_counts_as_the_plugins(mine, way):
+    Path("repository").mkdir()
+    if way == "link":
+        Path("signs/current.py").rename("repository/current.py")
+        Path("signs/linked").symlink_to(Path("repository").absolute())
+        edit(mine, "signs.current", "signs.linked.current")
+    else:
+        Path("signs").rename("repository/signs")
+        adding = "import sys\nif 'repository' not in sys.path: sys.path.append('repository')\n"
+        mine.write_text(adding + MINE)
+    before = PluginFile.read(mine)
+    assert PluginFile.read(mine).fingerprint == before.fingerprint
+    edit(next(Path("repository").rglob("current.py")), "+1", "-1")
+    after = PluginFile.read(mine)
+    assert after.fingerprint != before.fingerprint
+    for file, sign in [(before, 1), (after, -1)]:
+        with file.imported() as module:
+            assert sign == module.SIGN
+
+
 @pytest.mark.parametrize("command", [("benchmark", "--methods"), ("start", "--method")])
 def test_a_study_keeps_to_the_code_that_it_started_with(cli, mine, command):
     queue = (*command, "mine", "--name", "s", "--workers", 0)
@@ -205,3 +226,13 @@ def test_a_wrong_plugin_file_is_refused_with_the_cause(cli, mine, text, message)
 def test_the_guides_method_that_trains_conforms():
     Path("margin.py").write_text(blocks("plugins.md", "python")[0])
     assert all(search.check_method("margin", plugins=["margin.py"]).values())
+
+
+def test_a_plugins_batches_keep_step_with_its_loss_on_streamed_images(monkeypatch):
+    monkeypatch.setattr("trainers.encoders.source.fits", lambda *_: False)
+    noting = "import threading; assert threading.current_thread() is threading.main_thread()"
+    drawing = "                yield base.draw(indices, rng)"
+    guide = blocks("plugins.md", "python")[0]
+    assert drawing in guide
+    Path("margin.py").write_text(guide.replace(drawing, f"{' ' * 16}{noting}\n{drawing}"))
+    assert search.run("margin", plugins="margin.py", epochs=1).metrics["acc_last"] > 10

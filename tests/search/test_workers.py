@@ -51,6 +51,13 @@ class Chatty(CrossEntropy):
         super().__init__(session)
         logging.getLogger("search.data").info("%d of 2 chores", 1, extra={"share": 0.5})
 """
+FORKING = f"""{CHATTY}
+        import os, time
+
+        if not (pid := os.fork()):
+            time.sleep(3600)
+        open("forked", "w").write(str(pid))
+"""
 
 
 @contextmanager
@@ -241,6 +248,25 @@ def test_a_worker_on_which_every_job_crashes_stops_before_it_fails_the_queue(mon
     with pytest.raises(search.WorkerError, match=r"3 jobs in a row crashed on cpu.*SIGKILL"):
         search.start("reweighting", trials=8, workers=1, device="cpu")
     assert search.status()[0].waiting == 8
+
+
+def test_a_faulty_device_with_only_one_job_stops_before_it_fails_that_job(monkeypatch):
+    def killed_at_once(*arguments):
+        process = TrainingProcess(*arguments)
+        process.process.kill()
+        return process
+
+    monkeypatch.setattr(worker, "TrainingProcess", killed_at_once)
+    with pytest.raises(search.WorkerError, match="A job crashed twice on cpu"):
+        search.benchmark(["teen"], seeds=[1], epochs=1, workers=1, device="cpu")
+    assert search.status()[0].failed == 0
+
+
+def test_a_process_that_a_job_forks_ends_with_its_worker(launch):
+    Path("forking.py").write_text(FORKING)
+    flags = ("--method", "chatty", "--plugin", "forking.py", "--epochs", 1, "--trials", 1)
+    assert launch("start", *flags, "--workers", 1, "--device", "cpu").wait(PATIENCE) == 0
+    wait_until(lambda: not processes("--pid", Path("forked").read_text()))
 
 
 @pytest.fixture

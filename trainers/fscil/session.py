@@ -19,6 +19,7 @@ from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import upload
 from trainers.engine.loop import Loop, gradient_of, predict, run_epoch, scheduled_rates
 from trainers.engine.solvers import new_optimizer
+from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.randomness import Chance, generator
 from trainers.runtime.results import JobFailed
 from trainers.samplers.resampler import TrainingSet
@@ -36,6 +37,7 @@ class SessionContext:
     seed: int
     run: CheckpointedRun
     scales_loss: bool = False
+    draws_ahead: bool = False  # whether another thread may make the next batches
 
 
 class Session:
@@ -81,6 +83,7 @@ class Session:
 
     def draw(self, indices: Indices, rng: Rng) -> Labelled:
         """Return these images in the training view."""
+        heartbeat.beat()  # for a method's own loop
         return self._training(self._training.plan(indices, rng))
 
     def batches(self, rng: Rng) -> Iterator[Labelled]:
@@ -92,7 +95,7 @@ class Session:
         order, size = rng.permutation(len(self)), self.batch_size
         plans = self._training.plan(order, rng).split(size)
         labels = np.split(self._images.labels[order], range(size, len(order), size))
-        pairs = zip(plans, labels, strict=True)
+        pairs = heartbeat.over(zip(plans, labels, strict=True))
         return ((self._training(plan), on_host) for plan, on_host in pairs if len(plan) > 1)
 
     def boxes(self, indices: Indices, area: tuple[float, float], rng: Rng) -> Floats:
@@ -104,6 +107,7 @@ class Session:
 
     def crop(self, indices: Indices, boxes: Floats, size: Sequence[int], rng: Rng) -> Tensor:
         """Return resized crops [image, row, column, RGB] in 0…255, flipped at random."""
+        heartbeat.beat()
         source = self._training.source
         flipped = (rng.random(len(indices)) < 0.5) & self._context.preprocessing.flip
         pixels = source[upload(indices, source.index_device)]
@@ -148,7 +152,8 @@ class Session:
             take_shortcuts(model, shared, epoch, epochs)
             rng = generator(seed, Chance.EPOCH, epoch)
             torch.manual_seed(int(rng.integers(2**63)))  # for dropout
-            return source.ahead(batches(epoch, rng))
+            drawn = batches(epoch, rng)
+            return source.ahead(drawn) if self._context.draws_ahead else drawn
 
         usual = scheduled_rates(shared, len(self), epochs)
         rates = (lambda epoch, step: schedule(epoch, epochs)) if schedule else usual

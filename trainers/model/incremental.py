@@ -41,4 +41,10 @@ def suited_to(method: FscilMethod, context: SessionContext) -> SessionContext:
     """Return the context with the evaluation batches and the loss scaling that a method needs."""
     setup = method.setup
     preprocessing = context.preprocessing.batched_for(setup.experiment, setup.shape, method.copies)
-    return replace(context, preprocessing=preprocessing, scales_loss=setup.hardware.scales_loss)
+    return replace(
+        context,
+        preprocessing=preprocessing,
+        scales_loss=setup.hardware.scales_loss,
+        # A plugin's batches may use the model, or torch's random numbers, as its step does.
+        draws_ahead=method.settings.name in registry.BUILT_IN,
+    )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from threading import current_thread, main_thread
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,7 +17,8 @@ class _Heartbeat:
 
     def beat(self) -> None:
         now = time.monotonic()
-        if now - self.last_at > BEAT_SECONDS:
+        # Two threads must not write to the worker's pipe at once.
+        if now - self.last_at > BEAT_SECONDS and current_thread() is main_thread():
             self.last_at = now
             self.listener()
 

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from search.requests.studies import LocalWorkerRequest, WorkerRequest
 
+GB_PER_TRIAL = 8
+
 
 def on_reserved_device(request: WorkerRequest, has_gpu: bool) -> WorkerRequest:
     """Settle `auto`. With a wrong driver it would hold the GPU and train on the CPU."""

@@ -6,13 +6,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import chdir
 from types import ModuleType
 from typing import Any
 
 from search.errors import WorkerError
-from search.execution.launchers.placement import on_reserved_device, worker_arguments
+from search.execution.launchers.placement import GB_PER_TRIAL, on_reserved_device, worker_arguments
 from search.extras import import_extra
 from search.requests.studies import WorkerRequest
 from spaces.errors import InputError
@@ -54,9 +54,12 @@ def run_on_ray(address: str, request: WorkerRequest, secrets: Mapping[str, str])
         if not count:
             raise InputError(f"The Ray cluster at {address} has no free {kind}.")
         request = on_reserved_device(request, has_gpu=not on_cpu)
+        if on_cpu:
+            count = min(count, workers_in_memory(ray.nodes(), request.slots or 1))
         # Ray starts an actor again elsewhere when its node is lost.
         resources = {"num_cpus": int(on_cpu), "num_gpus": int(not on_cpu)}
-        placed = ray.remote(**resources, max_restarts=-1, max_task_retries=-1)(Placed)
+        restarts = {"max_restarts": -1, "max_task_retries": -1}
+        placed = ray.remote(**resources, **restarts, scheduling_strategy="SPREAD")(Placed)
         actors = [placed.remote(worker_arguments(request), dict(secrets)) for _ in range(count)]
         log.info("Placed a worker on each of %d free %ss. Ctrl-C stops them.", count, kind)
         failed = sum(_wait_for_exit(ray, actor) != 0 for actor in actors)
@@ -67,6 +70,13 @@ def run_on_ray(address: str, request: WorkerRequest, secrets: Mapping[str, str])
         ray.shutdown()
     if failed:
         raise WorkerError(f"{failed} of {count} workers ended with an error, which is shown above.")
+
+
+def workers_in_memory(nodes: Iterable[Mapping[str, Any]], slots: int) -> int:
+    """Count the workers that the nodes have cores and memory for, and at least one on each."""
+    resources = (node["Resources"] for node in nodes if node["Alive"])
+    each = slots * GB_PER_TRIAL * 10**9
+    return int(sum(min(r.get("CPU", 0), max(1, r.get("memory", 0) // each)) for r in resources))
 
 
 def _wait_for_exit(ray: ModuleType, actor: Any) -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from search.execution.launchers.placement import on_reserved_device, worker_arguments
+from search.execution.launchers.placement import GB_PER_TRIAL, on_reserved_device, worker_arguments
 from search.extras import import_extra
 from search.requests.studies import WorkerRequest
 from search.text import printable
@@ -23,7 +23,6 @@ from spaces.errors import InputError
 LOGS = Path("slurm-logs")
 DEFAULT_TIME = "4:00:00"
 CPUS_PER_GPU = 4
-GB_PER_TRIAL = 8
 MEMORY_VARIABLES = ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU")
 WARNING_SECONDS = 60  # before the time limit
 
