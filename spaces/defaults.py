@@ -12,6 +12,8 @@ SMOOTH_TO_PRIOR: Params = {"balanced-softmax.smooth_to": "prior"}
 WARM_UP: Params = {"warmup": 0.15}
 USUAL_SHORTCUTS: Params = {"resizing": 0.7, "freezing": 0.2}
 IN_SHORT_RUNS: dict[str, Params] = {
+    # At the published rate, so few steps leave the attention as random as it began.
+    "cec": {"cec.attention_lr": 5e-3},
     # After little training, learned rows lose every image to the new rows, which are class means.
     "s3c": {"s3c.base_rows": "means"},
     # Otherwise only the middle blocks' guesses, which are still poor, hold the base classes.

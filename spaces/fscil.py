@@ -52,7 +52,9 @@ class CecSettings(MethodSettings):
         Positive, Uniform(0.1, 1), "Meta-training epochs, as a share of --epochs"
     ] = 1.0
     backbone_lr: Annotated[Weight, LogUniform(1e-4, 5e-3), "In meta-training"] = 2e-3
-    attention_lr: Annotated[Weight, LogUniform(5e-5, 5e-3), "In meta-training"] = 2e-4
+    attention_lr: Annotated[
+        Weight, LogUniform(5e-5, 5e-3), "In meta-training; 5e-3 in short runs"
+    ] = 2e-4
     ways: Annotated[Count, Integer(5, 20), "Classes in an episode"] = 15
     shots: Annotated[Count, Choice((1, 5)), "Images that make a prototype"] = 1
     queries: Annotated[Count, "Scored images of a class"] = 15

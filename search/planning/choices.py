@@ -9,6 +9,8 @@ from search.results import selection
 from search.results.history import History
 from search.results.selection import Scored
 from spaces.recipe import PAPER_TAXONOMIES, Recipe
+from spaces.reweighting import BalancedSoftmaxSettings
+from spaces.settings import Technique
 from spaces.space import Space
 from spaces.stage import Purpose
 from spaces.study import SearchDefinition
@@ -69,11 +71,23 @@ class Contenders:
     def winner(self) -> Recipe:
         return self.by_role[self.winning_role]
 
-    def ablation(self) -> list[Recipe]:
+    def ablation(self, space: Space) -> list[Recipe]:
         """Add the winner's techniques one at a time, as in the paper's Table 1."""
         parts, joint = self.winner.techniques, self.winner.with_settings(base_only=False)
         steps = [joint.keeping(parts[:count]) for count in range(len(parts))]
+        if joint.part("head"):  # only a head makes up for what uniform smoothing costs
+            usual = space.recipe([BalancedSoftmaxSettings], {}).part("reweighting")
+            steps = [s if s.part("head") else _smoothing_as(usual, s) for s in steps]
         return list(dict.fromkeys([*steps, joint, self.winner]))  # base_only is a step of its own
+
+
+def _smoothing_as(usual: Technique | None, recipe: Recipe) -> Recipe:
+    assert isinstance(usual, BalancedSoftmaxSettings)
+    smoothing = {"smooth_to": usual.smooth_to}
+    return recipe.keeping(
+        part.model_copy(update=smoothing) if isinstance(part, BalancedSoftmaxSettings) else part
+        for part in recipe.techniques
+    )
 
 
 def contenders(history: History) -> Contenders | None:

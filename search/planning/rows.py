@@ -100,7 +100,7 @@ class _Recorder:
                 trials = history.count_settings(history.stages(*tuned_by))
                 rows.append(self._tested(role, label, recipe, study.test_runs, trials))
         rows.sort(key=lambda row: not row.label.startswith("winner"))
-        for step in chosen.ablation():
+        for step in chosen.ablation(study.space):
             label = ablation_label(step.method, step.to_params())
             rows.append(self._tested("ablation", label, step, study.test_runs))
         return rows + self._ladder(study.ladder_up_to(chosen.winner), study.test_runs)

@@ -174,7 +174,8 @@ class _Planner:
         chosen = choices.contenders(history)
         if not chosen:
             return None
-        return self._tests([*chosen.ablation(), *self.study.ladder_up_to(chosen.winner).values()])
+        ladder = self.study.ladder_up_to(chosen.winner)
+        return self._tests([*chosen.ablation(self.study.space), *ladder.values()])
 
     def _sample(self, methods: Sequence[Techniques], each: int | None) -> Sample:
         study = self.study

@@ -65,6 +65,16 @@ def test_no_lead_is_stated_between_rows_that_differ_in_more(methods, others):
     assert "is better" not in answer()
 
 
+def test_a_joint_row_with_the_validation_tenth_has_no_lead():
+    finished("joint,teen", joint_data="all")
+    assert "They also differ in base images, so that is no lead" in answer()
+
+
+def test_yourself_is_no_match_for_a_row_with_pretrained_weights(published):
+    finished("joint,yourself", backbone=published("resnet"), finetune="full", image_size=16)
+    assert "They also differ in pretraining, so that is no lead" in answer()
+
+
 def test_a_matched_pair_is_preferred_to_the_two_best_rows():
     finished("joint-strong,joint,teen")
     assert '"joint" minus "teen"' in answer()
@@ -157,6 +167,15 @@ def test_only_joint_strong_smooths_balanced_softmax_evenly():
     verdict = run_all(lambda job, recipe: merit(recipe), head=False)
     smoothed = [row for row in verdict.contenders if key in row.params]
     assert [row.role for row in smoothed if row.params[key] != "prior"] == ["no-search"]
+
+
+def test_an_ablation_smooths_evenly_only_once_it_has_the_head():
+    def accuracy(job, recipe):
+        return 50 if recipe.part("balance") else 20
+
+    verdict = run_all(accuracy, trials=2, paper_only=False, head=False)
+    steps = [(row.method, row.params.get("balanced-softmax.smooth_to")) for row in verdict.ablation]
+    assert steps[1:3] == [("balanced-softmax", "prior"), ("balanced-softmax+whitened", "uniform")]
 
 
 def test_tuning_is_a_step_of_its_own_and_excuses_no_rate_that_a_label_fixes():

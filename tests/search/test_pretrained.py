@@ -42,6 +42,12 @@ def test_a_frozen_search_runs_on_a_worker_without_the_model_and_resumes(
     assert (again["finetune"], again["image_size"]) == ("none", 16)
 
 
+def test_a_worker_leaves_shots_out_on_a_frozen_backbone(published, folder):
+    options = {"dataset": folder, "backbone": published("dinov2"), "epochs": 0, "workers": 1}
+    rows = search.benchmark(["prototype", "teen+offset"], seeds=[1], validation="shots", **options)
+    assert [row.failed for row in rows] == [0, 0]
+
+
 def test_a_default_benchmark_leaves_out_what_cannot_run_and_has_a_report(
     cli, published, folder, caplog
 ):

@@ -19,6 +19,7 @@ from trainers.engine.artifacts import unpack_tensors
 from trainers.engine.batches import Batch, Targets
 from trainers.engine.loop import run_epoch, scheduled_rates
 from trainers.losses.contrast import contrastive_shares
+from trainers.model.costs import count_parameters
 from trainers.run.job import LocalContext
 from trainers.samplers.mixing import mixed_with_itself
 from trainers.samplers.turning import with_turns
@@ -73,12 +74,13 @@ def test_the_first_stage_stands_still_in_the_last_epochs():
     joint = joint_training(CPU, few_digits(), params={"freezing": 0.4})
     model, training = joint.set_up(1)
     kernels = (model.backbone.layer1[0].conv1.weight, model.backbone.layer2[0].conv1.weight)
-    moved = []
+    moved, size = [], count_parameters(model)
     for epoch in range(2):
         before = [kernel.clone() for kernel in kernels]
         run_epoch(training.steps(epoch), epoch)
         moved.append([not torch.equal(*pair) for pair in zip(kernels, before, strict=True)])
     assert moved == [[True, True], [False, True]]
+    assert count_parameters(model) == size
 
 
 def test_averaging_keeps_the_mean_of_the_last_epochs():

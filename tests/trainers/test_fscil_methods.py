@@ -154,6 +154,13 @@ def test_each_extra_class_of_a_cec_episode_is_one_rotation_of_its_source(shape, 
     assert seen == angles
 
 
+def test_one_small_class_does_not_shrink_a_cec_episode():
+    run = Run("cec", ways=4, queries=4)
+    base = run.base_session(run.images.take(np.arange(4, len(run.images))))
+    assert len(base.members[0]) == 2
+    assert run.method.episode(base, np.random.default_rng(0)).shape[:2] == (8, 5)
+
+
 def test_a_cec_episode_gives_each_class_and_each_rotated_class_a_label():
     run = Run("cec", ways=3, queries=2)
     episode = run.method.episode(run.base, np.random.default_rng(0))

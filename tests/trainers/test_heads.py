@@ -264,3 +264,10 @@ def test_the_mirrored_image_is_a_declared_view_and_doubles_the_flops(context):
     own = context.run(make_job(digits(), split="test", epochs=1, flip=True))
     assert plain.parameters == own.parameters + 96 * (96 + 2 * 10)  # whitening, means and rows
     assert mirrored.flops == pytest.approx(2 * plain.flops, rel=0.02)
+
+
+def test_crt_fits_features_that_all_point_much_the_same_way():
+    spread = clusters()
+    huddled = replace(spread, features=F.normalize(spread.features + 5))
+    scores = fitted(heads.CrtSettings(), huddled)(huddled.features, None)
+    assert F.cross_entropy(scores, huddled.labels) < np.log(4) / 2

@@ -34,7 +34,8 @@ def load_pretrained(
 ) -> None:
     """Load the experiment's pretrained weights, if it has any."""
     if isinstance(backbone, Frozen):
-        backbone.fetch = partial(frozen_network, experiment, context, hardware)
+        # No partial: a copy of the backbone would copy the worker's pipe, and later close it.
+        backbone.fetch = lambda: frozen_network(experiment, context, hardware)
         return
     for need in weights_of(experiment):
         if need.fingerprint not in context.memo:

@@ -45,7 +45,8 @@ class Cec(FscilMethod):
     def episode(self, base: BaseSession, rng: Rng) -> Tensor:
         """Draw [class, image, …]: N classes with their support first, then each of them turned."""
         ways = min(self.settings.ways, len(base.members))
-        count = max(2, min(self.settings.shots + self.settings.queries, *map(len, base.members)))
+        largest = max(map(len, base.members))  # a smaller class repeats its images
+        count = max(2, min(self.settings.shots + self.settings.queries, largest))
         indices = base.sample(rng.choice(len(base.members), ways, replace=False), count, rng)
         images = base.draw(indices, rng)[0].unflatten(0, (ways, count))
         angles = rng.choice(self.setup.quarter_turns[1:], ways).tolist()

@@ -7,17 +7,17 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from trainers.encoders.finetuning import Finetuned
+from trainers.encoders.backbones import Backbone
 from trainers.heads.head import Head
 
 
 def count_parameters(model: nn.Module) -> int:
     """Count the trained and pretrained weights, and what a head has fitted in order to score."""
-    weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
-    for backbone in (module for module in model.modules() if isinstance(module, Finetuned)):
-        weights += [weight for weight in backbone.parameters() if not weight.requires_grad]
+    weights: set[Tensor] = {weight for weight in model.parameters() if weight.requires_grad}
+    for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
+        weights.update(backbone.parameters())  # its frozen ones too
     for head in (module for module in model.modules() if isinstance(module, Head)):
-        weights += [buffer for name, buffer in head.named_buffers() if name not in head.sums]
+        weights.update(buffer for name, buffer in head.named_buffers() if name not in head.sums)
     return sum(weight.numel() for weight in weights)
 
 

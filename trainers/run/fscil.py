@@ -34,6 +34,7 @@ class FscilTraining:
         shape = work.preprocessing.input_shape(images)
         self.setup = Setup(job.experiment, data.task_sizes, len(images), shape, work.hardware)
         self.method = self._new_method(job)
+        self.has_own_network = not isinstance(self.method.backbone, Backbone)
         self.left_out: list[tuple[int, FscilMethod]] = []  # by fold: its session, and its copy
         context = SessionContext(work.preprocessing, shared, job.seed, work.run)
         self.context = suited_to(self.method, context)
@@ -99,6 +100,8 @@ class FscilTraining:
         """Return what it uses beyond the shared protocol."""
         declared = {name: getattr(self.method, name) for name in ("views", "teacher", "stages")}
         solvers = filter(None, [self.method.own_solver, self.method.session_solver])
+        if self.has_own_network:  # which loads no weights
+            declared["pretraining"] = None
         return {"old_data": False, "own_solver": "; ".join(solvers) or None, **declared}
 
     def _new_method(self, job: Job | StageJob) -> FscilMethod:
