@@ -87,6 +87,19 @@ def test_a_tiff_of_unknown_range_is_refused_by_name(bits, signed, cause):
         decode(tiff([0, 1, 100], bits, signed=signed), (1, 3))
 
 
+def test_a_tiff_with_a_plane_of_sixteen_bits_for_each_colour_is_refused():
+    tags = {256: 1, 257: 1, 258: 16, 259: 1, 262: 2, 277: 3, 278: 1, 284: 2}
+    entries = {tag: struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items()}
+    entries |= {
+        273: struct.pack("<HHII", 273, 3, 3, 134),
+        279: struct.pack("<HHII", 279, 3, 3, 140),
+    }
+    header = b"II*\0" + struct.pack("<IH", 8, 10) + b"".join(map(entries.get, sorted(entries)))
+    planes = struct.pack("<9H", 146, 148, 150, 2, 2, 2, 0x4000, 0x8000, 0xC000)
+    with pytest.raises(Unreadable, match="plane for each colour"):
+        decode(header + bytes(4) + planes, (1, 1))
+
+
 def saved(image, kind="PNG", **options):
     image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()

@@ -212,3 +212,18 @@ def test_any_layout_of_the_same_photos_gives_the_same_classes(seed):
     data = load(shutil.make_archive("p", packing, "download") if packing else "download")
     assert (sizes(data), sizes(data, data.read_test())) == (SIZES, SIZES)
     assert data.findings.problems == []
+
+
+def test_a_class_with_only_a_test_folder_is_not_trained_on_it():
+    counts = {f"{name}/{split}": 4 for name in "abc" for split in ("train", "test")}
+    write_noise("photos", counts | {"x/test": 3})
+    assert list(classes_in(Path("photos"))) == ["a", "b", "c"]
+    assert list(classes_in(Path("photos"), "test")) == ["a", "b", "c", "x"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"), [("images/owl", "owl"), ("train/owl", "owl"), ("owl/day 1", "owl")]
+)
+def test_a_folder_that_only_holds_the_classes_to_learn_is_no_class(folder, name):
+    write_noise("new", {folder: 3})
+    assert list(classes_in(Path("new"), known=["cat", "dog"])) == [name]

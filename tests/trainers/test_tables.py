@@ -424,3 +424,50 @@ def test_a_workbook_is_measured_as_it_unpacks(monkeypatch):
         archive.writestr("xl/sharedStrings.xml", " " * 2 * 10**6)
     with pytest.raises(InputError, match="more than 1 MB"):
         read_columns(Path("t.xlsx"), bool, "rows")
+
+
+@pytest.mark.parametrize(
+    ("table", "meant", "other"),
+    [
+        ("train.csv", "train/images", "test"),
+        ("train.csv", "images", "train_masks"),
+        ("labels.csv", "images/all", "thumbs"),
+        ("labels.csv", "images/all", "masks"),
+    ],
+)
+def test_namesakes_in_a_nearer_folder_for_something_else_get_no_labels(table, meant, other):
+    touch(*(f"p/{folder}/{name}" for folder in (meant, other) for name in LABELS))
+    classes = read_table(save(f"p/{table}", [("path", "label"), *ROWS]), Findings())["train"]
+    assert {Path(file).parent for files in classes.values() for file in files} == {Path("p", meant)}
+
+
+def test_namesakes_in_two_splits_are_refused_however_deep_each_has_them():
+    touch(*(f"p/{folder}/{name}" for folder in ("train/images", "test") for name in LABELS))
+    with pytest.raises(InputError, match="Begin each path with its folder"):
+        read(save("p/labels.csv", [("path", "label"), *ROWS]))
+
+
+def test_rows_in_a_test_folder_are_not_outvoted_by_other_folders():
+    rows = [(f"{folder}/{name}", label) for folder in ("a", "b", "test") for name, label in ROWS]
+    touch(*(f"p/{path}" for path, _ in rows))
+    with pytest.raises(InputError, match="the split 'a' is not train, val or test"):
+        read(save("p/labels.csv", [("path", "label"), *rows]))
+
+
+def test_whole_numbers_as_pandas_writes_them_are_a_models_classes():
+    touch("p/a.png", "p/b.png")
+    table = save(
+        "p/fixes.csv", [("path", "label"), ("a.png", "1.0"), (Path("p/b.png").absolute(), "2.0")]
+    )
+    assert by_name(classes_in(table, known=["1", "2", "3"])) == {"a.png": "1", "b.png": "2"}
+
+
+@pytest.mark.usefixtures("_images")
+def test_a_camera_raw_file_in_a_table_is_left_out_with_a_warning():
+    touch("p/raw.NEF")
+    table, findings = (
+        save("p/labels.csv", [("path", "label"), *ROWS, ("raw.NEF", "ash")]),
+        Findings(),
+    )
+    assert read(table, findings) == LABELS
+    assert [problem.kind for problem in findings.problems] == ["unsupported format"]

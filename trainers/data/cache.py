@@ -33,7 +33,7 @@ from trainers.data.decoding import (
 )
 from trainers.data.shelves import INLINE_BYTES, PIXELS
 
-DECODER_VERSION = 5  # raise it when the same files give other pixels
+DECODER_VERSION = 6  # raise it when the same files give other pixels
 HELD_BYTES = 2**28  # of tiles, which take longer to look up than to copy
 ENTRY_OVERHEAD = 4096  # bytes on the disk, at most
 SHAPE = struct.Struct("<II")

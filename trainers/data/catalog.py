@@ -32,7 +32,7 @@ AS_FOUND = DataOptions()
 
 def locate(dataset: str | Path, relative_to: Path = Path()) -> str:
     """A built-in name, or an absolute path that means the same to a worker started elsewhere."""
-    path = os.path.abspath(relative_to / Path(dataset).expanduser())  # noqa: PTH100 (keeps links)
+    path = os.path.abspath(relative_to / dataset)  # noqa: PTH100 (keeps links)
     is_name = dataset == "digits" or (dataset in BENCHMARKS and not _has_lists(Path(path)))
     return str(dataset) if is_name else path
 

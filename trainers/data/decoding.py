@@ -46,7 +46,7 @@ _T = Image.Transpose
 UPRIGHT = {2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T.TRANSPOSE}
 UPRIGHT |= {6: _T.ROTATE_270, 7: _T.TRANSVERSE, 8: _T.ROTATE_90}
 SIDEWAYS = (_T.TRANSPOSE, _T.ROTATE_270, _T.TRANSVERSE, _T.ROTATE_90)
-WHITE_IS_ZERO, SIGNED = 0, 2  # in a TIFF's tags
+WHITE_IS_ZERO, SIGNED, BY_PLANES = 0, 2, 2  # in a TIFF's tags
 # Pillow's names for 16-bit colour, each with that of the other byte order. N is the machine's.
 DEEP_COLOUR = {
     f"{bands};16{order}": f"{bands};16{reverse}"
@@ -117,6 +117,8 @@ def decode(source: Source, shape: Shape, loader: Loader = "careful") -> DecodedI
         if may_draft and image is not source:  # a caller's image stays as it is
             image.draft(None, (max(shape), max(shape)))
         is_reduced = image.size != whole
+        if is_careful and _has_deep_planes(image):
+            raise Unreadable("it is a TIFF with a 16-bit plane for each colour. Save it as PNG")
         is_deep = is_careful and image is not source and _has_deep_colour(image)
         image.load()  # which turns a TIFF upright already
         width, height = whole if is_reduced else image.size
@@ -271,6 +273,14 @@ def _has_deep_colour(image: Image.Image) -> bool:
     """Tell 16 bits a channel, of which Pillow keeps the upper 8. Loading forgets that."""
     tiles: Sequence[Any] = getattr(image, "tile", [])
     return any(str(_packing_of(tile.args)[0]) in DEEP_COLOUR for tile in tiles[:1])
+
+
+def _has_deep_planes(image: Image.Image) -> bool:
+    """Pillow reads most of those wrongly, and raises nothing."""
+    tags = getattr(image, "tag_v2", {})
+    bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, [8])
+    is_planar = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == BY_PLANES
+    return is_planar and len(image.getbands()) > 1 and bits[0] > 8
 
 
 def _packing_of(arguments: object) -> tuple[object, ...]:

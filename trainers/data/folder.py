@@ -27,9 +27,10 @@ from trainers.data.layouts import (
     has_split_folders,
     table_of,
     unwrapped,
+    wrapped_in,
 )
 from trainers.data.limits import MAX_CLASSES, MAX_IMAGES, require_at_most
-from trainers.data.listing import as_text, count_by_subfolder, file_name, in_class_order, subfolders
+from trainers.data.listing import as_text, count_by_subfolder, file_name, in_class_order
 from trainers.data.manifest import as_listed, manifest_of
 from trainers.data.session_lists import plain_path, read_sessions
 from trainers.data.sessions import choose_new_classes
@@ -112,10 +113,8 @@ def classes_in(
     path = unwrapped(unpacked(path), known) if is_archive(path) else through_archive(path)
     if not (path.is_dir() or is_table(path)):
         raise InputError(f"There is no folder or table {path}.")
-    while path.is_dir() and subfolders(path, Findings()) == [path.name]:  # as archives unpack
-        if not subfolders(path / path.name, Findings()):
-            break
-        path /= path.name
+    while path.is_dir() and (inner := wrapped_in(path, part, known)):
+        path = inner
     table = table_of(path, Findings()) if path.is_dir() else path
     if path.is_dir() and has_split_folders(path):
         return classes_in(_split_for(part, path, depth), part, depth, findings, known)

@@ -71,6 +71,7 @@ def labels_in(
             text = cell if cell in classes else label_in(cell)
             listed[cell] = [text] if text in classes else _listed(text, f"{file}, line {line}")
     known = {name.casefold() for names in listed.values() for name in names if not is_missing(name)}
+    known |= set(filter(str.isdigit, classes))  # so that 2.0 is the model's 2
     found = {
         cell: [part for name in names for part in _parts(name, known)]
         for cell, names in listed.items()

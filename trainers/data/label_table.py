@@ -21,9 +21,9 @@ from trainers.data.label_cells import (
     refuse_stray_among_marks,
 )
 from trainers.data.limits import MAX_CLASSES, require_at_most
-from trainers.data.listing import file_name
+from trainers.data.listing import UNSUPPORTED_SUFFIXES, file_name, report_unsupported
 from trainers.data.session_lists import plain_path
-from trainers.data.split_names import SplitName, split_named
+from trainers.data.split_names import NEVER_CLASSES, SplitName, split_named
 from trainers.data.table_file import UNREAD_SUFFIXES, Columns, is_table, read_columns
 from trainers.data.table_images import Listing, find_files, names_in, report_unlisted
 
@@ -129,11 +129,14 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
         if not label:
             unlabelled.append(place)
             continue
+        part: Part = "train" if split == "train" else "test"
         if path == ".":
-            part: Part = "train" if split == "train" else "test"
             findings.error("table", file, f"{file}, line {line} has no path.", part)
             continue
         image = images[place]
+        if findings.is_careful and image.lower().endswith(UNSUPPORTED_SUFFIXES):
+            report_unsupported(image, findings, part)
+            continue
         first, *said = first_rows.setdefault(image, (line, label, split))
         if first == line:
             table[split].setdefault(label, []).append(image)
@@ -171,7 +174,7 @@ def _as_rows(
     named = _take_labels(file, lines, columns, findings, default)
     as_written = [unicodedata.normalize("NFC", "".join(names)) for names in named]
     labels = one_each(file, lines, named, classes) if findings.is_careful else as_written
-    splits = splits or _splits_by_folder(file, lines, paths, labels, classes)
+    splits = splits or _splits_by_folder(file, lines, paths, labels, classes, findings.is_careful)
     return Rows(lines, paths, labels, groups, splits)
 
 
@@ -276,12 +279,17 @@ def _splits_by_folder(
     paths: Sequence[str],
     labels: Sequence[str],
     classes: Set[str] = frozenset(),
+    is_careful: bool = True,
 ) -> list[SplitName] | None:
     """Go by the outermost level of folders that name splits, unless each holds one class."""
     for level in zip_longest(*(path.split("/")[:-1] for path in paths), fillvalue=""):
         if classes >= set(level):  # such as valid and invalid
             continue
-        if _name_splits(level) and len(set(zip(level, labels, strict=True))) > len(set(level)):
+        pairs = set(zip(level, labels, strict=True))
+        tested = {label for folder, label in pairs if folder.lower() in NEVER_CLASSES}
+        # Whatever the other folders are called, and however many they are.
+        has_test_set = is_careful and len(tested) > 1 and len(set(level)) > 1
+        if (has_test_set or _name_splits(level)) and len(pairs) > len(set(level)):
             advice = " It is taken from the row's folder, as there is no column 'split'."
             return _as_splits(file, lines, level, advice)
     return None

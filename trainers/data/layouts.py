@@ -17,6 +17,7 @@ from trainers.data.split_names import SplitName, split_named
 
 LISTS = "index_list"
 TEST_FOLDERS = ("test", "val", "valid", "validation")
+PHOTO_FOLDERS = ("images", "imgs", "photos")
 TESTING: tuple[SplitName, ...] = ("test", "validation")  # the first that has labels is used
 
 
@@ -98,6 +99,18 @@ def unwrapped(folder: Path, classes: Collection[str] = (), is_careful: bool = Tr
             break
         above.add((folder := inner).resolve())
     return folder
+
+
+def wrapped_in(folder: Path, part: Part, classes: Collection[str]) -> Path | None:
+    """Return its one subfolder, if that only holds the classes. Any other may be a new class."""
+    if len(names := _photo_folders(folder)) != 1:
+        return None
+    name, splits = names[0], ("train",) if part == "train" else TEST_FOLDERS
+    is_holder = name.lower() in (*PHOTO_FOLDERS, *splits) and name not in classes
+    is_wrapper = name == folder.name or (is_holder and not table_in(folder))
+    inner = folder / name
+    is_below = inner.resolve() not in [folder.resolve(), *folder.resolve().parents]
+    return inner if is_wrapper and is_below and subfolders(inner, Findings()) else None
 
 
 def _training_table(folder: Path) -> Path | None:

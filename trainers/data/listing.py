@@ -83,8 +83,7 @@ def _walk(
         elif _is_image(entry):
             yield entry.path
         elif name.endswith(IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES) or "." not in name:
-            message = f"{entry.path} is left out. If it is an image, save it as .png or .jpg."
-            findings.warn("unsupported format", entry.path, message, part)
+            report_unsupported(entry.path, findings, part)
         else:
             findings.skipped["other files"] += 1
 
@@ -128,6 +127,11 @@ def _report_irregular(entry: os.DirEntry[str], findings: Findings, part: Part = 
         findings.warn(
             "dead link", entry.path, f"{entry.path} is a link to nothing: left out.", part
         )
+
+
+def report_unsupported(file: str, findings: Findings, part: Part) -> None:
+    message = f"{file} is left out. If it is an image, save it as .png or .jpg."
+    findings.warn("unsupported format", file, message, part)
 
 
 def _is_image(entry: os.DirEntry[str]) -> bool:

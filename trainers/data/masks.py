@@ -53,13 +53,13 @@ def is_photo_name(name: str) -> bool:
 def masks_among(classes: Files) -> set[str]:
     """Drawings are flat too, but they have no photo of their name."""
     everything = [file for files in classes.values() for file in files]
-    start = len(os.path.commonpath(everything)) if everything else 0
+    start = _shared_length(everything)
     masks: set[str] = set()
     for name, files in classes.items():
         if is_mask_name(name.partition("/")[0]) and _are_all_masks(files, everything):
             masks.update(files)
         else:
-            masks |= _masks_of_class(files, {f for f in files if _mentions_mask(f[start:])})
+            masks |= _masks_of_class(files, {f for f in files if mentions_mask(f[start:])})
     return masks
 
 
@@ -96,8 +96,8 @@ def _is_mask_of(file: str, photo: str, surfaces: Mapping[str, _Surface]) -> bool
 def _with_namesakes(files: Sequence[str], among: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
     """Yield the files that are named after others, each with a few of those."""
     by_stem: dict[Words, list[str]] = defaultdict(list)
-    own, start = set(files), len(os.path.commonpath(among)) if among else 0
-    for file in sorted(among, key=lambda file: (file in own, _mentions_mask(file[start:]))):
+    own, start = set(files), _shared_length(among)
+    for file in sorted(among, key=lambda file: (file in own, mentions_mask(file[start:]))):
         by_stem[_stem(file)].append(file)
     for file in files:
         stem = _stem(file)
@@ -107,7 +107,12 @@ def _with_namesakes(files: Sequence[str], among: Sequence[str]) -> Iterator[tupl
             yield file, others
 
 
-def _mentions_mask(path: str) -> bool:
+def _shared_length(files: Sequence[str]) -> int:
+    """Return the length of the folder that all are in. A table may mix kinds of path."""
+    return os.path.commonprefix(files).rfind("/") + 1  # noqa: RUF071
+
+
+def mentions_mask(path: str) -> bool:
     return any(map(MASK_WORD.fullmatch, _words(path)))
 
 

@@ -10,9 +10,7 @@ from trainers.data.findings import Findings
 from trainers.data.layouts import TESTING, Found, table_of
 from trainers.data.listing import count_by_subfolder, file_name
 from trainers.data.masks import masks_among
-from trainers.data.split_names import SplitName, split_named
-
-NEVER_CLASSES = ("test", "testing", "val", "validation")  # `valid` has `invalid` beside it
+from trainers.data.split_names import NEVER_CLASSES, SplitName, split_named
 
 
 def labelled_photos(classes: Files, findings: Findings, known: Collection[str] = ()) -> Files:
@@ -45,8 +43,11 @@ def with_inner_test_set(found: Found, findings: Findings, known: Collection[str]
                 "beside train/. If that is a class, rename it."
             )
     inner: dict[str, dict[str, list[str]]] = {split: {} for split in TESTING}
-    for name, files in train.items():
-        for file, split in _meant_for_testing(place / name, files).items():
+    meant = {name: _meant_for_testing(place / name, files) for name, files in train.items()}
+    # If no class has other images beside them, `test` is only their folders' name.
+    is_split = any(0 < len(meant[name]) < len(train[name]) for name in train)
+    for name in train if is_split else ():
+        for file, split in meant[name].items():
             inner[split].setdefault(name, []).append(file)
     held = {file for classes in inner.values() for files in classes.values() for file in files}
     found = replace(found, train=_without(train, held))
@@ -70,8 +71,7 @@ def _meant_for_testing(folder: Path, files: Sequence[str]) -> dict[str, SplitNam
         for name, split in splits.items()
         if split in TESTING and (has_train or name.lower() in NEVER_CLASSES)
     }
-    meant = {file: testing[name] for file in files for name in below[file] if name in testing}
-    return meant if len(meant) < len(files) else {}
+    return {file: testing[name] for file in files for name in below[file] if name in testing}
 
 
 def report_equal_subfolders(found: Found, findings: Findings) -> None:

@@ -10,6 +10,7 @@ WORDS: dict[SplitName, str] = {
     "validation": "val(id(ation|ate)?)?|dev|eval(uation)?",
     "unlabelled": "pred(ict(ions?)?)?|unlabell?ed|inference",
 }
+NEVER_CLASSES = ("test", "testing", "val", "validation")  # `valid` has `invalid` beside it
 _SUFFIX = "(set|data(set)?|images|imgs)?"
 
 

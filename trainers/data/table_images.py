@@ -13,6 +13,7 @@ from spaces.errors import InputError
 from trainers.data.archives import through_archive
 from trainers.data.findings import Findings
 from trainers.data.listing import file_name, is_folder, is_image_name, subfolders
+from trainers.data.masks import mentions_mask
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
 
@@ -92,7 +93,8 @@ def _search(file: Path, split: SplitName | None, paths: Set[str], listing: Listi
     held = {file.parent: _images_at(file.parent, list(paths), listing)}
     found, level = held[file.parent], [file.parent]
     for _ in range(FOLDERS_DOWN):
-        if len(found) == len(paths):
+        holders = (folder.relative_to(file.parent).parts for folder in held if held[folder])
+        if len(found) == len(paths) and not all(_are_doubtful(parts, split) for parts in holders):
             break
         level = [folder / name for folder in level for name in _folders_in(folder)]
         for folder in level:
@@ -105,11 +107,13 @@ def _search(file: Path, split: SplitName | None, paths: Set[str], listing: Listi
 def _joined(file: Path, split: SplitName | None, held: dict[Path, Located], total: int) -> Located:
     """Folders with different images are parts of one set. One that repeats names is another set."""
 
-    def rank(folder: Path) -> tuple[bool, int, bool]:
+    def rank(folder: Path) -> tuple[bool, bool, int, bool]:
         parts = folder.relative_to(file.parent).parts
         is_minor = 2 * len(held[folder]) < total
-        is_named = bool(split) and split in map(split_named, parts)
-        return is_minor, len(parts), not is_named
+        splits = list(map(split_named, parts))
+        # train/images/ is as near as test/.
+        depth = next((level for level, named in enumerate(splits, 1) if named), len(parts))
+        return is_minor, _hold_others(parts, split), depth, not (split and split in splits)
 
     ranks = {folder: rank(folder) for folder in held if held[folder]}
     owners: dict[str, Path] = {}
@@ -127,6 +131,18 @@ def _joined(file: Path, split: SplitName | None, held: dict[Path, Located], tota
                     "path with its folder."
                 )
     return {path: held[folder][path] for path, folder in owners.items()}
+
+
+def _hold_others(folders: Sequence[str], split: SplitName | None) -> bool:
+    """Tell whether they are named for masks, for thumbnails or for another split than this."""
+    splits = set(map(split_named, folders)) - {None}
+    is_of_another = bool(split and splits - {split})
+    return is_of_another or any(mentions_mask(f) or "thumb" in f.casefold() for f in folders)
+
+
+def _are_doubtful(folders: Sequence[str], split: SplitName | None) -> bool:
+    """Tell whether a deeper folder with the same names could be the one that is meant."""
+    return _hold_others(folders, split) or (not split and any(map(split_named, folders)))
 
 
 def _folders_in(folder: Path) -> list[str]:
