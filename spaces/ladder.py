@@ -26,6 +26,8 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
     one_view = upright and upright.model_copy(update={"mirror": False})
     joint = bound.keeping([*bound.without_head().techniques, head, offset])
     additions = " and ".join(bound.shared.in_use(ADDITIONS))
+    trained = bound.without_head()
+    old_images = f"old images and {trained.method}" if trained.techniques else "old images"
     steps = {
         "plain baseline": Recipe.of(plain, [LINEAR]),
         "solver": Recipe.of(solved, [LINEAR]),
@@ -36,7 +38,7 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
         "mirrored view": bound.keeping([LINEAR, upright]),
         "turned views": bound.keeping([LINEAR, head]),
         "offset": bound.keeping([LINEAR, head, offset]),
-        "head fitted anew each session" if bound.shared.base_only else "old images": joint,
+        "head fitted anew each session" if bound.shared.base_only else old_images: joint,
         "choice among heads" if is_chosen else "head that needs old images": bound,
     }
     if experiment.is_frozen:  # without the old images, nothing is trained

@@ -159,7 +159,8 @@ def _against(
     )
     theirs = _scored(rival, shared, its_scenes, skip_bad=True)[0]
     assert theirs
-    return paired(_without_seen(review, scenes), _without_seen(theirs, its_scenes), name)
+    ours = _without_seen(review, scenes)
+    return paired(ours, _without_seen(theirs, its_scenes), name, is_test_set=True)
 
 
 def _without_seen(review: Review, scenes: Scenes) -> Review:

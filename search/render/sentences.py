@@ -226,8 +226,8 @@ def notes(subject: Subject) -> Iterator[str]:
     shows_rows = subject.rows and (results.is_benchmark or results.verdict)
     if shows_rows and not subject.tests_new_classes:
         yield (
-            "The new classes have no test images, so their accuracy is unmeasured. The estimates "
-            "are from validation."
+            "The new classes have no test images, so their accuracy is unmeasured. The scores "
+            "are from validation, which also picked the winner."
         )
     if shows_rows or results.ranked:
         text = f"The score is {study.objective}: {MEANINGS[study.objective]}."
@@ -290,8 +290,11 @@ def _score(subject: Subject, opening: str, row: Candidate) -> list[str]:
         )
     else:
         means = {name: estimate.mean for name, estimate in row.validation_metrics.items()}
-        score = f"an estimated {percent(means.get(objective))}"
-        score += f", with {percent(means['inc_acc'])}% on new classes" if "inc_acc" in means else ""
+        is_rehearsed = subject.study.experiment.validation == "rehearsal"
+        where = "in a rehearsal with fewer classes" if is_rehearsed else "on validation"
+        score = f"{percent(means.get(objective))} {where}"
+        of_new = "the base classes that stand in for new ones" if is_rehearsed else "new classes"
+        score += f", with {percent(means['inc_acc'])}% on {of_new}" if "inc_acc" in means else ""
         score += f". It has {percent(base)}% on the base classes' test images"
     times = {
         "train all sessions": row.train_seconds,
@@ -343,6 +346,8 @@ def _conclusion(gain: Gain, names: list[str]) -> str:
         over, call = "images", f"the images show {leader} ahead with this seed"
     else:
         over, call = with_and([*axes, "images"]), f"{leader} is better"
+    if gain.split == "validation":
+        call = f"{leader} leads there. No test image confirms that"
     low, high = gain.interval
     # Identical runs with no answers by image have no interval to show.
     text = f" (95% over {over}: {span(gain.interval)})" if high > low else " with every seed"

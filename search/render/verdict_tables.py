@@ -72,7 +72,11 @@ def differences(subject: Subject) -> Table:
     winner, *rivals = subject.results.comparison.candidates
     others = {rival.row.role: ", ".join(mismatches(winner, rival)) for rival in rivals}
     rows: dict[Role, list[Cell]] = {
-        d.against: [ROLES[d.against], *difference_cells(d), others[d.against] or NOTHING]
+        d.against: [
+            ROLES[d.against],
+            *difference_cells(d, is_fair=d.against == "no-search" or not others[d.against]),
+            others[d.against] or NOTHING,
+        ]
         for d in found
     }
     return Table(
@@ -83,14 +87,16 @@ def differences(subject: Subject) -> Table:
     )
 
 
-def difference_cells(difference: Difference) -> list[Cell]:
+def difference_cells(difference: Difference, is_fair: bool = True) -> list[Cell]:
     """Return a gain, its interval, and what follows from them."""
     gain = difference.over_seeds
     # An older verdict was decided by two intervals, and so by the one that holds both.
     ends = (*difference.over_images, *(gain.interval or ()))
-    call = "better" if gain.mean > 0 else "worse"
+    call, place = ("better", "ahead") if gain.mean > 0 else ("worse", "behind")
     if gain.seeds == 1:
-        call = f"{'ahead' if gain.mean > 0 else 'behind'} (seeds not varied)"
+        call = f"{place} (seeds not varied)"
+    elif not is_fair:
+        call = place
     return [
         number(gain.mean, "+.1f"),
         span(difference.interval or (min(ends), max(ends))),

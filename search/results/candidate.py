@@ -166,12 +166,17 @@ class Candidate:
     def validation_metrics(self) -> dict[str, Estimate]:
         """The validation scores that it was chosen by, or else those of its runs."""
         if not self.chosen_by:
-            if self.row.role in get_args(Role) and self.history.has_fresh_rehearsals:
+            if self._is_confirmed_apart:
                 return {}  # they would not compare with the finalists' beside them
             return estimates({o.validated_as: o.validation_metrics or {} for o in self.outcomes})
         if self.chosen_by.cross_fitted:
             return estimates({Replicate(self.history.definition.seed): self.chosen_by.cross_fitted})
         return _estimates_of(self.chosen_by.jobs)
+
+    @property
+    def _is_confirmed_apart(self) -> bool:
+        """Whether its test runs validate on the trials' rehearsal, whose luck picked finalists."""
+        return self.row.role in get_args(Role) and self.history.has_fresh_rehearsals
 
     @property
     def keeps_limit(self) -> bool:
@@ -190,7 +195,7 @@ class Candidate:
         """Return, by run, the jobs that hold the last session's predictions on this split."""
         if split == "test":
             return {outcome.replicate: outcome.last_job for outcome in self.outcomes}
-        of_runs = (outcome.validation_job for outcome in self._every_run)
+        of_runs = (o.validation_job for o in self._every_run if not self._is_confirmed_apart)
         jobs = filter(None, [*(self.chosen_by.jobs if self.chosen_by else ()), *of_runs])
         return {Replicate.of_job(j.spec): j for j in jobs if j.result and j.spec["kind"] == "joint"}
 
@@ -206,8 +211,13 @@ class Candidate:
     def values(self, split: Split, metric: str) -> dict[Replicate, float]:
         """Return a metric by run."""
         found: dict[Replicate, Json] = {o.replicate: o.metrics for o in self.outcomes}
-        if split == "validation":
+        if split == "validation" and self._is_confirmed_apart:
+            by_seed = self.chosen_by.by_seed if self.chosen_by else {}
+            is_objective = metric == self.history.definition.objective
+            found = {Replicate(seed): {metric: v} for seed, v in by_seed.items() if is_objective}
+        elif split == "validation":
             found = {o.validated_as: o.validation_metrics or {} for o in self.outcomes}
+        if split == "validation":
             found |= {r: (j.result or {})["metrics"] for r, j in self.last_jobs(split).items()}
         return {run: m[metric] for run, m in found.items() if m.get(metric) is not None}
 

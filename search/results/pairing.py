@@ -7,7 +7,7 @@ import numpy as np
 from search.records import Accuracy
 from search.results.review import Review, as_accuracy
 from trainers.data.dataset import Indices
-from trainers.validation.expectation import gain
+from trainers.validation.expectation import SMALL_CLASS_VARIANCE, gain
 from trainers.validation.folds import NO_FOLD
 from trainers.validation.marks import Marks
 from trainers.validation.rounds import Mask
@@ -24,7 +24,7 @@ class Paired:
     seen: int  # images that both have, and whose scene one of them was fitted on
 
 
-def paired(ours: Review, theirs: Review, rival: str) -> Paired:
+def paired(ours: Review, theirs: Review, rival: str, is_test_set: bool = False) -> Paired:
     """An image is known by its file's content, or by its path where the reviews have no hashes."""
     our_rows, their_rows = _rows_by_image(ours), _rows_by_image(theirs)
     in_both = [(row, their_rows[key]) for key, row in our_rows.items() if key in their_rows]
@@ -38,9 +38,11 @@ def paired(ours: Review, theirs: Review, rival: str) -> Paired:
     labels, groups, folds = ours.marks.labels[here], our_groups[here], np.zeros_like(here)
     first = Marks(labels, groups, folds, ours.marks.right[here])
     second = Marks(labels, groups, folds, theirs.marks.right[there])
+    small_variance = 1 if is_test_set else SMALL_CLASS_VARIANCE
+    gained = gain(first, second, small_variance) if len(here) else None
     return Paired(
         rival=rival,
-        gain=as_accuracy(gain(first, second), lowest=-100) if len(here) else None,
+        gain=as_accuracy(gained, lowest=-100),
         images=len(here),
         groups=len(np.unique(groups)),
         classes=len(np.unique(labels)),

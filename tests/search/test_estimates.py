@@ -21,7 +21,7 @@ from tests.support.jobs import digits, make_job
 from tests.support.scenes import write_bursts
 from tests.support.scripted import work_off
 from trainers.model.private_file import read_private
-from trainers.validation.expectation import Expectation
+from trainers.validation.expectation import Expectation, balanced, gain
 from trainers.validation.marks import Marks
 
 
@@ -86,6 +86,28 @@ def test_intervals_hold_where_a_bad_day_is_bad_for_every_class():
     rng, (labels, days) = np.random.default_rng(0), np.indices((30, 20)).reshape(2, -1)
     drawn = (rng.random(600) < rng.uniform(0.3, 1, 20)[days] for _ in range(200))
     assert sum(covers(Marks(labels, days, days % 5, right), 0.65) for right in drawn) >= 0.9 * 200
+
+
+def test_a_test_sets_interval_holds_where_three_sites_supply_every_class():
+    rng, (labels, sites, _) = np.random.default_rng(0), np.indices((50, 3, 2)).reshape(3, -1)
+    drawn = (rng.random(300) < rng.uniform(0.3, 1, 3)[sites] for _ in range(200))
+    shares = (balanced(Marks(labels, sites, 0 * sites, right)) for right in drawn)
+    assert sum(abs(share.mean - 0.65) <= share.half_width for share in shares) >= 0.9 * 200
+
+
+def test_equal_models_of_small_classes_rarely_differ_in_cross_validation():
+    rng, labels, folds = np.random.default_rng(0), np.arange(50) // 5, np.arange(50) % 5
+
+    def marks():
+        points, right = np.eye(10)[labels] * 2 + rng.normal(size=(50, 10)), np.zeros(50, bool)
+        for fold in range(5):
+            means = points[folds != fold].reshape(10, 4, 10).mean(axis=1)
+            distances = ((points[folds == fold, None] - means) ** 2).sum(axis=2)
+            right[folds == fold] = distances.argmin(axis=1) == np.arange(10)
+        return Marks(labels, np.arange(50), folds, right)
+
+    gains = (gain(marks(), marks()) for _ in range(400))
+    assert sum(abs(found.mean) > found.half_width for found in gains) <= 0.05 * 400
 
 
 def test_the_best_of_many_equal_candidates_is_not_expected_to_be_better():

@@ -1,5 +1,6 @@
 """By default a lead is a method's own: rows are matched, and five shots are all the labels."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import search
 from search.api.results import results_of
 from search.render.study_answer import answer_of
 from search.render.subject import Subject
+from search.render.verdict_tables import differences
 from spaces.errors import InputError
 from tests.support.scripted import merit, run_all, work_off
 from tests.support.studies import jobs_of
@@ -43,7 +45,8 @@ def test_default_rows_train_alike_and_the_lead_is_between_matched_rows():
     text = answer()
     assert '"joint-strong" minus "savc+whitened+offset" is +1.0 in harmonic' in text
     assert "also differ" not in text
-    steps = "solver +20.0, label smoothing +5.0, head +9.0, offset +4.0, old images +2.0."
+    steps = "solver +20.0, label smoothing +5.0, head +9.0, offset +4.0, "
+    steps += "old images and balanced-softmax +2.0."
     assert f"From the plain baseline's 30.0 to 70.0, step by step: {steps}" in text
     assert 'its best matched rival is s3c. "teen" minus "s3c" is -3.0' in answer(headline="teen")
 
@@ -101,7 +104,7 @@ def test_a_verdict_has_matched_rivals_and_a_ladder(cli):
     assert "matched standard training (+" in better
     assert "standard joint training (+" not in better
     assert "standard joint training (+" in others
-    assert "old images +" in others
+    assert re.search(r"old images and [\w+-]+ \+", others)
 
 
 def test_a_row_has_settings_of_its_own_which_tuning_leaves(cli):
@@ -199,3 +202,11 @@ def test_among_rows_that_learn_no_new_class_the_most_accurate_wins():
     search.benchmark("joint,ldam,etf", name="b", seeds=1, workers=0)
     work_off(lambda job, recipe: ({"joint": 20, "ldam": 80, "etf": 50}[recipe.method], 0))
     assert search.best("b").method == "ldam"
+
+
+def test_the_verdicts_table_calls_the_winner_better_only_than_fair_rivals():
+    run_all(lambda job, recipe: merit(recipe) + 9 * recipe.is_tuned(), paper_only=False)
+    rows = differences(Subject(results_of("s", None))).rows
+    calls = {rival: (call, others == "nothing") for rival, _, _, call, others in rows}
+    assert calls["standard joint training"] == ("ahead", False)
+    assert calls["matched standard training"] == ("better", True)

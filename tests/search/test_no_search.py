@@ -206,7 +206,8 @@ def test_a_gain_from_turned_views_is_named_and_not_credited_to_the_old_images(cl
     run_all(accuracy, trials=5, flip=True, backbone="resnet8", pad_scale=1, **SMALL)
     shown = " ".join(cli("best", "s").out.split())
     assert "+offset, with best-head.any_way_up=true: it scores 60.0" in shown
-    assert "turned views +10.0, offset +0.0, old images +0.0, choice among heads +0.0" in shown
+    assert "turned views +10.0, offset +0.0, old images and balanced-softmax +0.0, choice" in shown
+    assert "choice among heads +0.0" in shown
     assert "only the test set's interval says whether the gain holds" in shown
     with Database() as db:
         groups = by_technique(*Subject(read_results(db, "s")).sampled_trials())
@@ -281,3 +282,16 @@ def test_a_varied_trial_is_saved_and_repeated_as_it_was_scored():
 
 def test_a_scale_that_would_do_nothing_is_refused(cli):
     assert "is for photos" in cli("run", "--method", "joint", "--size-scale", 0.5).err
+
+
+@pytest.mark.slow
+def test_a_difference_on_validation_leaves_out_the_rehearsal_that_picked_the_finalists():
+    def accuracy(job, recipe):
+        lead = 20 if job.experiment.rehearsal_draw == 1 else 4
+        return 20 + 30 * bool(recipe.part("head")) + lead * ("best-head" in recipe.method)
+
+    run_all(accuracy, trials=2, **SMALL)
+    with Database() as db:
+        rows = {row.row.role: row for row in read_results(db, "s").comparison.candidates}
+        values = rows["best-extended"].values("validation", "harmonic")
+    assert {run.seed: round(value) for run, value in values.items()} == {2: 54, 3: 54, 4: 54}

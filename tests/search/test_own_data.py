@@ -118,7 +118,10 @@ def test_new_classes_without_test_images_are_unmeasured_and_get_a_rehearsal_esti
     assert run["estimate"]["metrics"]["inc_acc"] is not None
 
     whole = ("--taxonomy", "all", "--trials", 2, "--no-head", "--set", "deepsmote.gen_epochs=1")
-    assert "accuracy is unmeasured" in cli("start", *whole, "--dataset", classes, *SMALL).out
+    shown = " ".join(cli("start", *whole, "--dataset", classes, *SMALL).out.split())
+    assert "accuracy is unmeasured" in shown
+    assert "on the base classes that stand in for new ones" in shown
+    assert "is better" not in shown
     assert search.best("train-all").split == "validation"
 
 

@@ -75,7 +75,7 @@ def balanced(marks: Marks) -> Share | None:
     return _widened(share, marks.covariance(marks.right))
 
 
-def gain(ours: Marks, theirs: Marks) -> Share | None:
+def gain(ours: Marks, theirs: Marks, small_variance: float = SMALL_CLASS_VARIANCE) -> Share | None:
     """Return the difference of two accuracies, paired by image."""
     both = ours.only(theirs.is_scored)
     won, lost = both.count(ours.right & ~theirs.right), both.count(theirs.right & ~ours.right)
@@ -85,7 +85,8 @@ def gain(ours: Marks, theirs: Marks) -> Share | None:
         mean = int(won[label] - lost[label]) / total
         # With half a disagreement more, so that a class of two images is not without noise.
         differing = (int(won[label] + lost[label]) + 0.5 * (total / effective)) / total
-        return Share(mean, (differing - mean**2) / effective, 1)
+        factor = small_variance if both.scenes[label] < LARGE_CLASS else 1
+        return Share(mean, factor * (differing - mean**2) / effective, 1)
 
     found = averaged(map(of_class, np.flatnonzero(both.scored).tolist()))
     return _widened(found, both.covariance(ours.right.astype(float) - theirs.right))

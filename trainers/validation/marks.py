@@ -94,7 +94,16 @@ class Marks:
         errors = self.is_scored * (values - means[self.labels]) / sizes[self.labels]
         by_group = np.bincount(np.unique(self.groups, return_inverse=True)[1], errors)
         across = (by_group**2).sum() - (np.bincount(self._cells, errors) ** 2).sum()
-        return max(0.0, float(across)) / max(1, int(np.count_nonzero(self.scored))) ** 2
+        classes = max(1, int(np.count_nonzero(self.scored)))
+        return self._for_few_groups() * max(0.0, float(across)) / classes**2
+
+    def _for_few_groups(self) -> float:
+        """Return the factor that turns a normal interval into Student's, over spanning groups."""
+        from scipy.special import ndtri, stdtrit  # slow to import
+
+        cells = np.unique([self.groups[self.is_scored], self.labels[self.is_scored]], axis=1)
+        spanning = max(2, int((np.unique(cells[0], return_counts=True)[1] > 1).sum()))
+        return spanning / (spanning - 1) * float(stdtrit(spanning - 1, 0.975) / ndtri(0.975)) ** 2
 
     @cached_property
     def _cells(self) -> Indices:
