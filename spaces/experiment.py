@@ -212,9 +212,7 @@ class Experiment(DataOptions):
 def joined_names(backbone: str, relative_to: Path = Path()) -> list[str]:
     """Return the names that a --backbone joins. A folder's own name may hold a plus sign."""
     names = [name.strip() for name in backbone.split(JOIN)]
-    is_join = (
-        len(names) > 1 and all(names) and not (relative_to / Path(backbone).expanduser()).exists()
-    )
+    is_join = len(names) > 1 and all(names) and not (relative_to / backbone).exists()
     return names if is_join else [backbone]
 
 

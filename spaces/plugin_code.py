@@ -42,7 +42,7 @@ class PluginFile:
 
     @classmethod
     def read(cls, path: Path) -> "PluginFile":
-        path = path.expanduser().absolute()
+        path = path.absolute()
         file = cls._with_imports(path, [path.parent])
         if not any("sys.path" in module.text for module in file.modules.values()):
             return file

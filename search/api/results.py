@@ -92,7 +92,7 @@ def report(request: ReportRequest) -> Report:
             headline=request.headline,
             against=None if request.against is None else str(request.against),
             rank_by=request.rank_by,
-            published=None if request.published is None else Path(request.published).expanduser(),
+            published=None if request.published is None else Path(request.published),
             data_root=request.data_folder,
         )
         return write_report(answer_of(subject), out)

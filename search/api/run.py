@@ -20,7 +20,6 @@ from spaces.errors import InputError
 from spaces.jobs import AnyJob, BaseLimit, Job, Need, WeightsJob, is_training
 from spaces.recipe import STANDARD, Recipe
 from spaces.runs import Run
-from spaces.shared import check_rates
 from spaces.space import Space
 from spaces.variation import Variation, without_variation
 from trainers.data.dataset import Dataset
@@ -67,7 +66,7 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
     defaults = partial(prepared.defaults, as_published=request.as_published)
     recipe = Recipe.parse(request.method, defaults(request.method) | fixed)
     recipe.check(prepared.experiment)
-    check_rates(given, recipe.solvers())
+    request.check_rates(recipe.solvers())
     limit = None
     if request.reference and request.max_base_drop is None:
         raise InputError("--reference goes with --max-base-drop POINTS.")
@@ -76,7 +75,8 @@ def run(request: RunRequest, show: Callable[[RunResult], None] = _say_scores) ->
             raise InputError(
                 f"--max-base-drop needs an offset to choose. Give --method {recipe.method}+offset."
             )
-        baseline = Recipe.parse(STANDARD, defaults(STANDARD) | dict(request.reference or {}))
+        reference = file.reference | dict(request.reference or {})
+        baseline = Recipe.parse(STANDARD, defaults(STANDARD) | reference)
         limit = BaseLimit(points=request.max_base_drop, standard=baseline.to_params())
         limit.check(recipe, prepared.experiment)
     seeded = Run(experiment=prepared.experiment, seed=request.seed, base_limit=limit)

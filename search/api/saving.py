@@ -165,7 +165,8 @@ def _test_job(results: StudyResults, recipe: StoredRecipe, scored: JobRow) -> Jo
     if isinstance(job, Job) and job.split == "test":
         return job
     study = results.definition
-    return study.run(study.seed).test_jobs(recipe.recipe(), study.objective)[-1]
+    run = study.run_of(study.experiment.at_budget(job.experiment.epochs), study.seed)
+    return run.test_jobs(recipe.recipe(), study.objective)[-1]
 
 
 class _KeptArtifacts:

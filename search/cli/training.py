@@ -55,7 +55,7 @@ def benchmark(request: BenchmarkRequest, as_json: AsJson = False) -> None:
 
     rows = search.benchmark.execute(request)
     if isinstance(rows, Cost):
-        _show_cost(rows, "method")
+        _show_cost(rows, "method", as_json)
         return
     results = results_of(benchmark_name(request), request.storage)
     if results.is_open:
@@ -75,7 +75,7 @@ def run(request: RunRequest, as_json: AsJson = False) -> None:
     """Train one method and score it on the test set."""
     outcome = search.run.execute(request, show_json if as_json else _show_scores)
     if isinstance(outcome, Cost):
-        _show_cost(outcome, "method")
+        _show_cost(outcome, "method", as_json)
 
 
 def with_lists_joined(arguments: list[str]) -> list[str]:
@@ -90,7 +90,10 @@ def with_lists_joined(arguments: list[str]) -> list[str]:
     return joined
 
 
-def _show_cost(cost: Cost, heading: str) -> None:
+def _show_cost(cost: Cost, heading: str, as_json: bool = False) -> None:
+    if as_json:
+        show_json(cost)
+        return
     rows = [(s.stage, s.trials or Number(""), s.trainings, clock(s.seconds)) for s in cost.stages]
     reuse = (
         f"{counted(cost.reused, 'run')} of other studies would be reused. " if cost.reused else ""
@@ -127,4 +130,4 @@ def _show_scores(result: RunResult) -> None:
         show(f"The last session's model was chosen on validation {describe_head(result.heads[0])}.")
     if estimate := result.estimate:
         scores = ", ".join(f"{ACCURACIES[m]} {percent(estimate.metrics[m])}" for m in ACCURACIES)
-        show("", f"New classes are unmeasured. The {estimate.validation} estimate: {scores}.")
+        show("", f"New classes are unmeasured. On validation ({estimate.validation}): {scores}.")

@@ -159,7 +159,8 @@ def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:
     options = span.options if isinstance(span := drawn.get("solver"), Choice) else ()
     recipes = [space.standard(), *(space.recipe([], {"solver": solver}) for solver in options)]
     solvers = {solver for recipe in [study.baseline(), *recipes] for solver in recipe.solvers()}
-    check_rates(request.settings or {}, solvers)
+    request.check_rates(solvers)
+    check_rates([k for k, change in space.changes.items() if change.applied_to(None)], solvers)
     for recipe in recipes if study.experiment.epochs else ():
         recipe.check(study.experiment)
 
@@ -179,6 +180,8 @@ def _techniques_within(request: StartRequest) -> list[type[Technique]]:
 
     assert request.taxonomy is not None
     require_known("taxonomy", request.taxonomy, [*TAXONOMIES, "combination", "extended", "all"])
+    if request.trials_per_method and request.taxonomy in ("combination", "extended"):
+        log.warning("Warning: %s goes by --trials, and not --trials-per-method.", request.taxonomy)
     if request.taxonomy == "extended":
         if request.paper_only:
             raise InputError("--paper-only leaves out the extended study, so nothing is left.")

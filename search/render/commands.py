@@ -174,6 +174,8 @@ def recipe_toml(results: StudyResults, row: str | None = None, folder: Path = Pa
         "seed": seeds[0],
         "set": settings,
     }
+    if recipe.is_tuned and (limit := jobs[0].spec["base_limit"]):
+        document["reference"] = _in_effect(limit["standard"], is_joint=True)
     return comment + tomli_w.dumps(document)
 
 
@@ -217,6 +219,8 @@ def _choices(experiment: Experiment) -> dict[str, object]:
         | experiment.model_dump(exclude_defaults=True)
         | {"split_seed": experiment.split_seed}
     )
+    if experiment.standard_dataset and experiment.crop_side:  # there it is on by default
+        choices["centre_crop"] = experiment.centre_crop
     if experiment.joined:  # its backbones have their own
         del choices["weights"]
     return choices

@@ -63,6 +63,8 @@ class Option:
         is_sequence = get_origin(self.types[0]) is Sequence
         parse = self.parse or (as_list if is_sequence else _as_path)
         value = parse(value)
+        if Path in self.types or self.types[0] == Sequence[str | Path]:
+            value = at_home(value)
         if isinstance(value, bool) and self.types[0] in (int, float):  # pydantic would read 1
             raise InputError(f"{self.name} cannot be {value}: it should be a number.")
         try:
@@ -131,6 +133,19 @@ def split_at_commas(given: Any) -> list[Any]:
     for entry in as_list(given):
         words += [entry] if isinstance(entry, Path) else map(str.strip, COMMA.split(str(entry)))
     return list(dict.fromkeys(filter(None, words)))
+
+
+def at_home(given: Any) -> Any:
+    """Expand `~` in a path, or in each of a list. Text stays text, since it may be a name."""
+    if isinstance(given, list):
+        return list(map(at_home, given))
+    if not isinstance(given, str | Path):
+        return given
+    expanded = os.path.expanduser(given)  # noqa: PTH111 (a file may be called ~1.jpg)
+    start, slash, _ = expanded.partition("/")
+    if start.startswith("~") and slash and not Path(start).exists():
+        raise InputError(f"{given} is no usable path: there is no user {start[1:]!r}.")
+    return type(given)(expanded)
 
 
 def _as_path(value: object) -> object:

@@ -1,4 +1,4 @@
-"""Experiment files: TOML with flags at the top, then `[set]` and `[ranges]`."""
+"""Experiment files: TOML with flags at the top, then `[set]`, `[ranges]` and `[reference]`."""
 
 import re
 import stat
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from search.requests.base import Option, as_list
+from search.requests.base import Option, as_list, at_home
 from spaces.errors import InputError, require_known
 from spaces.registry import BUILT_IN
 from spaces.settings import Params
@@ -32,6 +32,7 @@ class ExperimentFile:
     flags: dict[str, str | list[str]] = field(default_factory=dict)  # as if typed, by option
     settings: Params = field(default_factory=dict)
     ranges: dict[str, object] = field(default_factory=dict)
+    reference: Params = field(default_factory=dict)  # as --reference
 
     @classmethod
     def read(cls, path: Path, options: Sequence[Option]) -> Self:
@@ -57,10 +58,11 @@ class ExperimentFile:
             raise InputError(f"{option.name} takes one value for this command.")
         values = as_list(given)
         if option.locate:  # a path from Windows has backslashes
+            values = at_home(values)
             paths = (p if (folder / p).exists() else p.replace("\\", "/") for p in values)
             try:
                 values = [option.locate(path, folder) for path in paths]
-            except (OSError, RuntimeError) as error:  # too long, or ~ with an unknown user
+            except OSError as error:  # too long
                 raise InputError(f"{option.name} is no usable path: {error}") from None
         return option.checked(values if option.is_list else values[0])
 
@@ -71,7 +73,7 @@ class ExperimentFile:
             key: o.name for o in options for key in (o.flag[2:].replace("-", "_"), o.name)
         }
         lists = {option.name for option in options if option.is_list}
-        tables = {name: document.pop(name, {}) for name in ("set", "ranges")}
+        tables = {name: document.pop(name, {}) for name in ("set", "ranges", "reference")}
         for name, table in tables.items():
             if not isinstance(table, dict):
                 raise InputError(f"{name} must be a table: write [{name}] on a line of its own.")
@@ -96,7 +98,7 @@ class ExperimentFile:
                 raise InputError(f"{key} belongs at the top of the file, above the first [table].")
             if key in settings and key in ranges:
                 raise InputError(f"{key} is under both [set] and [ranges]. Keep one.")
-        return cls(path, flags, settings, ranges)
+        return cls(path, flags, settings, ranges, _flatten(tables["reference"]))
 
 
 def _load(path: Path) -> dict[str, Any]:

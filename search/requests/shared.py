@@ -20,7 +20,7 @@ PANELS = (SEARCH, SELECTION, DATA, SESSIONS, REPLICATES, EXPERIMENT, MACHINES, C
 
 
 def beside(path: str, folder: Path) -> Path:
-    return folder / Path(path).expanduser()
+    return folder / path
 
 
 def parse_settings(given: Any, flag: str = "--set") -> Any:
@@ -134,7 +134,7 @@ class WithPlugins(Request):
 
     @property
     def plugin_files(self) -> list[Path]:
-        paths = (Path(file).expanduser().absolute() for file in self.plugins or ())
+        paths = (Path(file).absolute() for file in self.plugins or ())
         return list(dict.fromkeys(paths))
 
 
@@ -147,4 +147,4 @@ class WithDataRoot(Request):
 
     @property
     def data_folder(self) -> Path | None:
-        return None if self.data_root is None else Path(self.data_root).expanduser().absolute()
+        return None if self.data_root is None else Path(self.data_root).absolute()

@@ -1,6 +1,7 @@
 """The requests that train: `start`, `benchmark` and `run`. An experiment file can fill them in."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from search.records import Curve, Trial
-from search.requests.base import Option, split_at_commas
+from search.requests.base import Option, at_home, split_at_commas
 from search.requests.data import WithData, by_dataset
 from search.requests.durations import seconds_in, spelled_time
 from search.requests.experiment_file import ExperimentFile
@@ -35,6 +36,7 @@ from spaces.errors import InputError
 from spaces.experiment import Count, Finetune, JointData, Seed, Sessions, Validation
 from spaces.jobs import Points
 from spaces.registry import BACKBONES
+from spaces.shared import SharedSettings, check_rates
 from spaces.study import (
     DEFAULT_OBJECTIVE,
     DEFAULT_SEED,
@@ -45,6 +47,8 @@ from spaces.study import (
     check_objective,
 )
 from storage.schema import MAX_INTEGER
+
+log = logging.getLogger(__name__)
 
 
 def _locate_dataset(dataset: str, folder: Path) -> str:
@@ -73,7 +77,7 @@ def _numbers(flag: str, given: Any) -> list[int]:
 
 
 of_search = partial(Option, panel=SEARCH)
-EpochCount = Annotated[int, Field(le=MAX_INTEGER)]
+EpochCount = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
 Epochs = Annotated[EpochCount | None, by_dataset("Epochs of each training.", panel=EXPERIMENT)]
 
 
@@ -217,6 +221,15 @@ class TrainingRequest(WithData, WithPlugins):
     def all_settings(self) -> dict[str, Any]:
         return {**self.file.settings, **(self.settings or {})}
 
+    def check_rates(self, solvers: Collection[str]) -> None:
+        """Refuse a rate that no solver reads. A file may serve other commands, so only warn."""
+        check_rates(self.settings or {}, solvers)
+        usual = SharedSettings().to_params()  # a saved recipe lists SGD's rates in any case
+        try:
+            check_rates([k for k, v in self.file.settings.items() if v != usual.get(k)], solvers)
+        except InputError as error:
+            log.warning("Warning: in %s, %s", self.file.path, error)
+
 
 @dataclass(frozen=True, kw_only=True)
 class StudyRequest(TrainingRequest):
@@ -240,6 +253,10 @@ class StudyRequest(TrainingRequest):
 
     def all_ranges(self) -> dict[str, Any]:
         return {**self.file.ranges, **(self.ranges or {})}
+
+    def all_settings(self) -> dict[str, Any]:
+        in_file = {k: v for k, v in self.file.settings.items() if k not in (self.ranges or {})}
+        return {**in_file, **(self.settings or {})}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -404,4 +421,4 @@ def read_experiment_file(path: str | Path) -> ExperimentFile:
     """Read a file that may hold the keys of all three requests."""
     requests = (StartRequest, RunRequest, BenchmarkRequest)
     options = [option for request in requests for option in request.options().values()]
-    return ExperimentFile.read(Path(path), [option for option in options if option.in_file])
+    return ExperimentFile.read(Path(at_home(path)), [o for o in options if o.in_file])

@@ -163,3 +163,35 @@ def test_a_file_may_name_a_database_beside_it_or_the_users_own(cli, monkeypatch)
     assert queue(cli, own, "--storage", "sqlite:///own").code == 0
     monkeypatch.setenv("SEARCH_STORAGE", "sqlite:///own")
     assert queue(cli, own).code == 0
+
+
+def test_a_files_idle_rate_is_named_and_its_idle_range_is_refused(cli, caplog):
+    assert queue(cli, CLEAN.replace("lr = 0.05", "adamw_lr = 0.001")).code == 0
+    assert "adamw_lr would have no effect" in caplog.text
+    ranged = CLEAN.replace("lr = 0.05", 'solver = "adamw"') + "lr = { low = 0.01, high = 0.1 }"
+    assert "lr would have no effect" in queue(cli, ranged, "--name", "other").err
+
+
+def test_a_given_range_overrides_a_files_setting():
+    Path("experiment.toml").write_text(CLEAN)
+    search.start(config="experiment.toml", ranges={"lr": {"low": 0.01, "high": 0.04}})
+    assert len({trial.params["lr"] for trial in search.trials("s")}) > 1
+
+
+def test_every_path_may_begin_at_home(cli, monkeypatch, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    (home / "experiment.toml").write_text(CLEAN)
+    search.start(config="~/experiment.toml")
+    work_off(lambda job, recipe: 50)
+    assert search.save_recipe("s", "~/recipe.toml") == home / "recipe.toml"
+    assert "there is no user 'data'" in cli("run", "--method", "joint", "--dataset", "~data/x").err
+
+
+def test_a_negative_budget_among_others_stores_nothing(cli):
+    assert cli("benchmark", "--epochs", "2,-1", "--workers", 0).code == 2
+    assert search.status() == []
+
+
+def test_a_dry_run_gives_json_where_that_is_asked_for(cli):
+    assert cli("run", "--method", "joint", "--dry-run", "--json").json["stages"]

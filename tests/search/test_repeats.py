@@ -9,9 +9,11 @@ from statistics import fmean
 import pytest
 
 import search
+from search.render.commands import reproduction
 from search.results.results import read_results
 from storage.database import Database
 from tests.support.scripted import work_off
+from trainers.model.file import TrainedModel
 
 pytestmark = pytest.mark.slow
 
@@ -97,3 +99,31 @@ def test_a_commands_job_is_the_rows_own_even_where_set_would_refuse_a_stored_rat
         stored = read_results(db, "b").comparison.candidates[0].outcomes[0].last_job.spec
     of_a_study = {key: stored[key] for key in ("sessions", "keep_weights", "test_fingerprint")}
     assert jobs[0].model_dump(mode="json") | of_a_study == stored
+
+
+def test_a_saved_recipe_keeps_its_limits_reference(cli, monkeypatch):
+    options = {"seeds": [2], "max_base_drop": 1, "settings": {"solver": "sgd", "lr": 0.02}}
+    search.benchmark("ldam+offset", name="b", workers=0, **options)
+    work_off(lambda job, recipe: 50)
+    jobs = []
+    monkeypatch.setattr("search.api.run._train", lambda request, job, *_: jobs.append(job))
+    assert cli("run", "--config", search.save_recipe("b", "recipe.toml")).code == 0
+    with Database() as db:
+        stored = read_results(db, "b").comparison.candidates[0].outcomes[0].last_job.spec
+    assert jobs[0].base_limit.model_dump(mode="json") == stored["base_limit"]
+
+
+def test_a_standard_datasets_command_says_that_it_has_no_centre_crop():
+    search.start("reweighting", name="s", workers=0)
+    with Database() as db:
+        study = read_results(db, "s").definition
+    changes = {"standard_dataset": "cub200", "crop_side": 224, "centre_crop": False}
+    study = study.model_copy(update={"experiment": study.experiment.model_copy(update=changes)})
+    assert "--no-centre-crop" in reproduction("again", study)
+
+
+def test_a_tuning_stages_model_has_that_stages_budget():
+    search.benchmark("teen@1", name="b", tune=1, epochs=2, seeds=[1], workers=0)
+    work_off(lambda job, recipe: 50)
+    model = search.save_model("b/tune-teen@1", "model", device="cpu")
+    assert TrainedModel.load(model, "cpu").card.experiment.epochs == 1

@@ -238,7 +238,7 @@ def commits_of(experiments: Iterable[Experiment]) -> dict[str, str]:
 
 def locate_weights(weights: str, relative_to: Path = Path()) -> str:
     """Return a file or a model's folder by its absolute path, and a name as it is."""
-    file = relative_to / Path(weights).expanduser()
+    file = relative_to / weights
     is_path = file.is_file() or file.suffix in WEIGHT_SUFFIXES or _is_model_folder(weights, file)
     return os.path.abspath(file) if is_path else weights  # noqa: PTH100 (keeps links)
 
@@ -246,7 +246,7 @@ def locate_weights(weights: str, relative_to: Path = Path()) -> str:
 def locate_backbone(backbone: str, relative_to: Path = Path()) -> str:
     if len(names := joined_names(backbone, relative_to)) > 1:
         return JOIN.join(locate_backbone(name, relative_to) for name in names)
-    folder = relative_to / Path(backbone).expanduser()
+    folder = relative_to / os.path.expanduser(backbone)  # noqa: PTH111 (a part of a join)
     is_folder = backbone not in BACKBONES and _is_model_folder(backbone, folder)
     return os.path.abspath(folder) if is_folder else backbone  # noqa: PTH100 (keeps links)
 
