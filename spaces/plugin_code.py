@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder, SourceLoader
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source, spec_from_loader
 from pathlib import Path
 from types import ModuleType
@@ -25,6 +25,8 @@ from spaces.errors import InputError
 
 OUR_PACKAGES = {"search", "spaces", "storage", "trainers"}
 MAX_FILE_BYTES = 10**7
+
+_added_folders: set[Path] = set()  # to sys.path. A plugin may not add one that is there already
 
 
 @dataclass(frozen=True)
@@ -43,21 +45,23 @@ class PluginFile:
     @classmethod
     def read(cls, path: Path) -> "PluginFile":
         path = path.absolute()
-        file = cls._with_imports(path, [path.parent])
+        file = cls._with_imports(path, [])
         if not any("sys.path" in module.text for module in file.modules.values()):
             return file
         before = Counter(sys.path)
         with file.imported():  # only running it tells which folders it adds
-            added = [Path(folder).absolute() for folder in Counter(sys.path) - before]
-        return cls._with_imports(path, [path.parent, *added])
+            _added_folders.update(Path(entry).absolute() for entry in Counter(sys.path) - before)
+        importlib.invalidate_caches()
+        return cls._with_imports(path, sorted(_added_folders))
 
     @classmethod
-    def _with_imports(cls, path: Path, folders: Sequence[Path]) -> "PluginFile":
+    def _with_imports(cls, path: Path, added: Sequence[Path]) -> "PluginFile":
         name = f"fscil_search_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
         modules = {name: _read(path)}
         unscanned = [modules[name]]
         while unscanned:
             for imported in _imports_of(unscanned.pop()) - modules.keys() - OUR_PACKAGES:
+                folders = [path.parent, *(f for f in added if _is_taken_from(f, imported))]
                 in_each = (_modules_in(folder, imported) for folder in folders)
                 found = next(filter(None, in_each), {})
                 modules |= found
@@ -75,14 +79,13 @@ class PluginFile:
     @contextmanager
     def imported(self) -> Iterator[ModuleType]:
         """Import the file afresh. Modules of the same names are hidden until the block ends."""
-        importer, folders = _Importer(self.modules), list(sys.path)
+        importer = _Importer(self.modules)
         hidden = {name: sys.modules.pop(name) for name in self.modules if name in sys.modules}
         sys.meta_path.insert(0, importer)
         try:
             yield self._import()
         finally:
             sys.meta_path.remove(importer)
-            sys.path[:] = folders
             for name in self.modules:
                 sys.modules.pop(name, None)
             sys.modules.update(hidden)
@@ -145,6 +148,13 @@ def _modules_in(folder: Path, name: str) -> dict[str, Module]:
                 modules.setdefault(".".join(parts[:depth]), empty)
             modules[".".join(parts).removesuffix(".__init__")] = _read(file)
     return modules
+
+
+def _is_taken_from(folder: Path, name: str) -> bool:
+    """Tell whether an import finds it there, and not earlier on the path."""
+    spec = None if name in sys.builtin_module_names else PathFinder.find_spec(name)
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return any(Path(place).absolute().parent == folder for place in places)
 
 
 def _is_installed(name: str) -> bool:

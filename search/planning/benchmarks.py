@@ -22,6 +22,7 @@ from spaces.errors import InputError, require_known
 from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT
 from spaces.recipe import PAPER, STANDARD, STRONG, Recipe
+from spaces.shared import check_rates
 from spaces.space import Space
 from spaces.study import MAX_TRIALS, VOUCHED_FOR
 from storage.database import Database
@@ -81,7 +82,9 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         experiment = largest.at_budget(method.epochs)
         experiment.check_budget(experiment.epochs)
         method.recipe().check(experiment)
-    request.check_rates({solver for method in methods for solver in method.recipe().solvers()})
+    solvers = {solver for method in methods for solver in method.recipe().solvers()}
+    request.check_rates(solvers)
+    check_rates(space.given_ranges() if request.tune else (), solvers)
     in_rows = {key for method in methods for key in method.recipe().all_params()}
     for key in sorted(set(request.settings or {}) - in_rows) if not stored else ():
         log.warning("Warning: none of these rows has the setting %s.", key)

@@ -160,7 +160,7 @@ def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:
     recipes = [space.standard(), *(space.recipe([], {"solver": solver}) for solver in options)]
     solvers = {solver for recipe in [study.baseline(), *recipes] for solver in recipe.solvers()}
     request.check_rates(solvers)
-    check_rates([k for k, change in space.changes.items() if change.applied_to(None)], solvers)
+    check_rates(space.given_ranges(), solvers)
     for recipe in recipes if study.experiment.epochs else ():
         recipe.check(study.experiment)
 

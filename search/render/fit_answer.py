@@ -200,6 +200,8 @@ def _retraining(history: History, fit: FitDefinition, chosen: FitTrial) -> str:
     adding = 'The command "search learn" adds classes and images without it.'
     if gained := retraining_gain(history):
         change = f"{gained.value:+.1f} points ({gained.low:+.1f} to {gained.high:+.1f})"
+        if not chosen.experiment.is_frozen and gained.low <= 0:
+            return f"Retraining the backbone gave {change}. It is kept, but that may be luck."
         if not chosen.experiment.is_frozen:
             return (
                 f"Retraining the backbone was worth {change} over only adding the classes to it. "

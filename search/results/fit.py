@@ -68,8 +68,12 @@ class FitTrial:
 
 
 def is_better(ours: Marks, theirs: Marks) -> bool:
-    """Return whether one accuracy is above another by more than noise."""
-    gained = gain(ours, theirs)
+    """Return whether one accuracy is above another by more than noise.
+
+    A stored fit's choice is read by this rule, so it must not change. A wrong yes costs only time,
+    so it is laxer for small classes than the interval that is shown.
+    """
+    gained = gain(ours, theirs, small_variance=1)
     return bool(gained and gained.mean > gained.half_width)
 
 

@@ -53,11 +53,12 @@ def _conditions(row: Candidate) -> dict[str, object]:
     mirrors = of_head.pop("mirror", head == "best-head")
     turns = [of_head.pop(name, False) for name in TURNED_VIEWS]
     is_limited = "offset" in names and row.history.definition.max_base_drop is not None
+    protocol = row.outcomes[0].last.get("protocol", {}) if row.outcomes else {}
     trains_jointly = row.uses_old_data and not params["base_only"]
     return {
         "epochs": row.epochs,
         "backbone": experiment.backbone,
-        "pretraining": bool(experiment.weights) and "yourself" not in names,  # its ViT has none
+        "pretraining": bool(protocol.get("pretraining", experiment.weights)),
         "base images": experiment.joint_data == "all" and trains_jointly,
         "image size": experiment.crop_side,
         "crop": (experiment.pad, experiment.centre_crop),

@@ -95,6 +95,13 @@ def test_a_test_sets_interval_holds_where_three_sites_supply_every_class():
     assert sum(abs(share.mean - 0.65) <= share.half_width for share in shares) >= 0.9 * 200
 
 
+def test_one_group_in_two_classes_hardly_widens_an_interval():
+    labels, alone = np.arange(100) // 50, np.arange(100)
+    right, shared = alone % 10 > 0, np.where(alone == 50, 0, alone)
+    first, second = (balanced(Marks(labels, g, 0 * g, right)).half_width for g in (alone, shared))
+    assert first < second < 1.1 * first
+
+
 def test_equal_models_of_small_classes_rarely_differ_in_cross_validation():
     rng, labels, folds = np.random.default_rng(0), np.arange(50) // 5, np.arange(50) % 5
 

@@ -73,8 +73,13 @@ def test_a_joint_row_with_the_validation_tenth_has_no_lead():
     assert "They also differ in base images, so that is no lead" in answer()
 
 
-def test_yourself_is_no_match_for_a_row_with_pretrained_weights(published):
-    finished("joint,yourself", backbone=published("resnet"), finetune="full", image_size=16)
+def test_a_network_that_loads_no_weights_is_no_match_for_a_pretrained_one(published):
+    def protocol(job, recipe):
+        return {"pretraining": None if recipe.method == "yourself" else job.experiment.weights}
+
+    options = {"backbone": published("resnet"), "finetune": "full", "image_size": 16, "seeds": [1]}
+    search.benchmark("joint,yourself", name="b", workers=0, **options)
+    work_off(worth, protocol=protocol)
     assert "They also differ in pretraining, so that is no lead" in answer()
 
 

@@ -76,8 +76,10 @@ def test_edited_code_is_trained_again_and_unchanged_code_is_reused(mine, capfd):
 
 
 @pytest.mark.parametrize("way", ["sys.path", "link"])
-def test_code_in_another_folder_counts_as_the_plugins(mine, way):
+def test_code_in_another_folder_counts_as_the_plugins(mine, way, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
     Path("repository").mkdir()
+    Path("repository/statistics.py").write_text("the standard library's comes first")
     if way == "link":
         Path("signs/current.py").rename("repository/current.py")
         Path("signs/linked").symlink_to(Path("repository").absolute())
@@ -85,7 +87,7 @@ def test_code_in_another_folder_counts_as_the_plugins(mine, way):
     else:
         Path("signs").rename("repository/signs")
         adding = "import sys\nif 'repository' not in sys.path: sys.path.append('repository')\n"
-        mine.write_text(adding + MINE)
+        mine.write_text(f"{adding}import statistics\n{MINE}")
     before = PluginFile.read(mine)
     assert PluginFile.read(mine).fingerprint == before.fingerprint
     edit(next(Path("repository").rglob("current.py")), "+1", "-1")
@@ -94,6 +96,8 @@ def test_code_in_another_folder_counts_as_the_plugins(mine, way):
     for file, sign in [(before, 1), (after, -1)]:
         with file.imported() as module:
             assert sign == module.SIGN
+    for name in ("signs", "signs.current"):  # which finding the folders has imported
+        sys.modules.pop(name, None)
 
 
 @pytest.mark.parametrize("command", [("benchmark", "--methods"), ("start", "--method")])

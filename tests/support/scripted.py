@@ -50,7 +50,7 @@ def work_off(accuracy, url=None, rounds=100, **result):
                 advance(mirror, root)
 
 
-def finish(claimed, accuracy, folds=None, base_session_acc=None, artifact=None):
+def finish(claimed, accuracy, folds=None, base_session_acc=None, artifact=None, protocol=None):
     """`folds(job, recipe)` gives a head trial's objective on a half, then the other's by seed."""
     job = parse_job(claimed.spec)
     recipe = job.recipe()
@@ -78,6 +78,8 @@ def finish(claimed, accuracy, folds=None, base_session_acc=None, artifact=None):
     }
     if base_session_acc and recipe.part("fscil"):
         result["base_session_acc"] = base_session_acc
+    if protocol:
+        result["protocol"] = protocol(job, recipe)
     if folds and job.kind == "head-trial":
         halves = folds(job, recipe)
         result["folds"] = [

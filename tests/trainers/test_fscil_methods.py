@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from spaces.experiment import Experiment
 from spaces.fscil import THE_EIGHT, PrototypeSettings
 from spaces.shared import SharedSettings
+from tests.support.jobs import digits, make_job
 from trainers.data.dataset import Images
 from trainers.encoders.views import Preprocessing, TrainingView
 from trainers.engine.checkpoints import CheckpointedRun
@@ -22,7 +23,9 @@ from trainers.fscil.session import BaseSession, Session, SessionContext
 from trainers.heads.cosine import cosine
 from trainers.model.costs import count_parameters
 from trainers.model.incremental import learn_session, new_method
+from trainers.run.fscil import FscilTraining
 from trainers.run.job import LocalContext
+from trainers.run.workspace import Workspace
 from trainers.samplers.resampler import TrainingSet
 
 CPU = Hardware(torch.device("cpu"))
@@ -563,3 +566,10 @@ def test_without_best_epoch_the_validation_images_decide_nothing(name):
     last = trained(True, [10, 90])
     assert changed(last, trained(True, [90, 10]))
     assert not changed(last, trained(False, [90, 10]))
+
+
+@pytest.mark.parametrize(("method", "has_own"), [("teen", False), ("yourself+whitened", True)])
+def test_a_method_with_a_network_of_its_own_declares_no_pretraining(method, has_own):
+    job, run = make_job(digits(), method), CheckpointedRun(LocalContext(digits(), "cpu"))
+    declared = FscilTraining(Workspace(job, digits(), CPU, run)).declaration()
+    assert (declared.get("pretraining", "the study's") is None) == has_own

@@ -433,12 +433,27 @@ def test_a_workbook_is_measured_as_it_unpacks(monkeypatch):
         ("train.csv", "images", "train_masks"),
         ("labels.csv", "images/all", "thumbs"),
         ("labels.csv", "images/all", "masks"),
+        ("labels.csv", "train", "train/resized"),
+        ("train.csv", "seg_train", "backup/old"),
     ],
 )
-def test_namesakes_in_a_nearer_folder_for_something_else_get_no_labels(table, meant, other):
+def test_namesakes_in_a_folder_for_something_else_get_no_labels(table, meant, other):
     touch(*(f"p/{folder}/{name}" for folder in (meant, other) for name in LABELS))
     classes = read_table(save(f"p/{table}", [("path", "label"), *ROWS]), Findings())["train"]
     assert {Path(file).parent for files in classes.values() for file in files} == {Path("p", meant)}
+
+
+def test_validation_rows_may_lie_among_the_training_images():
+    touch(*(f"p/{folder}/{name}" for folder in ("train", "extra/images") for name in LABELS))
+    rows = [(*row, "val" if place % 2 else "train") for place, row in enumerate(ROWS)]
+    table = read_table(save("p/labels.csv", [("path", "label", "split"), *rows]), Findings())
+    assert {Path(f).parent.name for of in table["validation"].values() for f in of} == {"train"}
+
+
+def test_an_earlier_releases_study_keeps_the_nearest_folder():
+    touch(*(f"p/{folder}/{name}" for folder in ("train/images", "test") for name in LABELS))
+    table = read_table(save("p/train.csv", [("path", "label"), *ROWS]), Findings(is_careful=False))
+    assert {Path(f).parent.name for of in table["train"].values() for f in of} == {"test"}
 
 
 def test_namesakes_in_two_splits_are_refused_however_deep_each_has_them():

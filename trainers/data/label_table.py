@@ -25,7 +25,7 @@ from trainers.data.listing import UNSUPPORTED_SUFFIXES, file_name, report_unsupp
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import NEVER_CLASSES, SplitName, split_named
 from trainers.data.table_file import UNREAD_SUFFIXES, Columns, is_table, read_columns
-from trainers.data.table_images import Listing, find_files, names_in, report_unlisted
+from trainers.data.table_images import Listing, Wanted, find_files, names_in, report_unlisted
 
 TABLE_NAMES = ("metadata", "labels", "_classes")
 # In lower-case letters and digits alone. A later group counts only if no earlier one is there.
@@ -95,7 +95,7 @@ def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
     if not paths or not (_has_label_header(columns) or (len(columns) > 1 and are_marks(columns))):
         return False
     try:
-        files = find_files(file, None, paths, cache(names_in))
+        files = find_files(file, Wanted(None), paths, cache(names_in))
     except InputError:
         return False
     rows = zip(paths, _take_labels(file, lines, columns, Findings(), "train"), strict=True)
@@ -117,7 +117,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
     rows = _as_rows(file, lines, columns, findings, default)
     require_at_most(MAX_CLASSES, len(set(rows.labels) - {""}), "classes", file)
     listing = cache(names_in)
-    images = _images_of(file, rows, default, listing)
+    images = _images_of(file, rows, default, listing, findings.is_careful)
     if is_of_a_report:
         findings.corrected.update(images.values())
     splits = rows.splits or _splits_where_found(file, rows, images, default)
@@ -178,7 +178,9 @@ def _as_rows(
     return Rows(lines, paths, labels, groups, splits)
 
 
-def _images_of(file: Path, rows: Rows, default: SplitName, listing: Listing) -> dict[int, str]:
+def _images_of(
+    file: Path, rows: Rows, default: SplitName, listing: Listing, is_careful: bool
+) -> dict[int, str]:
     """Return the file of each row that has a path and a label, by the row's place."""
     by_split: dict[SplitName, list[int]] = {}
     for place, (path, label) in enumerate(zip(rows.paths, rows.labels, strict=True)):
@@ -186,8 +188,8 @@ def _images_of(file: Path, rows: Rows, default: SplitName, listing: Listing) -> 
             by_split.setdefault(rows.splits[place] if rows.splits else default, []).append(place)
     images: dict[int, str] = {}
     for split, places in by_split.items():
-        named = split if rows.splits else split_named(file.stem)
-        files = find_files(file, named, [rows.paths[place] for place in places], listing)
+        wanted = Wanted(split if rows.splits else split_named(file.stem), is_careful)
+        files = find_files(file, wanted, [rows.paths[place] for place in places], listing)
         images |= {place: files[rows.paths[place]] for place in places}
     return images
 

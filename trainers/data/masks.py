@@ -59,7 +59,7 @@ def masks_among(classes: Files) -> set[str]:
         if is_mask_name(name.partition("/")[0]) and _are_all_masks(files, everything):
             masks.update(files)
         else:
-            masks |= _masks_of_class(files, {f for f in files if mentions_mask(f[start:])})
+            masks |= _masks_of_class(files, {f for f in files if _mentions_mask(f[start:])})
     return masks
 
 
@@ -97,7 +97,7 @@ def _with_namesakes(files: Sequence[str], among: Sequence[str]) -> Iterator[tupl
     """Yield the files that are named after others, each with a few of those."""
     by_stem: dict[Words, list[str]] = defaultdict(list)
     own, start = set(files), _shared_length(among)
-    for file in sorted(among, key=lambda file: (file in own, mentions_mask(file[start:]))):
+    for file in sorted(among, key=lambda file: (file in own, _mentions_mask(file[start:]))):
         by_stem[_stem(file)].append(file)
     for file in files:
         stem = _stem(file)
@@ -112,7 +112,7 @@ def _shared_length(files: Sequence[str]) -> int:
     return os.path.commonprefix(files).rfind("/") + 1  # noqa: RUF071
 
 
-def mentions_mask(path: str) -> bool:
+def _mentions_mask(path: str) -> bool:
     return any(map(MASK_WORD.fullmatch, _words(path)))
 
 

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from spaces.errors import InputError
 from trainers.data.archives import through_archive
 from trainers.data.findings import Findings
 from trainers.data.listing import file_name, is_folder, is_image_name, subfolders
-from trainers.data.masks import mentions_mask
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
 
@@ -21,9 +21,33 @@ FOLDERS_DOWN = 3  # from the table to where its paths start
 ELSEWHERE = r"/|\w+:/|\.\./|~/"  # how a path on another machine or server begins
 ADDRESS = r"https?:/|/data/(upload|local-files)/"  # the latter are Label Studio's
 UPLOAD_PREFIX = "^[0-9a-f]{8}-"  # Label Studio puts it before a file's name
+OTHER_IMAGES = re.compile("mask|thumb|ground.?truth|segmentation", re.IGNORECASE)
 
 Listing = Callable[[str], dict[str, list[str]]]
 Located = dict[str, str]  # the file of each path
+
+
+class Wanted(NamedTuple):
+    """Which of several folders with the same names a table's rows mean."""
+
+    split: SplitName | None
+    is_careful: bool = True  # earlier releases' studies went by depth first
+
+    def rank(self, folders: Sequence[str]) -> tuple[bool, int, bool]:
+        splits = list(map(split_named, folders))
+        named = (level for level, split in enumerate(splits, 1) if split and self.is_careful)
+        depth = next(named, len(folders))  # train/images/ is as near as test/
+        return self._hold_others(folders), depth, not (self.split and self.split in splits)
+
+    def may_lie_deeper(self, folders: Sequence[str]) -> bool:
+        is_of_any_split = self.is_careful and not self.split and any(map(split_named, folders))
+        return is_of_any_split or self._hold_others(folders)
+
+    def _hold_others(self, folders: Sequence[str]) -> bool:
+        """Tell masks and thumbnails by their folders, and another split from the training one."""
+        splits = set(map(split_named, folders)) - {None, "train"}
+        is_of_another = self.split == "train" and bool(splits)
+        return self.is_careful and (is_of_another or any(map(OTHER_IMAGES.search, folders)))
 
 
 def names_in(folder: str) -> dict[str, list[str]]:
@@ -43,14 +67,12 @@ def names_in(folder: str) -> dict[str, list[str]]:
     return aliases | names
 
 
-def find_files(
-    file: Path, split: SplitName | None, paths: Sequence[str], listing: Listing
-) -> Located:
+def find_files(file: Path, wanted: Wanted, paths: Sequence[str], listing: Listing) -> Located:
     """Find one split's images. One that is not there is named when it is decoded."""
     for spelled in _spellings(paths):
-        wanted = set(spelled)
-        found = _search(file, split, wanted, listing)
-        if 2 * len(found) >= len(wanted):
+        names = set(spelled)
+        found = _search(file, wanted, names, listing)
+        if 2 * len(found) >= len(names):
             pairs = zip(paths, spelled, strict=True)
             return {path: found.get(name) or str(file.parent / name) for path, name in pairs}
     absent = next((path for path in paths if not _image_at(file.parent, path, listing)), paths[0])
@@ -84,7 +106,7 @@ def _without_escapes(path: str) -> str:
     return plain_path(unquote(path.replace("/?d=", "/").partition("?")[0]))
 
 
-def _search(file: Path, split: SplitName | None, paths: Set[str], listing: Listing) -> Located:
+def _search(file: Path, wanted: Wanted, paths: Set[str], listing: Listing) -> Located:
     """Look for the paths from the table's folder, and then from the folders below it."""
     by_start = defaultdict(list)
     for path in paths:
@@ -94,26 +116,22 @@ def _search(file: Path, split: SplitName | None, paths: Set[str], listing: Listi
     found, level = held[file.parent], [file.parent]
     for _ in range(FOLDERS_DOWN):
         holders = (folder.relative_to(file.parent).parts for folder in held if held[folder])
-        if len(found) == len(paths) and not all(_are_doubtful(parts, split) for parts in holders):
+        if len(found) == len(paths) and not all(map(wanted.may_lie_deeper, holders)):
             break
         level = [folder / name for folder in level for name in _folders_in(folder)]
         for folder in level:
             starts = filter(by_start.__contains__, listing(str(folder)))
             held[folder] = _images_at(folder, [p for s in starts for p in by_start[s]], listing)
-        found = _joined(file, split, held, len(paths))
+        found = _joined(file, wanted, held, len(paths))
     return found
 
 
-def _joined(file: Path, split: SplitName | None, held: dict[Path, Located], total: int) -> Located:
+def _joined(file: Path, wanted: Wanted, held: dict[Path, Located], total: int) -> Located:
     """Folders with different images are parts of one set. One that repeats names is another set."""
 
     def rank(folder: Path) -> tuple[bool, bool, int, bool]:
-        parts = folder.relative_to(file.parent).parts
         is_minor = 2 * len(held[folder]) < total
-        splits = list(map(split_named, parts))
-        # train/images/ is as near as test/.
-        depth = next((level for level, named in enumerate(splits, 1) if named), len(parts))
-        return is_minor, _hold_others(parts, split), depth, not (split and split in splits)
+        return is_minor, *wanted.rank(folder.relative_to(file.parent).parts)
 
     ranks = {folder: rank(folder) for folder in held if held[folder]}
     owners: dict[str, Path] = {}
@@ -122,7 +140,7 @@ def _joined(file: Path, split: SplitName | None, held: dict[Path, Located], tota
         rivals = {owners[path] for path in held[folder] if path in owners}
         if not rivals:
             owners |= dict.fromkeys(held[folder], folder)
-        elif ranks[rival := min(rivals)][1:] == ranks[folder][1:]:
+        elif ranks[rival := min(rivals)][1:] == ranks[folder][1:] and rival not in folder.parents:
             # A few namesakes, as in a test set, leave no doubt about a folder with most images.
             disputed.update(held[folder])
             if ranks[rival] == ranks[folder] or 2 * len(disputed) >= total:
@@ -131,18 +149,6 @@ def _joined(file: Path, split: SplitName | None, held: dict[Path, Located], tota
                     "path with its folder."
                 )
     return {path: held[folder][path] for path, folder in owners.items()}
-
-
-def _hold_others(folders: Sequence[str], split: SplitName | None) -> bool:
-    """Tell whether they are named for masks, for thumbnails or for another split than this."""
-    splits = set(map(split_named, folders)) - {None}
-    is_of_another = bool(split and splits - {split})
-    return is_of_another or any(mentions_mask(f) or "thumb" in f.casefold() for f in folders)
-
-
-def _are_doubtful(folders: Sequence[str], split: SplitName | None) -> bool:
-    """Tell whether a deeper folder with the same names could be the one that is meant."""
-    return _hold_others(folders, split) or (not split and any(map(split_named, folders)))
 
 
 def _folders_in(folder: Path) -> list[str]:

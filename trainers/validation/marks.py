@@ -98,12 +98,12 @@ class Marks:
         return self._for_few_groups() * max(0.0, float(across)) / classes**2
 
     def _for_few_groups(self) -> float:
-        """Return the factor that turns a normal interval into Student's, over spanning groups."""
+        """Return the factor that makes a normal interval Student's, for so many groups."""
         from scipy.special import ndtri, stdtrit  # slow to import
 
-        cells = np.unique([self.groups[self.is_scored], self.labels[self.is_scored]], axis=1)
-        spanning = max(2, int((np.unique(cells[0], return_counts=True)[1] > 1).sum()))
-        return spanning / (spanning - 1) * float(stdtrit(spanning - 1, 0.975) / ndtri(0.975)) ** 2
+        sizes = np.unique(self.groups[self.is_scored], return_counts=True)[1]
+        groups = max(2.0, float(sizes.sum() ** 2 / max(1, (sizes**2).sum())))
+        return groups / (groups - 1) * float(stdtrit(groups - 1, 0.975) / ndtri(0.975)) ** 2
 
     @cached_property
     def _cells(self) -> Indices:
