@@ -153,7 +153,10 @@ def origins_of(names: Iterable[str]) -> dict[str, PluginOrigin]:
 
 def versions_of(names: Iterable[str]) -> dict[str, int]:
     """Return the versions of the shared code and of those of these parts that are built in."""
-    return {"shared": SHARED_VERSION} | {n: BUILT_IN[n].version for n in names if n in BUILT_IN}
+    used = list(names)
+    if heads.BestHeadSettings.name in used:
+        used += [head.name for head in heads.candidates(heads.BestHeadSettings()) if head]
+    return {"shared": SHARED_VERSION} | {n: BUILT_IN[n].version for n in used if n in BUILT_IN}
 
 
 def has_plugin(name: str, source: str) -> bool:

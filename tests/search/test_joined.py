@@ -155,3 +155,10 @@ def test_a_fit_goes_on_without_a_rung_that_cannot_be_fetched(
     assert f"going on without {published('dinov2')}+" in caplog.text
     assert len(search.trials(found.study)) == 2 * len(HEADS)
     assert search.fit("photos", time="20m", save="again").study == found.study
+
+
+def test_a_worker_keeps_one_network_for_each_size_of_the_same_weights(published):
+    data = tiny_digits()
+    context = LocalContext(data, "cpu")
+    jobs = (make_job(data, backbone=published("resnet"), image_size=side) for side in (32, 64))
+    assert [frozen_network(job.experiment, context, CPU).side for job in jobs] == [32, 64]

@@ -71,3 +71,9 @@ def test_a_changed_default_passes_and_a_new_setting_is_pinned(pin_file, change_p
     assert f"lacks the settings {NAME}.novel." in check(read_pins(), NAME)
     assert not update(pin_file, [NAME])
     assert check(read_pins(pin_file), NAME) is None
+
+
+def test_a_new_version_of_any_head_is_one_of_best_head_too(monkeypatch):
+    before = registry.versions_of(["best-head"])
+    monkeypatch.setitem(registry.BUILT_IN, "ridge", replace(registry.BUILT_IN["ridge"], version=9))
+    assert registry.versions_of(["best-head"]) != before

@@ -48,7 +48,8 @@ def frozen_network(experiment: Experiment, context: JobContext, hardware: Hardwa
     if experiment.joined:
         members = [frozen_network(member, context, hardware) for member in experiment.members()]
         return hardware.place(_joined(experiment, members))
-    key = f"frozen {experiment.weights_fingerprint}"
+    deciding = {"weights_fingerprint", "architecture", "image_size"}
+    key = f"frozen {experiment.model_dump_json(include=deciding)}"
     if key not in context.memo:
         network = _network(experiment)
         need = weights_of(experiment)[0]

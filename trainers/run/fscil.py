@@ -106,11 +106,13 @@ class FscilTraining:
 
     def _new_method(self, job: Job | StageJob) -> FscilMethod:
         work = self.work
-        method = new_method(cast(MethodSettings, job.recipe().part("fscil")), self.setup, job.seed)
+        settings = cast(MethodSettings, job.recipe().part("fscil"))
         # Otherwise the first stage brings every weight. A method's own network has none to load.
         is_needed = isinstance(self.job, StageJob) or job.experiment.keeps_pretrained_weights
-        if is_needed and isinstance(method.backbone, Backbone):
-            load_pretrained(method.backbone, job.experiment, work.run.context, work.hardware)
+        with work.run.paused():  # a process's first network takes seconds of imports
+            method = new_method(settings, self.setup, job.seed)
+            if is_needed and isinstance(method.backbone, Backbone):
+                load_pretrained(method.backbone, job.experiment, work.run.context, work.hardware)
         return method
 
     def _base_session(self, teacher: FscilMethod | None) -> BaseSession:

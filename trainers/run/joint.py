@@ -55,8 +55,7 @@ class JointTraining:
     def train(self, session: int) -> Classifier:
         """Train a session's model. Only session 0 may keep an earlier epoch than its last."""
         run, preprocessing = self.work.run, self.work.preprocessing
-        with run.paused():
-            model, training = self.set_up(session)
+        model, training = self.set_up(session)
         if self.job.experiment.finetune:
             images = self.data.training_images(session)
             start_from_class_means(model, EvaluationView(images, preprocessing))
@@ -84,10 +83,11 @@ class JointTraining:
     def restore(self, weights: bytes, session: int) -> Classifier:
         """Take a session's model out of a job's artifact."""
         work, experiment = self.work, self.job.experiment
-        model = _new_model(work, self.objective(session)).eval()
-        if experiment.keeps_pretrained_weights:
-            load_pretrained(model.backbone, experiment, work.run.context, work.hardware)
-        unpack(weights, f"session{0 if self.is_base_only else session}", into=model)
+        with work.run.paused():
+            model = _new_model(work, self.objective(session)).eval()
+            if experiment.keeps_pretrained_weights:
+                load_pretrained(model.backbone, experiment, work.run.context, work.hardware)
+            unpack(weights, f"session{0 if self.is_base_only else session}", into=model)
         return model
 
     def objective(self, session: int) -> CrossEntropy:
@@ -122,10 +122,11 @@ def new_training(
     experiment, seed, task_sizes = work.job.experiment, work.job.seed, work.data.task_sizes
     view, shared = TrainingView(images, work.preprocessing), recipe.shared
     training_set = TrainingSet(view, task_sizes[0], shared.batch_size, experiment, seed, generator)
-    parts = build_parts(recipe, training_set, all_classes=sum(task_sizes))
-    model = _new_model(work, parts.upright)
-    load_pretrained(model.backbone, experiment, work.run.context, work.hardware)
-    return model, Training(model, parts, shared, experiment.epochs, seed, work.hardware.scales_loss)
+    parts = build_parts(recipe, training_set, all_classes=sum(task_sizes))  # it may make images
+    with work.run.paused():  # a process's first network takes seconds of imports
+        model, scales_loss = _new_model(work, parts.upright), work.hardware.scales_loss
+        load_pretrained(model.backbone, experiment, work.run.context, work.hardware)
+        return model, Training(model, parts, shared, experiment.epochs, seed, scales_loss)
 
 
 def _new_model(work: Workspace[Job | FinetuneJob], objective: CrossEntropy) -> Classifier:

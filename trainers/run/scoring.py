@@ -56,7 +56,8 @@ class Scoring:
                 self.model = tuning.finish(trained, session)
                 update_seconds = work.run.seconds - began
                 scored = data.seen(all_scored, session)
-                logits, predictions = self._predict(scored, session)
+                with work.run.paused():  # scoring is no training
+                    logits, predictions = self._predict(scored, session)
                 scores.append(data.score(predictions, scored.labels, session))
                 marks.append(marks_of(predictions, scored.labels))
                 # A model that grows from session to session is kept once.
