@@ -26,6 +26,7 @@ from search.results.rule import rule_scores
 from spaces.errors import InputError, guess
 from trainers.data.findings import Findings
 from trainers.data.listing import as_text
+from trainers.model.class_edits import present_name
 from trainers.model.file import Card, TrainedModel
 from trainers.runtime.progress import log
 from trainers.validation.expectation import balanced
@@ -58,7 +59,9 @@ def evaluate(
         review = _with_corrected(review, former)
         # The rival keeps the former labels, so that the pairing leaves the corrected images out.
         as_filed = {**truth, **former}
-        pairing = _against(request, rival, review, as_filed, scenes, findings) if rival else None
+        pairing = None
+        if rival:
+            pairing = _against(request, model.card, rival, review, as_filed, scenes, findings)
     scores = _evaluation(review, truth, left_out, scenes.seen, is_on_seen=not unseen)
     if rule := model.card.rule:
         names, pairs = review.class_names, zip(review.marks.labels, review.predicted, strict=True)
@@ -139,6 +142,7 @@ def _scored(
 
 def _against(
     request: EvaluateRequest,
+    card: Card,
     rival: TrainedModel,
     review: Review,
     truth: Truth,
@@ -147,10 +151,15 @@ def _against(
 ) -> Paired:
     """Score another model on those of the review's images whose classes it has too."""
     name, reviewed = as_text(str(request.against)), set(review.files)
+
+    def common(label: str) -> str:  # one model may have renamed or merged the other's classes
+        return present_name(rival.card, present_name(card, label))
+
+    its_class = {common(label): label for label in rival.card.class_names}
     shared = {
-        file: label
+        file: its_class[common(label)]
         for file, label in truth.items()
-        if label in rival.card.class_names and os.path.abspath(file) in reviewed  # noqa: PTH100
+        if common(label) in its_class and os.path.abspath(file) in reviewed  # noqa: PTH100
     }
     if not shared:
         raise InputError(f"{name} has none of the classes that are scored in {request.path}.")
@@ -159,8 +168,16 @@ def _against(
     )
     theirs = _scored(rival, shared, its_scenes, skip_bad=True)[0]
     assert theirs
-    ours = _without_seen(review, scenes)
-    return paired(ours, _without_seen(theirs, its_scenes), name, is_test_set=True)
+    ours = _renamed(_without_seen(review, scenes), common)
+    return paired(ours, _renamed(_without_seen(theirs, its_scenes), common), name, is_test_set=True)
+
+
+def _renamed(review: Review, new_name: Callable[[str], str]) -> Review:
+    """Return as much of it as pairing needs. Classes that get one name are merged."""
+    names, numbers = np.unique(list(map(new_name, review.class_names)), return_inverse=True)
+    labels, predicted = numbers[review.marks.labels], numbers[review.predicted]
+    marks = replace(review.marks, labels=labels, right=labels == predicted)
+    return replace(review, class_names=names.tolist(), marks=marks, predicted=predicted)
 
 
 def _without_seen(review: Review, scenes: Scenes) -> Review:

@@ -46,6 +46,11 @@ def save_model(request: SaveModelRequest) -> Path:
     with Database(request.storage) as db:
         results = read_results(db, request.name)
         device = find_devices(request.device)[0]
+        if results.is_fit and request.all_images:
+            raise InputError(
+                "A fit's model has all of its training images, so it takes no --all-images. To "
+                "add a test folder, run: search learn MODEL PHOTOS/test --save NEW"
+            )
         if results.is_fit and request.row is None:
             model = model_of_fit(db, results, request.data_folder, device)
         else:

@@ -1,11 +1,13 @@
 """An estimate is for new scenes, and it covers the choice among candidates."""
 
 import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from sqlalchemy import select, update
 
@@ -13,6 +15,7 @@ import search
 from search.results.fit import as_accuracy, final_choice
 from search.results.results import read_results
 from spaces.fit import FitDefinition
+from spaces.heads import WhitenedSettings
 from spaces.jobs import CrossValidation
 from storage.database import Database
 from storage.schema import jobs
@@ -20,6 +23,9 @@ from tests.support.folders import write_noise
 from tests.support.jobs import digits, make_job
 from tests.support.scenes import write_bursts
 from tests.support.scripted import work_off
+from trainers.model.classifier import as_stored
+from trainers.model.cross_validation import correction_for
+from trainers.model.known import KnownImages
 from trainers.model.private_file import read_private
 from trainers.validation.expectation import Expectation, balanced, gain
 from trainers.validation.marks import Marks
@@ -47,6 +53,24 @@ def test_resaved_copies_do_not_inflate_the_estimate(fit):
     blind = fit("photos", groups="none", save="blind")
     assert blind.accuracy.low > found.accuracy.high
     assert ["new scenes" in each.answer[1] for each in (found, blind)] == [True, False]
+
+
+def test_learning_the_rest_of_a_folder_keeps_its_files_in_order_for_the_folds(fit):
+    write_noise("all", dict.fromkeys("ab", 20))
+    shutil.copytree("all", "half")
+    for file in sorted(Path("half").glob("*/*"))[::2]:
+        file.unlink()
+    grown = search.learn(fit("half").file, "all", "grown.safetensors")
+    whole = fit("all", save="whole.safetensors").file
+    assert read_private(grown).keys.tolist() == read_private(whole).keys.tolist()
+
+
+def test_a_model_is_calibrated_on_occasions_that_its_folds_have_not_seen():
+    rng, (labels, occasions, _) = np.random.default_rng(0), np.indices((2, 5, 20)).reshape(3, -1)
+    points = rng.normal(size=(2, 5, 32))[labels, occasions] + 0.1 * rng.normal(size=(200, 32))
+    known = KnownImages.of(as_stored(torch.tensor(points)), labels, rng.permutation(200))
+    correction = correction_for(WhitenedSettings(), known, torch.device("cpu"))
+    assert correction.calibration.scale < 5  # the labels say nothing of a new occasion
 
 
 def test_a_class_of_one_scene_is_learned_and_has_no_estimate(fit):
@@ -218,14 +242,16 @@ def test_learn_and_evaluate_take_their_part_of_a_split_folder_and_name_lost_clas
     assert len(read_private(grown)) == 11
 
 
-def test_a_resaved_image_loses_its_old_label_and_one_with_a_defect_does_not(fit):
+def test_only_the_same_pixels_replace_a_label_since_a_crack_may_be_thin(fit, caplog):
     found, told = fit(write_bursts("photos", dict.fromkeys("ab", 4), shots=1)), []
     Path("more/b").mkdir(parents=True)
     Image.open("photos/a/shot0_a0.jpg").save("more/b/converted.png")
     Image.open("photos/a/shot0_a3.jpg").save("more/b/recompressed.jpg", quality=80)
     spotted = Image.open("photos/a/shot0_a2.jpg")
-    spotted.paste("black", (40, 30, 48, 38))
+    spotted.paste("black", (40, 30, 48, 31))
     spotted.save("more/b/spotted.png")
     search.learn(found.file, "more", "grown.safetensors", on_learned=told.append)
-    assert [(row.old, row.new, row.images) for row in told[0].relabelled] == [("a", "b", 2)]
-    assert told[0].added == {"b": 1}
+    assert [(row.old, row.new, row.images) for row in told[0].relabelled] == [("a", "b", 1)]
+    assert told[0].added == {"b": 2}
+    assert "is a near copy of an image that the model knows" in caplog.text
+    assert "converted.png" not in caplog.text

@@ -303,6 +303,20 @@ def test_a_new_name_lasts_while_the_folders_keep_the_old_one(fitted):
     assert class_sizes(back)["rare"] == sizes["seldom"] + 1
 
 
+def test_a_merge_alone_is_no_gain_over_the_model_before_it(fitted):
+    merged = search.learn(MODEL, save="merged", rename={FORMULA: "007"})
+    for first, second in [(merged, MODEL), (MODEL, merged)]:
+        gain = search.evaluate(first, "unseen", against=second).gain
+        assert gain.low <= 0 <= gain.high
+        assert abs(gain.value) < 10
+
+
+def test_a_fit_refuses_all_images_in_place_of_ignoring_it(cli, published):
+    frozen_fit(write_noise("few", {"a": 3, "b": 3}), published("resnet"), "first")
+    refused = cli("best", "few-fit", "--save", "second", "--all-images")
+    assert (refused.code, "search learn" in refused.err) == (2, True)
+
+
 def test_a_rule_follows_its_class_through_fixes_and_a_new_name(fitted, published):
     new = write_fixes("fixes.csv", dict.fromkeys(Path("photos/rare").iterdir(), "0 first"))
     options = {"fixes": new, "positive": "0 first", "recall": 50, "skip_bad": True}

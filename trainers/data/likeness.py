@@ -25,7 +25,6 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 PATCH, STRIDE, WAVES = 5, 4, 192
 ZOOMS = (1.08 ** np.arange(-4, 5)).tolist()
 FINEST = 0.36  # cycles a pixel; finer detail does not survive resizing
-SPOT, TINT = 70, 0.08  # what saving again seldom changes a sketch and a texture by
 WHITENING = 0.7  # 1 would leave the phases alone, and the noise of empty frequencies with them
 
 # Whether a view is mirrored, and its zoom, turn in degrees and stretch. Those in place come first.
@@ -83,14 +82,6 @@ def agreement(pair: Looks, may_have_moved: bool) -> float:
     views = _rough_views(len(VIEWS) if may_have_moved else IN_PLACE)
     best = int(_peaks(views @ small_first.ravel(), small_second).argmax())
     return float(_peaks(_views_near(best) @ first.ravel(), second).max())
-
-
-def are_one_picture(look: Looks, other: Looks) -> bool:
-    """Return whether they differ only as saving or resizing makes them, and not even in a spot."""
-    small, small_other = _shrunk(np.stack([look["sketch"], other["sketch"]]), 2) / 4
-    in_texture = abs(look["texture"] - other["texture"]).max()
-    is_alike = small.any() and abs(small - small_other).max() < SPOT and in_texture < TINT
-    return bool(is_alike)
 
 
 def _sketch(thumbnail: Pixels) -> Floats:

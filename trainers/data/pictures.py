@@ -17,7 +17,7 @@ from trainers.data.contents import FILES_AT_ONCE, contents_of, measuring
 from trainers.data.dataset import Indices
 from trainers.data.files import Files
 from trainers.data.findings import Findings
-from trainers.data.likeness import LOOK, LOOK_VERSION, Looks, are_one_picture, look_of
+from trainers.data.likeness import LOOK, LOOK_VERSION, Looks, look_of
 from trainers.data.listing import as_text, file_name
 from trainers.data.near_copies import Known, NearCopies
 from trainers.data.shelves import PIXELS
@@ -65,7 +65,7 @@ class Pictures:
         found = self._near_copies(known, settled=len(known))
 
         def is_given_again(earlier: int, later: int) -> bool:
-            return earlier < len(known) and are_one_picture(self.looks[earlier], self.looks[later])
+            return earlier < len(known) and self.looks["key"][earlier] == self.looks["key"][later]
 
         for earlier, later in map(sorted, found.conflicts):
             message = (

@@ -26,10 +26,8 @@ def expectation_for(
 def correction_for(
     head: Technique | None, known: KnownImages, device: torch.device
 ) -> Correction | None:
-    """Cross-validate in the keys' order, so that learning images later equals fitting all."""
-    order, folds = np.argsort(known.keys, kind="stable"), np.empty_like(known.labels)
-    _, firsts, groups = np.unique(known.groups[order], return_index=True, return_inverse=True)
-    named_by_key = known.keys[order][firsts][groups]  # however the groups were numbered
-    folds[order] = assign_folds(named_by_key, known.labels[order])
+    """Name each group after an image, so that learning images later equals fitting all."""
+    _, firsts, groups = np.unique(known.groups, return_index=True, return_inverse=True)
+    folds = assign_folds(known.keys[firsts][groups], known.labels)
     rounds = list(leaving_out(folds).values())
     return tune_bonus(head, rounds, repeat(known.on(device)), known.labels)[1] if rounds else None

@@ -1,5 +1,6 @@
 """What a fit's model remembers of each of its images, in order to learn more."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -11,16 +12,19 @@ from torch import Tensor
 
 from spaces.errors import InputError
 from trainers.data.dataset import Indices
+from trainers.data.listing import file_name
 from trainers.heads.head import TrainingFeatures
 from trainers.validation.rounds import Mask
 
 if TYPE_CHECKING:  # it imports scipy, which predicting does without
     from trainers.data.pictures import Pictures
 
+NAME_BYTES = 128
+
 
 @dataclass(frozen=True)
 class KnownImages:
-    """Each field has a row for each image, in the order in which they were given.
+    """Each field has a row for each image, class by class and in the order of the files' names.
 
     They are stored in the private file alone. A new field needs its old value in `upgrades`.
     """
@@ -33,13 +37,24 @@ class KnownImages:
     looks: NDArray[np.uint8]  # [image, byte]; no bytes if the model has no rule for groups
     stated: Indices
     is_relabelled: Mask  # its label may be a model's own suggestion
+    names: NDArray[np.uint8]  # [image, byte]; how its file's name begins
 
     @classmethod
-    def of(cls, features: Tensor, labels: Indices, keys: Indices) -> Self:
+    def of(
+        cls, features: Tensor, labels: Indices, keys: Indices, files: Sequence[str] = ()
+    ) -> Self:
         """Start with exact copies as the only groups."""
         looks, stated = np.empty((len(keys), 0), np.uint8), np.zeros_like(keys)
-        is_relabelled = np.zeros(len(keys), bool)
-        return cls(features.cpu().numpy(), labels, keys, keys, looks, stated, is_relabelled)
+        is_relabelled, names = np.zeros(len(keys), bool), np.zeros(len(keys), f"S{NAME_BYTES}")
+        names[: len(files)] = [os.fsencode(file_name(file)) for file in files]
+        by_byte = names.view(np.uint8).reshape(len(keys), NAME_BYTES)
+        stored = features.cpu().numpy()
+        return cls(stored, labels, keys, keys, looks, stated, is_relabelled, by_byte)
+
+    def in_file_order(self) -> Self:
+        """Sort as a fit does, so that neighbouring files of one occasion share a fold."""
+        names = self.names.view(f"S{NAME_BYTES}").ravel()
+        return self.take(np.lexsort([names, self.labels]))
 
     def pictured(self, pictures: "Pictures", groups: Indices) -> Self:
         if len(pictures.files) != len(self):
@@ -64,7 +79,7 @@ class KnownImages:
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def take(self, chosen: Mask) -> Self:
+    def take(self, chosen: Mask | Indices) -> Self:
         return type(self)(**{name: array[chosen] for name, array in self.arrays().items()})
 
     @classmethod

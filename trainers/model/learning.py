@@ -12,11 +12,10 @@ from spaces.errors import InputError
 from spaces.jobs import Need
 from trainers.data.cache import read_images
 from trainers.data.class_names import merged_by_name
-from trainers.data.dataset import Images, Indices, rows_by_value
+from trainers.data.dataset import Images, Indices
 from trainers.data.decoding import Layout
 from trainers.data.files import Files
 from trainers.data.findings import Findings, summarised
-from trainers.data.likeness import LOOK, are_one_picture
 from trainers.data.pictures import Pictures
 from trainers.encoders.features import BATCH
 from trainers.encoders.views import EvaluationView
@@ -127,16 +126,15 @@ def _refit(
     if files and old.looks.size:
         old, new = _grouped(old, new, files, names, rule, findings)
 
-    resaved = _resaved(old, new)
     relabelled: Counter[tuple[str, str]] = Counter()
     is_kept, stated = np.ones(len(old), bool), new.stated.copy()
     for row, (key, label) in enumerate(old_pairs):
-        labels = set(given.labels_by_key.get(key, ())) or set(new.labels[resaved[row]].tolist())
+        labels = set(given.labels_by_key.get(key, ()))
         if labels and label not in labels:
             is_kept[row] = False
             relabelled[names[label], names[min(labels)]] += 1
             # A table of fixes does not repeat the names of groups.
-            for place in [*np.flatnonzero(new.keys == key), *resaved[row]]:
+            for place in np.flatnonzero(new.keys == key):
                 stated[place] = stated[place] or old.stated[row]
     if not (files or relabelled or is_changed):
         raise InputError("The model has learned all of these images already.")
@@ -144,7 +142,6 @@ def _refit(
         log.info("The model has learned %d of these images already.", skipped)
 
     is_added = ~np.isin(new.keys, old.keys)
-    is_added[[place for row in np.flatnonzero(~is_kept) for place in resaved[row]]] = False
     is_corrected = ~is_added | np.array([file in findings.corrected for file in files], bool)
     could_be_suggested = is_corrected & (new.labels < len(model.card.class_names))
     new = new.with_relabelled(np.flatnonzero(could_be_suggested))
@@ -154,7 +151,7 @@ def _refit(
     left, renumbered = np.unique(known.labels, return_inverse=True)
     if len(left) < 2:
         raise InputError(f"These labels would leave the model only the class {names[left[0]]}.")
-    known = replace(known, labels=renumbered)
+    known = replace(known, labels=renumbered).in_file_order()
     calibration = network.fit(known, model.card.experiment.is_frozen) or model.card.calibration
     grown = {"class_names": tuple(names[label] for label in left), "calibration": calibration}
     added = given.counts(new.labels[is_added])
@@ -178,24 +175,6 @@ def _grouped(
     return replace(old, groups=ours), new.pictured(pictures, theirs)
 
 
-def _resaved(old: KnownImages, new: KnownImages) -> list[list[int]]:
-    """Return, for each old image, the new ones of another label that are it, saved once more."""
-    found: list[list[int]] = [[] for _ in range(len(old))]
-    if not (len(new) and old.looks.size):
-        return found
-    before, now = (images.looks.view(LOOK).ravel() for images in (old, new))
-    for rows in rows_by_value(np.concatenate([old.groups, new.groups])):
-        known, given = rows[rows < len(old)], rows[rows >= len(old)] - len(old)
-        for place in given.tolist():
-            rivals = known[old.labels[known] != new.labels[place]]
-            closeness = old.features[rivals].astype(np.float32) @ new.features[place]
-            # Only the nearest, since a still camera's frames all look the same.
-            for row in rivals[np.argsort(closeness)[-1:]]:
-                if are_one_picture(before[row], now[place]):
-                    found[row].append(place)
-    return found
-
-
 @torch.no_grad()
 def _read_unknown(
     model: TrainedModel, network: FeatureClassifier, given: _Given, old_labels: dict[int, set[int]]
@@ -210,8 +189,9 @@ def _read_unknown(
         if is_new.any() and not problems:  # after one, it only looks for the others
             batches = EvaluationView(images.take(is_new), model.preprocessing).batches(BATCH)
             features = as_stored(torch.cat(list(map(network.read, batches))))
-            parts.append(KnownImages.of(features, labels[is_new], keys[is_new]))
-            files += [given.files[place] for place in images.labels[is_new]]
+            read = [given.files[place] for place in images.labels[is_new]]
+            parts.append(KnownImages.of(features, labels[is_new], keys[is_new], read))
+            files += read
     _refuse([*problems, *_contradictions(given, old_labels)])
     return parts, files
 

@@ -95,10 +95,11 @@ def fitted_model(
 
 def _known_images(features: Tensor, dataset: Dataset, rule: str) -> KnownImages:
     images, names = dataset.train, dataset.class_names
-    known = KnownImages.of(features, images.labels, keys_of(images))
+    paths = list(map(images.name, range(len(images))))
+    known = KnownImages.of(features, images.labels, keys_of(images), paths)
     if images.store.groups is None:
         return known
-    files = [(images.name(row), names[label]) for row, label in enumerate(images.labels.tolist())]
+    files = [(path, names[label]) for path, label in zip(paths, images.labels, strict=True)]
     return known.pictured(Pictures.of(files, rule, dataset.findings), images.groups)
 
 
