@@ -109,6 +109,10 @@ class Space(Settings):
             changes={k: RangeChange.parse(k, entry, techniques) for k, entry in ranges.items()},
         )
 
+    def drawn_solvers(self) -> tuple[Value, ...]:
+        span = self.searched([], with_shared=False).get("solver")
+        return span.options if isinstance(span, Choice) else ()
+
     def given_ranges(self) -> list[str]:
         """Name the settings that the user has given a range, and not just a default."""
         return [key for key, change in self.changes.items() if change.applied_to(None)]

@@ -195,3 +195,10 @@ def test_a_negative_budget_among_others_stores_nothing(cli):
 
 def test_a_dry_run_gives_json_where_that_is_asked_for(cli):
     assert cli("run", "--method", "joint", "--dry-run", "--json").json["stages"]
+
+
+def test_a_benchmark_tunes_a_rate_only_if_it_may_draw_its_solver():
+    rate, solver = {"adamw_lr": {"low": 1e-4, "high": 1e-2}}, {"choices": ["sgd", "adamw"]}
+    with pytest.raises(search.InputError, match="adamw_lr would have no effect"):
+        search.benchmark("joint", tune=2, ranges=rate, workers=0)
+    search.benchmark("joint", tune=2, ranges=rate | {"solver": solver}, workers=0)

@@ -435,6 +435,9 @@ def test_a_workbook_is_measured_as_it_unpacks(monkeypatch):
         ("labels.csv", "images/all", "masks"),
         ("labels.csv", "train", "train/resized"),
         ("train.csv", "seg_train", "backup/old"),
+        ("test.csv", "test/images", "train"),
+        ("labels.csv", "images/all", "gt"),
+        ("train.csv", "train/images", "train/labels"),
     ],
 )
 def test_namesakes_in_a_folder_for_something_else_get_no_labels(table, meant, other):

@@ -14,6 +14,7 @@ from spaces.errors import InputError
 from trainers.data.archives import through_archive
 from trainers.data.findings import Findings
 from trainers.data.listing import file_name, is_folder, is_image_name, subfolders
+from trainers.data.masks import is_mask_name
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
 
@@ -40,14 +41,15 @@ class Wanted(NamedTuple):
         return self._hold_others(folders), depth, not (self.split and self.split in splits)
 
     def may_lie_deeper(self, folders: Sequence[str]) -> bool:
-        is_of_any_split = self.is_careful and not self.split and any(map(split_named, folders))
-        return is_of_any_split or self._hold_others(folders)
+        of_other_splits = set(map(split_named, folders)) - {None, self.split}
+        return (self.is_careful and bool(of_other_splits)) or self._hold_others(folders)
 
     def _hold_others(self, folders: Sequence[str]) -> bool:
         """Tell masks and thumbnails by their folders, and another split from the training one."""
         splits = set(map(split_named, folders)) - {None, "train"}
         is_of_another = self.split == "train" and bool(splits)
-        return self.is_careful and (is_of_another or any(map(OTHER_IMAGES.search, folders)))
+        are_no_photos = (is_mask_name(name) or OTHER_IMAGES.search(name) for name in folders)
+        return self.is_careful and (is_of_another or any(are_no_photos))
 
 
 def names_in(folder: str) -> dict[str, list[str]]:
