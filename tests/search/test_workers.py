@@ -238,25 +238,25 @@ def test_a_search_from_a_newer_release_is_named_as_such_and_starves_no_other(cli
     assert "newer release. Upgrade" in cli("best", "newer").err
 
 
-def test_a_worker_on_which_every_job_crashes_stops_before_it_fails_the_queue(monkeypatch):
+@pytest.fixture
+def _faulty_device(monkeypatch):
     def killed_at_once(*arguments):
         process = TrainingProcess(*arguments)
         process.process.kill()
         return process
 
     monkeypatch.setattr(worker, "TrainingProcess", killed_at_once)
+
+
+@pytest.mark.usefixtures("_faulty_device")
+def test_a_worker_on_which_every_job_crashes_stops_before_it_fails_the_queue():
     with pytest.raises(search.WorkerError, match=r"3 jobs in a row crashed on cpu.*SIGKILL"):
         search.start("reweighting", trials=8, workers=1, device="cpu")
     assert search.status()[0].waiting == 8
 
 
-def test_a_faulty_device_with_only_one_job_stops_before_it_fails_that_job(monkeypatch):
-    def killed_at_once(*arguments):
-        process = TrainingProcess(*arguments)
-        process.process.kill()
-        return process
-
-    monkeypatch.setattr(worker, "TrainingProcess", killed_at_once)
+@pytest.mark.usefixtures("_faulty_device")
+def test_a_faulty_device_with_only_one_job_stops_before_it_fails_that_job():
     with pytest.raises(search.WorkerError, match="A job crashed twice on cpu"):
         search.benchmark(["teen"], seeds=[1], epochs=1, workers=1, device="cpu")
     assert search.status()[0].failed == 0
