@@ -1,7 +1,7 @@
 """What a fit's model remembers of each of its images, in order to learn more."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -45,11 +45,15 @@ class KnownImages:
     ) -> Self:
         """Start with exact copies as the only groups."""
         looks, stated = np.empty((len(keys), 0), np.uint8), np.zeros_like(keys)
-        is_relabelled, names = np.zeros(len(keys), bool), np.zeros(len(keys), f"S{NAME_BYTES}")
-        names[: len(files)] = [os.fsencode(file_name(file)) for file in files]
-        by_byte = names.view(np.uint8).reshape(len(keys), NAME_BYTES)
-        stored = features.cpu().numpy()
-        return cls(stored, labels, keys, keys, looks, stated, is_relabelled, by_byte)
+        is_relabelled, names = np.zeros(len(keys), bool), _names_of(files or [""] * len(keys))
+        return cls(features.cpu().numpy(), labels, keys, keys, looks, stated, is_relabelled, names)
+
+    def refiled(self, file_by_key: Mapping[int, str]) -> Self:
+        """Note the present names of these images' files."""
+        is_given = np.isin(self.keys, list(file_by_key))
+        names = self.names.copy()
+        names[is_given] = _names_of([file_by_key[key] for key in self.keys[is_given].tolist()])
+        return replace(self, names=names)
 
     def in_file_order(self) -> Self:
         """Sort as a fit does, so that neighbouring files of one occasion share a fold."""
@@ -89,3 +93,8 @@ class KnownImages:
 
     def on(self, device: torch.device) -> TrainingFeatures:
         return TrainingFeatures.of(torch.from_numpy(self.features).to(device), self.labels)
+
+
+def _names_of(files: Sequence[str]) -> NDArray[np.uint8]:
+    names = np.array([os.fsencode(file_name(file)) for file in files], f"S{NAME_BYTES}")
+    return names.view(np.uint8).reshape(len(files), NAME_BYTES)

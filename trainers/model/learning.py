@@ -120,6 +120,7 @@ def _refit(
     for key, label in old_pairs:
         old_labels.setdefault(key, set()).add(label)
     parts, files = _read_unknown(model, network, given, old_labels)
+    old = old.refiled({key: min(named.values()) for key, named in given.labels_by_key.items()})
 
     new = KnownImages.joined(*parts) if parts else old.take(np.zeros(len(old), bool))
     rule = model.card.experiment.groups
