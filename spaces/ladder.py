@@ -24,9 +24,9 @@ def ladder(bound: Recipe, defaults: SharedSettings, experiment: Experiment) -> d
         head = WhitenedSettings(**head.model_dump(include=set(TURNED_VIEWS)))
     upright = head and head.model_copy(update=dict.fromkeys(TURNED_VIEWS, False))
     one_view = upright and upright.model_copy(update={"mirror": False})
-    joint = bound.keeping([*bound.without_head().techniques, head, offset])
-    additions = " and ".join(bound.shared.in_use(ADDITIONS))
     trained = bound.without_head()
+    joint = bound.keeping([*trained.techniques, head, offset])
+    additions = " and ".join(bound.shared.in_use(ADDITIONS))
     old_images = f"old images and {trained.method}" if trained.techniques else "old images"
     steps = {
         "plain baseline": Recipe.of(plain, [LINEAR]),

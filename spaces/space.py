@@ -109,9 +109,11 @@ class Space(Settings):
             changes={k: RangeChange.parse(k, entry, techniques) for k, entry in ranges.items()},
         )
 
-    def drawn_solvers(self) -> tuple[Value, ...]:
-        span = self.searched([], with_shared=False).get("solver")
-        return span.options if isinstance(span, Choice) else ()
+    def drawn_solvers(self, extended: Experiment | None = None) -> list[str]:
+        """List the solvers that trials may draw, with those of an extended study of `extended`."""
+        drawn = self.extended_ranges(extended) if extended else self.searched([], with_shared=False)
+        span = drawn.get("solver")
+        return list(map(str, span.options)) if isinstance(span, Choice) else []
 
     def given_ranges(self) -> list[str]:
         """Name the settings that the user has given a range, and not just a default."""

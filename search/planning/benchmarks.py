@@ -83,7 +83,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         experiment.check_budget(experiment.epochs)
         method.recipe().check(experiment)
     solvers = {solver for method in methods for solver in method.recipe().solvers()}
-    solvers |= set(map(str, space.drawn_solvers() if request.tune else ()))
+    solvers.update(space.drawn_solvers() if request.tune else ())
     request.check_rates(solvers)
     check_rates(space.given_ranges() if request.tune else (), solvers)
     in_rows = {key for method in methods for key in method.recipe().all_params()}

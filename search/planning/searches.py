@@ -16,7 +16,6 @@ from search.results.studies import all_studies
 from spaces import registry
 from spaces.errors import InputError, require_known
 from spaces.heads import BestHeadSettings
-from spaces.ranges import Choice
 from spaces.recipe import (
     FULL_DATA,
     PAPER,
@@ -153,10 +152,7 @@ def _check_backbone(study: SearchDefinition) -> None:
 
 def _check_solvers(study: SearchDefinition, request: StartRequest) -> None:
     space = study.space
-    drawn = space.searched([], with_shared=False)
-    if study.has_extended_study:
-        drawn = space.extended_ranges(study.experiment)
-    options = span.options if isinstance(span := drawn.get("solver"), Choice) else ()
+    options = space.drawn_solvers(study.experiment if study.has_extended_study else None)
     recipes = [space.standard(), *(space.recipe([], {"solver": solver}) for solver in options)]
     solvers = {solver for recipe in [study.baseline(), *recipes] for solver in recipe.solvers()}
     request.check_rates(solvers)

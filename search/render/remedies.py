@@ -111,7 +111,7 @@ def _with_sources(db: Database, history: History) -> Iterator[History]:
     """Yield the studies that it builds on, if they are still as they were, and then itself."""
     study = history.definition
     builds_on = study.builds_on if isinstance(study, SearchDefinition) else {}
-    older = takewhile(lambda row: row.id != history.root.id, list_studies(db))
+    older = takewhile(lambda row: row.id != history.root.id, list_studies(db) if builds_on else [])
     for source in (read_history(db, row) for row in older if row.name in builds_on):
         if len(source.competing()) == builds_on[source.root.name]:
             yield from _with_sources(db, source)

@@ -211,15 +211,20 @@ class Candidate:
     def values(self, split: Split, metric: str) -> dict[Replicate, float]:
         """Return a metric by run."""
         found: dict[Replicate, Json] = {o.replicate: o.metrics for o in self.outcomes}
-        if split == "validation" and self._is_confirmed_apart:
-            by_seed = self.chosen_by.by_seed if self.chosen_by else {}
-            is_objective = metric == self.history.definition.objective
-            found = {Replicate(seed): {metric: v} for seed, v in by_seed.items() if is_objective}
-        elif split == "validation":
-            found = {o.validated_as: o.validation_metrics or {} for o in self.outcomes}
         if split == "validation":
-            found |= {r: (j.result or {})["metrics"] for r, j in self.last_jobs(split).items()}
+            found = self._validated_by_run()
         return {run: m[metric] for run, m in found.items() if m.get(metric) is not None}
+
+    def _validated_by_run(self) -> dict[Replicate, Json]:
+        found: dict[Replicate, Json]
+        if self._is_confirmed_apart:  # a head trial has no job for each seed
+            by_seed = self.chosen_by.by_seed if self.chosen_by else {}
+            objective = self.history.definition.objective
+            found = {Replicate(seed): {objective: value} for seed, value in by_seed.items()}
+        else:
+            found = {o.validated_as: o.validation_metrics or {} for o in self.outcomes}
+        jobs = self.last_jobs("validation")
+        return found | {run: (job.result or {})["metrics"] for run, job in jobs.items()}
 
     @property
     def train_seconds(self) -> float | None:
