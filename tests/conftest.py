@@ -1,5 +1,6 @@
 import gc
 import os
+import random
 import shutil
 import subprocess
 from functools import cache
@@ -13,6 +14,7 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"  # as `import search` does, which comes too late here
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command compiles all of our source
 
+import numpy as np
 import pytest
 import torch
 import typer
@@ -59,6 +61,14 @@ def _own_environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _same_random_numbers():
+    """What a test draws does not depend on the run, or on the tests before it."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -42,7 +42,7 @@ def test_a_mixed_label_has_the_share_of_its_pixels():
 
 
 def test_the_contrastive_term_follows_its_formula():
-    features, labels = torch.randn(5, 4), [0, 0, 0, 1, 2]
+    features, labels = torch.randn(5, 4, dtype=torch.float64), [0, 0, 0, 1, 2]
     units = F.normalize(features - features.mean(dim=0))
     weights = (units @ units.T / 0.1).exp()
     expected = [
@@ -50,7 +50,7 @@ def test_the_contrastive_term_follows_its_formula():
         for i, others in enumerate([(1, 2), (0, 2), (0, 1)])
     ]
     shares = contrastive_shares(features, Targets(torch.tensor(labels)))
-    assert (5 * shares).tolist() == pytest.approx([*expected, 0, 0], abs=0.02)
+    assert (5 * shares).tolist() == pytest.approx([*expected, 0, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize(
