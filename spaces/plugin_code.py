@@ -76,6 +76,15 @@ class PluginFile:
         """It is the same for a copy under another path or name, or with other line ends."""
         return _fingerprint({"" if n == self.name else n: m for n, m in self.modules.items()})
 
+    @property
+    def nearby_fingerprint(self) -> str:
+        """Leave out linked folders and `sys.path`, as the studies of schemas up to 0003 did."""
+        folder = Path(str(self)).parent
+        files = [n for n, m in self.modules.items() if _lies_in(folder, n, Path(m.file))]
+        packages = [n for n in self.modules if any(name.startswith(f"{n}.") for name in files)]
+        nearby = {name: self.modules[name] for name in [self.name, *files, *packages]}
+        return PluginFile(self.name, nearby).fingerprint
+
     @contextmanager
     def imported(self) -> Iterator[ModuleType]:
         """Import the file afresh. Modules of the same names are hidden until the block ends."""
@@ -148,6 +157,14 @@ def _modules_in(folder: Path, name: str) -> dict[str, Module]:
                 modules.setdefault(".".join(parts[:depth]), empty)
             modules[".".join(parts).removesuffix(".__init__")] = _read(file)
     return modules
+
+
+def _lies_in(folder: Path, module: str, file: Path) -> bool:
+    top = folder / module.partition(".")[0]
+    if not file.is_relative_to(top):
+        return file.parent == folder
+    is_linked = file.parent.resolve() != top.resolve() / file.parent.relative_to(top)
+    return file.is_file() and not is_linked
 
 
 def _is_taken_from(folder: Path, name: str) -> bool:

@@ -168,9 +168,10 @@ def has_plugin(name: str, source: str) -> bool:
 
 
 def require_plugin(name: str, source: str) -> None:
-    """Refuse unless this process has the plugin with exactly this code."""
+    """Refuse unless this process has the plugin with exactly the code that was recorded."""
     origin = find(name).origin
-    if origin is None or origin.source != source:
+    nearby = (file.nearby_fingerprint for file in _files if origin and str(file) == origin.file)
+    if origin is None or (origin.source != source and source not in nearby):
         raise InputError(
             f"The plugin {name!r} has other code here than the study was started with "
             f"(fingerprint {origin and origin.source}, not {source}). Give that version of it."

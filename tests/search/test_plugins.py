@@ -8,6 +8,7 @@ import pytest
 
 import search
 from spaces import registry
+from spaces.errors import InputError
 from spaces.plugin_code import PluginFile
 from tests.support import ROOT
 from tests.support.manual import blocks
@@ -31,6 +32,7 @@ class Mine(plugins.FscilMethod):
     def forward(self, images):
         return +SIGN * super().forward(images)
 """
+RELEASED_FINGERPRINTS = {"sys.path": "a83bcbbdaaf2b8a2", "link": "9495bf0ad0cf8a74"}  # by 034a93f
 SMALL = {"seeds": [1], "epochs": 2, "workers": 1}
 
 
@@ -90,6 +92,10 @@ def test_code_in_another_folder_counts_as_the_plugins(mine, way, monkeypatch):
         mine.write_text(f"{adding}import statistics\n{MINE}")
     before = PluginFile.read(mine)
     assert PluginFile.read(mine).fingerprint == before.fingerprint
+    with registry.using([before]):
+        registry.require_plugin("mine", RELEASED_FINGERPRINTS[way])
+        with pytest.raises(InputError, match="has other code"):
+            registry.require_plugin("mine", "0" * 16)
     edit(next(Path("repository").rglob("current.py")), "+1", "-1")
     after = PluginFile.read(mine)
     assert after.fingerprint != before.fingerprint

@@ -43,6 +43,10 @@ class CheckpointedRun:
         yield
         self.started += self.seconds - before
 
+    def charge(self, seconds: float) -> None:
+        """Count work that it was spared only because of what its process did before."""
+        self.started -= seconds
+
     def train(
         self,
         training: Loop[Any],

@@ -1,6 +1,6 @@
 """Reads images through a jointly trained model, for its heads."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -15,6 +15,15 @@ from trainers.run.joint import JointTraining
 KEPT_BLOCKS = "kept blocks"  # in the memo
 
 
+@dataclass
+class _Kept:
+    """What one network has made of images, by each image's pixels."""
+
+    owner: object
+    rows: dict[bytes, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    seconds: float = 0.0  # that reading them all took
+
+
 def read_blocks(
     joint: JointTraining, model: Classifier, pooling: Pooling, *parts: Images
 ) -> tuple[Tensor, Tensor]:
@@ -25,21 +34,34 @@ def read_blocks(
     if not joint.is_base_only:
         rows = [row for images in parts for row in _read(joint, model, pooling, images)]
     else:
-        kept = _kept_for(joint, pooling)
-        for images in parts:
-            missing = images.take(np.array([key not in kept for key in images.keys], bool))
-            kept.update(zip(missing.keys, _read(joint, model, pooling, missing), strict=True))
-        rows = [kept[key] for images in parts for key in images.keys]
+        rows = [row for images in parts for row in _read_once(joint, model, pooling, images)]
     blocks, features = zip(*rows, strict=True)
     return torch.stack(blocks), torch.stack(features)
 
 
-def _kept_for(joint: JointTraining, pooling: Pooling) -> dict[bytes, tuple[Tensor, Tensor]]:
-    """Keep one network's blocks at a time, by each image's pixels."""
+def _read_once(
+    joint: JointTraining, model: Classifier, pooling: Pooling, images: Images
+) -> list[tuple[Tensor, Tensor]]:
+    """Read what is not kept. A job's time counts each image, also if an earlier job has read it."""
+    kept, run = _kept_for(joint, pooling), joint.work.run
+    inherited = (kept.rows.keys() & images.keys) - joint.timed_images
+    if inherited:
+        run.charge(kept.seconds * len(inherited) / len(kept.rows))
+    joint.timed_images.update(images.keys)
+
+    missing = images.take(np.array([key not in kept.rows for key in images.keys], bool))
+    before = run.seconds
+    kept.rows.update(zip(missing.keys, _read(joint, model, pooling, missing), strict=True))
+    kept.seconds += run.seconds - before
+    return [kept.rows[key] for key in images.keys]
+
+
+def _kept_for(joint: JointTraining, pooling: Pooling) -> _Kept:
+    """Keep one network's blocks at a time."""
     memo, owner = joint.work.run.context.memo, (joint.job.trained_model(), pooling)
-    if KEPT_BLOCKS not in memo or memo[KEPT_BLOCKS][0] != owner:
-        memo[KEPT_BLOCKS] = (owner, {})
-    kept: dict[bytes, tuple[Tensor, Tensor]] = memo[KEPT_BLOCKS][1]
+    if KEPT_BLOCKS not in memo or memo[KEPT_BLOCKS].owner != owner:
+        memo[KEPT_BLOCKS] = _Kept(owner)
+    kept: _Kept = memo[KEPT_BLOCKS]
     return kept
 
 

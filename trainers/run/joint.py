@@ -33,6 +33,7 @@ class JointTraining:
         self.epochs = self.job.experiment.epochs
         self.sessions = self.data.sessions(self.job.sessions)
         self.is_base_only = self.job.recipe().shared.base_only
+        self.timed_images: set[bytes] = set()  # whose reading its time includes
 
     def models(self, stored: bytes | None) -> Iterator[tuple[int, nn.Module]]:
         """Yield each session's model, without any head. A stored one is not trained again."""
