@@ -19,7 +19,7 @@ from spaces.plugin_code import PluginFile, fingerprint_installed
 from spaces.settings import Settings, Technique
 
 ENTRY_POINTS = "fscil_search.plugins"
-SHARED_VERSION = 3  # like a part's version, for the code that all parts share
+SHARED_VERSION = 4  # like a part's version, for the code that all parts share
 PLUGIN_KINDS = ("resampling", "reweighting", "optimizer", "head", "fscil")
 HOW_TO_LOAD = "A plugin must be installed, or given with --plugin FILE.py, on every machine."
 

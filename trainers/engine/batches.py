@@ -1,8 +1,21 @@
 """What a resampler hands to a step: first a batch's plan, and then the batch."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from torch import Tensor
+
+
+def batch_slices(images: int, batch_size: int) -> list[slice]:
+    """Cut an epoch into batches. If the last is under half full, it evens out with the one before.
+
+    A step on a few leftover images is as long as any other, and its noise costs points.
+    """
+    starts = list(range(0, images, batch_size))
+    if len(starts) > 1 and images - starts[-1] < batch_size / 2:
+        starts[-1] = (starts[-2] + images + 1) // 2
+    bounds = pairwise([*starts, images])
+    return [slice(start, end) for start, end in bounds if end - start > 1]  # BatchNorm needs two
 
 
 @dataclass(frozen=True)

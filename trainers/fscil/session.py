@@ -15,6 +15,7 @@ from trainers.data.dataset import Images, Indices
 from trainers.encoders.crops import Floats, random_boxes, resample
 from trainers.encoders.shortcuts import take_shortcuts
 from trainers.encoders.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
+from trainers.engine.batches import batch_slices
 from trainers.engine.checkpoints import CheckpointedRun
 from trainers.engine.hardware import upload
 from trainers.engine.loop import Loop, gradient_of, predict, run_epoch, scheduled_rates
@@ -72,9 +73,9 @@ class Session:
         return torch.stack([outputs[members].mean(dim=0) for members in self.members])
 
     def shuffled(self, rng: Rng, size: int | None = None) -> list[Indices]:
-        """Return an epoch's batches as indices, without a batch of one: BatchNorm needs two."""
-        order, size = rng.permutation(len(self)), size or self.batch_size
-        return [part for part in np.split(order, range(size, len(order), size)) if len(part) > 1]
+        """Return an epoch's batches as indices."""
+        order = rng.permutation(len(self))
+        return [order[part] for part in batch_slices(len(order), size or self.batch_size)]
 
     def sample(self, classes: Iterable[int], count: int, rng: Rng) -> Indices:
         """Choose `count` images of each class, as indices. A class with fewer repeats some."""
@@ -92,11 +93,10 @@ class Session:
 
     def batches_and_host_labels(self, rng: Rng) -> Iterator[tuple[Labelled, Indices]]:
         """Yield `batches` with their labels on the host too, where reading them never waits."""
-        order, size = rng.permutation(len(self)), self.batch_size
-        plans = self._training.plan(order, rng).split(size)
-        labels = np.split(self._images.labels[order], range(size, len(order), size))
-        pairs = heartbeat.over(zip(plans, labels, strict=True))
-        return ((self._training(plan), on_host) for plan, on_host in pairs if len(plan) > 1)
+        order = rng.permutation(len(self))
+        rows, labels = self._training.plan(order, rng), self._images.labels[order]
+        parts = heartbeat.over(batch_slices(len(order), self.batch_size))
+        return ((self._training(rows[part]), labels[part]) for part in parts)
 
     def boxes(self, indices: Indices, area: tuple[float, float], rng: Rng) -> Floats:
         """Draw (top, left, height, width) for `crop`, each with this share of its image."""

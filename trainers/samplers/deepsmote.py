@@ -16,6 +16,7 @@ from spaces.resampling import DeepSmoteSettings
 from trainers.data.dataset import Images
 from trainers.encoders.source import PixelSource
 from trainers.engine.artifacts import unpack
+from trainers.engine.batches import batch_slices
 from trainers.engine.hardware import upload
 from trainers.engine.loop import Loop, gradient_of
 from trainers.runtime.heartbeat import heartbeat
@@ -49,7 +50,7 @@ class GeneratorTraining(Loop[tuple[Tensor, Tensor]]):
             """Pair the indices of each batch with those of some images of one class."""
             rng = generator(seed, Chance.GENERATOR_EPOCH, epoch)
             order = upload(rng.permutation(len(images)), pixels.index_device)
-            shuffled = [batch for batch in order.split(BATCH) if len(batch) > 1]
+            shuffled = [order[part] for part in batch_slices(len(order), BATCH)]
             chosen = rng.integers(len(classes), size=len(shuffled))
             drawn = [rng.permutation(classes[c])[:BATCH] for c in chosen]
             samples = upload(np.concatenate(drawn), order.device).split(list(map(len, drawn)))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from spaces.experiment import Experiment
 from trainers.data.dataset import Indices
 from trainers.encoders.views import TrainingView
-from trainers.engine.batches import Batch, BatchPlan, Targets
+from trainers.engine.batches import Batch, BatchPlan, Targets, batch_slices
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,9 @@ class Shuffle:
         return iter(self.planned(self.order(rng), rng))
 
     def planned(self, order: Indices, rng: np.random.Generator) -> list[BatchPlan]:
-        size = self.data.batch_size
         is_tail = self.view.images.labels[order] >= self.data.base_classes
-        has_tail = np.logical_or.reduceat(is_tail, range(0, len(order), size)).tolist()
-        parts = zip(self.view.plan(order, rng).split(size), has_tail, strict=True)
-        # BatchNorm cannot train on one image.
-        return [BatchPlan((rows,), tail) for rows, tail in parts if len(rows) > 1]
+        rows, parts = self.view.plan(order, rng), batch_slices(len(order), self.data.batch_size)
+        return [BatchPlan((rows[part],), bool(is_tail[part].any())) for part in parts]
 
     def batch(self, order: BatchPlan) -> Batch:
         images, labels = self.view(order.tensors[0])
