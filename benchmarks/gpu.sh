@@ -9,14 +9,13 @@ dataset=${1:-}
 [[ -e $dataset ]] && dataset=$(realpath "$dataset")
 cd "$root" || exit
 export PYTHONUNBUFFERED=1
+export TORCH_DISABLE_NATIVE_JIT=${TORCH_DISABLE_NATIVE_JIT:-1} # as `import search` does
 unset SEARCH_CUDA_GRAPHS
 
-libraries=(torch torchvision numpy sklearn PIL pydantic safetensors filelock platformdirs pytest)
-[[ $dataset && ! -e $dataset ]] && libraries+=(pooch tqdm) # to download it
+imports=pytest,torchvision,sklearn,benchmarks.throughput,benchmarks.slots,benchmarks.table1
+[[ $dataset && ! -e $dataset ]] && imports+=,pooch,tqdm # to download it
 suits() {
-  "$1" -c 'import importlib.util, sys
-lacking = [name for name in sys.argv[1:] if not importlib.util.find_spec(name)]
-sys.exit(f"{sys.executable} lacks {lacking}." if lacking else 0)' "${libraries[@]}"
+  "$1" -c "import $imports"
 }
 if [[ ${PYTHON:-} ]]; then
   python=$PYTHON

@@ -88,7 +88,8 @@ def _labelled(
     request: EvaluateRequest, card: Card, findings: Findings
 ) -> tuple[Truth, Truth, tuple[str, ...]]:
     """Return the images of the model's classes, the labels before fixes, and the other classes."""
-    (files, former), known = read_labelled(request, "test", card, findings), card.class_names
+    known, depth = card.class_names, request.class_depth
+    files, former = read_labelled(request.path, "test", card, findings, depth, request.fixes)
     left_out = tuple(name for name in files if name not in known)
     if len(left_out) == len(files):
         raise InputError(
@@ -119,25 +120,35 @@ def _scored(
     try:
         for batch in Model(model).predict_batches(list(truth), top=len(names), skip_bad=skip_bad):
             for found in batch:
-                label = truth[found.path]
+                shares = dict(found.top)
+                classes = truth[found.path], found.label, max(shares, key=shares.__getitem__)
                 files.append(found.path)
-                answers.append([number_of[label], number_of[found.label]])
-                confidences.append([dict(found.top)[label], found.score])
+                answers.append([number_of[name] for name in classes])
+                confidences.append([shares[name] for name in classes])
     except UnreadableImages as error:
         unreadable = error
         error.result = None
     if not files:
         return None, unreadable
-    labels, predicted = np.array(answers).T
+    labels, predicted, likeliest = np.array(answers).T
     groups = np.array([scenes.groups.get(file, -1 - row) for row, file in enumerate(files)])
-    review = Review(
+    believed = Review(
         class_names=names,
-        marks=Marks(labels, groups, np.zeros_like(labels), labels == predicted),
-        predicted=predicted,
-        confidences=np.array(confidences),
+        marks=Marks(labels, groups, np.zeros_like(labels), labels == likeliest),
+        predicted=likeliest,
+        confidences=np.array(confidences)[:, [0, 2]],
         files=list(map(os.path.abspath, files)),
     )
-    return review, unreadable
+    if not model.card.rule:
+        return believed, unreadable
+    ruled = replace(
+        believed,
+        marks=replace(believed.marks, right=labels == predicted),
+        predicted=predicted,
+        confidences=np.array(confidences)[:, :2],
+        without_rule=believed,
+    )
+    return ruled, unreadable
 
 
 def _against(
@@ -192,7 +203,7 @@ def _evaluation(
     names, overall = review.class_names, as_accuracy(balanced(review.marks))
     assert overall
     scored = {row.name for row in review.classes}
-    suspects = map(review.mistake, review.suspects)
+    suspects = map(review.believed.mistake, review.believed.suspects)
     return Evaluation(
         images=len(review.files),
         accuracy=100 * int(review.marks.hits.sum()) / len(review.files),

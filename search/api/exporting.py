@@ -12,8 +12,9 @@ from PIL import Image
 
 from search.api.files import require_new, write_through
 from search.api.inference import files_at
+from search.api.labelled import read_labelled
 from search.api.model import Model
-from search.api.scenes import scenes_of
+from search.api.scenes import Truth, scenes_of
 from search.api.use_case import use_case
 from search.extras import import_extra
 from search.records import Prediction
@@ -25,9 +26,8 @@ from search.requests.models import UNKNOWN_RATE, ExportRequest
 from search.results.rule import rule_scores
 from spaces.errors import InputError
 from trainers.data.archives import through_archive
-from trainers.data.class_names import class_key
 from trainers.data.findings import Findings
-from trainers.model.class_edits import present_name
+from trainers.data.table_file import is_table
 from trainers.model.exported import OnnxFile, quantise, read_picture
 from trainers.model.exporting import save_onnx
 from trainers.model.file import Card, TrainedModel
@@ -37,7 +37,7 @@ from trainers.runtime.results import JobFailed
 CHECKED, MEASURED = 300, 16  # images at most: to compare, and for ranges and times
 STRETCHES = ((1, 1), (1.3, 1.9), (1.7, 0.8))  # of the stored shape, for the sample photos
 TOLERANCE = 0.05  # of a probability. A few pixels are rounded the other way
-LEAST_AGREEMENT = 99
+LEAST_AGREEMENT, USABLE_AGREEMENT = 99, 75  # in percent: without a warning, and in 8 bits at all
 
 
 @use_case(ExportRequest)
@@ -60,7 +60,9 @@ def export(request: ExportRequest) -> Path:
         rate = UNKNOWN_RATE
 
     def write(draft: Path) -> None:
-        expected = _predictions(request.model, request.check, rate) if request.check else []
+        read = Findings()
+        truth = _truth(request.check, card, read) if request.check else {}
+        expected = _predictions(request.model, request.check, truth, rate) if request.check else []
         with TemporaryDirectory(dir=draft.parent) as folder:
             exact = Path(folder, "exact.onnx") if request.int8 else draft
             save_onnx(model, exact, rate)
@@ -70,7 +72,9 @@ def export(request: ExportRequest) -> Path:
                 quantise(exact, draft, (read_picture(path, card.draft_size) for path in measured))
                 findings.append(_gain(exact, draft, card, measured))
         if expected:
-            findings.extend(_comparison(OnnxFile(draft), Path(request.model), card, expected))
+            labels, sentences = _comparison(OnnxFile(draft), card, expected, request.int8)
+            scores = _accuracies(Path(request.model), card, expected, labels, truth, read)
+            findings.extend([*sentences, *scores])
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), ProgressDisplay():
@@ -93,11 +97,22 @@ def _outputs(request: ExportRequest, card: Card, rate: float | None) -> Iterator
         yield "The recall was measured before rounding to 8 bits, so this file promises none."
 
 
+def _truth(path: str | Path, card: Card, findings: Findings) -> Truth:
+    """Return the class of each image that `evaluate` would score. A plain folder has none."""
+    try:
+        files = read_labelled(path, "test", card, findings).files
+    except InputError:
+        if is_table(Path(path)):
+            raise
+        return {}
+    return {file: name for name in card.class_names for file in files.get(name, ())}
+
+
 def _predictions(
-    model_file: str | Path, folder: str | Path, rate: float | None
+    model_file: str | Path, folder: str | Path, truth: Truth, rate: float | None
 ) -> list[Prediction]:
     """Label some of a folder's images as `predict` does, in the model's own precision."""
-    files, problems = files_at([through_archive(Path(folder))])
+    files, problems = (list(truth), {}) if truth else files_at([through_archive(Path(folder))])
     if not files:
         raise InputError(*problems.values())
     places = np.linspace(0, len(files) - 1, min(CHECKED, len(files))).round().astype(int)
@@ -141,48 +156,55 @@ def _gain(exact: Path, small: Path, card: Card, files: Sequence[str]) -> str:
 
 
 def _comparison(
-    onnx: OnnxFile, model_file: Path, card: Card, expected: Sequence[Prediction]
-) -> Iterator[str]:
+    onnx: OnnxFile, card: Card, expected: Sequence[Prediction], is_rounded: bool
+) -> tuple[list[str], list[str]]:
+    """Return the file's labels, and how they agree with the expected ones."""
     labels, gaps, flags = [], [], []
     for found in announced(expected, len(expected), "Checked {} of {} images."):
         (shares,), (label,), (unknown,) = onnx.run(read_picture(found.path, card.draft_size)[None])
         labels.append(card.class_names[label])
         gaps.append(np.abs(shares - list(map(dict(found.top).get, card.class_names))).max())
         flags.append(unknown == bool(found.unknown))
-    ours = [found.label for found in expected]
-    agreement = 100 * np.mean(np.equal(labels, ours))
-    yield (
+    agreement = 100 * np.mean(np.equal(labels, [found.label for found in expected]))
+    if is_rounded and agreement < USABLE_AGREEMENT:
+        raise JobFailed(
+            f"In 8 bits this model agrees with predict on only {agreement:.1f}% of the labels, so "
+            "no file was written. Leave out --int8."
+        )
+    sentences = [
         f"On {counted(len(expected), 'image')}, it agrees with predict on {agreement:.1f}% of the "
         f"labels and {100 * np.mean(flags):.1f}% of the unknown flags. An image's probabilities "
         f"differ by {np.mean(gaps):.3f} on average, and by {max(gaps):.3f} at most."
-    )
+    ]
     if agreement < LEAST_AGREEMENT:
-        yield f"Warning: that is under {LEAST_AGREEMENT}%, so judge this file by its own scores."
-    yield from _accuracies(model_file, card, expected, {"predict": ours, "This file": labels})
+        sentences.append(
+            f"Warning: that is under {LEAST_AGREEMENT}%, so judge this file by its own scores."
+        )
+    return labels, sentences
 
 
 def _accuracies(
-    model_file: Path, card: Card, checked: Sequence[Prediction], labels_by: dict[str, list[str]]
+    model_file: Path,
+    card: Card,
+    checked: Sequence[Prediction],
+    file_labels: Sequence[str],
+    truth: Truth,
+    findings: Findings,
 ) -> Iterator[str]:
-    """Score the images in class folders. As in `evaluate`, known scenes do not count."""
-    files = [found.path for found in checked]
-    truth = {file: name for file in files if (name := _class_of(file, card))}
+    """Score the checked images. As in `evaluate`, known scenes do not count."""
     if not truth:
+        yield "Those images are not labelled with the model's classes, so there are no scores."
         return
-    seen = scenes_of(model_file, card, truth, None, Findings()).seen
-    unseen = truth.keys() - (seen or set())
+    files = [found.path for found in checked]
+    seen = scenes_of(model_file, card, {file: truth[file] for file in files}, None, findings).seen
+    unseen = set(files) - (seen or set())
+    labels_by = {"predict": [found.label for found in checked], "This file": file_labels}
     for who, labels in labels_by.items() if unseen else ():
         pairs = [(truth[f], label) for f, label in zip(files, labels, strict=True) if f in unseen]
         right = 100 * np.mean([true == label for true, label in pairs])
         rule = f" {describe_rule_scores(rule_scores(card.rule, pairs))}" if card.rule else ""
-        yield f"{who} is right on {right:.1f}% of the {len(pairs)} in class folders.{rule}"
+        yield f"{who} is right on {right:.1f}% of {counted(len(pairs), 'labelled image')}.{rule}"
     if seen is None:
         yield "Those scores say nothing of new images if the model was trained on these."
     elif seen:
         yield f"No score counts the {counted(len(seen), 'image')} of scenes that it was fitted on."
-
-
-def _class_of(file: str, card: Card) -> str | None:
-    folder, class_names = present_name(card, Path(file).parent.name), card.class_names
-    alike = (name for name in class_names if class_key(name) == class_key(folder))
-    return folder if folder in class_names else next(alike, None)

@@ -1,9 +1,9 @@
 """Read labelled images under the names that a saved model has for their classes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from search.requests.models import EvaluateRequest, LearnRequest
 from trainers.data.class_names import merged_by_name
 from trainers.data.files import Files
 from trainers.data.findings import Findings, Part
@@ -19,11 +19,15 @@ class Labelled(NamedTuple):
 
 
 def read_labelled(
-    request: EvaluateRequest | LearnRequest, part: Part, card: Card, findings: Findings
+    path: str | Path,
+    part: Part,
+    card: Card,
+    findings: Findings,
+    class_depth: int | None = None,
+    fixes: Sequence[str | Path] | None = None,
 ) -> Labelled:
-    assert request.path is not None
-    depth, known = request.class_depth or card.experiment.settled_depth, card.class_names
-    filed = merged_by_name(classes_in(Path(request.path), part, depth, findings, known), known)
+    depth, known = class_depth or card.experiment.settled_depth, card.class_names
+    filed = merged_by_name(classes_in(Path(path), part, depth, findings, known), known)
     found = under_present_names(card, filed)
-    files = under_present_names(card, fixed_files(found, request.fixes or (), known))
+    files = under_present_names(card, fixed_files(found, fixes or (), known))
     return Labelled(files, former_labels(found, files))

@@ -113,7 +113,9 @@ def _files(request: LearnRequest, card: Card, findings: Findings) -> Files:
         if request.fixes:
             raise InputError("To learn a table of fixes alone, give it without --fixes.")
         return {}
-    files, former = read_labelled(request, "train", card, findings)
+    files, former = read_labelled(
+        request.path, "train", card, findings, request.class_depth, request.fixes
+    )
     findings.corrected.update(former)
     return files
 

@@ -74,8 +74,9 @@ def by_time(subject: Subject) -> Plot:
     legend_beside(figure, grid[0])
     trained = "all sessions" if is_whole else "the last session's model"
     return Plot(
-        f"Accuracy against the training time of {trained} (the paper's Figure 6). Each point is a "
-        "separate run of one budget; a benchmark can have several.",
+        f"Accuracy against the training time of {trained}, with any rehearsal (the paper's Figure "
+        f"6). Each point is the mean over {runs_noun(subject.study)} at one budget; a benchmark "
+        "can have several.",
         figure,
     )
 
@@ -137,7 +138,8 @@ def expected_best(subject: Subject) -> Plot:
     caption = (
         "The best validation score to expect from so many random trials (Dodge et al., EMNLP 2019)."
     )
-    return Plot(f"{caption} A curve that still rises would gain from more.", figure)
+    limit = "A curve cannot pass the best trial, so it flattens even where more trials would gain."
+    return Plot(f"{caption} {limit}", figure)
 
 
 def expected_maximum(values: list[float], draws: int) -> float:

@@ -1,13 +1,12 @@
 """Our own charts on the dashboard, as Plotly's JSON."""
 
 import html
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from search.records import Estimate
 from search.render.dashboard_overview import Overview
-from search.render.formatting import counted
+from search.render.formatting import counted, spelled_variation
 from search.render.style import COLOURS
 from search.results.history import History
 from storage.reuse import REUSED_FROM
@@ -29,7 +28,9 @@ def rows_chart(overview: Overview, objective: str) -> Json:
         _estimates("validation", BLUE, [row.validation_metrics.get(objective) for row in rows], 0),
         _estimates("test", RED, [row.metrics.get(objective) for row in rows], 0.2),
     ]
-    names = [f"<b>{_text(r.name)} (chosen)</b>" if r is chosen else _text(r.name) for r in rows]
+    names = [_text(f"{r.name} {spelled_variation(r.recipe.params)}".strip()) for r in rows]
+    if chosen:
+        names[0] = f"<b>{names[0]} (chosen)</b>"
     above = {"xref": "paper", "x": 0, "xanchor": "left", "yshift": 14, "showarrow": False}
     return _chart(
         "Scores, with 95% intervals",
@@ -91,7 +92,10 @@ def timeline(history: History, jobs: Sequence[JobRow]) -> Json:
         for state, colour in STATES.items()
         if points[state]
     ]
-    kept = list(ticks)[:: math.ceil(len(ticks) / MOST_TICKS)]
+    kept: list[str] = []
+    for label, place in ticks.items():
+        if not kept or place - ticks[kept[-1]] >= len(jobs) / MOST_TICKS:
+            kept.append(label)
     y_axis = {"tickvals": [ticks[t] for t in kept], "ticktext": kept, "range": [len(jobs), -1]}
     title = f"Timeline of {counted(len(jobs), 'job')}"
     return _chart(title, traces, f"{unit} since the first began", y_axis, height=450)

@@ -40,7 +40,7 @@ class Evaluated:
 
     @property
     def pictured(self) -> Review:
-        return self.review
+        return self.review.believed
 
     @property
     def next_fixes(self) -> NextFixes:
@@ -74,12 +74,12 @@ def evaluation_answer(subject: Evaluated) -> Answer[Evaluated]:
     review, tables = subject.review, [review_sections.classes(subject)]
     if review.confusions:
         tables.append(review_sections.confusions(subject))
+    believed = review.believed
     next_steps = [
-        *advice.on_labels(review),
-        *advice.on_photos(review, "To measure these classes well, score more photos of them"),
+        *advice.on_labels(believed),
+        *advice.on_photos(believed, "To measure these classes well, score more photos of them"),
+        *advice.on_likeness(believed),
     ]
-    if not subject.scores.rule_scores:  # a rule's false alarms are meant, and show no likeness
-        next_steps += advice.on_likeness(review)
     rival = advice.on_rival(subject.pairing) if subject.pairing else ()
     findings = list(_findings(subject.scores))
     if review.marks.unconfirmed.any():
@@ -103,7 +103,10 @@ def _findings(scores: Evaluation) -> Iterator[str]:
         f"{counted(scores.images, 'image')}.{_seen(scores)}"
     )
     if scores.rule_scores:
-        ruled = "All figures here follow the model's rule, unlike a fit's accuracies."
+        ruled = (
+            "The accuracies and tables follow the model's rule, unlike a fit's. The advice and "
+            "the pictures go by each image's likeliest class."
+        )
         yield f"{describe_rule_scores(scores.rule_scores)} {ruled}"
     if scores.left_out:
         yield f"Not scored, as the model lacks these classes: {', '.join(scores.left_out)}."

@@ -93,10 +93,13 @@ def scores_table(
 
 
 def coverage(estimates: Iterable[Estimate | None]) -> str:
-    """Return a caption's sentence on what its intervals cover, if that is more than seeds."""
+    """Return a caption's sentence on what its intervals cover."""
     known = [estimate for estimate in estimates if estimate and estimate.interval]
-    if not any(estimate.is_crossed for estimate in known):
+    if not known:
         return ""
+    if not any(estimate.is_crossed for estimate in known):
+        seeds = sorted({estimate.seeds for estimate in known})
+        return f" ± is a 95% interval over {' or '.join(map(str, seeds))} seeds."
     most = max((estimate.axes for estimate in known), key=len)
     are_alike = all(estimate.axes == most for estimate in known)
     exception = "" if are_alike else ", as far as a row's finished runs vary them"

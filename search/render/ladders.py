@@ -9,6 +9,7 @@ from search.render.formatting import (
     ACCURACIES,
     UNKNOWN,
     counted,
+    coverage,
     number,
     scores_table,
     span,
@@ -30,6 +31,8 @@ STEPS = ("joint", "cmo", "cmo+balanced-softmax", "cmo+balanced-softmax+imbsam")
 
 def planned_steps(study: StudyResults) -> list[Candidate]:
     """Return the ladder to the bound, at the largest budget."""
+    if study.study.stage:
+        return []
     rows = [row for row in study.history.rows if row.role == "ladder"]
     return [Candidate(study.history, row) for row in rows if row.epochs == rows[-1].epochs]
 
@@ -70,7 +73,9 @@ def to_the_bound(subject: Subject) -> Table:
         f"From class means on a network that {learned} to "
         f"{steps[-1].recipe.method}, one change a step ({study.name}, "
         f"{counted(steps[0].epochs, 'epoch')}). "
-        f"Test accuracy in % after the last session. Each gain is in {objective}."
+        f"Test accuracy in % after the last session. Each gain is in {objective}, and its interval "
+        "also covers the test images."
+        + coverage(step.metrics.get(objective) for step in steps)
         + _otherwise(subject, study, steps[-1].recipe.params),
     )
 

@@ -192,7 +192,7 @@ def _height(cells: Sequence[Cell], block: Widths) -> int:
 
 
 def _width(text: str) -> int:
-    return math.ceil(sum(map(_character_width, text)))
+    return max(math.ceil(sum(map(_character_width, line))) for line in text.split("\n"))
 
 
 @cache

@@ -98,14 +98,14 @@ def feature_map(subject: Subject) -> Plot:
                 fillstyle="none" if is_new else "full",
                 label=f"{subject.class_names[label]} ({'new' if is_new else 'base'})",
             )
-        at_home = np.mean(np.array(classes)[_nearest(flat, sites)] == labels)
-        axes.set(title=f"{wrapped(subject.labels[row])}\n{at_home:.0%} in their own cell")
+        axes.set(title=wrapped(subject.labels[row]))
     for axes in grid:
         axes.set_axis_off()
     legend_beside(figure, grid[0])
     return Plot(
-        "t-SNE of test images' features after the last session, with the Voronoi cells of the "
-        "class means (the paper's Figure 1). The cells are not the classifier's boundaries."
+        "t-SNE of test images' features after the last session, for one seed, with the Voronoi "
+        "cells of the class means (the paper's Figure 1). The features are the backbone's, before "
+        "any head, and the cells are not the classifier's boundaries."
         + (" New classes are hollow." if subject.tests_new_classes else "")
         + subject.order_note,
         figure,
@@ -185,9 +185,9 @@ def _draw_similarity(numbers: dict[str, int], sessions: range, models: list[list
     )
     diagonal.legend()
     return Plot(
-        "How alike the features are to those of joint training on full data (the paper's Figure "
-        "4), for one seed. The two triangles hold different pairs of sessions; the diagonals "
-        "compare like with like.",
+        "How alike the backbone's features, before any head, are to those of joint training on "
+        "full data (the paper's Figure 4), for one seed. The two triangles hold different pairs of "
+        "sessions; the diagonals compare like with like.",
         figure,
     )
 
@@ -216,10 +216,3 @@ def _of_one_run(rows: list[list[Outcome]]) -> list[Outcome]:
     by_run = [{outcome.replicate: outcome for outcome in outcomes} for outcomes in rows]
     common = [run for run in by_run[0] if all(run in outcomes for outcomes in by_run)]
     return [outcomes[common[0]] for outcomes in by_run] if common else []
-
-
-def _nearest(places: Matrix, sites: Matrix) -> NDArray[np.int64]:
-    nearest: NDArray[np.int64] = np.linalg.norm(places[..., None, :] - sites, axis=-1).argmin(
-        axis=-1
-    )
-    return nearest

@@ -40,8 +40,8 @@ USES = {
 }
 COSTS = (
     "What each method was picked by, and what it costs. FLOPs are for scoring one image with all "
-    "of its views. Times count a shared first stage in full, and compare only on one kind of "
-    "device."
+    "of its views. Times count a shared first stage and any rehearsal in full, and compare only "
+    "on one kind of device."
 )
 OF_FROZEN = " They leave out computing the frozen backbone's features, which can take far longer."
 
@@ -88,7 +88,7 @@ def comparison(subject: Subject) -> Table:
         if not (row.recipe.has_full_data or row in short)
     ]
     _mark_best(ranked, lowest_in=1 + metrics.index(DROP))
-    caption = f"{table.caption} The best is bold and the second underlined."
+    caption = f"{table.caption} In a full column, the best is bold and the second underlined."
     if full := [label for row, label in rows.items() if row.recipe.has_full_data]:
         caption += f" Not few-shot, and so not ranked: {'; '.join(full)}."
     if short:
@@ -137,8 +137,10 @@ def _uses(row: Candidate) -> list[str]:
 def _mark_best(rows: list[list[Cell]], lowest_in: int) -> None:
     """Mark the two best values of each column. Cells that read the same share a mark."""
     for place, column in enumerate(zip(*rows, strict=True)):
-        values = {cell.value for cell in column if isinstance(cell, Number) and cell.value}
-        best = sorted(values, key=float, reverse=place != lowest_in)
+        values = [cell.value for cell in column if isinstance(cell, Number) and cell.value]
+        if len(values) < max(2, len(column)):  # a row that was not measured there might be better
+            continue
+        best = sorted(set(values), key=float, reverse=place != lowest_in)
         marks: dict[str, Mark] = dict(zip(best, ("best", "second"), strict=False))
         for row, cell in zip(rows, column, strict=True):
             if isinstance(cell, Number):

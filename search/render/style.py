@@ -19,7 +19,7 @@ COLOURS = (
     *("#882255", "#999933", "#332288", "#8C510A"),  # darker ones, for a longer table
     *("#E6194B", "#117733", "#911EB4", "#44AA99", "#F032E6", "#88CC22", "#800000", "#B39DDB"),
 )
-MARKERS = "osD^vP*X<>h"
+MARKERS = "osD^vP*X<>hpd8H"
 LINES = ("-", "--", ":", "-.")
 WIDTH = 7.5  # inches
 MAX_TICKS = 12  # and markers on a line

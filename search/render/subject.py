@@ -44,7 +44,7 @@ class Subject:
         is_about_rows = self.aliases or self.headline is not None or self.published
         if is_about_rows and not self.results.comparison.candidates:
             raise InputError(
-                f"{self.results.history.root.name!r} has no rows to name or to cite others beside. "
+                f"{self.results.name!r} has no rows to name or to cite others beside. "
                 "A benchmark has them, and so does an all search once it has a winner."
             )
 
@@ -177,10 +177,11 @@ class Subject:
         return self.best(lambda row: row.uses_old_data and row.recipe.techniques)
 
     def showcase(self) -> list[Candidate]:
-        """Return the rows that the paper's figures compare, and the best FSCIL method."""
+        """Return the rows of the paper's figures, the best FSCIL method and the headline."""
         recipe, fscil = self.best_recipe(), self.best(lambda row: not row.uses_old_data)
         rows = [self.row_of(FULL_DATA, recipe), self.row_of(STANDARD, recipe), recipe, fscil]
-        return [row for row in rows if row] or list(self.require_rows())[:1]
+        shown = dict.fromkeys(row for row in [*rows, self.headline_row] if row)
+        return list(shown) or list(self.require_rows())[:1]
 
     def sampled_trials(self) -> tuple[StudyResults, list[Trial]]:
         """Return the sampled trainings of the first study with any. A benchmark's come last."""

@@ -54,7 +54,8 @@ def trade_offs(subject: Subject) -> Plot:
             point = ([np.mean([r["metrics"][m] for r in results])] for m in ("base_acc", "inc_acc"))
             axes.plot(*line.T, **style)[0].set_marker("none")
             label = curve.rank + palette.name(curve.method)
-            axes.plot(*point, label=label, clip_on=False, **style)[0].set_markersize(7)
+            style |= {"markersize": 7, "fillstyle": "none"}  # so that none hides another
+            axes.plot(*point, label=label, clip_on=False, **style)
         axes.set(
             xlabel=f"{split.capitalize()} accuracy, base classes (%)",
             ylabel=f"{split.capitalize()} accuracy, new classes (%)",

@@ -108,7 +108,8 @@ def winner_by_session(subject: Subject) -> Table:
     verdict = _verdict(subject)
     means = "".join(f"; {name} {with_interval(e)}" for name, e in verdict.over_sessions.items())
     rows = ((str(session), scores) for session, scores in enumerate(verdict.sessions))
-    return scores_table("session", rows, ACCURACIES.items(), f"The winner by session{means}.")
+    caption = f"The winner's test accuracy in % by session{means}."
+    return scores_table("session", rows, ACCURACIES.items(), caption)
 
 
 def finalists(subject: Subject) -> Table:

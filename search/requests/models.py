@@ -131,7 +131,7 @@ class ExportRequest(ModelRequest):
     check: Annotated[
         str | Path | None,
         Option(
-            "Compare the file with predict on these images, at best unseen and in class folders.",
+            "Compare the file with predict on these images, at best unseen and labelled.",
             metavar="FOLDER",
             default_text="only its arithmetic is checked, on sample photos",
         ),

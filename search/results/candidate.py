@@ -170,7 +170,10 @@ class Candidate:
                 return {}  # they would not compare with the finalists' beside them
             return estimates({o.validated_as: o.validation_metrics or {} for o in self.outcomes})
         if self.chosen_by.cross_fitted:
-            return estimates({Replicate(self.history.definition.seed): self.chosen_by.cross_fitted})
+            study = self.history.definition
+            by_seed = {Replicate(seed): value for seed, value in self.chosen_by.by_seed.items()}
+            found = estimates({Replicate(study.seed): self.chosen_by.cross_fitted})
+            return found | {study.objective: estimate(by_seed)} if by_seed else found
         return _estimates_of(self.chosen_by.jobs)
 
     @property
@@ -217,7 +220,7 @@ class Candidate:
 
     def _validated_by_run(self) -> dict[Replicate, Json]:
         found: dict[Replicate, Json]
-        if self._is_confirmed_apart:  # a head trial has no job for each seed
+        if self._is_confirmed_apart or not self.row.runs:  # a head trial has no job for each seed
             by_seed = self.chosen_by.by_seed if self.chosen_by else {}
             objective = self.history.definition.objective
             found = {Replicate(seed): {objective: value} for seed, value in by_seed.items()}

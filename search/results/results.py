@@ -62,7 +62,8 @@ class StudyResults:
 
     @cached_property
     def comparison(self) -> Comparison:
-        return compare(self.db, self.history)
+        """A stage has no rows: they are those of the whole search."""
+        return Comparison(self.db, []) if self.study.stage else compare(self.db, self.history)
 
     @cached_property
     def jobs(self) -> list[JobRow]:

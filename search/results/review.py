@@ -41,6 +41,12 @@ class Review:
     hashes: Sequence[str] = ()  # of those files, if they may have changed since they were scored
     steadied: Mapping[int, Share] = field(default_factory=dict)  # recalls that are not counted
     small_class_variance: float = 1
+    without_rule: "Review | None" = None  # the likeliest classes, where a rule gave the labels
+
+    @property
+    def believed(self) -> "Review":
+        """What to correct labels by. A rule's label may be a class that the model disbelieves."""
+        return self.without_rule or self
 
     @cached_property
     def classes(self) -> list[ClassAccuracy]:

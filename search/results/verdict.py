@@ -22,7 +22,8 @@ def reach_verdict(comparison: Comparison) -> Verdict | None:
     rows = [(role, by_role[role]) for role in get_args(Role) if role in by_role]
     sessions = range(len(history.definition.experiment.task_sizes))
     ablation = [Candidate(history, row) for row in history.rows if row.role == "ablation"]
-    finalists = [Candidate.of_finalist(history, scored) for scored in selection.confirmed(history)]
+    validated = selection.best_first(selection.validated(history))
+    finalists = [Candidate.of_finalist(history, scored) for scored in validated]
     # The gain over no search is there even when it is nothing, as that is the winner.
     rivals = [(role, row) for role, row in rows if row is not winner or role == "no-search"]
     differences = (_difference(comparison, role, row) for role, row in rivals)

@@ -118,9 +118,9 @@ def test_a_correction_keeps_the_name_of_its_images_group():
 
 @pytest.mark.slow
 def test_an_exports_scores_leave_out_the_scenes_that_the_model_knows(cli):
-    for source, part in (("photos", "train"), ("unseen", "test")):
-        shutil.copytree(source, f"both/{part}")
-    said = " ".join(cli("export", MODEL, "--onnx", "model.onnx", "--check", "both").err.split())
-    scores = search.evaluate(MODEL, "both")
-    assert f"predict is right on {scores.accuracy:.1f}% of the 18 in class folders" in said
+    files = [*Path("photos").glob("*/*"), *Path("unseen").glob("*/*")]
+    table = write_table("both.csv", "path,label", [(file, file.parent.name) for file in files])
+    said = " ".join(cli("export", MODEL, "--onnx", "model.onnx", "--check", table).err.split())
+    scores = search.evaluate(MODEL, table)
+    assert f"predict is right on {scores.accuracy:.1f}% of 18 labelled images" in said
     assert "No score counts the 36 images" in said

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tests.support import ROOT
 from tests.support.manual import blocks
 from tests.support.models import frozen_fit
 from trainers.encoders.dinov2 import Dinov2
+from trainers.model import exported
 from trainers.model.exported import OnnxFile, read_picture
 
 
@@ -81,6 +83,26 @@ def test_a_file_in_8_bits_reports_its_loss_and_promises_no_recall(cli, fit, kind
     assert (layer.encode() in content, str(Path.cwd()).encode() in content) == (True, False)
     assert metadata(OnnxFile(Path("small.onnx")))["rule"]["assured_recall"] is None
     assert not list(Path().glob(".search-*"))
+
+
+def test_only_the_backbones_sums_are_rounded_to_8_bits():
+    def node(name, op_type, *inputs):
+        return SimpleNamespace(name=name, op_type=op_type, input=inputs, output=[name])
+
+    cropping, pooling = node("place", "Add", "row", "top"), node("cells", "Add", "mean", "mean")
+    backbone = [node("a", "Conv", "x", "w"), node("b", "Relu", "a"), node("c", "Add", "a", "b")]
+    nodes = [cropping, *backbone, node("mean", "ReduceMean", "c"), pooling]
+    assert exported._convolutional(nodes) == ["a", "b", "c"]
+
+
+@pytest.mark.slow
+def test_a_file_that_8_bits_ruin_is_not_written(cli, fit, monkeypatch):
+    fit("resnet")
+    every_sum = lambda nodes: [node.name for node in nodes]  # noqa: E731
+    monkeypatch.setattr(exported, "_convolutional", every_sum)
+    ended = cli("export", "model", "--onnx", "small.onnx", "--int8", "--check", "photos")
+    assert (ended.code, "Leave out --int8" in ended.err) == (1, True)
+    assert not Path("small.onnx").exists()
 
 
 @pytest.mark.slow

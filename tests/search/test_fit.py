@@ -95,6 +95,8 @@ def test_the_engineers_walk_through(cli, photos, published, seconds_per_image):
     assert "<b>" not in Path("report/index.html").read_text()
     assert "% of 140 images" in scored.out
     assert labelled.out.splitlines()[0] == "path,label,score,unknown"
+    for stray in (".DS_Store", "._photo.jpg", "Thumbs.db"):
+        Path("inbox", stray).write_text("no image")
     deployed = follow_python("models.md")
     (found,) = search.predict("final.safetensors", deployed["file"])
     assert deployed["facts"]["class_names"][deployed["label"][0]] == found.label

@@ -102,7 +102,8 @@ def test_the_callback_sees_each_trial_once_even_if_it_stops_the_study(monkeypatc
     assert later
 
 
-def test_training_here_leaves_the_callers_threads_and_random_numbers_alone(capfd):
+def test_training_here_leaves_the_callers_threads_and_random_numbers_alone(capfd, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda _: pytest.fail("A GPU is reseeded."))
     torch.set_num_threads(2)
     logging.getLogger("search").setLevel(logging.WARNING)
     try:

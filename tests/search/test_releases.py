@@ -21,6 +21,7 @@ from search.results.results import read_results
 from spaces.definitions import parse_definition
 from spaces.jobs import parse_job
 from storage.database import Database
+from storage.migrations.to_0004.settings import Speller
 from storage.mirror import Mirror
 from storage.schema import VERSION, studies
 from storage.studies import find_study, list_studies
@@ -198,6 +199,13 @@ def test_kept_weights_are_saved_though_their_folder_is_split_otherwise_now(cli, 
     saving = cli("best", "weights", "--row", "teen", "--save", "model", "--data-root", ".")
     assert "is now split otherwise" in saving.err
     assert search.load_model("model").class_names == ("1", "10", "2", "11", "4")
+
+
+@pytest.mark.parametrize(("reading", "order"), [(1, ["10", "7", "9"]), (2, ["7", "9", "10"])])
+def test_a_released_study_without_test_runs_has_its_classes_in_the_datasets_order(reading, order):
+    stored = {"dataset": "photos", "precision": "mixed", "task_sizes": [4, 2, 1]}
+    stored |= {"reading": reading, "new_classes": ["9,10, 7"]}
+    assert Speller([], []).experiment(stored)["new_classes"] == order
 
 
 def test_a_released_study_keeps_its_order_of_classes_and_its_subfolders():

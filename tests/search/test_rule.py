@@ -113,7 +113,11 @@ def test_predict_evaluate_the_export_and_the_report_follow_the_rule(cli, fit):
     assert search.evaluate("model", unseen).rule_scores.recall == pytest.approx(recall)
     said = cli("evaluate", "model", unseen).out
     assert f"Recall: {recall:.1f}% of 60 positives." in said
-    assert ("follow the model's rule" in said, "look alike" in said) == (True, False)
+    assert "follow the model's rule" in said
+    Path("plain").write_bytes(TrainedModel.load(Path("model"), "cpu").with_rule(None).to_bytes())
+    ruled, plain = (search.evaluate(file, unseen, groups="none") for file in ("model", "plain"))
+    assert ruled.accuracy != plain.accuracy
+    assert (ruled.suspects, ruled.advice) == (plain.suspects, plain.advice)
 
     exported = OnnxFile(search.export("model", "model.onnx"))
     _, numbers, unknown = exported.run(np.stack(list(map(read_picture, files))))

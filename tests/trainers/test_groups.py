@@ -98,6 +98,22 @@ def test_a_tables_column_gives_groups_across_classes(header):
     assert groups_in("data/table.csv", groups="pictures") == []
 
 
+def test_a_column_of_patients_gives_groups_unless_it_repeats_the_labels():
+    files = sorted(write_noise("data", {"a": 3, "b": 3}).glob("*/*"))
+
+    def groups_with(headers, *columns):
+        cells = zip(files, *columns, strict=True)
+        rows = [f"{f.relative_to('data')},{f.parent.name},{','.join(more)}" for f, *more in cells]
+        Path("data/table.csv").write_text("\n".join([f"path,label,{headers}", *rows]))
+        return groups_in("data/table.csv")
+
+    by_patient = [["a3_00", "a3_01"], ["b3_01", "b3_02"]]
+    assert groups_with("lesion_id,Patient ID", "123455", "112344") == by_patient
+    assert groups_with("group,patient", "123456", "112344") == []
+    assert groups_with("subject_id", "111222") == []
+    assert groups_with("age", "112344") == []
+
+
 def test_a_tables_only_other_column_holds_its_labels_even_if_it_is_called_group():
     files = write_noise("data", {"a": 2, "b": 2}).glob("*/*")
     rows = [f"{file.relative_to('data')},{file.parent.name}" for file in files]

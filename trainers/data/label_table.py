@@ -38,6 +38,12 @@ PATH_HEADERS = (
 LABEL_HEADERS = ("labels?", "(class|category|label)(name)?|target", "choices?")
 SUGGESTED_HEADER = "suggested"
 GROUP_HEADER = "groups?(id|name|number)?"
+# What several photos may show. The second kind are such things only where they are numbered.
+SUBJECT_HEADER = (
+    "(patient|participant|lesion|specimen|slide|video)(id|name|number|no)?"
+    "|(subject|person|individual|animal|case|study|series|part|serial|scene|clip|sequence)"
+    "(id|uid|number|no)"
+)
 SPLIT_FLAGS = {  # what yes and no mean under such a header
     "istest(ing)?(image)?": ("test", "train"),
     "isval(id(ation)?)?(image)?": ("valid", "train"),
@@ -169,9 +175,11 @@ def _as_rows(
     cells = _take(file, columns, PATH_HEADERS, "path") or _unclear(file, columns)
     paths, classes = list(map(path_in, cells)), set(findings.known_classes)
     splits = _take_splits(file, lines, columns)
-    groups = _take_groups(file, columns) or [""] * len(lines)
-    groups = ["" if is_missing(group) else group for group in groups]
+    groups = _take_groups(file, columns)
+    others = dict(columns) if _has_label_header(columns) and findings.is_careful else {}
     named = _take_labels(file, lines, columns, findings, default)
+    groups = groups or _subjects(file, others, named, findings) or [""] * len(lines)
+    groups = ["" if is_missing(group) else group for group in groups]
     as_written = [unicodedata.normalize("NFC", "".join(names)) for names in named]
     labels = one_each(file, lines, named, classes) if findings.is_careful else as_written
     splits = splits or _splits_by_folder(file, lines, paths, labels, classes, findings.is_careful)
@@ -273,6 +281,23 @@ def _take_groups(file: Path, columns: Columns) -> list[str] | None:
     if not _has_label_header(columns) and (len(columns) < 2 or are_marks(columns)):
         return None
     return _take(file, columns, [GROUP_HEADER], "group")
+
+
+def _subjects(
+    file: Path, columns: Columns, labels: Sequence[Sequence[str]], findings: Findings
+) -> list[str] | None:
+    """Find the column that names patients, videos or such. Of several, the coarsest counts."""
+    classes, found = list(map(tuple, labels)), []
+    for header, cells in columns.items():
+        named = {(cell, name) for cell, name in zip(cells, classes, strict=True) if name}
+        follows_classes = len(named) == len({name for _, name in named})
+        if _is_headed(header, SUBJECT_HEADER) and not follows_classes:
+            found.append(header)
+    if not found:
+        return None
+    header = min(found, key=lambda header: len(set(columns[header])))
+    findings.notes.append(f"The groups are the column {header!r} of {file}.")
+    return columns[header]
 
 
 def _splits_by_folder(

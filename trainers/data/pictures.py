@@ -58,7 +58,7 @@ class Pictures:
             raise InputError(
                 f"--groups is {self.rule!r}, and no image {lacks.get(self.rule, 'is named so')}. "
                 f"Give {AUTO_GROUPS}, {PICTURES}, {COLUMN}, {SUBFOLDERS}, {NO_GROUPS}, or a "
-                "regular expression such as '^(.*)_[0-9]+'."
+                "regular expression such as '^(.*)_[0-9]+'. In a table, head the column 'group'."
             )
 
     def groups(self, findings: Findings, known: Known = ()) -> Indices:

@@ -86,7 +86,7 @@ class ReplayedStep:
                 if exhausted(error):
                     raise
                 self.has_failed = True
-                _warn_once(str(error).partition("\n")[0])
+                warn_of_eager_steps(str(error).partition("\n")[0])
                 return self.step(plan)
         fixed, replay = self.graphs[kind]
         for place, tensor in zip(fixed.tensors, plan.tensors, strict=True):
@@ -95,5 +95,5 @@ class ReplayedStep:
 
 
 @cache
-def _warn_once(cause: str) -> None:
+def warn_of_eager_steps(cause: str) -> None:
     log.warning("This step cannot be a CUDA graph, so it runs eagerly: %s", cause)

@@ -36,13 +36,23 @@ def configure_device(device: str, threads: int) -> None:
 @contextmanager
 def training_on(device: str, threads: int) -> Iterator[None]:
     """Train in a user's own process, and give it back its thread count and its random numbers."""
-    before = torch.get_num_threads()
-    with torch.random.fork_rng(devices=[]):
+    before, was_tuning = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    gpus = [torch.device(device).index or 0] if torch.device(device).type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
         configure_device(device, threads)
         try:
             yield
         finally:
             torch.set_num_threads(before)
+            torch.backends.cudnn.benchmark = was_tuning
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed the host and this device. `torch.manual_seed` would reseed a user's other GPUs too."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
 
 
 def _keep_freed_memory() -> None:

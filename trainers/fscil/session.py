@@ -17,7 +17,7 @@ from trainers.encoders.shortcuts import take_shortcuts
 from trainers.encoders.views import EVALUATION_BATCH, EvaluationView, Preprocessing, TrainingView
 from trainers.engine.batches import batch_slices
 from trainers.engine.checkpoints import CheckpointedRun
-from trainers.engine.hardware import upload
+from trainers.engine.hardware import seed_torch, upload
 from trainers.engine.loop import Loop, gradient_of, predict, run_epoch, scheduled_rates
 from trainers.engine.solvers import new_optimizer
 from trainers.runtime.heartbeat import heartbeat
@@ -151,7 +151,7 @@ class Session:
             model.train(not evaluation_mode)
             take_shortcuts(model, shared, epoch, epochs)
             rng = generator(seed, Chance.EPOCH, epoch)
-            torch.manual_seed(int(rng.integers(2**63)))  # for dropout
+            seed_torch(int(rng.integers(2**63)), self.device)  # for dropout
             drawn = batches(epoch, rng)
             return source.ahead(drawn) if self._context.draws_ahead else drawn
 

@@ -51,6 +51,16 @@ def _without_advice() -> Iterator[None]:
         logging.root.removeHandler(silent)
 
 
+def _convolutional(nodes: Iterable[Any]) -> list[str]:
+    """Name the convolutions and what follows on them. The sums of cropping must stay exact."""
+    names, maps = [], set[str]()
+    for node in nodes:
+        if node.op_type == "Conv" or (node.op_type in WITH_CONVOLUTIONS and maps >= {*node.input}):
+            names.append(node.name)
+            maps.update(node.output)
+    return names
+
+
 @_without_advice()
 def quantise(exact: Path, file: Path, pictures: Iterable[Pixels]) -> None:
     """Write the backbone's layers in 8 bits. Resizing and the head stay exact.
@@ -76,7 +86,7 @@ def quantise(exact: Path, file: Path, pictures: Iterable[Pixels]) -> None:
         names = [node.name for node in on_maps if node.op_type == "MatMul"]
         quantization.quantize_dynamic(exact, file, ["MatMul"], nodes_to_quantize=names, **options)
     else:
-        names = [node.name for node in on_maps if node.op_type in WITH_CONVOLUTIONS]
+        names = _convolutional(on_maps)
         inputs = ({INPUT: picture[None]} for picture in pictures)
         quantization.quantize_static(
             exact,

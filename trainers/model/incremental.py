@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-import torch
-
 from spaces import registry
 from spaces.fscil import MethodSettings
 from spaces.settings import Technique
 from trainers.data.dataset import Images
 from trainers.encoders.classifier import seeded
+from trainers.engine.hardware import seed_torch
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import Session, SessionContext
 from trainers.fscil.with_head import WithHead
@@ -31,7 +30,7 @@ def with_head(method: FscilMethod, head: Technique | None, seed: int) -> FscilMe
 def learn_session(method: FscilMethod, shots: Images, number: int, context: SessionContext) -> None:
     """Add a session's classes. Its randomness depends on the seed and its number alone."""
     session = Session(shots, number, suited_to(method, context))
-    torch.manual_seed(int(session.rng.integers(2**63)))
+    seed_torch(int(session.rng.integers(2**63)), method.setup.hardware.device)
     with method.setup.hardware.full_float32():
         method.learn(session)
     method.eval()

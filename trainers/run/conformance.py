@@ -84,7 +84,7 @@ def check_method(method: str, params: Mapping[str, Value]) -> Iterator[tuple[str
         middle = kept[(len(kept) - 1) // 2][1] if kept else None
         return timeless(rerun(job, data, middle)[0]) == timeless(whole)
 
-    torch.manual_seed(2)  # whatever ran before must not matter
+    torch.default_generator.manual_seed(2)  # whatever ran before must not matter
     np.random.seed(2)
     stages = [(need, *rerun(need, data)) for need in job.needs() if need.kind != "weights"]
     again = rerun(job, data)[0]

@@ -14,6 +14,7 @@ from trainers.encoders.backbones import Backbone
 from trainers.encoders.building import load_pretrained
 from trainers.encoders.views import TrainingView
 from trainers.engine.artifacts import load_resized, pack, stored_seconds, unpack_tensors
+from trainers.engine.hardware import seed_torch
 from trainers.fscil.method import FscilMethod, Setup
 from trainers.fscil.session import BaseSession, SessionContext
 from trainers.model.incremental import learn_session, new_method, suited_to, with_head
@@ -119,7 +120,7 @@ class FscilTraining:
         view, job = TrainingView(self.base_images, self.context.preprocessing), self.job
         batch_size = self.context.shared.batch_size
         images = TrainingSet(view, self.setup.base_classes, batch_size, job.experiment, job.seed)
-        torch.manual_seed(job.seed)
+        seed_torch(job.seed, view.device)
         return BaseSession(images, self.data.validation_images(0), self.context, teacher)
 
     def _inherit(self, stage: StageJob, into: FscilMethod) -> None:

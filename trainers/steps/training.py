@@ -19,6 +19,7 @@ from trainers.encoders.classifier import Classifier, new_projector, seeded
 from trainers.encoders.shortcuts import take_shortcuts
 from trainers.engine import graphs
 from trainers.engine.batches import Batch, BatchPlan
+from trainers.engine.hardware import seed_torch
 from trainers.engine.loop import Loop, scheduled_rates
 from trainers.engine.solvers import new_optimizer
 from trainers.losses.cross_entropy import CrossEntropy, LossContext
@@ -74,10 +75,8 @@ class Training(Loop[Any]):
         scales_loss: bool,
     ) -> None:
         resampler, view = parts.resampler, parts.resampler.view
-        is_planned = type(resampler).batches is Shuffle.batches and not view.source.streams
-        is_uniform = not settings.in_use((*ADDITIONS, *SHORTCUTS))
-        can_capture = is_planned and is_uniform and settings.solver == "sgd" and not scales_loss
-        as_graphs = can_capture and graphs.are_wanted(view.device)
+        wants_graphs = graphs.are_wanted(view.device)
+        as_graphs = wants_graphs and _can_capture(resampler, settings, scales_loss)
         objective: Objective = parts.objective
         if settings.in_use(ADDITIONS):
             model = _with_additions(model, parts, settings, seed)
@@ -87,7 +86,7 @@ class Training(Loop[Any]):
             model.train()
             take_shortcuts(model, settings, epoch, epochs)
             if resampler.data.experiment.architecture:  # the built-in ones have no dropout
-                torch.manual_seed(int(generator(seed, Chance.DROPOUT, epoch).integers(2**63)))
+                seed_torch(int(generator(seed, Chance.DROPOUT, epoch).integers(2**63)), view.device)
             parts.objective.begin_epoch(epoch)
             rng = generator(seed, Chance.EPOCH, epoch)
             if as_graphs:
@@ -112,6 +111,21 @@ class Training(Loop[Any]):
         self.parts = parts
         if as_graphs:
             self.step = graphs.ReplayedStep(self.step, graphs.CudaRecorder())
+
+
+def _can_capture(resampler: Shuffle, settings: SharedSettings, scales_loss: bool) -> bool:
+    """Tell whether a step can be a CUDA graph, and warn of what prevents it."""
+    obstacles = {
+        "its resampler makes its batches": type(resampler).batches is not Shuffle.batches,
+        "its data is streamed": resampler.view.source.streams,
+        "its solver is not sgd": settings.solver != "sgd",
+        "it is in float16": scales_loss,
+    }
+    causes = [cause for cause, holds in obstacles.items() if holds]
+    causes += [f"{name} is on" for name in settings.in_use((*ADDITIONS, *SHORTCUTS))]
+    if causes:
+        graphs.warn_of_eager_steps(", ".join(causes))
+    return not causes
 
 
 def _with_additions(

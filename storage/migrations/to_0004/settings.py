@@ -59,6 +59,10 @@ def _standard_dataset(experiment: Json) -> str | None:
     return "mini_imagenet" if experiment["crop_side"] else "cifar100"
 
 
+def _with_padded_numbers(name: str) -> tuple[str, str]:
+    return re.sub("[0-9]+", lambda number: number[0].zfill(40), name), name
+
+
 class Speller:
     """Converts the JSON of one search, given the jobs that it has."""
 
@@ -106,6 +110,9 @@ class Speller:
         # Named classes arrived in the dataset's order, whichever order they were given in.
         arrived = self.class_names[stored["task_sizes"][0] :]
         given = re.split(r"\s*,\s*", ",".join(spelled["new_classes"]))
+        if not arrived and len(given) == sum(stored["task_sizes"][1:]):  # only test runs name them
+            reads_numbers = stored.get("reading", 1) > 1
+            arrived = sorted(given, key=_with_padded_numbers if reads_numbers else None)
         if spelled["new_classes"] and arrived and given != arrived:
             spelled["new_classes"] = arrived
         return spelled
