@@ -63,6 +63,25 @@ def test_a_row_that_lacks_seeds_is_named_and_not_ranked():
     assert "Only one seed has finished for both" in said("b")
 
 
+def test_the_figures_show_the_headline():
+    search.benchmark(["joint", "teen", "prototype"], name="b", seeds=1, workers=0)
+    work_off(lambda job, _: 40 if job.method == "teen" else 50)
+    assert [row.label for row in subject("b").showcase()] == ["joint", "prototype"]
+    assert subject("b", headline="teen").showcase()[-1].label == "teen"
+
+
+@pytest.mark.slow
+def test_a_winner_is_not_marked_where_it_has_no_rival_and_a_stage_shows_no_test_run():
+    search.start("all", trials=2, **SMALL)
+    work_off(lambda _, recipe: 40 + 10 * recipe.is_tuned())
+    table = row_tables.comparison(subject("s"))
+    winner = dict(zip(table.headers, table.rows[0], strict=True))
+    assert (winner["S1"].mark, winner["aAcc"].mark, winner["S2"].mark) == (None, None, "best")
+    assert ladders.steps_of(subject("s").results)
+    stage = subject("s/resampling")
+    assert not (stage.rows or ladders.steps_of(stage.results))
+
+
 def test_a_ladder_from_another_study_names_its_experiment():
     search.benchmark("joint", name="b", seeds=1, workers=0)
     search.benchmark(ladders.STEPS, name="other", backbone="resnet20", seeds=1, workers=0)

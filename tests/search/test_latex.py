@@ -68,6 +68,12 @@ def test_eleven_sessions_stay_side_by_side_beside_long_labels():
     assert " & ".join(sessions) in latex.as_latex(table, "tab:sessions")
 
 
+def test_stacked_intervals_keep_a_main_table_in_one_block():
+    headers = ["method", "S0", "S1", "S2", "base", "new", "aAcc", "gAcc", "harmonic"]
+    table = Table(headers, [["joint-strong", *[Number("54.6 ± 11.2")] * 8]], divide=4)
+    assert " & ".join(headers[1:]) in latex.as_latex(table, "tab:main")
+
+
 def test_greek_is_printed_and_no_other_script_stops_the_document():
     codes = [*range(1, 0x250), *range(0x370, 0x460), *map(ord, "猫🙂≤→†")]
     names = ["".join(map(chr, codes[start : start + 20])) for start in range(0, len(codes), 20)]

@@ -123,7 +123,10 @@ def test_a_head_trial_is_held_to_its_own_noise(by_seed, winner):
     search.start("all", name="s", workers=0, trials=2, **SMALL | {"head": True})
     work_off(accuracy, folds=lambda job, recipe: [(55, *by_seed)] * 2)
     with Database() as db:
-        assert read_results(db, "s").verdict.winner == winner
+        verdict = read_results(db, "s").verdict
+    assert verdict.winner == winner
+    best = verdict.finalists[0].metrics["harmonic"]  # the head trial, also where it does not win
+    assert (best.mean, best.seeds, verdict.lead.mean) == (55, 3, pytest.approx(5))
 
 
 @pytest.mark.slow

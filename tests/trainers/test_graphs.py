@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.support.jobs import STEP_METHODS, weights_after_two_epochs
+from tests.support.jobs import CPU, STEP_METHODS, joint_training, weights_after_two_epochs
 from trainers.encoders.views import Preprocessing
 from trainers.engine import graphs
 from trainers.engine.hardware import Hardware
@@ -61,3 +61,10 @@ def test_channels_last_gives_the_usual_layouts_weights(monkeypatch):
     )
     usual = weights_after_two_epochs("cpu", "joint-paper")
     torch.testing.assert_close(ours, usual, atol=1e-3, rtol=1e-2, check_stride=False)
+
+
+def test_a_step_that_is_not_captured_says_why(monkeypatch):
+    replaying(monkeypatch, None)
+    monkeypatch.setattr(graphs, "warn_of_eager_steps", (causes := []).append)
+    joint_training(CPU, params={"solver": "muon", "resizing": 0.7}).set_up(0)
+    assert causes == ["its solver is not sgd, resizing is on"]
