@@ -31,7 +31,7 @@ from trainers.data.table_file import is_table
 from trainers.model.exported import OnnxFile, quantise, read_picture
 from trainers.model.exporting import save_onnx
 from trainers.model.file import Card, TrainedModel
-from trainers.runtime.progress import announced
+from trainers.runtime.progress import announced, log
 from trainers.runtime.results import JobFailed
 
 CHECKED, MEASURED = 300, 16  # images at most: to compare, and for ranges and times
@@ -61,8 +61,8 @@ def export(request: ExportRequest) -> Path:
 
     def write(draft: Path) -> None:
         read = Findings()
-        truth = _truth(request.check, card, read) if request.check else {}
-        expected = _predictions(request.model, request.check, truth, rate) if request.check else []
+        files, truth = _images(Path(request.check), card, read) if request.check else ([], {})
+        expected = _predictions(request.model, request.check, files, rate) if request.check else []
         with TemporaryDirectory(dir=draft.parent) as folder:
             exact = Path(folder, "exact.onnx") if request.int8 else draft
             save_onnx(model, exact, rate)
@@ -97,24 +97,25 @@ def _outputs(request: ExportRequest, card: Card, rate: float | None) -> Iterator
         yield "The recall was measured before rounding to 8 bits, so this file promises none."
 
 
-def _truth(path: str | Path, card: Card, findings: Findings) -> Truth:
-    """Return the class of each image that `evaluate` would score. A plain folder has none."""
+def _images(path: Path, card: Card, findings: Findings) -> tuple[list[str], Truth]:
+    """List the images at a path, and the class of each one that `evaluate` would score."""
+    files, problems = ([], {}) if is_table(path) else files_at([through_archive(path)])
     try:
-        files = read_labelled(path, "test", card, findings).files
-    except InputError:
-        if is_table(Path(path)):
-            raise
-        return {}
-    return {file: name for name in card.class_names for file in files.get(name, ())}
+        by_class = read_labelled(path, "test", card, findings).files
+    except InputError as error:
+        if not files:
+            raise InputError(*problems.values() or error.args) from None
+        log.info("These images give no scores: %s", error)
+        by_class = {}
+    truth = {file: name for name in card.class_names for file in by_class.get(name, ())}
+    listed = [*files, *(file for labelled in by_class.values() for file in labelled)]
+    return list({Path(file).absolute(): file for file in listed}.values()), truth
 
 
 def _predictions(
-    model_file: str | Path, folder: str | Path, truth: Truth, rate: float | None
+    model_file: str | Path, folder: str | Path, files: Sequence[str], rate: float | None
 ) -> list[Prediction]:
     """Label some of a folder's images as `predict` does, in the model's own precision."""
-    files, problems = (list(truth), {}) if truth else files_at([through_archive(Path(folder))])
-    if not files:
-        raise InputError(*problems.values())
     places = np.linspace(0, len(files) - 1, min(CHECKED, len(files))).round().astype(int)
     model = Model(TrainedModel.load(Path(model_file), "cpu"))
     chosen, classes = [files[place] for place in places], len(model.class_names)
@@ -192,12 +193,13 @@ def _accuracies(
     findings: Findings,
 ) -> Iterator[str]:
     """Score the checked images. As in `evaluate`, known scenes do not count."""
-    if not truth:
-        yield "Those images are not labelled with the model's classes, so there are no scores."
-        return
     files = [found.path for found in checked]
-    seen = scenes_of(model_file, card, {file: truth[file] for file in files}, None, findings).seen
-    unseen = set(files) - (seen or set())
+    labelled = {file: truth[file] for file in files if file in truth}
+    if not labelled:
+        yield "None of them is labelled with one of the model's classes, so there are no scores."
+        return
+    seen = scenes_of(model_file, card, labelled, None, findings).seen
+    unseen = labelled.keys() - (seen or set())
     labels_by = {"predict": [found.label for found in checked], "This file": file_labels}
     for who, labels in labels_by.items() if unseen else ():
         pairs = [(truth[f], label) for f, label in zip(files, labels, strict=True) if f in unseen]

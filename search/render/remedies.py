@@ -40,6 +40,8 @@ def lacking_paper_rows(results: StudyResults, reason: str) -> Missing:
 
 
 def lacking_search(results: StudyResults, reason: str) -> Missing:
+    if results.study.stage:
+        return _beyond_a_stage(results, reason)
     study = results.definition
     taxonomy = "extended" if study.experiment.is_frozen else "all"  # which would be refused
     name = _usable_name(results.db, f"{results.history.root.name}-{taxonomy}")
@@ -129,6 +131,8 @@ def _lacks_sources(history: History, repeated: Mapping[str, History]) -> bool:
 
 def _lacking_rows(results: StudyResults, reason: str, methods: Sequence[str]) -> Missing:
     """Suggest adding these methods to the benchmark, or a new benchmark where that cannot be."""
+    if results.study.stage:
+        return _beyond_a_stage(results, reason)
     study, root = results.definition, results.history.root
     if isinstance(study, BenchmarkDefinition):
         name = _usable_name(results.db, root.name)
@@ -138,6 +142,10 @@ def _lacking_rows(results: StudyResults, reason: str, methods: Sequence[str]) ->
         options = {"name": name, "methods": commands.listed(methods), "epochs": _epochs(study)}
         start = commands.on_same_data("benchmark", study, **options)
     return Missing(reason, f"{start}\n{report_command(name)}")
+
+
+def _beyond_a_stage(results: StudyResults, reason: str) -> Missing:
+    return Missing(f"{reason} This is only one stage.", report_command(results.history.root.name))
 
 
 def _usable_name(db: Database, name: str) -> str:

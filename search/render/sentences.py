@@ -237,7 +237,9 @@ def notes(subject: Subject) -> Iterator[str]:
             f"{text} Every choice was made on validation images ({study.experiment.validation}), "
             "never on the test set."
         )
-    if not subject.rows:
+    if results.study.stage:
+        yield f"This is one stage. Any test runs belong to {results.history.root.name}."
+    elif not subject.rows:
         yield "Nothing has been scored on the test set."
     if results.is_benchmark:  # a search's rows differ in their tuning by design
         yield from _inequalities(subject)

@@ -120,7 +120,8 @@ def finalists(subject: Subject) -> Table:
     if lead := verdict.lead:
         interval = verdict.lead_interval or lead.interval
         caption += f" The first finalist leads the second by {lead.mean:.1f}"
-        caption += f" (95%: {span(interval)})" if interval else ""
+        covers = "" if verdict.lead_interval else ", over seeds alone"
+        caption += f" (95%{covers}: {span(interval)})" if interval else ""
         is_close = interval is None or interval[0] <= 0 <= interval[1]
         caption += f": {TOO_CLOSE}." if is_close else "."
         if lead.mean < 0 and subject.study.max_base_drop is not None:

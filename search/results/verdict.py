@@ -46,7 +46,7 @@ def reach_verdict(comparison: Comparison) -> Verdict | None:
         ablation=tuple(_scored(row, row.metrics_of_session(sessions[-1])) for row in ablation),
         finalists=tuple(_scored(row, row.validation_metrics) for row in finalists),
         lead=lead.over_seeds if lead else None,
-        lead_interval=lead.interval if lead else None,
+        lead_interval=lead.over_both if lead else None,
     )
 
 

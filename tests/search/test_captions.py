@@ -80,6 +80,7 @@ def test_a_winner_is_not_marked_where_it_has_no_rival_and_a_stage_shows_no_test_
     assert ladders.steps_of(subject("s").results)
     stage = subject("s/resampling")
     assert not (stage.rows or ladders.steps_of(stage.results))
+    assert "Any test runs belong to s." in said("s/resampling")
 
 
 def test_a_ladder_from_another_study_names_its_experiment():

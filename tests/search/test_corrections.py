@@ -124,3 +124,14 @@ def test_an_exports_scores_leave_out_the_scenes_that_the_model_knows(cli):
     scores = search.evaluate(MODEL, table)
     assert f"predict is right on {scores.accuracy:.1f}% of 18 labelled images" in said
     assert "No score counts the 36 images" in said
+
+
+@pytest.mark.slow
+def test_an_export_is_checked_on_all_images_and_scored_on_the_labelled_ones(cli):
+    known = sorted(Path("unseen").iterdir())[0]
+    shutil.copytree(known, f"mixed/{known.name}")
+    write_noise("mixed", {"strange": 4})
+    labelled = len(list(known.iterdir()))
+    said = " ".join(cli("export", MODEL, "--onnx", "model.onnx", "--check", "mixed").err.split())
+    assert f"On {labelled + 4} images, it agrees" in said
+    assert f"% of {labelled} labelled images" in said

@@ -110,7 +110,10 @@ def test_a_column_of_patients_gives_groups_unless_it_repeats_the_labels():
     by_patient = [["a3_00", "a3_01"], ["b3_01", "b3_02"]]
     assert groups_with("lesion_id,Patient ID", "123455", "112344") == by_patient
     assert groups_with("group,patient", "123456", "112344") == []
-    assert groups_with("subject_id", "111222") == []
+    assert groups_with("lesion_id,patient", ["7", "", "", "", "", ""], "112344") == by_patient
+    assert groups_with("video,part_id", ["yes", "no"] * 3, "112344") == by_patient
+    assert groups_with("subject_id", "aaabbb") == []
+    assert len(groups_with("patient", "555777")) == 2
     assert groups_with("age", "112344") == []
 
 

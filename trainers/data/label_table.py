@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cache
-from itertools import zip_longest
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,11 +38,14 @@ PATH_HEADERS = (
 LABEL_HEADERS = ("labels?", "(class|category|label)(name)?|target", "choices?")
 SUGGESTED_HEADER = "suggested"
 GROUP_HEADER = "groups?(id|name|number)?"
-# What several photos may show. The second kind are such things only where they are numbered.
-SUBJECT_HEADER = (
-    "(patient|participant|lesion|specimen|slide|video)(id|name|number|no)?"
-    "|(subject|person|individual|animal|case|study|series|part|serial|scene|clip|sequence)"
-    "(id|uid|number|no)"
+# What several photos may show, the widest first. Most name one such thing only with a number.
+SUBJECT_HEADERS = (
+    "(patient|participant)(id|name|number|no)?",
+    "(subject|person|individual|animal)(id|number|no)",
+    "(case|study)(id|uid|number|no)",
+    "video(id|name|number|no)?|(series|clip|sequence|scene)(id|uid|number|no)",
+    "(specimen|serial|part)(id|number|no)",
+    "(slide|lesion)(id|name|number|no)",
 )
 SPLIT_FLAGS = {  # what yes and no mean under such a header
     "istest(ing)?(image)?": ("test", "train"),
@@ -286,18 +289,17 @@ def _take_groups(file: Path, columns: Columns) -> list[str] | None:
 def _subjects(
     file: Path, columns: Columns, labels: Sequence[Sequence[str]], findings: Findings
 ) -> list[str] | None:
-    """Find the column that names patients, videos or such. Of several, the coarsest counts."""
-    classes, found = list(map(tuple, labels)), []
-    for header, cells in columns.items():
-        named = {(cell, name) for cell, name in zip(cells, classes, strict=True) if name}
-        follows_classes = len(named) == len({name for _, name in named})
-        if _is_headed(header, SUBJECT_HEADER) and not follows_classes:
-            found.append(header)
-    if not found:
-        return None
-    header = min(found, key=lambda header: len(set(columns[header])))
-    findings.notes.append(f"The groups are the column {header!r} of {file}.")
-    return columns[header]
+    """Find the column that names patients, videos or such."""
+    classes = ["".join(names).casefold() for names in labels]
+    for pattern, (header, cells) in product(SUBJECT_HEADERS, columns.items()):
+        if not _is_headed(header, pattern):
+            continue
+        names = [cell.casefold() for cell in cells]
+        is_flag = {name for name in names if not is_missing(name)} <= {*YES, *NO}
+        if not (is_flag or names == classes):
+            findings.notes.append(f"The column {header!r} of {file} counts as its column 'group'.")
+            return cells
+    return None
 
 
 def _splits_by_folder(
