@@ -79,7 +79,7 @@ def test_a_winner_is_not_marked_where_it_has_no_rival_and_a_stage_shows_no_test_
     assert (winner["S1"].mark, winner["aAcc"].mark, winner["S2"].mark) == (None, None, "best")
     assert ladders.steps_of(subject("s").results)
     stage = subject("s/resampling")
-    assert not (stage.rows or ladders.steps_of(stage.results))
+    assert (stage.rows, ladders.steps_of(stage.results)) == ({}, [])
     assert "Any test runs belong to s." in said("s/resampling")
 
 
