@@ -43,11 +43,11 @@ def labels_of(batches):
     return torch.cat([batch.targets.labels for batch in batches])
 
 
-@pytest.mark.parametrize(("size", "sizes"), [(401, [401, 401, 3]), (402, [402, 402])])
-def test_an_epoch_shows_each_image_once_but_never_one_image_alone(size, sizes):
+@pytest.mark.parametrize(("size", "sizes"), [(300, [300, 300, 205]), (402, [402, 202, 201])])
+def test_an_epoch_shows_each_image_once_and_has_no_small_batch(size, sizes):
     batches = epoch("joint", {"batch_size": size})
     assert [len(batch.images) for batch in batches] == sizes
-    assert 19 <= (labels_of(batches) >= BASE).sum() <= 20
+    assert (labels_of(batches) >= BASE).sum() == 20
 
 
 @pytest.mark.parametrize("method", ["joint", "cmo", "balanced-batch"])
