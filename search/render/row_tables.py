@@ -49,7 +49,7 @@ OF_FROZEN = " They leave out computing the frozen backbone's features, which can
 def by_session(subject: Subject, rows: Rows) -> Table:
     columns, objective = _session_columns(subject), subject.study.objective
     shots = "each with its own shots" if subject.study.seeds_have_own_shots() else "for these shots"
-    means = f"seeds, with its 95% interval where there are several, {shots}"
+    means = f"seeds, {shots}"
     if subject.study.repeats():
         means = "all runs, with its 95% interval"
     caption = (

@@ -4,6 +4,7 @@ import html
 import shlex
 import shutil
 from itertools import repeat
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -206,6 +207,11 @@ def test_a_fine_tuning_that_clearly_wins_is_trained_on_all_images_and_learns_mor
     assert found.finetune != "none"
     assert found.retraining_gain.low > 0
     assert "was worth +" in found.answer[-1]
+    with monkeypatch.context() as patch:
+        doubtful = replace(found.retraining_gain, low=-0.1)
+        patch.setattr("search.render.fit_answer.retraining_gain", lambda _: doubtful)
+        search.report(found.study, out="report")
+    assert "It is kept, but that may be luck." in Path("report/index.html").read_text()
     unseen = write_class_folders("unseen", sizes, start=1, step=2)
     frozen = fit("photos", time="0.001s", image_size=16, save="frozen")
     assert search.evaluate(found.file, unseen).accuracy > (
