@@ -181,9 +181,8 @@ def test_a_rival_that_was_tuned_to_other_rates_is_not_called_matched():
     assert "rates" in others[verdict_tables.ROLES["tuned-standard"]]
 
 
-def test_an_option_that_nothing_reads_is_named(cli):
-    queue = ("--workers", 0)
-    said = cli("start", "--taxonomy", "extended", "--trials-per-method", 2, *queue).err
-    assert "extended goes by --trials, and not --trials-per-method" in said
-    said = cli("benchmark", "--methods", "joint", "--set", "ldam.scale=10", *queue).err
-    assert "none of these rows has the setting ldam.scale" in said
+def test_an_option_that_nothing_reads_is_named(caplog):
+    search.start("extended", trials_per_method=2, workers=0)
+    assert "extended goes by --trials, and not --trials-per-method" in caplog.text
+    search.benchmark("joint", settings={"ldam.scale": 10}, workers=0)
+    assert "none of these rows has the setting ldam.scale" in caplog.text

@@ -3,8 +3,8 @@
 import html
 import shlex
 import shutil
-from itertools import repeat
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from types import SimpleNamespace
 
