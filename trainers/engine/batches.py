@@ -9,7 +9,7 @@ from torch import Tensor
 def batch_slices(images: int, batch_size: int) -> list[slice]:
     """Cut an epoch into batches. If the last is under half full, it evens out with the one before.
 
-    A step on a few leftover images is as long as any other, and its noise costs points.
+    A step on a few leftover images is as long as any other, and its noise can cost points.
     """
     starts = list(range(0, images, batch_size))
     if len(starts) > 1 and images - starts[-1] < batch_size / 2:
