@@ -120,35 +120,31 @@ def _scored(
     try:
         for batch in Model(model).predict_batches(list(truth), top=len(names), skip_bad=skip_bad):
             for found in batch:
-                shares = dict(found.top)
-                classes = truth[found.path], found.label, max(shares, key=shares.__getitem__)
+                label, shares = truth[found.path], dict(found.top)
+                likeliest = max(shares, key=shares.__getitem__)
                 files.append(found.path)
-                answers.append([number_of[name] for name in classes])
-                confidences.append([shares[name] for name in classes])
+                answers.append([number_of[label], number_of[found.label], number_of[likeliest]])
+                confidences.append([shares[label], shares[likeliest]])
     except UnreadableImages as error:
         unreadable = error
         error.result = None
     if not files:
         return None, unreadable
-    labels, predicted, likeliest = np.array(answers).T
+    labels, given, believed = np.array(answers).T
     groups = np.array([scenes.groups.get(file, -1 - row) for row, file in enumerate(files)])
-    believed = Review(
+    review = Review(
         class_names=names,
-        marks=Marks(labels, groups, np.zeros_like(labels), labels == likeliest),
-        predicted=likeliest,
-        confidences=np.array(confidences)[:, [0, 2]],
+        marks=Marks(labels, groups, np.zeros_like(labels), labels == believed),
+        predicted=believed,
+        confidences=np.array(confidences),
         files=list(map(os.path.abspath, files)),
     )
-    if not model.card.rule:
-        return believed, unreadable
-    ruled = replace(
-        believed,
-        marks=replace(believed.marks, right=labels == predicted),
-        predicted=predicted,
-        confidences=np.array(confidences)[:, :2],
-        without_rule=believed,
-    )
-    return ruled, unreadable
+    if model.card.rule:
+        marks = replace(review.marks, right=labels == given)
+        review = replace(
+            review, marks=marks, predicted=given, confidences=None, without_rule=review
+        )
+    return review, unreadable
 
 
 def _against(

@@ -9,10 +9,7 @@ from pathlib import Path
 
 from spaces.errors import InputError
 from trainers.data.findings import Findings, Part
-from trainers.data.label_cells import (
-    are_marks,
-    is_missing,
-)
+from trainers.data.label_cells import are_marks, is_missing
 from trainers.data.limits import MAX_CLASSES, require_at_most
 from trainers.data.listing import UNSUPPORTED_SUFFIXES, file_name, report_unsupported
 from trainers.data.session_lists import plain_path

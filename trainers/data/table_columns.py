@@ -63,10 +63,11 @@ def as_rows(
     paths, classes = list(map(path_in, cells)), set(findings.known_classes)
     splits = _take_splits(file, lines, columns)
     groups = _take_groups(file, columns)
-    others = dict(columns) if has_label_header(columns) and findings.is_careful else {}
+    may_name_subjects = has_label_header(columns) and findings.is_careful
     named = take_labels(file, lines, columns, findings, default)
-    groups = groups or _subjects(file, others, named, findings) or [""] * len(lines)
-    groups = ["" if is_missing(group) else group for group in groups]
+    if may_name_subjects and not groups:
+        groups = _subjects(file, columns, named, findings)
+    groups = ["" if is_missing(group) else group for group in groups or [""] * len(lines)]
     as_written = [unicodedata.normalize("NFC", "".join(names)) for names in named]
     labels = one_each(file, lines, named, classes) if findings.is_careful else as_written
     splits = splits or splits_by_folder(file, lines, paths, labels, classes, findings.is_careful)
