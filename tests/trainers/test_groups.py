@@ -19,6 +19,7 @@ from trainers.data.decoding import Unreadable
 from trainers.data.groups import SEEN_IN_TRAINING
 from trainers.data.hold_out import held_out_groups
 from trainers.data.splits import partition_for_testing, partition_for_tuning
+from trainers.data.subject_cells import may_name_subjects
 from trainers.validation.folds import NO_FOLD, assign_folds
 from trainers.validation.rounds import halves
 
@@ -115,6 +116,37 @@ def test_a_column_of_patients_gives_groups_unless_it_repeats_the_labels():
     assert groups_with("subject_id", "aaabbb") == []
     assert len(groups_with("patient", "555777")) == 2
     assert groups_with("age", "112344") == []
+
+
+def test_an_unknown_column_that_goes_with_the_labels_is_refused_until_it_is_settled():
+    files = sorted(write_noise("data", {"a": 20, "b": 20}).glob("*/*"))
+
+    def groups_with(header, cell_of, **options):
+        rows = [
+            f"{f.relative_to('data')},{f.parent.name},{cell_of(n)}" for n, f in enumerate(files)
+        ]
+        Path("data/table.csv").write_text("\n".join([f"path,label,{header}", *rows]))
+        return groups_in("data/table.csv", **options)
+
+    with pytest.raises(InputError, match=r"same 'MRN' .* head it 'group'.* --groups pictures"):
+        groups_with("MRN", lambda row: row // 4)
+    assert len(groups_with("group", lambda row: row // 4)) == 10
+    assert groups_with("breed", lambda row: row // 4, groups="pictures") == []
+    assert groups_with("age", lambda row: row % 10) == []
+    assert groups_with("class_id", lambda row: row // 20) == []
+    assert groups_with("checksum", lambda row: row) == []
+
+
+@pytest.mark.parametrize("common", [0.5, 0.95])
+def test_cells_that_are_drawn_blindly_are_hardly_ever_taken_for_subjects(common):
+    random = np.random.default_rng(0)
+
+    def is_taken(images, names):
+        cells, labels = random.integers(names, size=images), random.random(images) < common
+        return may_name_subjects(zip(cells.tolist(), labels.tolist(), strict=True))
+
+    sizes = [(40, 10), (40, 40), (200, 60), (200, 400)]
+    assert sum(is_taken(*size) for size in sizes for _ in range(250)) <= 1
 
 
 def test_a_tables_only_other_column_holds_its_labels_even_if_it_is_called_group():

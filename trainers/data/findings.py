@@ -25,6 +25,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)  # what was decided for the user
     skipped: Counter[str] = field(default_factory=Counter)  # stray files and folders, by kind
     table_groups: dict[str, str] = field(default_factory=dict)  # the column `group`, by file
+    unclear_columns: list[str] = field(default_factory=list)  # why each may name groups
     corrected: set[str] = field(default_factory=set)  # files whose label a model may have suggested
     is_careful: bool = True  # else every label counts as written, and no table overrules folders
     known_classes: Collection[str] = ()  # in a table, each of these is one label, whatever it says
