@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
-from sqlalchemy import Connection, Executable, Row, event, inspect, text
+from sqlalchemy import Connection, Executable, Row, event, inspect, select, text
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError
 
 from storage.errors import StorageError
 from storage.explanations import explain_driver_error, explain_value_error
 from storage.postgres import Postgres
-from storage.schema import VERSION, VERSION_TABLE
+from storage.schema import RUNNING, VERSION, VERSION_TABLE, jobs, studies
 from storage.sqlite import ReadOnlySqlite, open_sqlite
 from storage.url import DEFAULT_URL, describe, parse_url
 
@@ -50,13 +50,15 @@ class Database:
             self.set_up()
         elif version != VERSION:
             with Database(f"sqlite:///{self.backend.use_copy()}") as copy:
-                copy.set_up()
+                copy._migrate(is_new=False)
         return True
 
     def set_up(self) -> None:
         """Create or upgrade our tables. Any number of processes may do so at once."""
         self._require_writable()
         if (version := self._version()) != VERSION:
+            if version:
+                self._require_no_older_workers()
             self._migrate(is_new=version is None)
         self.backend.adopt()
 
@@ -94,6 +96,18 @@ class Database:
             raise StorageError(
                 f"{self} or its folder is read-only, so its studies can only be read. "
                 "To change them, copy the file to a folder of your own."
+            )
+
+    def _require_no_older_workers(self) -> None:
+        """An upgrade would end their studies, and a mere `search status` must not do that."""
+        held = select(jobs.c.root_id).filter_by(state=RUNNING)
+        held = held.where(jobs.c.lease_expires_at > self.backend.now)
+        running = self.read(select(studies.c.name).where(studies.c.id.in_(held)).order_by("name"))
+        if running and self._version() != VERSION:  # another process may have upgraded it by now
+            raise StorageError(
+                f"Workers of an older release are running {', '.join(s.name for s in running)} in "
+                f"{self}. This release would convert the database, which ends unfinished studies "
+                "for good. Use the older release until they have finished, or stop its workers."
             )
 
     def _migrate(self, is_new: bool) -> None:

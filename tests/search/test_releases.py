@@ -23,7 +23,7 @@ from spaces.jobs import parse_job
 from storage.database import Database
 from storage.migrations.to_0004.settings import Speller
 from storage.mirror import Mirror
-from storage.schema import VERSION, studies
+from storage.schema import VERSION, VERSION_TABLE, studies
 from storage.studies import find_study, list_studies
 from tests.support import ROOT
 from tests.support.folders import write_numbered_folders
@@ -119,6 +119,20 @@ def test_an_upgrade_stops_an_unfinished_study_and_keeps_its_results(cli, url, re
     assert [trial.state.name for trial in trials] == states == ["FAIL", *["WAITING"] * 3]
     for name in ("unfinished", "finished"):
         search.delete(name, storage=url)
+
+
+@each(EACH_SCHEMA[:-1])
+def test_no_command_converts_a_database_under_an_older_worker(cli, url, release):
+    def lease_until(time):
+        with Database(url) as db, db.transaction() as connection:
+            connection.exec_driver_sql(f"UPDATE search_jobs SET lease_expires_at = {time}")
+            return connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+
+    restored(release, url)
+    before = lease_until(10**11)
+    assert "older release are running unfinished" in cli("status", "--storage", url).err
+    assert lease_until(0) == before
+    assert cli("status", "--storage", url).code == 0
 
 
 def test_the_command_that_finished_a_study_shows_it_again_and_no_other_adds_to_it(cli):

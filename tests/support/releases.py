@@ -4,7 +4,10 @@ import gzip
 import sqlite3
 from contextlib import closing
 
+from sqlalchemy import update
+
 from storage.database import Database
+from storage.schema import RUNNING, jobs
 
 
 def holds(new, old):
@@ -23,3 +26,6 @@ def restore(dump, url):
         execute = raw.cursor().executescript if is_sqlite else raw.cursor().execute
         execute(gzip.decompress(dump.read_bytes()).decode())
         raw.commit()
+    with Database(url) as db, db.transaction() as connection:
+        # Its workers are gone, whatever this machine's clock says.
+        connection.execute(update(jobs).filter_by(state=RUNNING).values(lease_expires_at=0))
