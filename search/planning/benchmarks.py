@@ -5,7 +5,7 @@ from pathlib import Path
 
 from search.planning.labels import RowLabel
 from search.planning.orchestrator import Draft, check_name
-from search.planning.replicates import choose_replicates, has_other_shots
+from search.planning.replicates import check_splits, choose_replicates, has_other_shots
 from search.requests.base import as_list
 from search.requests.training import BenchmarkRequest
 from search.results.results import read_results
@@ -113,6 +113,7 @@ def draft_benchmark(db: Database, request: BenchmarkRequest) -> Draft:
         for seed, drawn in by_seed.items()
     ]
     definition = definition.model_copy(update={"runs": runs})
+    check_splits(definition, prepared.dataset)
     if limit := definition.base_limit:
         for method in methods:
             for run in definition.runs_of(method):

@@ -1,15 +1,17 @@
 """What a benchmark varies beside its seeds: the order of the classes, and the shots."""
 
-from typing import Any
+from typing import Any, get_args
 
 from search.requests.training import BenchmarkRequest
 from spaces.benchmark import BenchmarkDefinition
 from spaces.errors import InputError
+from spaces.experiment import Split
 from spaces.study import StudyDefinition
 from trainers.data.dataset import Dataset
-from trainers.data.replicates import can_reorder_base, check_class_order
+from trainers.data.replicates import can_reorder_base, check_class_order, replicated
 from trainers.data.splits import classes_without_spares
 from trainers.runtime.progress import log
+from trainers.validation.session_data import SessionData
 
 
 def choose_replicates(
@@ -22,17 +24,29 @@ def choose_replicates(
     vary_shots = _varies_shots(request, stored, is_fixed and has_other_shots(dataset))
     if draws > 1 and not has_other_shots(dataset):
         raise InputError(
-            "--shot-draws has nothing to draw from: the shots are all the training images of "
-            "each new class. Give fewer --shots."
+            "--shot-draws has nothing to draw from: the shots show every scene among the training "
+            "images of each new class. Give fewer --shots, or add images of other scenes."
         )
     if (draws > 1 or vary_shots) and (lacking := classes_without_spares(dataset)):
-        log.info("These classes have no other shots to draw: %s.", ", ".join(lacking))
+        log.info("These classes have no other scenes to draw shots from: %s.", ", ".join(lacking))
     return {
         "class_orders": orders,
         "reorders_base": reorders_base,
         "shot_draws": draws,
         "vary_shots": vary_shots,
     }
+
+
+def check_splits(study: BenchmarkDefinition, dataset: Dataset) -> None:
+    """Refuse now what a worker would: a class order or a draw that cannot be split."""
+    experiments = (run.experiment for run in study.runs_at(None) if run.experiment.is_rearranged)
+    for (order, draw), experiment in {(e.class_order, e.shot_draw): e for e in experiments}.items():
+        rearranged = replicated(dataset, experiment)
+        try:
+            for split in get_args(Split):
+                SessionData(rearranged, experiment, split)
+        except InputError as error:
+            raise InputError(f"In class order {order} with shot draw {draw}: {error}") from None
 
 
 def has_other_shots(dataset: Dataset) -> bool:

@@ -136,7 +136,9 @@ def expected_best(subject: Subject) -> Plot:
     axes.locator_params("x", integer=True, nbins=10, steps=None)
     legend_beside(figure, axes)
     caption = (
-        "The best validation score to expect from so many random trials (Dodge et al., EMNLP 2019)."
+        f"The best validation score to expect from so many of the {_trials_of(study)}, taken at "
+        "random (Dodge et al., EMNLP 2019). That is what a smaller search would give only where "
+        "the trials were drawn at random, as those of TPE and of the extended study are not."
     )
     limit = "A curve cannot pass the best trial, so it flattens even where more trials would gain."
     return Plot(f"{caption} {limit}", figure)

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from search.results.intervals import estimate
 from search.results.results import read_results
 from spaces.runs import Replicate
 from storage.database import Database
-from tests.support.folders import without_lists
+from tests.support.folders import without_lists, write_noise
 from tests.support.jobs import digits, make_job
 from tests.support.scripted import work_off
 from tests.support.studies import jobs_of
@@ -110,6 +111,30 @@ def test_orders_of_the_new_classes_alone_share_their_base_model_too(cli, monkeyp
 def test_draws_are_refused_where_the_shots_are_all_the_images(folder):
     with pytest.raises(search.InputError, match="nothing to draw from"):
         search.benchmark("teen", dataset=without_lists(folder), shot_draws=2, workers=0)
+
+
+def with_patients(patient_of):
+    """Write 5 classes of 12 training and 2 test images, and a table that names their patients."""
+    rows = ["path,label,split,patient"]
+    for file in sorted(write_noise("data", dict.fromkeys("abcde", 14)).glob("*/*")):
+        label, number = file.parent.name, int(file.stem[-2:])
+        split, patient = ("train", patient_of(label, number)) if number < 12 else ("test", number)
+        rows.append(f"{file.relative_to('data')},{label},{split},{label}{patient}")
+    Path("data/table.csv").write_text("\n".join(rows))
+    return {"dataset": "data/table.csv", "base_classes": 3, "ways": 1, "name": "b", "workers": 0}
+
+
+def test_a_class_of_one_patient_never_becomes_a_base_class():
+    asked = with_patients(lambda label, number: 0 if label == "e" else number)
+    search.benchmark("teen", class_orders=2, **asked)
+    assert not any(job.spec["experiment"]["reorders_base"] for job in jobs_of("b"))
+
+
+def test_a_draw_that_cannot_be_split_is_refused_before_anything_is_stored():
+    asked = with_patients(lambda label, number: number % 3) | {"shots": 2, "validation": "shots"}
+    with pytest.raises(search.InputError, match=r"with shot draw \d+: Leaving shots out needs two"):
+        search.benchmark("teen", shot_draws=10, **asked)
+    assert not search.status()
 
 
 def test_an_interval_counts_each_axis_by_its_levels_and_not_by_its_runs():

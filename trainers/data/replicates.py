@@ -44,7 +44,9 @@ def can_reorder_base(dataset: Dataset) -> bool:
     are_large = MIN_GAP * images[base:].min() > counts[:base].min()
     have_spares = images.min() > counts[base:].max()
     are_tested = len(np.unique(dataset.read_test().labels)) == len(images)
-    return bool(are_large and have_spares and are_tested)
+    scenes = np.unique([dataset.train.labels, dataset.train.groups], axis=1)[0]
+    have_scenes = np.bincount(scenes).min() > 1  # to train on, and to validate on
+    return bool(are_large and have_spares and are_tested and have_scenes)
 
 
 def check_class_order(task_sizes: tuple[int, ...], number: int, reorders_base: bool) -> None:
