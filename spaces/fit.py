@@ -96,7 +96,8 @@ class FitDefinition(StudyDefinition):
     class_sizes: tuple[int, ...]
     class_groups: tuple[int, ...]  # how many each class has
     positive: tuple[int, ...] = ()  # the labels of the order's positive classes
-    relabelled: tuple[int, ...] = ()  # the images that the fixes have moved to a known class
+    # The images that the fixes have moved to a known class, each with its former label.
+    relabelled: tuple[tuple[int, int], ...] = ()
     flip: bool  # in fine-tuning
     workers: int  # that the time is planned for
     heads: int  # how many of HEADS it tries

@@ -56,7 +56,7 @@ def evaluate(
         review, unreadable = _scored(model, unseen or truth, scenes, request.skip_bad)
         if not review:
             raise unreadable or InputError(f"No image in {request.path} can be read.")
-        review = _with_corrected(review, former)
+        review = _with_doubts(review, scenes, former)
         # The rival keeps the former labels, so that the pairing leaves the corrected images out.
         as_filed = {**truth, **former}
         pairing = None
@@ -67,9 +67,8 @@ def evaluate(
         names, pairs = review.class_names, zip(review.marks.labels, review.predicted, strict=True)
         named = [(names[label], names[predicted]) for label, predicted in pairs]
         scores = replace(scores, rule_scores=rule_scores(rule, named))
-    answer = evaluation_answer(
-        Evaluated(request, review, scores, pairing, takes_fixes=model.card.experiment.one_task)
-    )
+    takes_fixes, learned = model.card.experiment.one_task, len(scenes.learned_mistakes)
+    answer = evaluation_answer(Evaluated(request, review, scores, pairing, takes_fixes, learned))
     gain = pairing.gain if pairing else None
     scores = replace(scores, gain=gain, answer=tuple(answer.findings), advice=tuple(answer.advice))
     if deliver:
@@ -101,14 +100,19 @@ def _labelled(
             "Warning: the model has no class %r, so it is left out.%s", name, guess(name, known)
         )
     truth = {path: name for name in known for path in files.get(name, ())}
-    former = {file: name for file, name in former.items() if name in known}
-    return truth, former, left_out
+    listed = {file: truth[file] for file in findings.corrected if file in truth}  # by a report
+    return truth, listed | {file: name for file, name in former.items() if name in known}, left_out
 
 
-def _with_corrected(review: Review, former: Truth) -> Review:
-    corrected = set(map(os.path.abspath, former))
-    rows = [row for row, file in enumerate(review.files) if file in corrected]
-    return replace(review, marks=replace(review.marks, relabelled=rows))
+def _with_doubts(review: Review, scenes: Scenes, former: Truth) -> Review:
+    """Mark the images on which a hit proves nothing: a model has labelled or learned them."""
+    rows = {file: row for row, file in enumerate(review.files)}
+    learned = (rows.get(os.path.abspath(file)) for file in scenes.learned_mistakes)  # noqa: PTH100
+    doubted = {row: int(review.marks.labels[row]) for row in learned if row is not None}
+    for file, name in former.items():
+        if (row := rows.get(os.path.abspath(file))) is not None:  # noqa: PTH100
+            doubted[row] = review.class_names.index(name)
+    return replace(review, marks=replace(review.marks, relabelled=doubted))
 
 
 def _scored(
@@ -175,6 +179,7 @@ def _against(
     )
     theirs = _scored(rival, shared, its_scenes, skip_bad=True)[0]
     assert theirs
+    theirs = _with_doubts(theirs, its_scenes, {})
     ours = _renamed(_without_seen(review, scenes), common)
     return paired(ours, _renamed(_without_seen(theirs, its_scenes), common), name, is_test_set=True)
 
@@ -183,7 +188,8 @@ def _renamed(review: Review, new_name: Callable[[str], str]) -> Review:
     """Return as much of it as pairing needs. Classes that get one name are merged."""
     names, numbers = np.unique(list(map(new_name, review.class_names)), return_inverse=True)
     labels, predicted = numbers[review.marks.labels], numbers[review.predicted]
-    marks = replace(review.marks, labels=labels, right=labels == predicted)
+    former = {row: int(numbers[label]) for row, label in review.marks.relabelled.items()}
+    marks = replace(review.marks, labels=labels, right=labels == predicted, relabelled=former)
     return replace(review, class_names=names.tolist(), marks=marks, predicted=predicted)
 
 

@@ -130,7 +130,7 @@ def _expectation(model: TrainedModel) -> Expectation | None:
 def _review(model: TrainedModel, class_names: Sequence[str], expectation: Expectation) -> Review:
     """Return as much of one as pairing needs."""
     assert model.known
-    marks, keys = expectation.marks, list(map(str, model.known.keys))
+    marks, keys = replace(expectation.marks, relabelled={}), list(map(str, model.known.keys))
     return Review(
         class_names=class_names, marks=marks, predicted=marks.labels, confidences=None, hashes=keys
     )

@@ -1,6 +1,6 @@
 """The scenes of images that are to be scored, and which of them a model was fitted on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,9 @@ Truth = Mapping[str, str]  # each file's class
 class Scenes:
     groups: Mapping[str, int]  # by file, where they were looked for
     seen: set[str] | None  # the files whose scene the model knows; None if that cannot be told
+    # Those that it learned from a report's mistakes. They are not among `seen`, as without them
+    # only the easy images would be left.
+    learned_mistakes: Set[str] = frozenset()
 
 
 def scenes_of(file: Path, card: Card, truth: Truth, rule: str | None, findings: Findings) -> Scenes:
@@ -39,8 +42,11 @@ def scenes_of(file: Path, card: Card, truth: Truth, rule: str | None, findings: 
     if not (known and scored.files):
         groups = scored.groups(Findings()).tolist() if scored.files else []
         return Scenes(dict(zip(scored.files, groups, strict=True)), None)
-    ours, theirs = known.pictures(card.class_names, rule).with_later(
-        known.groups, scored, Findings()
-    )
+    pictures = known.pictures(card.class_names, rule)
+    ours, theirs = pictures.with_later(known.groups, scored, Findings())
     seen = {scored.files[row] for row in np.flatnonzero(np.isin(theirs, ours))}
-    return Scenes(dict(zip(scored.files, theirs.tolist(), strict=True)), seen)
+    is_mistake = np.isin(scored.looks["key"], pictures.looks["key"][known.is_from_a_report])
+    mistakes = {scored.files[row] for row in np.flatnonzero(is_mistake)}
+    if len(seen) == len(scored.files):  # then none of them tests it
+        mistakes.clear()
+    return Scenes(dict(zip(scored.files, theirs.tolist(), strict=True)), seen - mistakes, mistakes)

@@ -29,6 +29,7 @@ class Evaluated:
     scores: Evaluation
     pairing: Paired | None
     takes_fixes: bool  # whether `learn` can correct this model
+    learned_mistakes: int  # of these images, which the model has learned from a report
 
     @property
     def status(self) -> list[str]:
@@ -82,7 +83,13 @@ def evaluation_answer(subject: Evaluated) -> Answer[Evaluated]:
     ]
     rival = advice.on_rival(subject.pairing) if subject.pairing else ()
     findings = list(_findings(subject.scores))
-    if review.marks.unconfirmed.any():
+    if subject.learned_mistakes:
+        findings.append(
+            f"The model has learned {subject.learned_mistakes} of these images from a list of "
+            "mistakes. They count, as the others are easier than new images, but the interval's "
+            "lower end takes them all for mistakes. Score the model on other images."
+        )
+    elif review.marks.unconfirmed.any():
         findings.append(advice.on_corrections(has_rule=bool(subject.scores.rule_scores)))
     return Answer(
         subject=subject,

@@ -119,7 +119,7 @@ def final_choice(history: History) -> FitTrial | None:
         right[in_fold] = marks_of[blind.row.id].right[in_fold]
         marked_by[fold] = blind.row
     assert isinstance(history.definition, FitDefinition)
-    marks = replace(chosen.marks, right=right, relabelled=history.definition.relabelled)
+    marks = replace(chosen.marks, right=right, relabelled=dict(history.definition.relabelled))
     return replace(chosen, marks=marks, marked_by=marked_by)
 
 

@@ -1,8 +1,9 @@
 """Compare two models on the images that both held out, paired by image and counted by group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from search.records import Accuracy
 from search.results.review import Review, as_accuracy
@@ -11,6 +12,8 @@ from trainers.validation.expectation import SMALL_CLASS_VARIANCE, gain
 from trainers.validation.folds import NO_FOLD
 from trainers.validation.marks import Marks
 from trainers.validation.rounds import Mask
+
+Names = NDArray[np.str_]  # each image's class
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,21 +37,43 @@ def paired(ours: Review, theirs: Review, rival: str, is_test_set: bool = False) 
     is_held_out &= _is_held_out(theirs.marks, their_groups)[there]
     our_names, their_names = (np.array(r.class_names)[r.marks.labels] for r in (ours, theirs))
     agrees = our_names[here] == their_names[there]
-    here, there = here[is_held_out & agrees], there[is_held_out & agrees]
-    labels, groups, folds = ours.marks.labels[here], our_groups[here], np.zeros_like(here)
-    first = Marks(labels, groups, folds, ours.marks.right[here])
-    second = Marks(labels, groups, folds, theirs.marks.right[there])
     small_variance = 1 if is_test_set else SMALL_CLASS_VARIANCE
-    gained = gain(first, second, small_variance) if len(here) else None
+
+    def gain_on(images: Mask, names: Names, *rights: Mask) -> Accuracy | None:
+        if not images.any():
+            return None
+        labels, groups = np.unique(names[images], return_inverse=True)[1], our_groups[here[images]]
+        first, second = (Marks(labels, groups, np.zeros_like(labels), r[images]) for r in rights)
+        return as_accuracy(gain(first, second, small_variance), lowest=-100)
+
+    is_paired = is_held_out & agrees
+    gained = gain_on(is_paired, our_names[here], ours.marks.right[here], theirs.marks.right[there])
+    # A report offers only one model's mistakes for correction. That model gains by the corrected
+    # labels, and also if those images are left out.
+    (our_former, our_right), (their_former, their_right) = map(_uncorrected, (ours, theirs))
+    agreed = our_former[here] == their_former[there]
+    before = gain_on(is_held_out & agreed, our_former[here], our_right[here], their_right[there])
+    if gained and before:
+        gained = replace(
+            gained, low=min(gained.low, before.low), high=max(gained.high, before.high)
+        )
     return Paired(
         rival=rival,
-        gain=as_accuracy(gained, lowest=-100),
-        images=len(here),
-        groups=len(np.unique(groups)),
-        classes=len(np.unique(labels)),
+        gain=gained,
+        images=int(is_paired.sum()),
+        groups=len(np.unique(our_groups[here[is_paired]])),
+        classes=len(np.unique(our_names[here[is_paired]])),
         relabelled=int((~agrees).sum()),
         seen=int((agrees & ~is_held_out).sum()),
     )
+
+
+def _uncorrected(review: Review) -> tuple[Names, Mask]:
+    """Return each image's class before any correction, and whether the model is right by that."""
+    labels, right = review.marks.labels.copy(), review.marks.right.copy()
+    for row, former in review.marks.relabelled.items():
+        labels[row], right[row] = former, not right[row] and review.predicted[row] == former
+    return np.array(review.class_names)[labels], right
 
 
 def _rows_by_image(review: Review) -> dict[str, int]:

@@ -52,7 +52,9 @@ class Review:
     def classes(self) -> list[ClassAccuracy]:
         """The classes that have images, with the weakest first and the unmeasured ones last."""
         marks, rows = self.marks, []
-        by_prediction = replace(marks, labels=np.where(marks.is_scored, self.predicted, 0))
+        given = np.where(marks.is_scored, self.predicted, 0)
+        doubted = {row: int(given[row]) for row in marks.relabelled}  # still given that class
+        by_prediction = replace(marks, labels=given, relabelled=doubted)
         for label in np.flatnonzero(marks.images).tolist():
             is_small = marks.scenes[label] < LARGE_CLASS
             variance = self.small_class_variance if is_small else 1
@@ -112,18 +114,19 @@ def as_accuracy(share: Share | None, lowest: float = 0) -> Accuracy | None:
     if not share:
         return None
     value, half = 100 * share.mean, 100 * share.half_width
-    low = value - half - 100 * share.unconfirmed
-    return Accuracy(value=value, low=max(lowest, low), high=min(100, value + half))
+    return Accuracy(value=value, low=max(lowest, 100 * share.low), high=min(100, value + half))
 
 
 def _wilson(marks: Marks, label: int, variance: float) -> Accuracy | None:
     """Return a class's share of right images. In Wilson's interval, a group is one observation."""
-    if label >= len(marks.scored) or not marks.scored[label]:
+    if not marks.measures(label):
         return None
-    share = int(marks.hits[label]) / int(marks.scored[label])
+    share = marks.accuracy(label)
     doubt = Z**2 * variance / float(marks.effective[label])
     middle = (share + doubt / 2) / (1 + doubt)
     half = math.sqrt(doubt * share * (1 - share) + doubt**2 / 4) / (1 + doubt)
-    low = max(0, min(share, middle - half) - float(marks.unconfirmed[label]))
-    high = min(1, max(share, middle + half))
-    return Accuracy(value=100 * share, low=100.0 * low, high=100.0 * high)
+    low, high = 100.0 * max(0, min(share, middle - half)), 100.0 * min(1, max(share, middle + half))
+    if marks.relabelled:
+        uncorrected = _wilson(marks.uncorrected, label, variance)
+        low = min(low, uncorrected.low if uncorrected else 0.0)
+    return Accuracy(value=100 * share, low=low, high=high)

@@ -99,7 +99,38 @@ def test_an_evaluation_is_not_confirmed_by_the_models_own_suggestions():
 def test_new_images_that_took_a_suggestion_are_remembered_as_corrected(as_fixes):
     taken, count = every_suggestion("path,label,suggested")
     learn("unseen", fixes=[taken]) if as_fixes else learn(taken)
-    assert read_private(Path("new")).is_relabelled.sum() == count > 0
+    assert len(read_private(Path("new")).relabelled) == count > 0
+
+
+def test_a_folder_whose_mistakes_were_learned_is_not_scored_on_its_easy_images_alone():
+    before, (taken, count) = (
+        search.evaluate(MODEL, "unseen"),
+        every_suggestion("path,label,suggested"),
+    )
+    assert search.evaluate(MODEL, taken).balanced_interval[0] == 0
+    learn(taken)
+    after = search.evaluate("new", "unseen")
+    assert (after.images, after.seen_in_training) == (before.images, 0)
+    assert f"has learned {count} of these images from a list of mistakes" in " ".join(after.answer)
+
+
+def test_former_labels_follow_their_classes_and_end_with_the_correction():
+    def former(model):
+        names = search.load_model(model).class_names
+        return [names[label] for label in read_private(Path(model)).relabelled.values()]
+
+    learn(write_table("fixes.csv", "path,label", [("photos/c/shot0_c0.jpg", "b")]))
+    learn(None, "new", "fewer", forget=["a"])
+    learn(None, "new", "merged", rename=["c=b"])
+    learn("photos", "new", "undone")
+    assert list(map(former, ("new", "fewer", "merged", "undone"))) == [["c"], ["c"], [], []]
+
+
+def test_a_reports_table_among_the_photos_is_not_taken_for_their_labels(published):
+    rows = [("a/shot0_a0.jpg", "b", "b"), ("a/shot0_a1.jpg", "c", "c")]
+    fixes = write_table("photos/fixes.csv", "path,label,suggested", rows)
+    frozen_fit("photos", published("resnet"), "refitted", fixes=[fixes])
+    assert len(read_private(Path("refitted"))) == 36
 
 
 def test_a_class_of_one_scene_is_named_as_not_measured():

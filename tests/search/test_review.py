@@ -13,10 +13,10 @@ from search.render.evaluation_answer import Evaluated, evaluation_answer
 from search.render.report import draw_report
 from search.requests.models import EvaluateRequest
 from search.results.pairing import paired
-from search.results.review import Review
+from search.results.review import Review, as_accuracy
 from tests.support.folders import write_noise
 from trainers.validation.calibration import confidences
-from trainers.validation.expectation import Expectation
+from trainers.validation.expectation import Expectation, balanced
 from trainers.validation.folds import NO_FOLD
 from trainers.validation.marks import Marks
 
@@ -102,6 +102,35 @@ def test_a_lead_is_paired_by_content_and_counts_a_scene_once():
     assert (in_bursts.groups, in_bursts.gain.value, in_bursts.gain.low < 0) == (20, 5, True)
 
 
+def with_suggestions_taken(review, rows):
+    labels = review.marks.labels.copy()
+    former = {int(row): int(labels[row]) for row in rows}
+    labels[rows] = review.predicted[rows]
+    right = labels == review.predicted
+    return replace(
+        review, marks=replace(review.marks, labels=labels, right=right, relabelled=former)
+    )
+
+
+@pytest.mark.parametrize("taken", [range(400, 414), [*range(100), *range(400, 414)]])
+def test_wrong_suggestions_do_not_raise_an_intervals_lower_end_in_uneven_classes(taken):
+    true = review_of([0] * 400 + [1] * 40, [1] * 100 + [0] * 314 + [1] * 26)
+    fixed = with_suggestions_taken(true, list(taken))
+    before, after = (as_accuracy(balanced(review.marks)) for review in (true, fixed))
+    assert after.value > before.high
+    assert after.low == pytest.approx(before.low, abs=0.1)
+    lows = [{row.name: row.recall.low for row in review.classes} for review in (true, fixed)]
+    assert lows[1] == pytest.approx(lows[0])
+
+
+def test_a_model_does_not_beat_its_equal_by_having_its_own_mistakes_relabelled():
+    labels, rows = np.arange(400) % 2, np.arange(400)
+    ours, theirs = (review_of(labels, labels ^ (rows // 100 == part)) for part in (0, 1))
+    fixed = with_suggestions_taken(ours, rows[:100])
+    assert paired(fixed, theirs, "b").gain.low == paired(ours, theirs, "b").gain.low < 0
+    assert paired(theirs, fixed, "a").gain.high > 0
+
+
 def test_only_images_that_both_held_out_under_one_label_are_compared():
     labels, rows = np.arange(100) // 50, np.arange(100)
     ours = review_of(labels, labels, groups=np.where(rows < 10, 0, rows))
@@ -124,7 +153,7 @@ def test_thousands_of_classes_and_mistakes_make_a_small_page_and_whole_files():
     lists = dict.fromkeys(["classes", "confusions", "left_out", "unscored"], ())
     overall = {"accuracy": 67, "balanced_accuracy": 67, "balanced_interval": (66, 68)}
     summary = Evaluation(images=9000, seen_in_training=0, is_on_seen=False, **lists, **overall)
-    subject = Evaluated(EvaluateRequest("model", "photos"), review, summary, None, True)
+    subject = Evaluated(EvaluateRequest("model", "photos"), review, summary, None, True, 0)
     files = draw_report(evaluation_answer(subject)).files
     assert files["index.html"].count(b"<img") < 400
     assert len(files["index.html"]) < 10**6

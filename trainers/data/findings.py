@@ -26,7 +26,8 @@ class Findings:
     skipped: Counter[str] = field(default_factory=Counter)  # stray files and folders, by kind
     table_groups: dict[str, str] = field(default_factory=dict)  # the column `group`, by file
     unclear_columns: list[str] = field(default_factory=list)  # why each may name groups
-    corrected: set[str] = field(default_factory=set)  # files whose label a model may have suggested
+    # The files whose label a model may have suggested, each with its former class if that is known.
+    corrected: dict[str, str | None] = field(default_factory=dict)
     is_careful: bool = True  # else every label counts as written, and no table overrules folders
     known_classes: Collection[str] = ()  # in a table, each of these is one label, whatever it says
 

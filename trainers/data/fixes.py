@@ -46,17 +46,25 @@ def fixed_manifest(manifest: bytes | None, tables: Tables) -> bytes | None:
     return relabelled(manifest, _labels_by_hash(tables, list(classes), hashes))
 
 
-def relabelled_rows(found: bytes | None, fixed: bytes | None, names: Sequence[str]) -> list[int]:
+def relabelled_rows(
+    found: bytes | None, fixed: bytes | None, names: Sequence[str]
+) -> list[tuple[int, int]]:
     """List the images whose new label a model of the folder's own labels could have suggested.
 
-    `found` and `fixed` are manifests, and `names` the classes of the second one's dataset.
+    Each comes with its former label, or with its new one if that class is gone. `found` and
+    `fixed` are manifests, and `names` the classes of the second one's dataset.
     """
     assert found
     assert fixed
     before, after = used_files(found), used_files(fixed)
-    unchanged = {(name, file) for name, files in before.items() for file in files}
-    rows = ((name, file) for name in map(as_text, names) for file in after[name])
-    return [n for n, row in enumerate(rows) if row[0] in before and row not in unchanged]
+    was_of = {file: name for name, files in before.items() for file in files}
+    label_of = {as_text(name): label for label, name in enumerate(names)}
+    rows = ((name, was_of.get(file)) for name in label_of for file in after[name])
+    return [
+        (row, label_of.get(was or name, label_of[name]))
+        for row, (name, was) in enumerate(rows)
+        if name in before and name != was
+    ]
 
 
 def _labels_by_hash(tables: Tables, known: Sequence[str], present: set[str]) -> dict[str, str]:

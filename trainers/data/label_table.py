@@ -26,7 +26,7 @@ from trainers.data.table_columns import (
     take_column,
     take_labels,
 )
-from trainers.data.table_file import UNREAD_SUFFIXES, is_table, read_columns
+from trainers.data.table_file import UNREAD_SUFFIXES, Columns, is_table, read_columns
 from trainers.data.table_images import Listing, Wanted, find_files, names_in, report_unlisted
 
 TABLE_NAMES = ("metadata", "labels", "_classes")
@@ -54,9 +54,16 @@ def table_against_folders(place: Path) -> Path | None:
         for file in filter(is_table, sorted(folder.glob("[!.~]*.*"))):
             with suppress(InputError):
                 is_small = file.stat().st_size <= MAX_UNASKED_BYTES
-                if is_small and overrules_folders(file, place, Findings()):
+                if not (is_small and overrules_folders(file, place, Findings())):
+                    continue
+                if not _is_of_a_report(read_columns(file, is_known_header, EXPECTED)[1]):
                     return file
     return None
+
+
+def _is_of_a_report(columns: Columns) -> bool:
+    """Such a table lists a few images to correct, and not all that there are."""
+    return any(is_headed(header, SUGGESTED_HEADER) for header in columns)
 
 
 def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
@@ -91,13 +98,13 @@ def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
 def read_table(file: Path, findings: Findings, default: SplitName = "train") -> Table:
     """Rows that name no split, in a column or by their first folder, are of the `default` one."""
     lines, columns = read_columns(file, is_known_header, EXPECTED)
-    is_of_a_report = any(is_headed(header, SUGGESTED_HEADER) for header in columns)
+    is_of_a_report = _is_of_a_report(columns)
     rows = as_rows(file, lines, columns, findings, default)
     require_at_most(MAX_CLASSES, len(set(rows.labels) - {""}), "classes", file)
     listing = cache(names_in)
     images = _images_of(file, rows, default, listing, findings.is_careful)
     if is_of_a_report:
-        findings.corrected.update(images.values())
+        findings.corrected |= dict.fromkeys(images.values())
     splits = rows.splits or _splits_where_found(file, rows, images, default)
 
     table: Table = {split: {} for split in splits}

@@ -12,6 +12,7 @@ from trainers.data.class_names import class_key, merged_by_name
 from trainers.data.files import Files
 from trainers.data.listing import as_text
 from trainers.model.file import Card, TrainedModel
+from trainers.model.known import NO_LABEL
 from trainers.runtime.progress import log
 from trainers.runtime.results import DecisionRule
 
@@ -53,9 +54,8 @@ class ClassEdits:
         after = {n: self.renamed.get(n, n) for n in before if n not in self.forgotten}
         number_of = {name: label for label, name in enumerate(dict.fromkeys(after.values()))}
         if known:
-            numbers = [number_of[after[name]] if name in after else -1 for name in before]
-            labels = np.array(numbers)[known.labels]
-            known = replace(known, labels=labels).take(labels >= 0)
+            numbers = [number_of[after[name]] if name in after else NO_LABEL for name in before]
+            known = known.renumbered(np.array(numbers))
         elif len(number_of) < len(before):
             raise InputError(
                 "Only a model of `search fit` can forget or merge classes. Train this one again."

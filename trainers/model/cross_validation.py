@@ -19,8 +19,7 @@ def expectation_for(
 ) -> Expectation:
     """Estimate the accuracy as a fit does."""
     found = cross_validated(head, known.on(device), known.groups).expectation
-    relabelled = np.flatnonzero(known.is_relabelled).tolist()
-    return replace(found, marks=replace(found.marks, relabelled=relabelled))
+    return replace(found, marks=replace(found.marks, relabelled=known.relabelled))
 
 
 def correction_for(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
 from spaces.errors import InputError
@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # it imports scipy, which predicting does without
     from trainers.data.pictures import Pictures
 
 NAME_BYTES = 128
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class KnownImages:
     # These two are as in `Pictures`, and tell which scenes later images show.
     looks: NDArray[np.uint8]  # [image, byte]; no bytes if the model has no rule for groups
     stated: Indices
-    is_relabelled: Mask  # its label may be a model's own suggestion
+    # If its label may be a model's own suggestion: the one before, or itself if that is unknown.
+    former_labels: Indices
     names: NDArray[np.uint8]  # [image, byte]; how its file's name begins
 
     @classmethod
@@ -45,8 +47,8 @@ class KnownImages:
     ) -> Self:
         """Start with exact copies as the only groups."""
         looks, stated = np.empty((len(keys), 0), np.uint8), np.zeros_like(keys)
-        is_relabelled, names = np.zeros(len(keys), bool), _names_of(files or [""] * len(keys))
-        return cls(features.cpu().numpy(), labels, keys, keys, looks, stated, is_relabelled, names)
+        former, names = np.full_like(keys, NO_LABEL), _names_of(files or [""] * len(keys))
+        return cls(features.cpu().numpy(), labels, keys, keys, looks, stated, former, names)
 
     def refiled(self, file_by_key: Mapping[int, str]) -> Self:
         """Note the present names of these images' files."""
@@ -66,8 +68,28 @@ class KnownImages:
         looks = pictures.looks.view(np.uint8).reshape(len(self), pictures.looks.itemsize)
         return replace(self, groups=groups, looks=looks, stated=pictures.stated)
 
-    def with_relabelled(self, rows: ArrayLike) -> Self:
-        return replace(self, is_relabelled=self.is_relabelled | np.isin(range(len(self)), rows))
+    @property
+    def relabelled(self) -> dict[int, int]:
+        """The former labels, by row."""
+        return {row: was for row, was in enumerate(self.former_labels.tolist()) if was != NO_LABEL}
+
+    @property
+    def is_from_a_report(self) -> Mask:
+        """Whether it came from a list of a model's mistakes, without the rest of its folder."""
+        return np.asarray(self.former_labels == self.labels)
+
+    def with_relabelled(self, former_by_row: Mapping[int, int]) -> Self:
+        former = self.former_labels.copy()
+        former[list(former_by_row)] = list(former_by_row.values())
+        return replace(self, former_labels=former)
+
+    def renumbered(self, numbers: Indices) -> Self:
+        """Give each class its new number, and drop those whose number is NO_LABEL."""
+        labels, former = numbers[self.labels], numbers[self.former_labels]
+        is_merged = (former == labels) & ~self.is_from_a_report  # either label would be right now
+        former = np.where(former == NO_LABEL, labels, former)
+        former[is_merged | (self.former_labels == NO_LABEL)] = NO_LABEL
+        return replace(self, labels=labels, former_labels=former).take(labels != NO_LABEL)
 
     def pictures(self, class_names: Sequence[str], rule: str) -> "Pictures":
         from trainers.data.likeness import LOOK

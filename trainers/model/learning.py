@@ -26,7 +26,7 @@ from trainers.model.classifier import FeatureClassifier, as_stored
 from trainers.model.file import TrainedModel
 from trainers.model.incremental import learn_session
 from trainers.model.inference import cannot_read, read_in_batches
-from trainers.model.known import KnownImages
+from trainers.model.known import NO_LABEL, KnownImages
 from trainers.model.renewed_rule import with_renewed_rule
 from trainers.runtime.progress import log
 from trainers.runtime.results import Progress
@@ -143,21 +143,47 @@ def _refit(
         log.info("The model has learned %d of these images already.", skipped)
 
     is_added = ~np.isin(new.keys, old.keys)
-    is_corrected = ~is_added | np.array([file in findings.corrected for file in files], bool)
-    could_be_suggested = is_corrected & (new.labels < len(model.card.class_names))
-    new = new.with_relabelled(np.flatnonzero(could_be_suggested))
+    new = new.with_relabelled(_former_labels(old, new, files, findings, model.card.class_names))
     known = KnownImages.joined(old.take(is_kept), replace(new, stated=stated))
     if (relabelled or is_changed) and known.looks.size:
         known = replace(known, groups=known.pictures(names, rule).regrouped(known.groups))
-    left, renumbered = np.unique(known.labels, return_inverse=True)
+    left = np.unique(known.labels)
     if len(left) < 2:
         raise InputError(f"These labels would leave the model only the class {names[left[0]]}.")
-    known = replace(known, labels=renumbered).in_file_order()
+    numbers = np.full(len(names), NO_LABEL)
+    numbers[left] = range(len(left))
+    known = known.renumbered(numbers).in_file_order()
     calibration = network.fit(known, model.card.experiment.is_frozen) or model.card.calibration
     grown = {"class_names": tuple(names[label] for label in left), "calibration": calibration}
     added = given.counts(new.labels[is_added])
     refitted = TrainedModel(model.card.model_copy(update=grown), model.network, known)
     return Lesson(with_renewed_rule(refitted), added, relabelled)
+
+
+def _former_labels(
+    old: KnownImages,
+    new: KnownImages,
+    files: Sequence[str],
+    findings: Findings,
+    class_names: Sequence[str],
+) -> dict[int, int]:
+    """Return the first label of each new row that a model of these classes may have labelled."""
+    old_rows = {key: row for row, key in enumerate(old.keys.tolist())}
+    is_from_a_report, former = old.is_from_a_report, {}
+    for row, (file, key, label) in enumerate(zip(files, new.keys, new.labels, strict=True)):
+        if label >= len(class_names):
+            continue
+        if (before := old_rows.get(key)) is None:
+            if file in findings.corrected:
+                was = findings.corrected[file]
+                former[row] = class_names.index(was) if was in class_names else label
+        elif is_from_a_report[before]:
+            former[row] = label
+        elif old.former_labels[before] == NO_LABEL:
+            former[row] = old.labels[before]
+        elif old.former_labels[before] != label:  # or else the correction is undone
+            former[row] = old.former_labels[before]
+    return former
 
 
 def _grouped(

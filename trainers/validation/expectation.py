@@ -32,10 +32,16 @@ class Share:
     variance: float
     classes: int
     unconfirmed: float = 0  # the part of the mean that rests on corrected labels
+    unconfirmed_variance: float = 0  # what the variance is greater by without them
 
     @property
     def half_width(self) -> float:
         return Z * math.sqrt(self.variance)
+
+    @property
+    def low(self) -> float:
+        variance = self.variance + self.unconfirmed_variance
+        return self.mean - self.unconfirmed - Z * math.sqrt(variance)
 
 
 def averaged(parts: Iterable[Share | None]) -> Share | None:
@@ -48,6 +54,7 @@ def averaged(parts: Iterable[Share | None]) -> Share | None:
         sum(part.variance * part.classes**2 for part in known) / classes**2,
         classes,
         sum(part.unconfirmed * part.classes for part in known) / classes,
+        sum(part.unconfirmed_variance * part.classes**2 for part in known) / classes**2,
     )
 
 
@@ -57,14 +64,20 @@ def counted(
     """Average these classes' held-out accuracies. Return None if none of them was measured."""
     measured = [label for label in classes if marks.scored[label]]
 
-    def of_class(label: int) -> Share:
-        right, total = int(marks.hits[label]), int(marks.scored[label])
+    def variance(of: Marks, label: int) -> float:
+        if not of.measures(label):
+            return 0.0
+        right, total = int(of.hits[label]), int(of.scored[label])
         # Agresti and Coull's pseudo-counts, shared out: five right of five is no certainty.
-        extra, effective = max(0.5, 2 / len(measured)), float(marks.effective[label])
+        extra, effective = max(0.5, 2 / len(measured)), float(of.effective[label])
         share = (right * (effective / total) + extra) / (effective + 2 * extra)
-        factor = small_variance if marks.scenes[label] < LARGE_CLASS else 1
-        variance = factor * share * (1 - share) / effective
-        return Share(right / total, variance, 1, float(marks.unconfirmed[label]))
+        factor = small_variance if of.scenes[label] < LARGE_CLASS else 1
+        return factor * share * (1 - share) / effective
+
+    def of_class(label: int) -> Share:
+        now, without = variance(marks, label), variance(marks.uncorrected, label)
+        unconfirmed = float(marks.unconfirmed[label])
+        return Share(marks.accuracy(label), now, 1, unconfirmed, max(0, without - now))
 
     return averaged(map(of_class, measured))
 

@@ -1,7 +1,7 @@
 """Which images a cross-validation got right. The images of one group count as one observation."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,7 +20,8 @@ class Marks:
     groups: Indices
     folds: Indices  # NO_FOLD where an image was not scored
     right: Mask
-    relabelled: Sequence[int] = ()  # the rows whose label may be a model's own suggestion
+    # The former label of each row whose label may be a model's own suggestion, or else that label.
+    relabelled: Mapping[int, int] = field(default_factory=dict)
 
     @classmethod
     def from_stored(cls, result: Mapping[str, Any]) -> Self:
@@ -73,10 +74,25 @@ class Marks:
         return self.count(self.right)
 
     @cached_property
+    def uncorrected(self) -> Self:
+        """The marks if each hit on a relabelled image is only a mistake that the label repeats."""
+        labels, right = self.labels.copy(), self.right.copy()
+        for row, former in self.relabelled.items():
+            if self.right[row]:
+                labels[row], right[row] = former, False
+        return replace(self, labels=labels, right=right, relabelled={})
+
+    @cached_property
     def unconfirmed(self) -> NDArray[np.float64]:
-        """Each class's share of hits on relabelled images, which a wrong label would give too."""
-        is_relabelled = np.isin(range(len(self.labels)), self.relabelled)
-        return np.asarray(self.count(self.right & is_relabelled) / self.scored.clip(min=1))
+        """How much lower each class's accuracy is in `uncorrected`."""
+        falls = (self.accuracy(c) - self.uncorrected.accuracy(c) for c in range(len(self.scored)))
+        return np.fromiter(falls, float)
+
+    def measures(self, label: int) -> bool:
+        return label < len(self.scored) and bool(self.scored[label])
+
+    def accuracy(self, label: int) -> float:
+        return int(self.hits[label]) / int(self.scored[label]) if self.measures(label) else 0.0
 
     @cached_property
     def effective(self) -> NDArray[np.float64]:
