@@ -90,6 +90,8 @@ def export(request: ExportRequest) -> Path:
 
 def _outputs(request: ExportRequest, card: Card, rate: float | None) -> Iterator[str]:
     flags = f"flags about {100 * rate:g}% of known images too" if rate else "is always false"
+    if rate and request.int8:
+        flags += ", or more in 8 bits"
     yield f"Its outputs are probabilities, label and unknown, which {flags}."
     if card.rule:
         yield describe_rule(card.rule)
@@ -165,18 +167,25 @@ def _comparison(
         (shares,), (label,), (unknown,) = onnx.run(read_picture(found.path, card.draft_size)[None])
         labels.append(card.class_names[label])
         gaps.append(np.abs(shares - list(map(dict(found.top).get, card.class_names))).max())
-        flags.append(unknown == bool(found.unknown))
+        flags.append((unknown, bool(found.unknown)))
     agreement = 100 * np.mean(np.equal(labels, [found.label for found in expected]))
     if is_rounded and agreement < USABLE_AGREEMENT:
         raise JobFailed(
             f"In 8 bits this model agrees with predict on only {agreement:.1f}% of the labels, so "
             "no file was written. Leave out --int8."
         )
+    flagged, flagged_by_predict = np.array(flags).T
     sentences = [
         f"On {counted(len(expected), 'image')}, it agrees with predict on {agreement:.1f}% of the "
-        f"labels and {100 * np.mean(flags):.1f}% of the unknown flags. An image's probabilities "
-        f"differ by {np.mean(gaps):.3f} on average, and by {max(gaps):.3f} at most."
+        f"labels and {100 * np.mean(flagged == flagged_by_predict):.1f}% of the unknown flags. An "
+        f"image's probabilities differ by {np.mean(gaps):.3f} on average, and by {max(gaps):.3f} "
+        "at most."
     ]
+    if is_rounded and flagged.any():
+        sentences.append(
+            f"It flags {100 * flagged.mean():.1f}% of them as unknown, and predict "
+            f"{100 * flagged_by_predict.mean():.1f}%."
+        )
     if agreement < LEAST_AGREEMENT:
         sentences.append(
             f"Warning: that is under {LEAST_AGREEMENT}%, so judge this file by its own scores."

@@ -137,7 +137,7 @@ class ExportRequest(ModelRequest):
         ),
     ] = None
     int8: Annotated[
-        bool, Option("Write a smaller, faster file, and say what it loses. It needs --check.")
+        bool, Option("Write a smaller file, and say what it loses. It needs --check.")
     ] = False
     unknown: Annotated[
         float | None,

@@ -6,10 +6,10 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
@@ -85,10 +85,16 @@ def test_a_file_in_8_bits_reports_its_loss_and_promises_no_recall(cli, fit, kind
     assert not list(Path().glob(".search-*"))
 
 
-def test_only_the_backbones_sums_are_rounded_to_8_bits():
-    def node(name, op_type, *inputs):
-        return SimpleNamespace(name=name, op_type=op_type, input=inputs, output=[name])
+def node(name, op_type, *inputs, **attributes):
+    return make_node(op_type, inputs, [name], name, **attributes)
 
+
+def test_the_early_and_the_depthwise_layers_of_a_mobile_network_stay_exact():
+    nodes = [node(name, "Conv", "x", "w", group=8 if name in "bd" else 1) for name in "abcde"]
+    assert exported._convolutional([*nodes, node("f", "Relu", "e")]) == ["c", "e"]
+
+
+def test_only_the_backbones_sums_are_rounded_to_8_bits():
     cropping, pooling = node("place", "Add", "row", "top"), node("cells", "Add", "mean", "mean")
     backbone = [node("a", "Conv", "x", "w"), node("b", "Relu", "a"), node("c", "Add", "a", "b")]
     nodes = [cropping, *backbone, node("mean", "ReduceMean", "c"), pooling]

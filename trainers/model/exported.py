@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -51,8 +51,17 @@ def _without_advice() -> Iterator[None]:
         logging.root.removeHandler(silent)
 
 
-def _convolutional(nodes: Iterable[Any]) -> list[str]:
+def _is_grouped(convolution: Any) -> bool:
+    return any(each.name == "group" and each.i > 1 for each in convolution.attribute)
+
+
+def _convolutional(nodes: Sequence[Any]) -> list[str]:
     """Name the convolutions and what follows on them. The sums of cropping must stay exact."""
+    convolutions = [node for node in nodes if node.op_type == "Conv"]
+    if any(map(_is_grouped, convolutions)):
+        # As in MobileNet and EfficientNet, whose early and depthwise layers 8 bits would ruin.
+        later = convolutions[len(convolutions) // 5 :]
+        return [node.name for node in later if not _is_grouped(node)]
     names, maps = [], set[str]()
     for node in nodes:
         if node.op_type == "Conv" or (node.op_type in WITH_CONVOLUTIONS and maps >= {*node.input}):
