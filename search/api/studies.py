@@ -35,7 +35,7 @@ from storage.database import Database
 from storage.reuse import count_borrowed, count_copied
 from storage.schema import COMPLETE
 from storage.studies import StudyRow, find_study, tally
-from trainers.data.catalog import remember_move
+from trainers.data.moves import remember_move
 
 REFRESH_SECONDS = 0.5
 

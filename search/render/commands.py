@@ -29,6 +29,7 @@ from spaces.shared import RATES
 from spaces.study import SearchDefinition, StudyDefinition
 from spaces.variation import variations_of, without_variation
 from storage.studies import JobRow
+from trainers.data.moves import moved_place
 
 RANGES_FILE = "ranges.toml"
 PATHS = ("dataset", "backbone", "weights", "plugins", "fixes")  # the options that may name files
@@ -136,6 +137,8 @@ def relative(path: str, start: Path = Path()) -> str:
         return JOIN.join(relative(name, start) for name in names)
     if not Path(path).is_absolute():
         return path
+    if not os.path.lexists(path):
+        path = moved_place(path)
     from_here = os.path.relpath(path, start)
     return from_here if from_here.startswith("../") else f"./{from_here}"
 

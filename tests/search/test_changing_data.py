@@ -86,6 +86,7 @@ def test_moved_images_resume_and_changed_ones_are_called_changed(cli, folder, co
     moved = folder.rename("moved")
     assert cli(*command, "--dataset", moved, "--workers", 1).code == 0
     assert cli("best", "s", "--save", "model").code == 0
+    assert 'dataset = "./moved"' in search.save_recipe("s", "recipe.toml").read_text()
     (moved / "train/four/09.png").unlink()
     assert "has other training images" in cli(*command, "--dataset", moved).err
 

@@ -1,6 +1,5 @@
 """Datasets by name or path."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,11 +13,11 @@ import numpy as np
 from spaces.errors import InputError, MachineFault
 from spaces.experiment import AUTO_GROUPS, NO_GROUPS, DataOptions, Experiment
 from trainers.data.archives import is_archive, through_archive
-from trainers.data.cache_folder import MOVED, building, cache_folder, write_private
 from trainers.data.dataset import Dataset, Images
 from trainers.data.digits import load_digits
 from trainers.data.findings import Findings
 from trainers.data.folder import load_folder
+from trainers.data.moves import moved_place
 from trainers.data.orientation import twin_classes
 from trainers.data.sessions import DEFAULT_SHOTS, as_one_task, in_order_of, rearranged
 from trainers.data.standard import cifar100, cub200, mini_imagenet
@@ -154,9 +153,7 @@ def _as_accepted(experiment: Experiment) -> Experiment:
 
 
 def _places_of(experiment: Experiment, data_root: Path | None) -> list[str]:
-    places = [experiment.dataset]
-    with suppress(FileNotFoundError):
-        places.append(os.fsdecode(_forwarding(experiment.dataset).read_bytes()))
+    places = [experiment.dataset, moved_place(experiment.dataset)]
     if data_root and experiment.dataset not in NAMES:
         parts = Path(experiment.dataset).parts[1:]
         below = (data_root.joinpath(*parts[start:]) for start in range(len(parts)))
@@ -178,17 +175,6 @@ def require_test_set(dataset: Dataset, fingerprint: str) -> None:
             "differ, so their scores could not be compared. Restore them, or give another --name: "
             "finished trials are reused."
         )
-
-
-def remember_move(old: str, new: str) -> None:
-    """Let this machine find the images of studies that were started before they were moved."""
-    (file := _forwarding(old)).unlink(missing_ok=True)
-    with building(file):
-        write_private(file, os.fsencode(new))
-
-
-def _forwarding(place: str) -> Path:
-    return cache_folder() / MOVED / hashlib.sha256(os.fsencode(place)).hexdigest()[:32]
 
 
 def _has_lists(folder: Path) -> bool:

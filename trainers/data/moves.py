@@ -1,0 +1,25 @@
+"""Where this machine has the images of studies that were started before they were moved."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from trainers.data.cache_folder import MOVED, building, cache_folder, write_private
+
+
+def remember_move(old: str, new: str) -> None:
+    (file := _forwarding(old)).unlink(missing_ok=True)
+    with building(file):
+        write_private(file, os.fsencode(new))
+
+
+def moved_place(place: str) -> str:
+    """Return where the images went, or else this place."""
+    try:
+        return os.fsdecode(_forwarding(place).read_bytes())
+    except OSError:
+        return place
+
+
+def _forwarding(place: str) -> Path:
+    return cache_folder() / MOVED / hashlib.sha256(os.fsencode(place)).hexdigest()[:32]
