@@ -107,7 +107,8 @@ class Database:
             raise StorageError(
                 f"Workers of an older release are running {', '.join(s.name for s in running)} in "
                 f"{self}. This release would convert the database, which ends unfinished studies "
-                "for good. Use the older release until they have finished, or stop its workers."
+                "for good. Use the older release until they have finished, or stop its workers "
+                "and wait a minute."
             )
 
     def _migrate(self, is_new: bool) -> None:

@@ -39,7 +39,8 @@ def evaluate(
 ) -> Evaluation:
     """Score a saved model on labelled images.
 
-    A fit's model leaves out those that show a scene that it was fitted on, unless all do.
+    A fit's model leaves out those that show a scene that it was fitted on, unless all do. Those
+    that it has learned from a list of mistakes still count.
 
     Example:
         print(search.evaluate("teen.safetensors", "images/test").accuracy)

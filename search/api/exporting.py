@@ -207,7 +207,8 @@ def _accuracies(
     if not labelled:
         yield "None of them is labelled with one of the model's classes, so there are no scores."
         return
-    seen = scenes_of(model_file, card, labelled, None, findings).seen
+    scenes = scenes_of(model_file, card, labelled, None, findings)
+    seen = scenes.seen
     unseen = labelled.keys() - (seen or set())
     labels_by = {"predict": [found.label for found in checked], "This file": file_labels}
     for who, labels in labels_by.items() if unseen else ():
@@ -215,6 +216,11 @@ def _accuracies(
         right = 100 * np.mean([true == label for true, label in pairs])
         rule = f" {describe_rule_scores(rule_scores(card.rule, pairs))}" if card.rule else ""
         yield f"{who} is right on {right:.1f}% of {counted(len(pairs), 'labelled image')}.{rule}"
+    if scenes.learned_mistakes:
+        yield (
+            f"Those scores may be too high: it has learned "
+            f"{len(scenes.learned_mistakes)} of these from a list of mistakes."
+        )
     if seen is None:
         yield "Those scores say nothing of new images if the model was trained on these."
     elif seen:

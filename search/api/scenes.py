@@ -34,6 +34,8 @@ def scenes_of(file: Path, card: Card, truth: Truth, rule: str | None, findings: 
     scored, known = Pictures.of(list(truth.items()), rule, findings), None
     if rule != own_rule:
         scored.require_stated()
+    if doubts := scored.unclear_groups(findings):
+        raise InputError(*(f"{doubt}." for doubt in doubts))
     if card.experiment.one_task and own_rule != NO_GROUPS:
         try:
             known = read_private(file)

@@ -87,9 +87,9 @@ def evaluation_answer(subject: Evaluated) -> Answer[Evaluated]:
         findings.append(
             f"The model has learned {subject.learned_mistakes} of these images from a list of "
             "mistakes. They count, as the others are easier than new images, but the interval's "
-            "lower end takes them all for mistakes. Score the model on other images."
+            "lower end takes them all for mistakes."
         )
-    elif review.marks.unconfirmed.any():
+    if subject.learned_mistakes or review.marks.unconfirmed.any():
         findings.append(advice.on_corrections(has_rule=bool(subject.scores.rule_scores)))
     return Answer(
         subject=subject,

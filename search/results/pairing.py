@@ -23,7 +23,7 @@ class Paired:
     images: int
     groups: int
     classes: int
-    relabelled: int  # images that both have, but under different labels
+    relabelled: int  # images that both have, but under different or corrected labels
     seen: int  # images that both have, and whose scene one of them was fitted on
 
 
@@ -37,6 +37,7 @@ def paired(ours: Review, theirs: Review, rival: str, is_test_set: bool = False) 
     is_held_out &= _is_held_out(theirs.marks, their_groups)[there]
     our_names, their_names = (np.array(r.class_names)[r.marks.labels] for r in (ours, theirs))
     agrees = our_names[here] == their_names[there]
+    agrees &= ~np.isin(here, [*ours.marks.relabelled]) & ~np.isin(there, [*theirs.marks.relabelled])
     small_variance = 1 if is_test_set else SMALL_CLASS_VARIANCE
 
     def gain_on(images: Mask, names: Names, *rights: Mask) -> Accuracy | None:

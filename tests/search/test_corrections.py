@@ -109,9 +109,31 @@ def test_a_folder_whose_mistakes_were_learned_is_not_scored_on_its_easy_images_a
     )
     assert search.evaluate(MODEL, taken).balanced_interval[0] == 0
     learn(taken)
-    after = search.evaluate("new", "unseen")
+    after = search.evaluate("new", "unseen", against=MODEL)
+    assert f"are left out of that: {count}." in " ".join(after.answer)
     assert (after.images, after.seen_in_training) == (before.images, 0)
     assert f"has learned {count} of these images from a list of mistakes" in " ".join(after.answer)
+
+
+def test_the_images_of_a_class_that_fixes_have_emptied_still_count_as_seen():
+    learn(
+        write_table("fixes.csv", "path,label", [(file, "b") for file in Path("photos/c").iterdir()])
+    )
+    files = [*Path("photos").glob("*/*"), *Path("unseen").glob("*/*")]
+    both = write_table(
+        "both.csv", "path,label", [(file, "ab"[n % 2]) for n, file in enumerate(files)]
+    )
+    assert search.evaluate("new", both).seen_in_training == 36
+
+
+def test_learning_and_scoring_refuse_a_column_that_may_name_patients():
+    files = enumerate(sorted(write_noise("more", {"a": 20, "b": 20}).glob("*/*")))
+    table = write_table(
+        "more.csv", "path,label,MRN", [(f, f.parent.name, n // 4) for n, f in files]
+    )
+    for command in (learn, lambda path: search.evaluate(MODEL, path)):
+        with pytest.raises(InputError, match="same 'MRN'"):
+            command(table)
 
 
 def test_former_labels_follow_their_classes_and_end_with_the_correction():

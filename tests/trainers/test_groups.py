@@ -135,6 +135,29 @@ def test_an_unknown_column_that_goes_with_the_labels_is_refused_until_it_is_sett
     assert groups_with("age", lambda row: row % 10) == []
     assert groups_with("class_id", lambda row: row // 20) == []
     assert groups_with("checksum", lambda row: row) == []
+    assert groups_with("width", lambda row: row // 4) == []
+    assert groups_with("score", lambda row: row // 4 / 10) == []
+    with pytest.raises(InputError, match="same 'MRN'"):
+        groups_with("group,MRN", lambda row: f",{row // 4}")
+
+
+@pytest.mark.parametrize("header", ["group", "patient_id", "MRN"])
+def test_a_table_beside_class_folders_gives_their_groups(header):
+    files = sorted(write_noise("data", {"a": 20, "b": 20}).glob("*/*"))
+    rows = [f"{file.relative_to('data')},{row // 4}" for row, file in enumerate(files)]
+    Path("data/metadata.csv").write_text("\n".join([f"file_name,{header}", *rows]))
+    if header == "MRN":
+        with pytest.raises(InputError, match="same 'MRN'"):
+            groups_in("data")
+    else:
+        assert len(groups_in("data")) == 10
+
+
+def test_subjects_are_found_among_many_small_classes_and_in_one_rare_class():
+    base = [(f"{label}{n // 6}", label) for label in "abcde" for n in range(30)]
+    assert may_name_subjects(base + [(f"p{n}", f"new{n}") for n in range(30)] * 5)
+    healthy = [(f"h{n}", "healthy") for n in range(1000)]
+    assert may_name_subjects(healthy + [(f"s{n}", "sick") for n in range(10)] * 10)
 
 
 @pytest.mark.parametrize("common", [0.5, 0.95])

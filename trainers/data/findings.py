@@ -1,9 +1,10 @@
 """What is wrong or notable in a dataset. Loaders collect it, so that all of it is told at once."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
 
 from spaces.errors import InputError
 
@@ -19,13 +20,21 @@ class Problem:
     message: str
 
 
+class OtherColumns(NamedTuple):
+    """What a table says of its images under unknown headers."""
+
+    table: Path
+    files: Mapping[int, str]  # by row
+    columns: Mapping[str, Sequence[str]]
+
+
 @dataclass
 class Findings:
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was decided for the user
     skipped: Counter[str] = field(default_factory=Counter)  # stray files and folders, by kind
     table_groups: dict[str, str] = field(default_factory=dict)  # the column `group`, by file
-    unclear_columns: list[str] = field(default_factory=list)  # why each may name groups
+    other_columns: list[OtherColumns] = field(default_factory=list)
     # The files whose label a model may have suggested, each with its former class if that is known.
     corrected: dict[str, str | None] = field(default_factory=dict)
     is_careful: bool = True  # else every label counts as written, and no table overrules folders

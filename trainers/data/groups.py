@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from spaces.errors import InputError
-from spaces.experiment import AUTO_GROUPS, NO_GROUPS, PICTURES
+from spaces.experiment import NO_GROUPS, PICTURES
 from trainers.data.files import NO_GROUP, Files
 from trainers.data.findings import Findings
 from trainers.data.hold_out import IF_WRONG
@@ -14,10 +14,6 @@ from trainers.data.layouts import Found
 from trainers.data.pictures import Pictures, labelled
 
 SEEN_IN_TRAINING = "test images that show the scene of a training image"
-NAME_THE_GROUPS = (
-    "If that column names what several photos show, such as a patient, head it 'group', or the "
-    f"scores will be too high. If it does not, give --groups {PICTURES}."
-)
 
 
 def grouped(found: Found, rule: str, findings: Findings) -> Found:
@@ -60,8 +56,8 @@ def _of_training(classes: Files, rule: str, findings: Findings) -> dict[str, int
     if not train.files:
         return {}
     train.require_stated()
-    for reason in findings.unclear_columns if rule == AUTO_GROUPS else []:
-        findings.error("unclear groups", "", f"{reason} {NAME_THE_GROUPS}")
+    for doubt in train.unclear_groups(findings):
+        findings.error("unclear groups", "", f"{doubt} or give --groups {PICTURES}.")
     groups = train.groups(findings)
     if (count := len(np.unique(groups))) < len(groups):
         findings.notes.append(

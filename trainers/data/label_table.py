@@ -8,17 +8,20 @@ from itertools import zip_longest
 from pathlib import Path
 
 from spaces.errors import InputError
-from trainers.data.findings import Findings, Part
+from trainers.data.cell_text import path_in
+from trainers.data.findings import Findings, OtherColumns, Part
 from trainers.data.label_cells import are_marks, is_missing
 from trainers.data.limits import MAX_CLASSES, require_at_most
 from trainers.data.listing import UNSUPPORTED_SUFFIXES, file_name, report_unsupported
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
 from trainers.data.table_columns import (
+    GROUP_HEADER,
     PATH_HEADERS,
     SUGGESTED_HEADER,
     Rows,
     as_rows,
+    find_subjects,
     has_label_header,
     is_headed,
     is_known_header,
@@ -105,6 +108,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
     images = _images_of(file, rows, default, listing, findings.is_careful)
     if is_of_a_report:
         findings.corrected |= dict.fromkeys(images.values())
+    findings.other_columns.append(OtherColumns(file, images, columns))
     splits = rows.splits or _splits_where_found(file, rows, images, default)
 
     table: Table = {split: {} for split in splits}
@@ -125,7 +129,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
         first, *said = first_rows.setdefault(image, (line, label, split))
         if first == line:
             table[split].setdefault(label, []).append(image)
-            findings.table_groups[image] = unicodedata.normalize("NFC", group).casefold()
+            findings.table_groups[image] = _group_named(group)
         elif said == [label, split]:
             findings.skipped["repeated rows"] += 1
         else:
@@ -146,6 +150,25 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
         }
         for split, by_class in table.items()
     }
+
+
+def read_groups(file: Path, findings: Findings) -> None:
+    """Take the groups alone from a table of images whose folders are their classes."""
+    try:
+        columns = read_columns(file, is_known_header, EXPECTED)[1]
+        paths = list(map(path_in, take_column(file, columns, PATH_HEADERS, "path") or []))
+        found = find_files(file, Wanted(None), paths, cache(names_in))
+    except InputError:
+        return  # it may be a mere list of the classes
+    images = [found[path] for path in paths]
+    groups = take_column(file, columns, [GROUP_HEADER], "group")
+    groups = groups or find_subjects(file, columns, [Path(i).parent.name for i in images], findings)
+    findings.table_groups.update(zip(images, map(_group_named, groups or ()), strict=False))
+    findings.other_columns.append(OtherColumns(file, dict(enumerate(images)), columns))
+
+
+def _group_named(cell: str) -> str:
+    return "" if is_missing(cell) else unicodedata.normalize("NFC", cell).casefold()
 
 
 def _images_of(

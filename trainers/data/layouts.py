@@ -9,7 +9,13 @@ from spaces.errors import InputError
 from trainers.data.class_names import class_key, unlabelled_among
 from trainers.data.files import Files
 from trainers.data.findings import Findings, Part
-from trainers.data.label_table import overrules_folders, read_table, table_in, tables_in
+from trainers.data.label_table import (
+    overrules_folders,
+    read_groups,
+    read_table,
+    table_in,
+    tables_in,
+)
 from trainers.data.limits import MAX_CLASSES, MAX_IMAGES, require_at_most
 from trainers.data.listing import folders_at, images_in, subfolders
 from trainers.data.masks import is_mask_name, is_photo_name
@@ -244,6 +250,8 @@ def table_of(folder: Path, findings: Findings) -> Path | None:
 def _report_unused_table(table: Path, used: Path, findings: Findings) -> None:
     message = f"The classes are those in {used}. To go by {table} instead, give that file"
     findings.warn("unused table", table, f"{message} as the dataset.")
+    if findings.is_careful:
+        read_groups(table, findings)
 
 
 def _only_split(file: Path, findings: Findings, split: SplitName) -> Files:

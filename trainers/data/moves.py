@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from trainers.data.cache_folder import MOVED, building, cache_folder, write_private
@@ -15,10 +16,11 @@ def remember_move(old: str, new: str) -> None:
 
 def moved_place(place: str) -> str:
     """Return where the images went, or else this place."""
-    try:
-        return os.fsdecode(_forwarding(place).read_bytes())
-    except OSError:
-        return place
+    for above in [Path(place), *Path(place).parents]:
+        with suppress(OSError):
+            moved = os.fsdecode(_forwarding(str(above)).read_bytes())
+            return str(moved / Path(place).relative_to(above))
+    return place
 
 
 def _forwarding(place: str) -> Path:

@@ -21,6 +21,7 @@ from trainers.data.likeness import LOOK, LOOK_VERSION, Looks, look_of
 from trainers.data.listing import as_text, file_name
 from trainers.data.near_copies import Known, NearCopies
 from trainers.data.shelves import PIXELS
+from trainers.data.subject_cells import unclear_groups
 
 Labelled = Sequence[tuple[str, str]]  # files, each with its class
 
@@ -60,6 +61,11 @@ class Pictures:
                 f"Give {AUTO_GROUPS}, {PICTURES}, {COLUMN}, {SUBFOLDERS}, {NO_GROUPS}, or a "
                 "regular expression such as '^(.*)_[0-9]+'. In a table, head the column 'group'."
             )
+
+    def unclear_groups(self, findings: Findings) -> list[str]:
+        """Begin a refusal for each column that may hold groups, unless the rule settles them."""
+        class_of = dict(zip(self.files, self.classes, strict=True))
+        return list(unclear_groups(class_of, findings)) if self.rule == AUTO_GROUPS else []
 
     def groups(self, findings: Findings, known: Known = ()) -> Indices:
         found = self._near_copies(known, settled=len(known))

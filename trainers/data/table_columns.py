@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from itertools import product, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +19,6 @@ from trainers.data.label_cells import (
     refuse_stray_among_marks,
 )
 from trainers.data.split_names import NEVER_CLASSES, SplitName, split_named
-from trainers.data.subject_cells import may_name_subjects
 from trainers.data.table_file import Columns
 
 # In lower-case letters and digits alone. A later group counts only if no earlier one is there.
@@ -64,17 +63,14 @@ def as_rows(
     paths, classes = list(map(path_in, cells)), set(findings.known_classes)
     splits = _take_splits(file, lines, columns)
     groups = _take_groups(file, columns)
-    has_further_columns = has_label_header(columns) and findings.is_careful
+    may_name_subjects = has_label_header(columns) and findings.is_careful
     named = take_labels(file, lines, columns, findings, default)
-    if has_further_columns and not groups:
-        groups = _subjects(file, columns, named, findings)
-    if findings.is_careful and not groups:
-        findings.unclear_columns += _unclear_subjects(file, columns, paths, named)
-    groups = ["" if is_missing(group) else group for group in groups or [""] * len(lines)]
+    if may_name_subjects and not groups:
+        groups = find_subjects(file, columns, list(map("".join, named)), findings)
     as_written = [unicodedata.normalize("NFC", "".join(names)) for names in named]
     labels = one_each(file, lines, named, classes) if findings.is_careful else as_written
     splits = splits or splits_by_folder(file, lines, paths, labels, classes, findings.is_careful)
-    return Rows(lines, paths, labels, groups, splits)
+    return Rows(lines, paths, labels, groups or [""] * len(lines), splits)
 
 
 def is_known_header(header: str) -> bool:
@@ -138,11 +134,11 @@ def _take_groups(file: Path, columns: Columns) -> list[str] | None:
     return take_column(file, columns, [GROUP_HEADER], "group")
 
 
-def _subjects(
-    file: Path, columns: Columns, labels: Sequence[Sequence[str]], findings: Findings
+def find_subjects(
+    file: Path, columns: Columns, labels: Sequence[str], findings: Findings
 ) -> list[str] | None:
     """Find the column that names patients, videos or such."""
-    classes = ["".join(names).casefold() for names in labels]
+    classes = [label.casefold() for label in labels]
     for pattern, (header, cells) in product(SUBJECT_HEADERS, columns.items()):
         if not is_headed(header, pattern):
             continue
@@ -152,21 +148,6 @@ def _subjects(
             findings.notes.append(f"The column {header!r} of {file} counts as its column 'group'.")
             return cells
     return None
-
-
-def _unclear_subjects(
-    file: Path, columns: Columns, paths: Sequence[str], labels: Sequence[Sequence[str]]
-) -> Iterator[str]:
-    """Describe the columns that may name subjects, or as well kinds within the classes."""
-    classes = ["".join(names).casefold() for names in labels]
-    for header, cells in columns.items():
-        images = {
-            path: (cell.casefold(), label)
-            for path, cell, label in zip(paths, cells, classes, strict=True)
-            if label and not is_missing(cell)
-        }
-        if may_name_subjects(images.values()):
-            yield f"In {file}, images with the same {header!r} mostly have the same label."
 
 
 def splits_by_folder(

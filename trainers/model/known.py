@@ -39,6 +39,7 @@ class KnownImages:
     stated: Indices
     # If its label may be a model's own suggestion: the one before, or itself if that is unknown.
     former_labels: Indices
+    is_from_a_report: Mask  # it came from a list of mistakes, without the rest of its folder
     names: NDArray[np.uint8]  # [image, byte]; how its file's name begins
 
     @classmethod
@@ -48,7 +49,8 @@ class KnownImages:
         """Start with exact copies as the only groups."""
         looks, stated = np.empty((len(keys), 0), np.uint8), np.zeros_like(keys)
         former, names = np.full_like(keys, NO_LABEL), _names_of(files or [""] * len(keys))
-        return cls(features.cpu().numpy(), labels, keys, keys, looks, stated, former, names)
+        rest = stated, former, np.zeros(len(keys), bool), names
+        return cls(features.cpu().numpy(), labels, keys, keys, looks, *rest)
 
     def refiled(self, file_by_key: Mapping[int, str]) -> Self:
         """Note the present names of these images' files."""
@@ -73,11 +75,6 @@ class KnownImages:
         """The former labels, by row."""
         return {row: was for row, was in enumerate(self.former_labels.tolist()) if was != NO_LABEL}
 
-    @property
-    def is_from_a_report(self) -> Mask:
-        """Whether it came from a list of a model's mistakes, without the rest of its folder."""
-        return np.asarray(self.former_labels == self.labels)
-
     def with_relabelled(self, former_by_row: Mapping[int, int]) -> Self:
         former = self.former_labels.copy()
         former[list(former_by_row)] = list(former_by_row.values())
@@ -86,7 +83,7 @@ class KnownImages:
     def renumbered(self, numbers: Indices) -> Self:
         """Give each class its new number, and drop those whose number is NO_LABEL."""
         labels, former = numbers[self.labels], numbers[self.former_labels]
-        is_merged = (former == labels) & ~self.is_from_a_report  # either label would be right now
+        is_merged = (former == labels) & (self.former_labels != self.labels)  # both are right now
         former = np.where(former == NO_LABEL, labels, former)
         former[is_merged | (self.former_labels == NO_LABEL)] = NO_LABEL
         return replace(self, labels=labels, former_labels=former).take(labels != NO_LABEL)

@@ -144,6 +144,9 @@ def _refit(
 
     is_added = ~np.isin(new.keys, old.keys)
     new = new.with_relabelled(_former_labels(old, new, files, findings, model.card.class_names))
+    is_listed = np.array([findings.corrected.get(file, "") is None for file in files], bool)
+    was_listed = np.isin(new.keys, old.keys[old.is_from_a_report])
+    new = replace(new, is_from_a_report=(is_added & is_listed) | was_listed)
     known = KnownImages.joined(old.take(is_kept), replace(new, stated=stated))
     if (relabelled or is_changed) and known.looks.size:
         known = replace(known, groups=known.pictures(names, rule).regrouped(known.groups))
@@ -169,7 +172,7 @@ def _former_labels(
 ) -> dict[int, int]:
     """Return the first label of each new row that a model of these classes may have labelled."""
     old_rows = {key: row for row, key in enumerate(old.keys.tolist())}
-    is_from_a_report, former = old.is_from_a_report, {}
+    former = {}
     for row, (file, key, label) in enumerate(zip(files, new.keys, new.labels, strict=True)):
         if label >= len(class_names):
             continue
@@ -177,7 +180,7 @@ def _former_labels(
             if file in findings.corrected:
                 was = findings.corrected[file]
                 former[row] = class_names.index(was) if was in class_names else label
-        elif is_from_a_report[before]:
+        elif old.former_labels[before] == old.labels[before]:  # it stays unknown
             former[row] = label
         elif old.former_labels[before] == NO_LABEL:
             former[row] = old.labels[before]
@@ -196,6 +199,7 @@ def _grouped(
 ) -> tuple[KnownImages, KnownImages]:
     labelled = [(file, names[label]) for file, label in zip(files, new.labels, strict=True)]
     pictures, conflicts = Pictures.of(labelled, rule, findings), Findings()
+    _refuse([f"{doubt}." for doubt in pictures.unclear_groups(findings)])
     ours, theirs = old.pictures(names, rule).with_later(old.groups, pictures, conflicts)
     for line in summarised(conflicts.problems):
         log.warning("Warning: %s", line)
