@@ -4,6 +4,7 @@ import os
 import shutil
 import tracemalloc
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,9 @@ from tests.support import ROOT
 from tests.support.folders import write_class_folders, write_noise
 from tests.support.models import frozen_fit
 from trainers.data.class_names import merged_by_name
+from trainers.model.file import TrainedModel
+from trainers.model.known import KnownImages
+from trainers.model.private_file import read_private
 
 MODEL = "model.safetensors"
 
@@ -92,6 +96,17 @@ def test_a_model_in_which_no_image_can_be_held_out_has_no_estimate(cli, fitted):
     done = cli("learn", MODEL, "apart", "--save", "new", "--json")
     assert (done.json["after"], len(done.json["removed"])) == (None, 4)
     assert "if it has only one: 0, 1, 10" in done.err
+
+
+@pytest.mark.parametrize("tunes", [True, False])
+def test_a_class_that_is_never_held_out_gets_no_more_bonus_than_the_measured_ones(fitted, tunes):
+    network = TrainedModel.load(Path(MODEL), "cpu").network
+    known, before = read_private(Path(MODEL)), network.offsets.clone()
+    lone = replace(known.take([0]), labels=np.array([len(before)]), groups=np.array([-5]))
+    network.fit(KnownImages.joined(known, lone), tunes)
+    *measured, unmeasured = network.offsets.tolist()
+    assert 0 not in measured
+    assert min(measured) <= unmeasured <= max(measured)
 
 
 def test_spellings_of_a_name_are_one_class(fitted):

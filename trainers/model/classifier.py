@@ -13,7 +13,8 @@ from trainers.model.cross_validation import correction_for
 from trainers.model.known import KnownImages
 from trainers.runtime.results import Diverged
 from trainers.validation.calibration import Calibration
-from trainers.validation.offset import smallness
+from trainers.validation.folds import NO_FOLD, assign_folds
+from trainers.validation.offset import measured_smallness
 
 
 def as_stored(features: Tensor) -> Tensor:
@@ -45,7 +46,11 @@ class FeatureClassifier(nn.Module):
         correction = correction_for(settings, known, device) if tunes else None
         if correction:
             self.bonus.fill_(correction.bonus)
-        self.offsets = self.offsets.new_tensor(float(self.bonus) * smallness(known.labels))
+        held_out = known.labels[assign_folds(known.groups, known.labels) != NO_FOLD]
+        offsets = float(self.bonus) * measured_smallness(known.labels, held_out)
+        if len(self.offsets) and not correction:  # the bonus was tuned on the earlier classes
+            offsets = offsets.clip(float(self.offsets.min()), float(self.offsets.max()))
+        self.offsets = self.offsets.new_tensor(offsets)
         return correction.calibration if correction else None
 
     def features(self, images: Tensor) -> Tensor:

@@ -45,6 +45,13 @@ def smallness(labels: Indices) -> NDArray[np.float64]:
     return 1 / np.sqrt(np.bincount(labels))
 
 
+def measured_smallness(labels: Indices, held_out_labels: Indices) -> NDArray[np.float64]:
+    """Stay within the sizes that the bonus was tuned on. Between like sizes it can be anything."""
+    shares = smallness(labels)
+    measured = shares[held_out_labels] if len(held_out_labels) else shares
+    return np.asarray(shares.clip(measured.min(), measured.max()))
+
+
 class TradeOff:
     """What a model would predict for some images at any offset."""
 

@@ -17,7 +17,7 @@ from trainers.heads.head import Head, TrainingFeatures, fitted_head
 from trainers.runtime.heartbeat import heartbeat
 from trainers.runtime.results import Fold, Metrics
 from trainers.validation.calibration import Calibration, Scores, calibrate, fit_scale
-from trainers.validation.offset import TradeOff, smallness, smoothed
+from trainers.validation.offset import TradeOff, measured_smallness, smoothed
 from trainers.validation.rounds import Mask, Round, dealing_order, halves, scored_images
 from trainers.validation.session_data import SessionData
 
@@ -58,7 +58,8 @@ def tune_bonus(
 ) -> tuple[Scores, Correction]:
     """Choose small classes' bonus by log loss. Return the scored images' scores with it, too."""
     scores = validate_head(settings, rounds, features)[0].cpu().numpy()
-    scored_labels, by_class = labels[scored_images(rounds)[0]], smallness(labels)
+    scored_labels = labels[scored_images(rounds)[0]]
+    by_class = measured_smallness(labels, scored_labels)
     # A class that is never held out is never right here, and would push the bonus down.
     is_scored = np.isin(range(len(by_class)), scored_labels)
     tried = np.where(is_scored, by_class, by_class[is_scored].mean())
