@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from search.api.files import require_new, write_through
-from search.api.inference import files_at
+from search.api.inference import RATE_IS_OF_BASE_CLASSES, files_at
 from search.api.labelled import read_labelled
 from search.api.model import Model
 from search.api.scenes import Truth, scenes_of
@@ -93,6 +93,8 @@ def _outputs(request: ExportRequest, card: Card, rate: float | None) -> Iterator
     if rate and request.int8:
         flags += ", or more in 8 bits"
     yield f"Its outputs are probabilities, label and unknown, which {flags}."
+    if rate and card.sessions > 1:
+        yield RATE_IS_OF_BASE_CLASSES
     if card.rule:
         yield describe_rule(card.rule)
     if card.rule and request.int8:

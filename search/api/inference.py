@@ -26,6 +26,11 @@ from trainers.runtime.progress import log
 
 Batches = Iterator[list[Prediction]]
 
+RATE_IS_OF_BASE_CLASSES = (
+    "The share of known images that are flagged as unknown holds for the base classes. Images of "
+    "the classes that it learned from a few shots can be flagged far more often."
+)
+
 
 @use_case(LoadModelRequest)
 def load_model(request: LoadModelRequest) -> Model:
@@ -61,9 +66,11 @@ def predict(
     files, problems = files_at([folders.get(path, path) for path in map(Path, request.paths)])
     if not files:
         raise InputError(*problems.values())
-    model = Model(_load(request))
+    model = Model(trained := _load(request))
     if model.rule:
         say(describe_rule(model.rule))
+    if request.unknown and trained.card.sessions > 1:
+        say(RATE_IS_OF_BASE_CLASSES)
     batches = model.predict_batches(
         files, top=request.top, unknown=request.unknown, skip_bad=request.skip_bad
     )

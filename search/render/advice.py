@@ -71,10 +71,10 @@ def on_likeness(review: Review) -> Iterator[str]:
             reverse = "".join(f", and {kind.share:.1f}% the other way" for kind in back)
             alike.append(f"{worse.share:.1f}% of {first} is taken for {second}{reverse}")
     if alike:
+        merging = ' If you need not tell them apart, "search learn --rename" merges them.'
         yield (
             f"Some classes look alike to the model: {'; '.join(alike[:PAIRS])}. Check that they "
-            'are labelled by one rule. If you need not tell them apart, "search learn --rename" '
-            "merges them."
+            f"are labelled by one rule.{merging if len(names) > 2 else ''}"
         )
 
 

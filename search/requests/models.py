@@ -45,7 +45,8 @@ class PredictRequest(LoadModelRequest):
     unknown: Annotated[
         float | None,
         Option(
-            "Flag images that look like no class. About this share of known ones is flagged too.",
+            "Flag images that look like no class. About this share of known ones is flagged too, "
+            "and more of classes with few shots.",
             metavar="RATE",
             default_text="none are flagged",
         ),

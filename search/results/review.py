@@ -58,7 +58,11 @@ class Review:
         for label in np.flatnonzero(marks.images).tolist():
             is_small = marks.scenes[label] < LARGE_CLASS
             variance = self.small_class_variance if is_small else 1
-            recall = as_accuracy(self.steadied.get(label)) or _wilson(marks, label, variance)
+            recall = _wilson(marks, label, variance)
+            if recall and (steadied := as_accuracy(self.steadied.get(label))):
+                # The stand-ins cannot tell that this one class is harder or easier than they are.
+                low, high = min(recall.low, steadied.low), max(recall.high, steadied.high)
+                recall = replace(steadied, low=low, high=high)
             mistakes = int(marks.scored[label] - marks.hits[label])
             rows.append(
                 ClassAccuracy(

@@ -348,6 +348,18 @@ def test_stand_ins_steady_a_few_small_classes_and_give_way_to_many():
     assert Expectation(few.marks, []).small.mean == 1
 
 
+def test_stand_ins_are_dropped_only_where_small_classes_do_clearly_worse():
+    def keeps(small, foretold=1.0):
+        marks = marks_of([RIGHT * 100] * 3 + [RIGHT * n + WRONG * (15 - n) for n in small])
+        expectation = Expectation(marks, [(15, *[[foretold] * 3] * 2)])
+        return bool(expectation.without_misleading_stand_ins().stand_ins)
+
+    assert not keeps([9, 12, 15, 15])
+    assert not keeps([12] * 4)
+    assert keeps([14, 15, 15, 15])
+    assert keeps([15] * 4, foretold=0.5)
+
+
 def test_stand_ins_show_how_far_one_scene_flatters_a_small_class():
     random, labels = np.random.default_rng(0), np.repeat(np.arange(16), [40] * 6 + [5] * 10)
     scenes = np.repeat(random.normal(size=(58, 200)), 5, axis=0)

@@ -54,6 +54,8 @@ def test_the_small_classes_recalls_average_to_their_estimate_and_stay_percentage
     recalls = [share.mean for share in expectation.steadied.values()]
     assert fmean(recalls) == pytest.approx(expectation.small.mean)
     assert 0 <= recalls[0] < recalls[1] <= 1
+    review = replace(review_of(labels, labels), marks=marks, steadied=expectation.steadied)
+    assert {row.name: row.recall.low for row in review.classes}["c3"] == 0
 
 
 def test_confusions_go_by_their_share_of_the_class():

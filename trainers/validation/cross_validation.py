@@ -65,7 +65,7 @@ def cross_validated(
     scores *= correction.calibration.scale
     others = [folds != fold for fold in range(FOLDS)] if len(by_fold) > 1 else []
     return CrossValidated(
-        Expectation(replace(marks, right=right), stand_ins),
+        Expectation(replace(marks, right=right), stand_ins).without_misleading_stand_ins(),
         predictions,
         correction,
         log_loss(scores, truth),

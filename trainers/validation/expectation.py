@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ Z = 1.96  # 95%
 # their errors go together (Bates, Hastie and Tibshirani, JASA 2024); two images are as good as one.
 SMALL_CLASS_VARIANCE = 2
 RARE_CLASS_DOUBT = 0.05  # rare classes may be harder or easier than common ones, by about this much
+MISLED = 0.05  # the level of each test for their being much harder
+Floats = NDArray[np.float64]
 
 # Some rising sizes. Each has the accuracies of the large classes that are cut down to it: on the
 # images that they lost, and cross-validated on those that they kept.
@@ -146,17 +149,37 @@ class Expectation:
     def overall(self) -> Share | None:
         return _widened(averaged([self.large, self.small]), self.marks.covariance(self.marks.right))
 
+    def without_misleading_stand_ins(self) -> Self:
+        """Drop them if the small classes do clearly worse than they foretell."""
+        from scipy.special import ndtri  # slow to import
+
+        classes, plain = self._small_classes, replace(self, stand_ins=[])
+        pooled, own = self.small, plain.small
+        if not (pooled and own and own.mean < pooled.mean):
+            return self
+        prior, observed, _, precision, doubt = _evidence(self.marks, classes, self.stand_ins)
+        each = (observed - prior) / np.sqrt(1 / precision + doubt)
+        shift = np.average(observed - prior, weights=precision)
+        together = shift / np.sqrt(1 / precision.sum() + doubt)
+        is_far = each.min() < ndtri(MISLED / len(classes)) or together < ndtri(MISLED)
+        return plain if is_far else self
+
     def metrics(self) -> Metrics:
         shares = {"balanced_acc": self.overall, "large_acc": self.large, "small_acc": self.small}
         return {name: 100 * share.mean if share else None for name, share in shares.items()}
 
 
-def _pooled(marks: Marks, classes: Indices, stand_ins: StandIns) -> tuple[Share, list[Share]]:
-    """Return the posteriors of a normal model with random effects: the mean's, and each class's.
+class _Evidence(NamedTuple):
+    """What the stand-ins and their own images say of each small class."""
 
-    A class's accuracy is that of the stand-ins of its size, plus a shift that all small classes
-    share, plus its own effect. So the fewer images there are, the more the stand-ins count.
-    """
+    prior: Floats
+    observed: Floats
+    class_variance: Floats
+    precision: Floats  # of the observed accuracy around the prior
+    doubt: float  # the variance of a shift that all of them share
+
+
+def _evidence(marks: Marks, classes: Indices, stand_ins: StandIns) -> _Evidence:
     sizes = marks.effective[classes]
     cut_to, recalls, validated = (np.array(column) for column in zip(*stand_ins, strict=True))
     gaps = _shrunk_mean(validated - recalls)
@@ -168,6 +191,16 @@ def _pooled(marks: Marks, classes: Indices, stand_ins: StandIns) -> tuple[Share,
     share = prior.clip(0.05, 0.95)
     precision = 1 / (class_variance + SMALL_CLASS_VARIANCE * share * (1 - share) / sizes)
     doubt = RARE_CLASS_DOUBT**2 + class_variance.mean() / recalls.shape[1]
+    return _Evidence(prior, observed, class_variance, precision, doubt)
+
+
+def _pooled(marks: Marks, classes: Indices, stand_ins: StandIns) -> tuple[Share, list[Share]]:
+    """Return the posteriors of a normal model with random effects: the mean's, and each class's.
+
+    A class's accuracy is that of the stand-ins of its size, plus a shift that all small classes
+    share, plus its own effect. So the fewer images there are, the more the stand-ins count.
+    """
+    prior, observed, class_variance, precision, doubt = _evidence(marks, classes, stand_ins)
     shift_variance = 1 / (precision.sum() + 1 / doubt)
     shifted = prior + shift_variance * precision @ (observed - prior)
     borrowed = 1 - class_variance * precision
