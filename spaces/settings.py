@@ -1,6 +1,7 @@
 """Frozen, validated settings, and the flat form (`ldam.scale = 30`) in which they travel."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -50,7 +51,8 @@ class Settings(BaseModel):
         return cls.checked(**{field: params[key] for field, key in keys.items() if key in params})
 
     @classmethod
-    def ranges(cls) -> dict[str, Range | TimesDefault]:
+    @cache  # every draw of a trial asks
+    def ranges(cls) -> Mapping[str, Range | TimesDefault]:
         return {
             cls.key(name): mark
             for name, field in cls.model_fields.items()
