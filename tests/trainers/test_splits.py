@@ -139,6 +139,14 @@ def test_a_stand_in_for_a_large_class_keeps_as_many_validation_images_as_the_oth
     assert min(counts(tuning.held_out)) == 25
 
 
+@pytest.mark.parametrize("small", [6, 7, 8, 9])
+def test_stand_ins_take_their_sizes_from_all_new_classes_in_any_order(small):
+    data = numbered((6, 4), 80, 0, 40)
+    rows = np.flatnonzero(data.train.labels == small)
+    uneven = replace(data, listed=data.listed & ~np.isin(range(len(data.train)), rows[5:]))
+    assert counts(partition_for_tuning(uneven, "rehearsal", 1).train)[4:] == [24, 40]
+
+
 def test_full_data_counts_all_labels_of_a_new_class():
     data = numbered((4, 2), 20, spare=7)
     assert [labels_per_class(data, "rehearsal", full) for full in (False, True)] == [

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import cycle
 
 import numpy as np
 
@@ -133,8 +132,11 @@ def _rehearsal(dataset: Dataset, seed: int, draw: int) -> Partition:
     every_base, groups = _base_classes(dataset, seed, REHEARSAL_IMAGES), dataset.train.groups
     base = [every_base[label] for label in sorted(order[actor_count:])]
     validating = groups[np.concatenate([split.held_out for split in base])]
-    shot_counts, actors = cycle(len(_listed(dataset, label)) for label in new_labels), []
-    for label, shot_count in zip(order[:actor_count], shot_counts, strict=False):
+    # The actors are fewer than the new classes, so they take sizes from all over their range.
+    log_sizes = np.log([len(_listed(dataset, label)) for label in new_labels])
+    shares = (np.arange(actor_count) + 0.5) / actor_count
+    shot_counts, actors = np.exp(np.quantile(log_sizes, shares)).round().astype(int), []
+    for label, shot_count in zip(order[:actor_count], shot_counts, strict=True):
         images = _shuffled(_listed(dataset, label), label, seed)
         is_reserved = np.isin(groups[images], validating)
         if not is_reserved.any():  # at least one scene must be left to validate on
