@@ -143,9 +143,12 @@ def _against_no_search(subject: Subject, verdict: Verdict) -> Iterator[str]:
     elif fixed.role in _beaten_by_the_limit(subject):
         yield f"{STRONG} does not keep --max-base-drop, so it could not win."
     elif fixed.validation is not None:
+        proof = "only the test set's interval says whether the gain holds"
+        if not subject.tests_new_classes:
+            proof = "the gain is unconfirmed: the new classes have no test images"
         yield (
             f"A search wins if it leads on validation by {WINNING_LEAD}. Those runs also picked "
-            "it, so only the test set's interval says whether the gain holds."
+            f"it, so {proof}."
         )
 
 
@@ -286,9 +289,10 @@ def _score(subject: Subject, opening: str, row: Candidate) -> list[str]:
     if new is not None:
         tested = row.metrics[objective]
         over = f" (95% over {with_and(tested.axes)})" if tested.is_crossed else ""
+        of_new = "the new ones that have test images" if subject.study.untested else "new ones"
         score = (
             f"{with_interval(tested)} on the test set{over}, with {percent(base)}% on "
-            f"base classes and {percent(new)}% on new ones"
+            f"base classes and {percent(new)}% on {of_new}"
         )
     else:
         means = {name: estimate.mean for name, estimate in row.validation_metrics.items()}

@@ -64,10 +64,11 @@ class Subject:
 
     @property
     def labels_note(self) -> str:
-        """What every table and figure must say, if a study has read more than the shots."""
+        """What every table and figure must say, if a study has read more or tested less."""
         for results in self.studies if self.companions else [self.results]:
             study = results.definition
-            if note := labels_note(study.experiment, study.labels_per_class):
+            read = labels_note(study.experiment, study.labels_per_class)
+            if note := f"{read} {_untested_note(study)}".strip():
                 return note if results is self.results else f"In {results.name}: {note}"
         return ""
 
@@ -221,6 +222,16 @@ class Subject:
         stored = (o.last.get("class_names") for row in self.rows for o in self.shown_outcomes(row))
         numbered = [f"class {n}" for n in range(sum(self.study.experiment.task_sizes))]
         return next(filter(None, stored), numbered)
+
+
+def _untested_note(study: StudyDefinition) -> str:
+    if not (study.untested and study.tests_new_classes):  # without any, no table has their scores
+        return ""
+    classes = sum(study.experiment.task_sizes)
+    return (
+        f"Test scores leave out {len(study.untested)} of the {classes} classes, for lack of test "
+        "images."
+    )
 
 
 def _sampling(study: StudyResults) -> list[Stage]:
