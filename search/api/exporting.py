@@ -209,7 +209,11 @@ def _accuracies(
     if not labelled:
         yield "None of them is labelled with one of the model's classes, so there are no scores."
         return
-    scenes = scenes_of(model_file, card, labelled, None, findings)
+    try:
+        scenes = scenes_of(model_file, card, labelled, None, findings)
+    except InputError as error:  # which is no reason to withhold the file
+        yield f"These images give no scores. {error}"
+        return
     seen = scenes.seen
     unseen = labelled.keys() - (seen or set())
     labels_by = {"predict": [found.label for found in checked], "This file": file_labels}

@@ -1,5 +1,6 @@
 """Images of one scene are found, and no split puts them on both of its sides."""
 
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -151,6 +152,39 @@ def test_a_table_beside_class_folders_gives_their_groups(header):
             groups_in("data")
     else:
         assert len(groups_in("data")) == 10
+
+
+def write_patients(table, header, row_of, folder="data"):
+    files = sorted(write_noise(folder, {"a": 8, "b": 8}).glob("*/*"))
+    rows = [row_of(file.relative_to("data"), n // 2) for n, file in enumerate(files)]
+    Path("data", table).write_text("\n".join([header, *rows]))
+
+
+def test_a_split_folder_has_the_groups_of_the_table_above_it():
+    write_patients("metadata.csv", "file,patient", "{},{}".format, "data/train")
+    assert len(groups_in("data/train")) == len(groups_in("data")) == 8
+
+
+@pytest.mark.parametrize("header", ["group,patient", "group_name,group_id"])
+def test_a_column_of_groups_that_repeats_the_folders_is_passed_over(header):
+    write_patients("metadata.csv", f"file,{header}", lambda f, n: f"{f},{f.parent.name},{n}")
+    assert len(groups_in("data")) == 8
+
+
+def test_patients_are_refused_where_they_would_be_lost_or_become_the_classes():
+    write_patients("metadata.csv", "file,patient", lambda file, n: f"scan{file.stem}.dcm,{n}")
+    with pytest.raises(InputError, match="cannot keep its subjects apart"):
+        groups_in("data")
+    assert groups_in("data", groups="pictures") == []
+    shutil.rmtree("data")
+    write_patients("metadata.csv", "file,patient", "{},{}".format, "data/images")
+    with pytest.raises(InputError, match="could be the column 'patient' or the images' folders"):
+        groups_in("data")
+
+
+def test_a_table_that_lists_the_classes_is_no_obstacle():
+    write_patients("labels.csv", "id,name", lambda file, n: f"{n},{file.parent.name}")
+    assert groups_in("data") == []
 
 
 def test_subjects_are_found_among_many_small_classes_and_in_one_rare_class():

@@ -35,6 +35,7 @@ class Findings:
     skipped: Counter[str] = field(default_factory=Counter)  # stray files and folders, by kind
     table_groups: dict[str, str] = field(default_factory=dict)  # the column `group`, by file
     other_columns: list[OtherColumns] = field(default_factory=list)
+    lost_groups: list[str] = field(default_factory=list)  # how each table's refusal would begin
     # The files whose label a model may have suggested, each with its former class if that is known.
     corrected: dict[str, str | None] = field(default_factory=dict)
     is_careful: bool = True  # else every label counts as written, and no table overrules folders

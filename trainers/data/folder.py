@@ -115,7 +115,7 @@ def classes_in(
         raise InputError(f"There is no folder or table {path}.")
     while path.is_dir() and (inner := wrapped_in(path, part, known)):
         path = inner
-    unheard = Findings(table_groups=findings.table_groups, other_columns=findings.other_columns)
+    unheard = replace(findings, problems=[], notes=[])  # but for what it finds of groups
     table = table_of(path, unheard) if path.is_dir() else path
     if path.is_dir() and has_split_folders(path):
         return classes_in(_split_for(part, path, depth), part, depth, findings, known)

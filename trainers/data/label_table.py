@@ -18,6 +18,7 @@ from trainers.data.split_names import SplitName, split_named
 from trainers.data.table_columns import (
     GROUP_HEADER,
     PATH_HEADERS,
+    SUBJECT_HEADERS,
     SUGGESTED_HEADER,
     Rows,
     as_rows,
@@ -75,11 +76,11 @@ def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
         return False
     try:
         lines, columns = read_columns(file, is_known_header, EXPECTED)
+        paths = list(map(plain_path, take_column(file, columns, PATH_HEADERS, "path") or []))
     except InputError:
         if file.stem.lower() == "metadata":
             raise
         return False  # labels.csv may be a mere list of the classes
-    paths = list(map(plain_path, take_column(file, columns, PATH_HEADERS, "path") or []))
     if not paths or not (has_label_header(columns) or (len(columns) > 1 and are_marks(columns))):
         return False
     try:
@@ -154,15 +155,24 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
 
 def read_groups(file: Path, findings: Findings) -> None:
     """Take the groups alone from a table of images whose folders are their classes."""
+    if any(file == each.table for each in findings.other_columns):
+        return
+    columns: Columns = {}
     try:
         columns = read_columns(file, is_known_header, EXPECTED)[1]
-        paths = list(map(path_in, take_column(file, columns, PATH_HEADERS, "path") or []))
+        cells = take_column(file, columns, PATH_HEADERS, "path") or []
+        paths = list(map(path_in, cells))
         found = find_files(file, Wanted(None), paths, cache(names_in))
-    except InputError:
-        return  # it may be a mere list of the classes
+    except InputError as error:  # it may be a mere list of the classes
+        if header := next((h for h in columns if is_headed(h, *SUBJECT_HEADERS)), None):
+            findings.lost_groups.append(
+                f"The column {header!r} of {file} cannot keep its subjects apart. {error} Mend "
+                "that table, remove it"
+            )
+        return
     images = [found[path] for path in paths]
-    groups = take_column(file, columns, [GROUP_HEADER], "group")
-    groups = groups or find_subjects(file, columns, [Path(i).parent.name for i in images], findings)
+    folders = [Path(image).parent.name for image in images]
+    groups = find_subjects(file, columns, folders, findings, [GROUP_HEADER, *SUBJECT_HEADERS])
     findings.table_groups.update(zip(images, map(_group_named, groups or ()), strict=False))
     findings.other_columns.append(OtherColumns(file, dict(enumerate(images)), columns))
 

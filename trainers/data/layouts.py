@@ -237,6 +237,9 @@ def _training_images(folder: Path, findings: Findings, depth: int) -> Files:
 def table_of(folder: Path, findings: Findings) -> Path | None:
     """Return a folder's table of labels, unless its subfolders are the classes."""
     table = table_in(folder, findings.is_careful)
+    is_part = not table and findings.is_careful and split_named(folder.name)
+    if is_part and (of_whole := table_in(folder.parent)):
+        read_groups(of_whole, findings)
     if (
         table
         and len(subfolders(folder, Findings())) > 1

@@ -18,6 +18,7 @@ FRACTION = r"-?\d*[.,]\d*[1-9]\d*"
 
 def unclear_groups(class_of: Mapping[str, str], findings: Findings) -> Iterator[str]:
     """Describe each column that may name these files' subjects, or as well kinds of a class."""
+    yield from dict.fromkeys(findings.lost_groups)
     stated = [group for file in class_of if (group := findings.table_groups.get(file))]
     if len(set(stated)) < len(stated):
         return

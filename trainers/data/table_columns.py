@@ -64,6 +64,7 @@ def as_rows(
     splits = _take_splits(file, lines, columns)
     groups = _take_groups(file, columns)
     may_name_subjects = has_label_header(columns) and findings.is_careful
+    _refuse_subjects_as_labels(file, columns, paths, findings)
     named = take_labels(file, lines, columns, findings, default)
     if may_name_subjects and not groups:
         groups = find_subjects(file, columns, list(map("".join, named)), findings)
@@ -135,19 +136,38 @@ def _take_groups(file: Path, columns: Columns) -> list[str] | None:
 
 
 def find_subjects(
-    file: Path, columns: Columns, labels: Sequence[str], findings: Findings
+    file: Path,
+    columns: Columns,
+    labels: Sequence[str],
+    findings: Findings,
+    headers: Sequence[str] = SUBJECT_HEADERS,
 ) -> list[str] | None:
     """Find the column that names patients, videos or such."""
     classes = [label.casefold() for label in labels]
-    for pattern, (header, cells) in product(SUBJECT_HEADERS, columns.items()):
+    for pattern, (header, cells) in product(headers, columns.items()):
         if not is_headed(header, pattern):
             continue
         names = [cell.casefold() for cell in cells]
         is_flag = {name for name in names if not is_missing(name)} <= {*YES, *NO}
         if not (is_flag or names == classes):
-            findings.notes.append(f"The column {header!r} of {file} counts as its column 'group'.")
+            findings.notes.append(f"The column {header!r} of {file} gives the groups.")
             return cells
     return None
+
+
+def _refuse_subjects_as_labels(
+    file: Path, columns: Columns, paths: Sequence[str], findings: Findings
+) -> None:
+    """A table's only other column holds its labels, unless the folders may as well."""
+    if not (findings.is_careful and len(columns) == 1):
+        return
+    ((header, cells),) = columns.items()
+    folders = {name for path in paths if not split_named(name := Path(path).parent.name)}
+    if is_headed(header, *SUBJECT_HEADERS) and 1 < len(folders) < len(set(cells)):
+        raise InputError(
+            f"In {file}, the classes could be the column {header!r} or the images' folders. Head "
+            "that column 'label', or add a column 'label' with the folders' names."
+        )
 
 
 def splits_by_folder(
