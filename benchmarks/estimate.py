@@ -68,7 +68,7 @@ def errors(features: Tensor, others: Tensor, sizes: list[int]) -> list[tuple[flo
     correction, expectation = tried[head].correction, tried[head].expectation
     assert correction
     scores = fitted_head(head, images)(others.float(), None).numpy()
-    scores += correction.bonus * smallness(labels)
+    scores += correction.bonus * smallness(labels, keys)
     truth = np.mean(scores.argmax(axis=1) == np.arange(len(others)) // OTHERS)
     estimates = (replace(expectation, stand_ins=[]).overall, expectation.overall)
     return [(100 * (share.mean - truth), 100 * share.half_width) for share in estimates if share]

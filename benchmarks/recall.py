@@ -84,7 +84,8 @@ def outcomes(
     images = TrainingFeatures.of(features, labels).take(fitted)
     head = fitted_head(job.recipe().part("head"), images)
     scores = head(TrainingFeatures.of(features, labels).take(unseen).features, None).numpy()
-    logits = correction.calibration.scale * (scores + correction.bonus * smallness(labels[fitted]))
+    scores += correction.bonus * smallness(labels[fitted], groups[fitted])
+    logits = correction.calibration.scale * scores
 
     for names in positives:
         positive = [dataset.class_names.index(name) for name in names.split(",")]

@@ -171,7 +171,7 @@ def test_frames_of_one_scene_do_not_flatter_the_estimate():
         folds = assign_folds(random.permutation(200), labels[order])
         rounds = list(leaving_out(folds).values())
         images = TrainingFeatures.of(frames[order], labels[order])
-        scores, _ = tune_bonus(HEADS[2], rounds, repeat(images), labels[order])
+        scores, _ = tune_bonus(HEADS[2], rounds, repeat(images), labels[order], order)
         return np.mean(scores.argmax(axis=1) == labels[order])
 
     assert accuracy_in(np.arange(200)) < 0.5  # chance is a quarter

@@ -32,6 +32,7 @@ class FeatureClassifier(nn.Module):
         self.known_labels: Tensor = nn.Buffer(torch.empty(0, dtype=torch.int64))
         self.bonus = nn.Buffer(torch.tensor(0.0, dtype=torch.float64))
         self.offsets: Tensor = nn.Buffer(torch.empty(0))
+        self.offset_limits: Tensor = nn.Buffer(torch.zeros(2))  # when the bonus was last tuned
         hardware.place(self)
 
     def fit(self, known: KnownImages, tunes: bool) -> Calibration | None:
@@ -47,10 +48,10 @@ class FeatureClassifier(nn.Module):
         if correction:
             self.bonus.fill_(correction.bonus)
         held_out = known.labels[assign_folds(known.groups, known.labels) != NO_FOLD]
-        offsets = float(self.bonus) * measured_smallness(known.labels, held_out)
-        if len(self.offsets) and not correction:  # the bonus was tuned on the earlier classes
-            offsets = offsets.clip(float(self.offsets.min()), float(self.offsets.max()))
-        self.offsets = self.offsets.new_tensor(offsets)
+        offsets = float(self.bonus) * measured_smallness(known.labels, known.groups, held_out)
+        if correction or not len(self.offsets):
+            self.offset_limits = self.offsets.new_tensor([offsets.min(), offsets.max()])
+        self.offsets = self.offsets.new_tensor(offsets).clamp(*self.offset_limits)
         return correction.calibration if correction else None
 
     def features(self, images: Tensor) -> Tensor:

@@ -29,4 +29,5 @@ def correction_for(
     _, firsts, groups = np.unique(known.groups, return_index=True, return_inverse=True)
     folds = assign_folds(known.keys[firsts][groups], known.labels)
     rounds = list(leaving_out(folds).values())
-    return tune_bonus(head, rounds, repeat(known.on(device)), known.labels)[1] if rounds else None
+    features = repeat(known.on(device))
+    return tune_bonus(head, rounds, features, known.labels, groups)[1] if rounds else None

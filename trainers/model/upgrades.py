@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from trainers.model.known import KnownImages
@@ -75,6 +76,8 @@ def upgraded_tensors(
     card: dict[str, Any], tensors: dict[str, Tensor], wanted: Collection[str]
 ) -> dict[str, Tensor]:
     """Format 1 kept what all three of its heads need beside the model, whichever one it had."""
+    if card["format"] == 2 and "offset_limits" in wanted:  # a fit's model, which lacked them
+        return tensors | {"offset_limits": torch.stack(tensors["offsets"].aminmax())}
     if card["format"] > 1 or not any(name.startswith("model.") for name in wanted):
         return tensors
     renamed = {n if n.startswith("model.") else f"head.{n}": t for n, t in tensors.items()}

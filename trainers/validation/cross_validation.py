@@ -53,10 +53,10 @@ def cross_validated(
 
     # Stand-ins get frozen features: a fine-tuned backbone has seen what they lose.
     rounds = list(by_fold.values())
-    scores, correction = tune_bonus(head, rounds, repeat(frozen), labels)
+    scores, correction = tune_bonus(head, rounds, repeat(frozen), labels, groups)
     stand_ins = stand_in_accuracies(head, correction.bonus, frozen, groups)
     if tuned_without:
-        scores, correction = tune_bonus(head, rounds, map(tuned_without, by_fold), labels)
+        scores, correction = tune_bonus(head, rounds, map(tuned_without, by_fold), labels, groups)
 
     truth, folds = labels[marks.is_scored], marks.folds[marks.is_scored]
     predictions = scores.argmax(axis=1)

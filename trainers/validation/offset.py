@@ -40,14 +40,16 @@ def unshifted(model: nn.Module) -> nn.Module:
     return unshifted(model.model) if isinstance(model, Shifted | WithNames) else model
 
 
-def smallness(labels: Indices) -> NDArray[np.float64]:
-    """Return each class's share of a bonus: the mean of few images lies far from the next one."""
-    return 1 / np.sqrt(np.bincount(labels))
+def smallness(labels: Indices, groups: Indices) -> NDArray[np.float64]:
+    """Return each class's share of a bonus: the mean of few scenes lies far from the next one."""
+    return 1 / np.sqrt(np.bincount(np.unique([labels, groups], axis=1)[0]))
 
 
-def measured_smallness(labels: Indices, held_out_labels: Indices) -> NDArray[np.float64]:
+def measured_smallness(
+    labels: Indices, groups: Indices, held_out_labels: Indices
+) -> NDArray[np.float64]:
     """Stay within the sizes that the bonus was tuned on. Between like sizes it can be anything."""
-    shares = smallness(labels)
+    shares = smallness(labels, groups)
     measured = shares[held_out_labels] if len(held_out_labels) else shares
     return np.asarray(shares.clip(measured.min(), measured.max()))
 

@@ -43,7 +43,7 @@ def stand_in_accuracies(
         parts = [lost, *(kept & (folds == fold) for fold in np.unique(folds[kept]))]
         rounds = [Round(~(scored | lost), scored) for scored in parts]
         scores, _ = validate_head(head, rounds, repeat(images))
-        shifted = scores.cpu().numpy() + bonus * smallness(labels[~lost])
+        shifted = scores.cpu().numpy() + bonus * smallness(labels[~lost], groups[~lost])
         right = np.zeros_like(is_cut)
         right[is_cut] = shifted.argmax(axis=1) == labels[is_cut]
         on_lost += [float(right[lost & (labels == label)].mean()) for label in cut]

@@ -46,7 +46,7 @@ def validate_head(
 class Correction(Settings):
     """What makes probabilities of a head's scores, where classes have any sizes."""
 
-    bonus: float  # each class's score gains this much, divided by the root of its number of images
+    bonus: float  # each class's score gains this much, divided by the root of its number of groups
     calibration: Calibration
 
 
@@ -55,11 +55,12 @@ def tune_bonus(
     rounds: Sequence[Round],
     features: Iterable[TrainingFeatures],
     labels: Indices,
+    groups: Indices,
 ) -> tuple[Scores, Correction]:
     """Choose small classes' bonus by log loss. Return the scored images' scores with it, too."""
     scores = validate_head(settings, rounds, features)[0].cpu().numpy()
     scored_labels = labels[scored_images(rounds)[0]]
-    by_class = measured_smallness(labels, scored_labels)
+    by_class = measured_smallness(labels, groups, scored_labels)
     # A class that is never held out is never right here, and would push the bonus down.
     is_scored = np.isin(range(len(by_class)), scored_labels)
     tried = np.where(is_scored, by_class, by_class[is_scored].mean())
