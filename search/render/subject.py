@@ -65,12 +65,12 @@ class Subject:
     @property
     def labels_note(self) -> str:
         """What every table and figure must say, if a study has read more or tested less."""
-        for results in self.studies if self.companions else [self.results]:
-            study = results.definition
-            read = labels_note(study.experiment, study.labels_per_class)
-            if note := f"{read} {_untested_note(study)}".strip():
-                return note if results is self.results else f"In {results.name}: {note}"
-        return ""
+        studies, notes = self.studies if self.companions else [self.results], []
+        for note_of in (_read_note, _untested_note):
+            if results := next((each for each in studies if note_of(each.definition)), None):
+                opening = "" if results is self.results else f"In {results.name}: "
+                notes.append(opening + note_of(results.definition))
+        return " ".join(notes)
 
     def origin(self, protocol: Mapping[str, str]) -> Origin:
         return origin_of(self.studies, protocol)
@@ -222,6 +222,10 @@ class Subject:
         stored = (o.last.get("class_names") for row in self.rows for o in self.shown_outcomes(row))
         numbered = [f"class {n}" for n in range(sum(self.study.experiment.task_sizes))]
         return next(filter(None, stored), numbered)
+
+
+def _read_note(study: StudyDefinition) -> str:
+    return labels_note(study.experiment, study.labels_per_class)
 
 
 def _untested_note(study: StudyDefinition) -> str:

@@ -172,14 +172,26 @@ def test_a_column_of_groups_that_repeats_the_folders_is_passed_over(header):
 
 
 def test_patients_are_refused_where_they_would_be_lost_or_become_the_classes():
-    write_patients("metadata.csv", "file,patient", lambda file, n: f"scan{file.stem}.dcm,{n}")
-    with pytest.raises(InputError, match="cannot keep its subjects apart"):
+    write_patients("metadata.csv", "Image Index,Patient ID", "{},{}".format)
+    with pytest.raises(InputError, match="cannot give the groups"):
         groups_in("data")
     assert groups_in("data", groups="pictures") == []
     shutil.rmtree("data")
-    write_patients("metadata.csv", "file,patient", "{},{}".format, "data/images")
+    write_patients("metadata.csv", "file,patient", lambda f, n: f"{f.name},{n}", "data/images")
     with pytest.raises(InputError, match="could be the column 'patient' or the images' folders"):
         groups_in("data")
+
+
+def test_groups_that_repeat_the_subfolders_of_classes_count():
+    files = write_noise("data", {"a/p1": 2, "a/p2": 3, "b/p3": 2, "b/p4": 3}).glob("*/*/*")
+    rows = [f"{file.relative_to('data')},{file.parent.name}" for file in files]
+    Path("data/metadata.csv").write_text("\n".join(["file,group", *rows]))
+    assert len(groups_in("data", class_depth=1)) == 4
+
+
+def test_a_table_of_other_things_above_a_split_folder_is_no_obstacle():
+    write_patients("metadata.csv", "id,video", lambda _, n: f"talk{n},v{n}", "data/train")
+    assert groups_in("data/train") == []
 
 
 def test_a_table_that_lists_the_classes_is_no_obstacle():

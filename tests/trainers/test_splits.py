@@ -144,7 +144,7 @@ def test_stand_ins_take_their_sizes_from_all_new_classes_in_any_order(small):
     data = numbered((6, 4), 80, 0, 40)
     rows = np.flatnonzero(data.train.labels == small)
     uneven = replace(data, listed=data.listed & ~np.isin(range(len(data.train)), rows[5:]))
-    assert counts(partition_for_tuning(uneven, "rehearsal", 1).train)[4:] == [24, 40]
+    assert counts(partition_for_tuning(uneven, "rehearsal", 1).train)[4:] == [14, 40]
 
 
 def test_full_data_counts_all_labels_of_a_new_class():

@@ -28,6 +28,14 @@ class OtherColumns(NamedTuple):
     columns: Mapping[str, Sequence[str]]
 
 
+class UnmatchedTable(NamedTuple):
+    """A table near class folders, whose rows lead to no images."""
+
+    table: Path
+    columns: Mapping[str, Sequence[str]]
+    cause: str
+
+
 @dataclass
 class Findings:
     problems: list[Problem] = field(default_factory=list)
@@ -35,7 +43,7 @@ class Findings:
     skipped: Counter[str] = field(default_factory=Counter)  # stray files and folders, by kind
     table_groups: dict[str, str] = field(default_factory=dict)  # the column `group`, by file
     other_columns: list[OtherColumns] = field(default_factory=list)
-    lost_groups: list[str] = field(default_factory=list)  # how each table's refusal would begin
+    unmatched_tables: list[UnmatchedTable] = field(default_factory=list)
     # The files whose label a model may have suggested, each with its former class if that is known.
     corrected: dict[str, str | None] = field(default_factory=dict)
     is_careful: bool = True  # else every label counts as written, and no table overrules folders

@@ -1,6 +1,5 @@
 """A table of labels: a row for each image, with its path, its label and perhaps its split."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -8,7 +7,6 @@ from itertools import zip_longest
 from pathlib import Path
 
 from spaces.errors import InputError
-from trainers.data.cell_text import path_in
 from trainers.data.findings import Findings, OtherColumns, Part
 from trainers.data.label_cells import are_marks, is_missing
 from trainers.data.limits import MAX_CLASSES, require_at_most
@@ -16,13 +14,10 @@ from trainers.data.listing import UNSUPPORTED_SUFFIXES, file_name, report_unsupp
 from trainers.data.session_lists import plain_path
 from trainers.data.split_names import SplitName, split_named
 from trainers.data.table_columns import (
-    GROUP_HEADER,
     PATH_HEADERS,
-    SUBJECT_HEADERS,
     SUGGESTED_HEADER,
     Rows,
     as_rows,
-    find_subjects,
     has_label_header,
     is_headed,
     is_known_header,
@@ -31,6 +26,7 @@ from trainers.data.table_columns import (
     take_labels,
 )
 from trainers.data.table_file import UNREAD_SUFFIXES, Columns, is_table, read_columns
+from trainers.data.table_groups import group_named, refuse_groups_as_labels
 from trainers.data.table_images import Listing, Wanted, find_files, names_in, report_unlisted
 
 TABLE_NAMES = ("metadata", "labels", "_classes")
@@ -76,11 +72,13 @@ def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
         return False
     try:
         lines, columns = read_columns(file, is_known_header, EXPECTED)
-        paths = list(map(plain_path, take_column(file, columns, PATH_HEADERS, "path") or []))
     except InputError:
         if file.stem.lower() == "metadata":
             raise
         return False  # labels.csv may be a mere list of the classes
+    if len(columns) < 3 and not has_label_header(columns):  # such as the classes' id and name
+        return False
+    paths = list(map(plain_path, take_column(file, columns, PATH_HEADERS, "path") or []))
     if not paths or not (has_label_header(columns) or (len(columns) > 1 and are_marks(columns))):
         return False
     try:
@@ -102,11 +100,13 @@ def overrules_folders(file: Path, place: Path, findings: Findings) -> bool:
 def read_table(file: Path, findings: Findings, default: SplitName = "train") -> Table:
     """Rows that name no split, in a column or by their first folder, are of the `default` one."""
     lines, columns = read_columns(file, is_known_header, EXPECTED)
-    is_of_a_report = _is_of_a_report(columns)
+    is_of_a_report, names_its_labels = _is_of_a_report(columns), has_label_header(columns)
     rows = as_rows(file, lines, columns, findings, default)
     require_at_most(MAX_CLASSES, len(set(rows.labels) - {""}), "classes", file)
     listing = cache(names_in)
     images = _images_of(file, rows, default, listing, findings.is_careful)
+    if findings.is_careful and not names_its_labels and len(columns) == 1:
+        refuse_groups_as_labels(file, columns, images, findings.known_classes)
     if is_of_a_report:
         findings.corrected |= dict.fromkeys(images.values())
     findings.other_columns.append(OtherColumns(file, images, columns))
@@ -130,7 +130,7 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
         first, *said = first_rows.setdefault(image, (line, label, split))
         if first == line:
             table[split].setdefault(label, []).append(image)
-            findings.table_groups[image] = _group_named(group)
+            findings.table_groups[image] = group_named(group)
         elif said == [label, split]:
             findings.skipped["repeated rows"] += 1
         else:
@@ -151,34 +151,6 @@ def read_table(file: Path, findings: Findings, default: SplitName = "train") -> 
         }
         for split, by_class in table.items()
     }
-
-
-def read_groups(file: Path, findings: Findings) -> None:
-    """Take the groups alone from a table of images whose folders are their classes."""
-    if any(file == each.table for each in findings.other_columns):
-        return
-    columns: Columns = {}
-    try:
-        columns = read_columns(file, is_known_header, EXPECTED)[1]
-        cells = take_column(file, columns, PATH_HEADERS, "path") or []
-        paths = list(map(path_in, cells))
-        found = find_files(file, Wanted(None), paths, cache(names_in))
-    except InputError as error:  # it may be a mere list of the classes
-        if header := next((h for h in columns if is_headed(h, *SUBJECT_HEADERS)), None):
-            findings.lost_groups.append(
-                f"The column {header!r} of {file} cannot keep its subjects apart. {error} Mend "
-                "that table, remove it"
-            )
-        return
-    images = [found[path] for path in paths]
-    folders = [Path(image).parent.name for image in images]
-    groups = find_subjects(file, columns, folders, findings, [GROUP_HEADER, *SUBJECT_HEADERS])
-    findings.table_groups.update(zip(images, map(_group_named, groups or ()), strict=False))
-    findings.other_columns.append(OtherColumns(file, dict(enumerate(images)), columns))
-
-
-def _group_named(cell: str) -> str:
-    return "" if is_missing(cell) else unicodedata.normalize("NFC", cell).casefold()
 
 
 def _images_of(

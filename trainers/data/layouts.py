@@ -11,7 +11,6 @@ from trainers.data.files import Files
 from trainers.data.findings import Findings, Part
 from trainers.data.label_table import (
     overrules_folders,
-    read_groups,
     read_table,
     table_in,
     tables_in,
@@ -20,6 +19,7 @@ from trainers.data.limits import MAX_CLASSES, MAX_IMAGES, require_at_most
 from trainers.data.listing import folders_at, images_in, subfolders
 from trainers.data.masks import is_mask_name, is_photo_name
 from trainers.data.split_names import SplitName, split_named
+from trainers.data.table_groups import read_groups
 
 LISTS = "index_list"
 TEST_FOLDERS = ("test", "val", "valid", "validation")
@@ -237,9 +237,9 @@ def _training_images(folder: Path, findings: Findings, depth: int) -> Files:
 def table_of(folder: Path, findings: Findings) -> Path | None:
     """Return a folder's table of labels, unless its subfolders are the classes."""
     table = table_in(folder, findings.is_careful)
-    is_part = not table and findings.is_careful and split_named(folder.name)
-    if is_part and (of_whole := table_in(folder.parent)):
-        read_groups(of_whole, findings)
+    for split in (folder, folder.parent) if findings.is_careful and not table else ():
+        if split_named(split.name) and (of_whole := table_in(split.parent)):
+            read_groups(of_whole, findings)
     if (
         table
         and len(subfolders(folder, Findings())) > 1

@@ -132,10 +132,11 @@ def _rehearsal(dataset: Dataset, seed: int, draw: int) -> Partition:
     every_base, groups = _base_classes(dataset, seed, REHEARSAL_IMAGES), dataset.train.groups
     base = [every_base[label] for label in sorted(order[actor_count:])]
     validating = groups[np.concatenate([split.held_out for split in base])]
-    # The actors are fewer than the new classes, so they take sizes from all over their range.
+    # There may be fewer actors than new classes, so they take quantiles of those sizes.
     log_sizes = np.log([len(_listed(dataset, label)) for label in new_labels])
     shares = (np.arange(actor_count) + 0.5) / actor_count
-    shot_counts, actors = np.exp(np.quantile(log_sizes, shares)).round().astype(int), []
+    shot_counts = np.exp(np.quantile(log_sizes, shares, method="hazen")).round().astype(int)
+    actors = []
     for label, shot_count in zip(order[:actor_count], shot_counts, strict=True):
         images = _shuffled(_listed(dataset, label), label, seed)
         is_reserved = np.isin(groups[images], validating)

@@ -4,10 +4,11 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from trainers.data.findings import Findings
 from trainers.data.label_cells import is_missing
-from trainers.data.table_columns import is_headed
+from trainers.data.table_columns import GROUP_HEADERS, is_headed
 
 FEWEST_REPEATED = 8  # fewer values are a mere grade
 FEWEST_BEYOND_CLASSES = 6  # fewer are the classes again
@@ -18,10 +19,10 @@ FRACTION = r"-?\d*[.,]\d*[1-9]\d*"
 
 def unclear_groups(class_of: Mapping[str, str], findings: Findings) -> Iterator[str]:
     """Describe each column that may name these files' subjects, or as well kinds of a class."""
-    yield from dict.fromkeys(findings.lost_groups)
     stated = [group for file in class_of if (group := findings.table_groups.get(file))]
     if len(set(stated)) < len(stated):
         return
+    yield from _lost_groups(class_of, findings)
     for table, files, columns in findings.other_columns:
         rows = {file: row for row, file in files.items() if file in class_of}
         for header, cells in columns.items():
@@ -34,6 +35,20 @@ def unclear_groups(class_of: Mapping[str, str], findings: Findings) -> Iterator[
                     f"In {table}, images with the same {header!r} mostly have the same label. If "
                     "that column names what several photos show, such as a patient, head it "
                     "'group', or the scores will be too high. If it does not, remove it"
+                )
+
+
+def _lost_groups(class_of: Mapping[str, str], findings: Findings) -> Iterator[str]:
+    for table, columns, cause in findings.unmatched_tables:
+        stems, classes = {Path(file).stem for file in class_of}, set(class_of.values())
+        named = {Path(cell).stem for cells in columns.values() for cell in cells}
+        if 2 * len(stems & named) < len(stems):  # it is about other images
+            continue
+        for header, cells in columns.items():
+            if is_headed(header, *GROUP_HEADERS) and not set(cells) <= classes:
+                yield (
+                    f"The column {header!r} of {table} cannot give the groups, as its rows lead to "
+                    f"no images. {cause} Mend or remove that table"
                 )
 
 

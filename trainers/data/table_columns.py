@@ -40,6 +40,7 @@ SUBJECT_HEADERS = (
     "(specimen|serial|part)(id|number|no)",
     "(slide|lesion)(id|name|number|no)",
 )
+GROUP_HEADERS = (GROUP_HEADER, *SUBJECT_HEADERS)
 SPLIT_FLAGS = {  # what yes and no mean under such a header
     "istest(ing)?(image)?": ("test", "train"),
     "isval(id(ation)?)?(image)?": ("valid", "train"),
@@ -64,7 +65,6 @@ def as_rows(
     splits = _take_splits(file, lines, columns)
     groups = _take_groups(file, columns)
     may_name_subjects = has_label_header(columns) and findings.is_careful
-    _refuse_subjects_as_labels(file, columns, paths, findings)
     named = take_labels(file, lines, columns, findings, default)
     if may_name_subjects and not groups:
         groups = find_subjects(file, columns, list(map("".join, named)), findings)
@@ -153,21 +153,6 @@ def find_subjects(
             findings.notes.append(f"The column {header!r} of {file} gives the groups.")
             return cells
     return None
-
-
-def _refuse_subjects_as_labels(
-    file: Path, columns: Columns, paths: Sequence[str], findings: Findings
-) -> None:
-    """A table's only other column holds its labels, unless the folders may as well."""
-    if not (findings.is_careful and len(columns) == 1):
-        return
-    ((header, cells),) = columns.items()
-    folders = {name for path in paths if not split_named(name := Path(path).parent.name)}
-    if is_headed(header, *SUBJECT_HEADERS) and 1 < len(folders) < len(set(cells)):
-        raise InputError(
-            f"In {file}, the classes could be the column {header!r} or the images' folders. Head "
-            "that column 'label', or add a column 'label' with the folders' names."
-        )
 
 
 def splits_by_folder(
