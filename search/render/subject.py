@@ -66,7 +66,8 @@ class Subject:
     def labels_note(self) -> str:
         """What every table and figure must say, if a study has read more or tested less."""
         studies, notes = self.studies if self.companions else [self.results], []
-        for note_of in (_read_note, _untested_note):
+        # If no new class is tested, no table has a score that would seem to cover them.
+        for note_of in (_read_note, _untested_note) if self.tests_new_classes else (_read_note,):
             if results := next((each for each in studies if note_of(each.definition)), None):
                 opening = "" if results is self.results else f"In {results.name}: "
                 notes.append(opening + note_of(results.definition))
@@ -229,7 +230,7 @@ def _read_note(study: StudyDefinition) -> str:
 
 
 def _untested_note(study: StudyDefinition) -> str:
-    if not (study.untested and study.tests_new_classes):  # without any, no table has their scores
+    if not study.untested:
         return ""
     classes = sum(study.experiment.task_sizes)
     return (

@@ -38,9 +38,8 @@ def test_a_benchmark_scores_the_other_classes_and_its_report_names_the_untested(
     page = Path("out/index.html").read_text()
     assert "not in test scores: three, five, four, six." in page
     assert ">nan<" not in page
-    assert (
-        "Test scores leave out 4 of the 8 classes" in Path("out/tables/comparison.md").read_text()
-    )
+    table = Path("out/tables/comparison.md").read_text()
+    assert "Test scores leave out 4 of the 8 classes" in table
     with Path("out/tables/classes.csv").open() as file:
         assert [row["class"] for row in csv.DictReader(file)] == ["one", "two", "zero", "seven"]
 

@@ -18,8 +18,9 @@ from tests.support.disks import room_for
 from tests.support.folders import write_noise
 from trainers.data import cache, contents, decoding
 from trainers.data.cached_weights import cached_weights, keep_weights
-from trainers.data.catalog import load_dataset, remember_move
+from trainers.data.catalog import load_dataset
 from trainers.data.dataset import Images
+from trainers.data.moves import remember_move
 from trainers.data.shelves import FEATURES, PIXELS
 
 SIZES = dict.fromkeys("abc", 8)

@@ -48,10 +48,11 @@ class FeatureClassifier(nn.Module):
         if correction:
             self.bonus.fill_(correction.bonus)
         held_out = known.labels[assign_folds(known.groups, known.labels) != NO_FOLD]
-        offsets = float(self.bonus) * measured_smallness(known.labels, known.groups, held_out)
+        shares = measured_smallness(known.labels, known.groups, held_out)
+        offsets = torch.tensor(float(self.bonus) * shares).to(self.offsets)
         if correction or not len(self.offsets):
-            self.offset_limits = self.offsets.new_tensor([offsets.min(), offsets.max()])
-        self.offsets = self.offsets.new_tensor(offsets).clamp(*self.offset_limits)
+            self.offset_limits = torch.stack(offsets.aminmax())
+        self.offsets = offsets.clamp(*self.offset_limits)
         return correction.calibration if correction else None
 
     def features(self, images: Tensor) -> Tensor:
