@@ -17,6 +17,8 @@ from tests.support.scenes import ALTERATIONS, resaved, scene, scenes_of, write_b
 from trainers.data import agreements, neighbours, pictures
 from trainers.data.catalog import load_dataset
 from trainers.data.decoding import Unreadable
+from trainers.data.findings import Findings
+from trainers.data.folder import classes_in
 from trainers.data.groups import SEEN_IN_TRAINING
 from trainers.data.hold_out import held_out_groups
 from trainers.data.splits import partition_for_testing, partition_for_tuning
@@ -163,6 +165,20 @@ def write_patients(table, header, row_of, folder="data"):
 def test_a_split_folder_has_the_groups_of_the_table_above_it():
     write_patients("metadata.csv", "file,patient", "{},{}".format, "data/train")
     assert len(groups_in("data/train")) == len(groups_in("data")) == 8
+
+
+def test_an_unreadable_table_above_a_split_folder_is_refused_as_it_may_hold_the_groups():
+    write_patients("metadata.csv", "file,patient", "{},{},stray".format, "data/train")
+    with pytest.raises(InputError, match=r"may name the groups.*line 2 has more cells"):
+        groups_in("data/train")
+    assert groups_in("data/train", groups="pictures") == []
+
+
+@pytest.mark.parametrize("path", ["data", "data/../data", "data/a/.."])
+def test_images_to_learn_keep_their_groups_however_their_folder_is_spelled(path):
+    write_patients("metadata.csv", "file,patient", "{},{}".format)
+    classes = classes_in(Path(path), findings=(findings := Findings()))
+    assert len({findings.table_groups[file] for files in classes.values() for file in files}) == 8
 
 
 @pytest.mark.parametrize("header", ["group,patient", "group_name,group_id"])

@@ -32,7 +32,7 @@ class UnmatchedTable(NamedTuple):
     """A table near class folders, whose rows lead to no images."""
 
     table: Path
-    columns: Mapping[str, Sequence[str]]
+    columns: Mapping[str, Sequence[str]] | None  # None if it cannot be read
     cause: str
 
 

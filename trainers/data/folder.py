@@ -110,6 +110,8 @@ def classes_in(
     """Images to learn or to score. Shots are too few to lose, so a problem with them is refused."""
     findings = findings or Findings()
     findings.known_classes = known
+    if os.path.normpath(path) != str(path):  # a table's files are spelled without an inner ..
+        path = path.resolve()
     path = unwrapped(unpacked(path), known) if is_archive(path) else through_archive(path)
     if not (path.is_dir() or is_table(path)):
         raise InputError(f"There is no folder or table {path}.")

@@ -40,6 +40,9 @@ def unclear_groups(class_of: Mapping[str, str], findings: Findings) -> Iterator[
 
 def _lost_groups(class_of: Mapping[str, str], findings: Findings) -> Iterator[str]:
     for table, columns, cause in findings.unmatched_tables:
+        if columns is None:
+            yield f"{table} may name the groups, and cannot be read. {cause} Mend that table"
+            continue
         stems, classes = {Path(file).stem for file in class_of}, set(class_of.values())
         named = {Path(cell).stem for cells in columns.values() for cell in cells}
         if 2 * len(stems & named) < len(stems):  # it is about other images

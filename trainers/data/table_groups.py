@@ -28,8 +28,10 @@ def read_groups(file: Path, findings: Findings) -> None:
         return
     try:
         whole = read_columns(file, is_known_header, "")[1]
-    except InputError:
-        return  # it may be a mere list of the classes
+    except InputError as error:
+        if file.stem.lower() == "metadata":  # labels.csv may be a mere list of the classes
+            findings.unmatched_tables.append(UnmatchedTable(file, None, str(error)))
+        return
     try:
         paths = _paths(file, columns := dict(whole))
         found = find_files(file, Wanted(None), paths, cache(names_in))
