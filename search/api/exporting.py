@@ -56,7 +56,8 @@ def export(request: ExportRequest) -> Path:
     if request.int8 and model.card.rule:
         model = model.with_rule(model.card.rule.unmeasured())
     card, rate, findings = model.card, request.unknown, list[str]()
-    if rate is None and card.calibration:
+    # The rate would not hold for classes that were learned from a few shots.
+    if rate is None and card.calibration and card.sessions == 1:
         rate = UNKNOWN_RATE
 
     def write(draft: Path) -> None:

@@ -145,7 +145,7 @@ class ExportRequest(ModelRequest):
         Option(
             "The share of known images that the output unknown flags too.",
             metavar="RATE",
-            default_text=f"{UNKNOWN_RATE}, if the model is calibrated",
+            default_text=f"{UNKNOWN_RATE}, if the model is calibrated and has no few-shot session",
         ),
     ] = None
 

@@ -46,6 +46,14 @@ def metadata(onnx):
 
 
 @pytest.mark.slow
+def test_a_model_with_few_shot_classes_flags_nothing_by_default(cli, folder):
+    search.run("prototype", dataset=folder, epochs=1, save="model")
+    assert "unknown, which is always false" in cli("export", "model", "--onnx", "model.onnx").err
+    onnx = OnnxFile(Path("model.onnx"))
+    assert not any(onnx.run(read_picture(file)[None])[2] for file in folder.glob("test/*/*"))
+
+
+@pytest.mark.slow
 def test_the_file_crops_pictures_of_any_shape_as_predict_does(cli, fit):
     fit("timm-cnn", centre_crop=True)
     archive = shutil.make_archive("photos", "zip", "photos")
