@@ -64,6 +64,7 @@ class StudyStatus:
     eta: int | None = None  # seconds, for the stages planned so far, with its present workers
     endings: dict[str, int] = field(default_factory=dict, hash=False)  # attempts, by their ending
     workers: tuple[WorkerStatus, ...] = ()
+    has_later_stages: bool = False  # which are yet to be planned, and so are not in `eta`
     stopped_by_upgrade: bool = False  # it counts as cancelled too, and cannot be resumed
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from search.records import Curve, Trial
 from search.render.progress import ProgressDisplay
-from search.results.backlog import Backlog, read_backlog
+from search.results.backlog import Backlog, has_later_stages, read_backlog
 from search.results.history import History
 from search.results.results import as_trial
 from search.results.studies import job_label
@@ -67,6 +67,8 @@ class Follower:
         if counts.jobs != self.jobs:
             stages = studies_of_search(self.db, self.root.id)[1:]
             self.stages = [str(stage.stage) for stage in stages if tally(self.db, stage).unfinished]
+            if has_later_stages(self.root, self.stages):
+                self.stages.append("and more stages may follow")
             if self.jobs and not self.backlog.trials:  # or these were counted on
                 self.jobs_before = self.jobs
                 self.display.restart(initial=None)

@@ -19,6 +19,7 @@ from search.records import BenchmarkRow, Cost, StudyStatus
 from search.render.commands import worker_command
 from search.render.formatting import counted, describe_workers, experiment_note, labels_note
 from search.render.progress import ProgressDisplay
+from search.render.subject import time_is_up
 from search.render.terminal import say
 from search.requests.fit import FitRequest
 from search.requests.training import BenchmarkRequest, StartRequest, StudyRequest
@@ -188,12 +189,10 @@ def _say_small_spaces(history: History) -> None:
 
 def _say_time_is_up(history: History) -> None:
     if short := history.cut_short():
-        count = history.count_settings(history.plan)
-        wanted = count + sum(map(history.count_unqueued, short))
         remedy = "The same command with more --time, or with none, goes on"
         if any(map(history.is_frozen, short)):
             remedy = "For more, give more --time and another --name: finished trials are reused"
-        say(f"The time was up after {count} of {wanted} trials. {remedy}.")
+        say(f"{time_is_up(history)} {remedy}.")
 
 
 def _say_reuse(db: Database, root: StudyRow, said: Sequence[str] = ()) -> list[str]:

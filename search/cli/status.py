@@ -86,6 +86,7 @@ def _study_row(study: StudyStatus) -> list[Cell]:
         note = "stopped by an upgrade" if study.stopped_by_upgrade else note
     elif study.eta is not None:
         note = f"ETA {timedelta(seconds=study.eta)}"
+        note += ", and more stages may follow" if study.has_later_stages else ""
     else:
         is_unserved = not study.stage and all(worker.lost for worker in study.workers)
         note = "no worker" if is_unserved else ""

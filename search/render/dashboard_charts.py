@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from search.records import Estimate
 from search.render.dashboard_overview import Overview
-from search.render.formatting import counted, spelled_variation
+from search.render.formatting import counted, distinct_names
 from search.render.style import COLOURS
 from search.results.history import History
 from storage.reuse import REUSED_FROM
@@ -28,7 +28,7 @@ def rows_chart(overview: Overview, objective: str) -> Json:
         _estimates("validation", BLUE, [row.validation_metrics.get(objective) for row in rows], 0),
         _estimates("test", RED, [row.metrics.get(objective) for row in rows], 0.2),
     ]
-    names = [_text(f"{r.name} {spelled_variation(r.recipe.params)}".strip()) for r in rows]
+    names = list(map(_text, distinct_names([(row.name, row.recipe.params) for row in rows])))
     if chosen:
         names[0] = f"<b>{names[0]} (chosen)</b>"
     above = {"xref": "paper", "x": 0, "xanchor": "left", "yshift": 14, "showarrow": False}

@@ -124,6 +124,8 @@ def _findings(scores: Evaluation) -> Iterator[str]:
 def _seen(scores: Evaluation) -> str:
     if scores.is_on_seen:
         return " The model was fitted on all of these scenes, so that says nothing of new ones."
+    if scores.seen_in_training is None:
+        return " That includes any images of scenes that the model was trained on."
     if not scores.seen_in_training:
         return ""
     seen = counted(scores.seen_in_training, "image")

@@ -118,6 +118,18 @@ def spelled_variation(params: Params) -> str:
     return spelled_settings(changes)
 
 
+def distinct_names(recipes: Sequence[tuple[str, Params]]) -> list[str]:
+    """Name each recipe. Those that would share a name get the settings in which they differ."""
+    names = [f"{name} {spelled_variation(params)}".strip() for name, params in recipes]
+    settings = [params for _, params in recipes]
+    distinct = []
+    for name, params in zip(names, settings, strict=True):
+        alike = [theirs for other, theirs in zip(names, settings, strict=True) if other == name]
+        differing = {k: v for k, v in params.items() if any(each.get(k) != v for each in alike)}
+        distinct.append(f"{name} {spelled_settings(differing)}".strip())
+    return distinct
+
+
 def spelled_settings(params: Params) -> str:
     return " ".join(f"{key}={spelled(value)}" for key, value in params.items())
 

@@ -1,10 +1,11 @@
 """The sentences of an answer: what a study found, how sure that is, and how to read it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from search.records import Verdict
+from search.records import Trial, Verdict
 from search.render import ladders, verdict_tables
 from search.render.formatting import (
     MEANINGS,
@@ -19,17 +20,18 @@ from search.render.formatting import (
 )
 from search.render.subject import Subject, is_short_rung
 from search.render.trial_tables import baseline_name, trial_label
+from search.results.backlog import has_later_stages
 from search.results.candidate import Candidate
 from search.results.comparison import Gain
 from search.results.matching import mismatches
 from search.results.results import StudyResults
-from search.results.selection import best_head
+from search.results.selection import MIN_GAIN, best_head
 from spaces.recipe import STRONG
 from spaces.stage import Purpose
 from spaces.study import FRESH_SEEDS, SearchDefinition
 
 KINDS = {True: "With the old images", False: "Without the old images"}
-CALLS = {"better": "It is better than", "worse": "It is worse than"}
+CALLS = {"better": "better than", "worse": "worse than", "ahead": "ahead of", "behind": "behind"}
 WINNING_LEAD = "more than a point, and more than twice the standard error of that lead"
 OVER_SESSIONS = {"aacc": "aAcc", "gacc": "gAcc"}
 
@@ -43,7 +45,11 @@ def of_headline(subject: Subject) -> Iterator[str]:
 def of_trials(results: StudyResults) -> Iterator[str]:
     states = [trial.state for trial in results.trials]
     failed = f", {states.count('FAIL')} failed" if "FAIL" in states else ""
-    yield f"{states.count('COMPLETE')} of {len(states)} trials complete{failed}."
+    history = results.history
+    unfinished = [stage.name for stage in results.stages if not history.has_finished(stage)]
+    is_partial = not results.study.stage and has_later_stages(history.root, unfinished)
+    later = " More stages may follow." if is_partial else ""
+    yield f"{states.count('COMPLETE')} of {len(states)} trials complete{failed}.{later}"
     if not results.ranked:
         return
     best, baseline, objective = results.ranked[0], results.baseline, results.definition.objective
@@ -55,6 +61,7 @@ def of_trials(results: StudyResults) -> Iterator[str]:
         text += f" ({best.value - baseline.value:+.1f} against {baseline_name(baseline)}"
         text += ", which has no head or offset)" if results.scored[0].recipe.is_tuned else ")"
     yield f"{text}. The top validation score is partly luck."
+    yield from _against_first_trial(results, best)
     is_of_heads = any(stage.purpose is Purpose.HEADS for stage in results.stages)
     head = best_head(results.history) if is_of_heads else None
     if head and head.cross_fitted:
@@ -63,6 +70,19 @@ def of_trials(results: StudyResults) -> Iterator[str]:
             f"{percent(head.value)}."
         )
     yield from results.warnings()
+
+
+def _against_first_trial(results: StudyResults, best: Trial) -> Iterator[str]:
+    """Most of an extended trial's lead over the baseline is there without any search."""
+    jobs = results.history.listed(s for s in results.stages if s.purpose is Purpose.EXTENDED)
+    for first in results.trials_of(jobs[:1]):
+        if first == best:
+            yield f"That trial trains as {STRONG} does, so searching has found no gain."
+        elif first.value is not None and best.value is not None:
+            yield (
+                f"It leads by {best.value - first.value:.1f} over trial "
+                f"{trial_label(results, first)}, which trains as {STRONG} does and needs no search."
+            )
 
 
 def of_winner(subject: Subject) -> Iterator[str]:
@@ -80,25 +100,29 @@ def of_winner(subject: Subject) -> Iterator[str]:
     if verdict and verdict.winner != "no-search":
         yield from _against_no_search(subject, verdict)
     if verdict and any(found.against != "no-search" for found in verdict.differences):
-        rivals_by_call: dict[str, list[str]] = {}
-        unmatched = []
-        for rival, gain, _, call, others in verdict_tables.differences(subject).rows:
-            if rival == verdict_tables.ROLES["no-search"]:  # which has its own sentence
-                continue
-            if others == verdict_tables.NOTHING:
-                rivals_by_call.setdefault(str(call), []).append(f"{rival} ({gain})")
-            else:
-                unmatched.append(f"{rival} ({gain}: {others})")
-        for call, rivals in rivals_by_call.items():
-            called = CALLS.get(call, f"It is {call} against")
-            yield f"{called} {with_and(rivals)}, with the same solver, head, views and offset."
-        if unmatched:
-            yield f"More than its techniques sets it apart from {with_and(unmatched)}."
+        yield from _against_contenders(subject)
     yield from _of_ladder(subject)
+
+
+def _against_contenders(subject: Subject) -> Iterator[str]:
+    matched, unmatched = defaultdict(list), defaultdict(list)
+    for rival, gain, _, call, others in verdict_tables.differences(subject).rows:
+        called = CALLS.get(str(call), f"{call} against")
+        if rival == verdict_tables.ROLES["no-search"]:  # which has its own sentence
+            continue
+        if others == verdict_tables.NOTHING:
+            matched[called].append(f"{rival} ({gain})")
+        else:
+            unmatched[called].append(f"{rival} ({gain}: {others})")
+    for called, rivals in matched.items():
+        yield f"It is {called} {with_and(rivals)}, with the same solver, head, views and offset."
+    if calls := [f"It is {called} {with_and(rivals)}." for called, rivals in unmatched.items()]:
+        yield f"Some rivals differ from it in more than their techniques. {' '.join(calls)}"
 
 
 def _no_real_gain(subject: Subject, verdict: Verdict) -> str:
     text = f"The search found no real gain, so its winner is {STRONG}, which needs no search."
+    text += f" Its recipe is {verdict.winning().method}."
     beaten = _beaten_by_the_limit(subject)
     if beaten:
         names = with_and(
@@ -109,11 +133,12 @@ def _no_real_gain(subject: Subject, verdict: Verdict) -> str:
     best = max((value for value in others if value is not None), default=None)
     if best is None:
         return text
-    return (
-        f"{text} On validation, in {FRESH_SEEDS} fresh runs, that scores "
-        f"{percent(verdict.winning().validation)} and the best of the search {percent(best)}. "
-        f"To win, a finalist must lead by {WINNING_LEAD}."
+    fixed = verdict.winning().validation
+    text += (
+        f" On validation, in {FRESH_SEEDS} fresh runs, that scores {percent(fixed)} and the best "
+        f"of the search {percent(best)}. To win, a finalist must lead by {WINNING_LEAD}."
     )
+    return f"{text} The runs vary too much for that." if best - (fixed or 0) > MIN_GAIN else text
 
 
 def _beaten_by_the_limit(subject: Subject) -> list[object]:

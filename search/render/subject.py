@@ -19,6 +19,7 @@ from search.results.candidate import Candidate, Outcome
 from search.results.comparison import best_on_validation
 from search.results.fit import FitTrial, final_choice
 from search.results.fit_review import review_of, with_files
+from search.results.history import History
 from search.results.results import StudyResults, read_results
 from search.results.review import Review
 from spaces.benchmark import WINNER_OF, BenchmarkDefinition, BenchmarkMethod
@@ -54,10 +55,10 @@ class Subject:
 
     @property
     def status(self) -> list[str]:
-        """The sentence that comes first if the study has not finished."""
-        root = self.results.history.root
-        if not root.is_open:
-            return []
+        """The sentence that comes first if the study has not finished, or was cut short."""
+        history = self.results.history
+        if not (root := history.root).is_open:
+            return [time_is_up(history)] if history.cut_short() else []
         if root.sealed:
             return ["This study was stopped by an upgrade. These are the results that it had."]
         return ["This study has not finished, so its results may change."]
@@ -223,6 +224,12 @@ class Subject:
         stored = (o.last.get("class_names") for row in self.rows for o in self.shown_outcomes(row))
         numbered = [f"class {n}" for n in range(sum(self.study.experiment.task_sizes))]
         return next(filter(None, stored), numbered)
+
+
+def time_is_up(history: History) -> str:
+    count = history.count_settings(history.plan)
+    wanted = count + sum(map(history.count_unqueued, history.cut_short()))
+    return f"The time was up after {count} of {wanted} trials."
 
 
 def _read_note(study: StudyDefinition) -> str:

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from search.records import Difference, Role, ScoredRecipe, Verdict
+from search.records import Difference, Role, Verdict
 from search.render.answer import Missing
 from search.render.formatting import (
     ACCURACIES,
+    distinct_names,
     duration,
     number,
     scores_table,
@@ -127,15 +128,15 @@ def finalists(subject: Subject) -> Table:
         if lead.mean < 0 and subject.study.max_base_drop is not None:
             caption += " Those that keep --max-base-drop come first."
         caption += " Seeds were not varied." if lead.seeds == 1 else ""
-    rows = ((_finalist_name(verdict, row), row.metrics) for row in verdict.finalists)
+    rows = zip(_finalist_names(verdict), (row.metrics for row in verdict.finalists), strict=True)
     return scores_table("method", rows, [(objective, objective), *ACCURACIES.items()], caption)
 
 
-def _finalist_name(verdict: Verdict, finalist: ScoredRecipe) -> str:
-    for row in verdict.contenders:
-        if (row.role, row.method, row.params) == ("no-search", finalist.method, finalist.params):
-            return ROLES[row.role]
-    return f"{finalist.method} {spelled_variation(finalist.params)}".strip()
+def _finalist_names(verdict: Verdict) -> list[str]:
+    recipes = [(row.method, row.params) for row in verdict.finalists]
+    fixed = [(row.method, row.params) for row in verdict.contenders if row.role == "no-search"]
+    names = zip(recipes, distinct_names(recipes), strict=True)
+    return [ROLES["no-search"] if recipe in fixed else name for recipe, name in names]
 
 
 def _verdict(subject: Subject) -> Verdict:

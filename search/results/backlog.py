@@ -1,7 +1,7 @@
 """The trials that a search has yet to queue, and the time that it has left for them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -26,6 +26,12 @@ def seconds_worked(attempts: Iterable[AttemptRow]) -> float:
 class Backlog:
     trials: int = 0
     jobs: float = 0.0  # an estimate, with what they need, of those that there is time for
+
+
+def has_later_stages(root: StudyRow, unfinished: Collection[str | None]) -> bool:
+    """Return whether a stage waits for one of these. No estimate of the time covers its jobs."""
+    stages = root.definition.get("stages", ()) if root.is_open else ()
+    return any(name in unfinished for stage in stages for name in stage["after"] if name)
 
 
 def read_backlog(db: Database, study: StudyRow, root: StudyRow) -> Backlog:

@@ -175,6 +175,11 @@ class StudyResults:
             )
         elif self.ranked:
             top = self.ranked[0]
+        elif self.study.stage and not any(stage.has_trials for stage in self.stages):
+            raise InputError(
+                f"The stage {self.name!r} only repeats recipes, and ranks none. See `search best "
+                f"{self.history.root.name}`."
+            )
         else:
             raise InputError(
                 f"The study {self.name!r} has no complete trial to rank. See `search trials`."

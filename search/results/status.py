@@ -4,13 +4,13 @@ import uuid
 from collections.abc import Sequence
 
 from search.records import StudyStatus, WorkerStatus
-from search.results.backlog import read_backlog
+from search.results.backlog import has_later_stages, read_backlog
 from search.results.studies import all_studies, job_label, require_study
 from storage import activity
 from storage.creation import STAGE_SEPARATOR
 from storage.database import Database
 from storage.schema import COMPLETE, FAIL, RUNNING, TRIAL, WAITING
-from storage.studies import JobRow, StudyRow, list_jobs, tally
+from storage.studies import JobRow, StudyRow, list_jobs, studies_of_search, tally
 
 
 def read_statuses(db: Database, name: str | None) -> list[StudyStatus]:
@@ -71,6 +71,7 @@ def _status(
 
     serving = tuple(filter(serves, workers))
     busy = sum(worker.job is not None and not worker.lost for worker in serving)
+    stages = studies_of_search(db, root.id) if root.is_open and not study.stage else []
     left, trained = counts.jobs + backlog.jobs - counts.progress, counts.progress - counts.reused
     return StudyStatus(
         name=study.name,
@@ -84,5 +85,8 @@ def _status(
         eta=round(left * seconds / trained / busy) if busy and trained > 0 else None,
         endings=endings,
         workers=serving,
+        has_later_stages=has_later_stages(
+            root, [stage.stage for stage in stages if tally(db, stage).unfinished]
+        ),
         stopped_by_upgrade=root.sealed and not finished,
     )

@@ -105,10 +105,10 @@ def test_a_verdict_has_matched_rivals_and_a_ladder(cli):
         assert rows[role].method.endswith(tuple(verdict.winning().method.split("+")[-1:]))
         assert all(rows[role].params.get(k) == verdict.winning().params.get(k) for k in SHARED)
     shown = " ".join(cli("best", "s").out.split())
-    better, _, others = shown.partition("More than its techniques sets it apart from")
+    better, _, others = shown.partition("differ from it in more than their techniques")
     assert "matched standard training (+" in better
     assert "standard joint training (+" not in better
-    assert "standard joint training (+" in others
+    assert "It is ahead of standard joint training (+" in others
     assert re.search(r"old images and [\w+-]+ \+", others)
 
 

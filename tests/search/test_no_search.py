@@ -11,6 +11,7 @@ from PIL import Image
 
 import search
 from search.render.commands import reproduction
+from search.render.formatting import distinct_names
 from search.render.palette import by_technique
 from search.render.subject import Subject
 from search.results.results import read_results
@@ -60,6 +61,30 @@ def test_without_a_real_gain_on_fresh_seeds_every_answer_is_the_fixed_recipe(cli
     note = get_note(optuna.load_study(study_name="s", storage="sqlite:///fscil-search.db"))
     assert note.startswith("The search found no real gain")
     assert "found no real gain, so its winner is joint-strong" in cli("best", "s").out
+    assert ("The runs vary too much" in note) == (gains == (9, -4, 4))
+
+
+@pytest.mark.slow
+def test_a_rival_with_another_head_is_too_close_to_call_where_it_ties(cli):
+    run_all(scripted((0, 0, 0)), trials=2, **SMALL)
+    said = " ".join(cli("best", "s").out.split())
+    assert "It is too close to call against best of the extended study (+0.0: head" in said
+
+
+def test_finalists_of_one_method_are_named_by_the_settings_in_which_they_differ():
+    wide, plain = ({"lr": 0.1, "projector": width} for width in (512, 0))
+    names = distinct_names([("ldam", wide), ("ldam", plain), ("cmo", wide)])
+    assert names == ["ldam projector=512", "ldam projector=0", "cmo"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("lead", "said"), [(-5, "searching has found no gain"), (5, "leads by 5.0 over trial 0")]
+)
+def test_an_extended_study_is_held_against_its_first_trial(cli, lead, said):
+    search.start("extended", name="s", trials=2, workers=0)
+    work_off(lambda job, recipe: 50 + lead * (job.experiment.pad_scale != 1))
+    assert said in " ".join(cli("best", "s").out.split())
 
 
 @pytest.mark.slow

@@ -204,6 +204,7 @@ def test_time_ends_a_study_properly_and_more_time_or_none_goes_on(cli, sampler):
     assert (status.finished, status.waiting, len(tried())) == (True, 0, 4)
     again = cli(*words, "--time", "270s")
     assert "The time was up after 4 of 14 trials" in again.err
+    assert "The time was up after 4 of 14 trials" in cli("best", "s").out
     assert (again.code, "Best: trial" in again.out, len(tried())) == (0, True, 4)
 
     cli(*words, "--time", "10m30s")

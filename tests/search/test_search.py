@@ -59,6 +59,7 @@ def test_the_main_job_needs_no_other_flag(launch, cli):
             "eta": None,
             "endings": {"complete": 31},
             "workers": [],
+            "has_later_stages": False,
             "stopped_by_upgrade": False,
         }
     ]

@@ -16,6 +16,16 @@ from tests.support.scripted import merit, run_all, work_off
 pytestmark = pytest.mark.slow
 
 
+def test_a_search_says_whether_more_stages_follow(cli):
+    search.start("all", name="s", trials=2, paper_only=True, workers=0)
+    assert search.status("s")[0].has_later_stages
+    work_off(lambda job, recipe: merit(recipe), rounds=1)
+    assert "More stages may follow" in cli("best", "s").out
+    work_off(lambda job, recipe: merit(recipe))
+    assert not search.status("s")[0].has_later_stages
+    assert "only repeats recipes" in cli("best", "s/test").err
+
+
 def test_a_whole_search_goes_through_every_stage(url):
     verdict = run_all(lambda job, recipe: merit(recipe), url, trials=6)
     statuses = search.status("s", storage=url)

@@ -140,10 +140,12 @@ def test_unknown_needs_a_share_and_a_calibrated_model(cli, fitted, file):
         assert (refused.code, cause in refused.err) == (2, True)
 
 
-def test_the_model_of_a_method_is_calibrated_too(folder):
+def test_the_model_of_a_method_is_calibrated_too(cli, folder):
     search.run("prototype", dataset=folder, epochs=3, save="model.safetensors")
     found = search.predict("model.safetensors", folder / "test", unknown=0.5)
     assert {one.unknown for one in found} == {True, False}
+    said = cli("evaluate", "model.safetensors", folder / "test").out
+    assert "includes any images of scenes that the model was trained on" in " ".join(said.split())
 
 
 def test_calibration_finds_the_scale_and_the_bonus_that_made_the_labels():
